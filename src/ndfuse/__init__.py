@@ -1,0 +1,1 @@
+"""NumPy's arrays and rules, fused into a few fast kernels by a JIT compiler."""

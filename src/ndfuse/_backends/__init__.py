@@ -1,0 +1,1 @@
+"""What runs kernels: the `Backend` protocol and its implementations."""

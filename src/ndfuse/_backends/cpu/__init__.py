@@ -1,0 +1,1 @@
+"""The CPU back end: explicit vector code through LLVM, on a native thread pool."""

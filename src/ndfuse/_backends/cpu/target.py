@@ -1,0 +1,90 @@
+"""The processor that code is generated for, and the way from LLVM IR to running machine code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ndfuse._core.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    @cache  # noqa: B019 (a process sees a handful of targets)
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+
+    @property
+    def instruction_set(self) -> str:
+        return {64: "AVX-512", 32: "AVX2", 16: "SSE" if self.is_x86 else "NEON"}[self.vector_bytes]
+
+    def masks(self, dtype: DType) -> bool:
+        """Whether one instruction loads or stores some lanes of this dtype."""
+        return self.vector_bytes == 64 or (self.vector_bytes == 32 and dtype.itemsize >= 4)
+
+
+@cache
+def host_target() -> Target:
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+def _prepared(source: str, target: Target) -> Any:
+    """Parse a module and put its variables in registers. The code is explicit enough to need no other pass."""
+    machine = _machine(target)
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def machine_code(source: str, target: Target) -> bytes:
+    """An object file for a module of LLVM IR."""
+    return bytes(_machine(target).emit_object(_prepared(source, target)))
+
+
+def assembly(source: str, target: Target) -> str:
+    return str(_machine(target).emit_assembly(_prepared(source, target)))
+
+
+@cache
+def _jit() -> Any:
+    return llvm.create_lljit_compiler(_machine(host_target()), suppress_errors=True)
+
+
+_library_numbers = count()
+
+
+def link(code: bytes, *symbols: str) -> Any:
+    """Load an object file. The result maps each symbol to its address, and unloads the code when it is dropped."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    return builder.link(_jit(), f"library{next(_library_numbers)}")

@@ -1,0 +1,1 @@
+"""Dtypes, shapes, layouts, devices, errors and settings."""

@@ -1,0 +1,62 @@
+"""Our exceptions. Each is also the class that NumPy raises for the same mistake."""
+
+import numpy as np
+
+
+class Error(Exception):
+    """The base of every error that ndfuse raises."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a value that the function cannot take."""
+
+
+class ShapeError(Error, ValueError):
+    """Shapes do not fit each other or the operation."""
+
+
+class DTypeError(Error, TypeError):
+    """A dtype or Python type does not fit the operation."""
+
+
+class AxisError(Error, np.exceptions.AxisError):
+    """An axis number is out of range."""
+
+
+class IndexingError(Error, IndexError):
+    """An index is out of range or malformed."""
+
+
+class RangeError(Error, OverflowError):
+    """A Python integer does not fit the dtype that it must take."""
+
+
+class DeviceError(Error, ValueError):
+    """A device is unknown, or operands are on different devices."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """An array does not fit in the device's memory."""
+
+
+class CheckError(Error, AssertionError):
+    """Under `config.check`, a kernel and the NumPy reference disagree."""
+
+
+_COUNTERPARTS: tuple[tuple[type[Exception], type[Error]], ...] = (
+    (np.exceptions.AxisError, AxisError),
+    (IndexError, IndexingError),
+    (OverflowError, RangeError),
+    (MemoryError, OutOfMemoryError),
+    (TypeError, DTypeError),
+    (ValueError, ArgumentError),
+)
+
+
+def translated(error: Exception, context: str) -> Exception:
+    """Our counterpart of an error that NumPy raised while it worked for `context`, or the error itself."""
+    if not isinstance(error, Error):
+        for theirs, ours in _COUNTERPARTS:
+            if isinstance(error, theirs):
+                return ours(f"{context}: {error}")
+    return error

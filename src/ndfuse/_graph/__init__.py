@@ -1,0 +1,1 @@
+"""Immutable nodes, the primitives that they apply, and rewrites."""

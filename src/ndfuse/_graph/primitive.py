@@ -1,0 +1,83 @@
+"""The kinds of primitive. A primitive is one record, which every pass and back end reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from ndfuse._core.dtypes import BOOL, DType
+from ndfuse._core.shapes import Shape
+from ndfuse._graph.builder import Value
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+class Typed(Protocol):
+    """Anything with a shape and a dtype."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+
+class Spec(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Primitive:
+    """An operation of the graph.
+
+    Each rule takes the operands and then the node's parameters, which are hashable. `reference` computes the
+    result from NumPy arrays. `cost` is the work for one element, in simple instructions.
+    """
+
+    name: str
+    reference: Callable[..., Any]
+    cost: int = field(default=1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if PRIMITIVES.setdefault(self.name, self) is not self:
+            raise ValueError(f"the primitive {self.name} is declared twice")
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def infer(self, inputs: Sequence[Typed], params: tuple[Any, ...]) -> tuple[Shape, DType]:
+        """The result's shape and dtype."""
+        raise NotImplementedError
+
+
+def same_dtype(dtype: DType, *others: Any) -> DType:
+    return dtype
+
+
+def boolean(*operands: Any) -> DType:
+    return BOOL
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Elementwise(Primitive):
+    """Each result depends on the same element of each operand. An operand has the result's shape, or is 0-d.
+
+    Operands arrive in the dtypes of one of the reference's own loops. `lower` takes a `Builder` and their values;
+    `lower_complex` takes its place when the first operand is complex. `result` maps their dtypes to the result's.
+    """
+
+    lower: Callable[..., Value]
+    lower_complex: Callable[..., Value] | None = field(default=None, kw_only=True)
+    result: Callable[..., DType] = field(default=same_dtype, kw_only=True)
+
+    def infer(self, inputs: Sequence[Typed], params: tuple[Any, ...]) -> tuple[Shape, DType]:
+        shape: Shape = ()
+        for x in inputs:
+            shape = x.shape or shape
+        return shape, self.result(*[x.dtype for x in inputs], *params)
+
+    def rule(self, dtype: DType) -> Callable[..., Value]:
+        """The lowering for a first operand of this dtype."""
+        return self.lower_complex if dtype.kind == "c" and self.lower_complex else self.lower
