@@ -1,0 +1,80 @@
+"""Sums, products, quotients, magnitudes and extremes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ndfuse._core.dtypes import BOOL, real_dtype
+from ndfuse._graph.builder import Builder, Value
+from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitives.comparison import GREATER_EQUAL, LESS_EQUAL
+from ndfuse._graph.primitives.complex_parts import partwise
+from ndfuse._graph.primitives.floating import ISNAN
+
+
+def _add(b: Builder, x: Value, y: Value) -> Value:
+    return x | y if x.dtype == BOOL else x + y
+
+
+def _subtract(b: Builder, x: Value, y: Value) -> Value:
+    return x - y
+
+
+def _multiply(b: Builder, x: Value, y: Value) -> Value:
+    return x & y if x.dtype == BOOL else x * y
+
+
+def _multiply_complex(b: Builder, z: Value, w: Value) -> Value:
+    (x, y), (u, v) = b.parts(z), b.parts(w)
+    return b.complex(b.fma(x, u, -(y * v)), b.fma(x, v, y * u))
+
+
+def _negative(b: Builder, x: Value) -> Value:
+    return -x
+
+
+def _absolute(b: Builder, x: Value) -> Value:
+    if x.dtype.kind == "f":
+        return b.abs(x)
+    return b.max(x, -x) if x.dtype.kind == "i" else x
+
+
+def _sign(b: Builder, x: Value) -> Value:
+    if x.dtype.kind == "f":
+        # Adding zero turns -0.0 into 0.0 and keeps NaN.
+        return b.select(b.abs(x) > 0, b.copysign(1, x), x + 0)
+    return b.min(b.max(x, -1) if x.dtype.kind == "i" else x, 1)
+
+
+def _extreme(ufunc: np.ufunc, *, largest: bool, skip_nan: bool) -> Elementwise:
+    """One of the four functions that pick an operand by order. Of two real zeros, the second is picked."""
+    order: Callable[..., Value] = (GREATER_EQUAL if largest else LESS_EQUAL).rule(np.dtype(complex))
+
+    def lower(b: Builder, x: Value, y: Value) -> Value:
+        if x.dtype == BOOL:
+            return x | y if largest else x & y
+        picked = b.max(x, y) if largest else b.min(x, y)
+        if x.dtype.kind != "f":
+            return picked
+        return b.select(y != y if skip_nan else x != x, x, picked)
+
+    def lower_complex(b: Builder, z: Value, w: Value) -> Value:
+        return b.select(ISNAN.rule(z.dtype)(b, w if skip_nan else z) | order(b, z, w), z, w)
+
+    return Elementwise(ufunc.__name__, ufunc, lower, lower_complex=lower_complex, cost=2)
+
+
+ADD = Elementwise("add", np.add, _add, lower_complex=partwise(_add))
+SUBTRACT = Elementwise("subtract", np.subtract, _subtract, lower_complex=partwise(_subtract))
+MULTIPLY = Elementwise("multiply", np.multiply, _multiply, lower_complex=_multiply_complex)
+DIVIDE = Elementwise("divide", np.divide, lambda b, x, y: x / y, cost=8)
+NEGATIVE = Elementwise("negative", np.negative, _negative, lower_complex=partwise(_negative))
+ABSOLUTE = Elementwise("absolute", np.absolute, _absolute, result=real_dtype)
+SIGN = Elementwise("sign", np.sign, _sign, cost=4)
+SQRT = Elementwise("sqrt", np.sqrt, Builder.sqrt, cost=8)
+MAXIMUM = _extreme(np.maximum, largest=True, skip_nan=False)
+MINIMUM = _extreme(np.minimum, largest=False, skip_nan=False)
+FMAX = _extreme(np.fmax, largest=True, skip_nan=True)
+FMIN = _extreme(np.fmin, largest=False, skip_nan=True)

@@ -1,0 +1,54 @@
+"""Taking complex numbers apart and putting them together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ndfuse._core.dtypes import HostArray, complex_dtype, real_dtype
+from ndfuse._graph.builder import Builder, Value
+from ndfuse._graph.primitive import Elementwise
+
+
+def partwise(rule: Callable[..., Value]) -> Callable[..., Value]:
+    """The complex rule that applies a real one to the real parts and to the imaginary parts."""
+
+    def lower(b: Builder, *operands: Value) -> Value:
+        reals, imags = zip(*map(b.parts, operands), strict=True)
+        return b.complex(rule(b, *reals), rule(b, *imags))
+
+    return lower
+
+
+def _conjugate(b: Builder, z: Value) -> Value:
+    real, imag = b.parts(z)
+    return b.complex(real, -imag)
+
+
+def _join(real: HostArray, imag: HostArray) -> HostArray:
+    """Not `real + 1j * imag`, which spoils infinities and the signs of zeros."""
+    z = np.empty(np.broadcast(real, imag).shape, complex_dtype(np.result_type(real, imag)))
+    z.real, z.imag = real, imag
+    return z
+
+
+# NumPy's `real` and `imag` return views, and a result must own its memory.
+REAL = Elementwise(
+    "real",
+    lambda z: np.array(z.real),
+    lambda b, x: x,
+    lower_complex=lambda b, z: b.parts(z)[0],
+    result=real_dtype,
+    cost=0,
+)
+IMAG = Elementwise(
+    "imag",
+    lambda z: np.array(z.imag),
+    lambda b, x: b.constant(0, x.dtype),
+    lower_complex=lambda b, z: b.parts(z)[1],
+    result=real_dtype,
+    cost=0,
+)
+CONJUGATE = Elementwise("conjugate", np.conjugate, lambda b, x: x, lower_complex=_conjugate)
+COMPLEX = Elementwise("complex", _join, lambda b, x, y: b.complex(x, y), result=lambda x, y: complex_dtype(x), cost=0)
