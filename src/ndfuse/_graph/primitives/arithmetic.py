@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ndfuse._core.dtypes import BOOL, real_dtype
+from ndfuse._core.dtypes import BOOL, HostArray, real_dtype
 from ndfuse._graph.builder import Builder, Value
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.comparison import GREATER_EQUAL, LESS_EQUAL
 from ndfuse._graph.primitives.complex_parts import partwise
 from ndfuse._graph.primitives.floating import ISNAN
+from ndfuse._graph.vmath import complex_arithmetic
 
 
 def _add(b: Builder, x: Value, y: Value) -> Value:
@@ -48,9 +49,15 @@ def _sign(b: Builder, x: Value) -> Value:
     return b.min(b.max(x, -1) if x.dtype.kind == "i" else x, 1)
 
 
+def _sign_reference(x: HostArray) -> Any:
+    """The standard lets a NaN part outweigh an infinite one, where NumPy does the reverse."""
+    sign = np.sign(x)
+    return np.where(np.isnan(x), complex(np.nan, np.nan), sign) if sign.dtype.kind == "c" else sign
+
+
 def _extreme(ufunc: np.ufunc, *, largest: bool, skip_nan: bool) -> Elementwise:
     """One of the four functions that pick an operand by order. Of two real zeros, the second is picked."""
-    order: Callable[..., Value] = (GREATER_EQUAL if largest else LESS_EQUAL).rule(np.dtype(complex))
+    order = GREATER_EQUAL if largest else LESS_EQUAL
 
     def lower(b: Builder, x: Value, y: Value) -> Value:
         if x.dtype == BOOL:
@@ -61,7 +68,7 @@ def _extreme(ufunc: np.ufunc, *, largest: bool, skip_nan: bool) -> Elementwise:
         return b.select(y != y if skip_nan else x != x, x, picked)
 
     def lower_complex(b: Builder, z: Value, w: Value) -> Value:
-        return b.select(ISNAN.rule(z.dtype)(b, w if skip_nan else z) | order(b, z, w), z, w)
+        return b.select(ISNAN.rule(z.dtype)(b, w if skip_nan else z) | order.rule(z.dtype)(b, z, w), z, w)
 
     return Elementwise(ufunc.__name__, ufunc, lower, lower_complex=lower_complex, cost=2)
 
@@ -69,11 +76,11 @@ def _extreme(ufunc: np.ufunc, *, largest: bool, skip_nan: bool) -> Elementwise:
 ADD = Elementwise("add", np.add, _add, lower_complex=partwise(_add))
 SUBTRACT = Elementwise("subtract", np.subtract, _subtract, lower_complex=partwise(_subtract))
 MULTIPLY = Elementwise("multiply", np.multiply, _multiply, lower_complex=_multiply_complex)
-DIVIDE = Elementwise("divide", np.divide, lambda b, x, y: x / y, cost=8)
+DIVIDE = Elementwise("divide", np.divide, lambda b, x, y: x / y, lower_complex=complex_arithmetic.divide, cost=8)
 NEGATIVE = Elementwise("negative", np.negative, _negative, lower_complex=partwise(_negative))
-ABSOLUTE = Elementwise("absolute", np.absolute, _absolute, result=real_dtype)
-SIGN = Elementwise("sign", np.sign, _sign, cost=4)
-SQRT = Elementwise("sqrt", np.sqrt, Builder.sqrt, cost=8)
+ABSOLUTE = Elementwise("absolute", np.absolute, _absolute, lower_complex=complex_arithmetic.absolute, result=real_dtype)
+SIGN = Elementwise("sign", _sign_reference, _sign, lower_complex=complex_arithmetic.sign, cost=4)
+SQRT = Elementwise("sqrt", np.sqrt, Builder.sqrt, lower_complex=complex_arithmetic.sqrt, cost=8)
 MAXIMUM = _extreme(np.maximum, largest=True, skip_nan=False)
 MINIMUM = _extreme(np.minimum, largest=False, skip_nan=False)
 FMAX = _extreme(np.fmax, largest=True, skip_nan=True)

@@ -34,10 +34,7 @@ def _opposed(x: Value, y: Value) -> Value:
 
 def _truncated_division(b: Builder, x: Value, y: Value) -> Values:
     """C's quotient and remainder from the processor's own division. `y` is not zero."""
-    if x.dtype.kind == "u":
-        quotient = x / y
-    else:
-        quotient = b.select(y == -1, -x, x / b.select(y == -1, 1, y))
+    quotient = x / y if x.dtype.kind == "u" else b.select(y == -1, -x, x / b.select(y == -1, 1, y))
     return quotient, x - quotient * y
 
 
