@@ -24,11 +24,6 @@ _BIAS_BITS = int(np.float64(_BIAS).view(np.int64))
 _SMALL = 1 << 50
 
 
-def _opposed(x: Value, y: Value) -> Value:
-    """Whether `x` is not zero and lies on the other side of zero from `y`."""
-    return ((x < 0) & (y > 0)) | ((x > 0) & (y < 0))
-
-
 # Integers
 
 
@@ -39,9 +34,11 @@ def _truncated_division(b: Builder, x: Value, y: Value) -> Values:
 
 
 def _floored_division(b: Builder, x: Value, y: Value) -> Values:
+    """Python's quotient and remainder of two int64s. `y` is not zero."""
     quotient, remainder = _truncated_division(b, x, y)
-    behind = _opposed(remainder, y)
-    return b.select(behind, quotient - 1, quotient), b.select(behind, remainder + y, remainder)
+    # A mask, since in scalar code a choice becomes a branch that mixed signs make unpredictable.
+    opposed = ((remainder ^ y) >> 63) & ((remainder | -remainder) >> 63)
+    return quotient + opposed, remainder + (y & opposed)
 
 
 def _divide_integers(b: Builder, x: Value, y: Value, *, floored: bool) -> Values:
@@ -76,6 +73,11 @@ def _gcd(b: Builder, x: Value, y: Value) -> Value:
 
 
 # Floats
+
+
+def _opposed(x: Value, y: Value) -> Value:
+    """Whether `x` is not zero and lies on the other side of zero from `y`."""
+    return ((x < 0) & (y > 0)) | ((x > 0) & (y < 0))
 
 
 def _exact_quotients(x: Value) -> float:

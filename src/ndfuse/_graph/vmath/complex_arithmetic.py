@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ndfuse._core.dtypes import signed_dtype
 from ndfuse._graph.builder import Builder, Value
+from ndfuse._graph.vmath.floats import bits, from_bits
+from ndfuse._graph.vmath.power import hypot
 
 
 class Rescaled:
@@ -45,9 +46,7 @@ def mirrored(b: Builder, z: Value) -> Value:
 
 
 def absolute(b: Builder, z: Value) -> Value:
-    x, y = b.parts(z)
-    scaled = Rescaled(b, x, y)
-    return b.select(is_infinite(b, x, y), math.inf, scaled.modulus() * scaled.of_factor(lambda factor: 1 / factor))
+    return hypot(b, *b.parts(z))
 
 
 def _moderated(b: Builder, z: Value) -> tuple[Value, Value, Value]:
@@ -71,9 +70,8 @@ def divide(b: Builder, z: Value, w: Value) -> Value:
     imag = b.select(wide, y - x * ratio, y * ratio - x)
     reciprocal = 1 / (larger + smaller * ratio)
     # The difference of the bits divides one power of two by another.
-    integer = signed_dtype(x.dtype)
-    bits = [b.bitcast(factor, integer) for factor in (denominator_factor, numerator_factor, b.constant(1, x.dtype))]
-    restore = b.bitcast(bits[0] - bits[1] + bits[2], x.dtype)
+    one = bits(b, b.constant(1, x.dtype))
+    restore = from_bits(b, bits(b, denominator_factor) - bits(b, numerator_factor) + one)
     quotient = b.complex(real * reciprocal * restore, imag * reciprocal * restore)
     return b.select((u == 0) & (v == 0), b.complex(x * math.inf, y * math.inf), quotient)
 
