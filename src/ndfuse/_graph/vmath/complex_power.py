@@ -1,12 +1,13 @@
 """Complex powers, as exp(w log z) with an exponent that carries extra bits.
 
-They are computed in float64. The phase is good to about 2^-62 |w log z|, so the error stays within a few units
-in the last place until that product reaches the thousands, and grows in proportion from there.
+They are computed in float64. The exponent is good to about 2^-64 of its size, so a power stays within a few units
+in the last place up to |w log z| = 10^4, and its error grows in proportion from there.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
 
@@ -15,16 +16,26 @@ import numpy as np
 from ndfuse._core.dtypes import FLOAT64, INT32, DType, HostArray, real_dtype
 from ndfuse._graph.builder import Builder, Value, Values
 from ndfuse._graph.vmath import logarithm, trigonometric
-from ndfuse._graph.vmath.coefficients import LN2
+from ndfuse._graph.vmath.coefficients import HALF_PI, LN2, TWO_OVER_PI, Table
 from ndfuse._graph.vmath.complex_arithmetic import Rescaled, divide, is_infinite
 from ndfuse._graph.vmath.complex_exponential import polar
-from ndfuse._graph.vmath.complex_extended import Pair, add, exactly, multiply, product
+from ndfuse._graph.vmath.complex_extended import Pair, add, exact_product, exact_sum, exactly, multiply, product
 from ndfuse._graph.vmath.complex_logarithm import split_square
+from ndfuse._graph.vmath.floats import bits, from_bits
 from ndfuse._graph.vmath.polynomial import polynomial
 
 _STEPS = 16  # tabulated slopes in an octant
-_ATAN_TAYLOR = {FLOAT64: (-1 / 3, 1 / 5, -1 / 7, 1 / 9, -1 / 11, 1 / 13)}
+_ATAN_TAYLOR: Table = {FLOAT64: (-1 / 3, 1 / 5, -1 / 7, 1 / 9, -1 / 11, 1 / 13)}
 _LARGEST_WHOLE_EXPONENT = 99  # as in NumPy
+
+
+def _as_pairs(numbers: list[Fraction]) -> tuple[HostArray, HostArray]:
+    """Tables of the high and the low parts."""
+    return np.array(numbers, float), np.array([number - Fraction(float(number)) for number in numbers], float)
+
+
+def _constant(b: Builder, parts: Sequence[float]) -> Pair:
+    return Pair(b.constant(parts[0], FLOAT64), b.constant(parts[1], FLOAT64))
 
 
 def _arctangent(step: int) -> Fraction:
@@ -43,7 +54,7 @@ def _angle_tables() -> tuple[HostArray, HostArray]:
     flat = [_arctangent(step) for step in range(_STEPS + 1)]
     right = flat + [2 * flat[-1] - angle for angle in flat]
     angles = right + [4 * flat[-1] - angle for angle in right]
-    return np.array(angles, float), np.array([angle - Fraction(float(angle)) for angle in angles], float)
+    return _as_pairs(angles)
 
 
 def _phase(b: Builder, x: Value, y: Value) -> Pair:
@@ -122,11 +133,31 @@ def power(b: Builder, z: Value, w: Value) -> Value:
     repeated = b.select(u < 0, divide(b, one, repeated), repeated)
     of_zero = b.select(u > 0, 0, b.constant(math.nan, FLOAT64))
     general = b.select((x == 0) & (y == 0), b.complex(of_zero, of_zero), general)
-    return _narrowed(b, b.select(whole & (total > 2.0**-960) & (total < math.inf), repeated, general), z.dtype)
+    return _narrowed(b, b.select(whole & (total > 2.0**-1018) & (total < math.inf), repeated, general), z.dtype)
+
+
+@cache
+def _turn_tables() -> tuple[HostArray, HostArray]:
+    """For each exponent e from 0 to 1023, the phase of 2^(i 2^(e - 52)) as a fraction of a turn."""
+    places = 64 * (len(TWO_OVER_PI) - 1)
+    two_over_pi = sum(word << 64 * k for k, word in enumerate(reversed(TWO_OVER_PI)))
+    ln2 = sum((1 << places - n) // n for n in range(1, places))
+    turns = [Fraction((ln2 * two_over_pi >> 2 * places - 128 + 54 - e) % (1 << 128), 1 << 128) for e in range(1024)]
+    return _as_pairs([turn - round(turn) for turn in turns])
+
+
+def _reduced_phase(b: Builder, y: Value) -> Values:
+    """y log(2) less whole turns, for a finite `y` of at least 1. Its significand, an integer, multiplies a table."""
+    field = bits(b, y) & (0x7FF << 52)
+    significand = from_bits(b, bits(b, y) - field + ((1023 + 52) << 52))
+    row = ((field >> 52) - 1023) & 1023
+    coarse, fine = (exact_product(b, significand, b.lookup(table, row)) for table in _turn_tables())
+    turns = add(exact_sum(coarse.high - b.rint(coarse.high), coarse.low), fine)
+    return product(b, turns, _constant(b, [4 * part for part in HALF_PI[FLOAT64]]))
 
 
 def exp2(b: Builder, z: Value) -> Value:
-    """2^z, within the usual error while the imaginary part is below 2^27."""
     x, y = _widened(b, z)
-    angle = product(b, exactly(y), Pair(*(b.constant(part, FLOAT64) for part in LN2[FLOAT64])))
+    usual = product(b, exactly(y), _constant(b, LN2[FLOAT64]))
+    angle = Pair(*b.rarely((b.abs(y) > 2.0**20) & (b.abs(y) < math.inf), _reduced_phase, [y], usual))
     return _narrowed(b, polar(b, x, *_direction(b, angle, b.constant(0, FLOAT64)), base=2), z.dtype)
