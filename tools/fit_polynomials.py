@@ -123,6 +123,20 @@ def relative(function: Curve) -> tuple[Curve, Curve]:
     return function, lambda x: 1 / function(x)
 
 
+def scaled_erfc(t: mp.mpf) -> mp.mpf:
+    x = 3 * (0.5 + t) / (0.5 - t)
+    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+
+
+def erfinv_at(w: mp.mpf) -> mp.mpf:
+    """erfinv(x), where w = -log(1 - x^2)."""
+    return mp.erfinv(mp.sqrt(-mp.expm1(-w)))
+
+
+def stirling_remainder(x: mp.mpf) -> mp.mpf:
+    return mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
+
+
 # The intervals have room for the rounding in each argument reduction.
 HALF_LN2 = (-0.3467, 0.3467)
 HALF_LN2_SQUARED = (0, 0.1202)
@@ -131,10 +145,10 @@ ATANH_SQUARED = (0, 0.02944)
 
 FITS = [
     Fit("EXP", "exp(r) = 1 + r + r^2 P(r)", from_zero(mp.expm1)[0], lambda r: r * r / mp.exp(r), HALF_LN2, (4, 9)),
-    Fit("EXPM1", "expm1(r) = r + r^2 P(r)", *from_zero(mp.expm1), HALF_LN2, (4, 10)),
+    Fit("EXPM1", "expm1(r) = r + r^2 P(r)", *from_zero(mp.expm1), HALF_LN2, (4, 9)),
     Fit("EXP2", "2^r = 1 + r P(r)", *from_one(lambda r: 2**r), (-0.5, 0.5), (5, 10)),
-    Fit("SINH", "sinh(r) = r + r^3 P(r^2)", *odd(mp.sinh), HALF_LN2_SQUARED, (2, 4)),
-    Fit("COSH", "cosh(r) = 1 + r^2 P(r^2)", *even(mp.cosh), HALF_LN2_SQUARED, (2, 5)),
+    Fit("SINH", "sinh(r) = r + r^3 P(r^2)", *odd(mp.sinh), HALF_LN2_SQUARED, (1, 4)),
+    Fit("COSH", "cosh(r) = 1 + r^2 P(r^2)", *even(mp.cosh), HALF_LN2_SQUARED, (2, 4)),
     Fit("LOG1P", "log1p(f) = f + f^2 P(f)", *from_zero(mp.log1p), (-0.293, 0.4143), (7, None)),
     Fit(
         "ATANH",
@@ -159,20 +173,75 @@ FITS = [
         "r cot(r) = 1 + r^2 P(r^2)",
         *even(lambda r: r * mp.cot(r)),
         QUARTER_PI_SQUARED[0],
-        (4, 8),
+        (3, 8),
         QUARTER_PI_SQUARED[1],
     ),
     Fit("ATAN", "atan(t) = t + t^3 P(t^2)", *odd(mp.atan), (0, 1), (7, 19)),
     Fit("ASIN", "asin(s) = s + s^3 P(s^2)", *odd(mp.asin), (0, 0.25), (4, 11)),
-    Fit("INVERSE_CBRT", "(1 + f)^(-1/3) = P(f)", *relative(lambda f: 1 / mp.cbrt(1 + f)), (-0.293, 0.4143), (4, 4)),
+    Fit("INVERSE_CBRT", "(1 + f)^(-1/3) = P(f)", *relative(lambda f: 1 / mp.cbrt(1 + f)), (-0.293, 0.4143), (4, 5)),
+    Fit(
+        "ERF",
+        "erf(x) = -expm1(-x - x P(x))",
+        lambda x: -mp.log(mp.erfc(x)) / x - 1,
+        lambda x: x * mp.erfc(x) / mp.erf(x),
+        (0, 4),
+        (7, 23),
+        (0, 6),
+    ),
+    Fit(
+        "ERFC",
+        "(1 + 2 x) exp(x^2) erfc(x) = 1 + P(t), where t = x / (x + 3) - 1/2",
+        lambda t: scaled_erfc(t) - 1,
+        lambda t: 1 / scaled_erfc(t),
+        (-0.5, 0.271),
+        (10, 22),
+        (-0.5, 0.401),
+    ),
+    Fit(
+        "ERFINV",
+        "erfinv(x) = x + x P(t), where t = -log(1 - x^2) - 1",
+        lambda t: erfinv_at(t + 1) / mp.sqrt(-mp.expm1(-t - 1)) - 1,
+        lambda t: mp.sqrt(-mp.expm1(-t - 1)) / erfinv_at(t + 1),
+        (-1, 5),
+        (10, 23),
+    ),
+    Fit(
+        "ERFINV_TAIL",
+        "erfinv(x) = s + P(t), where s = sqrt(-log(1 - x^2)) and t = 1 / s - 5 / 16",
+        lambda t: erfinv_at((t + 0.3125) ** -2) - 1 / (t + 0.3125),
+        lambda t: t + 0.3125,
+        (-0.063, 0.096),
+        (6, 25),
+        (-0.147, 0.096),
+    ),
+    Fit("INVERSE_GAMMA", "1 / gamma(2 + t) = 1 + t P(t)", *from_one(lambda t: mp.rgamma(2 + t)), (-0.5, 0.5), (7, 13)),
+    Fit(
+        "LOG_GAMMA",
+        "log(gamma(2 + t)) = (1 - Euler's constant) t + t^2 P(t)",
+        lambda t: (mp.loggamma(2 + t) / t - 1 + mp.euler) / t,
+        lambda t: t * t / mp.loggamma(1 + t),
+        (-0.5, 0.5),
+        (7, 16),
+    ),
+    Fit(
+        "STIRLING",
+        "log(gamma(x)) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x",
+        lambda z: stirling_remainder(1 / mp.sqrt(z)) / mp.sqrt(z),
+        mp.sqrt,
+        (0, 1 / 64),
+        (1, 5),
+    ),
 ]
 
 CONSTANTS: list[tuple[str, str, Callable[[int], list[float]]]] = [
-    ("LN2", "log(2) as a sum", lambda precision: pieces(mp.ln2, precision, 2)),
-    ("THIRD", "1 / 3 as a sum", lambda precision: pieces(mp.mpf(1) / 3, precision, 2)),
-    ("LOG10_2", "log10(2) as a sum of positive terms", lambda precision: pieces(mp.log10(2), precision, 2, "d")),
-    ("HALF_PI", "pi / 2 as a sum of positive terms", lambda precision: pieces(mp.pi / 2, precision, 3, "d")),
-    ("HALF_PI_FACTORS", "pi / 2 as a product", lambda precision: factors(mp.pi / 2, precision)),
+    ("LN2", "log(2) as a sum", lambda bits: pieces(mp.ln2, bits, 2)),
+    ("THIRD", "1 / 3 as a sum", lambda bits: pieces(mp.mpf(1) / 3, bits, 2)),
+    ("LOG10_2", "log10(2) as a sum of positive terms", lambda bits: pieces(mp.log10(2), bits, 2, "d")),
+    ("HALF_PI", "pi / 2 as a sum of positive terms", lambda bits: pieces(mp.pi / 2, bits, 3, "d")),
+    ("HALF_PI_FACTORS", "pi / 2 as a product", lambda bits: factors(mp.pi / 2, bits)),
+    ("LOG_PI", "log(pi) as a sum", lambda bits: pieces(mp.log(mp.pi), bits, 2)),
+    ("DIGAMMA_2", "1 - Euler's constant as a sum", lambda bits: pieces(1 - mp.euler, bits, 2)),
+    ("STIRLING_OFFSET", "(log(2 pi) - 1) / 2 as a sum", lambda bits: pieces(mp.log(2 * mp.pi / mp.e) / 2, bits, 2)),
 ]
 
 

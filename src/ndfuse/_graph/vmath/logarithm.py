@@ -67,7 +67,8 @@ def _log1p_factors(b: Builder, f: Value) -> tuple[Value, Value]:
     return s, b.fma(square, polynomial(b, square, ATANH), -f)
 
 
-def _natural(b: Builder, f: Value, e: Value) -> Value:
+def log_of_split(b: Builder, f: Value, e: Value) -> Value:
+    """The logarithm of (1 + f) 2^e."""
     return b.fma(e, math.log(2), b.fma(*_log1p_factors(b, f), f))
 
 
@@ -81,7 +82,7 @@ def _binary(b: Builder, f: Value, e: Value) -> Value:
 
 
 def log(b: Builder, x: Value) -> Value:
-    return _natural(b, *split(b, x))
+    return log_of_split(b, *split(b, x))
 
 
 def log2(b: Builder, x: Value) -> Value:
@@ -97,7 +98,7 @@ def log10(b: Builder, x: Value) -> Value:
 def log1p(b: Builder, x: Value) -> Value:
     moderate = (x > -1) & (x < 2.0**100)
     f, e = b.rarely(~moderate, split_any, [x + 1], _split_moderate_successor(b, x))
-    return b.copysign(_natural(b, f, e), x)
+    return b.copysign(log_of_split(b, f, e), x)
 
 
 def extended_log(b: Builder, f: Value, e: Value) -> tuple[Value, Value]:
@@ -130,7 +131,7 @@ def _negated_distance(b: Builder, x: Value, y: Value) -> Value:
 
 def logaddexp(b: Builder, x: Value, y: Value) -> Value:
     ratio = exponential.exp(b, _negated_distance(b, x, y))
-    return b.max(x, y) + _natural(b, *_split_moderate_successor(b, ratio))
+    return b.max(x, y) + log_of_split(b, *_split_moderate_successor(b, ratio))
 
 
 def logaddexp2(b: Builder, x: Value, y: Value) -> Value:
