@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, signed_dtype, unsigned_dtype
 from ndfuse._graph.builder import Builder, Value
 
@@ -63,6 +65,16 @@ def flip_sign(b: Builder, x: Value, sign: Value) -> Value:
 def clamp(b: Builder, x: Value, low: float, high: float) -> Value:
     """`x` within limits. NaN stays NaN."""
     return b.max(low, b.min(high, x))
+
+
+def outside(b: Builder, x: Value, low: float, high: float) -> Value:
+    """Whether `x` is NaN, below `low` or at least `high`, where both limits are positive.
+
+    One comparison does it, after an addition that carries `high` into the sign bit.
+    """
+    low_bits, high_bits = np.array([low, high], x.dtype).view(signed_dtype(x.dtype))
+    shift = (1 << (layout(x).width - 1)) - int(high_bits)
+    return signed_bits(b, x) + shift < shift + int(low_bits)
 
 
 def power_of_two(b: Builder, shifted: Value) -> Value:

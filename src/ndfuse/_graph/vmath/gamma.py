@@ -1,31 +1,22 @@
 """The gamma function and the logarithm of its magnitude, with SciPy's special values.
 
 Near the origin both step to 2 + t by the recurrence, and take a polynomial in t. Further out they use Stirling's
-series, and the reflection formula if the argument is negative. A `Pair` is a sum that is more precise than a float.
+series, and the reflection formula if the argument is negative.
 """
 
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
 
-from ndfuse._graph.builder import Builder, Operand, Value, Values
+from ndfuse._graph.builder import Builder, Value, Values
 from ndfuse._graph.vmath import exponential, logarithm, trigonometric
 from ndfuse._graph.vmath.coefficients import DIGAMMA_2, INVERSE_GAMMA, LOG_GAMMA, LOG_PI, STIRLING, STIRLING_OFFSET
+from ndfuse._graph.vmath.complex_extended import Pair, add, exact_product
 from ndfuse._graph.vmath.polynomial import polynomial
-
-Pair: TypeAlias = tuple[Value, Value]
 
 _STIRLING_FROM = 8.0
 # The recurrence is exact for every factorial that a float64 holds exactly, and these end at gamma(23).
 _RECURRENCE_UP_TO = 24.0
-
-
-def _add(pair: Pair, high: Operand, low: Operand) -> Pair:
-    """The sum of two pairs. Knuth's two-sum recovers the rounding error of the leading terms."""
-    total = pair[0] + high
-    taken = total - pair[0]
-    return total, ((pair[0] - (total - taken)) + (high - taken)) + (pair[1] + low)
 
 
 def _recurrence(b: Builder, x: Value) -> tuple[Value, Value, Pair]:
@@ -44,32 +35,31 @@ def _recurrence(b: Builder, x: Value) -> tuple[Value, Value, Pair]:
     first = b.select(below, t, 0.0)
     start = b.select(below, whole, whole - 1), first + 1, first - ((first + 1) - 1)
     _, high, low = b.loop(start, lambda offset, high, low: offset != 1, step)
-    return below, t, (high, low)
+    return below, t, Pair(high, low)
 
 
-def _log_magnitude(b: Builder, high: Value, low: Value) -> Pair:
-    log, log_low = logarithm.extended_log(b, *logarithm.split(b, b.abs(high)))
-    return log, log_low + low / high
+def _log_magnitude(b: Builder, x: Pair) -> Pair:
+    high, low = logarithm.extended_log(b, *logarithm.split(b, b.abs(x.high)))
+    return Pair(high, low + x.low / x.high)
 
 
 def _stirling(b: Builder, x: Value, log: Pair) -> Pair:
     """log(gamma(x)) from log(x), as (x - 1/2) (log(x) - 1) and what remains of the series."""
     offset, offset_low = STIRLING_OFFSET[x.dtype]
-    inverse, count, slope = 1 / x, x - 0.5, log[0] - 1
-    high = count * slope
+    inverse, count = 1 / x, x - 0.5
+    high, low = exact_product(b, count, log.high - 1)
     rest = b.fma(inverse, polynomial(b, inverse * inverse, STIRLING), offset_low)
-    return _add((high, b.fma(count, log[1], b.fma(count, slope, -high))), offset, rest)
+    return add(Pair(high, b.fma(count, log.low, low)), Pair(b.constant(offset, x.dtype), rest))
 
 
 def _far_log_gamma(b: Builder, x: Value) -> tuple[Pair, Value]:
     """log |gamma(x)| and sin(pi x), away from the origin and the poles."""
     magnitude, sine = b.abs(x), trigonometric.sinpi(b, x)
-    direct = _stirling(b, magnitude, logarithm.extended_log(b, *logarithm.split_normal(b, magnitude)))
+    direct = _stirling(b, magnitude, Pair(*logarithm.extended_log(b, *logarithm.split_normal(b, magnitude))))
     # gamma(x) = pi / (|x| sin(pi x) gamma(|x|)) for negative x.
-    product = magnitude * sine
-    high, low = _add(direct, *_log_magnitude(b, product, b.fma(magnitude, sine, -product)))
-    reflected = _add((-high, -low), *LOG_PI[x.dtype])
-    return (b.select(x < 0, reflected[0], direct[0]), b.select(x < 0, reflected[1], direct[1])), sine
+    divisor = add(direct, _log_magnitude(b, exact_product(b, magnitude, sine)))
+    reflected = add(Pair(*(b.constant(piece, x.dtype) for piece in LOG_PI[x.dtype])), divisor.negated())
+    return Pair(b.select(x < 0, reflected.high, direct.high), b.select(x < 0, reflected.low, direct.low)), sine
 
 
 def _is_pole(b: Builder, x: Value) -> Value:
@@ -101,11 +91,11 @@ def _reflected_gammaln(b: Builder, x: Value) -> Values:
 def gammaln(b: Builder, x: Value) -> Value:
     near = b.abs(x) < _STIRLING_FROM
     below, t, (high, low) = _recurrence(b, b.select(near, x, 2.0))
-    log = _log_magnitude(b, b.select(near, high, x), low)
+    log = _log_magnitude(b, Pair(b.select(near, high, x), low))
 
     slope, slope_low = DIGAMMA_2[x.dtype]
-    head = b.fma(t, slope, b.select(below, -log[0], log[0]))
-    stepped = head + b.fma(t, b.fma(t, polynomial(b, t, LOG_GAMMA), slope_low), b.select(below, -log[1], log[1]))
+    head = b.fma(t, slope, b.select(below, -log.high, log.high))
+    stepped = head + b.fma(t, b.fma(t, polynomial(b, t, LOG_GAMMA), slope_low), b.select(below, -log.low, log.low))
     leading, rest = _stirling(b, x, log)
     usual = b.select(near, stepped, b.select(leading == math.inf, leading, leading + rest))
     (result,) = b.rarely(x <= -_STIRLING_FROM, _reflected_gammaln, [x], [usual])

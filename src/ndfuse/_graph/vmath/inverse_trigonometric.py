@@ -28,7 +28,8 @@ def atan(b: Builder, x: Value) -> Value:
 def atan2(b: Builder, y: Value, x: Value) -> Value:
     run, rise = b.abs(x), b.abs(y)
     # The orders of the operands let a NaN in either through. Ties include 0 / 0 and inf / inf.
-    t = b.select(run == rise, b.cast(run != 0, x.dtype), b.min(run, rise) / b.max(rise, run))
+    tie = b.select(run != 0, b.constant(1.0, x.dtype), 0.0)
+    t = b.select(run == rise, tie, b.min(run, rise) / b.max(rise, run))
     angle = flip_sign(b, odd_series(b, t, t * t, ATAN), sign_bit(b, x))
     steep, right = rise > run, _right_angle(b, x)
     axis = b.select(steep, right, b.select(signed_bits(b, x) < 0, right + right, 0.0))

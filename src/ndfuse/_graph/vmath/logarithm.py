@@ -8,7 +8,7 @@ from ndfuse._core.dtypes import FLOAT32
 from ndfuse._graph.builder import Builder, Value, Values
 from ndfuse._graph.vmath import exponential
 from ndfuse._graph.vmath.coefficients import ATANH, ATANH_TAIL, LN2, LOG1P, LOG10_2, THIRD
-from ndfuse._graph.vmath.floats import bits, from_bits, layout, signed_bits
+from ndfuse._graph.vmath.floats import bits, from_bits, layout, outside, signed_bits
 from ndfuse._graph.vmath.polynomial import polynomial
 
 
@@ -40,9 +40,7 @@ def split_any(b: Builder, x: Value) -> Values:
 
 
 def is_not_positive_normal(b: Builder, x: Value) -> Value:
-    """One comparison does it, because adding 1 to the exponent field carries infinity and NaN into the sign."""
-    one = 1 << layout(x).fraction
-    return signed_bits(b, x) + one < 2 * one
+    return outside(b, x, layout(x).smallest_normal, math.inf)
 
 
 def split(b: Builder, x: Value) -> Values:
@@ -96,8 +94,8 @@ def log10(b: Builder, x: Value) -> Value:
 
 
 def log1p(b: Builder, x: Value) -> Value:
-    moderate = (x > -1) & (x < 2.0**100)
-    f, e = b.rarely(~moderate, split_any, [x + 1], _split_moderate_successor(b, x))
+    extreme = outside(b, x + 1, 2.0**-100, 2.0**100)
+    f, e = b.rarely(extreme, split_any, [x + 1], _split_moderate_successor(b, x))
     return b.copysign(log_of_split(b, f, e), x)
 
 

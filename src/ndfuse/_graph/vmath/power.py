@@ -8,7 +8,7 @@ from ndfuse._core.dtypes import FLOAT64, is_integer, unsigned_dtype
 from ndfuse._graph.builder import Builder, Value, Values
 from ndfuse._graph.vmath import exponential, logarithm
 from ndfuse._graph.vmath.coefficients import INVERSE_CBRT
-from ndfuse._graph.vmath.floats import bits, by_width, clamp, layout, power_of_two
+from ndfuse._graph.vmath.floats import bits, by_width, clamp, layout, outside, power_of_two
 from ndfuse._graph.vmath.polynomial import polynomial
 
 # With an exponent this large, every base but 1 overflows or underflows.
@@ -45,7 +45,7 @@ def power(b: Builder, x: Value, y: Value) -> Value:
     """x^y, for integers or floats."""
     if is_integer(x.dtype):
         return _integer_power(b, x, y)
-    unusual = logarithm.is_not_positive_normal(b, x) | ~(b.abs(y) < _HUGE_EXPONENT)
+    unusual = logarithm.is_not_positive_normal(b, b.select(b.abs(y) < _HUGE_EXPONENT, x, 0.0))
     usual = *logarithm.split_normal(b, x), y, b.constant(1.0, x.dtype)
     f, e, y, factor = b.rarely(unusual, _unusual_power, [x, y], usual)
     high, low = logarithm.extended_log(b, f, e)
@@ -86,6 +86,8 @@ def _scaled_hypot(b: Builder, x: Value, y: Value) -> Values:
 
 def hypot(b: Builder, x: Value, y: Value) -> Value:
     squares = b.fma(x, x, y * y)
-    safe = (squares > layout(x).smallest_normal * 16) & (squares < math.inf)
-    origin = (bits(b, x) | bits(b, y)) << 1 == 0
-    return b.rarely(~(safe | origin), _scaled_hypot, [x, y], [b.sqrt(squares)])[0]
+    # Zeros are common, and their sum of squares is exact.
+    checked = b.select((bits(b, x) | bits(b, y)) << 1 == 0, 1.0, squares)
+    return b.rarely(
+        outside(b, checked, layout(x).smallest_normal * 16, math.inf), _scaled_hypot, [x, y], [b.sqrt(squares)]
+    )[0]
