@@ -85,3 +85,8 @@ def normalize_axes(axes: Any, ndim: int, call: str) -> tuple[int, ...]:
     if len(set(numbers)) < len(numbers):
         raise ArgumentError(f"{call}: repeated axis in {axes}")
     return numbers
+
+
+def fits(shape: Shape, target: Shape) -> bool:
+    """Whether a shape broadcasts to the target."""
+    return len(shape) <= len(target) and all(n in (1, m) for n, m in zip(shape[::-1], target[::-1], strict=False))

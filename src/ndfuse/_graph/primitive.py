@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.builder import Value
+from ndfuse._graph.index import Coordinates, Index
 
 PRIMITIVES: dict[str, Primitive] = {}
 
@@ -81,3 +82,39 @@ class Elementwise(Primitive):
     def rule(self, dtype: DType) -> Callable[..., Value]:
         """The lowering for a first operand of this dtype."""
         return self.lower_complex if dtype.kind == "c" and self.lower_complex else self.lower
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Structural(Primitive):
+    """A primitive that decides which elements meet. `spec` gives the result's shape and dtype."""
+
+    spec: Callable[..., tuple[Shape, DType]]
+
+    def infer(self, inputs: Sequence[Typed], params: tuple[Any, ...]) -> tuple[Shape, DType]:
+        return self.spec(*inputs, *params)
+
+
+class Piece(NamedTuple):
+    """An element of one operand, which is the result where all the guards are 1."""
+
+    operand: int
+    coordinates: Coordinates
+    guards: tuple[Index, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Movement(Structural):
+    """Each result is a copy of an operand's element, so a kernel only computes another address.
+
+    `pieces` takes the result's coordinates first. The first piece whose guards hold is taken; one always does.
+    """
+
+    pieces: Callable[..., list[Piece]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Library(Structural):
+    """An opaque call: the reference is also what runs. Its operands may be strided, and it must not write to them.
+
+    If the reference returns a tuple, `spec` returns a `Spec` for each part, and `bind_several` makes the nodes.
+    """

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._core.dtypes import BOOL, HostArray, real_dtype
+from ndfuse._core.dtypes import BFLOAT16, BOOL, HostArray, real_dtype
 from ndfuse._graph.builder import Builder, Value
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.comparison import GREATER_EQUAL, LESS_EQUAL
@@ -52,6 +52,8 @@ def _sign(b: Builder, x: Value) -> Value:
 def _sign_reference(x: HostArray) -> Any:
     """The standard lets a NaN part outweigh an infinite one, where NumPy does the reverse."""
     sign = np.sign(x)
+    if sign.dtype == BFLOAT16:
+        return sign + sign.dtype.type(0)  # ml_dtypes alone keeps the sign of a zero
     return np.where(np.isnan(x), complex(np.nan, np.nan), sign) if sign.dtype.kind == "c" else sign
 
 

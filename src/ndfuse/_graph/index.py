@@ -1,0 +1,168 @@
+"""Index arithmetic: sums of multiples of loop counters, and of a few things that are not linear in them.
+
+Movement is expressed here, and simplified with the bounds of the counters. The atoms are named tuples of
+different forms, so that no two kinds compare equal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ndfuse._core.layout import contiguous
+from ndfuse._core.shapes import Shape
+
+UNBOUNDED = 2**63
+
+
+class Axis(NamedTuple):
+    """A loop counter, from 0 up to its extent."""
+
+    number: int
+    extent: int
+
+
+class Step(NamedTuple):
+    """1 where the operand is at least 0, and 0 elsewhere."""
+
+    operand: Index
+
+
+class Quotient(NamedTuple):
+    """The operand divided by a positive divisor that is fixed for the launch, rounded down."""
+
+    operand: Index
+    divisor: Index
+
+
+class Lookup(NamedTuple):
+    """An int64 that the kernel computes, named by the position of its operation."""
+
+    position: int
+
+
+class Scaled(NamedTuple):
+    """An atom times a launch argument, or the argument alone. Only generic kernels have these."""
+
+    atom: Atom | None
+    argument: int
+
+
+Atom: TypeAlias = Axis | Step | Quotient | Lookup | Scaled
+
+
+class Index(NamedTuple):
+    """constant + sum(coefficient * atom)"""
+
+    constant: int = 0
+    terms: tuple[tuple[Atom, int], ...] = ()
+
+    def plus(self, amount: int) -> Index:
+        return Index(self.constant + amount, self.terms)
+
+    def coefficient(self, atom: Atom) -> int:
+        return next((factor for term, factor in self.terms if term == atom), 0)
+
+    def bounds(self) -> tuple[int, int]:
+        """Values that the index never goes below or above."""
+        low = high = self.constant
+        for atom, factor in self.terms:
+            ends = [factor * end for end in _bounds(atom)]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    def parts(self) -> Iterator[Index]:
+        """This index, and those inside its atoms."""
+        yield self
+        for term, _ in self.terms:
+            atom = unscaled(term)
+            if isinstance(atom, Step | Quotient):
+                yield from atom.operand.parts()
+
+    def atoms(self) -> Iterator[Atom]:
+        """The atoms at any depth, without their launch arguments."""
+        return (atom for part in self.parts() for term, _ in part.terms if (atom := unscaled(term)) is not None)
+
+    def substitute(self, mapping: Mapping[Atom, Index]) -> Index:
+        if not self.terms:
+            return self
+        return combine([(_substitute(atom, mapping), factor) for atom, factor in self.terms], self.constant)
+
+
+Coordinates: TypeAlias = tuple[Index, ...]
+ZERO, ONE = Index(0), Index(1)
+
+
+def of(atom: Atom) -> Index:
+    return Index(0, ((atom, 1),))
+
+
+def unscaled(atom: Atom) -> Atom | None:
+    return atom.atom if isinstance(atom, Scaled) else atom
+
+
+def combine(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
+    """constant + sum(factor * index)"""
+    factors: dict[Atom, int] = {}
+    for index, factor in parts:
+        constant += index.constant * factor
+        for atom, inner in index.terms:
+            factors[atom] = factors.get(atom, 0) + inner * factor
+    terms = [term for term in factors.items() if term[1]]
+    if len(terms) > 1:
+        terms.sort(key=lambda term: term[0].number if isinstance(term[0], Axis) else -1)
+    return Index(constant, tuple(terms))
+
+
+def at_least(index: Index, limit: int) -> Index:
+    """1 where index >= limit, and 0 elsewhere."""
+    low, high = index.bounds()
+    return ONE if low >= limit else ZERO if high < limit else of(Step(index.plus(-limit)))
+
+
+def below(index: Index, limit: int) -> Index:
+    """1 where index < limit, and 0 elsewhere."""
+    return combine([(at_least(index, limit), -1)], 1)
+
+
+def divide(index: Index, divisor: int) -> Index:
+    """index // divisor, with whole multiples of the divisor taken out of the division."""
+    whole = Index(0, tuple((atom, factor // divisor) for atom, factor in index.terms if factor % divisor == 0))
+    rest = Index(index.constant, tuple(term for term in index.terms if term[1] % divisor))
+    low, high = rest.bounds()
+    if low // divisor == high // divisor:
+        return whole.plus(low // divisor)
+    return combine([(whole, 1), (of(Quotient(rest, Index(divisor))), 1)])
+
+
+def ravel(coordinates: Coordinates, strides: Sequence[int], offset: int = 0) -> Index:
+    return combine(zip(coordinates, strides, strict=True), offset)
+
+
+def unravel(position: Index, shape: Shape) -> Coordinates:
+    """The coordinates of a position in C order. Remainders are differences, so `ravel` cancels the divisions."""
+    coordinates, outer = [], ZERO
+    for n, stride in zip(shape, contiguous(shape).strides, strict=True):
+        rows = outer if n == 1 else divide(position, stride)
+        coordinates.append(combine([(rows, 1), (outer, -n)]))
+        outer = rows
+    return tuple(coordinates)
+
+
+def _bounds(atom: Atom) -> tuple[int, int]:
+    if isinstance(atom, Axis):
+        return 0, atom.extent - 1
+    if isinstance(atom, Step):
+        return 0, 1
+    if isinstance(atom, Quotient):
+        low, high = atom.operand.bounds()
+        return low // atom.divisor.constant, high // atom.divisor.constant
+    return -UNBOUNDED, UNBOUNDED
+
+
+def _substitute(atom: Atom, mapping: Mapping[Atom, Index]) -> Index:
+    if isinstance(atom, Step):
+        return at_least(atom.operand.substitute(mapping), 0)
+    if isinstance(atom, Quotient):
+        return divide(atom.operand.substitute(mapping), atom.divisor.constant)
+    return mapping[atom] if atom in mapping else of(atom)

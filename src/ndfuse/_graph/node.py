@@ -1,0 +1,157 @@
+"""Nodes: immutable values, each either evaluated or pending on its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from math import prod
+from operator import attrgetter
+from typing import Any, Protocol
+from weakref import ref
+
+from ndfuse._core.devices import CPU, Device
+from ndfuse._core.dtypes import DType, HostArray
+from ndfuse._core.shapes import Shape
+from ndfuse._core.system import fork_safe_lock
+from ndfuse._graph.primitive import Primitive
+
+_next_serial = count().__next__
+_FORGETTING = fork_safe_lock()
+
+
+class Buffer(Protocol):
+    """A back end's memory for one node's elements, in C order."""
+
+    @property
+    def host(self) -> HostArray:
+        """The elements as a NumPy array."""
+
+
+class Holder(Protocol):
+    """Something outside the graph that needs a node's value to stay as it is, such as an array's cell."""
+
+    @property
+    def node(self) -> Node | None: ...
+
+
+class Node:
+    """A value. Evaluating it sets `data` and releases the inputs, and changes nothing that it means.
+
+    `users` weakly lists the nodes and holders that took this node. It is the only source of the facts that
+    decide what is stored and what may be overwritten, so code that keeps a node across an evaluation must hold it.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "computed",
+        "data",
+        "depth",
+        "device",
+        "dtype",
+        "inputs",
+        "params",
+        "primitive",
+        "serial",
+        "shape",
+        "size",
+        "users",
+    )
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        inputs: tuple[Node, ...],
+        params: tuple[Any, ...],
+        shape: Shape,
+        dtype: DType,
+        device: Device = CPU,
+    ) -> None:
+        self.primitive = primitive
+        self.inputs = inputs
+        self.params = params
+        self.shape = shape
+        self.dtype = dtype
+        self.size = prod(shape)
+        self.data: Buffer | None = None
+        self.computed = False  # whether a kernel has computed it without storing it
+        self.serial = _next_serial()
+        self.users: list[ref[Node | Holder]] = []
+        depth = 0
+        if inputs:
+            me: ref[Node | Holder] = ref(self)
+            for operand in inputs:
+                operand.add_user(me)
+                if operand.depth >= depth:
+                    depth = operand.depth + 1
+                if operand.device is not CPU:
+                    device = operand.device
+        self.depth: int = depth  # at least the longest chain of pending nodes below
+        self.device: Device = device
+
+    def __repr__(self) -> str:
+        return f"<{self.primitive} {self.dtype}{list(self.shape)}>"
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def add_user(self, user: ref[Node | Holder]) -> None:
+        users = self.users
+        users.append(user)
+        length = len(users)
+        if length >= 32 and not length & (length - 1):
+            self._forget_old_users()
+
+    def _forget_old_users(self) -> None:
+        with _FORGETTING:  # other threads may append meanwhile, but only one may remove
+            known = self.users[:]
+            live = [weak for weak in known if self._is_user(weak())]
+            if 4 * len(live) <= len(known):  # otherwise a list that hovers here would be scanned on every call
+                self.users[: len(known)] = live
+
+    def _is_user(self, user: Node | Holder | None) -> bool:
+        if user is None:
+            return False
+        return user.data is None if isinstance(user, Node) else user.node is self
+
+    def live_users(self) -> Iterator[Node | Holder]:
+        """The pending nodes that read this one, and its holders."""
+        for weak in tuple(self.users):
+            user = weak()
+            if user is not None and self._is_user(user):
+                yield user
+
+    @property
+    def is_held(self) -> bool:
+        return any(not isinstance(user, Node) for user in self.live_users())
+
+    def settle(self, data: Buffer) -> None:
+        self.data = data
+        self.depth = 0
+        self.inputs = ()
+
+
+def _reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """The pending nodes that can be reached through pending nodes, oldest first, which is a topological order."""
+    found = {node for node in starts if node.data is None}
+    stack = list(found)
+    while stack:
+        for node in neighbours(stack.pop()):
+            if node.data is None and node not in found:
+                found.add(node)
+                stack.append(node)
+    return sorted(found, key=attrgetter("serial"))
+
+
+def pending_ancestors(nodes: Iterable[Node]) -> list[Node]:
+    """What must be computed for these nodes, themselves included."""
+    return _reachable(nodes, attrgetter("inputs"))
+
+
+def pending_descendants(nodes: Iterable[Node]) -> list[Node]:
+    """What is still waiting to read these nodes."""
+
+    def readers(node: Node) -> list[Node]:
+        return [user for user in node.live_users() if isinstance(user, Node)]
+
+    return _reachable((reader for node in nodes for reader in readers(node)), readers)

@@ -1,0 +1,26 @@
+"""Primitives that the compiler and the runtime supply themselves."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from ndfuse._core.dtypes import INT64
+from ndfuse._graph.primitive import Primitive, Structural
+
+
+def _has_no_value() -> None:
+    raise RuntimeError("a value was read after its memory was reused; whatever kept its node did not hold it")
+
+
+INPUT = Primitive("input", _has_no_value, cost=2)
+CONSTANT = Primitive("constant", lambda value: value, cost=0)
+
+# The position of each element in C order.
+IOTA = Structural(
+    "iota", lambda shape: np.arange(prod(shape), dtype=INT64).reshape(shape), lambda shape: (shape, INT64)
+)
+
+# One result of a library call that has several.
+PART = Structural("part", lambda parts, number, *spec: parts[number], lambda call, number, shape, dtype: (shape, dtype))
