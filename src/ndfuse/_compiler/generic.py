@@ -1,0 +1,66 @@
+"""Take the numbers out of a kernel, so that one piece of machine code serves every size, offset and stride."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ndfuse._compiler.ir import Kernel, Loop
+from ndfuse._graph.index import Atom, Axis, Index, Lookup, Quotient, Scaled, Step
+
+
+class Generic(NamedTuple):
+    """A kernel whose axes, buffers and scalars are numbered from 0, and the arguments that make it the original."""
+
+    kernel: Kernel
+    numbers: tuple[int, ...]
+    buffers: tuple[int, ...]
+    scalars: tuple[int, ...]
+    axes: dict[Axis, Axis]
+
+
+def generalized(kernel: Kernel, short_strides: frozenset[tuple[Axis, int]] = frozenset()) -> Generic:
+    """Only coefficients of 1 and -1 stay in the code, and those listed in `short_strides`.
+
+    Equal numbers are never shared: a coincidence between sizes would make another kernel.
+    """
+    numbers: list[int] = []
+    axes = {loop.axis: Axis(n, 0) for n, loop in enumerate(loop for nest in kernel.nests() for loop in nest)}
+    atoms: dict[Atom, Atom] = dict(axes.items())
+    nests: dict[tuple[Loop, ...], tuple[Loop, ...]] = {}
+
+    def argument(atom: Atom | None, number: int) -> tuple[Atom, int]:
+        numbers.append(number)
+        return Scaled(atom, len(numbers) - 1), 1
+
+    def generic_atom(atom: Atom) -> Atom:
+        if atom not in atoms:
+            if isinstance(atom, Step):
+                atoms[atom] = Step(generic_index(atom.operand))
+            elif isinstance(atom, Quotient):
+                atoms[atom] = Quotient(generic_index(atom.operand), generic_index(atom.divisor))
+            elif isinstance(atom, Lookup):
+                return atom
+        return atoms[atom]
+
+    def generic_index(index: Index) -> Index:
+        terms = [argument(None, index.constant)]
+        for atom, factor in index.terms:
+            literal = factor in (1, -1) or (atom, factor) in short_strides
+            terms.append((generic_atom(atom), factor) if literal else argument(generic_atom(atom), factor))
+        return Index(0, tuple(terms))
+
+    def generic_nest(nest: tuple[Loop, ...]) -> tuple[Loop, ...]:
+        if nest not in nests:
+            nests[nest] = tuple(Loop(axes[axis], tuple(map(generic_index, stops))) for axis, stops in nest)
+        return nests[nest]
+
+    mapped = kernel.mapped(generic_index, generic_nest)
+    names: dict[str, dict[int, int]] = {"load": {}, "scalar": {}}
+
+    def renamed(kind: str, name: int) -> int:
+        return names[kind].setdefault(name, len(names[kind]))
+
+    ops = tuple(op._replace(detail=renamed(op.kind, op.detail)) if op.kind in names else op for op in mapped.ops)
+    stores = tuple(store._replace(buffer=renamed("load", store.buffer)) for store in mapped.stores)
+    generic = mapped._replace(ops=ops, stores=stores)
+    return Generic(generic, tuple(numbers), tuple(names["load"]), tuple(names["scalar"]), axes)

@@ -1,0 +1,165 @@
+"""The loop IR: what one kernel computes, for one element at a time and for no target in particular.
+
+A kernel is a nest of parallel loops around a list of operations and some stores. Operations are not placed in
+loops: each belongs wherever the axes that it depends on are bound, and a reduction brings loops of its own.
+So the maximum of a row is computed once per row, although it stands in the same list as the work per element.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from ndfuse._core.dtypes import DType
+from ndfuse._graph.index import ZERO, Atom, Axis, Index, Lookup, of
+from ndfuse._graph.primitive import Elementwise
+
+Kind: TypeAlias = Literal["scalar", "literal", "position", "test", "load", "apply", "reduce", "scan"]
+
+
+class Loop(NamedTuple):
+    """An axis counts from 0 to the least of its stops."""
+
+    axis: Axis
+    stops: tuple[Index, ...]
+
+
+def loop_over(axis: Axis) -> Loop:
+    return Loop(axis, (Index(axis.extent),))
+
+
+class Op(NamedTuple):
+    """One value. `args` are the positions of earlier operations, and a guard is an index that is 0 or 1.
+
+    ========  ==========================================================================================
+    scalar    the launch argument that `detail` names
+    literal   the number `detail`
+    position  `index`, as an int64
+    test      whether all `guards` are 1
+    load      element `index` of the buffer `detail`; nothing is read, and any value results, if a guard is 0
+    apply     `primitive` of `args`, with the parameters `detail`
+    reduce    `args[0]` folded with `primitive` over `loops`, in any order; `detail` asks for compensation
+    scan      `args[0]` folded with `primitive` up to here along the axis `index`, which is the innermost loop
+    ========  ==========================================================================================
+    """
+
+    kind: Kind
+    dtype: DType
+    args: tuple[int, ...] = ()
+    primitive: Elementwise | None = None
+    detail: Any = None
+    index: Index = ZERO
+    guards: tuple[Index, ...] = ()
+    loops: tuple[Loop, ...] = ()
+
+    def indexes(self) -> Iterator[Index]:
+        yield self.index
+        yield from self.guards
+        for loop in self.loops:
+            yield from loop.stops
+
+
+class Store(NamedTuple):
+    """Write a value, combined with what is there if there is a combiner. Stores follow all loads of their turn."""
+
+    buffer: int
+    index: Index
+    value: int
+    combiner: Elementwise | None = None
+
+
+class Kernel(NamedTuple):
+    """If `ordered`, turns may write the same element, so they must run one after another."""
+
+    loops: tuple[Loop, ...]
+    ops: tuple[Op, ...]
+    stores: tuple[Store, ...]
+    ordered: bool = False
+
+    def indexes(self) -> Iterator[Index]:
+        for op in self.ops:
+            yield from op.indexes()
+        for store in self.stores:
+            yield store.index
+
+    def nests(self) -> list[tuple[Loop, ...]]:
+        """The parallel loops, then the loops of each family of reductions."""
+        return list(dict.fromkeys([self.loops, *(op.loops for op in self.ops if op.loops)]))
+
+    def carried_axis(self) -> Axis | None:
+        return self.loops[-1].axis if any(op.kind == "scan" for op in self.ops) else None
+
+    def reads(self) -> set[int]:
+        return {op.detail for op in self.ops if op.kind == "load"}
+
+    def mapped(self, change: Callable[[Index], Index], loops: Callable[[tuple[Loop, ...]], tuple[Loop, ...]]) -> Kernel:
+        """The kernel with each index, and each nest of loops, replaced."""
+        parallel = loops(self.loops)
+        ops = tuple(
+            op
+            if op.kind in ("apply", "scalar", "literal")
+            else op._replace(
+                index=change(op.index) if op.kind in ("position", "load", "scan") else ZERO,
+                guards=tuple(map(change, op.guards)),
+                loops=op.loops and loops(op.loops),
+            )
+            for op in self.ops
+        )
+        stores = tuple(store._replace(index=change(store.index)) for store in self.stores)
+        return Kernel(parallel, ops, stores, self.ordered)
+
+
+def operands(op: Op) -> list[int]:
+    """The positions of the operations that this one reads, through arguments or through its index."""
+    return [*op.args, *looked_up(op.index)] if op.kind == "load" else list(op.args)
+
+
+def looked_up(index: Index) -> list[int]:
+    return [atom.position for atom in index.atoms() if isinstance(atom, Lookup)]
+
+
+def store_operands(stores: Iterable[Store]) -> list[int]:
+    return [position for store in stores for position in (store.value, *looked_up(store.index))]
+
+
+def axes_of(indexes: Iterable[Index]) -> frozenset[Axis]:
+    return frozenset(atom for index in indexes if index.terms for atom in index.atoms() if isinstance(atom, Axis))
+
+
+def free_axes(ops: Sequence[Op]) -> list[frozenset[Axis]]:
+    """The axes that each operation's value depends on."""
+    free: list[frozenset[Axis]] = []
+    for op in ops:
+        own = frozenset() if op.kind == "apply" else axes_of(op.indexes())
+        axes = own.union(*[free[k] for k in operands(op)])
+        free.append(axes.difference(loop.axis for loop in op.loops) if op.loops else axes)
+    return free
+
+
+def needed(ops: Sequence[Op], roots: Iterable[int], known: Iterable[int] = ()) -> list[int]:
+    """In order, the operations that must run to get the roots, when some values are known already."""
+    seen = set(known)
+    found, stack = [], list(roots)
+    while stack:
+        position = stack.pop()
+        if position not in seen:
+            seen.add(position)
+            found.append(position)
+            stack += operands(ops[position])
+    return sorted(found)
+
+
+def pruned(kernel: Kernel) -> Kernel:
+    """The kernel without the operations that no store needs."""
+    kept = needed(kernel.ops, store_operands(kernel.stores))
+    return renumbered(kernel, {old: new for new, old in enumerate(kept)})
+
+
+def renumbered(kernel: Kernel, moved: dict[int, int]) -> Kernel:
+    """Only the operations in `moved`, in its order, referring to each other by their new positions."""
+    lookups: dict[Atom, Index] = {Lookup(old): of(Lookup(new)) for old, new in moved.items()}
+    ops = [kernel.ops[k] for k in moved]
+    return kernel._replace(
+        ops=tuple(op._replace(args=tuple(moved[k] for k in op.args), index=op.index.substitute(lookups)) for op in ops),
+        stores=tuple(s._replace(value=moved[s.value], index=s.index.substitute(lookups)) for s in kernel.stores),
+    )

@@ -1,0 +1,104 @@
+"""Changes to a kernel's loops that keep its meaning: reordering, merging, and splitting a reduction in two."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import pairwise
+from math import prod
+
+from ndfuse._compiler.ir import Kernel, Loop, Op, Store, free_axes, loop_over, needed, pruned, renumbered
+from ndfuse._core.layout import contiguous
+from ndfuse._graph.index import ZERO, Atom, Axis, Index, combine, of, ravel
+
+
+def turns(loops: tuple[Loop, ...]) -> int:
+    return prod(loop.axis.extent for loop in loops)
+
+
+def simplified(kernel: Kernel) -> Kernel:
+    """Put the loops with the shortest strides innermost, and make one loop of two that walk memory as one."""
+    if all(len(nest) < 2 for nest in kernel.nests()):
+        return kernel
+    kernel = _reordered(kernel)
+    parts = [dict(part.terms) for index in kernel.indexes() for part in index.parts() if part.terms]
+    mapping: dict[Atom, Index] = {}
+    merged: dict[tuple[Loop, ...], tuple[Loop, ...]] = {}
+    for nest in kernel.nests():
+        runs = [[loop.axis] for loop in nest[:1]]
+        for (outer, _), (inner, _) in pairwise(nest):
+            if all(part.get(outer, 0) == part.get(inner, 0) * inner.extent for part in parts):
+                runs[-1].append(inner)
+            else:
+                runs.append([inner])
+        axes = [Axis(run[-1].number, prod(axis.extent for axis in run)) for run in runs]
+        for run, axis in zip(runs, axes, strict=True):
+            if len(run) > 1:
+                mapping.update(dict.fromkeys(run, ZERO) | {run[-1]: of(axis)})
+        merged[nest] = tuple(map(loop_over, axes))
+    return kernel.mapped(lambda index: index.substitute(mapping), merged.__getitem__) if mapping else kernel
+
+
+def _reordered(kernel: Kernel) -> Kernel:
+    strides: Counter[Atom] = Counter()
+    for op in kernel.ops:
+        if op.kind == "load":
+            strides.update({atom: abs(factor) for atom, factor in op.index.terms})
+    written = kernel.stores[0].index
+
+    def order(nest: tuple[Loop, ...]) -> tuple[Loop, ...]:
+        if nest != kernel.loops:
+            return tuple(sorted(nest, key=lambda loop: -strides[loop.axis]))
+        if kernel.ordered or kernel.carried_axis():
+            return nest
+        return tuple(sorted(nest, key=lambda loop: -abs(written.coefficient(loop.axis))))
+
+    return kernel.mapped(lambda index: index, order)
+
+
+def outermost_reductions(kernel: Kernel) -> list[int]:
+    """The reductions that run once for each turn of the parallel loops, and wait for none over the same loops."""
+    ops, parallel = kernel.ops, {loop.axis for loop in kernel.loops}
+    reductions = [k for k, op in enumerate(ops) if op.kind == "reduce"]
+    free = free_axes(ops) if reductions else []
+    return [
+        k
+        for k in reductions
+        if free[k] == parallel and all(ops[j].loops != ops[k].loops for j in needed(ops, ops[k].args))
+    ]
+
+
+def split_reduction(kernel: Kernel, first: int, block: int, buffer: int) -> tuple[Kernel, Kernel]:
+    """A kernel that folds blocks of a reduction's outer loop into buffers, and the kernel that finishes from those.
+
+    Reductions over the same loops go along. The buffers are numbered from `buffer`.
+    """
+    ops = kernel.ops
+    chosen = [k for k in outermost_reductions(kernel) if ops[k].loops == ops[first].loops]
+    (outer, _), *inner = ops[first].loops
+    number = 1 + max(loop.axis.number for nest in kernel.nests() for loop in nest)
+    blocks, within = Axis(number, -(-outer.extent // block)), Axis(number + 1, block)
+    parallel = (loop_over(blocks), *kernel.loops)
+    cell = ravel(tuple(of(loop.axis) for loop in parallel), contiguous(tuple(x.axis.extent for x in parallel)).strides)
+
+    last = Loop(within, (Index(block), combine([(of(blocks), -block)], outer.extent)))
+    nest = tuple(inner) if block == 1 else (last, *inner)
+    counter: dict[Atom, Index] = {outer: combine([(of(blocks), block), (ZERO if block == 1 else of(within), 1)])}
+    stores = tuple(Store(buffer + n, cell, k) for n, k in enumerate(chosen))
+    partial = pruned(Kernel(parallel, ops, stores))
+    partial = partial.mapped(
+        lambda i: i.substitute(counter), lambda loops: nest if loops == ops[first].loops else loops
+    )
+
+    # The loads go first, which moves every other operation along.
+    finishing = _shifted(
+        kernel, [Op("load", ops[k].dtype, detail=buffer + n, index=cell) for n, k in enumerate(chosen)]
+    )
+    finishing_ops = list(finishing.ops)
+    for n, k in enumerate(chosen):
+        finishing_ops[len(chosen) + k] = ops[k]._replace(args=(n,), loops=(loop_over(blocks),))
+    return partial, pruned(finishing._replace(ops=tuple(finishing_ops)))
+
+
+def _shifted(kernel: Kernel, front: list[Op]) -> Kernel:
+    moved = renumbered(kernel, {k: k + len(front) for k in range(len(kernel.ops))})
+    return moved._replace(ops=(*front, *moved.ops))

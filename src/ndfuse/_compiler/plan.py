@@ -1,0 +1,81 @@
+"""The compiler's entry point: from a program to the tasks that compute it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ndfuse._compiler.costs import Estimates
+from ndfuse._compiler.ir import Kernel
+from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
+from ndfuse._compiler.lower import lower
+from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
+from ndfuse._compiler.schedule import Group, library_operand, schedule
+from ndfuse._graph.primitive import Library, Spec
+from ndfuse._graph.primitives.indirect import SCATTER, UPDATE
+from ndfuse._graph.primitives.sources import INPUT, PART
+from ndfuse._graph.program import OUTSIDE, Program, share_repeats
+
+# A back end's choice for a reduction of a kernel: how many turns of its outer loop make a block, or None to keep it whole.
+BlockSize = Callable[[Kernel, int], int | None]
+
+
+class Plan(NamedTuple):
+    tasks: list[Task]
+    specs: list[Spec]  # of each buffer
+    kept: list[int]  # the buffers that outlive the plan
+
+
+def make_plan(program: Program, block_size: BlockSize, largest_kept: int) -> Plan:
+    program = share_repeats(program)
+    estimates = Estimates(program, largest_kept)
+    kept = {k for k in estimates.kept if program[k].primitive is not INPUT}
+    tasks = _tasks(program, estimates, set())
+    if staged := _values_to_stage(program, tasks):
+        tasks = _tasks(program, estimates, staged)
+    # What had to be stored anyway is kept too, if anything outside could ask for it.
+    kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
+    specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
+    tasks = [part for task in tasks for part in _split(task, block_size, specs)]
+    return Plan(plan_memory(program, tasks, specs, kept), specs, sorted(kept))
+
+
+def _tasks(program: Program, estimates: Estimates, staged: set[int]) -> list[Task]:
+    stored = estimates.kept | staged
+    return [_task(program, group, stored) for group in schedule(program, estimates, staged)]
+
+
+def _task(program: Program, group: Group, stored: set[int]) -> Task:
+    position = group.roots[0]
+    root = program[position]
+    if root.primitive is PART or isinstance(root.primitive, Library):
+        call = root.inputs[0] if root.primitive is PART else position
+        bases = [(k, library_operand(program, k, stored)) for k in program[call].inputs]
+        operands = tuple((base, None if base == k else program[k].params[0]) for k, base in bases)
+        return Task(None, group.buffers, group.roots, call, operands)
+    if not root.size:
+        return Task(None, set(), group.roots)
+    base = root.inputs[0] if root.primitive in (UPDATE, SCATTER) else None
+    return kernel_task(simplified(lower(program, group)), base)
+
+
+def _values_to_stage(program: Program, tasks: list[Task]) -> set[int]:
+    """The operands of partial writes that read what they overwrite. Storing those costs less than copying the base."""
+    return {
+        operand
+        for task in tasks
+        if task.kernel and task.base is not None and not may_overwrite(task.kernel, task.kernel.stores[0], task.base)
+        for operand in program[task.writes[0]].inputs[1:]
+        if program[operand].size <= program[task.base].size
+    }
+
+
+def _split(task: Task, block_size: BlockSize, specs: list[Spec]) -> list[Task]:
+    kernel = task.kernel
+    for position in outermost_reductions(kernel) if kernel else ():
+        if kernel and (block := block_size(kernel, position)):
+            partial, rest = split_reduction(kernel, position, block, len(specs))
+            specs += [Spec((turns(partial.loops),), partial.ops[store.value].dtype) for store in partial.stores]
+            halves = kernel_task(partial), kernel_task(rest, task.base)
+            return [part for half in halves for part in _split(half, block_size, specs)]
+    return [task]

@@ -1,0 +1,271 @@
+"""The scheduler: which values are stored, and which kernel computes each.
+
+It walks the program backwards. By the time it reaches a value it knows every element of it that any kernel
+reads, as coordinates in that kernel's loop counters, and so how often the value would be computed if it were
+not stored. A stored value becomes a root of some group, and each group becomes one kernel or library call.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from heapq import heapify, heappop, heappush
+from itertools import product
+from typing import NamedTuple
+
+from ndfuse._compiler import costs
+from ndfuse._compiler.ir import axes_of
+from ndfuse._core.shapes import Shape
+from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index, of
+from ndfuse._graph.primitive import Library, Movement
+from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
+from ndfuse._graph.primitives.movement import VIEW
+from ndfuse._graph.primitives.reduction import REDUCE, SCAN
+from ndfuse._graph.primitives.sources import INPUT, PART
+from ndfuse._graph.program import Instruction, Program
+
+
+class Access(NamedTuple):
+    """An element of a value. The coordinates are in range only where all the guards are 1."""
+
+    coordinates: Coordinates = ()
+    guards: tuple[Index, ...] = ()
+
+
+class Member(NamedTuple):
+    """An element that a group needs. `reads` is None if it is loaded, and otherwise lists the elements it is from."""
+
+    position: int
+    access: Access
+    reads: tuple[tuple[int, Access], ...] | None
+    axes: tuple[Axis, ...] = ()  # of a reduction's loops
+
+
+@dataclass(eq=False)
+class Group:
+    """Work over one shape. A group runs before all groups of lower level. Its members are listed last first."""
+
+    shape: Shape
+    level: int
+    accepts_roots: bool
+    roots: list[int] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
+    buffers: set[int] = field(default_factory=set)  # the stored values that it reads
+    cost: int = 0
+    sources: int = 0
+
+    def __post_init__(self) -> None:
+        self.turns: dict[Axis, int] = {}  # how often the body of each loop runs
+        self._families: dict[tuple[frozenset[Axis], Shape], Coordinates] = {}
+        self.own = Access(self._new_loops(self.shape, 1))
+        self.axes = tuple(self.turns)
+
+    def _new_loops(self, shape: Shape, turns: int) -> Coordinates:
+        coordinates = []
+        for n in shape:
+            axis = Axis(len(self.turns), n)
+            if n != 1:
+                turns = self.turns[axis] = turns * n
+            coordinates.append(ZERO if n == 1 else of(axis))
+        return tuple(coordinates)
+
+    def evaluations(self, access: Access) -> int:
+        return max((self.turns[axis] for axis in _axes(access)), default=1)
+
+    def reduction_loops(self, access: Access, shape: Shape) -> Coordinates:
+        """Counters for a reduction. Like reductions get the same ones, so that they can share a loop."""
+        key = (_axes(access), tuple(n for n in shape if n != 1))
+        if key not in self._families:
+            self._families[key] = self._new_loops(key[1], self.evaluations(access))
+        counters = iter(self._families[key])
+        return tuple(ZERO if n == 1 else next(counters) for n in shape)
+
+    @property
+    def is_full(self) -> bool:
+        return self.cost > costs.MAX_KERNEL_COST or len(self.buffers) + len(self.roots) >= costs.MAX_KERNEL_BUFFERS
+
+
+def _axes(access: Access) -> frozenset[Axis]:
+    return axes_of((*access.coordinates, *access.guards))
+
+
+def schedule(program: Program, estimates: costs.Estimates, also_stored: Collection[int]) -> list[Group]:
+    """The groups, in the order in which they run."""
+    return _in_order(_Scheduler(program, estimates, also_stored).run())
+
+
+class _Scheduler:
+    def __init__(self, program: Program, estimates: costs.Estimates, also_stored: Collection[int]) -> None:
+        self.program, self.estimates = program, estimates
+        self.stored = estimates.kept.union(also_stored)
+        self.groups: list[Group] = []
+        self.open_groups: dict[tuple[Shape, int], list[Group]] = defaultdict(list)
+        # For each value: the elements that groups need, each with whether a reduction's loop reads it.
+        self.uses: dict[int, dict[tuple[Group, Access], bool]] = defaultdict(dict)
+        self.whole_readers: dict[int, list[Group]] = defaultdict(list)
+        self.parts: dict[int, list[int]] = defaultdict(list)
+
+    def run(self) -> list[Group]:
+        for position in reversed(range(len(self.program))):
+            instruction = self.program[position]
+            uses = self.uses.pop(position, {})
+            if not (uses or position in self.stored or position in self.whole_readers):
+                continue
+            home = None
+            if instruction.primitive is PART:
+                self.parts[instruction.inputs[0]].append(position)
+                self.whole_readers[instruction.inputs[0]] += [*self.whole_readers[position], *(g for g, _ in uses)]
+            elif instruction.primitive is not INPUT:
+                if not self._is_stored(position, uses):
+                    for (group, access), nested in uses.items():
+                        self._expand(group, position, access, nested)
+                    continue
+                home = self._place(position, uses)
+            for group, access in uses:
+                if group is not home:
+                    group.members.append(Member(position, access, None))
+                    group.buffers.add(position)
+                    group.cost += costs.LOAD
+        return self.groups
+
+    def _is_stored(self, position: int, uses: dict[tuple[Group, Access], bool]) -> bool:
+        instruction = self.program[position]
+        primitive = instruction.primitive
+        if position in self.stored or position in self.whole_readers or costs.must_be_stored(instruction):
+            return True
+        if primitive is VIEW or self.estimates.cost[position] == 0:
+            return False
+        if any(group.is_full for group, _ in uses):
+            return True
+        if primitive is REDUCE and not costs.is_unrolled(self.program, instruction):
+            outermost = all(not nested and len(_axes(at)) == len(group.axes) for (group, at), nested in uses.items())
+            if not outermost and not costs.may_nest(self.program, instruction):
+                return True
+        if len(uses) == 1 and all(access is group.own for group, access in uses):
+            return False
+        times = sum(group.evaluations(access) for group, access in uses) / instruction.size
+        return costs.worth_storing(self.estimates.cost[position], times)
+
+    def _place(self, position: int, uses: dict[tuple[Group, Access], bool]) -> Group:
+        """Make a stored value the root of a group that runs no later than any of its readers."""
+        instruction = self.program[position]
+        primitive, inputs = instruction.primitive, instruction.inputs
+        readers = [*self.whole_readers.get(position, ()), *(group for group, _ in uses)]
+        level = max((group.level + 1 for group in readers), default=0)
+        if isinstance(primitive, Library):
+            group = self._new_group((), level, accepts_roots=False)
+            group.roots += self.parts.get(position) or [position]
+            for k in inputs:
+                self._read_whole(group, library_operand(self.program, k, self.stored))
+            return group
+        if primitive is UPDATE or primitive is SCATTER:
+            group = self._new_group(instruction.params[0].shape, level, accepts_roots=False)
+            self._read_whole(group, inputs[0])
+            self._add(group, Member(position, group.own, tuple((k, group.own) for k in inputs[1:])), nested=False)
+        else:
+            first = [group for group in readers if group.level == level - 1]
+            if len(first) == 1 and (first[0], first[0].own) in uses and self._fits(first[0], instruction):
+                group = first[0]
+            else:
+                group = self._sibling(position, level) or self._new_group(
+                    instruction.shape, level, primitive is not SCAN
+                )
+            group.sources |= self.estimates.sources[position]
+            if instruction.size:
+                self._expand(group, position, group.own, nested=False)
+        group.roots.append(position)
+        return group
+
+    @staticmethod
+    def _fits(group: Group, instruction: Instruction) -> bool:
+        same_loops = group.shape == instruction.shape and instruction.primitive is not SCAN
+        return same_loops and group.accepts_roots and not group.is_full
+
+    def _sibling(self, position: int, level: int) -> Group | None:
+        instruction = self.program[position]
+        recent = self.open_groups[instruction.shape, level][-4:]
+        related = (group for group in recent if group.sources & self.estimates.sources[position])
+        return next((group for group in related if self._fits(group, instruction)), None)
+
+    def _new_group(self, shape: Shape, level: int, accepts_roots: bool) -> Group:
+        group = Group(shape, level, accepts_roots)
+        self.groups.append(group)
+        self.open_groups[shape, level].append(group)
+        return group
+
+    def _read_whole(self, group: Group, position: int) -> None:
+        self.whole_readers[position].append(group)
+        group.buffers.add(position)
+
+    def _expand(self, group: Group, position: int, access: Access, nested: bool) -> None:
+        """Compute an element inside a group, and so ask for the elements that it comes from."""
+        instruction = self.program[position]
+        primitive, inputs, params = instruction.primitive, instruction.inputs, instruction.params
+        if isinstance(primitive, Movement):
+            reads = []
+            for piece in primitive.pieces(access.coordinates, *(self.program[k] for k in inputs), *params):
+                if ZERO not in piece.guards:
+                    guards = tuple(dict.fromkeys(g for g in (*access.guards, *piece.guards) if g != ONE))
+                    reads.append((inputs[piece.operand], Access(piece.coordinates, guards)))
+                    if guards == access.guards:
+                        break
+            self._add(group, Member(position, access, tuple(reads)), nested)
+        elif primitive is REDUCE:
+            self._expand_reduction(group, position, access, nested)
+        else:
+            if primitive is GATHER:
+                self._read_whole(group, inputs[0])
+                inputs = inputs[1:]
+            elements = tuple([(k, access if self.program[k].shape else Access()) for k in inputs])
+            self._add(group, Member(position, access, elements), nested)
+
+    def _expand_reduction(self, group: Group, position: int, access: Access, nested: bool) -> None:
+        instruction = self.program[position]
+        (operand,), axes = instruction.inputs, instruction.params[1]
+        shape = self.program[operand].shape
+
+        def element(counters: Coordinates) -> tuple[int, Access]:
+            inner, outer = iter(counters), iter(access.coordinates)
+            return operand, Access(tuple(next(inner if k in axes else outer) for k in range(len(shape))), access.guards)
+
+        if costs.is_unrolled(self.program, instruction):
+            terms = product(*(map(Index, range(shape[axis])) for axis in axes))
+            self._add(group, Member(position, access, tuple(map(element, terms))), nested)
+        else:
+            counters = group.reduction_loops(access, tuple(shape[axis] for axis in axes))
+            self._add(group, Member(position, access, (element(counters),), tuple(sorted(axes_of(counters)))), True)
+
+    def _add(self, group: Group, member: Member, nested: bool) -> None:
+        group.members.append(member)
+        group.cost += self.program[member.position].primitive.cost
+        for position, access in member.reads or ():
+            uses = self.uses[position]
+            uses[group, access] = nested or uses.get((group, access), False)
+
+
+def library_operand(program: Program, position: int, stored: Collection[int]) -> int:
+    """The value whose memory a library call reads for an operand. A view is passed as strides over its base."""
+    is_strided = program[position].primitive is VIEW and position not in stored
+    return program[position].inputs[0] if is_strided else position
+
+
+def _in_order(groups: list[Group]) -> list[Group]:
+    """Keep to the program's order where dependencies allow: it frees memory early, and reads come before writes."""
+    makers = {root: group for group in groups for root in group.roots}
+    waiting = {group: {makers[k] for k in group.buffers if k in makers} for group in groups}
+    readers = defaultdict(list)
+    for group, earlier in waiting.items():
+        for maker in earlier:
+            readers[maker].append(group)
+    ready = [group.roots[0] for group in groups if not waiting[group]]
+    heapify(ready)
+    ordered = []
+    while ready:
+        group = makers[heappop(ready)]
+        ordered.append(group)
+        for reader in readers[group]:
+            waiting[reader].remove(group)
+            if not waiting[reader]:
+                heappush(ready, reader.roots[0])
+    return ordered

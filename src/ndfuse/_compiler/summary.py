@@ -1,0 +1,41 @@
+"""What a task does and moves, in a line, for the profile and `nf.explain`."""
+
+from __future__ import annotations
+
+from math import prod
+
+from ndfuse._compiler.ir import axes_of, looked_up
+from ndfuse._compiler.loops import turns
+from ndfuse._compiler.memory import Task
+from ndfuse._compiler.plan import Plan
+from ndfuse._graph.program import Program
+
+_MAX_NAMES = 6
+
+
+def label(program: Program, task: Task) -> str:
+    if task.call is not None:
+        shapes = ", ".join(str(list(program[k].shape)) for k in program[task.call].inputs)
+        return f"{program[task.call].primitive} of {shapes}"
+    if task.kernel is None:
+        return "nothing, for an empty result"
+    ops = task.kernel.ops
+    names = list(
+        dict.fromkeys(f"{op.primitive}{'' if op.kind == 'apply' else '.' + op.kind}" for op in ops if op.primitive)
+    )
+    listed = ", ".join(names if len(names) <= _MAX_NAMES else [*names[: _MAX_NAMES - 1], "…", names[-1]])
+    extents = [loop.axis.extent for nest in task.kernel.nests() for loop in nest]
+    return f"{listed or 'copy'} over {extents}"
+
+
+def bytes_moved(plan: Plan, task: Task) -> int:
+    """What the task must read and write if the caches serve every element that it reads again."""
+    sizes = {k: prod(plan.specs[k].shape) for k in (*task.reads, *task.writes)}
+    if task.kernel:
+        touched = dict.fromkeys(sizes, 0) | dict.fromkeys(task.writes, turns(task.kernel.loops))
+        for op in task.kernel.ops:
+            if op.kind == "load":
+                direct = prod(axis.extent for axis in axes_of([op.index]))
+                touched[op.detail] += max(direct, turns(task.kernel.loops)) if looked_up(op.index) else direct
+        sizes = {k: min(size, touched[k]) for k, size in sizes.items()}
+    return sum(size * plan.specs[k].dtype.itemsize for k, size in sizes.items())

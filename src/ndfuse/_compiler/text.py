@@ -1,0 +1,51 @@
+"""The loop IR as text, for `nf.explain`."""
+
+from __future__ import annotations
+
+from ndfuse._compiler.ir import Kernel, Loop, Op
+from ndfuse._graph.index import Atom, Axis, Index, Lookup, Quotient, Step
+
+
+def _atom(atom: Atom) -> str:
+    if isinstance(atom, Axis):
+        return f"i{atom.number}"
+    if isinstance(atom, Step):
+        return f"({_index(atom.operand)} >= 0)"
+    if isinstance(atom, Quotient):
+        return f"(({_index(atom.operand)}) // {_index(atom.divisor)})"
+    if isinstance(atom, Lookup):
+        return f"v{atom.position}"
+    return f"n{atom.argument}" if atom.atom is None else f"n{atom.argument}*{_atom(atom.atom)}"
+
+
+def _index(index: Index) -> str:
+    terms = [{1: "", -1: "-"}.get(factor, f"{factor}*") + _atom(atom) for atom, factor in index.terms]
+    if index.constant or not terms:
+        terms.append(str(index.constant))
+    return " + ".join(terms).replace("+ -", "- ")
+
+
+def _loops(loops: tuple[Loop, ...]) -> str:
+    return ", ".join(f"{_atom(axis)} < {' and '.join(map(_index, stops))}" for axis, stops in loops)
+
+
+def _op(op: Op) -> str:
+    args, guards = ", ".join(f"v{k}" for k in op.args), " and ".join(map(_index, op.guards))
+    return {
+        "scalar": f"s{op.detail}",
+        "literal": f"{op.detail}",
+        "position": _index(op.index),
+        "test": guards,
+        "load": f"b{op.detail}[{_index(op.index)}]" + (guards and f" if {guards}"),
+        "apply": f"{op.primitive}({args})",
+        "reduce": f"{op.primitive} of {args} over {_loops(op.loops)}",
+        "scan": f"running {op.primitive} of {args} along {_index(op.index)}",
+    }[op.kind]
+
+
+def kernel_text(kernel: Kernel) -> str:
+    lines = [f"for {_loops(kernel.loops)}{' in order' * kernel.ordered}:" if kernel.loops else "once:"]
+    lines += [f"    v{position}: {op.dtype} = {_op(op)}" for position, op in enumerate(kernel.ops)]
+    for buffer, index, value, combiner in kernel.stores:
+        lines.append(f"    b{buffer}[{_index(index)}] {f'{combiner}' if combiner else ''}= v{value}")
+    return "\n".join(lines)
