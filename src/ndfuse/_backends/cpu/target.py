@@ -88,3 +88,13 @@ def link(code: bytes, *symbols: str) -> Any:
     for symbol in symbols:
         builder.export_symbol(symbol)
     return builder.link(_jit(), f"library{next(_library_numbers)}")
+
+
+@dataclass(frozen=True)
+class NativeSource:
+    """A source in LLVM IR."""
+
+    target: Target
+
+    def binary(self, text: str) -> bytes:
+        return machine_code(text, self.target)

@@ -1,0 +1,66 @@
+"""What the runtime needs from a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from ndfuse._compiler.ir import Kernel
+from ndfuse._core.dtypes import DType, HostArray
+from ndfuse._core.shapes import Shape
+from ndfuse._graph.node import Buffer
+
+
+class Source(Protocol):
+    """Something to compile. It is hashable, and equal sources have the same code."""
+
+    def __hash__(self) -> int: ...
+
+    def text(self) -> str:
+        """The code in the device compiler's language."""
+
+    def binary(self, text: str) -> bytes:
+        """That text, compiled."""
+
+    def load(self, binary: bytes) -> Any:
+        """The binary, ready to run for as long as the result is kept."""
+
+
+class Launch(Protocol):
+    """A kernel with its sizes fixed. `buffers` and `scalars` name what `bind` takes, in order."""
+
+    @property
+    def source(self) -> Source: ...
+
+    @property
+    def buffers(self) -> tuple[int, ...]: ...
+
+    @property
+    def scalars(self) -> tuple[int, ...]: ...
+
+    def bind(self, code: Any, buffers: Sequence[Any], scalars: Sequence[Any]) -> Callable[[], None]:
+        """The launch as a call that runs no Python, so that an interrupt comes before it or after it."""
+
+
+class Backend(Protocol):
+    @property
+    def identity(self) -> str:
+        """Everything besides a source's text that its binary depends on."""
+
+    @property
+    def total_memory(self) -> int: ...
+
+    def describe(self) -> str: ...
+
+    def allocate(self, shape: Shape, dtype: DType) -> Buffer: ...
+
+    def adopt(self, array: HostArray) -> Buffer:
+        """A buffer with the contents of a C-contiguous array that nobody else will write to."""
+
+    def block_size(self, kernel: Kernel, reduction: int) -> int | None:
+        """How to split a reduction into two kernels, if at all. It must not depend on the number of threads."""
+
+    def prepare(self, kernel: Kernel, *, in_place: bool) -> Launch: ...
+
+    def synchronize(self) -> None:
+        """Wait for all launches."""

@@ -1,0 +1,94 @@
+"""The CPU as a `Backend`."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from math import prod
+from typing import Any
+
+import llvmlite
+
+from ndfuse._backends.base import Source
+from ndfuse._backends.cpu.emit import KernelSource
+from ndfuse._backends.cpu.memory import HostBuffer, Pool
+from ndfuse._backends.cpu.target import Target, host_target
+from ndfuse._backends.cpu.threads import PoolSource, ThreadPool
+from ndfuse._backends.cpu.tuning import Tuning
+from ndfuse._compiler.generic import generalized
+from ndfuse._compiler.ir import Kernel
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import HostArray
+from ndfuse._core.settings import config
+from ndfuse._core.system import usable_memory
+
+_SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
+
+
+class CpuLaunch:
+    def __init__(self, backend: CpuBackend, kernel: Kernel, in_place: bool) -> None:
+        tuning = Tuning(kernel, backend.target)
+        generic = generalized(tuning.compensated(), tuning.short_strides())
+        vectors = tuple(sorted((generic.axes[axis], tuning.stages(axis)) for axis in tuning.vector_axes))
+        # A result that is written in place is in cache already, and its memory may not be aligned.
+        streaming = not in_place and tuning.streams()
+        self.source = KernelSource(backend.target, generic.kernel, len(generic.numbers), vectors, streaming)
+        self.buffers, self.scalars = generic.buffers, generic.scalars
+        self._backend = backend
+        sizes = [(loop.axis.extent, tile) for loop, tile in zip(kernel.loops, tuning.tiles(), strict=True)]
+        self._tiles = prod(-(-extent // tile) for extent, tile in sizes)
+        grid = [self._tiles, len(sizes), *(number for pair in sizes for number in pair), *generic.numbers]
+        self._grid = struct.pack(f"={len(grid)}q", *grid)
+        formats = (_SCALAR_FORMATS[dtypes.kind(op.dtype)] for op in generic.kernel.ops if op.kind == "scalar")
+        self._pack = struct.Struct(f"={len(self.buffers)}Q{''.join(formats)}").pack
+
+    def bind(self, code: Any, buffers: Sequence[HostBuffer], scalars: Sequence[Any]) -> Callable[[], None]:
+        pool, threads = self._backend.threads, min(self._tiles, config.num_threads)
+        pool.reserve(threads)
+        arguments = self._pack(*[buffer.address for buffer in buffers], *scalars)
+        return partial(pool.launch, pool.state, code["kernel"], self._grid, arguments, threads)
+
+
+class CpuBackend:
+    """`load` compiles the thread pool, through the runtime's caches."""
+
+    def __init__(self, load: Callable[[str, Source], Any]) -> None:
+        self._load = load
+        self.pool = Pool()
+        self.allocate = self.pool.allocate
+
+    @cached_property
+    def target(self) -> Target:
+        return host_target()
+
+    @cached_property
+    def threads(self) -> ThreadPool:
+        pool: ThreadPool = self._load(self.identity, PoolSource(host_target()))
+        return pool
+
+    @property
+    def identity(self) -> str:
+        return f"llvmlite {llvmlite.__version__} {self.target}"
+
+    @property
+    def total_memory(self) -> int:
+        return usable_memory()
+
+    def describe(self) -> str:
+        target = self.target
+        return (
+            f"{target.cpu}, {target.instruction_set}, {config.num_threads} threads, {usable_memory() / 2**30:.1f} GiB"
+        )
+
+    def adopt(self, array: HostArray) -> HostBuffer:
+        return HostBuffer(array)
+
+    def block_size(self, kernel: Kernel, reduction: int) -> int | None:
+        return Tuning(kernel, self.target).block_size(reduction)
+
+    def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
+        return CpuLaunch(self, kernel, in_place)
+
+    def synchronize(self) -> None:
+        """Launches on the CPU have finished when they return."""

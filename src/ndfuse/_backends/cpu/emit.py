@@ -1,0 +1,238 @@
+"""From a generic kernel to LLVM IR.
+
+The function is `kernel(bounds, numbers, arguments)`: the start and stop of each parallel loop for one tile, the
+kernel's numbers, and its buffers followed by its scalars, eight bytes each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+from ndfuse._backends.cpu.access import Memory, rounded
+from ndfuse._backends.cpu.accumulate import BLOCK, Accumulator, fold_lanes, literal
+from ndfuse._backends.cpu.llvm import Function, Module, Variable
+from ndfuse._backends.cpu.scope import Scope
+from ndfuse._backends.cpu.target import NativeSource, link
+from ndfuse._compiler.ir import Kernel, Loop, Op, axes_of, free_axes, needed, store_operands
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
+from ndfuse._graph.builder import Value
+from ndfuse._graph.index import Axis, Index, Quotient, Step
+
+
+class Stage(NamedTuple):
+    """A vector loop runs its stages in turn, each for as long as its lanes fit. A masked stage takes all the rest."""
+
+    lanes: int
+    masked: bool = False
+
+
+@dataclass(frozen=True)
+class KernelSource(NativeSource):
+    kernel: Kernel
+    numbers: int
+    vectors: tuple[tuple[Axis, tuple[Stage, ...]], ...]  # no operation depends on two of these axes
+    streaming: bool
+
+    def text(self) -> str:
+        return _Emitter(self).module_text()
+
+    def load(self, binary: bytes) -> Any:
+        return link(binary, "kernel")
+
+
+def passed_as(dtype: DType) -> DType:
+    """How a scalar travels in its eight bytes."""
+    return FLOAT64 if dtypes.is_floating(dtype) else UINT8 if dtype.kind == "b" else dtype
+
+
+class _Nest(NamedTuple):
+    """Work for the inside of some loops."""
+
+    roots: list[int]
+    body: Callable[[Scope], None]
+    end_block: Callable[[Scope], None] | None = None  # runs after every few turns of the innermost loop
+    indexes: tuple[Index, ...] = ()  # that the body uses
+
+
+class _Emitter:
+    def __init__(self, source: KernelSource) -> None:
+        self.source, self.kernel, self.ops = source, source.kernel, source.kernel.ops
+        self.free = free_axes(self.ops)
+        self.stages = dict(source.vectors)
+        self.carries: dict[int, Variable] = {}
+        self.f = f = Function(Module(), "void @kernel(ptr %bounds, ptr %numbers, ptr %arguments)")
+        count = len(self.kernel.reads() | {store.buffer for store in self.kernel.stores})
+        self.buffers = [f.assign(f"load ptr, ptr {self._word('%arguments', k)}, align 1") for k in range(count)]
+        self.bounds = {
+            loop.axis: [f.read(self._word("%bounds", 2 * k + end), INT64) for end in (0, 1)]
+            for k, loop in enumerate(self.kernel.loops)
+        }
+
+    def _word(self, array: str, k: int) -> str:
+        return self.f.element(array, INT64, self.f.integer(k))
+
+    def module_text(self) -> str:
+        f, stores = self.f, self.kernel.stores
+        scope = Scope(f, [f.read(self._word("%numbers", k), INT64) for k in range(self.source.numbers)])
+        self._nest(
+            self.kernel.loops, _Nest(store_operands(stores), self._stores, None, tuple(s.index for s in stores)), scope
+        )
+        if self.source.streaming:
+            f.line(f.call("void", "llvm.x86.sse.sfence"))
+        return str(f.module)
+
+    # Loops
+
+    def _nest(self, loops: Sequence[Loop], nest: _Nest, scope: Scope) -> None:
+        self._compute(nest.roots, scope)
+        if not loops:
+            nest.body(scope)
+            return
+        f, (axis, stops) = self.f, loops[0]
+        start, stop = self.bounds.get(axis) or (f.integer(0), reduce(f.min, map(scope.index, stops)))
+        if axis == self.kernel.carried_axis():
+            for k, op in enumerate(self.ops):
+                if op.kind == "scan":
+                    self.carries[k] = Variable(f, f.widen(literal(f, 0, op.dtype), self._lanes(k, scope)))
+        if axis not in self.stages:
+            self._turns(loops, nest, scope, start, stop)
+            return
+        with self._segments(axis, nest, scope, start, stop) as (segment, start, stop):
+            for lanes, masked in self.stages[axis]:
+                staged = segment.inner()
+                staged.vector, staged.lanes, staged.mask = axis, lanes, None
+                end = stop if masked else stop - ((stop - start) & (lanes - 1))
+                self._turns(loops, nest, staged, start, end, Stage(lanes, masked))
+                start = end
+
+    def _turns(
+        self, loops: Sequence[Loop], nest: _Nest, scope: Scope, start: Value, stop: Value, stage: Stage = Stage(1)
+    ) -> None:
+        f = self.f
+
+        def run(start: Value, end: Value) -> None:
+            with f.count(start, end, stage.lanes) as counter:
+                inner = scope.inner()
+                inner.atoms[loops[0].axis] = counter
+                if stage.masked:
+                    left = f.cast(f.min(stop - counter, stage.lanes), dtypes.INT32)
+                    inner.mask = f.lane_numbers(stage.lanes, dtypes.INT32) < left
+                self._nest(loops[1:], nest, inner)
+
+        if nest.end_block is None or len(loops) > 1:
+            run(start, stop)
+        else:
+            with f.count(start, stop, BLOCK * stage.lanes) as block:
+                run(block, f.min(block + BLOCK * stage.lanes, stop))
+                nest.end_block(scope)
+
+    @contextmanager
+    def _segments(
+        self, axis: Axis, nest: _Nest, scope: Scope, start: Value, stop: Value
+    ) -> Iterator[tuple[Scope, Value, Value]]:
+        """Cut a vector loop where its guards and wraps change, so that borders and interior each run without them."""
+        indexes = [index for k in needed(self.ops, nest.roots, scope.values) for index in self.ops[k].indexes()]
+        steps: dict[Step | Quotient, None] = {}
+        for index in (*indexes, *nest.indexes):
+            for atom in reversed(list(index.atoms())):
+                if isinstance(atom, Step | Quotient) and axes_of([atom.operand]).difference(scope.atoms) == {axis}:
+                    steps[atom] = None
+        if not steps:
+            yield scope, start, stop
+            return
+        position = Variable(self.f, start)
+        with self.f.repeat(lambda: position.get() < stop):
+            segment, first = scope.inner(), position.get()
+            end = first + self.f.min(segment.freeze(steps, axis, first), stop - first)
+            yield segment, first, end
+            position.set(end)
+
+    # Operations
+
+    def _lanes(self, position: int, scope: Scope) -> int:
+        return scope.lanes if scope.vector in self.free[position] else 1
+
+    def _compute(self, roots: list[int], scope: Scope) -> None:
+        """Emit all that the roots need and that the enclosing loops determine."""
+        ready = [k for k in needed(self.ops, roots, scope.values) if all(axis in scope.atoms for axis in self.free[k])]
+        for position in ready:
+            if position in scope.values:
+                continue
+            if self.ops[position].kind == "reduce":
+                self._reduce(self._companions(position, ready, scope), scope)
+            else:
+                scope.values[position] = self._operation(position, scope)
+
+    def _operation(self, position: int, scope: Scope) -> Value:
+        f, op = self.f, self.ops[position]
+        match op.kind:
+            case "scalar":
+                raw = f.read(self._word("%arguments", len(self.buffers) + op.detail), passed_as(op.dtype))
+                return f.cast(raw, dtypes.compute_dtype(op.dtype))
+            case "literal":
+                return literal(f, op.detail, op.dtype)
+            case "position":
+                return scope.index(op.index)
+            case "test":
+                test = scope.test(op.guards)
+                return f.constant(True, dtypes.BOOL) if test is None else test
+            case "load":
+                memory = Memory(f, self.buffers[op.detail], op.dtype, scope.lanes, scope.mask)
+                return memory.load(scope.place(op.index), scope.test(op.guards))
+            case "scan":
+                carry, x = self.carries[position], scope.values[op.args[0]]
+                total = f.choose(scope.index(op.index) == 0, x, self._apply(op, [carry.get(), x], op.dtype))
+                carry.set(total)
+                return total
+            case _:
+                return self._apply(op, [scope.values[k] for k in op.args], self.ops[op.args[0]].dtype, *op.detail)
+
+    def _apply(self, op: Op, args: list[Value], first_dtype: DType, *params: Any) -> Value:
+        assert op.primitive is not None
+        f = self.f
+        f.lanes = max(x.lanes for x in args)
+        return rounded(f, op.primitive.rule(first_dtype)(f, *args, *params), op.dtype)
+
+    def _companions(self, first: int, ready: list[int], scope: Scope) -> list[int]:
+        """The reductions that can share one loop with this one."""
+        waiting = {k for k in ready if self.ops[k].kind == "reduce" and k not in scope.values}
+        alike = (
+            k for k in sorted(waiting) if (self.ops[k].loops, self.free[k]) == (self.ops[first].loops, self.free[first])
+        )
+        return [k for k in alike if waiting.isdisjoint(needed(self.ops, self.ops[k].args, scope.values))]
+
+    def _reduce(self, positions: list[int], scope: Scope) -> None:
+        ops = [self.ops[k] for k in positions]
+        loops = ops[0].loops
+        stages = next((self.stages[loop.axis] for loop in loops if loop.axis in self.stages), ())
+        widths = sorted({stage.lanes for stage in stages}, reverse=True)
+        lanes = self._lanes(positions[0], scope)
+        accumulators = {width: [Accumulator(self.f, op, width) for op in ops] for width in widths or [lanes]}
+
+        def body(inner: Scope) -> None:
+            for op, accumulator in zip(ops, accumulators[inner.lanes if stages else lanes], strict=True):
+                accumulator.add(inner.values[op.args[0]], inner.mask if stages else None)
+
+        def end_block(inner: Scope) -> None:
+            for accumulator in accumulators[inner.lanes if stages else lanes]:
+                accumulator.end_block()
+
+        self._nest(
+            loops, _Nest([op.args[0] for op in ops], body, end_block if any(op.detail for op in ops) else None), scope
+        )
+        for k, position in enumerate(positions):
+            column = [row[k] for row in accumulators.values()]
+            scope.values[position] = fold_lanes(column) if stages else column[0].result()
+
+    def _stores(self, scope: Scope) -> None:
+        for buffer, index, position, combiner in self.kernel.stores:
+            value, dtype, place = scope.values[position], self.ops[position].dtype, scope.place(index)
+            memory = Memory(self.f, self.buffers[buffer], dtype, scope.lanes, scope.mask)
+            if combiner is not None:
+                value = self._apply(Op("apply", dtype, primitive=combiner), [memory.load(place, None), value], dtype)
+            memory.store(place, value, streaming=self.source.streaming)

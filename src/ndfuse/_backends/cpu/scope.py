@@ -1,0 +1,91 @@
+"""What is known at one point of a kernel's code, and index arithmetic there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add, and_
+
+from ndfuse._backends.cpu.access import Place
+from ndfuse._backends.cpu.llvm import Function
+from ndfuse._core.dtypes import INT64
+from ndfuse._graph.builder import Value
+from ndfuse._graph.index import Atom, Axis, Index, Lookup, Quotient, Scaled, Step, unscaled
+
+_FAR = 2**62
+
+
+@dataclass
+class Scope:
+    """`atoms` has the counters of the enclosing loops. That of the vector axis is its first lane's."""
+
+    f: Function
+    numbers: list[Value]
+    atoms: dict[Atom, Value] = field(default_factory=dict)
+    values: dict[int, Value] = field(default_factory=dict)
+    vector: Axis | None = None
+    lanes: int = 1
+    mask: Value | None = None
+
+    def inner(self) -> Scope:
+        return replace(self, atoms=dict(self.atoms), values=dict(self.values))
+
+    def place(self, index: Index) -> Place:
+        f = self.f
+        terms = [f.integer(index.constant)]
+        stride: int | Value = 0
+        for term, factor in index.terms:
+            atom = unscaled(term)
+            scale = self.numbers[term.argument] if isinstance(term, Scaled) else factor
+            if self.lanes > 1 and atom == self.vector:
+                stride = scale
+            value = f.integer(1) if atom is None else self._atom(atom)
+            terms.append(value if isinstance(scale, int) and scale == 1 else value * scale)
+        place = Place(reduce(add, terms), stride)
+        return place if place.first.lanes == 1 else Place(place.spread(f, self.lanes))
+
+    def index(self, index: Index) -> Value:
+        """The index in each lane, or as a scalar if they all agree."""
+        return self.place(index).spread(self.f, self.lanes)
+
+    def test(self, guards: Iterable[Index]) -> Value | None:
+        tests = [self.index(guard) != 0 for guard in guards]
+        return reduce(and_, tests) if tests else None
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Lookup):
+            return self.values[atom.position]
+        if atom not in self.atoms:
+            if isinstance(atom, Step):
+                self.atoms[atom] = self.f.cast(self.index(atom.operand) >= 0, INT64)
+            elif isinstance(atom, Quotient):
+                operand, divisor = self.index(atom.operand), self.index(atom.divisor)
+                self.atoms[atom] = operand / divisor - self.f.cast(operand % divisor < 0, INT64)
+        return self.atoms[atom]
+
+    def freeze(self, atoms: Iterable[Step | Quotient], axis: Axis, start: Value) -> Value:
+        """Fix step functions at their values for `axis = start`, and give the number of turns for which they all hold.
+
+        Inside such a segment a wrapped or guarded access is an ordinary one. Inner atoms must come first.
+        """
+        f = self.f
+        probe = replace(self.inner(), vector=axis, lanes=2, mask=None)
+        probe.atoms[axis] = start
+        length = f.integer(_FAR)
+        for atom in atoms:
+            operand, slope = probe.place(atom.operand)
+            if isinstance(atom, Step):
+                value = f.cast(operand >= 0, INT64)
+                above, beneath = f.select(operand < 0, ~operand, _FAR), f.select(operand < 0, _FAR, operand)
+            else:
+                divisor = probe.index(atom.divisor)
+                value = operand / divisor - f.cast(operand % divisor < 0, INT64)
+                beneath = operand - value * divisor
+                above = divisor - 1 - beneath
+            self.atoms[atom] = probe.atoms[atom] = value
+            if not isinstance(slope, int):
+                length = f.min(length, f.select(slope > 0, above, beneath) / f.max(slope, -slope) + 1)
+            elif slope:
+                length = f.min(length, (above if slope > 0 else beneath) / abs(slope) + 1)
+        return length

@@ -1,0 +1,220 @@
+"""Choices that only affect speed: the vector axes and their widths, blocks of reductions, and tiles for threads.
+
+They depend on the kernel and the processor, and never on the number of threads.
+"""
+
+from __future__ import annotations
+
+from math import prod
+
+from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
+from ndfuse._backends.cpu.accumulate import BLOCK
+from ndfuse._backends.cpu.emit import Stage
+from ndfuse._backends.cpu.target import Target
+from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
+from ndfuse._compiler.loops import turns
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import DType
+from ndfuse._graph.index import Axis, Index, Quotient, Step
+from ndfuse._graph.primitives.arithmetic import ADD
+
+# Work is counted in simple instructions on one element.
+TILE_WORK = 1 << 17  # less is not worth handing to another thread
+MAX_TILES = 256
+FOLD_COST = 12  # of turning a vector of partial results into one
+LOOP_COST = 4  # of entering a loop
+STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data out of the caches
+TRANSPOSE_TILE = 64, 256
+REDUCTION_BLOCK = 1 << 14
+ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
+COLUMN_BLOCK_BYTES = 1 << 15
+MIN_COLUMN_BLOCK = 32
+
+
+def _cost(op: Op) -> int:
+    return op.primitive.cost if op.primitive else 2 if op.kind == "load" else 1 if op.kind == "position" else 0
+
+
+class Tuning:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+        self.free = free_axes(kernel.ops)
+        self.parallel = [loop.axis for loop in kernel.loops]
+        self.turns = {axis: prod(a.extent for a in self.parallel[: k + 1]) for k, axis in enumerate(self.parallel)}
+        for position in reversed(range(len(kernel.ops))):  # outer reductions come later in the list
+            outside = self._runs(self.free[position])
+            for axis, _ in kernel.ops[position].loops:
+                outside *= axis.extent
+                self.turns.setdefault(axis, outside)
+        # Every access to memory: its dtype, the axes that it depends on, its index and its guards.
+        self.accesses: list[tuple[DType, frozenset[Axis], Index, tuple[Index, ...]]] = [
+            (op.dtype, free, op.index, op.guards)
+            for op, free in zip(kernel.ops, self.free, strict=True)
+            if op.kind == "load"
+        ]
+        self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.index, ()) for s in kernel.stores]
+        self.vector_axes = self._vector_axes()
+
+    def _runs(self, axes: frozenset[Axis]) -> int:
+        return max((self.turns.get(axis, 1) for axis in axes), default=1)
+
+    def _varying(self, axis: Axis) -> list[tuple[Op, frozenset[Axis]]]:
+        return [(op, free) for op, free in zip(self.kernel.ops, self.free, strict=True) if axis in free]
+
+    # Vectors
+
+    def _native_lanes(self, axis: Axis) -> int:
+        used = [op.dtype for op, _ in self._varying(axis)] + [
+            dtype for dtype, free, *_ in self.accesses if axis in free
+        ]
+        widest = max((dtypes.compute_dtype(dtypes.real_dtype(dtype)).itemsize for dtype in used), default=8)
+        return self.target.vector_bytes // widest
+
+    def _stride(self, axis: Axis, index: Index, guards: tuple[Index, ...]) -> int | None:
+        """The distance between an access's lanes, or None if they are not evenly spaced within a segment."""
+        if any(axis in self.free[k] for k in looked_up(index)):
+            return None
+        for atom in (atom for part in (index, *guards) for atom in part.atoms()):
+            if isinstance(atom, Step | Quotient):
+                axes = axes_of([atom.operand])
+                if axis in axes and self._runs(axes) > self.turns[axis]:
+                    return None
+        return index.coefficient(axis)
+
+    def _gain(self, axis: Axis) -> float:
+        """The work saved by giving this axis to the vector lanes."""
+        lanes = self._native_lanes(axis)
+        share = -(-axis.extent // lanes) / axis.extent  # vector instructions for each scalar one
+        gain = sum(_cost(op) * self._runs(free) for op, free in self._varying(axis) if op.kind != "load") * (1 - share)
+        for _, free, index, guards in self.accesses:
+            if axis in free:
+                stride = self._stride(axis, index, guards)
+                apart = (
+                    3 * lanes
+                    if stride is None
+                    else 2 * lanes
+                    if abs(stride) > MAX_SHUFFLED_STRIDE
+                    else 2 * abs(stride) - 1
+                )
+                gain += (2 - max(apart, 1) * share - (apart > 2 * MAX_SHUFFLED_STRIDE)) * self._runs(free)
+        for op, free in zip(self.kernel.ops, self.free, strict=True):
+            if any(loop.axis == axis for loop in op.loops):
+                gain += (self.turns[axis] * (1 - share)) - FOLD_COST * self._runs(free)
+            elif op.loops and axis in free:
+                gain += self._runs(frozenset(loop.axis for loop in op.loops)) * (1 - share)
+        return gain - LOOP_COST * self.turns[axis] / axis.extent
+
+    def _vector_axes(self) -> list[Axis]:
+        kernel = self.kernel
+        parallel = [] if kernel.ordered else [axis for axis in self.parallel if axis != kernel.carried_axis()]
+        reduced = [axis for axis in self.turns if axis not in self.parallel]
+        if len(self.turns) == 1:  # not a matter of cost, so that every length gets the same kernel
+            return parallel + reduced
+        gains = {axis: self._gain(axis) for axis in parallel + reduced}
+        together = [
+            frozenset(loop.axis for loop in op.loops) | free for op, free in zip(kernel.ops, self.free, strict=True)
+        ]
+
+        def completed(chosen: list[Axis]) -> list[Axis]:
+            for axis in sorted(reduced, key=lambda axis: -gains[axis]):
+                if gains[axis] > 0 and not any(axis in axes and not axes.isdisjoint(chosen) for axes in together):
+                    chosen.append(axis)
+            return chosen
+
+        options = [completed([axis]) for axis in reversed(parallel)] + [completed([])]
+        return max(options, key=lambda axes: sum(gains[axis] for axis in axes))
+
+    def stages(self, axis: Axis) -> tuple[Stage, ...]:
+        """Several registers at once hide the latency of light work. Heavy work would only spill and compile slowly."""
+        lanes, cost = self._native_lanes(axis), sum(_cost(op) for op, _ in self._varying(axis))
+        accesses = [
+            (dtype, self._stride(axis, index, guards)) for dtype, free, index, guards in self.accesses if axis in free
+        ]
+        whole_vectors = all(stride is not None and abs(stride) <= MAX_SHUFFLED_STRIDE for _, stride in accesses)
+        registers = 1 if not whole_vectors or cost > 400 else 4 if cost <= 16 and lanes <= 16 else 2
+        main = Stage(lanes * registers)
+        if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, stride in accesses):
+            return main, Stage(lanes, masked=True)
+        return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
+
+    def short_strides(self) -> frozenset[tuple[Axis, int]]:
+        """The strides that are worth compiling in, since shuffles can then replace loads of single elements."""
+        found = ((axis, index.coefficient(axis)) for axis in self.vector_axes for *_, index, _ in self.accesses)
+        return frozenset(pair for pair in found if abs(pair[1]) <= MAX_SHUFFLED_STRIDE)
+
+    def streams(self) -> bool:
+        """Whether to store around the caches: the results are large, and each vector of them is aligned."""
+        kernel = self.kernel
+        if not (self.target.is_x86 and self.parallel and self.parallel[-1] in self.vector_axes):
+            return False
+        stepped = any(isinstance(atom, Step | Quotient) for index in kernel.indexes() for atom in index.atoms())
+        lanes = self.stages(self.parallel[-1])[0].lanes
+        width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
+        aligned = len(self.parallel) == 1 or self.parallel[-1].extent % lanes == 0
+        return aligned and not stepped and lanes * width >= 32 and turns(kernel.loops) * width >= STREAMING_FROM
+
+    # Reductions
+
+    def compensated(self) -> Kernel:
+        """The kernel with compensation in each float sum that gives a lane more than one block."""
+
+        def marked(op: Op) -> Op:
+            if op.kind != "reduce" or op.primitive is not ADD or op.dtype.kind not in "fc":
+                return op
+            lanes = prod(self._native_lanes(axis) for axis, _ in op.loops if axis in self.vector_axes)
+            fills_lanes = all(axis.extent >= lanes for axis, _ in op.loops if axis in self.vector_axes)
+            return op._replace(detail=len(self.turns) == 1 or turns(op.loops) > BLOCK * (lanes if fills_lanes else 1))
+
+        return self.kernel._replace(ops=tuple(map(marked, self.kernel.ops)))
+
+    def block_size(self, reduction: int) -> int | None:
+        op = self.kernel.ops[reduction]
+        outer, results = op.loops[0].axis, turns(self.kernel.loops)
+        inner = turns(op.loops) // outer.extent
+        row = max((abs(index.coefficient(outer)) * dtype.itemsize for dtype, _, index, _ in self.accesses), default=0)
+        if len(op.loops[0].stops) > 1:  # it is a block already
+            return None
+        if not set(self.vector_axes).isdisjoint(self.parallel) and row * outer.extent > 16 * COLUMN_BLOCK_BYTES:
+            # Each vector of results walks down the rows, so take no more rows than stay in cache for the next.
+            block = max(COLUMN_BLOCK_BYTES // row, MIN_COLUMN_BLOCK // inner, 1)
+        elif results < ENOUGH_RESULTS:
+            block = max(REDUCTION_BLOCK // inner, 1)
+        else:
+            return None
+        return block if outer.extent >= 2 * block else None
+
+    # Threads
+
+    def tiles(self) -> list[int]:
+        """The size of a tile along each parallel loop."""
+        kernel, sizes = self.kernel, [axis.extent for axis in self.parallel]
+        work = sum(_cost(op) * self._runs(free) for op, free in zip(kernel.ops, self.free, strict=True))
+        work += 2 * turns(kernel.loops) * len(kernel.stores)
+        wanted = 1 if kernel.ordered else min(work // TILE_WORK, MAX_TILES)
+        # Cutting a loop that lies inside a reduction's result would compute that result in every tile.
+        shared = [
+            free for op, free in zip(kernel.ops, self.free, strict=True) if op.loops and free <= set(self.parallel)
+        ]
+        for k, axis in enumerate(self.parallel):
+            if (
+                wanted <= 1
+                or axis == kernel.carried_axis()
+                or any(free and self._runs(free) < self.turns[axis] for free in shared)
+            ):
+                break
+            grain = self.stages(axis)[0].lanes if axis in self.vector_axes else 1
+            sizes[k] = -(-axis.extent // (wanted * grain)) * grain
+            wanted //= -(-axis.extent // sizes[k])
+        across = None if shared or kernel.ordered else self._transposed_axis()
+        if across is not None:
+            sizes[self.parallel.index(across)], sizes[-1] = TRANSPOSE_TILE
+        return sizes
+
+    def _transposed_axis(self) -> Axis | None:
+        """An outer axis along which a load is dense, while the inner loop takes a new cache line in each turn."""
+        if len(self.parallel) < 2 or self.kernel.carried_axis():
+            return None
+        for dtype, _, index, _ in self.accesses:
+            if abs(index.coefficient(self.parallel[-1])) * dtype.itemsize >= 64:
+                return next((axis for axis in self.parallel[:-1] if abs(index.coefficient(axis)) == 1), None)
+        return None
