@@ -1,0 +1,1 @@
+"""Evaluating graphs: plans and their caches, automatic cuts, and the profile."""

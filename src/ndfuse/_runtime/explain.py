@@ -1,0 +1,37 @@
+"""An account of the kernels that pending nodes would run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from textwrap import indent
+
+from ndfuse._compiler.summary import bytes_moved, label
+from ndfuse._compiler.text import kernel_text
+from ndfuse._graph.node import Node
+from ndfuse._graph.program import linearize
+from ndfuse._runtime.backends import backend_for
+from ndfuse._runtime.evaluate import EVALUATING
+from ndfuse._runtime.executable import executable_for
+
+
+def explain_nodes(nodes: Iterable[Node], source: bool) -> str:
+    with EVALUATING:
+        targets = {node for node in nodes if node.data is None}
+        if not targets:
+            return "0 kernels: everything is evaluated"
+        program, _ = linearize(targets)
+        executable = executable_for(backend_for(next(iter(targets)).device), program)
+    plan, lines, total = executable.plan, [], 0
+    work = [pair for pair in zip(plan.tasks, executable.launches, strict=True) if pair[1] or pair[0].call is not None]
+    for number, (task, launch) in enumerate(work, 1):
+        moved = bytes_moved(plan, task)
+        total += moved
+        results = [
+            f"b{k} = {plan.specs[k].dtype}{list(plan.specs[k].shape)}{' in place' * (k in task.reuses)}"
+            f"{'' if k in plan.kept else ' for a later kernel'}"
+            for k in task.writes
+        ]
+        lines.append(f"{number}. {label(program, task)}: moves {moved:,} bytes, stores {', '.join(results)}")
+        if source and task.kernel and launch:
+            lines += [indent(kernel_text(task.kernel), "    "), indent(launch.source.text(), "    ")]
+    return "\n".join([f"{len(work)} kernel{'s' * (len(work) != 1)}, {total:,} bytes moved", *lines])
