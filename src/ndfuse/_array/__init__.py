@@ -1,0 +1,1 @@
+"""`Array`: views of cells, indexing, operators, printing and exchange with other libraries."""

@@ -1,0 +1,285 @@
+"""Between arrays, nodes and host memory. Functions build on these, and never touch an array's own state.
+
+An evaluation may reuse the memory of a node that no array holds. So keep arrays, not nodes, across anything that
+can evaluate, which includes `from_node` and `write`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from ndfuse._array.array import Array, View
+from ndfuse._array.cell import ALONE, Cell, leaf
+from ndfuse._array.eager import wrap
+from ndfuse._array.scalar import SCALAR_CLASSES, Scalar
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
+from ndfuse._core.errors import ArgumentError
+from ndfuse._core.layout import Layout, contiguous, inverse_order, memory_order
+from ndfuse._core.mode import current_mode
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import constant
+from ndfuse._graph.node import Node
+from ndfuse._runtime.backends import host_copy
+from ndfuse._runtime.evaluate import evaluate
+
+_new = object.__new__
+_STALE = object()
+
+
+def _make(cls: type[Array], cell: Cell, view: View) -> Array:
+    x = _new(cls)
+    x._host, x._cell, x._stamp, x._view = None, cell, _STALE, view
+    return x
+
+
+def _ordered(shape: Sequence[int], order: Sequence[int] | None) -> Layout:
+    layout = contiguous(tuple(shape))
+    return layout if order is None else layout.permuted(inverse_order(order))
+
+
+def from_node(node: Node, order: Sequence[int] | None = None, *, scalar: bool = True) -> Array:
+    """A new array with a node's value, or a `Scalar` if it is 0-d and `scalar` is true.
+
+    With an `order`, axis `k` of the node is axis `order[k]` of the array, which gives the array NumPy's strides.
+    """
+    cell = Cell()
+    cls = SCALAR_CLASSES[dtypes.kind(node.dtype)] if scalar and not node.shape else Array
+    x = _make(cls, cell, View(_ordered(node.shape, order), node.dtype))
+    cell.assign(node)
+    if node.data is not None and node.size < current_mode().eager_below:
+        host_of(x)
+    return x
+
+
+def from_host(value: Any) -> Array:
+    """A new array that takes over a NumPy array or scalar, which nothing else may write to."""
+    dtype = dtypes.as_dtype(value.dtype)
+    if isinstance(value, np.generic):
+        return from_node(constant(value)) if dtype is BFLOAT16 else wrap(value)
+    if (
+        type(value) is not np.ndarray
+        or not value.dtype.isnative
+        or not value.flags.writeable
+        or not value.flags.aligned
+    ):
+        value = np.array(value, dtype)
+    elif not value.flags.forc and not value.transpose(_order_of(value)).flags.c_contiguous:
+        value = value.copy("K")
+    x = wrap(value)
+    if dtype is BFLOAT16:
+        view_of(x)
+        x._stamp = _STALE
+    return x
+
+
+def from_shared(foreign: HostArray) -> Array:
+    """An array over memory that its owner may read and write at any time."""
+    dtype, width = dtypes.as_dtype(foreign.dtype), foreign.itemsize
+    if not foreign.dtype.isnative or any(stride % width for stride in foreign.strides):
+        raise ArgumentError(
+            f"cannot share memory of dtype {foreign.dtype} with strides {foreign.strides}; it needs a copy"
+        )
+    layout = Layout(foreign.shape, tuple(stride // width for stride in foreign.strides))
+    low, high = layout.span if foreign.size else (0, -1)
+    lowest = foreign[(*(slice(None, None, -1 if stride < 0 else 1) for stride in foreign.strides), ...)]
+    memory = np.lib.stride_tricks.as_strided(lowest.view(f"V{width}"), (high - low + 1,), (width,)).view(dtype)
+    return _make(Array, Cell(memory, shared=True), View(layout._replace(offset=-low), dtype, foreign.flags.writeable))
+
+
+def _order_of(host: HostArray) -> tuple[int, ...]:
+    return memory_order([Layout(host.shape, host.strides)])
+
+
+def view_of(x: Array) -> View:
+    """An array's layout, dtype and right to write."""
+    view = x._view
+    if view is None:
+        host, width = x._host, x._host.itemsize
+        if isinstance(x, Scalar):
+            return View(contiguous(()), CANONICAL[host.dtype], False)
+        offset = 0
+        if x._cell is ALONE:
+            cell = Cell(host if host.flags.c_contiguous else host.transpose(_order_of(host)))
+            cell.owner = ref(x)
+            x._stamp, x._cell = cell.host, cell
+        elif host.size:
+            offset = (host.ctypes.data - x._stamp.ctypes.data) // width
+        layout = Layout(host.shape, tuple([stride // width for stride in host.strides]), offset)
+        view = x._view = View(
+            layout if host.size else contiguous(host.shape), CANONICAL[host.dtype], host.flags.writeable
+        )
+    return view
+
+
+def layout_of(x: Array) -> Layout:
+    return view_of(x).layout
+
+
+def with_layout(x: Array, layout: Layout, *, dtype: DType | None = None, writeable: bool = True) -> Array:
+    """Another view of the same memory. The layout is over the whole base, as `layout_of(x)` is."""
+    if isinstance(x, Scalar):
+        x = from_node(to_node(x), scalar=False)
+    view, cell = view_of(x), x._cell
+    if cell.owner is None:
+        cell.owner = ref(x)
+    result = _make(Array, cell, View(layout, view.dtype if dtype is None else dtype, writeable and view.writeable))
+    if x._stamp is cell.host and current_mode().eager_below:
+        host_of(result)
+    return result
+
+
+def base_of(x: Array) -> Array | None:
+    """The array that owns a view's memory, or None for the owner."""
+    cell = x._cell
+    if cell.owner is None or cell.owner() is x:
+        return None
+    owner: Array | None = cell.owner()
+    if owner is None:
+        whole = cell.host if cell.node is None else cell.node
+        owner = _make(Array, cell, View(contiguous(whole.shape), CANONICAL[whole.dtype]))
+        cell.owner = ref(owner)
+    return owner
+
+
+def same_memory(x: Array, y: Array) -> bool:
+    """Whether two arrays are views of one base."""
+    return x is y or (x._cell is y._cell and x._cell is not ALONE)
+
+
+def base_node(x: Array) -> Node:
+    """The current value of all the memory that `layout_of(x)` counts in, with the dtype of `x`."""
+    if x._cell is ALONE and isinstance(x, Scalar):
+        return constant(x._host)
+    dtype, cell = view_of(x).dtype, x._cell
+    return nodes.reinterpret(leaf(host_copy(cell.host, cell.host.dtype)) if cell.shared else cell.current(), dtype)
+
+
+def to_node(x: Array, layout: Layout | None = None) -> Node:
+    """The current value of an array, or of another layout over its base."""
+    view, cell = x._view or view_of(x), x._cell
+    layout = view.layout if layout is None else layout
+    if cell.shared:  # a snapshot of just these elements, each once
+        distinct = layout._replace(shape=tuple(n if s else min(n, 1) for n, s in zip(*layout[:2], strict=True)))
+        return nodes.broadcast(leaf(host_copy(distinct.over(cell.host, view.dtype), view.dtype)), layout.shape)
+    node = cell.node
+    return nodes.view(node if node is not None and node.dtype is view.dtype else base_node(x), layout)
+
+
+def pending_node(x: Array) -> Node | None:
+    """What must be evaluated before an array can be read."""
+    node = x._cell.node
+    return node if node is not None and node.data is None else None
+
+
+def host_of(x: Array) -> Any:
+    """The value as a NumPy array or scalar, evaluated now. It is our own memory: do not write to it or keep it."""
+    cell = x._cell
+    if x._stamp is cell.host:
+        return x._host
+    view, base = view_of(x), cell.readable()
+    host = view.layout.over(base, view.dtype)
+    if isinstance(x, Scalar):
+        if view.dtype is not BFLOAT16:
+            x._host, x._cell, x._stamp, x._view = host[()], ALONE, ALONE.host, None
+        return host[()]
+    if not view.writeable:
+        host.flags.writeable = False
+    if cell.owner is None:
+        cell.owner = ref(x)
+    if view.dtype is not BFLOAT16:  # NumPy widens it beside a Python float, so it stays off the short paths
+        x._host, x._stamp = host, base
+    return host
+
+
+def small_host(x: Array, limit: int) -> Any:
+    """The value of an array of fewer than `limit` elements if it can be had now, and otherwise None.
+
+    A small view of a large pending array evaluates it: loops over rows and elements then run at NumPy's pace.
+    """
+    if x._stamp is x._cell.host:
+        return x._host if x._host.size < limit else None
+    if x.size >= limit or x.dtype == BFLOAT16:
+        return None
+    node = pending_node(x)
+    return host_of(x) if node is None or node.size >= limit or not current_mode().lazy else None
+
+
+def check_writeable(x: Array, call: str) -> None:
+    if isinstance(x, Scalar) or not view_of(x).writeable:
+        what = "a scalar" if isinstance(x, Scalar) else "a read-only view, such as a broadcast or a sliding window"
+        raise ArgumentError(f"{call}: the destination is read-only: it is {what}")
+
+
+def writable_host(x: Array) -> HostArray:
+    """A NumPy view through which a writeable array may be changed, until the next operation on its base."""
+    view = view_of(x)
+    x._cell.writable()
+    host: HostArray = host_of(x)
+    assert view.writeable
+    return host
+
+
+def share(x: Array) -> HostArray:
+    """A NumPy view that stays in step with the array for good. Pending readers keep the value that they saw."""
+    if isinstance(x, Scalar):
+        return np.array(host_of(x))
+    view_of(x)
+    x._cell.writable()
+    x._cell.shared = True
+    host: HostArray = host_of(x)
+    return host.view()
+
+
+def replace_base(x: Array, node: Node) -> None:
+    """Give a writeable array's base a new value, made from `base_node(x)`."""
+    cell = x._cell
+    whole = cell.host if cell.node is None else cell.node
+    node = nodes.reshape(nodes.reinterpret(node, CANONICAL[whole.dtype]), whole.shape)
+    if cell.shared:
+        np.copyto(cell.host, host_of(from_node(node, scalar=False)))
+    else:
+        x._host, x._stamp = None, _STALE
+        del whole
+        cell.assign(node)
+
+
+def write(target: Array, value: Array) -> None:
+    """Set a writeable array's elements, with any cast. The value's shape broadcasts to the target's."""
+    (layout, dtype, _), mode = view_of(target), current_mode()
+    if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
+        return
+    if target._cell.shared or layout.size < mode.eager_below:
+        source = host_of(value)
+        source = source.real if dtype.kind not in "cb" else source
+        mode.run(np.copyto, writable_host(target), source, "unsafe")
+    else:
+        replace_base(target, nodes.update(base_node(target), nodes.cast(to_node(value), dtype), layout))
+
+
+class _Pin:
+    """Holds a node for as long as NumPy views its memory, so that no write goes there."""
+
+    def __init__(self, node: Node, host: HostArray) -> None:
+        self.node, self._host = node, host
+        node.add_user(ref(self))
+        self.__array_interface__ = {**host.__array_interface__, "data": (host.ctypes.data, True)}
+
+
+def snapshot(x: Array) -> HostArray:
+    """A read-only NumPy array with the present value, which later writes leave alone. A large one is no copy."""
+    host = host_of(x)
+    if x._cell.shared or host.size < 1024:
+        copy = np.array(host)
+        copy.flags.writeable = False
+        return copy
+    view_of(x)
+    return np.asarray(_Pin(x._cell.current(), host)).view(host.dtype)
+
+
+def evaluate_arrays(arrays: Sequence[Array]) -> None:
+    evaluate([node for x in arrays if (node := pending_node(x)) is not None])

@@ -1,0 +1,77 @@
+"""The mutable thing that an array and all its views share. Mutation is renaming: a write puts a new node here."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import ref
+
+from ndfuse._core.dtypes import CANONICAL, HostArray
+from ndfuse._core.mode import current_mode
+from ndfuse._graph.bind import evaluated
+from ndfuse._graph.node import Node
+from ndfuse._runtime.backends import HOST, host_copy
+from ndfuse._runtime.cuts import advance, run_readers
+from ndfuse._runtime.evaluate import LEDGER, evaluate
+
+
+class Cell:
+    """The current value, as a node, as C-contiguous host memory, or as both.
+
+    While there is no node, nothing else can see the memory, and it may be written directly. A `shared` cell's
+    memory is also another library's: it never moves and never has a node, so readers take snapshots.
+    """
+
+    __slots__ = ("__weakref__", "host", "node", "owner", "shared")
+
+    def __init__(self, host: Any = None, *, shared: bool = False) -> None:
+        self.host: Any = host
+        self.node: Node | None = None
+        self.shared = shared
+        self.owner: ref[Any] | None = None  # the array that the views were taken from
+
+    def assign(self, node: Node) -> None:
+        self.node, self.host = node, None
+        node.add_user(ref(self))
+        advance(node)
+
+    def current(self) -> Node:
+        node = self.node
+        if node is None:
+            node = self.node = leaf(self.host)
+            node.add_user(ref(self))
+        return node
+
+    def readable(self) -> HostArray:
+        """The value on the host, evaluated if it was pending."""
+        node = self.node
+        if self.host is None and node is not None:
+            if node.data is None:
+                evaluate((node,))
+            assert node.data is not None
+            self.host = node.data.host
+        host: HostArray = self.host
+        return host
+
+    def writable(self) -> HostArray:
+        """The value in memory that nothing else reads. It is copied only if it is small or has another holder."""
+        host, node = self.readable(), self.node
+        if node is not None:
+            if host.size >= current_mode().eager_below and self._has_company(node):
+                run_readers(node)
+            self.host = host = host_copy(host, host.dtype) if self._has_company(node) else host
+            self.node = None
+        return host
+
+    def _has_company(self, node: Node) -> bool:
+        return any(user is not self for user in node.live_users())
+
+
+def leaf(host: HostArray) -> Node:
+    node = evaluated(HOST.adopt(host), host.shape, CANONICAL[host.dtype])
+    LEDGER.enter(node)
+    return node
+
+
+# The cell of every array that is alone with its host memory, such as the result of a small operation.
+# Such an array gets a cell of its own when it is first viewed or read lazily.
+ALONE = Cell(host=object())

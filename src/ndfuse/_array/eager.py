@@ -1,0 +1,102 @@
+"""The shortest paths: operators and indexing on small evaluated arrays go straight to NumPy and build no node.
+
+They bring no rules of their own. Whatever they cannot do, errors included, they leave to the general path.
+An array's `_host` is its current value for as long as its `_stamp` is its cell's `host`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import EllipsisType, NoneType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse import _ops as ops
+from ndfuse._array.cell import ALONE
+from ndfuse._core.mode import current_mode
+
+if TYPE_CHECKING:
+    from ndfuse._array.array import Array
+
+# Filled in as our classes are defined.
+CLASS_FOR: dict[type, type[Array]] = {}  # the class that wraps each of NumPy's array and scalar types
+OUR_CLASSES: set[type] = set()
+BASIC_INDEXES: set[type] = {int, slice, NoneType, EllipsisType, np.int64, np.int32}
+
+NUMBERS = frozenset({bool, int, float, complex, np.float64, np.float32, np.int64, np.int32, np.bool, np.complex128})
+_new = object.__new__
+_ALONE_STAMP = ALONE.host
+
+
+def wrap(value: Any) -> Array:
+    """An array that is alone with a NumPy result, which is dense and not bfloat16."""
+    result = _new(CLASS_FOR[type(value)])
+    result._host, result._cell, result._stamp, result._view = value, ALONE, _ALONE_STAMP, None
+    return result
+
+
+def unary(name: str, operator: Callable[[Any], Any]) -> Callable[[Any], Array]:
+    def method(self: Any) -> Array:
+        mode = current_mode()
+        if self._stamp is self._cell.host and self._host.size < mode.eager_below:
+            try:
+                return wrap(mode.run_fast(operator, self._host))
+            except Exception:
+                pass
+        result: Array = getattr(ops, name)(self)
+        return result
+
+    return method
+
+
+def _defers(other: Any) -> bool:
+    """Whether Python should offer the operation to the other operand."""
+    if isinstance(other, list | tuple | range | int | float | complex | np.generic):
+        return False
+    return getattr(other, "__array_ufunc__", False) is None or not hasattr(other, "__array__")
+
+
+def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[[Any, Any], Array]:
+    def method(self: Any, other: Any) -> Any:
+        kind = type(other)
+        if self._stamp is self._cell.host:
+            mode, a = current_mode(), self._host
+            if kind in NUMBERS:
+                b, small = other, a.size < mode.eager_below
+            elif kind in OUR_CLASSES and other._stamp is other._cell.host:
+                b = other._host
+                small = a.size * b.size < mode.eager_below > 0 or (a.size < mode.eager_below and a.shape == b.shape)
+            else:
+                small = False
+            if small:
+                try:
+                    value = mode.run_fast(operator, b, a) if reflected else mode.run_fast(operator, a, b)
+                    result = _new(CLASS_FOR[type(value)])  # `wrap`, without the cost of a call
+                    result._host, result._cell, result._stamp, result._view = value, ALONE, _ALONE_STAMP, None
+                    return result
+                except Exception:
+                    pass
+        if kind not in NUMBERS and kind not in OUR_CLASSES and _defers(other):
+            return NotImplemented
+        return getattr(ops, name)(other, self) if reflected else getattr(ops, name)(self, other)
+
+    return method
+
+
+def in_place(name: str, operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Array]:
+    def method(self: Any, other: Any) -> Any:
+        cell, mode, kind = self._cell, current_mode(), type(other)
+        if self._stamp is cell.host and cell.node is None and self._host.size < mode.eager_below:
+            ours = kind in OUR_CLASSES and other._stamp is other._cell.host
+            if ours or kind in NUMBERS:
+                try:
+                    mode.run_fast(operator, self._host, other._host if ours else other)
+                    return self
+                except FloatingPointError:  # it has written its result, so it must not run again
+                    raise
+                except Exception:
+                    pass
+        return getattr(ops, name)(self, other, out=self)
+
+    return method

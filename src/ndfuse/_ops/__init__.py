@@ -1,0 +1,41 @@
+"""The top-level functions, a module per family. `ndfuse` exports what each module lists in `__all__`.
+
+`Array` finds its functions here when it is used, which is why this package must be imported before `_array`.
+"""
+
+import sys
+from typing import TYPE_CHECKING
+
+from ndfuse._array.bridge import host_of as host_of
+from ndfuse._array.bridge import snapshot as snapshot
+from ndfuse._ops.calculus import *  # noqa: F403
+from ndfuse._ops.composed import *  # noqa: F403
+from ndfuse._ops.contractions import *  # noqa: F403
+from ndfuse._ops.conversion import *  # noqa: F403
+from ndfuse._ops.creation import *  # noqa: F403
+from ndfuse._ops.cumulative import *  # noqa: F403
+from ndfuse._ops.data_types import *  # noqa: F403
+from ndfuse._ops.elementwise import *  # noqa: F403
+from ndfuse._ops.evaluation import *  # noqa: F403
+from ndfuse._ops.exchange import *  # noqa: F403
+from ndfuse._ops.grids import *  # noqa: F403
+from ndfuse._ops.histograms import *  # noqa: F403
+from ndfuse._ops.index_strings import *  # noqa: F403
+from ndfuse._ops.indexing import get_item as get_item
+from ndfuse._ops.indexing import set_item as set_item
+from ndfuse._ops.inspection import *  # noqa: F403
+from ndfuse._ops.joining import *  # noqa: F403
+from ndfuse._ops.nan_functions import *  # noqa: F403
+from ndfuse._ops.padding import *  # noqa: F403
+from ndfuse._ops.products import *  # noqa: F403
+from ndfuse._ops.reduction import *  # noqa: F403
+from ndfuse._ops.selection import *  # noqa: F403
+from ndfuse._ops.sets import *  # noqa: F403
+from ndfuse._ops.sorting import *  # noqa: F403
+from ndfuse._ops.splitting import *  # noqa: F403
+from ndfuse._ops.statistics import *  # noqa: F403
+from ndfuse._ops.views import *  # noqa: F403
+
+if not TYPE_CHECKING:  # type checkers follow the imports above
+    _families = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__name__}.")]
+    __all__ = sorted(name for family in _families for name in getattr(family, "__all__", ()))

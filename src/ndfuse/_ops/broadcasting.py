@@ -1,0 +1,104 @@
+"""What all elementwise functions share: promotion, broadcasting, the result's memory order, and `out`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import check_writeable, from_node, from_shared, layout_of, to_node, write
+from ndfuse._core import dtypes, shapes
+from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from ndfuse._core.errors import DTypeError, RangeError, ShapeError
+from ndfuse._core.layout import contiguous
+from ndfuse._graph import nodes
+from ndfuse._graph.node import Node
+from ndfuse._ops.conversion import axis_order, operand
+
+Operand: TypeAlias = "Array | int | float | complex"
+WEAK = (int, float, complex)
+
+
+def weak_or_array(x: Any) -> Operand:
+    """Python numbers stay as they are, since they take their dtype from the other operands."""
+    return x if type(x) in WEAK or isinstance(x, Array) else operand(x)
+
+
+def promote(kinds: Sequence[Any]) -> DType:
+    """NumPy's common dtype of dtypes and Python numbers. bfloat16 promotes as float16 does, and they meet in float32."""
+    halves = {kind for kind in kinds if isinstance(kind, np.dtype) and kind in dtypes.HALF}
+    if BFLOAT16 not in halves:
+        return dtypes.as_dtype(np.result_type(*kinds))
+    stand_in = FLOAT32 if FLOAT16 in halves else FLOAT16
+    common = np.result_type(*(stand_in if isinstance(kind, np.dtype) and kind in halves else kind for kind in kinds))
+    return BFLOAT16 if common == FLOAT16 else dtypes.as_dtype(common)
+
+
+def common_dtype(operands: Sequence[Operand]) -> DType:
+    return promote([x.dtype if isinstance(x, Array) else x for x in operands])
+
+
+def number_node(value: Any, dtype: DType, call: str) -> Node:
+    try:
+        return nodes.number(float(value) if dtype is BFLOAT16 else value, dtype)
+    except OverflowError:
+        raise RangeError(f"{call}: the Python integer {value} is out of bounds for {dtype}") from None
+
+
+def elementwise(
+    build: Callable[..., Node], operands: Sequence[Operand], loop: Sequence[DType], call: str, order: str | None = "K"
+) -> Array:
+    """The array of `build(*nodes)`, whose nodes are the operands, broadcast (or 0-d) and cast to `loop`."""
+    layouts = [layout_of(x) for x in operands if isinstance(x, Array)]
+    shape = layouts[0].shape if layouts else ()
+    axes = None
+    plain = contiguous(shape)
+    if order != "K" or any(layout != plain and layout.shape for layout in layouts):
+        shape = shapes.broadcast([layout.shape for layout in layouts], call)
+        layouts = [layout.broadcast(shape) if layout.shape else layout for layout in layouts]
+        axes = axis_order([layout for layout in layouts if layout.shape] or [plain], order, call)
+        if axes is not None:
+            layouts = [layout.permuted(axes) if layout.shape else layout for layout in layouts]
+    remaining = iter(layouts)
+    inputs = [
+        nodes.cast(to_node(x, next(remaining)), dtype) if isinstance(x, Array) else number_node(x, dtype, call)
+        for x, dtype in zip(operands, loop, strict=True)
+    ]
+    result = build(*inputs)
+    if not result.shape and shape:
+        result = nodes.broadcast(result, shape if axes is None else tuple(shape[axis] for axis in axes))
+    return from_node(result, axes)
+
+
+def destination(out: Any, call: str) -> Array:
+    """The array that `out` names. A NumPy array is written through shared memory."""
+    (target,) = out if isinstance(out, tuple) else (out,)
+    target = from_shared(target) if isinstance(target, np.ndarray) else target
+    if not isinstance(target, Array):
+        raise DTypeError(f"{call}: out must be an array, not {type(target).__name__}")
+    check_writeable(target, call)
+    return target
+
+
+def deliver(result: Array, out: Any, call: str, casting: Any = "same_kind", *, broadcasts: bool = False) -> Array:
+    """The result, or `out` with the result written to it."""
+    if out is None:
+        return result
+    target = destination(out, call)
+    if not can_cast(result.dtype, target.dtype, casting):
+        raise DTypeError(
+            f"{call}: cannot cast the result from {result.dtype} to {target.dtype} under the rule {casting!r}"
+        )
+    if result.shape != target.shape and not (broadcasts and shapes.fits(result.shape, target.shape)):
+        raise ShapeError(f"{call}: the result has shape {result.shape}, but the output has shape {target.shape}")
+    write(target, result)
+    given: Array = out[0] if isinstance(out, tuple) else out
+    return given
+
+
+def can_cast(source: DType, target: DType, casting: Any) -> bool:
+    if casting == "same_kind":
+        source, target = (FLOAT16 if dtype == BFLOAT16 else dtype for dtype in (source, target))
+    return source == target or bool(np.can_cast(source, target, casting))

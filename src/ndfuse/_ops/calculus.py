@@ -1,0 +1,3 @@
+"""Differences, integrals, interpolation and convolution of samples."""
+
+__all__: list[str] = []

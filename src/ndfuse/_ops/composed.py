@@ -1,0 +1,3 @@
+"""Elementwise functions that are made of others."""
+
+__all__: list[str] = []

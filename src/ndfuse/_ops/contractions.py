@@ -1,0 +1,3 @@
+"""Sums of products over named axes."""
+
+__all__: list[str] = []

@@ -1,0 +1,79 @@
+"""Seeing and steering evaluation. No program needs these to be right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import evaluate_arrays, pending_node
+from ndfuse._core.devices import Device, devices, find_device
+from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._runtime.backends import backend_for
+from ndfuse._runtime.explain import explain_nodes
+
+__all__ = ["default_device", "errstate", "eval", "explain", "sync", "use_device"]
+
+
+def _arrays_in(items: Any) -> Iterator[Array]:
+    for item in items.values() if isinstance(items, Mapping) else items:
+        if isinstance(item, Array):
+            yield item
+        elif isinstance(item, list | tuple | Mapping):
+            yield from _arrays_in(item)
+
+
+def eval(*arrays: Any) -> None:
+    """Compute these arrays now, together, so that they can share kernels. Lists, tuples and dicts are searched."""
+    evaluate_arrays(list(_arrays_in(arrays)))
+
+
+def sync(device: Device | str | None = None) -> None:
+    """Wait until a device, or every device, has finished what was launched. It evaluates nothing."""
+    for each in devices() if device is None else [find_device(device)]:
+        backend_for(each).synchronize()
+
+
+def explain(*arrays: Any, source: bool = False) -> str:
+    """The kernels that `eval` would launch and the bytes that they move, with their code if `source`. Nothing runs."""
+    return explain_nodes([node for x in _arrays_in(arrays) if (node := pending_node(x)) is not None], source)
+
+
+def default_device() -> Device:
+    """Where new arrays live."""
+    return current_mode().device
+
+
+def use_device(device: Device | str) -> AbstractContextManager[None]:
+    """Make a device the default inside a `with` block, for this thread or task."""
+    return changed_mode(device=find_device(device))
+
+
+def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+class errstate(ContextDecorator):
+    """`numpy.errstate`. Floating-point errors are otherwise always ignored.
+
+    While any is set to "raise", each line runs at once, in NumPy, so that the error comes from its own line.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+        self._entered: list[ExitStack] = []
+
+    def __enter__(self) -> None:
+        with ExitStack() as stack:
+            if current_mode().run is not _call:
+                stack.enter_context(np.errstate(all="ignore"))
+            stack.enter_context(np.errstate(**self._settings))
+            if "raise" in np.geterr().values():
+                stack.enter_context(changed_mode(eager_below=2**62, lazy=False, run=_call, run_fast=_call))
+            self._entered.append(stack.pop_all())
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.pop().close()

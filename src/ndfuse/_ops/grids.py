@@ -1,0 +1,3 @@
+"""Ranges, grids and special matrices."""
+
+__all__: list[str] = []

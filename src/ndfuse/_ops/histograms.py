@@ -1,0 +1,3 @@
+"""Counting values into bins."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Indexes written as text."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Questions about arrays and about this namespace."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Arrays made larger by padding and repeating."""
+
+__all__: list[str] = []

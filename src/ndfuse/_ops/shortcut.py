@@ -1,0 +1,78 @@
+"""Small calls of a composed function go to NumPy's function of the same meaning, in one step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from ndfuse._array.bridge import from_host, small_host
+from ndfuse._array.eager import CLASS_FOR, OUR_CLASSES, wrap
+from ndfuse._core.mode import current_mode
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _NotSmall(Exception):
+    pass
+
+
+def _to_numpy(argument: Any, limit: int, seen: list[Any]) -> Any:
+    kind = type(argument)
+    if kind in OUR_CLASSES:
+        argument = small_host(argument, limit)
+        if argument is None:
+            raise _NotSmall
+    elif kind is list or kind is tuple:
+        return kind([_to_numpy(item, limit, seen) for item in argument])
+    elif not isinstance(argument, np.ndarray):
+        return argument
+    if not 0 < argument.size < limit:  # NumPy warns about empty arrays
+        raise _NotSmall
+    seen.append(argument)
+    return argument
+
+
+def _from_numpy(result: Any, seen: list[Any]) -> Any:
+    if isinstance(result, np.ndarray):
+        return from_host(result.copy("K") if result.base is not None or any(result is x for x in seen) else result)
+    if isinstance(result, np.generic):
+        return wrap(result) if type(result) in CLASS_FOR else from_host(result)
+    return type(result)([_from_numpy(item, seen) for item in result]) if type(result) in (list, tuple) else result
+
+
+def shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Call `reference` instead when every array argument is small and evaluated.
+
+    It suits a function that returns new arrays, of a size that follows from its arrays, and writes only to `out`.
+    A call with `out`, or one that NumPy refuses, goes to the function itself.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        code = function.__code__
+        positional = code.co_varnames[: code.co_argcount]
+        before_out = positional.index("out") if "out" in positional else 1 << 30
+
+        @wraps(function)
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+            mode = current_mode()
+            limit = mode.eager_below
+            if limit and len(args) <= before_out and kwargs.get("out") is None:
+                seen: list[Any] = []
+                try:
+                    operands = [_to_numpy(argument, limit, seen) for argument in args]
+                    options = {name: _to_numpy(value, limit, seen) for name, value in kwargs.items()}
+                    result: R = _from_numpy(mode.run(reference, *operands, **options), seen)
+                    return result
+                except FloatingPointError:
+                    raise
+                except Exception:
+                    pass
+            return function(*args, **kwargs)
+
+        return wrapper
+
+    return decorate

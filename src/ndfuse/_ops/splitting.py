@@ -1,0 +1,3 @@
+"""Cutting an array into views."""
+
+__all__: list[str] = []

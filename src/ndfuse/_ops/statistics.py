@@ -1,0 +1,3 @@
+"""Order statistics, averages and correlation."""
+
+__all__: list[str] = []

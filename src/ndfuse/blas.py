@@ -1,0 +1,3 @@
+"""ndfuse.blas"""
+
+__all__: list[str] = []

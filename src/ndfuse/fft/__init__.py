@@ -1,0 +1,3 @@
+"""ndfuse.fft"""
+
+__all__: list[str] = []

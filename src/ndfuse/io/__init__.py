@@ -1,0 +1,3 @@
+"""ndfuse.io"""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""ndfuse.linalg"""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""ndfuse.memory"""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""ndfuse.random"""
+
+__all__: list[str] = []

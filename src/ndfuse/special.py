@@ -1,0 +1,3 @@
+"""ndfuse.special"""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""ndfuse.stats"""
+
+__all__: list[str] = []
