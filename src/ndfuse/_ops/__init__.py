@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ndfuse._array.bridge import host_of as host_of
 from ndfuse._array.bridge import snapshot as snapshot
 from ndfuse._ops.calculus import *  # noqa: F403
+from ndfuse._ops.closeness import *  # noqa: F403
 from ndfuse._ops.composed import *  # noqa: F403
 from ndfuse._ops.contractions import *  # noqa: F403
 from ndfuse._ops.conversion import *  # noqa: F403
