@@ -23,6 +23,7 @@ from ndfuse._ops.grids import *  # noqa: F403
 from ndfuse._ops.histograms import *  # noqa: F403
 from ndfuse._ops.index_strings import *  # noqa: F403
 from ndfuse._ops.indexing import get_item as get_item
+from ndfuse._ops.indexing import scatter_at as scatter_at
 from ndfuse._ops.indexing import set_item as set_item
 from ndfuse._ops.inspection import *  # noqa: F403
 from ndfuse._ops.joining import *  # noqa: F403

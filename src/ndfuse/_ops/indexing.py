@@ -3,81 +3,99 @@
 from __future__ import annotations
 
 import operator
+from math import prod
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import check_writeable, from_host, from_node, host_of, layout_of, to_node, with_layout, write
+from ndfuse._array.bridge import (
+    check_writeable,
+    from_host,
+    from_node,
+    host_of,
+    layout_of,
+    small_host,
+    to_node,
+    with_layout,
+    writable_host,
+    write,
+)
+from ndfuse._array.eager import NUMBERS, OUR_CLASSES
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import DType
-from ndfuse._core.errors import IndexingError, ShapeError, translated
-from ndfuse._core.layout import Layout
+from ndfuse._core.errors import DTypeError, ShapeError, translated
 from ndfuse._core.mode import current_mode, silently
+from ndfuse._graph.primitive import Elementwise
+from ndfuse._ops import masks
+from ndfuse._ops.advanced_indexing import gather, locate, scatter
 from ndfuse._ops.conversion import asarray
+from ndfuse._ops.keys import parse
+
+_UNPICKING = frozenset({slice, NoneType, EllipsisType})
 
 
-def _position(item: Any, axis: int, length: int) -> int:
-    try:
-        if isinstance(item, bool | np.bool):
-            raise TypeError
-        position = operator.index(item)
-    except TypeError:
-        raise IndexingError(f"only integers, slices, ... and None are valid indices, not {item!r}") from None
-    if not -length <= position < length:
-        raise IndexingError(f"index {position} is out of bounds for axis {axis} with size {length}")
-    return position % length
-
-
-def _select(layout: Layout, key: tuple[Any, ...]) -> Layout:
-    """The view that a basic index picks."""
-    ndim = len(layout.shape)
-    indexed = sum(item is not None and item is not Ellipsis for item in key)
-    ellipses = sum(item is Ellipsis for item in key)
-    if ellipses > 1:
-        raise IndexingError(f"an index can only have a single ellipsis ('...'), but {key} has {ellipses}")
-    if indexed > ndim:
-        raise IndexingError(f"too many indices: the array has shape {layout.shape}, but {indexed} axes were indexed")
-    kept: list[int | None] = []
-    axis, offset = 0, 0
-    for item in key if ellipses else (*key, Ellipsis):
-        if item is None:
-            kept.append(None)
-        elif item is Ellipsis:
-            kept += range(axis, axis + ndim - indexed)
-            axis += ndim - indexed
-        elif isinstance(item, slice):
-            try:
-                layout = layout.sliced(axis, item)
-            except (TypeError, ValueError) as error:
-                raise translated(error, f"{item} for axis {axis}") from None
-            kept.append(axis)
-            axis += 1
-        else:
-            offset += _position(item, axis, layout.shape[axis]) * layout.strides[axis]
-            axis += 1
-    shape = tuple(1 if k is None else layout.shape[k] for k in kept)
-    return Layout(shape, tuple(0 if k is None else layout.strides[k] for k in kept), layout.offset + offset)
+def _small_key(x: Array, key: Any, limit: int) -> Any:
+    """An advanced key in NumPy's terms, if a glance shows that it picks few elements, and otherwise None."""
+    if type(key) is Array:
+        host = small_host(key, limit)
+        if host is None or not host.ndim:
+            return None
+        taken = host.ndim if host.dtype.kind == "b" else 1
+        return host if host.size * prod(x.shape[taken:]) < limit or x.size < limit else None
+    items, picks, leading = [], 0, 0
+    for item in key if type(key) is tuple else (key,):
+        kind = type(item)
+        if kind in OUR_CLASSES:
+            item = small_host(item, limit)
+            if item is None:
+                return None
+        if kind is list:
+            picks = max(picks, len(item))
+        elif type(item) is np.ndarray and item.ndim:
+            picks = max(picks, item.size)
+        leading += kind not in _UNPICKING and leading == len(items)
+        items.append(item)
+    few = 0 < picks < limit and (x.size < limit or picks * prod(x.shape[leading:]) < limit)
+    return tuple(items) if few else None
 
 
 def get_item(x: Array, key: Any) -> Array:
-    key = key if isinstance(key, tuple) else (key,)
-    layout = _select(layout_of(x), key)
-    if layout.shape or any(item is Ellipsis for item in key):
+    limit = current_mode().eager_below
+    if limit and (small := _small_key(x, key, limit)) is not None:
+        try:
+            return from_host(host_of(x)[small])
+        except (IndexError, TypeError, ValueError):  # the general path has the better message
+            pass
+    parsed = parse(layout_of(x), key)
+    layout = parsed.layout
+    if parsed.arrays:
+        mask = masks.only_mask(parsed)
+        if mask is not None and mask.shape == layout.shape:
+            result = masks.read_dense(with_layout(x, layout), mask)
+            if result is not None:
+                return result
+        return gather(x, locate(parsed), scalar=not parsed.has_ellipsis)
+    if layout.shape or parsed.has_ellipsis:
         return with_layout(x, layout)
-    if current_mode().eager_below and x.shape:
+    if limit and x.shape:
         return from_host(host_of(with_layout(x, layout))[()])
     return from_node(to_node(x, layout))
 
 
-def assigned_value(value: Any, dtype: DType, shape: shapes.Shape) -> Array:
-    """The right side of an assignment, as an array that broadcasts to `shape`."""
+def _value_array(value: Any, dtype: DType) -> Array:
     if isinstance(value, int | float | complex):
         try:
             return from_host(silently(np.array, value, dtype)[()])
         except (TypeError, ValueError, OverflowError) as error:
             raise translated(error, f"assigning {value!r} to {dtype} elements") from None
-    array = value if isinstance(value, Array) else asarray(value, dtype)
+    return value if isinstance(value, Array) else asarray(value, dtype)
+
+
+def assigned_value(value: Any, dtype: DType, shape: shapes.Shape) -> Array:
+    """The right side of an assignment, as an array that broadcasts to `shape`."""
+    array = _value_array(value, dtype)
     extra = array.ndim - len(shape)
     if extra > 0 and all(n == 1 for n in array.shape[:extra]):
         array = with_layout(array, layout_of(array).permuted(range(extra, array.ndim)))
@@ -86,7 +104,51 @@ def assigned_value(value: Any, dtype: DType, shape: shapes.Shape) -> Array:
     return array
 
 
+def _stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
+    """Try a small advanced write in NumPy, which checks everything before it changes anything."""
+    mode = current_mode()
+    limit, kind = mode.eager_below, type(value)
+    if not limit or (small := _small_key(x, key, limit)) is None:
+        return False
+    source = small_host(value, limit) if kind in OUR_CLASSES else value if kind in NUMBERS else None
+    if source is None or (kind not in (int, float, bool) and np.iscomplexobj(source) and x.dtype.kind != "c"):
+        return False
+    try:
+        mode.run(store, writable_host(x), small, source)
+    except (IndexError, TypeError, ValueError, OverflowError):
+        return False
+    return True
+
+
 def set_item(x: Array, key: Any, value: Any) -> None:
     check_writeable(x, "assignment")
-    target = with_layout(x, _select(layout_of(x), key if isinstance(key, tuple) else (key,)))
-    write(target, assigned_value(value, x.dtype, target.shape))
+    if _stored_by_numpy(operator.setitem, x, key, value):
+        return
+    parsed = parse(layout_of(x), key)
+    if not parsed.arrays:
+        write(with_layout(x, parsed.layout), assigned_value(value, x.dtype, parsed.layout.shape))
+        return
+    value, mask = _value_array(value, x.dtype), masks.only_mask(parsed)
+    if mask is not None and value.ndim > 1 and mask.ndim == x.ndim and not isinstance(key, tuple):
+        raise DTypeError(f"assignment under a mask needs a 0-d or 1-d value, not one of shape {value.shape}")
+    if mask is None or not masks.blend(x, parsed, mask, value):
+        selection = locate(parsed)
+        scatter(x, selection, assigned_value(value, x.dtype, selection.region.shape))
+
+
+def scatter_at(x: Array, key: Any, values: Any, combiner: Elementwise | None, *, trusted: bool = False) -> None:
+    """`x[key] = combiner(x[key], values)`, one element at a time, so that repeated indices accumulate.
+
+    The values are first cast to the dtype of `x`. With no combiner they replace what is there.
+    Indices that are `trusted` to be in range are not checked.
+    """
+    check_writeable(x, "at")
+    values = _value_array(values, x.dtype)
+    store = operator.setitem if combiner is None else combiner.reference.at  # type: ignore[attr-defined]
+    if values.dtype == x.dtype and _stored_by_numpy(store, x, key, values):
+        return
+    parsed = parse(layout_of(x), key)
+    if not parsed.arrays:
+        parsed = parse(parsed.layout, True)
+    selection = locate(parsed, trusted=trusted)
+    scatter(x, selection, assigned_value(values, x.dtype, selection.region.shape), combiner)
