@@ -1,60 +1,259 @@
-"""The methods of arrays that are top-level functions under another spelling."""
+"""The methods and attributes of arrays. Most are top-level functions under another spelling.
+
+The ones that loops call most have short paths, as in `eager`: on evaluated arrays they go straight to NumPy.
+"""
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ndfuse import _ops as ops
+from ndfuse._array.cell import ALONE
+from ndfuse._array.eager import OUR_CLASSES, wrap
+from ndfuse._core.errors import ArgumentError, translated
+from ndfuse._core.mode import current_mode
 
 if TYPE_CHECKING:
     from ndfuse._array.array import Array
+
+_new = object.__new__
+
+
+def _forwarded(name: str) -> Callable[..., Array]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Array:
+        result: Array = getattr(ops, name)(self, *args, **kwargs)
+        return result
+
+    method.__name__, method.__doc__ = name, f"`ndfuse.{name}` of this array."
+    return method
+
+
+def _reduction(name: str) -> Callable[..., Array]:
+    reference, general = getattr(np.ndarray, name), _forwarded(name)
+
+    def method(self: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Array:
+        mode = current_mode()
+        if not args and not kwargs and self._stamp is self._cell.host and 0 < self._host.size < mode.eager_below:
+            try:
+                return wrap(mode.run_fast(reference, self._host, axis))
+            except Exception:
+                pass
+        return general(self, axis, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, general.__doc__
+    return method
+
+
+def _has_host_views(x: Any) -> bool:
+    """Whether NumPy's views of `x._host` can stand for views of `x`."""
+    return x._stamp is x._cell.host and x._cell is not ALONE and current_mode().eager_below > 0 and x._host.size > 0
+
+
+def _host_view(x: Any, part: Any) -> Array:
+    result: Array = _new(type(x))
+    result._host, result._cell, result._stamp, result._view = part, x._cell, x._stamp, None
+    return result
+
+
+def _one_or_many(arguments: tuple[Any, ...]) -> Any:
+    return arguments[0] if len(arguments) == 1 else arguments
 
 
 class Methods:
     __slots__ = ()
 
+    all = _reduction("all")
+    any = _reduction("any")
+    argmax = _reduction("argmax")
+    argmin = _reduction("argmin")
+    max = _reduction("max")
+    mean = _reduction("mean")
+    min = _reduction("min")
+    prod = _reduction("prod")
+    sum = _reduction("sum")
+
+    argpartition = _forwarded("argpartition")
+    argsort = _forwarded("argsort")
+    choose = _forwarded("choose")
+    clip = _forwarded("clip")
+    cumprod = _forwarded("cumprod")
+    cumsum = _forwarded("cumsum")
+    diagonal = _forwarded("diagonal")
+    repeat = _forwarded("repeat")
+    round = _forwarded("round")
+    searchsorted = _forwarded("searchsorted")
+    squeeze = _forwarded("squeeze")
+    std = _forwarded("std")
+    swapaxes = _forwarded("swapaxes")
+    take = _forwarded("take")
+    trace = _forwarded("trace")
+    var = _forwarded("var")
+
     @property
-    def T(self) -> Array:
-        return ops.transpose(self)
+    def T(self: Any) -> Array:
+        """The view with the axes reversed."""
+        return _host_view(self, self._host.T) if _has_host_views(self) else ops.transpose(self)
+
+    @property
+    def mT(self) -> Array:
+        """The view with the last two axes exchanged."""
+        return ops.matrix_transpose(self)
+
+    @property
+    def real(self: Any) -> Array:
+        """The real parts, as a view."""
+        return ops.real(self)
+
+    @real.setter
+    def real(self: Any, value: Any) -> None:
+        ops.real(self)[...] = value
+
+    @property
+    def imag(self: Any) -> Array:
+        """The imaginary parts, as a view."""
+        return ops.imag(self)
+
+    @imag.setter
+    def imag(self: Any, value: Any) -> None:
+        ops.attributes.set_imag(self, value)
+
+    @property
+    def flat(self: Any) -> ops.attributes.FlatIterator:
+        """The elements in C order, to iterate over, index or assign to."""
+        return ops.attributes.FlatIterator(self)
+
+    @flat.setter
+    def flat(self: Any, value: Any) -> None:
+        self.flat[:] = value
+
+    @property
+    def strides(self: Any) -> tuple[int, ...]:
+        """The step along each axis in bytes, as NumPy would have it. Kernels may store the elements otherwise."""
+        return ops.attributes.strides_of(self)
+
+    @property
+    def base(self: Any) -> Array | None:
+        """The array that this one is a view of, or None."""
+        return ops.attributes.base_of(self)
 
     def item(self: Any, *position: Any) -> Any:
-        return ops.host_of(self).item(*position)
+        """The only element, or the one at a flat position or at coordinates, as a Python number."""
+        host = self._host if self._stamp is self._cell.host else ops.host_of(self)
+        try:
+            return host.item(*position)
+        except (IndexError, TypeError, ValueError) as error:
+            raise translated(error, f"item of an array of shape {self.shape}") from None
 
     def tolist(self: Any) -> Any:
+        """The elements as nested lists of Python numbers."""
         return ops.host_of(self).tolist()
 
-    def copy(self, order: str = "C") -> Array:
-        return ops.copy(self, order)
+    def tobytes(self: Any, order: Any = "C") -> bytes:
+        """The bytes of the elements."""
+        return np.asarray(ops.host_of(self)).tobytes(order)
 
-    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Array:
-        return ops.astype(self, dtype, *args, **kwargs)
+    def tofile(self: Any, fid: Any, sep: str = "", format: str = "%s") -> None:
+        """Write the elements to a file, as raw bytes or as text between separators."""
+        np.asarray(ops.host_of(self)).tofile(fid, sep, format)
 
-    def reshape(self, *shape: Any, **kwargs: Any) -> Array:
-        return ops.reshape(self, shape[0] if len(shape) == 1 else shape, **kwargs)
+    def copy(self: Any, order: str = "C") -> Array:
+        """A copy. It costs nothing until one of the two is written to."""
+        if order == "C" and self._stamp is self._cell.host and self._host.size < current_mode().eager_below:
+            return wrap(self._host.copy())
+        return ops.astype(self, self.dtype, order)
 
-    def sum(self, *args: Any, **kwargs: Any) -> Array:
-        return ops.sum(self, *args, **kwargs)
+    def astype(
+        self, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Array:
+        """The elements as another dtype."""
+        return ops.astype(self, dtype, order, casting, copy=copy)
 
-    def prod(self, *args: Any, **kwargs: Any) -> Array:
-        return ops.prod(self, *args, **kwargs)
+    def view(self: Any, dtype: Any = None) -> Array:
+        """Another view of the same memory, with its bytes read as `dtype`."""
+        return ops.attributes.view(self, dtype)
 
-    def max(self, *args: Any, **kwargs: Any) -> Array:
-        return ops.max(self, *args, **kwargs)
+    def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+        """`ndfuse.reshape`, with the shape as one argument or several."""
+        if order == "C" and copy is None and _has_host_views(self):
+            try:
+                return _host_view(self, self._host.reshape(*shape, copy=False))
+            except Exception:
+                pass
+        return ops.reshape(self, _one_or_many(shape), order, copy=copy)
 
-    def min(self, *args: Any, **kwargs: Any) -> Array:
-        return ops.min(self, *args, **kwargs)
+    def ravel(self: Any, order: str = "C") -> Array:
+        """`ndfuse.ravel` of this array."""
+        if order == "C" and _has_host_views(self) and self._host.flags.c_contiguous:
+            return _host_view(self, self._host.ravel())
+        return ops.ravel(self, order)
 
-    def mean(self, *args: Any, **kwargs: Any) -> Array:
-        return ops.mean(self, *args, **kwargs)
+    def flatten(self: Any, order: str = "C") -> Array:
+        """A copy with one axis."""
+        if order == "C" and self._stamp is self._cell.host and self._host.size < current_mode().eager_below:
+            return wrap(self._host.flatten())
+        return ops.attributes.flattened(self, order, "flatten", copy=True)
 
-    def var(self, *args: Any, **kwargs: Any) -> Array:
-        return ops.var(self, *args, **kwargs)
+    def transpose(self, *axes: Any) -> Array:
+        """`ndfuse.transpose`, with the axes as one argument or several."""
+        return ops.transpose(self, _one_or_many(axes)) if axes else self.T
 
-    def std(self, *args: Any, **kwargs: Any) -> Array:
-        return ops.std(self, *args, **kwargs)
+    def conjugate(self: Any) -> Array:
+        """The complex conjugates. A real array is its own."""
+        result: Array = ops.conjugate(self) if self.dtype.kind == "c" else self
+        return result
 
-    def any(self, *args: Any, **kwargs: Any) -> Array:
-        return ops.any(self, *args, **kwargs)
+    conj = conjugate
 
-    def all(self, *args: Any, **kwargs: Any) -> Array:
-        return ops.all(self, *args, **kwargs)
+    def dot(self: Any, b: Any, out: Any = None) -> Array:
+        """`ndfuse.dot` of this array and another."""
+        if out is None and type(b) in OUR_CLASSES and self._stamp is self._cell.host and b._stamp is b._cell.host:
+            mode, left, right = current_mode(), self._host, b._host
+            limit = mode.eager_below
+            if left.size * right.size < limit or (left.size < limit > right.size and right.ndim == 1):
+                try:
+                    return wrap(mode.run_fast(left.dot, right))
+                except Exception:
+                    pass
+        return ops.dot(self, b, out)
+
+    def nonzero(self) -> tuple[Array, ...]:
+        """`ndfuse.nonzero` of this array."""
+        return ops.nonzero(self)
+
+    def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Array:
+        """The slices along an axis for which a condition holds."""
+        return ops.compress(condition, self, axis, out)
+
+    def fill(self: Any, value: Any) -> None:
+        """Set every element to one value."""
+        ops.attributes.fill(self, value)
+
+    def put(self: Any, indices: Any, values: Any, mode: str = "raise") -> None:
+        """Set the elements at flat positions."""
+        ops.put(self, indices, values, mode)
+
+    def sort(self: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        """Sort along an axis, in place."""
+        self[...] = ops.sort(self, axis, *args, **kwargs)
+
+    def partition(self: Any, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        """Partition along an axis, in place."""
+        self[...] = ops.partition(self, kth, axis, *args, **kwargs)
+
+    def to_device(self: Any, device: Any, /, *, stream: Any = None, copy: bool = False) -> Array:
+        """The array on a device: itself if it is there already, unless `copy` is true."""
+        if stream is not None:
+            raise ArgumentError(f"to_device: stream must be None, not {stream!r}")
+        return ops.astype(self, self.dtype, copy=copy, device=device)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """The `ndfuse` module, which implements this version of the Array API and the earlier ones."""
+        if api_version is not None and api_version not in ops.inspection.API_VERSIONS:
+            raise ArgumentError(
+                f"Array API version {api_version!r} is not one of {', '.join(ops.inspection.API_VERSIONS)}"
+            )
+        return sys.modules["ndfuse"]

@@ -7,7 +7,10 @@ import sys
 from typing import TYPE_CHECKING
 
 from ndfuse._array.bridge import host_of as host_of
+from ndfuse._array.bridge import share as share
 from ndfuse._array.bridge import snapshot as snapshot
+from ndfuse._ops import attributes as attributes
+from ndfuse._ops import inspection as inspection
 from ndfuse._ops.calculus import *  # noqa: F403
 from ndfuse._ops.closeness import *  # noqa: F403
 from ndfuse._ops.composed import *  # noqa: F403
@@ -16,9 +19,15 @@ from ndfuse._ops.conversion import *  # noqa: F403
 from ndfuse._ops.creation import *  # noqa: F403
 from ndfuse._ops.cumulative import *  # noqa: F403
 from ndfuse._ops.data_types import *  # noqa: F403
+from ndfuse._ops.dispatch import dispatch_function as dispatch_function
+from ndfuse._ops.dispatch import dispatch_ufunc as dispatch_ufunc
+from ndfuse._ops.dtype_views import *  # noqa: F403
 from ndfuse._ops.elementwise import *  # noqa: F403
 from ndfuse._ops.evaluation import *  # noqa: F403
 from ndfuse._ops.exchange import *  # noqa: F403
+from ndfuse._ops.exchange import pickled_form as pickled_form
+from ndfuse._ops.exchange import to_dlpack as to_dlpack
+from ndfuse._ops.float_parts import *  # noqa: F403
 from ndfuse._ops.grids import *  # noqa: F403
 from ndfuse._ops.histograms import *  # noqa: F403
 from ndfuse._ops.index_strings import *  # noqa: F403
@@ -27,16 +36,22 @@ from ndfuse._ops.indexing import scatter_at as scatter_at
 from ndfuse._ops.indexing import set_item as set_item
 from ndfuse._ops.inspection import *  # noqa: F403
 from ndfuse._ops.joining import *  # noqa: F403
+from ndfuse._ops.matrices import *  # noqa: F403
 from ndfuse._ops.nan_functions import *  # noqa: F403
 from ndfuse._ops.padding import *  # noqa: F403
+from ndfuse._ops.printing import array_description as array_description
+from ndfuse._ops.printing import array_text as array_text
 from ndfuse._ops.products import *  # noqa: F403
+from ndfuse._ops.ranges import *  # noqa: F403
 from ndfuse._ops.reduction import *  # noqa: F403
+from ndfuse._ops.repetition import *  # noqa: F403
 from ndfuse._ops.selection import *  # noqa: F403
 from ndfuse._ops.sets import *  # noqa: F403
 from ndfuse._ops.sorting import *  # noqa: F403
 from ndfuse._ops.splitting import *  # noqa: F403
 from ndfuse._ops.statistics import *  # noqa: F403
 from ndfuse._ops.views import *  # noqa: F403
+from ndfuse._ops.windows import *  # noqa: F403
 
 if not TYPE_CHECKING:  # type checkers follow the imports above
     _families = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__name__}.")]

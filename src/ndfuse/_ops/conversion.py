@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
+from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node, with_layout
+from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
+from ndfuse._array.eager import OUR_CLASSES
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.devices import find_device
 from ndfuse._core.dtypes import DType
-from ndfuse._core.errors import ArgumentError, DTypeError, translated
+from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, translated
 from ndfuse._core.layout import Layout, inverse_order, memory_order
 from ndfuse._core.mode import current_mode, silently
+from ndfuse._core.shapes import MAX_DIMS, as_integer
 from ndfuse._graph import nodes
 from ndfuse._runtime.backends import host_copy
 
-__all__ = ["array", "asarray", "astype", "copy"]
+__all__ = ["array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype", "copy", "fromiter"]
+
+_SEQUENCES = frozenset({list, tuple})
 
 
 def check_device(device: Any) -> None:
@@ -72,11 +78,60 @@ def _has_order(x: Array, order: str | None, call: str) -> bool:
     return layout.permuted(axis_order([layout], order, call) or range(x.ndim)).is_contiguous
 
 
+def holds_arrays(data: Any) -> bool:
+    """Whether this is a list or tuple with one of our arrays in it, at any depth."""
+    if not isinstance(data, list | tuple):
+        return False
+    rows = [data]
+    for _ in range(MAX_DIMS):
+        kinds = set(map(type, chain.from_iterable(rows)))
+        if not kinds.isdisjoint(OUR_CLASSES):
+            return True
+        if kinds.isdisjoint(_SEQUENCES):
+            break
+        rows = list({id(item): item for item in chain.from_iterable(rows) if type(item) in _SEQUENCES}.values())
+    return False
+
+
+def _small_hosts(items: Any, limit: int) -> list[Any] | None:
+    """Nested lists with NumPy's arrays in place of ours, or None if one of ours is large or pending."""
+    hosts = []
+    for item in items:
+        if type(item) in OUR_CLASSES:
+            item = small_host(item, limit)
+        elif type(item) in _SEQUENCES:
+            item = _small_hosts(item, limit)
+        if item is None:
+            return None
+        hosts.append(item)
+    return hosts
+
+
+def _from_nested(items: Any, dtype: DType | None, order: str | None, call: str) -> Array:
+    """The stack of a list that holds our arrays, which keeps them in the graph."""
+    order = "F" if order in ("F", "f") else "C"
+    hosts = _small_hosts(items, current_mode().eager_below)
+    if hosts is not None:
+        return (
+            _from_foreign(np.array(hosts), dtype, order, None, call)
+            if dtype
+            else from_host(np.array(hosts, order=order))
+        )
+    parts = [operand(item) if dtype is None else asarray(item, dtype) for item in items]
+    if len(found := list(dict.fromkeys(x.shape for x in parts))) > 1:
+        raise ShapeError(f"{call}: the sequence is inhomogeneous: it has items of shapes {found[0]} and {found[1]}")
+    return asarray(ops.stack(parts), order=order)
+
+
 def _from_foreign(data: Any, dtype: DType | None, order: str | None, copy: bool | None, call: str) -> Array:
     try:
         if copy is False:
             return from_shared(np.asarray(data, dtype, order, copy=False))  # type: ignore[call-overload]
-        if type(data) is not np.ndarray or data.size < 4096 or (data.dtype.kind == "c" and dtype is not None):
+        if holds_arrays(data):
+            return _from_nested(data, dtype, order, call)
+        if dtype is not None and dtype.kind not in "cb" and isinstance(data, np.ndarray | np.generic):
+            data = data.real  # NumPy would warn as it dropped the imaginary parts
+        if type(data) is not np.ndarray or data.size < 4096 or data.dtype not in dtypes.CANONICAL:
             return from_host(silently(np.array, data, dtype, order=order or "K"))
         axes = kept_order(Layout(data.shape, tuple(s // data.itemsize for s in data.strides)), order, call)
         stored = host_copy(
@@ -113,6 +168,9 @@ def asarray(
     return _converted(a, dtype, order, "asarray")
 
 
+asanyarray = asarray
+
+
 def operand(x: Any) -> Array:
     """`asarray` for an argument that is only read: a scalar stays one, so that it can be a launch argument."""
     if isinstance(x, Array):
@@ -124,16 +182,49 @@ def operand(x: Any) -> Array:
 
 
 def array(
-    object: Any, dtype: Any = None, *, copy: bool | None = True, order: str | None = "K", ndmin: int = 0
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    device: Any = None,
 ) -> Array:
     """`asarray`, but a copy by default, with axes put in front until there are `ndmin`."""
-    result = asarray(object, dtype, order, copy=copy)
+    result = asarray(object, dtype, order, device=device, copy=copy)
     if result.ndim >= ndmin:
         return result
-    return with_layout(result, layout_of(result).broadcast((1,) * (ndmin - result.ndim) + result.shape))
+    return ops.reshape(result, (1,) * (ndmin - result.ndim) + result.shape)
 
 
-def copy(a: Any, order: str = "K") -> Array:
+def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+    """An array in C order with at least one axis: the argument itself, if it is one."""
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+def asfortranarray(a: Any, dtype: Any = None) -> Array:
+    """An array in Fortran order with at least one axis: the argument itself, if it is one."""
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+    """A vector of an iterable's items: all of them, or the first `count`."""
+    count = as_integer(count, "fromiter", "count")
+    items = list(iter if count < 0 else islice(iter, count))
+    if len(items) < count:
+        raise ArgumentError(f"fromiter: the iterator is too short: it gave {len(items)} items of {count}")
+    try:
+        element, shape = np.dtype(dtype).base, (len(items), *np.dtype(dtype).shape)
+    except TypeError as error:
+        raise translated(error, "fromiter") from None
+    result = asarray(items, element)
+    if items and result.shape != shape:
+        raise ShapeError(f"fromiter: each item must have shape {shape[1:]}, not {result.shape[1:]}")
+    return result if items else ops.reshape(result, shape)
+
+
+def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
     """A copy. It costs nothing until one of the two is written to."""
     return asarray(a, order=order, copy=True)
 
@@ -144,7 +235,7 @@ def astype(
     """The elements as another dtype. A complex number loses its imaginary part in a real dtype."""
     check_device(device)
     x, dtype = operand(x), dtypes.as_dtype(dtype)
-    if not np.can_cast(x.dtype, dtype, casting):
+    if casting != "unsafe" and not ops.can_cast(x.dtype, dtype, casting):
         raise DTypeError(f"astype: cannot cast from {x.dtype} to {dtype} under the rule {casting!r}")
     if not copy and dtype == x.dtype and _has_order(x, order, "astype"):
         return x  # type: ignore[no-any-return]

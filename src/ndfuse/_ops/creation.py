@@ -1,4 +1,4 @@
-"""Arrays from shapes and ranges. They take no memory until something must store them."""
+"""Arrays filled with one value, or with their own positions. They take no memory until something must store them."""
 
 from __future__ import annotations
 
@@ -9,81 +9,114 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, layout_of, to_node
+from ndfuse._array.eager import wrap
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.errors import ArgumentError
+from ndfuse._core.dtypes import BFLOAT16, FLOAT64, DType
+from ndfuse._core.errors import ShapeError
 from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.primitives.sources import IOTA
-from ndfuse._ops.conversion import astype, axis_order, check_device, operand
-from ndfuse._ops.indexing import assigned_value
+from ndfuse._ops.broadcasting import number_node
+from ndfuse._ops.conversion import axis_order, check_device, kept_order, operand
 
-__all__ = ["arange", "empty", "empty_like", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
+__all__ = ["empty", "empty_like", "full", "full_like", "ndarray", "ones", "ones_like", "zeros", "zeros_like"]
+
+ndarray = Array
 
 
-def _filled(shape: Any, value: Any, dtype: Any, order: str, device: Any, call: str) -> Array:
+def _filled(shape: shapes.Shape, value: Any, dtype: DType, axes: tuple[int, ...] | None, call: str) -> Array:
+    """`axes` is the order in memory, as `axis_order` gives it."""
+    small = axes is None and dtype is not BFLOAT16 and math.prod(shape) < current_mode().eager_below
+    if small and type(value) is int and value == 0:
+        return wrap(np.zeros(shape, dtype))
+    if small and (type(value) is float or (type(value) is int and value == 1)):
+        return from_host(silently(np.full, shape, value, dtype))
+    if type(value) is int:
+        stored = tuple(shape[k] for k in axes) if axes else shape
+        return from_node(nodes.broadcast(number_node(value, dtype, call), stored), axes, scalar=False)
+    fill = operand(value)
+    if not shapes.fits(fill.shape, shape):
+        raise ShapeError(f"{call}: could not broadcast a fill value of shape {fill.shape} into the shape {shape}")
+    layout = contiguous(fill.shape).broadcast(shape)
+    node = nodes.view(nodes.cast(to_node(fill), dtype), layout.permuted(axes) if axes else layout)
+    return from_node(node, axes, scalar=False)
+
+
+def _new(shape: Any, value: Any, dtype: Any, order: str | None, device: Any, call: str) -> Array:
     check_device(device)
     shape = shapes.as_shape(shape, call)
-    dtype = dtypes.as_dtype(operand(value).dtype if dtype is None else dtype)
-    if type(value) is int and value in (0, 1) and order == "C" and math.prod(shape) < current_mode().eager_below:
-        return from_host(np.ones(shape, dtype) if value else np.zeros(shape, dtype))
-    fill = assigned_value(value, dtype, shape)
-    axes = axis_order([contiguous(shape)], order, call)
-    layout = layout_of(fill).broadcast(shape)
-    return from_node(nodes.cast(to_node(fill, layout.permuted(axes) if axes else layout), dtype), axes, scalar=False)
+    axes = None if order == "C" else axis_order([contiguous(shape)], order, call)
+    return _filled(shape, value, FLOAT64 if dtype is None else dtypes.as_dtype(dtype), axes, call)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
-    return _filled(shape, fill_value, dtype, order, device, "full")
+    """An array filled with a value, which may be an array that broadcasts to the shape."""
+    return _new(shape, fill_value, operand(fill_value).dtype if dtype is None else dtype, order, device, "full")
 
 
 def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
-    return _filled(shape, 0, float if dtype is None else dtype, order, device, "zeros")
+    """An array of zeros."""
+    return _new(shape, 0, dtype, order, device, "zeros")
 
 
 def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
-    return _filled(shape, 1, float if dtype is None else dtype, order, device, "ones")
+    """An array of ones."""
+    return _new(shape, 1, dtype, order, device, "ones")
 
 
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
     """Zeros, which cost nothing if they are overwritten."""
-    return _filled(shape, 0, float if dtype is None else dtype, order, device, "empty")
+    return _new(shape, 0, dtype, order, device, "empty")
 
 
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    a = operand(a)
-    return _filled(a.shape, fill_value, a.dtype if dtype is None else dtype, "C", device, "full_like")
+def _like(a: Any, value: Any, dtype: Any, order: str | None, shape: Any, device: Any, call: str) -> Array:
+    check_device(device)
+    x = operand(a)
+    shape = x.shape if shape is None else shapes.as_shape(shape, call)
+    axes = None if x.ndim < 2 and order == "K" else kept_order(layout_of(x), order, call)
+    if len(shape) != x.ndim:
+        fortran = order in ("F", "f") or (order in ("A", "a") and axes is not None)
+        axes = tuple(reversed(range(len(shape)))) if fortran else None
+    return _filled(shape, value, dtypes.as_dtype(x.dtype if dtype is None else dtype), axes, call)
 
 
-def zeros_like(a: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    return full_like(a, 0, dtype, device=device)
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    """`full`, with the shape, dtype and memory order of another array."""
+    return _like(a, fill_value, dtype, order, shape, device, "full_like")
 
 
-def ones_like(a: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    return full_like(a, 1, dtype, device=device)
+def zeros_like(
+    a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+) -> Array:
+    """`zeros`, with the shape, dtype and memory order of another array."""
+    return _like(a, 0, dtype, order, shape, device, "zeros_like")
 
 
-def empty_like(a: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    return full_like(a, 0, dtype, device=device)
+def ones_like(
+    a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+) -> Array:
+    """`ones`, with the shape, dtype and memory order of another array."""
+    return _like(a, 1, dtype, order, shape, device, "ones_like")
+
+
+def empty_like(
+    prototype: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+) -> Array:
+    """`empty`, with the shape, dtype and memory order of another array."""
+    return _like(prototype, 0, dtype, order, shape, device, "empty_like")
 
 
 def iota(shape: shapes.Shape) -> Array:
     """The position of each element in C order, as int64."""
     return from_node(bind(IOTA, (), shape), scalar=False)
-
-
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
-    """Evenly spaced values from `start` up to, and not including, `stop`."""
-    check_device(device)
-    start, stop = (0, start) if stop is None else (start, stop)
-    start, stop, step = (x.item() if isinstance(x, Array | np.generic) else x for x in (start, stop, step))
-    if step == 0:
-        raise ArgumentError("arange: the step cannot be zero")
-    dtype = dtypes.as_dtype(np.result_type(start, stop, step) if dtype is None else dtype)
-    shape = shapes.as_shape(max(math.ceil((stop - start) / step), 0), "arange")
-    if shape[0] < max(current_mode().eager_below, 3):
-        return from_host(np.arange(start, stop, step, dtype=dtype))
-    # NumPy rounds the first two values to the dtype, and steps by their difference.
-    first, second = np.array([start, start + step], dtype)
-    return astype(iota(shape), dtype) * silently(np.subtract, second, first) + first

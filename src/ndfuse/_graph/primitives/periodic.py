@@ -1,0 +1,30 @@
+"""An axis continued periodically past both ends. A kernel reads it with one load, where a concatenation takes three."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ndfuse._core.dtypes import DType, HostArray
+from ndfuse._core.shapes import Shape
+from ndfuse._graph.index import Coordinates, at_least, below, combine
+from ndfuse._graph.primitive import Movement, Piece, Typed
+
+
+def _reference(x: HostArray, axis: int, before: int, after: int) -> HostArray:
+    return np.take(x, np.arange(-before, x.shape[axis] + after), axis, mode="wrap")
+
+
+def _spec(x: Typed, axis: int, before: int, after: int) -> tuple[Shape, DType]:
+    return (*x.shape[:axis], before + x.shape[axis] + after, *x.shape[axis + 1 :]), x.dtype
+
+
+def _pieces(at: Coordinates, x: Typed, axis: int, before: int, after: int) -> list[Piece]:
+    index, length = at[axis], x.shape[axis]
+    wrapped = combine(
+        [(index, 1), (below(index, before), length), (at_least(index, before + length), -length)], -before
+    )
+    return [Piece(0, (*at[:axis], wrapped, *at[axis + 1 :]))]
+
+
+# Neither margin is longer than the axis.
+WRAP = Movement("wrap", _reference, _spec, _pieces, cost=0)
