@@ -16,7 +16,29 @@ from ndfuse._core.devices import Device as Device
 from ndfuse._core.devices import devices as devices
 from ndfuse._core.errors import Error as Error
 from ndfuse._core.settings import config as config
+from ndfuse._core.version import __version__ as __version__
 from ndfuse._runtime.profile import Profile as Profile
 from ndfuse._runtime.profile import profile as profile
 
-__version__ = "0.1.0"
+# isort: split
+import typing as _typing
+
+import numpy as _np
+
+from ndfuse import _ops
+from ndfuse._ops import dispatch as _dispatch
+from ndfuse._ops import fallback as _fallback
+
+_dispatch.register(_np, _ops)
+_dispatch.register(_np.lib.stride_tricks, _ops)
+_dispatch.register(_np.linalg, linalg)
+_dispatch.register(_np.fft, fft)
+
+__getattr__ = _fallback.module_fallback(_np)
+
+if not _typing.TYPE_CHECKING:  # type checkers follow the imports above
+    __all__ = _fallback.star_names(list(globals()))
+
+
+def __dir__() -> list[str]:
+    return _fallback.public_names(globals())

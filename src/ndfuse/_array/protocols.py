@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
 from ndfuse import _ops as ops
-from ndfuse._core.dtypes import HostArray
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import BFLOAT16, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
+
+if TYPE_CHECKING:
+    from ndfuse._array.array import Array
+
+_INTEGER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
+_REAL_TYPES = _INTEGER_TYPES | {np.bool, np.float16, np.float32, np.float64}
+_DLPACK_CPU = (1, 0)
 
 
 def _only_element(x: Any, call: str) -> Any:
-    if x._stamp is x._cell.host and type(x._host) is not np.ndarray:
-        return x._host
+    """The value of a 0-d array as a Python number."""
     if x.shape:
         raise DTypeError(
             f"{call}: only 0-d arrays can be converted to Python scalars, and this one has shape {x.shape}"
         )
-    return ops.host_of(x)[()]
+    if dtypes.is_complex(x.dtype) and call != "complex":
+        raise DTypeError(f"{call}: cannot convert {x.dtype} to a real number; use .real or abs()")
+    return ops.host_of(x).item()
 
 
 class Protocols:
@@ -26,28 +37,65 @@ class Protocols:
 
     __array_priority__ = 100.0
 
+    # Only an evaluated scalar has a NumPy scalar for its `_host`, and it never changes, so its stamp needs no check.
+
     def __bool__(self: Any) -> bool:
-        if self._stamp is not self._cell.host or self._host.size != 1:
-            if self.size != 1:
-                raise ArgumentError(
-                    f"the truth value of an array of shape {self.shape} is ambiguous; use .any(), .all() or .size"
-                )
-            return bool(ops.host_of(self))
-        return bool(self._host)
+        if type(self._host) is np.bool:
+            return bool(self._host)
+        if self.size != 1:
+            raise ArgumentError(
+                f"the truth value of an array of shape {self.shape} is ambiguous; use .any(), .all() or .size"
+            )
+        return bool(ops.host_of(self))
 
-    def __int__(self) -> int:
-        return int(_only_element(self, "int").item())
+    def __int__(self: Any) -> int:
+        host = self._host
+        return int(host if type(host) in _REAL_TYPES else _only_element(self, "int"))
 
-    def __float__(self) -> float:
-        return float(_only_element(self, "float").item())
+    def __float__(self: Any) -> float:
+        host = self._host
+        return float(host if type(host) in _REAL_TYPES else _only_element(self, "float"))
 
     def __complex__(self) -> complex:
-        return complex(_only_element(self, "complex").item())
+        return complex(_only_element(self, "complex"))
 
     def __index__(self: Any) -> int:
-        if self.dtype.kind not in "iu":
+        host = self._host
+        if type(host) in _INTEGER_TYPES:
+            return int(host)
+        if not dtypes.is_integer(self.dtype):
             raise DTypeError(f"only integer arrays can be used as an index, and this one is {self.dtype}")
         return int(_only_element(self, "index"))
+
+    def __repr__(self: Any) -> str:
+        return ops.array_description(self)
+
+    def __str__(self: Any) -> str:
+        return ops.array_text(self)
+
+    def __format__(self: Any, specification: str) -> str:
+        if not self.shape:
+            return format(ops.host_of(self).item(), specification) if specification else format(ops.host_of(self))
+        if specification:
+            raise DTypeError(f"format: {specification!r} applies to 0-d arrays, and this one has shape {self.shape}")
+        return str(self)
+
+    def __copy__(self: Any) -> Array:
+        return ops.astype(self, self.dtype)  # unlike `copy`, it leaves a scalar a scalar
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Array:
+        return self.__copy__()
+
+    def __reduce_ex__(self: Any, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return ops.pickled_form(self, int(protocol))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        return ops.dispatch_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(
+        self, function: Any, types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        return ops.dispatch_function(function, types, args, kwargs)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy or (dtype is not None and dtype != self.dtype):
@@ -56,12 +104,50 @@ class Protocols:
             return np.array(ops.host_of(self), dtype)
         return ops.snapshot(self)
 
-    def __repr__(self: Any) -> str:
-        values = np.array2string(np.asarray(ops.host_of(self)), separator=", ", prefix="Array(")
-        return f"Array({values}, shape={self.shape}, dtype={self.dtype}, device={self.device})"
+    def _described_snapshot(self: Any) -> HostArray:
+        if self.dtype == BFLOAT16:  # NumPy goes on to `__array__`
+            raise AttributeError("the array interface cannot describe bfloat16")
+        return ops.snapshot(self)
 
-    def __str__(self: Any) -> str:
-        return str(ops.host_of(self))
+    @property
+    def __array_struct__(self) -> Any:
+        """NumPy asks for this before `__array_interface__`. The capsule owns a snapshot, whatever its strides."""
+        return self._described_snapshot().__array_struct__
 
-    def __format__(self: Any, specification: str) -> str:
-        return format(ops.host_of(self), specification)
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """The data is a buffer that owns a snapshot, since nothing would keep the memory at a bare address alive.
+
+        Pillow calls `tobytes` only if the strides are spelt out.
+        """
+        host = np.asarray(self._described_snapshot(), order="C")
+        return {**host.__array_interface__, "data": host.data.toreadonly(), "strides": host.strides}
+
+    def to_numpy(self) -> HostArray:
+        """`np.asarray(x)`. Without a method of this name, Matplotlib's `hist` reads an array element by element."""
+        return self.__array__()
+
+    def __dlpack__(
+        self: Any,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return ops.to_dlpack(self, copy, stream=stream, max_version=max_version, dl_device=dl_device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def data_ptr(self: Any) -> int:
+        """The address of the first element, good while the array lives. The memory is shared from now on."""
+        if isinstance(ops.host_of(self), np.generic):
+            raise DTypeError("data_ptr: a scalar has no address; nf.array(scalar) is a 0-d array that has one")
+        return int(ops.share(self).ctypes.data)
+
+    @contextmanager
+    def numpy(self: Any) -> Iterator[HostArray]:
+        """Use as `with x.numpy() as a:` to read and write through NumPy. The memory is shared from now on."""
+        yield ops.share(self)

@@ -1,3 +1,5 @@
-"""ndfuse.io"""
+"""Saving and loading arrays."""
 
-__all__: list[str] = []
+from ndfuse.io._files import FileFormatError, load, save
+
+__all__ = ["FileFormatError", "load", "save"]

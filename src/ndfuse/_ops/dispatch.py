@@ -1,0 +1,89 @@
+"""NumPy's dispatch protocols: `np.f(x)` calls our function of that name, or else runs on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._core.errors import Error
+from ndfuse._ops.host import call_on_host
+
+_OURS: dict[Any, Callable[..., Any]] = {}
+
+# SciPy passes what a callback returns through these, and hands the result to compiled code.
+_COERCIONS = frozenset({np.atleast_1d, np.atleast_2d, np.atleast_3d})
+_WRITE_TO_FIRST = frozenset({np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask})
+_NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]
+
+
+def register(theirs: ModuleType, ours: ModuleType) -> None:
+    """Let each function that our module exports stand for the function of that name in NumPy's module."""
+    for name in ours.__all__:
+        function = vars(theirs).get(name)
+        if callable(function) and not isinstance(function, type):
+            _OURS[function] = getattr(ours, name)
+
+
+def counterpart(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """Our function for one of NumPy's."""
+    return _OURS.get(function)
+
+
+def qualified_name(function: Any) -> str:
+    """The name in the profile, such as "polyfit" or "linalg.cond"."""
+    return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".removeprefix("numpy.")
+
+
+def _has_foreign(types: Iterable[type]) -> bool:
+    """Whether a type has rules that we would drop, as a masked array or a pandas series has."""
+    return any(kind is not np.ndarray and not issubclass(kind, Array) for kind in types)
+
+
+def _run(ours: Callable[..., Any] | None, theirs: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if ours is None:
+        return call_on_host(theirs, name, args, kwargs)
+    try:
+        return ours(*args, **kwargs)
+    except TypeError as error:  # a keyword or dtype that only NumPy takes, or the caller's mistake
+        refusal = error
+    try:
+        return call_on_host(theirs, name, args, kwargs)
+    except TypeError:
+        if isinstance(refusal, Error):
+            raise refusal from None
+        raise
+    finally:
+        del refusal  # its traceback refers to this frame, and the cycle would keep the arguments held
+
+
+def dispatch_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    ours, name, out = _OURS.get(ufunc), ufunc.__name__, kwargs.get("out", ())
+    if method != "__call__":
+        ours, name = getattr(ours, method, None), f"{name}.{method}"
+    for operand in (*inputs, *out):
+        kind = type(operand)
+        if kind is not np.ndarray and not isinstance(operand, Array) and hasattr(kind, "__array_ufunc__"):
+            ours = None
+    if out or method == "at":
+        if not all(target is None or isinstance(target, Array) for target in out or inputs[:1]):
+            ours = None
+        if len(out) == 1:
+            kwargs["out"] = out[0]
+    return _run(ours, getattr(ufunc, method), name, inputs, kwargs)
+
+
+def dispatch_function(function: Any, types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name = qualified_name(function)
+    if _has_foreign(types):
+        return call_on_host(function, name, args, kwargs)
+    # Dispatching again would never end for an array inside a container that the host call does not open.
+    theirs = getattr(function, "_implementation", function)
+    if function in _COERCIONS:
+        return call_on_host(theirs, name, args, kwargs, wrap=False)
+    target = args[0] if args and function in _WRITE_TO_FIRST else kwargs.get("out")
+    ours = None if isinstance(target, np.ndarray) else _OURS.get(function)
+    return _run(ours, theirs, name, args, {key: value for key, value in kwargs.items() if value is not _NOT_GIVEN})

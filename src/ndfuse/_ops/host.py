@@ -1,0 +1,103 @@
+"""Calling a NumPy function on our arrays: it works on copies, and what it changes in them is written back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import evaluate_arrays, from_host, host_of, snapshot, view_of, write
+from ndfuse._array.scalar import Scalar
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import HostArray
+from ndfuse._core.mode import current_mode, silently
+from ndfuse._ops.conversion import asarray
+from ndfuse._runtime import profile
+
+_PLAIN = frozenset({bool, int, float, complex, str, type(None)})
+
+
+def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply a function to the leaves of lists, tuples and dicts. A container in which nothing changes is kept."""
+    if type(value) in _PLAIN:
+        return value
+    if not isinstance(value, list | tuple) and type(value) is not dict:
+        return function(value)
+    old = value.values() if type(value) is dict else value
+    new = [map_nested(function, item) for item in old]
+    if all(before is after for before, after in zip(old, new, strict=True)):
+        return value
+    if type(value) is dict:
+        return dict(zip(value, new, strict=True))
+    return new if isinstance(value, list) else getattr(value, "_make", tuple)(new)
+
+
+def _same_bits(a: HostArray, b: HostArray) -> bool:
+    """Unlike `==`, this takes NaN to equal itself, and tells the two zeros apart."""
+    word = f"u{min(a.itemsize, 8)}"
+    return bool((a[..., None].view(word) == b[..., None].view(word)).all())
+
+
+class _Loan:
+    """The NumPy stand-ins for the arrays of one call."""
+
+    def __init__(self, arguments: Any) -> None:
+        self._given: dict[int, Any] = {}  # by the identity of what the function sees; `_lent` keeps that alive
+        self._arrays: dict[int, Array] = {}
+        map_nested(self._note, arguments)
+        evaluate_arrays(list(self._arrays.values()))
+        self._lent: dict[int, Any] = {}
+        self._originals: dict[int, HostArray] = {}
+        for key, x in self._arrays.items():
+            if isinstance(x, Scalar):
+                self._lent[key] = host_of(x)
+                continue
+            lent = snapshot(x)
+            if view_of(x).writeable:
+                self._originals[key], lent = lent, lent.copy("K")
+            self._lent[key], self._given[id(lent)] = lent, x
+
+    def _note(self, value: Any) -> Any:
+        if isinstance(value, Array):
+            self._arrays[id(value)] = value
+        elif isinstance(value, np.ndarray):
+            self._given[id(value)] = value
+        return value
+
+    def stand_in(self, value: Any) -> Any:
+        return self._lent.get(id(value), value)
+
+    def write_back(self) -> None:
+        while self._originals:
+            key = next(iter(self._originals))
+            if not _same_bits(self._originals.pop(key), self._lent[key]):
+                write(self._arrays[key], asarray(self._lent[key]))
+
+    def result(self, value: Any) -> Any:
+        """An argument that comes back, as `out` does, is the caller's own object. Other memory is copied."""
+        if id(value) in self._given:
+            return self._given[id(value)]
+        if type(value) is np.ndarray:
+            native = value.dtype if value.dtype.isnative else value.dtype.newbyteorder("=")
+            return asarray(value) if native in dtypes.CANONICAL else value
+        return from_host(value) if isinstance(value, np.generic) and value.dtype in dtypes.CANONICAL else value
+
+
+def call_on_host(
+    function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Mapping[str, Any], *, wrap: bool = True
+) -> Any:
+    """Call a function of NumPy arrays, counted under `name`. Its results become our arrays if they can, and `wrap`."""
+    arguments = (tuple(args), dict(kwargs))
+    loan = _Loan(arguments)
+    args, kwargs = map_nested(loan.stand_in, arguments)
+    profile.record_host_call(name)
+    try:
+        # Not `mode.run`: its fresh context would hide the print options, and drop changes to them.
+        with np.errstate(all="ignore") if current_mode().run is silently else nullcontext():
+            result = function(*args, **kwargs)
+    finally:
+        loan.write_back()
+    return map_nested(loan.result, result) if wrap else result

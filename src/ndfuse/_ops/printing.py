@@ -1,0 +1,44 @@
+"""Arrays as text, under NumPy's print options."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_node, host_of, layout_of, pending_node, to_node
+from ndfuse._core.dtypes import HostArray
+from ndfuse._core.layout import Layout
+
+
+def _corners(x: Array, edge: int) -> HostArray:
+    """The first and last `edge` elements along each axis, computed without the others."""
+    layout = layout_of(x)
+    axes: list[tuple[int, int]] = []
+    for n, stride in zip(layout.shape, layout.strides, strict=True):
+        axes += [(2, (n - edge) * stride), (edge, stride)] if n > 2 * edge else [(n, stride)]
+    shape, strides = zip(*axes, strict=True)
+    corners = from_node(to_node(x, Layout(shape, strides, layout.offset)))
+    return np.reshape(host_of(corners), [min(n, 2 * edge) for n in layout.shape])
+
+
+def _elements(x: Array, **style: Any) -> str:
+    if not x.ndim:
+        return str(host_of(x))
+    options = np.get_printoptions()
+    if pending_node(x) is None or x.size <= options["threshold"]:
+        return np.array2string(host_of(x), **style)
+    # One more than is shown, so that NumPy still finds something to leave out.
+    return np.array2string(_corners(x, options["edgeitems"] + 1), threshold=0, **style)
+
+
+def array_text(x: Array) -> str:
+    """What `str` gives: NumPy's text for the same values."""
+    return _elements(x)
+
+
+def array_description(x: Array) -> str:
+    """What `repr` gives."""
+    values = _elements(x, separator=", ", prefix="Array(")
+    return f"Array({values}, shape={x.shape}, dtype={x.dtype}, device={x.device})"
