@@ -8,14 +8,27 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import check_writeable, from_node, from_shared, layout_of, to_node, write
+from ndfuse._array.bridge import (
+    check_writeable,
+    from_host,
+    from_node,
+    from_shared,
+    layout_of,
+    small_host,
+    to_node,
+    write,
+)
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, RangeError, ShapeError
 from ndfuse._core.layout import contiguous
+from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
+from ndfuse._graph.bind import bind
 from ndfuse._graph.node import Node
-from ndfuse._ops.conversion import axis_order, operand
+from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitives.complex_parts import COMPLEX
+from ndfuse._ops.conversion import astype, axis_order, operand
 
 Operand: TypeAlias = "Array | int | float | complex"
 WEAK = (int, float, complex)
@@ -47,6 +60,11 @@ def number_node(value: Any, dtype: DType, call: str) -> Node:
         raise RangeError(f"{call}: the Python integer {value} is out of bounds for {dtype}") from None
 
 
+def typed(x: Operand, dtype: DType, call: str) -> Array:
+    """An operand as an array of a loop's dtype."""
+    return astype(x, dtype, copy=False) if isinstance(x, Array) else from_node(number_node(x, dtype, call))
+
+
 def elementwise(
     build: Callable[..., Node], operands: Sequence[Operand], loop: Sequence[DType], call: str, order: str | None = "K"
 ) -> Array:
@@ -72,6 +90,20 @@ def elementwise(
     return from_node(result, axes)
 
 
+def applied(primitive: Elementwise, *operands: Array) -> Array:
+    """A primitive of arrays that already have the dtypes of one of its loops."""
+    loop = [dtypes.as_dtype(x.dtype) for x in operands]
+    mode = current_mode()
+    if len(operands) == 1 and (host := small_host(operands[0], mode.eager_below)) is not None:
+        return from_host(mode.run(primitive.reference, host)[()])
+    return elementwise(lambda *inputs: bind(primitive, inputs), operands, loop, primitive.name)
+
+
+def from_parts(real: Array, imag: Array) -> Array:
+    """The complex numbers with these parts, infinities and signed zeros included."""
+    return applied(COMPLEX, real, imag)
+
+
 def destination(out: Any, call: str) -> Array:
     """The array that `out` names. A NumPy array is written through shared memory."""
     (target,) = out if isinstance(out, tuple) else (out,)
@@ -87,15 +119,17 @@ def deliver(result: Array, out: Any, call: str, casting: Any = "same_kind", *, b
     if out is None:
         return result
     target = destination(out, call)
-    if not can_cast(result.dtype, target.dtype, casting):
-        raise DTypeError(
-            f"{call}: cannot cast the result from {result.dtype} to {target.dtype} under the rule {casting!r}"
-        )
+    check_cast(result.dtype, target.dtype, casting, call)
     if result.shape != target.shape and not (broadcasts and shapes.fits(result.shape, target.shape)):
         raise ShapeError(f"{call}: the result has shape {result.shape}, but the output has shape {target.shape}")
     write(target, result)
     given: Array = out[0] if isinstance(out, tuple) else out
     return given
+
+
+def check_cast(source: DType, target: DType, casting: Any, call: str) -> None:
+    if source is not target and not can_cast(source, target, casting):
+        raise DTypeError(f"{call}: cannot cast the result from {source} to {target} under the rule {casting!r}")
 
 
 def can_cast(source: DType, target: DType, casting: Any) -> bool:

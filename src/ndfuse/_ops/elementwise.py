@@ -1,26 +1,27 @@
-"""The elementwise functions."""
+"""The ufuncs that are a primitive or two, and `where`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
+from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host
 from ndfuse._core import dtypes
-from ndfuse._core.dtypes import BOOL
+from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.errors import ArgumentError
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives import arithmetic, bitwise, comparison, complex_parts, division, floating, transcendental
-from ndfuse._ops.broadcasting import Operand, common_dtype, deliver, elementwise, weak_or_array
-from ndfuse._ops.conversion import astype, operand
+from ndfuse._ops.broadcasting import Operand, common_dtype, elementwise, weak_or_array
+from ndfuse._ops.conversion import asarray, operand
 from ndfuse._ops.shortcut import shortcut
-from ndfuse._ops.ufunc import ufunc
+from ndfuse._ops.ufunc import from_nodes, from_primitive
 
 __all__ = [
     "abs",
@@ -44,12 +45,12 @@ __all__ = [
     "bitwise_count",
     "bitwise_invert",
     "bitwise_left_shift",
+    "bitwise_not",
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
     "cbrt",
     "ceil",
-    "clip",
     "conj",
     "conjugate",
     "copysign",
@@ -60,6 +61,8 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "fabs",
+    "float_power",
     "floor",
     "floor_divide",
     "fmax",
@@ -100,7 +103,6 @@ __all__ = [
     "remainder",
     "right_shift",
     "rint",
-    "round",
     "sign",
     "signbit",
     "sin",
@@ -110,6 +112,7 @@ __all__ = [
     "subtract",
     "tan",
     "tanh",
+    "true_divide",
     "trunc",
     "where",
 ]
@@ -137,7 +140,7 @@ def _without_negative_integer_powers(x: Operand, exponent: Operand) -> Sequence[
         negative = (
             exponent.dtype.kind == "i" and (exponent < 0).any() if isinstance(exponent, Array) else exponent.real < 0
         )
-        if negative and np.size(x):
+        if negative and getattr(x, "size", 1):
             raise ArgumentError("power: integers to negative integer powers are not allowed; make one operand a float")
     return x, exponent
 
@@ -151,86 +154,88 @@ def _reciprocal(x: Node) -> Node:
     return nodes.cast(bind(arithmetic.DIVIDE, (nodes.number(1, wide), nodes.cast(x, wide))), x.dtype)
 
 
-add = ufunc(np.add, arithmetic.ADD)
-subtract = ufunc(np.subtract, arithmetic.SUBTRACT)
-multiply = ufunc(np.multiply, arithmetic.MULTIPLY)
-divide = ufunc(np.divide, arithmetic.DIVIDE)
-negative = ufunc(np.negative, arithmetic.NEGATIVE)
-absolute = ufunc(np.absolute, arithmetic.ABSOLUTE)
-sign = ufunc(np.sign, arithmetic.SIGN)
-sqrt = ufunc(np.sqrt, arithmetic.SQRT)
-maximum = ufunc(np.maximum, arithmetic.MAXIMUM)
-minimum = ufunc(np.minimum, arithmetic.MINIMUM)
-fmax = ufunc(np.fmax, arithmetic.FMAX)
-fmin = ufunc(np.fmin, arithmetic.FMIN)
+add = from_primitive(np.add, arithmetic.ADD)
+subtract = from_primitive(np.subtract, arithmetic.SUBTRACT)
+multiply = from_primitive(np.multiply, arithmetic.MULTIPLY)
+divide = from_primitive(np.divide, arithmetic.DIVIDE)
+negative = from_primitive(np.negative, arithmetic.NEGATIVE)
+absolute = from_primitive(np.absolute, arithmetic.ABSOLUTE)
+sign = from_primitive(np.sign, arithmetic.SIGN)
+sqrt = from_primitive(np.sqrt, arithmetic.SQRT)
+maximum = from_primitive(np.maximum, arithmetic.MAXIMUM)
+minimum = from_primitive(np.minimum, arithmetic.MINIMUM)
+fmax = from_primitive(np.fmax, arithmetic.FMAX)
+fmin = from_primitive(np.fmin, arithmetic.FMIN)
 
-floor_divide = ufunc(np.floor_divide, division.FLOOR_DIVIDE)
-remainder = ufunc(np.remainder, division.REMAINDER)
-fmod = ufunc(np.fmod, division.FMOD)
-gcd = ufunc(np.gcd, division.GCD)
+floor_divide = from_primitive(np.floor_divide, division.FLOOR_DIVIDE)
+remainder = from_primitive(np.remainder, division.REMAINDER)
+fmod = from_primitive(np.fmod, division.FMOD)
+gcd = from_primitive(np.gcd, division.GCD)
 
-bitwise_and = ufunc(np.bitwise_and, bitwise.BITWISE_AND)
-bitwise_or = ufunc(np.bitwise_or, bitwise.BITWISE_OR)
-bitwise_xor = ufunc(np.bitwise_xor, bitwise.BITWISE_XOR)
-invert = ufunc(np.invert, bitwise.INVERT)
-left_shift = ufunc(np.left_shift, bitwise.LEFT_SHIFT)
-right_shift = ufunc(np.right_shift, bitwise.RIGHT_SHIFT)
-bitwise_count = ufunc(np.bitwise_count, bitwise.BITWISE_COUNT)
+bitwise_and = from_primitive(np.bitwise_and, bitwise.BITWISE_AND)
+bitwise_or = from_primitive(np.bitwise_or, bitwise.BITWISE_OR)
+bitwise_xor = from_primitive(np.bitwise_xor, bitwise.BITWISE_XOR)
+invert = from_primitive(np.invert, bitwise.INVERT)
+left_shift = from_primitive(np.left_shift, bitwise.LEFT_SHIFT)
+right_shift = from_primitive(np.right_shift, bitwise.RIGHT_SHIFT)
+bitwise_count = from_primitive(np.bitwise_count, bitwise.BITWISE_COUNT)
 
-floor = ufunc(np.floor, floating.FLOOR)
-ceil = ufunc(np.ceil, floating.CEIL)
-trunc = ufunc(np.trunc, floating.TRUNC)
-rint = ufunc(np.rint, floating.RINT)
-isnan = ufunc(np.isnan, floating.ISNAN)
-isinf = ufunc(np.isinf, floating.ISINF)
-isfinite = ufunc(np.isfinite, floating.ISFINITE)
-signbit = ufunc(np.signbit, floating.SIGNBIT)
-copysign = ufunc(np.copysign, floating.COPYSIGN)
-ldexp = ufunc(np.ldexp, floating.LDEXP)
+floor = from_primitive(np.floor, floating.FLOOR)
+ceil = from_primitive(np.ceil, floating.CEIL)
+trunc = from_primitive(np.trunc, floating.TRUNC)
+rint = from_primitive(np.rint, floating.RINT)
+isnan = from_primitive(np.isnan, floating.ISNAN)
+isinf = from_primitive(np.isinf, floating.ISINF)
+isfinite = from_primitive(np.isfinite, floating.ISFINITE)
+signbit = from_primitive(np.signbit, floating.SIGNBIT)
+copysign = from_primitive(np.copysign, floating.COPYSIGN)
+ldexp = from_primitive(np.ldexp, floating.LDEXP)
 
-conjugate = ufunc(np.conjugate, complex_parts.CONJUGATE)
+conjugate = from_primitive(np.conjugate, complex_parts.CONJUGATE)
 
-exp = ufunc(np.exp, transcendental.EXP)
-expm1 = ufunc(np.expm1, transcendental.EXPM1)
-exp2 = ufunc(np.exp2, transcendental.EXP2)
-log = ufunc(np.log, transcendental.LOG)
-log1p = ufunc(np.log1p, transcendental.LOG1P)
-log2 = ufunc(np.log2, transcendental.LOG2)
-log10 = ufunc(np.log10, transcendental.LOG10)
-sin = ufunc(np.sin, transcendental.SIN)
-cos = ufunc(np.cos, transcendental.COS)
-tan = ufunc(np.tan, transcendental.TAN)
-arcsin = ufunc(np.arcsin, transcendental.ARCSIN)
-arccos = ufunc(np.arccos, transcendental.ARCCOS)
-arctan = ufunc(np.arctan, transcendental.ARCTAN)
-arctan2 = ufunc(np.arctan2, transcendental.ARCTAN2)
-sinh = ufunc(np.sinh, transcendental.SINH)
-cosh = ufunc(np.cosh, transcendental.COSH)
-tanh = ufunc(np.tanh, transcendental.TANH)
-arcsinh = ufunc(np.arcsinh, transcendental.ARCSINH)
-arccosh = ufunc(np.arccosh, transcendental.ARCCOSH)
-arctanh = ufunc(np.arctanh, transcendental.ARCTANH)
-cbrt = ufunc(np.cbrt, transcendental.CBRT)
-hypot = ufunc(np.hypot, transcendental.HYPOT)
-logaddexp = ufunc(np.logaddexp, transcendental.LOGADDEXP)
-logaddexp2 = ufunc(np.logaddexp2, transcendental.LOGADDEXP2)
+exp = from_primitive(np.exp, transcendental.EXP)
+expm1 = from_primitive(np.expm1, transcendental.EXPM1)
+exp2 = from_primitive(np.exp2, transcendental.EXP2)
+log = from_primitive(np.log, transcendental.LOG)
+log1p = from_primitive(np.log1p, transcendental.LOG1P)
+log2 = from_primitive(np.log2, transcendental.LOG2)
+log10 = from_primitive(np.log10, transcendental.LOG10)
+sin = from_primitive(np.sin, transcendental.SIN)
+cos = from_primitive(np.cos, transcendental.COS)
+tan = from_primitive(np.tan, transcendental.TAN)
+arcsin = from_primitive(np.arcsin, transcendental.ARCSIN)
+arccos = from_primitive(np.arccos, transcendental.ARCCOS)
+arctan = from_primitive(np.arctan, transcendental.ARCTAN)
+arctan2 = from_primitive(np.arctan2, transcendental.ARCTAN2)
+sinh = from_primitive(np.sinh, transcendental.SINH)
+cosh = from_primitive(np.cosh, transcendental.COSH)
+tanh = from_primitive(np.tanh, transcendental.TANH)
+arcsinh = from_primitive(np.arcsinh, transcendental.ARCSINH)
+arccosh = from_primitive(np.arccosh, transcendental.ARCCOSH)
+arctanh = from_primitive(np.arctanh, transcendental.ARCTANH)
+cbrt = from_primitive(np.cbrt, transcendental.CBRT)
+hypot = from_primitive(np.hypot, transcendental.HYPOT)
+logaddexp = from_primitive(np.logaddexp, transcendental.LOGADDEXP)
+logaddexp2 = from_primitive(np.logaddexp2, transcendental.LOGADDEXP2)
 
-equal = ufunc(np.equal, comparison.EQUAL, _comparable)
-not_equal = ufunc(np.not_equal, comparison.NOT_EQUAL, _comparable)
-less = ufunc(np.less, comparison.LESS, _comparable)
-less_equal = ufunc(np.less_equal, comparison.LESS_EQUAL, _comparable)
-greater = ufunc(np.greater, comparison.GREATER, _comparable)
-greater_equal = ufunc(np.greater_equal, comparison.GREATER_EQUAL, _comparable)
+equal = from_primitive(np.equal, comparison.EQUAL, _comparable)
+not_equal = from_primitive(np.not_equal, comparison.NOT_EQUAL, _comparable)
+less = from_primitive(np.less, comparison.LESS, _comparable)
+less_equal = from_primitive(np.less_equal, comparison.LESS_EQUAL, _comparable)
+greater = from_primitive(np.greater, comparison.GREATER, _comparable)
+greater_equal = from_primitive(np.greater_equal, comparison.GREATER_EQUAL, _comparable)
 
-logical_and = ufunc(np.logical_and, _logical(bitwise.BITWISE_AND))
-logical_or = ufunc(np.logical_or, _logical(bitwise.BITWISE_OR))
-logical_xor = ufunc(np.logical_xor, _logical(bitwise.BITWISE_XOR))
-logical_not = ufunc(np.logical_not, _logical(bitwise.INVERT))
+logical_and = from_nodes(np.logical_and, _logical(bitwise.BITWISE_AND), bitwise.BITWISE_AND)
+logical_or = from_nodes(np.logical_or, _logical(bitwise.BITWISE_OR), bitwise.BITWISE_OR)
+logical_xor = from_nodes(np.logical_xor, _logical(bitwise.BITWISE_XOR), bitwise.BITWISE_XOR)
+logical_not = from_nodes(np.logical_not, _logical(bitwise.INVERT))
 
-power = ufunc(np.power, transcendental.POWER, _without_negative_integer_powers)
-positive = ufunc(np.positive, lambda x: x)
-square = ufunc(np.square, lambda x: bind(arithmetic.MULTIPLY, (x, x)))
-reciprocal = ufunc(np.reciprocal, _reciprocal)
+power = from_primitive(np.power, transcendental.POWER, _without_negative_integer_powers)
+float_power = from_primitive(np.float_power, transcendental.POWER)
+fabs = from_primitive(np.fabs, arithmetic.ABSOLUTE)
+positive = from_nodes(np.positive, lambda x: x)
+square = from_nodes(np.square, lambda x: bind(arithmetic.MULTIPLY, (x, x)))
+reciprocal = from_nodes(np.reciprocal, _reciprocal)
 
 abs = absolute
 acos = arccos
@@ -243,34 +248,37 @@ atanh = arctanh
 bitwise_invert = invert
 bitwise_left_shift = left_shift
 bitwise_right_shift = right_shift
+bitwise_not = invert
 conj = conjugate
 mod = remainder
 pow = power
+true_divide = divide
+
+
+def _wrapped(x: Operand, dtype: DType) -> Operand:
+    """NumPy's `where` wraps a Python integer around, where its ufuncs raise."""
+    if type(x) is int and dtypes.is_integer(dtype) and -(2**63) <= x < 2**64:
+        return int(np.asarray(x).astype(dtype))
+    return x
+
+
+@overload
+def where(condition: Any, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: Any, x: Any, y: Any, /) -> Array: ...
+def where(condition: Any, /, *choices: Any) -> Any:
+    """`x` where the condition holds, and `y` elsewhere. With the condition alone, `nonzero`."""
+    if len(choices) == 2:
+        return _choose(condition, *choices)
+    if choices:
+        raise ArgumentError(f"where: give both x and y, or neither; got {len(choices) + 1} arguments")
+    return ops.nonzero(condition)
 
 
 @shortcut(np.where)
-def where(condition: Any, x: Any, y: Any, /) -> Array:
-    """`x` where the condition holds, and `y` elsewhere."""
+def _choose(condition: Any, x: Any, y: Any) -> Array:
     choices = weak_or_array(x), weak_or_array(y)
     dtype = common_dtype(choices)
-    operands = (operand(condition), *choices)
-    return elementwise(lambda *inputs: bind(comparison.WHERE, inputs), operands, (BOOL, dtype, dtype), "where")
-
-
-@shortcut(np.clip)
-def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Array:
-    """The elements, kept between two bounds. None is no bound."""
-    result = operand(x)
-    result = result if min is None else maximum(result, min)
-    return deliver(positive(result) if max is None else minimum(result, max), out, "clip", broadcasts=True)
-
-
-@shortcut(np.round)
-def round(x: Any, /, decimals: int = 0, out: Any = None) -> Array:
-    """The nearest multiple of 10**-decimals, with ties to even."""
-    x = operand(x)
-    if not dtypes.is_inexact(x.dtype) and decimals >= 0:
-        return deliver(astype(x, x.dtype), out, "round")
-    scale = 10.0 ** max(decimals, -decimals)
-    rounded = rint(x) if decimals == 0 else rint(x * scale) / scale if decimals > 0 else rint(x / scale) * scale
-    return deliver(astype(rounded, x.dtype, copy=False), out, "round")
+    operands = (operand(condition), *(_wrapped(choice, dtype) for choice in choices))
+    chosen = elementwise(lambda *inputs: bind(comparison.WHERE, inputs), operands, (BOOL, dtype, dtype), "where")
+    return asarray(chosen)

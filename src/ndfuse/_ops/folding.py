@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
+from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, layout_of, small_host, to_node
 from ndfuse._core import dtypes, shapes
@@ -101,3 +103,17 @@ def running_fold(x: Array, combiner: Elementwise, axis: int, dtype: DType) -> Ar
     order = memory_order([layout])
     node = nodes.cast(to_node(x, layout.permuted(order)), dtype)
     return from_node(nodes.scan(node, combiner, order.index(axis)) if x.size else node, order)
+
+
+def lanes(x: Array, axes: tuple[int, ...]) -> Array:
+    """The array with some axes joined into one, which comes last."""
+    kept = [k for k in range(x.ndim) if k not in axes]
+    return ops.reshape(ops.transpose(x, [*kept, *axes]), [*(x.shape[k] for k in kept), prod(x.shape[k] for k in axes)])
+
+
+def restored(result: Array, shape: shapes.Shape, axes: tuple[int, ...], keepdims: bool) -> Array:
+    """A result that ends in the kept axes of `shape`, as a reduction gives it: a scalar if it has no axes."""
+    if keepdims:
+        leading = result.shape[: result.ndim - len(shape) + len(axes)]
+        result = ops.reshape(result, [*leading, *(1 if k in axes else n for k, n in enumerate(shape))])
+    return result if result.ndim else result[()]

@@ -27,9 +27,7 @@ from ndfuse._graph.primitives.sources import IOTA
 from ndfuse._ops.broadcasting import deliver, elementwise
 from ndfuse._ops.conversion import astype, operand
 from ndfuse._ops.elementwise import maximum, sqrt, subtract, where
-from ndfuse._ops.folding import as_mask, folded_axes
-from ndfuse._ops.folding import fold as fold
-from ndfuse._ops.folding import sum_dtype as sum_dtype
+from ndfuse._ops.folding import as_mask, fold, folded_axes, sum_dtype
 from ndfuse._ops.shortcut import shortcut
 
 __all__ = [

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import prod
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import small_host
-from ndfuse._array.eager import NUMBERS, OUR_CLASSES, wrap
-from ndfuse._core import dtypes
+from ndfuse._array.eager import CLASS_FOR, NUMBERS, OUR_CLASSES, wrap
+from ndfuse._array.scalar import Scalar
+from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError
 from ndfuse._core.mode import current_mode
@@ -19,33 +19,58 @@ from ndfuse._graph.bind import bind
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.comparison import WHERE
-from ndfuse._ops.broadcasting import Operand, deliver, destination, elementwise, weak_or_array
-from ndfuse._ops.conversion import astype, operand
+from ndfuse._ops import ufunc_methods
+from ndfuse._ops.broadcasting import (
+    Operand,
+    check_cast,
+    deliver,
+    destination,
+    elementwise,
+    typed,
+    weak_or_array,
+)
+from ndfuse._ops.conversion import asarray, astype
+from ndfuse._ops.folding import as_mask
+
+Result = TypeVar("Result")
+Prepare = Callable[..., Sequence[Operand]]
 
 
-class ufunc:
+class ufunc(Generic[Result]):
     """An elementwise function. It takes `out`, `where`, `dtype`, `casting` and `order`, as NumPy's do.
 
-    `model` is the NumPy ufunc whose loops decide the dtypes. `rule` is a primitive, or builds the result from nodes.
-    `prepare` may check or replace the operands first.
+    `model` is the NumPy ufunc whose loops decide the dtypes. `apply` takes the operands, the loop and the order.
+    `prepare` may check or replace the operands first. `combiner` is the primitive that folds as the function does.
     """
+
+    __module__ = "ndfuse"
+
+    reduce = ufunc_methods.reduce
+    accumulate = ufunc_methods.accumulate
+    reduceat = ufunc_methods.reduceat
+    outer = ufunc_methods.outer
+    at = ufunc_methods.at
 
     def __init__(
         self,
         model: np.ufunc,
-        rule: Elementwise | Callable[..., Node],
-        prepare: Callable[..., Sequence[Operand]] | None = None,
+        apply: Callable[[Sequence[Operand], Sequence[DType], str], Result],
+        prepare: Prepare | None = None,
+        combiner: Elementwise | None = None,
+        reference: Callable[..., Any] | None = None,
     ) -> None:
-        self.__name__, self.nin, self.nout, self.identity = model.__name__, model.nin, model.nout, model.identity
-        self.__doc__ = f"`numpy.{model.__name__}`, fused with the work around it."
-        self._model, self._prepare = model, prepare
-        self._primitive = rule if isinstance(rule, Elementwise) else None
-        self._build = (lambda *inputs: bind(rule, inputs)) if isinstance(rule, Elementwise) else rule
-        self._reference = rule.reference if isinstance(rule, Elementwise) else model
+        self.__name__, self.__doc__ = model.__name__, f"`numpy.{model.__name__}`, fused with the work around it."
+        self.nin, self.nout, self.nargs, self.identity = model.nin, model.nout, model.nargs, model.identity
+        self.signature = None
+        self.model, self.combiner = model, combiner
+        self._apply, self._prepare, self._reference = apply, prepare, reference or model
         self._loops: dict[tuple[Any, ...], tuple[DType, ...]] = {}
 
     def __repr__(self) -> str:
         return f"<ndfuse.ufunc {self.__name__!r}>"
+
+    def __reduce__(self) -> str:
+        return self.__name__
 
     def __call__(
         self,
@@ -55,48 +80,69 @@ class ufunc:
         dtype: Any = None,
         casting: str = "same_kind",
         order: str = "K",
-    ) -> Array:
-        name = self.__name__
+        subok: bool = True,
+    ) -> Result:
         if len(args) != self.nin:
-            if len(args) != self.nin + 1 or out is not None:
-                raise DTypeError(f"{name} takes {self.nin} operands and one output, but got {len(args)} arguments")
-            args, out = args[:-1], args[-1]
-        result = self._small(args) if dtype is None and order == "K" and casting == "same_kind" else None
+            if not self.nin < len(args) <= self.nargs or out is not None:
+                expected = f"{self.nin} operands and {self.nout} outputs at most"
+                raise DTypeError(f"{self.__name__} takes {expected}, but got {len(args)} arguments")
+            args, out = args[: self.nin], args[self.nin :] + (None,) * (self.nargs - len(args))
+        result: Result | None = self._small(args) if dtype is None and order == "K" and casting == "same_kind" else None
         if result is None:
             operands: Sequence[Operand] = [weak_or_array(x) for x in args]
             if self._prepare:
                 operands = self._prepare(*operands)
-            result = elementwise(self._build, operands, self._loop(operands, dtype, casting), name, order)
-        if where is not True:
-            result = _masked(result, where, out, name)
-        return result if out is None else deliver(result, out, name, casting, broadcasts=True)
+            result = self._apply(operands, self.loop(operands, dtype, casting), order)
+        if out is not None or where is not True:
+            result = self._deliver(result, out, where, casting)
+        return result  # type: ignore[return-value]
 
-    def _small(self, args: tuple[Any, ...]) -> Array | None:
+    def _small(self, args: tuple[Any, ...]) -> Any:
         mode = current_mode()
-        limit, hosts = mode.eager_below, []
+        limit, hosts, bound = mode.eager_below, [], 1
+        if not limit:
+            return None
         for x in args:
             kind = type(x)
-            host = small_host(x, limit) if kind in OUR_CLASSES else x if kind in NUMBERS or kind is np.ndarray else None
-            if host is None or not limit:
-                return None
-            hosts.append(host)
+            if kind not in NUMBERS:
+                x = small_host(x, limit) if kind in OUR_CLASSES else x if kind is np.ndarray else None
+                if x is None:
+                    return None
+                bound *= x.size
+            hosts.append(x)
         try:
-            if prod([getattr(host, "size", 1) for host in hosts]) >= limit and np.broadcast(*hosts).size >= limit:
+            if bound >= limit and np.broadcast(*hosts).size >= limit:
                 return None
             value = mode.run(self._reference, *hosts)
-            return wrap(value) if value.dtype in dtypes.CANONICAL and value.dtype.kind != "V" else None
         except FloatingPointError:
             raise
         except Exception:  # the general path has the better message
             return None
+        if self.nout > 1:
+            return tuple(map(wrap, value)) if value[0].dtype.type in CLASS_FOR else None
+        if type(value) is np.ndarray:
+            return wrap(value if value.ndim else value[()]) if value.dtype.type in CLASS_FOR else None
+        return wrap(value) if type(value) in CLASS_FOR else None
 
-    def _loop(self, operands: Sequence[Operand], dtype: Any, casting: str) -> tuple[DType, ...]:
+    def _deliver(self, result: Any, out: Any, where: Any, casting: str) -> Any:
+        name = self.__name__
+        results = list(result) if self.nout > 1 else [result]
+        targets = (out,) * self.nout if out is None or out is ... else out if type(out) is tuple else (out,)
+        if len(targets) != self.nout:
+            raise DTypeError(f"{name}: out must be a tuple with an entry for each of the {self.nout} outputs")
+        for number, target in enumerate(targets):
+            given = None if target is ... else target
+            value = results[number] if where is True else _masked(results[number], where, given, casting, name)
+            results[number] = asarray(value) if target is ... else deliver(value, given, name, casting, broadcasts=True)
+        return tuple(results) if self.nout > 1 else results[0]
+
+    def loop(self, operands: Sequence[Operand], dtype: Any = None, casting: str = "same_kind") -> tuple[DType, ...]:
         """The dtypes that the operands are cast to."""
-        kinds = [x.dtype if isinstance(x, Array) else type(x) for x in operands]
         # A dtype equals the Python type that it is the default for, but promotes differently.
-        key = (*[kind if isinstance(kind, np.dtype) else kind.__name__ + "!" for kind in kinds], casting)
+        key = (*[x.dtype if isinstance(x, Array) else type(x).__name__ + "!" for x in operands], casting)
         loop = self._loops.get(key) if dtype is None else None
         if loop is None:
+            kinds = [x.dtype if isinstance(x, Array) else type(x) for x in operands]
             loop = self._resolve(kinds, None if dtype is None else dtypes.as_dtype(dtype), casting)
             if dtype is None:
                 self._loops[key] = loop
@@ -107,11 +153,11 @@ class ufunc:
         given = {kind for kind in (*kinds, dtype) if isinstance(kind, np.dtype)}
         stand_in = FLOAT32 if FLOAT16 in given else FLOAT16
         *stated, result = (stand_in if isinstance(k, np.dtype) and k == BFLOAT16 else k for k in (*kinds, dtype))
-        if not any(isinstance(kind, np.dtype) for kind in stated):
+        if not given or (result is BOOL and not any(isinstance(kind, np.dtype) for kind in stated)):
             stated = [np.dtype(kind) for kind in stated]
         try:
             signature = (None,) * self.nin + (result,) * self.nout
-            loop = self._model.resolve_dtypes((*stated, *[None] * self.nout), signature=signature, casting=casting)
+            loop = self.model.resolve_dtypes((*stated, *[None] * self.nout), signature=signature, casting=casting)
             return tuple(
                 BFLOAT16 if BFLOAT16 in given and d == FLOAT16 else dtypes.as_dtype(d) for d in loop[: self.nin]
             )
@@ -120,13 +166,50 @@ class ufunc:
             raise DTypeError(f"{self.__name__} is not defined for {names}: {error}") from None
 
 
-def _masked(result: Array, where: Any, out: Any, call: str) -> Array:
+def _masked(result: Array, where: Any, out: Any, casting: str, call: str) -> Array:
     """The result where the mask holds, and what `out` has elsewhere, or zero."""
-    mask = operand(where)
-    if mask.dtype != BOOL:
-        raise DTypeError(f"{call}: where must be boolean, not {mask.dtype}")
     other = astype(0, result.dtype) if out is None else destination(out, call)
     dtype = dtypes.as_dtype(other.dtype)
-    if np.can_cast(result.dtype, dtype, "same_kind"):
-        return elementwise(lambda *inputs: bind(WHERE, inputs), (mask, result, other), (BOOL, dtype, dtype), call)
-    raise DTypeError(f"{call}: cannot cast the result from {result.dtype} to {dtype} under the rule 'same_kind'")
+    check_cast(result.dtype, dtype, casting, call)
+    operands = (as_mask(where, call), result, other)
+    return elementwise(lambda *inputs: bind(WHERE, inputs), operands, (BOOL, dtype, dtype), call)
+
+
+def from_primitive(model: np.ufunc, primitive: Elementwise, prepare: Prepare | None = None) -> ufunc[Array]:
+    """The ufunc that is one primitive."""
+    name = model.__name__
+
+    def build(*inputs: Node) -> Node:
+        return bind(primitive, inputs)
+
+    def apply(operands: Sequence[Operand], loop: Sequence[DType], order: str) -> Array:
+        return elementwise(build, operands, loop, name, order)
+
+    return ufunc(model, apply, prepare, primitive, primitive.reference if primitive.name == name else None)
+
+
+def from_nodes(model: np.ufunc, build: Callable[..., Node], combiner: Elementwise | None = None) -> ufunc[Array]:
+    """The ufunc that `build` makes of nodes, which have one shape or none."""
+    return ufunc(
+        model, lambda operands, loop, order: elementwise(build, operands, loop, model.__name__, order), None, combiner
+    )
+
+
+def composed(model: np.ufunc) -> Callable[[Callable[..., Result]], ufunc[Result]]:
+    """Make a ufunc of a function of arrays. They arrive in the dtypes of one of the model's loops."""
+    name = model.__name__
+
+    def finished(result: Any, order: str) -> Any:
+        if isinstance(result, tuple):
+            return tuple(finished(part, order) for part in result)
+        return result if isinstance(result, Scalar) else asarray(result, order=order) if result.ndim else result[()]
+
+    def decorate(function: Callable[..., Result]) -> ufunc[Result]:
+        def apply(operands: Sequence[Operand], loop: Sequence[DType], order: str) -> Any:
+            arrays = [typed(x, dtype, name) for x, dtype in zip(operands, loop, strict=True)]
+            shapes.broadcast([x.shape for x in arrays], name)
+            return finished(function(*arrays), order)
+
+        return ufunc(model, apply)
+
+    return decorate

@@ -1,0 +1,197 @@
+"""The methods of a ufunc. A fold with a primitive is one node; any other applies the ufunc a slice at a time."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_host, small_host
+from ndfuse._core import dtypes, shapes
+from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT64, DType, HostArray
+from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError, translated
+from ndfuse._core.mode import current_mode, silently
+from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitives.arithmetic import ADD, FMAX, FMIN, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
+from ndfuse._graph.primitives.reduction import IDENTITIES
+from ndfuse._ops.broadcasting import deliver, destination
+from ndfuse._ops.conversion import asarray, astype, operand
+from ndfuse._ops.folding import as_mask, fold, folded_axes, lanes, restored, running_fold
+from ndfuse._ops.library import find_positions
+
+if TYPE_CHECKING:
+    from ndfuse._ops.ufunc import ufunc
+
+_WITHOUT_NAN = {FMAX: MAXIMUM, FMIN: MINIMUM}
+
+
+def _fold_dtype(function: ufunc[Any], x: Array, dtype: Any, out: Any, call: str, axes: int = 1) -> DType:
+    """What NumPy gives for one element. It also refuses the ufuncs, dtypes and numbers of axes that cannot fold."""
+    sample = np.ones((1,) * axes, FLOAT16 if x.dtype == BFLOAT16 else x.dtype)
+    target = None if out is None or dtype is not None else np.zeros((), destination(out, call).dtype)
+    try:
+        if dtype is not None:
+            function.model.reduce(sample.real, None, dtype)
+            return dtypes.as_dtype(dtype)
+        found = silently(function.model.reduce, sample, None).dtype
+        if target is not None and found != BOOL:
+            found = function.model.resolve_dtypes((target.dtype, sample.dtype, None), casting="unsafe")[-1]
+    except (TypeError, ValueError) as error:
+        raise translated(error, call) from None
+    return BFLOAT16 if x.dtype == BFLOAT16 and found == FLOAT16 else dtypes.as_dtype(found)
+
+
+def _combiner(function: ufunc[Any], dtype: DType) -> Elementwise | None:
+    """The primitive that does the ufunc's work on two operands of this dtype, if there is one."""
+    combiner = function.combiner
+    if combiner is None or (function.model is np.power and dtypes.is_integer(dtype)):  # its exponents need a check
+        return None
+    return combiner if dtypes.is_inexact(dtype) else _WITHOUT_NAN.get(combiner, combiner)
+
+
+def _prefixes(function: ufunc[Any], x: Array, axis: int, dtype: DType) -> Array:
+    combiner = _combiner(function, dtype)
+    if combiner is not None:
+        return running_fold(x, combiner, axis, dtype)
+    steps = list(ops.moveaxis(astype(x, dtype), axis, 0))
+    for k in range(1, len(steps)):
+        steps[k] = function(steps[k - 1], steps[k])
+    return ops.stack(steps, axis) if steps else astype(x, dtype)
+
+
+def _reduce_in_order(function: ufunc[Any], x: Array, axes: tuple[int, ...], start: Any, where: Any, call: str) -> Array:
+    rows = lanes(x, axes)
+    if start is not None:
+        start = ops.full(rows.shape[:-1], start, x.dtype)
+    elif where is not True:
+        raise ArgumentError(f"{call}: the reduction has no identity, so where needs initial")
+    elif not rows.shape[-1]:
+        raise ShapeError(f"{call}: a zero-size reduction has no identity; the shape is {x.shape}, with axes {axes}")
+    if where is True:
+        rows = rows if start is None else ops.concatenate([start[..., None], rows], -1)
+        return ops.copy(_prefixes(function, rows, rows.ndim - 1, dtypes.as_dtype(x.dtype))[..., -1])
+    chosen = lanes(ops.broadcast_to(as_mask(where, call), x.shape), axes)
+    for k in range(rows.shape[-1]):
+        start = ops.where(chosen[..., k], function(start, rows[..., k]), start)
+    return asarray(start)
+
+
+def reduce(
+    self: ufunc[Any],
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    """The elements along some axes, or all, combined into one."""
+    call, x = f"{self.__name__}.reduce", operand(array)
+    axes = folded_axes(axis, x.ndim, call)
+    dtype = _fold_dtype(self, x, dtype, out, call, len(axes) or 1)
+    combiner = _combiner(self, dtype)
+    if combiner is not None and combiner in IDENTITIES:
+        result = fold(x, combiner, axes, dtype, keepdims, call, initial, where)
+    else:
+        start = self.identity if initial is None else initial
+        result = _reduce_in_order(self, astype(x, dtype, copy=False), axes, start, where, call)
+        result = restored(result, x.shape, axes, keepdims)
+    return deliver(result, out, call, "unsafe")
+
+
+def _one_axis(x: Array, axis: Any, call: str) -> int:
+    if not x.ndim:
+        raise DTypeError(f"{call}: the array must have at least one axis")
+    axes = shapes.normalize_axes(axis, x.ndim, call)
+    if len(axes) != 1:
+        raise ArgumentError(f"{call}: it works along one axis, not {axes}")
+    return axes[0]
+
+
+def accumulate(self: ufunc[Any], array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
+    """The combination of each prefix along an axis."""
+    call, x = f"{self.__name__}.accumulate", operand(array)
+    dtype = _fold_dtype(self, x, dtype, out, call)
+    return deliver(_prefixes(self, x, _one_axis(x, axis, call), dtype), out, call, "unsafe")
+
+
+def _segment_tails(starts: HostArray, length: int) -> tuple[HostArray, HostArray]:
+    """For each element of each segment but its first: the segment, and the position."""
+    counts = np.maximum(np.diff(starts, append=length) - 1, 0)
+    segments = np.repeat(np.arange(starts.size), counts)
+    positions = np.repeat(starts + 1 - (np.cumsum(counts) - counts), counts)
+    positions += np.arange(segments.size)
+    return segments, positions
+
+
+def reduceat(self: ufunc[Any], array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
+    """`reduce` from each index up to the next, or to the end. An index that is not below the next gives its element."""
+    call, x, starts = f"{self.__name__}.reduceat", operand(array), operand(indices)
+    dtype, axis = _fold_dtype(self, x, dtype, out, call), _one_axis(x, axis, call)
+    if starts.ndim != 1:
+        raise ShapeError(f"{call}: the indices must have one axis, but their shape is {starts.shape}")
+    if starts.size and not dtypes.is_integer(starts.dtype):
+        raise DTypeError(f"{call}: the indices must be integers, not {starts.dtype}")
+    starts, length, mode = astype(starts, INT64, copy=False), x.shape[axis], current_mode()
+    if ((starts < 0) | (starts >= length)).any():
+        raise IndexingError(f"{call}: an index is out of bounds for axis {axis} of length {length}")
+    hosts = [small_host(y, mode.eager_below) for y in (x, starts)]
+    if all(host is not None for host in hosts) and (x.dtype.kind != "c" or dtype.kind == "c"):
+        return deliver(from_host(mode.run(self.model.reduceat, *hosts, axis, dtype)), out, call, "unsafe")
+    segments, positions = find_positions(call, lambda host: _segment_tails(host, length), starts)
+    # The segments are added up in order, which needs more digits than NumPy's sums in pairs.
+    working = np.promote_types(dtype, FLOAT64) if self.combiner is ADD and dtypes.is_inexact(dtype) else dtype
+    x, before = astype(x, dtype, copy=False), (slice(None),) * axis
+    result = astype(ops.take(x, starts, axis), working)
+    at(self, result, (*before, segments), ops.take(x, positions, axis))
+    return deliver(astype(result, dtype, copy=False), out, call, "unsafe")
+
+
+def outer(self: ufunc[Any], a: Any, b: Any, /, **options: Any) -> Any:
+    """The ufunc of each element of `a` with each of `b`."""
+    if self.nin != 2:
+        raise ArgumentError(f"{self.__name__}.outer: only a function of two operands has an outer product")
+    x, y = operand(a), operand(b)
+    return self(ops.reshape(x, x.shape + (1,) * y.ndim), y, **options)
+
+
+def _rounds(positions: HostArray) -> list[HostArray]:
+    """The places of the first mention of each position, then those of the second, and so on."""
+    order = np.argsort(positions, kind="stable")
+    ranks = np.arange(order.size) - np.searchsorted(positions[order], positions[order])
+    return np.split(order[np.argsort(ranks, kind="stable")], np.cumsum(np.bincount(ranks))[:-1])
+
+
+def _scatters_exactly(function: ufunc[Any], target: Array, values: Array) -> bool:
+    """Whether working in the target's dtype gives what working in the loop's and casting each result does."""
+    dtype = dtypes.as_dtype(target.dtype)
+    loop, combiner = function.loop([target, values]), _combiner(function, dtype)
+    if combiner is None or combiner.result(*loop) != loop[0]:
+        return False
+    wraps_alike = combiner in (ADD, SUBTRACT, MULTIPLY) and dtypes.is_integer(dtype) and dtypes.is_integer(loop[0])
+    return wraps_alike or loop == (dtype, dtype)
+
+
+def at(self: ufunc[Any], a: Any, indices: Any, b: Any = None, /) -> None:
+    """`a[indices] = ufunc(a[indices], b)` in place, once for each mention of a position."""
+    call = f"{self.__name__}.at"
+    if self.nout != 1 or (b is None) != (self.nin == 1):
+        raise ArgumentError(f"{call}: it needs a function of one result, and a second operand only if that takes two")
+    target, values = destination(a, call), [] if b is None else [operand(b)]
+    if values and self.combiner in (ADD, SUBTRACT) and dtypes.kind(values[0].dtype) == dtypes.kind(target.dtype) == "f":
+        # Rounding the terms first moves a sum by less than adding them does, and it keeps the update in one pass.
+        values = [astype(values[0], target.dtype, copy=False)]
+    combiner = _combiner(self, dtypes.as_dtype(target.dtype))
+    if values and combiner is not None and _scatters_exactly(self, target, values[0]):
+        ops.scatter_at(target, indices, astype(values[0], target.dtype, copy=False), combiner)
+        return
+    positions = ops.reshape(ops.arange(target.size), target.shape)[indices]
+    values = [ops.reshape(ops.broadcast_to(x, positions.shape), -1) for x in values]
+    positions, flat = ops.reshape(positions, -1), ops.reshape(target, -1, copy=True)
+    for places in find_positions(call, _rounds, positions):
+        chosen = positions[places]
+        flat[chosen] = self(flat[chosen], *(x[places] for x in values))
+    target[...] = ops.reshape(flat, target.shape)
