@@ -6,6 +6,7 @@ from ndfuse._ops import *  # noqa: F403
 from ndfuse import blas as blas
 from ndfuse import fft as fft
 from ndfuse import io as io
+from ndfuse import lib as lib
 from ndfuse import linalg as linalg
 from ndfuse import memory as memory
 from ndfuse import random as random

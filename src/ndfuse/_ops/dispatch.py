@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import host_of
 from ndfuse._core.errors import Error
 from ndfuse._ops.host import call_on_host
+from ndfuse._runtime import profile
 
 _OURS: dict[Any, Callable[..., Any]] = {}
 
 # SciPy passes what a callback returns through these, and hands the result to compiled code.
 _COERCIONS = frozenset({np.atleast_1d, np.atleast_2d, np.atleast_3d})
 _WRITE_TO_FIRST = frozenset({np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask})
-_NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]
+_NOT_GIVEN = np._NoValue
 
 
 def register(theirs: ModuleType, ours: ModuleType) -> None:
@@ -33,7 +35,7 @@ def counterpart(function: Callable[..., Any]) -> Callable[..., Any] | None:
     return _OURS.get(function)
 
 
-def qualified_name(function: Any) -> str:
+def _qualified_name(function: Any) -> str:
     """The name in the profile, such as "polyfit" or "linalg.cond"."""
     return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".removeprefix("numpy.")
 
@@ -43,15 +45,22 @@ def _has_foreign(types: Iterable[type]) -> bool:
     return any(kind is not np.ndarray and not issubclass(kind, Array) for kind in types)
 
 
-def _run(ours: Callable[..., Any] | None, theirs: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _run(
+    ours: Callable[..., Any] | None,
+    theirs: Any,
+    name: str,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    targets: tuple[Any, ...] | None = None,
+) -> Any:
     if ours is None:
-        return call_on_host(theirs, name, args, kwargs)
+        return call_on_host(theirs, name, args, kwargs, targets)
     try:
         return ours(*args, **kwargs)
     except TypeError as error:  # a keyword or dtype that only NumPy takes, or the caller's mistake
         refusal = error
     try:
-        return call_on_host(theirs, name, args, kwargs)
+        return call_on_host(theirs, name, args, kwargs, targets)
     except TypeError:
         if isinstance(refusal, Error):
             raise refusal from None
@@ -68,22 +77,25 @@ def dispatch_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs
         kind = type(operand)
         if kind is not np.ndarray and not isinstance(operand, Array) and hasattr(kind, "__array_ufunc__"):
             ours = None
-    if out or method == "at":
-        if not all(target is None or isinstance(target, Array) for target in out or inputs[:1]):
-            ours = None
-        if len(out) == 1:
-            kwargs["out"] = out[0]
-    return _run(ours, getattr(ufunc, method), name, inputs, kwargs)
+    targets = inputs[:1] if method == "at" else out
+    if targets and not all(target is None or isinstance(target, Array) for target in targets):
+        ours = None
+    if len(out) == 1:
+        kwargs["out"] = out[0]
+    return _run(ours, getattr(ufunc, method), name, inputs, kwargs, targets)
 
 
 def dispatch_function(function: Any, types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    name = qualified_name(function)
+    name = _qualified_name(function)
     if _has_foreign(types):
         return call_on_host(function, name, args, kwargs)
     # Dispatching again would never end for an array inside a container that the host call does not open.
     theirs = getattr(function, "_implementation", function)
     if function in _COERCIONS:
-        return call_on_host(theirs, name, args, kwargs, wrap=False)
+        profile.record_host_call(name)
+        return theirs(*[np.array(host_of(x)) if isinstance(x, Array) else x for x in args])
+    if function is np.may_share_memory and any(type(x) is np.ndarray and not x.flags.writeable for x in args):
+        return True  # it may be `np.asarray(x)`, and libraries ask this to learn whether to copy before they write
     target = args[0] if args and function in _WRITE_TO_FIRST else kwargs.get("out")
     ours = None if isinstance(target, np.ndarray) else _OURS.get(function)
     return _run(ours, theirs, name, args, {key: value for key, value in kwargs.items() if value is not _NOT_GIVEN})

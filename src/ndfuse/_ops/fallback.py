@@ -116,7 +116,7 @@ class _MirrorImporter:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         module = _numpy_module(name) if name.startswith("ndfuse.") else None
-        return module and ModuleSpec(name, self, loader_state=module, is_package=True)  # type: ignore[arg-type]
+        return None if module is None else ModuleSpec(name, self, loader_state=module, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

@@ -37,6 +37,8 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
 
 def _same_bits(a: HostArray, b: HostArray) -> bool:
     """Unlike `==`, this takes NaN to equal itself, and tells the two zeros apart."""
+    if a.size < 4096:
+        return a.tobytes() == b.tobytes()
     word = f"u{min(a.itemsize, 8)}"
     return bool((a[..., None].view(word) == b[..., None].view(word)).all())
 
@@ -44,7 +46,7 @@ def _same_bits(a: HostArray, b: HostArray) -> bool:
 class _Loan:
     """The NumPy stand-ins for the arrays of one call."""
 
-    def __init__(self, arguments: Any) -> None:
+    def __init__(self, arguments: Any, targets: Sequence[Any] | None) -> None:
         self._given: dict[int, Any] = {}  # by the identity of what the function sees; `_lent` keeps that alive
         self._arrays: dict[int, Array] = {}
         map_nested(self._note, arguments)
@@ -56,7 +58,7 @@ class _Loan:
                 self._lent[key] = host_of(x)
                 continue
             lent = snapshot(x)
-            if view_of(x).writeable:
+            if (targets is None or key in map(id, targets)) and view_of(x).writeable:
                 self._originals[key], lent = lent, lent.copy("K")
             self._lent[key], self._given[id(lent)] = lent, x
 
@@ -87,11 +89,18 @@ class _Loan:
 
 
 def call_on_host(
-    function: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Mapping[str, Any], *, wrap: bool = True
+    function: Callable[..., Any],
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    targets: Sequence[Any] | None = None,
 ) -> Any:
-    """Call a function of NumPy arrays, counted under `name`. Its results become our arrays if they can, and `wrap`."""
+    """Call a function of NumPy arrays, counted under `name`. Its results become our arrays where they can.
+
+    If the `targets` that it may write to are known, no other argument is copied.
+    """
     arguments = (tuple(args), dict(kwargs))
-    loan = _Loan(arguments)
+    loan = _Loan(arguments, targets)
     args, kwargs = map_nested(loan.stand_in, arguments)
     profile.record_host_call(name)
     try:
@@ -100,4 +109,4 @@ def call_on_host(
             result = function(*args, **kwargs)
     finally:
         loan.write_back()
-    return map_nested(loan.result, result) if wrap else result
+    return map_nested(loan.result, result)

@@ -1,0 +1,167 @@
+"""PyTorch, SciPy, Matplotlib, pandas, Pillow and scikit-learn, given our arrays."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from oracle import assert_same
+from PIL import Image
+from scipy import integrate, optimize
+
+import ndfuse as nf
+from ndfuse._core import dtypes
+
+GRID = np.arange(12.0).reshape(3, 4)
+
+
+def test_memory_is_shared_with_pytorch_in_both_directions(any_mode):
+    x, tensor = nf.asarray(GRID) * 2, torch.tensor(GRID)
+    exported, imported = torch.from_dlpack(x.T), nf.from_dlpack(tensor.T)
+    earlier = x + imported.T
+    exported += 1
+    tensor += 1
+    x *= 2
+    imported *= 2
+    assert exported.data_ptr() == x.data_ptr()
+    np.testing.assert_array_equal(exported.numpy().T, (GRID * 2 + 1) * 2)
+    np.testing.assert_array_equal(tensor.numpy(), (GRID + 1) * 2)
+    assert_same(earlier, GRID * 3)
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in dtypes.ALL if dtype != nf.bfloat16], ids=str)
+def test_dtypes_cross_to_pytorch_and_back(dtype):
+    tensor = torch.from_dlpack(nf.asarray(GRID, dtype))
+    assert tensor.dtype == getattr(torch, dtype.name)
+    assert_same(nf.from_dlpack(tensor), GRID.astype(dtype))
+
+
+def test_bfloat16_crosses_as_int16():
+    tensor = torch.from_dlpack(nf.asarray(GRID, nf.bfloat16).view(nf.int16)).view(torch.bfloat16)
+    assert tensor.tolist() == GRID.tolist()
+    assert_same(nf.from_dlpack(tensor.view(torch.int16)).view(nf.bfloat16), GRID.astype(nf.bfloat16))
+
+
+def test_a_tensor_that_pytorch_will_not_export_is_refused():
+    with pytest.raises(nf.Error, match=r"from_dlpack: .*gradient"):
+        nf.from_dlpack(torch.ones(2, requires_grad=True))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda axes, x: (axes.plot(x[0], x.T), axes.axhline(x.mean()), axes.set_ylim(x.min(), x.max())),
+        lambda axes, x: axes.imshow(x.T, vmax=x.max()),
+        lambda axes, x: axes.scatter(x[0], x[1], c=x[2], s=x[2] * 9),
+        lambda axes, x: (axes.hist(x[0]), axes.hist(x)),
+        lambda axes, x: (axes.contourf(x), axes.bar(x[0], x[1]), axes.errorbar(x[0], x[1], x[2])),
+    ],
+    ids=["plot", "imshow", "scatter", "hist", "others"],
+)
+def test_matplotlib_draws_the_same_picture(any_mode, draw):
+    def picture(x):
+        canvas = FigureCanvasAgg(Figure(figsize=(1.5, 1.5)))
+        draw(canvas.figure.add_subplot(), x + 1)
+        canvas.draw()
+        return np.asarray(canvas.buffer_rgba())
+
+    np.testing.assert_array_equal(picture(nf.asarray(GRID)), picture(GRID))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: pd.Series(x[0], index=x[1], copy=True).to_frame(),
+        lambda x: pd.DataFrame(x),
+        lambda x: pd.DataFrame(x[0]),
+        lambda x: pd.DataFrame({"a": x[0], "b": x[1] > 5}).assign(c=x[2]),
+        lambda x: np.add(x[0], pd.Series(GRID[1], index=list("abcd"))).to_frame(),
+    ],
+)
+def test_pandas_builds_the_same_table(any_mode, build):
+    x = nf.asarray(GRID)
+    table = build(x)
+    pd.testing.assert_frame_equal(table, build(GRID))
+    table.iloc[0, 0] = -1
+    assert_same(x, GRID)
+
+
+@pytest.mark.parametrize("shape", [(40, 50), (40, 50, 3), (40, 50, 4)])
+def test_pillow_takes_a_picture_that_later_writes_leave_alone(rng, shape):
+    want = rng.integers(0, 256, shape, np.uint8)
+    x = nf.asarray(want)
+    whole, flipped = Image.fromarray(x), Image.fromarray(x[::-1])
+    x[...] = 0
+    nf.eval(x)
+    assert_same([nf.asarray(whole), nf.asarray(flipped)], [want, want[::-1]])
+
+
+def _bowl(p):
+    return nf.sum((nf.asarray(p) - nf.asarray([1.0, -2.0])) ** 2)
+
+
+def _slope(p):
+    return 2 * (nf.asarray(p) - nf.asarray([1.0, -2.0]))
+
+
+@pytest.mark.parametrize("method", ["BFGS", "L-BFGS-B", "CG", "Newton-CG", "TNC", "SLSQP", "trust-constr"])
+@pytest.mark.filterwarnings("ignore:delta_grad")
+def test_minimize_with_a_gradient(any_mode, method):
+    apart = optimize.minimize(_bowl, nf.zeros(2), jac=_slope, method=method)
+    together = optimize.minimize(lambda p: (_bowl(p), _slope(p)), np.zeros(2), jac=True, method=method)
+    np.testing.assert_allclose([apart.x, together.x], [[1, -2]] * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["BFGS", "Nelder-Mead", "Powell"])
+def test_minimize_without_a_gradient(any_mode, method):
+    np.testing.assert_allclose(optimize.minimize(_bowl, [0.5, -1], method=method).x, [1, -2], atol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"sigma": np.ones(9)}, {"bounds": (0, 5), "loss": "soft_l1"}])
+def test_curve_fit(any_mode, options):
+    def decay(t, height, rate):
+        return height * nf.exp(-rate * nf.asarray(t))
+
+    times = nf.arange(9.0)
+    found, _ = optimize.curve_fit(decay, times, decay(times, 3, 0.5), **options)
+    np.testing.assert_allclose(found, [3, 0.5], rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["RK45", "DOP853", "Radau", "BDF", "LSODA"])
+def test_solve_ivp(any_mode, method):
+    solution = integrate.solve_ivp(lambda t, y: -nf.asarray(y), (0, 1), nf.ones(2), method, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(solution.y[:, -1], np.exp(-1), rtol=1e-4)
+
+
+ARRAY_API_PROGRAM = """
+import numpy as np, scipy.special, scipy.stats, sklearn
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+import ndfuse as nf
+
+labels = np.arange(60) % 3
+points = np.random.default_rng(0).normal(size=(60, 4)) + labels[:, None]
+
+def check(got, want):
+    assert isinstance(got, nf.Array), type(got)
+    np.testing.assert_allclose(np.asarray(got), want, rtol=1e-9, atol=1e-12)
+
+with nf.profile() as profile:
+    check(scipy.special.softmax(nf.asarray(points), axis=1), scipy.special.softmax(points, axis=1))
+    check(scipy.stats.skew(nf.asarray(points)), scipy.stats.skew(points))
+    want = LinearDiscriminantAnalysis().fit(points, labels).predict_proba(points)
+    with sklearn.config_context(array_api_dispatch=True):
+        model = LinearDiscriminantAnalysis().fit(nf.asarray(points), nf.asarray(labels))
+        check(model.predict_proba(nf.asarray(points)), want)
+assert not profile.host_calls, profile.host_calls
+"""
+
+
+def test_scipy_and_scikit_learn_in_their_array_api_modes():
+    environment = {**os.environ, "SCIPY_ARRAY_API": "1"}
+    run = subprocess.run([sys.executable, "-c", ARRAY_API_PROGRAM], env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
