@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse import _ops as ops
-from ndfuse._array.cell import ALONE, Cell
+from ndfuse._array.cell import ALONE, CLOSED, Cell
 from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, NUMBERS, OUR_CLASSES
 from ndfuse._array.methods import Methods
 from ndfuse._array.operators import Operators
@@ -67,12 +67,16 @@ class Array(Operators, Methods, Protocols):
     @property
     def shape(self) -> Shape:
         view = self._view
-        return self._host.shape if view is None else view.layout.shape  # type: ignore[no-any-return]
+        return self._host.shape if view is None else view.layout.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        ops.attributes.set_shape(self, shape)
 
     @property
     def dtype(self) -> DType:
         view = self._view
-        return self._host.dtype if view is None else view.dtype  # type: ignore[no-any-return]
+        return self._host.dtype if view is None else view.dtype
 
     @property
     def ndim(self) -> int:
@@ -81,7 +85,7 @@ class Array(Operators, Methods, Protocols):
     @property
     def size(self) -> int:
         view = self._view
-        return self._host.size if view is None else view.layout.size  # type: ignore[no-any-return]
+        return self._host.size if view is None else view.layout.size
 
     @property
     def itemsize(self) -> int:
@@ -95,6 +99,14 @@ class Array(Operators, Methods, Protocols):
     def device(self) -> Device:
         node = self._cell.node
         return CPU if node is None else node.device
+
+    @property
+    def closed(self) -> bool:
+        return self._cell is CLOSED
+
+    def close(self) -> None:
+        """Free the array now. Using it afterwards raises; its views, and results made from it, stay valid."""
+        ops.close(self)
 
     def __len__(self) -> int:
         shape = self.shape
@@ -121,7 +133,7 @@ class Array(Operators, Methods, Protocols):
             if type(part) is not np.ndarray:
                 result._host, result._cell, result._stamp, result._view = part, ALONE, _ALONE_STAMP, None
                 return result
-            if cell is not ALONE:
+            if cell is not ALONE and current_mode().scope is None:
                 result._host, result._cell, result._stamp, result._view = part, cell, self._stamp, None
                 return result
         return ops.get_item(self, key)

@@ -6,25 +6,26 @@ can evaluate, which includes `from_node` and `write`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
 import numpy as np
 
 from ndfuse._array.array import Array, View
-from ndfuse._array.cell import ALONE, Cell, leaf
+from ndfuse._array.cell import ALONE, CLOSED, Cell, leaf
 from ndfuse._array.eager import wrap
 from ndfuse._array.scalar import SCALAR_CLASSES, Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
-from ndfuse._core.errors import ArgumentError
+from ndfuse._core.errors import ArgumentError, TraceError
 from ndfuse._core.layout import Layout, contiguous, inverse_order, memory_order
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import constant
-from ndfuse._graph.node import Node
+from ndfuse._graph.bind import Check, constant
+from ndfuse._graph.node import Node, next_serial
 from ndfuse._runtime.backends import host_copy
+from ndfuse._runtime.checks import enforce
 from ndfuse._runtime.evaluate import evaluate
 
 _new = object.__new__
@@ -34,6 +35,9 @@ _STALE = object()
 def _make(cls: type[Array], cell: Cell, view: View) -> Array:
     x = _new(cls)
     x._host, x._cell, x._stamp, x._view = None, cell, _STALE, view
+    scope = current_mode().scope
+    if scope is not None:
+        scope.enrol(x)
     return x
 
 
@@ -70,10 +74,12 @@ def from_host(value: Any) -> Array:
         value = np.array(value, dtype)
     elif not value.flags.forc and not value.transpose(_order_of(value)).flags.c_contiguous:
         value = value.copy("K")
-    x = wrap(value)
-    if dtype is BFLOAT16:
+    x, recorders = wrap(value), current_mode().recorders
+    if dtype is BFLOAT16 or recorders:
         view_of(x)
-        x._stamp = _STALE
+        x._stamp, x._cell.born = _STALE, next_serial()
+    for recorder in recorders:
+        recorder.created(x._cell.current())
     return x
 
 
@@ -86,7 +92,8 @@ def from_shared(foreign: HostArray) -> Array:
         )
     layout = Layout(foreign.shape, tuple(stride // width for stride in foreign.strides))
     low, high = layout.span if foreign.size else (0, -1)
-    lowest = foreign[(*(slice(None, None, -1 if stride < 0 else 1) for stride in foreign.strides), ...)]
+    backwards = tuple(axis for axis, stride in enumerate(layout.strides) if stride < 0)
+    lowest = np.flip(foreign, backwards) if backwards else foreign
     memory = np.lib.stride_tricks.as_strided(lowest.view(f"V{width}"), (high - low + 1,), (width,)).view(dtype)
     return _make(Array, Cell(memory, shared=True), View(layout._replace(offset=-low), dtype, foreign.flags.writeable))
 
@@ -105,7 +112,7 @@ def view_of(x: Array) -> View:
         offset = 0
         if x._cell is ALONE:
             cell = Cell(host if host.flags.c_contiguous else host.transpose(_order_of(host)))
-            cell.owner = ref(x)
+            cell.owner, cell.born = ref(x), -1
             x._stamp, x._cell = cell.host, cell
         elif host.size:
             offset = (host.ctypes.data - x._stamp.ctypes.data) // width
@@ -114,6 +121,22 @@ def view_of(x: Array) -> View:
             layout if host.size else contiguous(host.shape), CANONICAL[host.dtype], host.flags.writeable
         )
     return view
+
+
+def set_view(x: Array, view: View) -> None:
+    """Change how an array itself reads its base."""
+    view_of(x)
+    x._view, x._host, x._stamp = view, None, _STALE
+
+
+def is_shared(x: Array) -> bool:
+    return x._cell.shared
+
+
+def close(x: Array) -> None:
+    """Let go of an array's value for good. Its views and what was computed from it have their own hold."""
+    set_view(x, view_of(x))
+    x._cell = CLOSED
 
 
 def layout_of(x: Array) -> Layout:
@@ -125,6 +148,8 @@ def with_layout(x: Array, layout: Layout, *, dtype: DType | None = None, writeab
     if isinstance(x, Scalar):
         x = from_node(to_node(x), scalar=False)
     view, cell = view_of(x), x._cell
+    if cell is CLOSED:
+        cell.current()
     if cell.owner is None:
         cell.owner = ref(x)
     result = _make(Array, cell, View(layout, view.dtype if dtype is None else dtype, writeable and view.writeable))
@@ -178,20 +203,40 @@ def pending_node(x: Array) -> Node | None:
 
 def host_of(x: Array) -> Any:
     """The value as a NumPy array or scalar, evaluated now. It is our own memory: do not write to it or keep it."""
+    recorders = current_mode().recorders
+    if not recorders:
+        return x._host if x._stamp is x._cell.host else peek(x)
+    host, node = peek(x), to_node(x)
+    for recorder in recorders:
+        recorder.observed(node, host)
+    return host
+
+
+def export(x: Array, purpose: str) -> Any:
+    """`host_of`, for code that may compute with the value where no transform can follow."""
+    for recorder in current_mode().recorders:
+        recorder.exported(base_node(x), purpose)
+    return peek(x)
+
+
+def peek(x: Array) -> Any:
+    """`host_of`, for a reader that cannot affect the program, so that transforms need not know."""
     cell = x._cell
     if x._stamp is cell.host:
         return x._host
     view, base = view_of(x), cell.readable()
     host = view.layout.over(base, view.dtype)
+    # The short paths tell transforms nothing, and NumPy widens bfloat16 beside a Python float.
+    remembered = view.dtype is not BFLOAT16 and not current_mode().recorders
     if isinstance(x, Scalar):
-        if view.dtype is not BFLOAT16:
+        if remembered:
             x._host, x._cell, x._stamp, x._view = host[()], ALONE, ALONE.host, None
         return host[()]
     if not view.writeable:
         host.flags.writeable = False
     if cell.owner is None:
         cell.owner = ref(x)
-    if view.dtype is not BFLOAT16:  # NumPy widens it beside a Python float, so it stays off the short paths
+    if remembered:
         x._host, x._stamp = host, base
     return host
 
@@ -217,27 +262,34 @@ def check_writeable(x: Array, call: str) -> None:
 
 def writable_host(x: Array) -> HostArray:
     """A NumPy view through which a writeable array may be changed, until the next operation on its base."""
-    view = view_of(x)
-    x._cell.writable()
-    host: HostArray = host_of(x)
-    assert view.writeable
+    if current_mode().recorders:
+        export(x, "a write on the host")
+    if x._cell is not ALONE:
+        x._cell.writable()
+    host: HostArray = peek(x)
     return host
 
 
 def share(x: Array) -> HostArray:
     """A NumPy view that stays in step with the array for good. Pending readers keep the value that they saw."""
+    value = export(x, "sharing its memory")
     if isinstance(x, Scalar):
-        return np.array(host_of(x))
+        return np.array(value)
     view_of(x)
     x._cell.writable()
     x._cell.shared = True
-    host: HostArray = host_of(x)
+    host: HostArray = peek(x)
     return host.view()
 
 
 def replace_base(x: Array, node: Node) -> None:
     """Give a writeable array's base a new value, made from `base_node(x)`."""
     cell = x._cell
+    if node.is_abstract and cell.born < max((r.start for r in current_mode().recorders if r.abstract), default=0):
+        raise TraceError(
+            "inside vmap, trace, cond, while_loop or scan, a value that depends on the arguments cannot be "
+            "written to an array from outside the function; return it instead"
+        )
     whole = cell.host if cell.node is None else cell.node
     node = nodes.reshape(nodes.reinterpret(node, CANONICAL[whole.dtype]), whole.shape)
     if cell.shared:
@@ -272,14 +324,27 @@ class _Pin:
 
 def snapshot(x: Array) -> HostArray:
     """A read-only NumPy array with the present value, which later writes leave alone. A large one is no copy."""
-    host = host_of(x)
+    host = export(x, "conversion to a NumPy array")
     if x._cell.shared or host.size < 1024:
         copy = np.array(host)
         copy.flags.writeable = False
         return copy
     view_of(x)
-    return np.asarray(_Pin(x._cell.current(), host)).view(host.dtype)
+    pinned: HostArray = np.asarray(_Pin(x._cell.current(), host)).view(host.dtype)
+    return pinned
 
 
 def evaluate_arrays(arrays: Sequence[Array]) -> None:
-    evaluate([node for x in arrays if (node := pending_node(x)) is not None])
+    """Arrays that have no value yet, inside a transform, are left to be evaluated with the function's results."""
+    evaluate([node for x in arrays if (node := pending_node(x)) is not None and not node.is_abstract])
+
+
+def require(condition: Array, error: type[Exception], message: str, details: Callable[[], str] | None = None) -> None:
+    """Raise unless a 0-d boolean is true. Unlike `if`, this works inside every transform, and cuts no trace.
+
+    `details` may read values for a better message. It is called only if the condition is known to be false.
+    """
+    if current_mode().recorders:
+        enforce(Check(to_node(condition), error, message), details)
+    elif not host_of(condition):
+        raise error(details() if details else message)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 from weakref import ref
 
 from ndfuse._core.dtypes import CANONICAL, HostArray
+from ndfuse._core.errors import ClosedError
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import evaluated
-from ndfuse._graph.node import Node
+from ndfuse._graph.node import Node, next_serial
 from ndfuse._runtime.backends import HOST, host_copy
 from ndfuse._runtime.cuts import advance, run_readers
 from ndfuse._runtime.evaluate import LEDGER, evaluate
@@ -21,12 +22,13 @@ class Cell:
     memory is also another library's: it never moves and never has a node, so readers take snapshots.
     """
 
-    __slots__ = ("__weakref__", "host", "node", "owner", "shared")
+    __slots__ = ("__weakref__", "born", "host", "node", "owner", "shared")
 
     def __init__(self, host: Any = None, *, shared: bool = False) -> None:
         self.host: Any = host
         self.node: Node | None = None
         self.shared = shared
+        self.born = next_serial()
         self.owner: ref[Any] | None = None  # the array that the views were taken from
 
     def assign(self, node: Node) -> None:
@@ -66,6 +68,17 @@ class Cell:
         return any(user is not self for user in node.live_users())
 
 
+class _ClosedCell(Cell):
+    __slots__ = ()
+
+    def _refuse(self, *arguments: Any) -> NoReturn:
+        raise ClosedError(
+            "this array was closed, by close() or at the end of its nf.memory.Scope; keep() prevents that"
+        )
+
+    assign = current = readable = writable = _refuse
+
+
 def leaf(host: HostArray) -> Node:
     node = evaluated(HOST.adopt(host), host.shape, CANONICAL[host.dtype])
     LEDGER.enter(node)
@@ -75,3 +88,4 @@ def leaf(host: HostArray) -> Node:
 # The cell of every array that is alone with its host memory, such as the result of a small operation.
 # Such an array gets a cell of its own when it is first viewed or read lazily.
 ALONE = Cell(host=object())
+CLOSED: Cell = _ClosedCell()

@@ -33,6 +33,9 @@ def wrap(value: Any) -> Array:
     """An array that is alone with a NumPy result, which is dense and not bfloat16."""
     result = _new(CLASS_FOR[type(value)])
     result._host, result._cell, result._stamp, result._view = value, ALONE, _ALONE_STAMP, None
+    scope = current_mode().scope
+    if scope is not None:
+        scope.enrol(result)
     return result
 
 
@@ -69,7 +72,7 @@ def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = 
                 small = a.size * b.size < mode.eager_below > 0 or (a.size < mode.eager_below and a.shape == b.shape)
             else:
                 small = False
-            if small:
+            if small and mode.scope is None:
                 try:
                     value = mode.run_fast(operator, b, a) if reflected else mode.run_fast(operator, a, b)
                     result = _new(CLASS_FOR[type(value)])  # `wrap`, without the cost of a call

@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, OUR_CLASSES
+from ndfuse._array.operators import Operators
 from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError
 
@@ -28,7 +29,7 @@ class Scalar(Array):
     __imod__ = Array.__mod__
     __ipow__ = Array.__pow__
     __iand__ = Array.__and__
-    __ior__ = Array.__or__
+    __ior__ = vars(Operators)["__or__"]  # `Array.__or__` would read as the union of types
     __ixor__ = Array.__xor__
     __ilshift__ = Array.__lshift__
     __irshift__ = Array.__rshift__

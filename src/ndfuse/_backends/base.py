@@ -43,6 +43,8 @@ class Launch(Protocol):
 
 
 class Backend(Protocol):
+    def __hash__(self) -> int: ...
+
     @property
     def identity(self) -> str:
         """Everything besides a source's text that its binary depends on."""

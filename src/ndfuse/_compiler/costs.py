@@ -9,12 +9,13 @@ from ndfuse._graph.primitive import Library, Movement
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
 from ndfuse._graph.primitives.movement import ROLL, VIEW
 from ndfuse._graph.primitives.reduction import REDUCE, SCAN
-from ndfuse._graph.primitives.sources import CONSTANT, INPUT, IOTA, PART
+from ndfuse._graph.primitives.sources import INPUT, IOTA, PART
 from ndfuse._graph.program import HELD, READ, REPEATED, WANTED, Instruction, Program
 
 # Costs are in simple instructions per element.
 LOAD = INPUT.cost
 ROUND_TRIP = 20  # writing a value to memory and reading it back
+ROW_ROUND_TRIP = 40  # the same, where it also breaks up a kernel that reads each row from cache
 CHEAP_GENERATOR = 400
 MAX_KERNEL_COST = 800  # bounds the time to compile
 MAX_KERNEL_BUFFERS = 24  # bounds the streams that the prefetcher must follow
@@ -46,9 +47,9 @@ def may_nest(program: Program, instruction: Instruction) -> bool:
     return instruction.size >= MIN_ROWS and (along_rows or reduced_extent(program, instruction) <= SHORT_REDUCTION)
 
 
-def worth_storing(cost: float, times: float) -> bool:
+def worth_storing(cost: float, times: float, in_one_row_kernel: bool = False) -> bool:
     """Whether to store a value that would otherwise be computed `times` over."""
-    return (times - 1) * (cost - LOAD) > ROUND_TRIP
+    return (times - 1) * (cost - LOAD) > (ROW_ROUND_TRIP if in_one_row_kernel else ROUND_TRIP)
 
 
 class Estimates:
@@ -81,13 +82,7 @@ class Estimates:
                 primitive is not VIEW and worth_storing(cost, len(offsets[position]))
             )
             self.cost.append(cost)
-            as_operand.append(
-                0
-                if instruction.size == 1 and primitive is CONSTANT
-                else LOAD
-                if stored or instruction.size == 1
-                else cost
-            )
+            as_operand.append(min(cost, LOAD) if instruction.size == 1 and not stored else LOAD if stored else cost)
             own = (
                 1 << position % 256
                 if instruction.size > 1 and (primitive is IOTA or must_be_stored(instruction))
@@ -115,6 +110,12 @@ class Estimates:
         primitive = instruction.primitive
         if primitive is REDUCE:
             return reduced_extent(program, instruction) * (operands[0] + 1.0)
+        if (
+            primitive is VIEW
+            and instruction.size > program[instruction.inputs[0]].size
+            and 0 in instruction.params[0].strides
+        ):
+            return min(operands[0], LOAD)  # what is broadcast is either stored or computed outside the inner loop
         if primitive is GATHER:
             return primitive.cost + max(operands)
         pieces = len(operands) - 1 if isinstance(primitive, Movement) else primitive.cost

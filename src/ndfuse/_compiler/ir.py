@@ -34,12 +34,12 @@ class Op(NamedTuple):
     ========  ==========================================================================================
     scalar    the launch argument that `detail` names
     literal   the number `detail`
-    position  `index`, as an int64
+    position  `at`, as an int64
     test      whether all `guards` are 1
-    load      element `index` of the buffer `detail`; nothing is read, and any value results, if a guard is 0
+    load      element `at` of the buffer `detail`; nothing is read, and any value results, if a guard is 0
     apply     `primitive` of `args`, with the parameters `detail`
     reduce    `args[0]` folded with `primitive` over `loops`, in any order; `detail` asks for compensation
-    scan      `args[0]` folded with `primitive` up to here along the axis `index`, which is the innermost loop
+    scan      `args[0]` folded with `primitive` up to here along the axis `at`, which is the innermost loop
     ========  ==========================================================================================
     """
 
@@ -48,12 +48,12 @@ class Op(NamedTuple):
     args: tuple[int, ...] = ()
     primitive: Elementwise | None = None
     detail: Any = None
-    index: Index = ZERO
+    at: Index = ZERO
     guards: tuple[Index, ...] = ()
     loops: tuple[Loop, ...] = ()
 
     def indexes(self) -> Iterator[Index]:
-        yield self.index
+        yield self.at
         yield from self.guards
         for loop in self.loops:
             yield from loop.stops
@@ -63,7 +63,7 @@ class Store(NamedTuple):
     """Write a value, combined with what is there if there is a combiner. Stores follow all loads of their turn."""
 
     buffer: int
-    index: Index
+    at: Index
     value: int
     combiner: Elementwise | None = None
 
@@ -80,7 +80,7 @@ class Kernel(NamedTuple):
         for op in self.ops:
             yield from op.indexes()
         for store in self.stores:
-            yield store.index
+            yield store.at
 
     def nests(self) -> list[tuple[Loop, ...]]:
         """The parallel loops, then the loops of each family of reductions."""
@@ -99,19 +99,19 @@ class Kernel(NamedTuple):
             op
             if op.kind in ("apply", "scalar", "literal")
             else op._replace(
-                index=change(op.index) if op.kind in ("position", "load", "scan") else ZERO,
+                at=change(op.at) if op.kind in ("position", "load", "scan") else ZERO,
                 guards=tuple(map(change, op.guards)),
                 loops=op.loops and loops(op.loops),
             )
             for op in self.ops
         )
-        stores = tuple(store._replace(index=change(store.index)) for store in self.stores)
+        stores = tuple(store._replace(at=change(store.at)) for store in self.stores)
         return Kernel(parallel, ops, stores, self.ordered)
 
 
 def operands(op: Op) -> list[int]:
     """The positions of the operations that this one reads, through arguments or through its index."""
-    return [*op.args, *looked_up(op.index)] if op.kind == "load" else list(op.args)
+    return [*op.args, *looked_up(op.at)] if op.kind == "load" else list(op.args)
 
 
 def looked_up(index: Index) -> list[int]:
@@ -119,7 +119,7 @@ def looked_up(index: Index) -> list[int]:
 
 
 def store_operands(stores: Iterable[Store]) -> list[int]:
-    return [position for store in stores for position in (store.value, *looked_up(store.index))]
+    return [position for store in stores for position in (store.value, *looked_up(store.at))]
 
 
 def axes_of(indexes: Iterable[Index]) -> frozenset[Axis]:
@@ -160,6 +160,6 @@ def renumbered(kernel: Kernel, moved: dict[int, int]) -> Kernel:
     lookups: dict[Atom, Index] = {Lookup(old): of(Lookup(new)) for old, new in moved.items()}
     ops = [kernel.ops[k] for k in moved]
     return kernel._replace(
-        ops=tuple(op._replace(args=tuple(moved[k] for k in op.args), index=op.index.substitute(lookups)) for op in ops),
-        stores=tuple(s._replace(value=moved[s.value], index=s.index.substitute(lookups)) for s in kernel.stores),
+        ops=tuple(op._replace(args=tuple(moved[k] for k in op.args), at=op.at.substitute(lookups)) for op in ops),
+        stores=tuple(s._replace(value=moved[s.value], at=s.at.substitute(lookups)) for s in kernel.stores),
     )

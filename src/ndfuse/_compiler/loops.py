@@ -33,7 +33,7 @@ def simplified(kernel: Kernel) -> Kernel:
         axes = [Axis(run[-1].number, prod(axis.extent for axis in run)) for run in runs]
         for run, axis in zip(runs, axes, strict=True):
             if len(run) > 1:
-                mapping.update(dict.fromkeys(run, ZERO) | {run[-1]: of(axis)})
+                mapping.update((old, of(axis) if old == run[-1] else ZERO) for old in run)
         merged[nest] = tuple(map(loop_over, axes))
     return kernel.mapped(lambda index: index.substitute(mapping), merged.__getitem__) if mapping else kernel
 
@@ -42,8 +42,8 @@ def _reordered(kernel: Kernel) -> Kernel:
     strides: Counter[Atom] = Counter()
     for op in kernel.ops:
         if op.kind == "load":
-            strides.update({atom: abs(factor) for atom, factor in op.index.terms})
-    written = kernel.stores[0].index
+            strides.update({atom: abs(factor) for atom, factor in op.at.terms})
+    written = kernel.stores[0].at
 
     def order(nest: tuple[Loop, ...]) -> tuple[Loop, ...]:
         if nest != kernel.loops:
@@ -90,9 +90,7 @@ def split_reduction(kernel: Kernel, first: int, block: int, buffer: int) -> tupl
     )
 
     # The loads go first, which moves every other operation along.
-    finishing = _shifted(
-        kernel, [Op("load", ops[k].dtype, detail=buffer + n, index=cell) for n, k in enumerate(chosen)]
-    )
+    finishing = _shifted(kernel, [Op("load", ops[k].dtype, detail=buffer + n, at=cell) for n, k in enumerate(chosen)])
     finishing_ops = list(finishing.ops)
     for n, k in enumerate(chosen):
         finishing_ops[len(chosen) + k] = ops[k]._replace(args=(n,), loops=(loop_over(blocks),))

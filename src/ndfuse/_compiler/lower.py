@@ -67,11 +67,11 @@ class _Lowering:
         if primitive is CONSTANT:
             return self._emit(Op("scalar", dtype, detail=position))
         if primitive is IOTA:
-            return self._emit(Op("position", INT64, index=self._address(position, access)))
+            return self._emit(Op("position", INT64, at=self._address(position, access)))
         if primitive is REDUCE:
             return self._reduction(member, args, params[0], dtype)
         if primitive is SCAN:
-            return self._emit(Op("scan", dtype, tuple(args), params[0], index=access.coordinates[params[1]]))
+            return self._emit(Op("scan", dtype, tuple(args), params[0], at=access.coordinates[params[1]]))
         if primitive is GATHER:
             base = instruction.inputs[0]
             return self._load(base, self._indirect(base, params[0], access, args[0]), access.guards)
@@ -81,7 +81,7 @@ class _Lowering:
         if guards:
             low, high = index.bounds()
             guards = () if low >= 0 and high < self.program[buffer].size else guards
-        return self._emit(Op("load", self.program[buffer].dtype, detail=buffer, index=index, guards=guards))
+        return self._emit(Op("load", self.program[buffer].dtype, detail=buffer, at=index, guards=guards))
 
     def _choice(self, member: Member, args: list[int], dtype: DType) -> int:
         if not args:  # the element is outside every piece, so a guard further out rejects it
@@ -105,7 +105,7 @@ class _Lowering:
         """The layout's position plus an offset from data, clamped so that the sum is inside the base."""
         low, high = layout.span
         for bound, limit in ((MAXIMUM, -low), (MINIMUM, self.program[base].size - 1 - high)):
-            offset = self._apply(bound, INT64, offset, self._emit(Op("position", INT64, index=Index(limit))))
+            offset = self._apply(bound, INT64, offset, self._emit(Op("position", INT64, at=Index(limit))))
         return combine([(ravel(access.coordinates, layout.strides, layout.offset), 1), (of(Lookup(offset)), 1)])
 
     def _write(self, root: Instruction) -> Store:

@@ -38,8 +38,8 @@ def kernel_task(kernel: Kernel, base: int | None = None) -> Task:
 
 def may_overwrite(kernel: Kernel, store: Store, buffer: int) -> bool:
     """Whether no turn of the kernel would read from `buffer` what another turn has stored there."""
-    indexes = [op.index for op in kernel.ops if op.kind == "load" and op.detail == buffer]
-    return all((index == store.index and not kernel.ordered) or _disjoint(index, store.index) for index in indexes)
+    indexes = [op.at for op in kernel.ops if op.kind == "load" and op.detail == buffer]
+    return all((index == store.at and not kernel.ordered) or _disjoint(index, store.at) for index in indexes)
 
 
 def _disjoint(first: Index, second: Index) -> bool:
@@ -92,5 +92,5 @@ def plan_memory(program: Program, tasks: Sequence[Task], specs: list[Spec], kept
 def _copy(source: int, target: int, size: int, spec: Spec) -> Kernel:
     axis = Axis(0, size)
     return Kernel(
-        (loop_over(axis),), (Op("load", spec.dtype, detail=source, index=of(axis)),), (Store(target, of(axis), 0),)
+        (loop_over(axis),), (Op("load", spec.dtype, detail=source, at=of(axis)),), (Store(target, of(axis), 0),)
     )

@@ -16,7 +16,7 @@ from ndfuse._graph.primitives.indirect import SCATTER, UPDATE
 from ndfuse._graph.primitives.sources import INPUT, PART
 from ndfuse._graph.program import OUTSIDE, Program, share_repeats
 
-# A back end's choice for a reduction of a kernel: how many turns of its outer loop make a block, or None to keep it whole.
+# A back end's choice for one reduction of a kernel: the turns of its outer loop in a block, or None to keep it whole.
 BlockSize = Callable[[Kernel, int], int | None]
 
 

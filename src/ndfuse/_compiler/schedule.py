@@ -145,7 +145,8 @@ class _Scheduler:
         if len(uses) == 1 and all(access is group.own for group, access in uses):
             return False
         times = sum(group.evaluations(access) for group, access in uses) / instruction.size
-        return costs.worth_storing(self.estimates.cost[position], times)
+        in_one_row_kernel = len({group for group, _ in uses}) == 1 and len(set(uses.values())) == 2
+        return costs.worth_storing(self.estimates.cost[position], times, in_one_row_kernel)
 
     def _place(self, position: int, uses: dict[tuple[Group, Access], bool]) -> Group:
         """Make a stored value the root of a group that runs no later than any of its readers."""
@@ -165,7 +166,7 @@ class _Scheduler:
             self._add(group, Member(position, group.own, tuple((k, group.own) for k in inputs[1:])), nested=False)
         else:
             first = [group for group in readers if group.level == level - 1]
-            if len(first) == 1 and (first[0], first[0].own) in uses and self._fits(first[0], instruction):
+            if len(first) == 1 and uses.get((first[0], first[0].own)) is False and self._fits(first[0], instruction):
                 group = first[0]
             else:
                 group = self._sibling(position, level) or self._new_group(

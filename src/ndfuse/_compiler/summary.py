@@ -35,7 +35,7 @@ def bytes_moved(plan: Plan, task: Task) -> int:
         touched = dict.fromkeys(sizes, 0) | dict.fromkeys(task.writes, turns(task.kernel.loops))
         for op in task.kernel.ops:
             if op.kind == "load":
-                direct = prod(axis.extent for axis in axes_of([op.index]))
-                touched[op.detail] += max(direct, turns(task.kernel.loops)) if looked_up(op.index) else direct
+                direct = prod(axis.extent for axis in axes_of([op.at]))
+                touched[op.detail] += max(direct, turns(task.kernel.loops)) if looked_up(op.at) else direct
         sizes = {k: min(size, touched[k]) for k, size in sizes.items()}
     return sum(size * plan.specs[k].dtype.itemsize for k, size in sizes.items())

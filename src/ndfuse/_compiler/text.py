@@ -34,12 +34,12 @@ def _op(op: Op) -> str:
     return {
         "scalar": f"s{op.detail}",
         "literal": f"{op.detail}",
-        "position": _index(op.index),
+        "position": _index(op.at),
         "test": guards,
-        "load": f"b{op.detail}[{_index(op.index)}]" + (guards and f" if {guards}"),
+        "load": f"b{op.detail}[{_index(op.at)}]" + (guards and f" if {guards}"),
         "apply": f"{op.primitive}({args})",
         "reduce": f"{op.primitive} of {args} over {_loops(op.loops)}",
-        "scan": f"running {op.primitive} of {args} along {_index(op.index)}",
+        "scan": f"running {op.primitive} of {args} along {_index(op.at)}",
     }[op.kind]
 
 

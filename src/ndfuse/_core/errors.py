@@ -39,6 +39,14 @@ class OutOfMemoryError(Error, MemoryError):
     """An array does not fit in the device's memory."""
 
 
+class TraceError(Error, TypeError):
+    """A function did something that the transform around it cannot follow."""
+
+
+class ClosedError(Error, ValueError):
+    """An array was used after it was closed."""
+
+
 class CheckError(Error, AssertionError):
     """Under `config.check`, a kernel and the NumPy reference disagree."""
 

@@ -27,6 +27,7 @@ class Mode:
     """`eager_below`, `lazy` and `device` are as in `config`. `run` calls NumPy under the right error state.
 
     `run_fast` is `run` for hot paths. It raises RuntimeError while another thread is inside it.
+    `recorders` are those of the transforms in progress, outermost first. `scope` collects new arrays.
     """
 
     eager_below: int = 0
@@ -34,6 +35,8 @@ class Mode:
     device: Device = CPU
     run: Callable[..., Any] = silently
     run_fast: Callable[..., Any] = _SILENT.run
+    recorders: tuple[Any, ...] = ()
+    scope: Any = None
 
 
 DEFAULT_MODE = Mode()

@@ -13,9 +13,12 @@ from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
+from ndfuse._graph import nodes
 from ndfuse._graph.primitive import Primitive
 
-_next_serial = count().__next__
+ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
+
+next_serial = count().__next__
 _FORGETTING = fork_safe_lock()
 
 
@@ -74,7 +77,7 @@ class Node:
         self.size = prod(shape)
         self.data: Buffer | None = None
         self.computed = False  # whether a kernel has computed it without storing it
-        self.serial = _next_serial()
+        self.serial = next_serial()
         self.users: list[ref[Node | Holder]] = []
         depth = 0
         if inputs:
@@ -90,6 +93,50 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.primitive} {self.dtype}{list(self.shape)}>"
+
+    def __add__(self, other: Node | complex) -> Node:
+        return nodes.operate("add", self, other)
+
+    def __radd__(self, other: complex) -> Node:
+        return nodes.operate("add", other, self)
+
+    def __sub__(self, other: Node | complex) -> Node:
+        return nodes.operate("subtract", self, other)
+
+    def __rsub__(self, other: complex) -> Node:
+        return nodes.operate("subtract", other, self)
+
+    def __mul__(self, other: Node | complex) -> Node:
+        return nodes.operate("multiply", self, other)
+
+    def __rmul__(self, other: complex) -> Node:
+        return nodes.operate("multiply", other, self)
+
+    def __truediv__(self, other: Node | complex) -> Node:
+        return nodes.operate("divide", self, other)
+
+    def __rtruediv__(self, other: complex) -> Node:
+        return nodes.operate("divide", other, self)
+
+    def __lt__(self, other: Node | float) -> Node:
+        return nodes.operate("less", self, other)
+
+    def __gt__(self, other: Node | float) -> Node:
+        return nodes.operate("greater", self, other)
+
+    def __and__(self, other: Node | float) -> Node:
+        return nodes.operate("bitwise_and", self, other)
+
+    def __or__(self, other: Node | float) -> Node:
+        return nodes.operate("bitwise_or", self, other)
+
+    def __neg__(self) -> Node:
+        return nodes.operate("negative", self)
+
+    @property
+    def is_abstract(self) -> bool:
+        """Whether it depends on a placeholder, and so has no value."""
+        return self.depth >= ABSTRACT
 
     @property
     def nbytes(self) -> int:
@@ -143,15 +190,15 @@ def _reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Nod
     return sorted(found, key=attrgetter("serial"))
 
 
-def pending_ancestors(nodes: Iterable[Node]) -> list[Node]:
+def pending_ancestors(starts: Iterable[Node]) -> list[Node]:
     """What must be computed for these nodes, themselves included."""
-    return _reachable(nodes, attrgetter("inputs"))
+    return _reachable(starts, attrgetter("inputs"))
 
 
-def pending_descendants(nodes: Iterable[Node]) -> list[Node]:
+def pending_descendants(starts: Iterable[Node]) -> list[Node]:
     """What is still waiting to read these nodes."""
 
     def readers(node: Node) -> list[Node]:
         return [user for user in node.live_users() if isinstance(user, Node)]
 
-    return _reachable((reader for node in nodes for reader in readers(node)), readers)
+    return _reachable((reader for node in starts for reader in readers(node)), readers)

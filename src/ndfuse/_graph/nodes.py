@@ -8,21 +8,42 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._core import dtypes
+from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.mode import silently
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.bind import bind, constant
 from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitive import PRIMITIVES, Elementwise
 from ndfuse._graph.primitives.complex_parts import COMPLEX, IMAG, REAL
 from ndfuse._graph.primitives.conversion import BITCAST, CAST, REINTERPRET
 from ndfuse._graph.primitives.indirect import UPDATE
 from ndfuse._graph.primitives.movement import CONCAT, CONCAT_MANY, VIEW
 from ndfuse._graph.primitives.reduction import IDENTITIES, REDUCE, SCAN
+from ndfuse._graph.primitives.sources import ALIAS
 
 MAX_FUSED_PARTS = 9
+
+
+def apply(primitive: Elementwise, *operands: Node | complex) -> Node:
+    """An elementwise primitive, with broadcasting. Numbers take the dtype of the last node that is not a condition."""
+    given = [x for x in operands if isinstance(x, Node)]
+    dtype = next((x.dtype for x in reversed(given) if x.dtype != dtypes.BOOL), dtypes.BOOL)
+    shape = shapes.broadcast({x.shape for x in given}, primitive.name)
+    inputs = [number(x, dtype) if not isinstance(x, Node) else broadcast(x, shape) if x.shape else x for x in operands]
+    return bind(primitive, tuple(inputs))
+
+
+def operate(name: str, *operands: Node | complex) -> Node:
+    """`apply`, for the operators of nodes."""
+    primitive: Any = PRIMITIVES[name]
+    return apply(primitive, *operands)
+
+
+def alias(x: Node) -> Node:
+    """A new node with the same value, so that a transform can tell this use of it from others."""
+    return bind(ALIAS, (x,))
 
 
 def number(value: Any, dtype: DType) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from ndfuse._core.dtypes import BOOL, DType
@@ -35,11 +35,27 @@ class Primitive:
 
     Each rule takes the operands and then the node's parameters, which are hashable. `reference` computes the
     result from NumPy arrays. `cost` is the work for one element, in simple instructions.
+
+    The rules for transforms build nodes. In them `out`, a tangent of it and a cotangent are tuples if the
+    primitive has several results, and None stands for zero. Cotangents pair with tangents without conjugation.
+
+    - `jvp(out, inputs, tangents, *params)` gives the result's tangent, using only linear operations on tangents.
+    - `transpose(cotangent, inputs, k, *params)` gives the cotangent of operand `k`, for which `linear(k)` holds.
+      For other operands, reverse mode differentiates `jvp`.
+    - `vjp(out, inputs, cotangent, wanted, *params)` gives all cotangents at once, where that is the only way.
+    - `batch(inputs, batched, size, *params)` gives the results for a batch. Operands that are `batched`, and all
+      results, have its axis first.
     """
 
     name: str
     reference: Callable[..., Any]
-    cost: int = field(default=1, kw_only=True)
+    _: KW_ONLY
+    cost: int = 1
+    jvp: Callable[..., Any] | None = None
+    transpose: Callable[..., Any] | None = None
+    linear: Callable[[int], bool] = lambda k: True
+    vjp: Callable[..., Any] | None = None
+    batch: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:
@@ -67,11 +83,14 @@ class Elementwise(Primitive):
 
     Operands arrive in the dtypes of one of the reference's own loops. `lower` takes a `Builder` and their values;
     `lower_complex` takes its place when the first operand is complex. `result` maps their dtypes to the result's.
+    `derivatives` has, for each operand, a function of `(out, *inputs)` that gives the partial derivative as a node
+    or a number, or None where it is zero. Both modes of differentiation follow from it, and batching needs no rule.
     """
 
     lower: Callable[..., Value]
     lower_complex: Callable[..., Value] | None = field(default=None, kw_only=True)
     result: Callable[..., DType] = field(default=same_dtype, kw_only=True)
+    derivatives: tuple[Callable[..., Any] | None, ...] | None = field(default=None, kw_only=True)
 
     def infer(self, inputs: Sequence[Typed], params: tuple[Any, ...]) -> tuple[Shape, DType]:
         shape: Shape = ()
@@ -118,3 +137,8 @@ class Library(Structural):
 
     If the reference returns a tuple, `spec` returns a `Spec` for each part, and `bind_several` makes the nodes.
     """
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Composite(Primitive):
+    """One operation to the transforms, and its parts to the compiler: `reference` builds a tuple of nodes."""

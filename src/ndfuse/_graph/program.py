@@ -10,7 +10,7 @@ from ndfuse._core.dtypes import DType
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.node import Node, pending_ancestors
 from ndfuse._graph.primitive import Primitive
-from ndfuse._graph.primitives.sources import CONSTANT, INPUT, PART
+from ndfuse._graph.primitives.sources import ALIAS, CONSTANT, INPUT, PART
 
 # What the world outside a program wants of one of its values.
 WANTED = 1  # the evaluation was asked for it
@@ -86,11 +86,16 @@ def share_repeats(program: Sequence[Instruction]) -> Program:
     """Point the readers of equal instructions at the first. Positions stay, and what nobody reads is left dead."""
     first: dict[tuple[Any, ...], int] = {}
     twin = list(range(len(program)))
-    shared = []
+    shared: list[Instruction] = []
     for position, instruction in enumerate(program):
         inputs = tuple([twin[k] for k in instruction.inputs])
         if instruction.primitive is PART:  # it must stay with its own call, which gives it its own memory
             inputs = instruction.inputs
+        elif instruction.primitive is ALIAS and not instruction.demand & WANTED:
+            twin[position] = inputs[0]
+            # An array that holds the alias wants the operand stored, and not a copy of it.
+            shared[inputs[0]] = shared[inputs[0]]._replace(demand=shared[inputs[0]].demand | instruction.demand)
+            instruction = instruction._replace(demand=instruction.demand and READ)
         elif instruction.primitive not in (INPUT, CONSTANT) and not instruction.demand & OUTSIDE:
             twin[position] = first.setdefault((instruction.primitive, inputs, instruction.params), position)
         shared.append(instruction._replace(inputs=inputs))

@@ -6,12 +6,15 @@
 import sys
 from typing import TYPE_CHECKING
 
+from ndfuse._array.bridge import close as close
 from ndfuse._array.bridge import host_of as host_of
 from ndfuse._array.bridge import share as share
 from ndfuse._array.bridge import snapshot as snapshot
 from ndfuse._ops import attributes as attributes
 from ndfuse._ops import inspection as inspection
+from ndfuse._ops.abstract_types import *  # noqa: F403
 from ndfuse._ops.calculus import *  # noqa: F403
+from ndfuse._ops.choosing import *  # noqa: F403
 from ndfuse._ops.closeness import *  # noqa: F403
 from ndfuse._ops.composed import *  # noqa: F403
 from ndfuse._ops.contractions import *  # noqa: F403
@@ -22,6 +25,7 @@ from ndfuse._ops.data_types import *  # noqa: F403
 from ndfuse._ops.dispatch import dispatch_function as dispatch_function
 from ndfuse._ops.dispatch import dispatch_ufunc as dispatch_ufunc
 from ndfuse._ops.dtype_views import *  # noqa: F403
+from ndfuse._ops.editing import *  # noqa: F403
 from ndfuse._ops.elementwise import *  # noqa: F403
 from ndfuse._ops.evaluation import *  # noqa: F403
 from ndfuse._ops.exchange import *  # noqa: F403
@@ -35,18 +39,23 @@ from ndfuse._ops.indexing import get_item as get_item
 from ndfuse._ops.indexing import scatter_at as scatter_at
 from ndfuse._ops.indexing import set_item as set_item
 from ndfuse._ops.inspection import *  # noqa: F403
+from ndfuse._ops.interpolation import *  # noqa: F403
 from ndfuse._ops.joining import *  # noqa: F403
+from ndfuse._ops.keyed import *  # noqa: F403
 from ndfuse._ops.matrices import *  # noqa: F403
 from ndfuse._ops.nan_functions import *  # noqa: F403
 from ndfuse._ops.padding import *  # noqa: F403
+from ndfuse._ops.positions import *  # noqa: F403
 from ndfuse._ops.printing import array_description as array_description
 from ndfuse._ops.printing import array_text as array_text
 from ndfuse._ops.products import *  # noqa: F403
 from ndfuse._ops.ranges import *  # noqa: F403
+from ndfuse._ops.quantiles import *  # noqa: F403
 from ndfuse._ops.reduction import *  # noqa: F403
 from ndfuse._ops.repetition import *  # noqa: F403
 from ndfuse._ops.selection import *  # noqa: F403
 from ndfuse._ops.sets import *  # noqa: F403
+from ndfuse._ops.sliding_sums import *  # noqa: F403
 from ndfuse._ops.sorting import *  # noqa: F403
 from ndfuse._ops.splitting import *  # noqa: F403
 from ndfuse._ops.statistics import *  # noqa: F403

@@ -4,31 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ContextDecorator, ExitStack
+from platform import python_version
 from typing import Any
 
+import llvmlite
 import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import evaluate_arrays, pending_node
 from ndfuse._core.devices import Device, devices, find_device
 from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._core.settings import config
+from ndfuse._core.version import __version__
+from ndfuse._runtime import disk_cache
 from ndfuse._runtime.backends import backend_for
 from ndfuse._runtime.explain import explain_nodes
 
-__all__ = ["default_device", "errstate", "eval", "explain", "sync", "use_device"]
+__all__ = ["default_device", "errstate", "eval", "explain", "info", "sync", "use_device"]
 
 
-def _arrays_in(items: Any) -> Iterator[Array]:
+def arrays_in(items: Any) -> Iterator[Array]:
     for item in items.values() if isinstance(items, Mapping) else items:
         if isinstance(item, Array):
             yield item
         elif isinstance(item, list | tuple | Mapping):
-            yield from _arrays_in(item)
+            yield from arrays_in(item)
 
 
 def eval(*arrays: Any) -> None:
     """Compute these arrays now, together, so that they can share kernels. Lists, tuples and dicts are searched."""
-    evaluate_arrays(list(_arrays_in(arrays)))
+    evaluate_arrays(list(arrays_in(arrays)))
 
 
 def sync(device: Device | str | None = None) -> None:
@@ -39,7 +44,21 @@ def sync(device: Device | str | None = None) -> None:
 
 def explain(*arrays: Any, source: bool = False) -> str:
     """The kernels that `eval` would launch and the bytes that they move, with their code if `source`. Nothing runs."""
-    return explain_nodes([node for x in _arrays_in(arrays) if (node := pending_node(x)) is not None], source)
+    return explain_nodes([node for x in arrays_in(arrays) if (node := pending_node(x)) is not None], source)
+
+
+def info() -> str:
+    """Versions, devices, settings and the size of the kernel cache."""
+    cached = disk_cache.entries()
+    lines = [
+        f"ndfuse {__version__}, NumPy {np.__version__}, llvmlite {llvmlite.__version__}, Python {python_version()}",
+        "devices",
+        *(f"  {device}: {backend_for(device).describe()}" for device in devices()),
+        "settings",
+        *(f"  {name} = {value}" for name, value in vars(config).items()),
+        f"kernel cache: {len(cached)} kernels, {sum(size for _, size, _ in cached) / 2**20:.1f} MiB",
+    ]
+    return "\n".join(lines)
 
 
 def default_device() -> Device:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import evaluate_arrays, from_host, from_node, host_of, to_node
+from ndfuse._array.bridge import base_node, evaluate_arrays, from_host, from_node, peek, to_node
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph.bind import bind, bind_several
 from ndfuse._graph.primitive import Library
@@ -18,7 +18,7 @@ from ndfuse._runtime.reference import owned
 
 
 def call(primitive: Library, operands: Sequence[Array], *params: Any, now: bool = False) -> Array:
-    """A library call in the graph. One that can fail on its data must run `now`, so that it fails at the user's line."""
+    """A library call in the graph. One that can fail on its data must run `now`, to fail at the user's line."""
     result = from_node(bind(primitive, tuple(map(to_node, operands)), *params))
     if now:
         evaluate_arrays([result])
@@ -39,11 +39,13 @@ def find_positions(name: str, search: Callable[..., Sequence[Any]], *operands: A
     This leaves the graph, so it is only for positions and counts. Take the values at them with a gather.
     """
     evaluate_arrays(operands)
-    hosts, start = [host_of(x) for x in operands], perf_counter()
+    hosts, start = [peek(x) for x in operands], perf_counter()
     results = []
     for found in silently(search, *hosts):
         hosts.append(owned(found, np.asarray(found).dtype, hosts))
         results.append(from_host(hosts[-1]))
+    for recorder in current_mode().recorders:
+        recorder.searched(search, [to_node(x) for x in operands], [base_node(x) for x in results])
     if max(x.size for x in operands) >= current_mode().eager_below:
         profile.record_launch(name, perf_counter() - start, sum(host.nbytes for host in hosts))
     return tuple(results)

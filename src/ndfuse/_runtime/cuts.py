@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from ndfuse._core.mode import Mode, current_mode
-from ndfuse._graph.node import Node, pending_ancestors, pending_descendants
+from ndfuse._graph.node import ABSTRACT, Node, pending_ancestors, pending_descendants
 from ndfuse._graph.primitives.indirect import GATHER
 from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.primitives.sources import CONSTANT, PART
@@ -24,6 +24,8 @@ _MATCH = 16
 def advance(node: Node) -> None:
     """Apply these rules to a node that an array has just taken hold of."""
     mode = current_mode()
+    if node.depth >= ABSTRACT:
+        return
     if node.size < mode.eager_below and node.data is None:
         _run_if_small(node, mode)
     if not mode.lazy:
@@ -86,11 +88,12 @@ def _waist(pending: Sequence[Node]) -> list[Node]:
     steps = [node for node in pending if node.primitive is not VIEW and node.primitive is not CONSTANT]
     places = {node: k for k, node in enumerate(steps)}
     last_read = dict.fromkeys(steps, len(steps))
+    held = {node for node in steps if node.is_held}  # the program may read these at any later time
     for reader in steps:
         for x in reader.inputs:
             while x.primitive is VIEW and x.inputs:
                 x = x.inputs[0]
-            if x in places:
+            if x in places and x not in held:
                 last_read[x] = places[reader]
     changes = [0] * (len(steps) + 1)
     for node in steps:
@@ -125,7 +128,8 @@ def run_readers(node: Node) -> None:
 
 
 def _held_readers(nodes: Sequence[Node], largest: int) -> list[Node]:
-    return [reader for reader in pending_descendants(nodes) if reader.nbytes <= largest and reader.is_held]
+    readers = pending_descendants(nodes)
+    return [reader for reader in readers if reader.nbytes <= largest and reader.is_held and not reader.is_abstract]
 
 
 def _evaluate_in_turn(nodes: list[Node]) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from weakref import ref
 
+from ndfuse._core.errors import TraceError
 from ndfuse._core.settings import config
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._graph import rewrites as rewrites  # registers the rules
 from ndfuse._graph.node import Node, pending_ancestors
 from ndfuse._graph.program import linearize
 from ndfuse._runtime import reference
@@ -48,6 +48,11 @@ def evaluate(nodes: Iterable[Node]) -> None:
         targets = {node for node in nodes if node.data is None}
         if not targets:
             return
+        if any(node.is_abstract for node in targets):
+            raise TraceError(
+                "this array stands for many values, inside vmap, trace, cond, while_loop or scan, so it has no "
+                "value to read. Use nf.where or nf.cond in place of `if`, and return results in place of keeping them."
+            )
         program, members = linearize(targets)
         executable = executable_for(backend_for(next(iter(targets)).device), program)
         wanted = reference.interpret(pending_ancestors(members)) if config.check else {}

@@ -37,7 +37,7 @@ def check(node: Node, got: HostArray, wanted: HostArray) -> None:
         got, wanted = (
             np.asarray(x, np.complex128 if dtypes.is_complex(node.dtype) else np.float64) for x in (got, wanted)
         )
-        tolerance = float(ml_dtypes.finfo(node.dtype).eps) ** 0.5
+        tolerance = float(ml_dtypes.finfo(node.dtype).eps) ** 0.5  # type: ignore[no-untyped-call]
         scale = np.max(np.abs(wanted), where=np.isfinite(wanted), initial=0)
         same = silently(np.isclose, got, wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
     else:

@@ -80,7 +80,7 @@ class _Emitter:
         f, stores = self.f, self.kernel.stores
         scope = Scope(f, [f.read(self._word("%numbers", k), INT64) for k in range(self.source.numbers)])
         self._nest(
-            self.kernel.loops, _Nest(store_operands(stores), self._stores, None, tuple(s.index for s in stores)), scope
+            self.kernel.loops, _Nest(store_operands(stores), self._stores, None, tuple(s.at for s in stores)), scope
         )
         if self.source.streaming:
             f.line(f.call("void", "llvm.x86.sse.sfence"))
@@ -100,7 +100,7 @@ class _Emitter:
                 if op.kind == "scan":
                     self.carries[k] = Variable(f, f.widen(literal(f, 0, op.dtype), self._lanes(k, scope)))
         if axis not in self.stages:
-            self._turns(loops, nest, scope, start, stop)
+            self._turns(loops, nest, scope, start, stop, Stage(1))
             return
         with self._segments(axis, nest, scope, start, stop) as (segment, start, stop):
             for lanes, masked in self.stages[axis]:
@@ -110,9 +110,7 @@ class _Emitter:
                 self._turns(loops, nest, staged, start, end, Stage(lanes, masked))
                 start = end
 
-    def _turns(
-        self, loops: Sequence[Loop], nest: _Nest, scope: Scope, start: Value, stop: Value, stage: Stage = Stage(1)
-    ) -> None:
+    def _turns(self, loops: Sequence[Loop], nest: _Nest, scope: Scope, start: Value, stop: Value, stage: Stage) -> None:
         f = self.f
 
         def run(start: Value, end: Value) -> None:
@@ -177,16 +175,16 @@ class _Emitter:
             case "literal":
                 return literal(f, op.detail, op.dtype)
             case "position":
-                return scope.index(op.index)
+                return scope.index(op.at)
             case "test":
                 test = scope.test(op.guards)
                 return f.constant(True, dtypes.BOOL) if test is None else test
             case "load":
                 memory = Memory(f, self.buffers[op.detail], op.dtype, scope.lanes, scope.mask)
-                return memory.load(scope.place(op.index), scope.test(op.guards))
+                return memory.load(scope.place(op.at), scope.test(op.guards))
             case "scan":
                 carry, x = self.carries[position], scope.values[op.args[0]]
-                total = f.choose(scope.index(op.index) == 0, x, self._apply(op, [carry.get(), x], op.dtype))
+                total = f.choose(scope.index(op.at) == 0, x, self._apply(op, [carry.get(), x], op.dtype))
                 carry.set(total)
                 return total
             case _:

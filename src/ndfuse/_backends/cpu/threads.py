@@ -193,7 +193,7 @@ class ThreadPool:
         self.state = ctypes.addressof(self._words)
         self._threads = 1
         for word, function in ((_ACQUIRE, _acquire_lock), (_RELEASE, _release_lock)):
-            self._words[word] = ctypes.cast(function, _POINTER).value
+            self._words[word] = ctypes.cast(function, _POINTER).value or 0
 
     def reserve(self, threads: int) -> None:
         """Have at least this many threads, the caller's included. Tiles of one that fails to start go to the rest."""

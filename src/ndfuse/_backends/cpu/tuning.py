@@ -48,11 +48,11 @@ class Tuning:
                 self.turns.setdefault(axis, outside)
         # Every access to memory: its dtype, the axes that it depends on, its index and its guards.
         self.accesses: list[tuple[DType, frozenset[Axis], Index, tuple[Index, ...]]] = [
-            (op.dtype, free, op.index, op.guards)
+            (op.dtype, free, op.at, op.guards)
             for op, free in zip(kernel.ops, self.free, strict=True)
             if op.kind == "load"
         ]
-        self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.index, ()) for s in kernel.stores]
+        self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.stores]
         self.vector_axes = self._vector_axes()
 
     def _runs(self, axes: frozenset[Axis]) -> int:
@@ -106,7 +106,10 @@ class Tuning:
 
     def _vector_axes(self) -> list[Axis]:
         kernel = self.kernel
-        parallel = [] if kernel.ordered else [axis for axis in self.parallel if axis != kernel.carried_axis()]
+        # All lanes run the same inner loops, so an axis that bounds one cannot be spread over them.
+        bounding = axes_of(stop for op in kernel.ops for loop in op.loops for stop in loop.stops)
+        unfit = {*bounding, kernel.carried_axis()}
+        parallel = [] if kernel.ordered else [axis for axis in self.parallel if axis not in unfit]
         reduced = [axis for axis in self.turns if axis not in self.parallel]
         if len(self.turns) == 1:  # not a matter of cost, so that every length gets the same kernel
             return parallel + reduced

@@ -87,3 +87,31 @@ MAXIMUM = _extreme(np.maximum, largest=True, skip_nan=False)
 MINIMUM = _extreme(np.minimum, largest=False, skip_nan=False)
 FMAX = _extreme(np.fmax, largest=True, skip_nan=True)
 FMIN = _extreme(np.fmin, largest=False, skip_nan=True)
+
+
+def _scale_reference(x: Any, y: Any) -> Any:
+    product = np.multiply(x, y)
+    return np.where((x == 0) | (y == 0), np.zeros_like(product), product)
+
+
+def _lower_scale(b: Builder, x: Value, y: Value) -> Value:
+    return b.select((x == 0) | (y == 0), 0, x * y)
+
+
+def _lower_scale_complex(b: Builder, x: Value, y: Value) -> Value:
+    (p, q), (r, s) = b.parts(x), b.parts(y)
+    zero = b.constant(0, p.dtype)
+    return b.choose(
+        ((p == 0) & (q == 0)) | ((r == 0) & (s == 0)), b.complex(zero, zero), MULTIPLY.rule(x.dtype)(b, x, y)
+    )
+
+
+# The product of the chain rule. A zero wins over NaN and infinity, so a branch that is not taken adds nothing.
+SCALE = Elementwise(
+    "scale",
+    _scale_reference,
+    _lower_scale,
+    lower_complex=_lower_scale_complex,
+    cost=3,
+    derivatives=(lambda out, x, y: y, lambda out, x, y: x),
+)

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from ndfuse._core.dtypes import INT64
-from ndfuse._graph.primitive import Primitive, Structural
+from ndfuse._graph.primitive import Elementwise, Primitive, Structural
 
 
 def _has_no_value() -> None:
@@ -15,6 +15,7 @@ def _has_no_value() -> None:
 
 
 INPUT = Primitive("input", _has_no_value, cost=2)
+PLACEHOLDER = Primitive("placeholder", _has_no_value)  # an argument of a function that is being traced
 CONSTANT = Primitive("constant", lambda value: value, cost=0)
 
 # The position of each element in C order.
@@ -24,3 +25,9 @@ IOTA = Structural(
 
 # One result of a library call that has several.
 PART = Structural("part", lambda parts, number, *spec: parts[number], lambda call, number, shape, dtype: (shape, dtype))
+
+# The operand itself. Programs drop it, unless it is a result.
+ALIAS = Elementwise("alias", lambda x: x, lambda b, x: x, cost=0, derivatives=(lambda out, x: 1,))
+
+# Never evaluated. Such a node reads its operands, which keeps their memory from being reused.
+KEEP = Primitive("keep", _has_no_value)

@@ -1,0 +1,3 @@
+from ndfuse.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,51 @@
+"""Applying a static function to a batch of arguments, as one graph with one more axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ndfuse._core.errors import TraceError
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import bind
+from ndfuse._graph.node import Node
+from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitives.bitwise import BITWISE_AND
+from ndfuse._transforms.function import Function, Step
+
+
+def apply_batched(
+    function: Function, arguments: Sequence[Node], batched: Sequence[bool], size: int
+) -> tuple[list[Node], list[bool]]:
+    """The results, and which of them differ across the batch. What is batched has that axis first."""
+    values = dict(enumerate(arguments))
+    varying = {k for k, flag in enumerate(batched) if flag}
+    for step in function.steps:
+        operands = [values[k] for k in step.inputs]
+        if varying.isdisjoint(step.inputs):
+            results = step.apply(operands)
+        else:
+            results = _batched_step(function, step, operands, [k in varying for k in step.inputs], size)
+            varying.update(step.outputs)
+        values.update(zip(step.outputs, results, strict=True))
+    for variable in varying.intersection(condition.variable for condition in function.conditions):
+        values[variable] = nodes.reduce(values[variable], BITWISE_AND, (0,))
+    return function.results(values), [k in varying for k in function.outputs]
+
+
+def _batched_step(
+    function: Function, step: Step, operands: list[Node], batched: list[bool], size: int
+) -> tuple[Node, ...]:
+    primitive = step.primitive
+    if primitive.batch is not None:
+        results = primitive.batch(tuple(operands), tuple(batched), size, *step.params)
+        return tuple(results) if step.several else (results,)
+    if not isinstance(primitive, Elementwise):
+        raise TraceError(f"{primitive} has no batched form, so it cannot run inside vmap")
+    shape = (size, *function.specs[step.outputs[0]].shape)
+
+    def spread(x: Node, is_batched: bool) -> Node:
+        if is_batched and x.shape != shape:  # it was 0-d
+            x = nodes.reshape(x, (size,) + (1,) * (len(shape) - 1))
+        return nodes.broadcast(x, shape) if x.shape else x
+
+    return (bind(primitive, tuple(map(spread, operands, batched)), *step.params),)
