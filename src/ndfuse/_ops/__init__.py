@@ -29,6 +29,7 @@ from ndfuse._ops.editing import *  # noqa: F403
 from ndfuse._ops.elementwise import *  # noqa: F403
 from ndfuse._ops.evaluation import *  # noqa: F403
 from ndfuse._ops.exchange import *  # noqa: F403
+from ndfuse._ops.exchange import address_of as address_of
 from ndfuse._ops.exchange import pickled_form as pickled_form
 from ndfuse._ops.exchange import to_dlpack as to_dlpack
 from ndfuse._ops.float_parts import *  # noqa: F403
@@ -44,9 +45,11 @@ from ndfuse._ops.joining import *  # noqa: F403
 from ndfuse._ops.keyed import *  # noqa: F403
 from ndfuse._ops.matrices import *  # noqa: F403
 from ndfuse._ops.nan_functions import *  # noqa: F403
+from ndfuse._ops.overlap import *  # noqa: F403
 from ndfuse._ops.padding import *  # noqa: F403
 from ndfuse._ops.positions import *  # noqa: F403
 from ndfuse._ops.printing import array_description as array_description
+from ndfuse._ops.printing import array_formatted as array_formatted
 from ndfuse._ops.printing import array_text as array_text
 from ndfuse._ops.products import *  # noqa: F403
 from ndfuse._ops.ranges import *  # noqa: F403

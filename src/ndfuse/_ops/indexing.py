@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from math import prod
-from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -33,31 +32,42 @@ from ndfuse._ops.advanced_indexing import gather, locate, scatter
 from ndfuse._ops.conversion import asarray
 from ndfuse._ops.keys import parse
 
-_UNPICKING = frozenset({slice, NoneType, EllipsisType})
+# What NumPy raises for a bad key or value. The general path has the better message.
+_REFUSALS = (IndexError, TypeError, ValueError, OverflowError)
+
+
+def _sliced_size(shape: shapes.Shape, items: list[Any]) -> int:
+    """About how many elements each pick of an advanced key brings. It only chooses a path, so it may be off."""
+    size, axis = 1, 0
+    for item in items:
+        if item is Ellipsis:
+            return prod(shape)
+        if type(item) is slice:
+            size *= len(range(shape[axis])[item])
+        axis += item is not None
+    return size * prod(shape[axis:])
 
 
 def _small_key(x: Array, key: Any, limit: int) -> Any:
     """An advanced key in NumPy's terms, if a glance shows that it picks few elements, and otherwise None."""
     if type(key) is Array:
-        host = small_host(key, limit)
+        host, shape = small_host(key, limit), x.shape
         if host is None or not host.ndim:
             return None
-        taken = host.ndim if host.dtype.kind == "b" else 1
-        return host if host.size * prod(x.shape[taken:]) < limit or x.size < limit else None
-    items, picks, leading = [], 0, 0
+        return host if len(shape) == 1 or x.size < limit or host.size * prod(shape[1:]) < limit else None
+    items, picks = [], 0
     for item in key if type(key) is tuple else (key,):
-        kind = type(item)
-        if kind in OUR_CLASSES:
-            item = small_host(item, limit)
-            if item is None:
-                return None
-        if kind is list:
+        if type(item) in OUR_CLASSES and (item := small_host(item, limit)) is None:
+            return None
+        if type(item) is list:
             picks = max(picks, len(item))
         elif type(item) is np.ndarray and item.ndim:
             picks = max(picks, item.size)
-        leading += kind not in _UNPICKING and leading == len(items)
         items.append(item)
-    few = 0 < picks < limit and (x.size < limit or picks * prod(x.shape[leading:]) < limit)
+    try:
+        few = 0 < picks < limit and (x.size < limit or picks * _sliced_size(x.shape, items) < limit)
+    except _REFUSALS:
+        return None
     return tuple(items) if few else None
 
 
@@ -66,7 +76,7 @@ def get_item(x: Array, key: Any) -> Array:
     if limit and (small := _small_key(x, key, limit)) is not None:
         try:
             return from_host(host_of(x)[small])
-        except (IndexError, TypeError, ValueError):  # the general path has the better message
+        except _REFUSALS:
             pass
     parsed = parse(layout_of(x), key)
     layout = parsed.layout
@@ -111,11 +121,11 @@ def _stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
     if not limit or (small := _small_key(x, key, limit)) is None:
         return False
     source = small_host(value, limit) if kind in OUR_CLASSES else value if kind in NUMBERS else None
-    if source is None or (kind not in (int, float, bool) and np.iscomplexobj(source) and x.dtype.kind != "c"):
+    if source is None or (hasattr(source, "dtype") and source.dtype.kind == "c" != x.dtype.kind):  # NumPy would warn
         return False
     try:
         mode.run(store, writable_host(x), small, source)
-    except (IndexError, TypeError, ValueError, OverflowError):
+    except _REFUSALS:
         return False
     return True
 
