@@ -18,6 +18,7 @@ from ndfuse._array.bridge import (
     to_node,
     write,
 )
+from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, RangeError, ShapeError
@@ -40,7 +41,7 @@ def weak_or_array(x: Any) -> Operand:
 
 
 def promote(kinds: Sequence[Any]) -> DType:
-    """NumPy's common dtype of dtypes and Python numbers. bfloat16 promotes as float16 does, and they meet in float32."""
+    """NumPy's common dtype of dtypes and Python numbers. bfloat16 promotes as float16 does; they meet in float32."""
     halves = {kind for kind in kinds if isinstance(kind, np.dtype) and kind in dtypes.HALF}
     if BFLOAT16 not in halves:
         return dtypes.as_dtype(np.result_type(*kinds))
@@ -102,6 +103,10 @@ def applied(primitive: Elementwise, *operands: Array) -> Array:
 def from_parts(real: Array, imag: Array) -> Array:
     """The complex numbers with these parts, infinities and signed zeros included."""
     return applied(COMPLEX, real, imag)
+
+
+def scalar_if_0d(x: Array) -> Array:
+    return x if x.ndim or isinstance(x, Scalar) else x[()]
 
 
 def destination(out: Any, call: str) -> Array:

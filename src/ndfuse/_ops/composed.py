@@ -21,6 +21,7 @@ from ndfuse._ops.broadcasting import (
     common_dtype,
     deliver,
     from_parts,
+    scalar_if_0d,
     typed,
     weak_or_array,
 )
@@ -190,7 +191,7 @@ def angle(z: Any, deg: bool = False) -> Array:
 def sinc(x: Any) -> Array:
     """sin(pi x) / (pi x), which is 1 at 0."""
     phase = math.pi * operand(x)
-    return where(phase == 0, 1, sin(phase) / phase)[()]
+    return scalar_if_0d(where(phase == 0, 1, sin(phase) / phase))
 
 
 def _finite(x: Array, nan: Any, posinf: Any, neginf: Any) -> Array:
@@ -208,7 +209,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
     result = _finite(array, nan, posinf, neginf) if dtypes.is_inexact(array.dtype) else astype(array, array.dtype)
     if not copy and type(x) in (Array, np.ndarray):
         result = deliver(result, x, "nan_to_num")
-    return result if result.ndim else result[()]
+    return scalar_if_0d(result)
 
 
 def _real(x: Any, call: str) -> Array:

@@ -18,13 +18,18 @@ from ndfuse._graph.bind import bind
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.comparison import WHERE
 from ndfuse._graph.primitives.reduction import IDENTITIES
-from ndfuse._ops.broadcasting import destination, promote
+from ndfuse._ops.broadcasting import destination, promote, scalar_if_0d
 from ndfuse._ops.conversion import asarray, operand
 
 
 def folded_axes(axis: Any, ndim: int, call: str) -> tuple[int, ...]:
     """The axes that a reduction removes. NumPy lets a 0-d array stand for a vector of one element."""
     return () if not ndim and type(axis) is int and axis in (0, -1) else shapes.normalize_axes(axis, ndim, call)
+
+
+def folded_count(x: Array, axis: Any, call: str) -> int:
+    """How many elements go into each result of a reduction."""
+    return prod(x.shape[k] for k in folded_axes(axis, x.ndim, call))
 
 
 def sum_dtype(x: Array, dtype: Any, out: Any = None, call: str = "sum") -> DType:
@@ -69,8 +74,6 @@ def fold(
             raise ShapeError(f"{call}: a zero-size reduction has no identity; the shape is {x.shape}, with axes {axes}")
         if where is not True:
             raise ArgumentError(f"{call}: the reduction has no identity, so where needs initial")
-    if initial is None and where is True and (host := _small(x, dtype)) is not None:
-        return from_host(current_mode().run(model.reduce, host, axes, dtype, keepdims=bool(keepdims)))
     start = None if initial is None else asarray(initial, dtype)
     if start is not None and start.ndim:
         raise ShapeError(f"{call}: initial must be one number, not an array of shape {start.shape}")
@@ -78,6 +81,9 @@ def fold(
     if mask is not None and not shapes.fits(mask.shape, x.shape):
         raise ShapeError(f"{call}: where has shape {mask.shape}, which does not broadcast to {x.shape}")
 
+    given = {name: _small(y, y.dtype) for name, y in (("initial", start), ("where", mask)) if y is not None}
+    if (host := _small(x, dtype)) is not None and all(value is not None for value in given.values()):
+        return from_host(current_mode().run(model.reduce, host, axes, dtype, keepdims=bool(keepdims), **given))
     layout = layout_of(x)
     order = memory_order([layout])
     node = nodes.cast(to_node(x, layout.permuted(order)), dtype)
@@ -116,4 +122,4 @@ def restored(result: Array, shape: shapes.Shape, axes: tuple[int, ...], keepdims
     if keepdims:
         leading = result.shape[: result.ndim - len(shape) + len(axes)]
         result = ops.reshape(result, [*leading, *(1 if k in axes else n for k, n in enumerate(shape))])
-    return result if result.ndim else result[()]
+    return scalar_if_0d(result)

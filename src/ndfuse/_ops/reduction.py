@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,16 +17,15 @@ from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.layout import contiguous
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
-from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._graph.primitives.bitwise import BITWISE_AND, BITWISE_OR
 from ndfuse._graph.primitives.complex_parts import IMAG, REAL
 from ndfuse._graph.primitives.sources import IOTA
-from ndfuse._ops.broadcasting import deliver, elementwise
+from ndfuse._ops.broadcasting import applied, deliver
 from ndfuse._ops.conversion import astype, operand
-from ndfuse._ops.elementwise import maximum, sqrt, subtract, where
-from ndfuse._ops.folding import as_mask, fold, folded_axes, sum_dtype
+from ndfuse._ops.elementwise import maximum, sqrt, square, subtract, where
+from ndfuse._ops.folding import as_mask, fold, folded_axes, folded_count, sum_dtype
 from ndfuse._ops.shortcut import shortcut
 
 __all__ = [
@@ -126,17 +124,13 @@ def all(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, wh
     return deliver(fold(operand(a), BITWISE_AND, axis, BOOL, keepdims, "all", None, where), out, "all", "unsafe")
 
 
-def _count(x: Array, axis: Any, call: str) -> int:
-    return math.prod(x.shape[k] for k in folded_axes(axis, x.ndim, call))
-
-
 def _count_dtype(count: int) -> DType:
     """int32 fills twice as many vector lanes as int64."""
     return INT32 if count < 2**31 else INT64
 
 
 def _count_true(mask: Array, axis: Any, keepdims: bool, call: str, where: Any = True) -> Array:
-    return fold(mask, ADD, axis, _count_dtype(_count(mask, axis, call)), keepdims, call, None, where)
+    return fold(mask, ADD, axis, _count_dtype(folded_count(mask, axis, call)), keepdims, call, None, where)
 
 
 @shortcut(lambda *args, **kwargs: np.int64(np.count_nonzero(*args, **kwargs)))
@@ -145,18 +139,18 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     return astype(_count_true(astype(a, BOOL, copy=False), axis, keepdims, "count_nonzero"), INT64, copy=False)
 
 
-def position_of_extreme(a: Any, combiner: Elementwise, axis: Any, out: Any, keepdims: bool, call: str) -> Array:
+def _position_of_extreme(a: Any, combiner: Elementwise, axis: Any, out: Any, keepdims: bool, call: str) -> Array:
     """The first position that holds the fold's value, which is a NaN's if the fold gives NaN."""
     x = operand(a)
     axis = None if axis is None else shapes.as_integer(axis, call, "the axis")
     axes = folded_axes(axis, x.ndim, call)
-    count = _count(x, axes, call)
+    count = folded_count(x, axes, call)
     if not count:
         raise ShapeError(f"{call}: an empty sequence has no extreme; the shape is {x.shape}, with axes {axes}")
     dtype, shape = _count_dtype(count), tuple(n if k in axes else 1 for k, n in enumerate(x.shape))
     places = nodes.view(bind(IOTA, (), (count,)), contiguous(shape).broadcast(x.shape))
     found = x == fold(x, combiner, axes, dtypes.as_dtype(x.dtype), True, call)
-    if dtypes.is_inexact(x.dtype) and combiner in (MAXIMUM, MINIMUM):
+    if dtypes.is_inexact(x.dtype):
         found = found | (x != x)
     found = where(found, from_node(nodes.cast(places, dtype)), count)
     found = astype(fold(found, MINIMUM, axes, dtype, keepdims, call), INT64, copy=False)
@@ -166,13 +160,13 @@ def position_of_extreme(a: Any, combiner: Elementwise, axis: Any, out: Any, keep
 @shortcut(np.argmax)
 def argmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first largest element, or of the first NaN, along an axis or in the flattened array."""
-    return position_of_extreme(a, MAXIMUM, axis, out, keepdims, "argmax")
+    return _position_of_extreme(a, MAXIMUM, axis, out, keepdims, "argmax")
 
 
 @shortcut(np.argmin)
 def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first smallest element, or of the first NaN, along an axis or in the flattened array."""
-    return position_of_extreme(a, MINIMUM, axis, out, keepdims, "argmin")
+    return _position_of_extreme(a, MINIMUM, axis, out, keepdims, "argmin")
 
 
 def mean_dtype(x: Array, dtype: Any) -> DType:
@@ -181,7 +175,7 @@ def mean_dtype(x: Array, dtype: Any) -> DType:
 
 def mean_over(x: Array, axis: Any, dtype: DType, keepdims: bool, mask: Any, call: str, lost: Any = 0) -> Array:
     """The sum of the chosen elements, divided by their count less `lost`, or by zero if that is negative."""
-    count, working = _count(x, axis, call), dtypes.compute_dtype(dtype)
+    count, working = folded_count(x, axis, call), dtypes.compute_dtype(dtype)
     if x.dtype == BOOL and dtypes.is_inexact(dtype):
         total = astype(_count_true(x, axis, keepdims, call, mask), working)
     else:
@@ -196,15 +190,11 @@ def mean_over(x: Array, axis: Any, dtype: DType, keepdims: bool, mask: Any, call
     return astype(astype(total, working, copy=False) / divisor, dtype, copy=False)
 
 
-def _squared_magnitude(z: Node) -> Node:
-    if not dtypes.is_complex(z.dtype):
-        return bind(MULTIPLY, (z, z))
-    return bind(ADD, tuple(_squared_magnitude(bind(part, (z,))) for part in (REAL, IMAG)))
-
-
-def squared_distance(x: Array, centre: Any, call: str) -> Array:
+def squared_distance(x: Array, centre: Any) -> Array:
     deviations = x - centre
-    return elementwise(_squared_magnitude, [deviations], [dtypes.as_dtype(deviations.dtype)], call)
+    if not dtypes.is_complex(deviations.dtype):
+        return deviations * deviations
+    return square(applied(REAL, deviations)) + square(applied(IMAG, deviations))
 
 
 def degrees_lost(ddof: Any, correction: Any, call: str) -> Any:
@@ -221,7 +211,12 @@ def variance(x: Array, axis: Any, dtype: Any, lost: Any, keepdims: bool, mask: A
         with_phase = dtypes.complex_dtype(working) if dtypes.is_complex(x.dtype) else working
         centre = mean_over(x, axis, with_phase, True, mask, call)
     result = dtypes.real_dtype(result) if dtype is None else result
-    return mean_over(squared_distance(x, centre, call), axis, result, keepdims, mask, call, lost)
+    return mean_over(squared_distance(x, centre), axis, result, keepdims, mask, call, lost)
+
+
+def root(spread: Array) -> Array:
+    """The square root in the same dtype, which may be an integer."""
+    return astype(sqrt(spread), spread.dtype, copy=False)
 
 
 def _numpy_mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
@@ -280,6 +275,4 @@ def std(
 ) -> Array:
     """The square root of `var`."""
     lost = degrees_lost(ddof, correction, "std")
-    spread = variance(operand(a), axis, dtype, lost, keepdims, where, mean, "std")
-    spread = astype(sqrt(spread), spread.dtype, copy=False)
-    return deliver(spread, out, "std", "unsafe")
+    return deliver(root(variance(operand(a), axis, dtype, lost, keepdims, where, mean, "std")), out, "std", "unsafe")

@@ -10,7 +10,6 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import small_host
 from ndfuse._array.eager import CLASS_FOR, NUMBERS, OUR_CLASSES, wrap
-from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError
@@ -26,6 +25,7 @@ from ndfuse._ops.broadcasting import (
     deliver,
     destination,
     elementwise,
+    scalar_if_0d,
     typed,
     weak_or_array,
 )
@@ -202,7 +202,7 @@ def composed(model: np.ufunc) -> Callable[[Callable[..., Result]], ufunc[Result]
     def finished(result: Any, order: str) -> Any:
         if isinstance(result, tuple):
             return tuple(finished(part, order) for part in result)
-        return result if isinstance(result, Scalar) else asarray(result, order=order) if result.ndim else result[()]
+        return asarray(result, order=order) if result.ndim else scalar_if_0d(result)
 
     def decorate(function: Callable[..., Result]) -> ufunc[Result]:
         def apply(operands: Sequence[Operand], loop: Sequence[DType], order: str) -> Any:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _WITHOUT_NAN = {FMAX: MAXIMUM, FMIN: MINIMUM}
 
 
-def _fold_dtype(function: ufunc[Any], x: Array, dtype: Any, out: Any, call: str, axes: int = 1) -> DType:
+def fold_dtype(function: ufunc[Any], x: Array, dtype: Any, out: Any, call: str, axes: int = 1) -> DType:
     """What NumPy gives for one element. It also refuses the ufuncs, dtypes and numbers of axes that cannot fold."""
     sample = np.ones((1,) * axes, FLOAT16 if x.dtype == BFLOAT16 else x.dtype)
     target = None if out is None or dtype is not None else np.zeros((), destination(out, call).dtype)
@@ -91,7 +91,7 @@ def reduce(
     """The elements along some axes, or all, combined into one."""
     call, x = f"{self.__name__}.reduce", operand(array)
     axes = folded_axes(axis, x.ndim, call)
-    dtype = _fold_dtype(self, x, dtype, out, call, len(axes) or 1)
+    dtype = fold_dtype(self, x, dtype, out, call, len(axes) or 1)
     combiner = _combiner(self, dtype)
     if combiner is not None and combiner in IDENTITIES:
         result = fold(x, combiner, axes, dtype, keepdims, call, initial, where)
@@ -114,7 +114,7 @@ def _one_axis(x: Array, axis: Any, call: str) -> int:
 def accumulate(self: ufunc[Any], array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
     """The combination of each prefix along an axis."""
     call, x = f"{self.__name__}.accumulate", operand(array)
-    dtype = _fold_dtype(self, x, dtype, out, call)
+    dtype = fold_dtype(self, x, dtype, out, call)
     return deliver(_prefixes(self, x, _one_axis(x, axis, call), dtype), out, call, "unsafe")
 
 
@@ -130,7 +130,7 @@ def _segment_tails(starts: HostArray, length: int) -> tuple[HostArray, HostArray
 def reduceat(self: ufunc[Any], array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
     """`reduce` from each index up to the next, or to the end. An index that is not below the next gives its element."""
     call, x, starts = f"{self.__name__}.reduceat", operand(array), operand(indices)
-    dtype, axis = _fold_dtype(self, x, dtype, out, call), _one_axis(x, axis, call)
+    dtype, axis = fold_dtype(self, x, dtype, out, call), _one_axis(x, axis, call)
     if starts.ndim != 1:
         raise ShapeError(f"{call}: the indices must have one axis, but their shape is {starts.shape}")
     if starts.size and not dtypes.is_integer(starts.dtype):
