@@ -74,11 +74,7 @@ class Protocols:
         return ops.array_text(self)
 
     def __format__(self: Any, specification: str) -> str:
-        if not self.shape:
-            return format(ops.host_of(self).item(), specification) if specification else format(ops.host_of(self))
-        if specification:
-            raise DTypeError(f"format: {specification!r} applies to 0-d arrays, and this one has shape {self.shape}")
-        return str(self)
+        return ops.array_formatted(self, specification)
 
     def __copy__(self: Any) -> Array:
         return ops.astype(self, self.dtype)  # unlike `copy`, it leaves a scalar a scalar
@@ -101,7 +97,7 @@ class Protocols:
         if copy or (dtype is not None and dtype != self.dtype):
             if copy is False:
                 raise ArgumentError(f"cannot convert {self.dtype} to {np.dtype(dtype)} without a copy")
-            return np.array(ops.host_of(self), dtype)
+            return np.array(ops.snapshot(self), dtype)
         return ops.snapshot(self)
 
     def _described_snapshot(self: Any) -> HostArray:
@@ -143,9 +139,7 @@ class Protocols:
 
     def data_ptr(self: Any) -> int:
         """The address of the first element, good while the array lives. The memory is shared from now on."""
-        if isinstance(ops.host_of(self), np.generic):
-            raise DTypeError("data_ptr: a scalar has no address; nf.array(scalar) is a 0-d array that has one")
-        return int(ops.share(self).ctypes.data)
+        return ops.address_of(self)
 
     @contextmanager
     def numpy(self: Any) -> Iterator[HostArray]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import host_of
+from ndfuse._array.bridge import snapshot
 from ndfuse._core.errors import Error
 from ndfuse._ops.host import call_on_host
 from ndfuse._runtime import profile
@@ -93,7 +93,7 @@ def dispatch_function(function: Any, types: Collection[type], args: tuple[Any, .
     theirs = getattr(function, "_implementation", function)
     if function in _COERCIONS:
         profile.record_host_call(name)
-        return theirs(*[np.array(host_of(x)) if isinstance(x, Array) else x for x in args])
+        return theirs(*[snapshot(x).copy("K") if isinstance(x, Array) else x for x in args])
     if function is np.may_share_memory and any(type(x) is np.ndarray and not x.flags.writeable for x in args):
         return True  # it may be `np.asarray(x)`, and libraries ask this to learn whether to copy before they write
     target = args[0] if args and function in _WRITE_TO_FIRST else kwargs.get("out")

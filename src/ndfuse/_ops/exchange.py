@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, host_of, share, snapshot
+from ndfuse._array.bridge import from_host, share, snapshot
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
-from ndfuse._core.errors import Error, translated
+from ndfuse._core.errors import DTypeError, Error, translated
 from ndfuse._ops.conversion import asarray, check_device
 
 __all__ = ["from_bytes", "from_dlpack"]
@@ -45,9 +45,16 @@ def to_dlpack(x: Array, copy: bool | None, **options: Any) -> Any:
     """The capsule for `Array.__dlpack__`."""
     try:
         np.empty(0, x.dtype).__dlpack__(**options)  # sharing is for good, so a refusal must come before it
-        return (np.array(host_of(x)) if copy else share(x)).__dlpack__(**options)
+        return (snapshot(x).copy("K") if copy else share(x)).__dlpack__(**options)
     except (BufferError, RuntimeError) as error:
         raise _refusal(error, "__dlpack__") from None
+
+
+def address_of(x: Array) -> int:
+    """What `Array.data_ptr` gives."""
+    if isinstance(x, Scalar):
+        raise DTypeError("data_ptr: a scalar has no address; nf.array(scalar) is a 0-d array that has one")
+    return share(x).ctypes.data
 
 
 def from_bytes(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import evaluate_arrays, from_host, host_of, snapshot, view_of, write
+from ndfuse._array.bridge import evaluate_arrays, export, from_host, snapshot, view_of, write
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
@@ -55,7 +55,7 @@ class _Loan:
         self._originals: dict[int, HostArray] = {}
         for key, x in self._arrays.items():
             if isinstance(x, Scalar):
-                self._lent[key] = host_of(x)
+                self._lent[key] = export(x, "a call to NumPy on the host")
                 continue
             lent = snapshot(x)
             if (targets is None or key in map(id, targets)) and view_of(x).writeable:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, host_of, layout_of, pending_node, to_node
+from ndfuse._array.bridge import from_node, layout_of, peek, pending_node, to_node
 from ndfuse._core.dtypes import HostArray
+from ndfuse._core.errors import DTypeError
 from ndfuse._core.layout import Layout
 
 
@@ -20,21 +21,32 @@ def _corners(x: Array, edge: int) -> HostArray:
         axes += [(2, (n - edge) * stride), (edge, stride)] if n > 2 * edge else [(n, stride)]
     shape, strides = zip(*axes, strict=True)
     corners = from_node(to_node(x, Layout(shape, strides, layout.offset)))
-    return np.reshape(host_of(corners), [min(n, 2 * edge) for n in layout.shape])
+    return np.reshape(peek(corners), [min(n, 2 * edge) for n in layout.shape])
 
 
 def _elements(x: Array, **style: Any) -> str:
+    node, options = pending_node(x), np.get_printoptions()
+    if node is not None and node.is_abstract:
+        return "<no value inside this transform>"
     if not x.ndim:
-        return str(host_of(x))
-    options = np.get_printoptions()
-    if pending_node(x) is None or x.size <= options["threshold"]:
-        return np.array2string(host_of(x), **style)
+        return str(peek(x))
+    if node is None or x.size <= options["threshold"]:
+        return np.array2string(peek(x), **style)
     # One more than is shown, so that NumPy still finds something to leave out.
     return np.array2string(_corners(x, options["edgeitems"] + 1), threshold=0, **style)
 
 
 def array_text(x: Array) -> str:
     """What `str` gives: NumPy's text for the same values."""
+    return _elements(x)
+
+
+def array_formatted(x: Array, specification: str) -> str:
+    """What `format` gives. A specification is one for Python's numbers."""
+    if not x.shape:
+        return format(peek(x).item() if specification else peek(x), specification)
+    if specification:
+        raise DTypeError(f"format: {specification!r} applies to 0-d arrays, and this one has shape {x.shape}")
     return _elements(x)
 
 
