@@ -12,15 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse import _ops as ops
-from ndfuse._array.cell import ALONE
 from ndfuse._array.eager import OUR_CLASSES, wrap
+from ndfuse._array.host_views import host_view
 from ndfuse._core.errors import ArgumentError, translated
 from ndfuse._core.mode import current_mode
 
 if TYPE_CHECKING:
     from ndfuse._array.array import Array
-
-_new = object.__new__
 
 
 def _forwarded(name: str) -> Callable[..., Array]:
@@ -48,17 +46,6 @@ def _reduction(name: str) -> Callable[..., Array]:
     return method
 
 
-def _has_host_views(x: Any) -> bool:
-    """Whether NumPy's views of `x._host` can stand for views of `x`."""
-    return x._stamp is x._cell.host and x._cell is not ALONE and current_mode().eager_below > 0 and x._host.size > 0
-
-
-def _host_view(x: Any, part: Any) -> Array:
-    result: Array = _new(type(x))
-    result._host, result._cell, result._stamp, result._view = part, x._cell, x._stamp, None
-    return result
-
-
 def _one_or_many(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
@@ -83,6 +70,7 @@ class Methods:
     cumprod = _forwarded("cumprod")
     cumsum = _forwarded("cumsum")
     diagonal = _forwarded("diagonal")
+    ravel = _forwarded("ravel")
     repeat = _forwarded("repeat")
     round = _forwarded("round")
     searchsorted = _forwarded("searchsorted")
@@ -96,7 +84,8 @@ class Methods:
     @property
     def T(self: Any) -> Array:
         """The view with the axes reversed."""
-        return _host_view(self, self._host.T) if _has_host_views(self) else ops.transpose(self)
+        view = host_view(self, np.ndarray.transpose)
+        return ops.transpose(self) if view is None else view
 
     @property
     def mT(self) -> Array:
@@ -140,6 +129,16 @@ class Methods:
         """The array that this one is a view of, or None."""
         return ops.attributes.base_of(self)
 
+    @property
+    def flags(self: Any) -> ops.attributes.Flags:
+        """Whether the array is contiguous, owns its memory, and may be written to."""
+        return ops.attributes.Flags(self)
+
+    def setflags(self: Any, write: bool | None = None) -> None:
+        """Forbid or allow writes through this array."""
+        if write is not None:
+            self.flags.writeable = write
+
     def item(self: Any, *position: Any) -> Any:
         """The only element, or the one at a flat position or at coordinates, as a Python number."""
         host = self._host if self._stamp is self._cell.host else ops.host_of(self)
@@ -178,18 +177,7 @@ class Methods:
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
         """`ndfuse.reshape`, with the shape as one argument or several."""
-        if order == "C" and copy is None and _has_host_views(self):
-            try:
-                return _host_view(self, self._host.reshape(*shape, copy=False))
-            except Exception:
-                pass
         return ops.reshape(self, _one_or_many(shape), order, copy=copy)
-
-    def ravel(self: Any, order: str = "C") -> Array:
-        """`ndfuse.ravel` of this array."""
-        if order == "C" and _has_host_views(self) and self._host.flags.c_contiguous:
-            return _host_view(self, self._host.ravel())
-        return ops.ravel(self, order)
 
     def flatten(self: Any, order: str = "C") -> Array:
         """A copy with one axis."""

@@ -6,13 +6,28 @@ from typing import Any
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_of as base_of
-from ndfuse._array.bridge import check_writeable, layout_of
-from ndfuse._core import dtypes
-from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse._array.bridge import check_writeable, layout_of, set_view, view_of
+from ndfuse._array.scalar import Scalar
+from ndfuse._core import dtypes, shapes
+from ndfuse._core.errors import ArgumentError, DTypeError, Error
+from ndfuse._ops.array_flags import Flags as Flags
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.dtype_views import imag, reinterpreted
 from ndfuse._ops.flat_access import FlatIterator as FlatIterator
 from ndfuse._ops.views import flattened as flattened
+
+
+class FixedShapeError(Error, AttributeError):
+    """An array cannot take another shape in place."""
+
+
+def set_shape(x: Array, shape: Any) -> None:
+    if isinstance(x, Scalar):
+        raise FixedShapeError("the shape of a scalar cannot be set")
+    layout = layout_of(x).reshaped(shapes.resolve_shape(shape, x.shape, "shape"))
+    if layout is None:
+        raise FixedShapeError(f"this view of shape {x.shape} cannot take the shape {shape} without a copy; use reshape")
+    set_view(x, view_of(x)._replace(layout=layout))
 
 
 def strides_of(x: Array) -> tuple[int, ...]:

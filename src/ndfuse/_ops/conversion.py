@@ -10,7 +10,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
-from ndfuse._array.eager import OUR_CLASSES
+from ndfuse._array.eager import OUR_CLASSES, wrap
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.devices import find_device
@@ -24,6 +24,8 @@ from ndfuse._runtime.backends import host_copy
 
 __all__ = ["array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype", "copy", "fromiter"]
 
+NUMPY_DTYPES = frozenset(dtypes.ALL) - {dtypes.BFLOAT16}  # those that short paths may leave to NumPy
+_SHORT_LIST = 16
 _SEQUENCES = frozenset({list, tuple})
 
 
@@ -82,25 +84,32 @@ def holds_arrays(data: Any) -> bool:
     """Whether this is a list or tuple with one of our arrays in it, at any depth."""
     if not isinstance(data, list | tuple):
         return False
-    rows = [data]
+    items = data
     for _ in range(MAX_DIMS):
-        kinds = set(map(type, chain.from_iterable(rows)))
+        kinds = set(map(type, items))
         if not kinds.isdisjoint(OUR_CLASSES):
             return True
         if kinds.isdisjoint(_SEQUENCES):
             break
-        rows = list({id(item): item for item in chain.from_iterable(rows) if type(item) in _SEQUENCES}.values())
+        rows = {id(item): item for item in items if type(item) in _SEQUENCES}.values()  # a list may hold itself
+        items = list(chain.from_iterable(rows))
     return False
 
 
-def _small_hosts(items: Any, limit: int) -> list[Any] | None:
+def _castable(host: Any, dtype: DType | None) -> Any:
+    """NumPy's array or scalar without the imaginary parts that a cast would drop, since NumPy would warn of them."""
+    return host if dtype is None or dtype.kind in "cb" else host.real
+
+
+def _small_hosts(items: Any, dtype: DType | None, limit: int) -> list[Any] | None:
     """Nested lists with NumPy's arrays in place of ours, or None if one of ours is large or pending."""
     hosts = []
     for item in items:
         if type(item) in OUR_CLASSES:
-            item = small_host(item, limit)
+            host = small_host(item, limit)
+            item = None if host is None else _castable(host, dtype)
         elif type(item) in _SEQUENCES:
-            item = _small_hosts(item, limit)
+            item = _small_hosts(item, dtype, limit)
         if item is None:
             return None
         hosts.append(item)
@@ -110,13 +119,9 @@ def _small_hosts(items: Any, limit: int) -> list[Any] | None:
 def _from_nested(items: Any, dtype: DType | None, order: str | None, call: str) -> Array:
     """The stack of a list that holds our arrays, which keeps them in the graph."""
     order = "F" if order in ("F", "f") else "C"
-    hosts = _small_hosts(items, current_mode().eager_below)
+    hosts = _small_hosts(items, dtype, current_mode().eager_below)
     if hosts is not None:
-        return (
-            _from_foreign(np.array(hosts), dtype, order, None, call)
-            if dtype
-            else from_host(np.array(hosts, order=order))
-        )
+        return from_host(silently(np.array, hosts, dtype, order=order))
     parts = [operand(item) if dtype is None else asarray(item, dtype) for item in items]
     if len(found := list(dict.fromkeys(x.shape for x in parts))) > 1:
         raise ShapeError(f"{call}: the sequence is inhomogeneous: it has items of shapes {found[0]} and {found[1]}")
@@ -129,8 +134,8 @@ def _from_foreign(data: Any, dtype: DType | None, order: str | None, copy: bool 
             return from_shared(np.asarray(data, dtype, order, copy=False))  # type: ignore[call-overload]
         if holds_arrays(data):
             return _from_nested(data, dtype, order, call)
-        if dtype is not None and dtype.kind not in "cb" and isinstance(data, np.ndarray | np.generic):
-            data = data.real  # NumPy would warn as it dropped the imaginary parts
+        if isinstance(data, np.ndarray | np.generic):
+            data = _castable(data, dtype)
         if type(data) is not np.ndarray or data.size < 4096 or data.dtype not in dtypes.CANONICAL:
             return from_host(silently(np.array, data, dtype, order=order or "K"))
         axes = kept_order(Layout(data.shape, tuple(s // data.itemsize for s in data.strides)), order, call)
@@ -181,6 +186,22 @@ def operand(x: Any) -> Array:
     return converted[()] if isinstance(x, int | float | complex) else converted
 
 
+def _small_copy(data: Any) -> Array | None:
+    """`array` of a small array, or of a short list of numbers and small arrays, in one step. Otherwise None."""
+    limit, kind = current_mode().eager_below, type(data)
+    if kind is Array:
+        host = small_host(data, limit)
+        return None if host is None else wrap(host.copy("K"))
+    if kind not in _SEQUENCES or len(data) >= min(limit, _SHORT_LIST):
+        return None
+    try:
+        hosts = _small_hosts(data, None, limit)
+        host = None if hosts is None else np.array(hosts)
+    except (ValueError, RecursionError):
+        return None
+    return wrap(host) if host is not None and host.dtype in NUMPY_DTYPES else None
+
+
 def array(
     object: Any,
     dtype: Any = None,
@@ -192,6 +213,8 @@ def array(
     device: Any = None,
 ) -> Array:
     """`asarray`, but a copy by default, with axes put in front until there are `ndmin`."""
+    if dtype is device is None and copy and order == "K" and not ndmin and (small := _small_copy(object)) is not None:
+        return small
     result = asarray(object, dtype, order, device=device, copy=copy)
     if result.ndim >= ndmin:
         return result
@@ -226,7 +249,7 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
 
 def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
     """A copy. It costs nothing until one of the two is written to."""
-    return asarray(a, order=order, copy=True)
+    return array(a, order=order)
 
 
 def astype(

@@ -8,31 +8,45 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_node, layout_of, to_node
+from ndfuse._array.bridge import from_node, layout_of, to_node
 from ndfuse._array.eager import wrap
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import BFLOAT16, FLOAT64, DType
+from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import ShapeError
 from ndfuse._core.layout import contiguous
-from ndfuse._core.mode import current_mode, silently
+from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.primitives.sources import IOTA
 from ndfuse._ops.broadcasting import number_node
-from ndfuse._ops.conversion import axis_order, check_device, kept_order, operand
+from ndfuse._ops.conversion import NUMPY_DTYPES, axis_order, check_device, kept_order, operand
 
 __all__ = ["empty", "empty_like", "full", "full_like", "ndarray", "ones", "ones_like", "zeros", "zeros_like"]
 
 ndarray = Array
 
 
+def _small(shape: Any, value: Any, dtype: Any) -> Array | None:
+    """A small array of one Python number from NumPy. None leaves the call, and any error, to the general path."""
+    kind, mode = type(value), current_mode()
+    try:
+        if (kind is int or kind is float or kind is bool) and 0 < (
+            shape if type(shape) is int else math.prod(shape)
+        ) < mode.eager_below:
+            host = np.zeros(shape, dtype)
+            if kind is float or value:
+                mode.run(host.fill, value)
+            if host.dtype in NUMPY_DTYPES:
+                return wrap(host)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return None
+
+
 def _filled(shape: shapes.Shape, value: Any, dtype: DType, axes: tuple[int, ...] | None, call: str) -> Array:
     """`axes` is the order in memory, as `axis_order` gives it."""
-    small = axes is None and dtype is not BFLOAT16 and math.prod(shape) < current_mode().eager_below
-    if small and type(value) is int and value == 0:
-        return wrap(np.zeros(shape, dtype))
-    if small and (type(value) is float or (type(value) is int and value == 1)):
-        return from_host(silently(np.full, shape, value, dtype))
+    if axes is None and (small := _small(shape, value, dtype)) is not None:
+        return small
     if type(value) is int:
         stored = tuple(shape[k] for k in axes) if axes else shape
         return from_node(nodes.broadcast(number_node(value, dtype, call), stored), axes, scalar=False)
@@ -45,6 +59,9 @@ def _filled(shape: shapes.Shape, value: Any, dtype: DType, axes: tuple[int, ...]
 
 
 def _new(shape: Any, value: Any, dtype: Any, order: str | None, device: Any, call: str) -> Array:
+    plain = order == "C" and device is None and type(shape) in (int, tuple)
+    if plain and (small := _small(shape, value, dtype)) is not None:
+        return small
     check_device(device)
     shape = shapes.as_shape(shape, call)
     axes = None if order == "C" else axis_order([contiguous(shape)], order, call)

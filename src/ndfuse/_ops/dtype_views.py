@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_node, layout_of, small_host, to_node, with_layout
+from ndfuse._array.bridge import from_node, layout_of, small_host, to_node, with_layout
+from ndfuse._array.eager import wrap
+from ndfuse._array.host_views import host_view
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
@@ -25,7 +27,9 @@ __all__ = ["imag", "real"]
 def _part(z: Array, part: Elementwise) -> Array:
     if isinstance(z, Scalar):
         host = small_host(z, current_mode().eager_below)
-        return from_node(bind(part, (to_node(z),))) if host is None else from_host(getattr(host, part.name))
+        return from_node(bind(part, (to_node(z),))) if host is None else wrap(getattr(host, part.name))
+    if (view := host_view(z, getattr, part.name)) is not None:
+        return view
     shape, strides, offset = layout_of(z)
     halves = Layout(shape, tuple([2 * stride for stride in strides]), 2 * offset + (part is IMAG))
     return with_layout(z, halves, dtype=dtypes.real_dtype(z.dtype))

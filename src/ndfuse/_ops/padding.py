@@ -1,4 +1,4 @@
-"""`pad`. Margins that copy elements are index arithmetic, so a stencil over a padded array never stores it."""
+"""`pad`. Margins that copy elements are index arithmetic, so they can fuse with whatever reads them."""
 
 from __future__ import annotations
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, host_of
+from ndfuse._array.bridge import from_host, host_of, require
+from ndfuse._array.eager import wrap
+from ndfuse._array.scalar import RealScalar
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, Error, translated
@@ -61,6 +63,8 @@ def _progression(start: Any, step: Any, length: int, dtype: DType) -> Array:
 
 def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None) -> Array:
     """Evenly spaced values from `start` up to, and not including, `stop`. One bound alone is the stop."""
+    if stop is step is dtype is device is None and type(start) is int and 0 <= start < current_mode().eager_below:
+        return wrap(np.arange(start))
     check_device(device)
     given = (0, start) if stop is None else (start, stop)
     bounds = [host_of(x)[()] if isinstance(x, Array) else x for x in (*given, 1 if step is None else step)]
@@ -123,7 +127,7 @@ def linspace(
     """`num` evenly spaced values from `start` to `stop`, along `axis` for arrays; with `retstep`, the step too."""
     check_device(device)
     count, dtype = _count(num, "linspace"), None if dtype is None else dtypes.as_dtype(dtype)
-    if type(start) in (int, float) and type(stop) in (int, float) and not retstep and axis == 0:
+    if all(type(x) in (int, float) or isinstance(x, RealScalar) for x in (start, stop)) and not retstep and axis == 0:
         small = small_result(count, np.linspace, start, stop, count, endpoint, dtype=dtype)
         if small is not None:
             return small
@@ -152,8 +156,7 @@ def logspace(
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Array:
     """`num` values from `start` to `stop`, each a constant multiple of the one before."""
     count, first, last = _count(num, "geomspace"), asarray(start), asarray(stop)
-    if ((first == 0) | (last == 0)).any():
-        raise ArgumentError("geomspace: a geometric sequence cannot include zero")
+    require(((first != 0) & (last != 0)).all(), ArgumentError, "geomspace: a geometric sequence cannot include zero")
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     working = promote([first.dtype, last.dtype, 0.0, FLOAT64 if dtype is None else dtype])
     first, last = astype(first, working), astype(last, working)
