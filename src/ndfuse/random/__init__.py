@@ -1,41 +1,127 @@
-"""Random numbers that are drawn inside the kernel that uses them."""
+"""Random numbers, drawn inside the kernels that use them. The interface is `numpy.random`'s.
 
-from typing import Any
+The functions here share one global `RandomState`. The bit generators and `SeedSequence` are NumPy's own.
+"""
 
-from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node
-from ndfuse._core import dtypes, shapes
-from ndfuse._graph.bind import bind
-from ndfuse._graph.primitive import Elementwise
-from ndfuse._graph.primitives.random import NORMAL, UNIFORM
-from ndfuse.random._stream import Stream
+from numpy.random import BitGenerator, MT19937, PCG64, PCG64DXSM, Philox, SFC64, SeedSequence
 
-__all__ = ["normal", "random", "seed", "uniform"]
+from ndfuse.random._generator import Generator, default_rng
+from ndfuse.random._legacy import RandomState
 
-_stream = Stream()
+__all__ = [
+    "BitGenerator",
+    "MT19937",
+    "PCG64",
+    "PCG64DXSM",
+    "Philox",
+    "SFC64",
+    "SeedSequence",
+    "Generator",
+    "RandomState",
+    "default_rng",
+    "ranf",
+    "sample",
+    "beta",
+    "binomial",
+    "bytes",
+    "chisquare",
+    "choice",
+    "dirichlet",
+    "exponential",
+    "f",
+    "gamma",
+    "geometric",
+    "get_state",
+    "gumbel",
+    "hypergeometric",
+    "integers",
+    "laplace",
+    "logistic",
+    "lognormal",
+    "logseries",
+    "multinomial",
+    "multivariate_normal",
+    "negative_binomial",
+    "noncentral_chisquare",
+    "noncentral_f",
+    "normal",
+    "pareto",
+    "permutation",
+    "poisson",
+    "power",
+    "rand",
+    "randint",
+    "randn",
+    "random",
+    "random_integers",
+    "random_sample",
+    "rayleigh",
+    "seed",
+    "set_state",
+    "shuffle",
+    "standard_cauchy",
+    "standard_exponential",
+    "standard_gamma",
+    "standard_normal",
+    "standard_t",
+    "triangular",
+    "truncated_normal",
+    "uniform",
+    "vonmises",
+    "wald",
+    "weibull",
+    "zipf",
+]
 
+_global = RandomState()
 
-def _draw(primitive: Elementwise, size: Any, dtype: Any) -> Array:
-    shape = shapes.as_shape(() if size is None else size, primitive.name)
-    return from_node(bind(primitive, (_stream.words(shape),), dtypes.as_dtype(dtype)))
-
-
-def seed(seed: Any = None) -> None:
-    """Restart the global stream."""
-    global _stream
-    _stream = Stream(seed)
-
-
-def random(size: Any = None, dtype: Any = float) -> Array:
-    """Floats in [0, 1)."""
-    return _draw(UNIFORM, size, dtype)
-
-
-def uniform(low: float = 0.0, high: float = 1.0, size: Any = None, *, dtype: Any = float) -> Array:
-    """Floats from `low` to `high`."""
-    return random(size, dtype) * (high - low) + low
-
-
-def normal(loc: float = 0.0, scale: float = 1.0, size: Any = None, *, dtype: Any = float) -> Array:
-    """Normal variates."""
-    return _draw(NORMAL, size, dtype) * scale + loc
+beta = _global.beta
+binomial = _global.binomial
+bytes = _global.bytes
+chisquare = _global.chisquare
+choice = _global.choice
+dirichlet = _global.dirichlet
+exponential = _global.exponential
+f = _global.f
+gamma = _global.gamma
+geometric = _global.geometric
+get_state = _global.get_state
+gumbel = _global.gumbel
+hypergeometric = _global.hypergeometric
+integers = _global.integers
+laplace = _global.laplace
+logistic = _global.logistic
+lognormal = _global.lognormal
+logseries = _global.logseries
+multinomial = _global.multinomial
+multivariate_normal = _global.multivariate_normal
+negative_binomial = _global.negative_binomial
+noncentral_chisquare = _global.noncentral_chisquare
+noncentral_f = _global.noncentral_f
+normal = _global.normal
+pareto = _global.pareto
+permutation = _global.permutation
+poisson = _global.poisson
+power = _global.power
+rand = _global.rand
+randint = _global.randint
+randn = _global.randn
+random = _global.random
+random_integers = _global.random_integers
+random_sample = ranf = sample = _global.random_sample
+rayleigh = _global.rayleigh
+seed = _global.seed
+set_state = _global.set_state
+shuffle = _global.shuffle
+standard_cauchy = _global.standard_cauchy
+standard_exponential = _global.standard_exponential
+standard_gamma = _global.standard_gamma
+standard_normal = _global.standard_normal
+standard_t = _global.standard_t
+triangular = _global.triangular
+truncated_normal = _global.truncated_normal
+uniform = _global.uniform
+vonmises = _global.vonmises
+wald = _global.wald
+weibull = _global.weibull
+zipf = _global.zipf

@@ -1,6 +1,6 @@
 """Random bits as a pure function of a counter, so that any element can be drawn anywhere, in any order.
 
-PHILOX gives a 64-bit word. Each other primitive here turns one word into one variate.
+PHILOX gives a 64-bit word. The other primitives here turn words into variates, without a loop.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from ndfuse._graph.vmath.polynomial import polynomial
 # Philox2x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 _MULTIPLIER, _KEY_STEP, _ROUNDS = 0xD256D193, 0x9E3779B9, 10
 _LOW = 0xFFFFFFFF
+WORD_MASK = 2**64 - 1
 
 _PRECISION = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
 _TAIL_BELOW = math.exp(-6)  # the value of 1 - x^2 at which the two tables of erfinv meet
@@ -90,6 +91,24 @@ def _lower_normal(b: Builder, word: Value, dtype: DType) -> Value:
     return b.rarely(room < _TAIL_BELOW, _narrow_tail, [x], [usual])[0] * math.sqrt(2)
 
 
+def _bounded(word: Any, largest: Any) -> Any:
+    high, low, factor = word >> 32, word & _LOW, largest & _LOW
+    return (high * factor + high + ((low * factor + low) >> 32)) >> 32
+
+
+def _upper_product(word: Any, largest: Any) -> Any:
+    """The upper half of word * (largest + 1), whose second factor may be 2^64."""
+    high, low, factor_high, factor_low = word >> 32, word & _LOW, largest >> 32, largest & _LOW
+    middle = high * factor_low + high + ((low * factor_low + low) >> 32)
+    return high * factor_high + (middle >> 32) + ((low * factor_high + (middle & _LOW)) >> 32)
+
+
+def _widely_bounded(first: Any, second: Any, largest: Any) -> Any:
+    x, y = (first * largest + first) & WORD_MASK, _upper_product(second, largest)
+    carry = ((x >> 1) + (y >> 1) + (x & y & 1)) >> 63
+    return _upper_product(first, largest) + carry
+
+
 def _as_asked(word: DType, dtype: DType) -> DType:
     return dtype
 
@@ -107,3 +126,10 @@ UNIFORM = Elementwise("uniform", _uniform_reference, _lower_uniform, result=_as_
 
 # The standard normal quantile of the middle of the word's 53-bit cell, in float32 or float64.
 NORMAL = Elementwise("normal", _normal_reference, _lower_normal, result=_as_asked, cost=52)
+
+# Integers from 0 to `largest`: the whole part of (largest + 1) times the fraction that the words spell.
+# One word serves while `largest` is below 2^32, and two beyond. The references also take Python integers.
+BOUNDED = Elementwise("bounded", _bounded, lambda b, *operands: _bounded(*operands), cost=9)
+WIDELY_BOUNDED = Elementwise(
+    "widely_bounded", _widely_bounded, lambda b, *operands: _widely_bounded(*operands), cost=44
+)

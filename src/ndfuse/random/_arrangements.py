@@ -1,0 +1,139 @@
+"""Permutations and choices."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import MutableSequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import check_writeable, host_of, write
+from ndfuse._core import dtypes, shapes
+from ndfuse._core.dtypes import FLOAT64, INT64
+from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.shapes import Shape
+from ndfuse.random import _formulas as formulas
+from ndfuse.random._integers import draw_integers
+from ndfuse.random._source import Source, call_numpy, from_numpy
+
+_SORTED_POPULATION = 1024  # the largest that is put in order just to take a sample of it
+
+
+def as_population(x: Any, call: str) -> Any:
+    """Our array, or NumPy's if it holds strings or objects."""
+    return x if isinstance(x, Array) else from_numpy(call_numpy(call, np.array, x))
+
+
+def _take(population: Any, positions: Any, axis: int) -> Any:
+    if isinstance(population, Array):
+        return population[(slice(None),) * axis + (positions,)]
+    return population.take(np.asarray(positions), axis)
+
+
+def random_order(source: Source, shape: Shape, axis: int = 0) -> Array:
+    """The positions along an axis, in an order of their own for each line. No two of a stream's words are equal."""
+    return ops.argsort(source._words(shape), axis=axis, stable=False)
+
+
+def permutation(source: Source, x: Any, axis: Any) -> Any:
+    x = as_population(x, "permutation")
+    if not x.ndim and dtypes.is_integer(x.dtype):
+        return random_order(source, (max(int(x), 0),))
+    axis = shapes.normalize_axis(axis, x.ndim, "permutation")
+    return _take(x, random_order(source, (x.shape[axis],)), axis)
+
+
+def permuted(source: Source, x: Any, axis: Any) -> Any:
+    x = as_population(x, "permuted")
+    if axis is None:
+        return permutation(source, x.reshape(-1), 0).reshape(x.shape)
+    order = random_order(source, x.shape, shapes.normalize_axis(axis, x.ndim, "permuted"))
+    if isinstance(x, Array):
+        return ops.take_along_axis(x, order, axis=axis)
+    return np.take_along_axis(x, host_of(order), axis)
+
+
+def shuffle(source: Source, x: Any, axis: Any) -> None:
+    """NumPy's `permutation(n)` is its `shuffle` of a range, so the twin's order is the one that NumPy would give."""
+    if isinstance(x, Array | np.ndarray):
+        if not x.ndim:
+            raise DTypeError("shuffle: a 0-d array has no axis to shuffle")
+        axis = shapes.normalize_axis(axis, x.ndim, "shuffle")
+        length = x.shape[axis]
+        if isinstance(x, Array):
+            check_writeable(x, "shuffle")
+        elif not x.flags.writeable:
+            raise ArgumentError("shuffle: the array is read-only")
+    elif not isinstance(x, MutableSequence):
+        raise DTypeError(f"shuffle: expected an array or a mutable sequence, not {type(x).__name__}")
+    elif axis != 0:
+        raise NotImplementedError("shuffle: only arrays take an axis")
+    else:
+        length = len(x)
+    order = source._from_twin("permutation", length) if source._follows_numpy() else random_order(source, (length,))
+    if isinstance(x, Array):
+        write(x, _take(x, order, axis))
+    elif isinstance(x, np.ndarray):
+        x[...] = _take(x, order, axis)
+    else:
+        items = list(x)
+        for place, position in enumerate(host_of(order).tolist()):
+            x[place] = items[position]
+
+
+def _as_chances(p: Any, count: int) -> Array:
+    p = ops.asarray(p)
+    if p.shape != (count,):
+        raise ShapeError(f"choice: p must have one entry for each of the {count} items, but has shape {p.shape}")
+    tolerance = (np.finfo(p.dtype if p.dtype.kind == "f" else FLOAT64).eps) ** 0.5
+    p = ops.astype(p, FLOAT64, copy=False)
+    total = float(p.sum())
+    if count and not p.min() >= 0:
+        raise ArgumentError("choice: probabilities must not be negative or NaN")
+    if abs(total - 1) > tolerance:
+        raise ArgumentError(f"choice: probabilities must sum to 1, but sum to {total}")
+    return p
+
+
+def _distinct_positions(source: Source, count: int, wanted: int, p: Array | None) -> Array:
+    available = count if p is None else int((p > 0).sum())
+    if wanted > available:
+        raise ArgumentError(f"choice: cannot take {wanted} of {available} possible items without replacement")
+    if p is not None:  # a race of exponential clocks finishes in the order of successive draws
+        times = ops.log(source._sample(formulas.standard_exponential, count)) - ops.log(p)
+        return ops.argsort(times, stable=False)[:wanted].copy()
+    if count <= _SORTED_POPULATION:
+        return random_order(source, (count,))[:wanted].copy()
+    return source._seeded("choice", (), (wanted,), INT64, a=count, size=wanted, replace=False)
+
+
+def choice(source: Source, a: Any, size: Any, replace: bool, p: Any, axis: Any) -> Any:
+    population = None if type(a) is int else as_population(a, "choice")
+    if population is not None and population.ndim:
+        axis = shapes.normalize_axis(axis, population.ndim, "choice")
+        count = population.shape[axis]
+    elif population is None or dtypes.is_integer(population.dtype):
+        population, count = None, operator.index(a)
+    else:
+        raise ArgumentError(f"choice: a must be a sequence or an integer, not {type(a).__name__}")
+    shape = () if size is None else shapes.as_shape(size, "choice")
+    if count <= 0 and prod(shape):
+        raise ArgumentError("choice: there is nothing to choose from, since a is empty or not positive")
+    p = None if p is None else _as_chances(p, count)
+    positions: Any
+    if not replace:
+        positions = _distinct_positions(source, max(count, 0), prod(shape), p).reshape(shape)
+    elif p is None:
+        positions = draw_integers(source, "choice", 0, count, size, int, False)
+    else:
+        totals = ops.cumsum(p)
+        positions = ops.searchsorted(totals / totals[-1], source._sample(formulas.random, size), side="right")
+    positions = int(positions) if size is None else positions
+    if population is None:
+        return positions
+    chosen = _take(population, positions, axis)
+    return chosen.copy() if size is None and population.ndim > 1 else chosen

@@ -1,0 +1,268 @@
+"""The methods that `Generator` and `RandomState` share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ndfuse import _ops as ops
+from ndfuse import special
+from ndfuse._core import dtypes, shapes
+from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64, DType
+from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._ops.broadcasting import deliver, destination
+from ndfuse.random import _formulas as formulas
+from ndfuse.random import _multivariate as multivariate
+from ndfuse.random._formulas import Distribution
+from ndfuse.random._parameters import as_parameter, result_shape
+from ndfuse.random._source import Source, mirrored
+
+_WITHIN_TWO_SIGMA = math.erf(math.sqrt(2))
+
+
+def _inexact(dtype: Any, call: str, *, real: bool = False) -> DType:
+    if dtype is np.float64:
+        return FLOAT64
+    found = dtypes.as_dtype(dtype)
+    if not (dtypes.is_floating(found) if real else dtypes.is_inexact(found)):
+        raise DTypeError(f"{call}: the dtype must be {'real ' * real}floating-point, not {found}")
+    return found
+
+
+def _in_parts(draw: Callable[[DType], Any], dtype: DType) -> Any:
+    """Complex numbers: all the real parts are drawn, and then all the imaginary parts."""
+    part = dtypes.real_dtype(dtype)
+    return draw(part) + 1j * draw(part)
+
+
+def _shape_of(x: Any) -> shapes.Shape:
+    return tuple(x.shape if hasattr(x, "shape") else np.shape(x))
+
+
+class Distributions(Source):
+    """Parameters broadcast against each other and to `size`. Without `size`, numbers give a Python number."""
+
+    _UNIFORM = formulas.uniform
+
+    def _standard(
+        self, distribution: Distribution, size: Any, given: Sequence[Any], dtype: Any, out: Any, **options: Any
+    ) -> Any:
+        """A distribution whose method in NumPy's `Generator` has `dtype` and `out`."""
+        call = distribution.name
+        dtype = _inexact(dtype, call, real=True)
+        if out is not None:
+            target = destination(out, call)
+            if target.dtype != dtype:
+                raise DTypeError(f"{call}: out must have the dtype {dtype}, not {target.dtype}")
+            if size is not None and shapes.as_shape(size, call) != target.shape:
+                raise ShapeError(f"{call}: size is {size}, but out has shape {target.shape}")
+            return deliver(self._standard(distribution, target.shape, given, dtype, None, **options), out, call)
+        if self._follows_numpy() and isinstance(self._twin(), np.random.Generator) and dtype in (FLOAT32, FLOAT64):
+            return self._from_twin(call, *given, size, dtype, **options)
+        return self._sample(distribution, size, given, dtype)
+
+    def _from_library(self, call: str, size: Any, given: Sequence[Any], dtype: DType, kind: DType = FLOAT64) -> Any:
+        """Variates of `dtype` from parameters of the dtype `kind`."""
+        given = [as_parameter(x, kind, call) for x in given]
+        shape = result_shape(size, [_shape_of(x) for x in given], call)
+        result = self._seeded(call, given, shape, dtype, size=shape)
+        return ops.asarray(result) if shape or size is not None else result.item()
+
+    def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+        """Floats in [0, 1), evenly spaced at the dtype's full precision."""
+        if size is out is None and dtype is np.float64 and not self._follows_numpy():
+            return formulas.random.formula(self._numbers)
+        return self._standard(formulas.random, size, (), dtype, out)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+        """Floats from `low` up to `high`. A complex dtype has both of its parts in that range."""
+        dtype = _inexact(dtype, "uniform")
+        if dtype.kind == "c":
+            return _in_parts(partial(self._sample, self._UNIFORM, size, (low, high)), dtype)
+        return self._sample(self._UNIFORM, size, (low, high), dtype)
+
+    def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+        """Normal variates with mean 0 and standard deviation 1."""
+        if size is out is None and dtype is np.float64 and not self._follows_numpy():
+            return formulas.standard_normal.formula(self._numbers)
+        return self._standard(formulas.standard_normal, size, (), dtype, out)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+        """Normal variates. With a complex dtype, each part has half of the variance `scale ** 2`."""
+        dtype = _inexact(dtype, "normal")
+        if dtype.kind != "c":
+            return self._sample(formulas.normal, size, (loc, scale), dtype)
+        shape = result_shape(size, (_shape_of(loc), _shape_of(scale)), "normal")
+        spread = as_parameter(scale, FLOAT64, "normal") * math.sqrt(0.5)
+        result = _in_parts(partial(self._sample, formulas.normal, shape, (0.0, spread)), dtype) + ops.astype(loc, dtype)
+        return result if shape or size is not None else result.item()
+
+    def truncated_normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
+        """Normal variates, given that they are within two times `scale` of `loc`."""
+        call = "truncated_normal"
+        dtype = _inexact(dtype, call, real=True)
+        loc, scale = as_parameter(loc, FLOAT64, call), as_parameter(scale, FLOAT64, call)
+        for check in formulas.normal.checks:
+            check.enforce(call, loc, scale)
+        shape = result_shape(size, (_shape_of(loc), _shape_of(scale)), call)
+        standard = special.erfinv(self.uniform(-_WITHIN_TWO_SIGMA, _WITHIN_TWO_SIGMA, shape)) * math.sqrt(2)
+        result = ops.astype(ops.clip(standard, -2, 2) * scale + loc, dtype, copy=False)
+        return result.item() if size is None and type(loc) is type(scale) is float else result
+
+    def standard_exponential(
+        self, size: Any = None, dtype: Any = np.float64, method: str = "zig", out: Any = None
+    ) -> Any:
+        """Exponential variates with mean 1. `method` matters only for NumPy's streams."""
+        if method not in ("zig", "inv"):
+            raise ArgumentError(f"standard_exponential: method must be 'zig' or 'inv', not {method!r}")
+        return self._standard(formulas.standard_exponential, size, (), dtype, out, method=method)
+
+    def standard_gamma(self, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+        """Gamma variates with scale 1."""
+        return self._standard(formulas.standard_gamma, size, (shape,), dtype, out)
+
+    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
+        """Beta variates, between 0 and 1."""
+        return self._sample(formulas.beta, size, (a, b))
+
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        """The number of successes in `n` trials that each have the chance `p`."""
+        return self._sample(formulas.binomial, size, (n, p))
+
+    def chisquare(self, df: Any, size: Any = None) -> Any:
+        """Chi-squared variates with `df` degrees of freedom."""
+        return self._sample(formulas.chisquare, size, (df,))
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        """Exponential variates with mean `scale`."""
+        return self._sample(formulas.exponential, size, (scale,))
+
+    def f(self, dfnum: Any, dfden: Any, size: Any = None) -> Any:
+        """Ratios of two chi-squared variates, each over its degrees of freedom."""
+        return self._sample(formulas.f, size, (dfnum, dfden))
+
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+        """Gamma variates, with mean `shape * scale`."""
+        return self._sample(formulas.gamma, size, (shape, scale))
+
+    def geometric(self, p: Any, size: Any = None) -> Any:
+        """The number of trials up to and including the first success."""
+        return self._sample(formulas.geometric, size, (p,))
+
+    def gumbel(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        """Gumbel variates, for maxima, with mode `loc`."""
+        return self._sample(formulas.gumbel, size, (loc, scale))
+
+    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        """Double exponential variates around `loc`."""
+        return self._sample(formulas.laplace, size, (loc, scale))
+
+    def logistic(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        """Logistic variates around `loc`."""
+        return self._sample(formulas.logistic, size, (loc, scale))
+
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+        """Variates whose logarithm is normal with this mean and standard deviation."""
+        return self._sample(formulas.lognormal, size, (mean, sigma))
+
+    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        """The number of failures before the `n`th success."""
+        return self._sample(formulas.negative_binomial, size, (n, p))
+
+    def noncentral_chisquare(self, df: Any, nonc: Any, size: Any = None) -> Any:
+        """Chi-squared variates whose normal terms have squared means that sum to `nonc`."""
+        return self._sample(formulas.noncentral_chisquare, size, (df, nonc))
+
+    def noncentral_f(self, dfnum: Any, dfden: Any, nonc: Any, size: Any = None) -> Any:
+        """F variates whose numerator is a noncentral chi-squared variate."""
+        return self._sample(formulas.noncentral_f, size, (dfnum, dfden, nonc))
+
+    def pareto(self, a: Any, size: Any = None) -> Any:
+        """Lomax variates: Pareto variates with shape `a` and minimum 1, less 1."""
+        return self._sample(formulas.pareto, size, (a,))
+
+    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+        """Poisson counts with mean `lam`."""
+        return self._sample(formulas.poisson, size, (lam,))
+
+    def power(self, a: Any, size: Any = None) -> Any:
+        """Variates between 0 and 1 with density `a * x ** (a - 1)`."""
+        return self._sample(formulas.power, size, (a,))
+
+    def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Any:
+        """Rayleigh variates with mode `scale`."""
+        return self._sample(formulas.rayleigh, size, (scale,))
+
+    def standard_cauchy(self, size: Any = None) -> Any:
+        """Cauchy variates with median 0 and quartiles at -1 and 1."""
+        return self._sample(formulas.standard_cauchy, size)
+
+    def standard_t(self, df: Any, size: Any = None) -> Any:
+        """Student's t variates with `df` degrees of freedom."""
+        return self._sample(formulas.standard_t, size, (df,))
+
+    def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
+        """Variates whose density rises from `left` to `mode` and falls to `right`."""
+        return self._sample(formulas.triangular, size, (left, mode, right))
+
+    def wald(self, mean: Any, scale: Any, size: Any = None) -> Any:
+        """Inverse Gaussian variates."""
+        return self._sample(formulas.wald, size, (mean, scale))
+
+    def weibull(self, a: Any, size: Any = None) -> Any:
+        """Weibull variates with shape `a` and scale 1."""
+        return self._sample(formulas.weibull, size, (a,))
+
+    @mirrored
+    def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
+        """The number of good items among `nsample` that are taken without replacement."""
+        return self._from_library("hypergeometric", size, (ngood, nbad, nsample), INT64, INT64)
+
+    @mirrored
+    def logseries(self, p: Any, size: Any = None) -> Any:
+        """Positive integers `k` with chances in proportion to `p ** k / k`."""
+        return self._from_library("logseries", size, (p,), INT64)
+
+    @mirrored
+    def vonmises(self, mu: Any, kappa: Any, size: Any = None) -> Any:
+        """Angles from -pi to pi, around `mu` with concentration `kappa`."""
+        return self._from_library("vonmises", size, (mu, kappa), FLOAT64)
+
+    @mirrored
+    def zipf(self, a: Any, size: Any = None) -> Any:
+        """Positive integers `k` with chances in proportion to `k ** -a`."""
+        return self._from_library("zipf", size, (a,), INT64)
+
+    @mirrored
+    def dirichlet(self, alpha: Any, size: Any = None) -> Any:
+        """Vectors that sum to 1, with means in proportion to `alpha`."""
+        return multivariate.dirichlet(self, alpha, size)
+
+    @mirrored
+    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
+        """How many of `n` trials have each outcome, where the last axis of `pvals` has the outcomes' chances."""
+        return multivariate.multinomial(self, n, pvals, size)
+
+    @mirrored
+    def multivariate_normal(
+        self,
+        mean: Any,
+        cov: Any,
+        size: Any = None,
+        check_valid: str = "warn",
+        tol: float = 1e-8,
+        *,
+        method: str = "svd",
+    ) -> Any:
+        """Normal vectors with this mean and covariance. Only `check_valid="raise"` checks the covariance."""
+        return multivariate.multivariate_normal(self, mean, cov, size, check_valid, tol, method)
+
+    @mirrored
+    def bytes(self, length: int) -> Any:
+        """Random bytes."""
+        (length,) = shapes.as_shape(length, "bytes")
+        return np.asarray(self._words((-(-length // 8),)), "<u8").tobytes()[:length]

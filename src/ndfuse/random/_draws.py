@@ -1,0 +1,106 @@
+"""One call's random numbers, as Python numbers, as NumPy arrays or as pending arrays.
+
+A formula takes any of the three, and does its arithmetic with their `xp`. Every request takes one word per element.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_node
+from ndfuse._core.dtypes import FLOAT64, UINT64, DType
+from ndfuse._core.shapes import Shape
+from ndfuse._graph.bind import bind
+from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitives.sampling_dialects import NUMBERS
+from ndfuse._ops.broadcasting import elementwise
+from ndfuse.random._stream import Stream
+
+
+class Draw(ABC):
+    __slots__ = ("dtype", "shape", "stream")
+    xp: Any
+
+    def __init__(self, stream: Stream, shape: Shape, dtype: DType) -> None:
+        self.stream, self.shape, self.dtype = stream, shape, dtype
+
+    @abstractmethod
+    def words(self) -> Any:
+        """The stream's next words, as uint64."""
+
+    @abstractmethod
+    def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Any:
+        """UNIFORM or NORMAL of the next words."""
+
+    @abstractmethod
+    def cast(self, x: Any, dtype: DType) -> Any: ...
+
+    def apply(self, primitive: Elementwise, *operands: Any, dtype: DType = FLOAT64) -> Any:
+        """A primitive of the next words and these operands, which have the dtype or are Python numbers."""
+        return primitive.reference(self.words(), *operands)
+
+
+class NumberDraw(Draw):
+    """For one float64 or integer."""
+
+    __slots__ = ()
+    xp = NUMBERS
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream, (), FLOAT64)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # dtypes are compared by identity, which a copy would lose
+        return NumberDraw, (self.stream,)
+
+    def words(self) -> Any:
+        block, start = self.stream.host_words(1)
+        return block.words.item(start)
+
+    def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Any:
+        block, start = self.stream.host_words(1)
+        return block[primitive, dtype].item(start)
+
+    def cast(self, x: Any, dtype: DType) -> Any:
+        return float(x) if dtype is FLOAT64 else int(x)
+
+
+class HostDraw(Draw):
+    __slots__ = ()
+    xp = np
+
+    def words(self) -> Any:
+        count = prod(self.shape)
+        block, start = self.stream.host_words(count)
+        return block.words[start : start + count].reshape(self.shape)
+
+    def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Any:
+        count = prod(self.shape)
+        block, start = self.stream.host_words(count)
+        return block[primitive, dtype][start : start + count].reshape(self.shape).copy()
+
+    def cast(self, x: Any, dtype: DType) -> Any:
+        return np.asarray(x).astype(dtype, copy=False)
+
+
+class LazyDraw(Draw):
+    __slots__ = ()
+    xp = ops
+
+    def words(self) -> Array:
+        return from_node(self.stream.words(self.shape))
+
+    def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Array:
+        return from_node(bind(primitive, (self.stream.words(self.shape),), dtype))
+
+    def cast(self, x: Any, dtype: DType) -> Array:
+        return ops.astype(x, dtype, copy=False)
+
+    def apply(self, primitive: Elementwise, *operands: Any, dtype: DType = FLOAT64) -> Array:
+        loop = (UINT64, *[dtype] * len(operands))
+        return elementwise(lambda *inputs: bind(primitive, inputs), (self.words(), *operands), loop, primitive.name)

@@ -1,0 +1,118 @@
+"""`Generator` and `default_rng`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._core.errors import DTypeError
+from ndfuse._ops.broadcasting import deliver
+from ndfuse.random import _arrangements as arrangements
+from ndfuse.random import _multivariate as multivariate
+from ndfuse.random._distributions import Distributions
+from ndfuse.random._integers import draw_integers
+from ndfuse.random._source import call_numpy, mirrored
+from ndfuse.random._stream import NAME, Stream
+
+
+class Generator(Distributions):
+    """NumPy's `Generator`, drawing inside the kernels that use its numbers. Make one with `default_rng`.
+
+    Over one of NumPy's bit generators, such as `PCG64(1)`, it draws exactly NumPy's numbers, on the host.
+    """
+
+    def __init__(self, bit_generator: Any) -> None:
+        if isinstance(bit_generator, Stream):
+            self._start(bit_generator)
+        elif isinstance(bit_generator, np.random.BitGenerator):
+            self._start(Stream(np.random.SeedSequence(0)), np.random.Generator(bit_generator))
+        else:
+            raise DTypeError(f"Generator takes a bit generator, not {bit_generator!r}; default_rng takes a seed")
+
+    def __repr__(self) -> str:
+        return f"Generator({self.state['bit_generator']})"
+
+    def _new_twin(self) -> np.random.Generator:
+        return np.random.default_rng(self._stream.seed_seq)
+
+    @property
+    def bit_generator(self) -> Any:
+        """The stream in use, with its `state`, `seed_seq` and `spawn`."""
+        return self._twin().bit_generator if self._follows_numpy() else self._stream
+
+    @property
+    def state(self) -> Any:
+        """The position in the stream, as a dictionary. Assigning it repeats the numbers that followed it."""
+        return self.bit_generator.state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        if not isinstance(state, dict):
+            raise DTypeError(f"state: expected a dictionary, not {type(state).__name__}")
+        if state.get("bit_generator") == NAME and self._follows_numpy():
+            raise DTypeError(f"state: this generator draws NumPy's stream, so it cannot take the state of a {NAME}")
+        call_numpy("state", setattr, self.bit_generator, "state", state)
+
+    def spawn(self, n_children: int) -> list[Generator]:
+        """New generators, unrelated to this one and to each other."""
+        parent = self.bit_generator if self._pinned else self._stream
+        return [Generator(child) for child in call_numpy("spawn", parent.spawn, n_children)]
+
+    @mirrored
+    def integers(
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+    ) -> Any:
+        """Integers from `low` up to `high`, which is included if `endpoint` is true. One bound alone is `high`."""
+        return draw_integers(self, "integers", low, high, size, dtype, endpoint)
+
+    @mirrored
+    def choice(
+        self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
+    ) -> Any:
+        """Items of `a` along an axis, or of `range(a)`, with the chances `p`. A sample is always in random order."""
+        return arrangements.choice(self, a, size, replace, p, axis)
+
+    def shuffle(self, x: Any, axis: int = 0) -> None:
+        """Put the slices along an axis of an array, or the items of a list, in random order, in place."""
+        arrangements.shuffle(self, x, axis)
+
+    @mirrored
+    def permutation(self, x: Any, axis: int = 0) -> Any:
+        """A shuffled copy of `x`, or of `arange(x)`."""
+        return arrangements.permutation(self, x, axis)
+
+    def permuted(self, x: Any, *, axis: int | None = None, out: Any = None) -> Any:
+        """`x` with each line along an axis shuffled separately, or with all its elements shuffled."""
+        numpy = self._follows_numpy()
+        result = self._from_twin("permuted", x, axis=axis) if numpy else arrangements.permuted(self, x, axis)
+        if out is None or isinstance(result, Array):
+            return deliver(result, out, "permuted", "safe")
+        call_numpy("permuted", np.copyto, out, result, "safe")
+        return out
+
+    @mirrored
+    def multivariate_hypergeometric(
+        self, colors: Any, nsample: int, size: Any = None, method: str = "marginals"
+    ) -> Any:
+        """How many items of each colour are among `nsample` that are taken without replacement."""
+        return multivariate.multivariate_hypergeometric(self, colors, nsample, size, method)
+
+
+def default_rng(seed: Any = None) -> Generator:
+    """A generator from a seed: integers of any size, a `SeedSequence`, or None for fresh entropy.
+
+    A `Generator` is returned as it is, and one of NumPy's generators or bit generators keeps its own stream.
+    """
+    if isinstance(seed, Generator):
+        return seed
+    if isinstance(seed, Distributions):
+        seed = seed._twin() if seed._pinned else seed._stream
+    if isinstance(seed, np.random.Generator | np.random.RandomState):
+        seed = np.random.default_rng(seed).bit_generator  # type: ignore[arg-type, unused-ignore]
+    if isinstance(seed, Stream | np.random.BitGenerator):
+        return Generator(seed)
+    if not isinstance(seed, np.random.SeedSequence):
+        seed = call_numpy("default_rng", np.random.SeedSequence, seed)
+    return Generator(Stream(seed))

@@ -1,0 +1,111 @@
+"""NumPy's interface, and its exact numbers on request."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import ndfuse as nf
+from oracle import assert_same
+
+
+@pytest.fixture
+def numpy_streams():
+    with nf.config.override(random="numpy"):
+        yield
+
+
+def common_program(xp, source):
+    table, items = xp.reshape(xp.arange(12.0), (4, 3)), list("abcde")
+    source.shuffle(table[1:])
+    source.shuffle(items)
+    return [
+        table,
+        "".join(items),
+        source.random(),
+        source.uniform(-1, xp.arange(3.0), (2, 3)),
+        source.normal(size=5),
+        source.standard_normal(3),
+        source.standard_exponential(3),
+        source.standard_gamma(2, 3),
+        source.poisson([1, 50]),
+        source.binomial(30, 0.2),
+        source.zipf(2, 3),
+        source.permutation(table),
+        source.choice(5, 3, False, xp.full(5, 0.2)),
+        source.dirichlet([1, 2]),
+        source.multinomial(9, [0.5, 0.5]),
+        source.multivariate_normal([0, 1], [[2, 1], [1, 2]], 2),
+        source.bytes(5),
+    ]
+
+
+def generator_program(xp, generator):
+    out = xp.zeros(4, dtype=xp.float32)
+    generator.standard_normal(dtype=xp.float32, out=out)
+    return [
+        *common_program(xp, generator),
+        out,
+        generator.standard_exponential(3, method="inv"),
+        generator.integers(9, size=4, dtype=xp.uint8, endpoint=True),
+        generator.integers(9),
+        generator.permuted(xp.reshape(xp.arange(6), (2, 3)), axis=1),
+        *(child.random(2) for child in generator.spawn(2)),
+    ]
+
+
+def legacy_program(xp, source):
+    return [*common_program(xp, source), source.rand(2, 2), source.randn(), source.randn(3), source.randint(3, 9, 4)]
+
+
+@pytest.mark.parametrize("name", ["Generator", "RandomState"])
+def test_every_method_has_numpys_parameters(name):
+    ours, theirs = getattr(nf.random, name), getattr(np.random, name)
+    for method in (method for method in dir(theirs) if method[0] != "_" and callable(getattr(theirs, method))):
+        got, want = (list(inspect.signature(getattr(cls, method)).parameters) for cls in (ours, theirs))
+        assert got[: len(want)] == want or method in ("rand", "randn"), method
+
+
+def test_the_module_has_numpys_names():
+    assert set(np.random.__all__) <= set(nf.random.__all__) <= set(dir(nf.random))
+
+
+def test_generators_draw_numpys_numbers(any_mode, numpy_streams):
+    assert_same(*(generator_program(xp, xp.random.default_rng(7)) for xp in (nf, np)))
+
+
+def test_legacy_functions_draw_numpys_numbers(any_mode, numpy_streams):
+    nf.random.seed(7)
+    assert_same(legacy_program(nf, nf.random), legacy_program(np, np.random.RandomState(7)))
+    assert_same(*(legacy_program(xp, xp.random.RandomState([1, 2])) for xp in (nf, np)))
+
+
+def test_our_additions_work_on_numpys_streams(numpy_streams):
+    nf.random.seed(3)
+    theirs = np.random.RandomState(3)
+    assert_same(nf.random.uniform(size=3, dtype=nf.float32), theirs.uniform(size=3).astype(np.float32))
+    assert_same(nf.random.integers(5, size=9, endpoint=True), theirs.randint(6, size=9))
+    assert_same(nf.random.integers([5, 9], endpoint=True), theirs.randint([6, 10]))
+    assert abs(nf.random.truncated_normal(size=50)).max() <= 2
+    with pytest.raises(nf.Error, match="normal"):
+        nf.random.normal(0, -1)
+
+
+def test_numpys_bit_generators_keep_their_streams():
+    assert_same(*(generator_program(xp, xp.random.Generator(xp.random.PCG64(1))) for xp in (nf, np)))
+    assert_same(*(xp.random.default_rng(np.random.default_rng(2)).random(3) for xp in (nf, np)))
+    assert_same(*(xp.random.RandomState(xp.random.MT19937(3)).rand(3) for xp in (nf, np)))
+
+
+def test_numpys_legacy_state_is_continued_until_the_next_seed():
+    ours, theirs = nf.random.RandomState(), np.random.RandomState(4)
+    ours.set_state(theirs.get_state())
+    assert ours.rand() == theirs.rand()
+    ours.seed(4)
+    assert ours.rand() == nf.random.RandomState(4).rand() != np.random.RandomState(4).rand()
+
+
+def test_a_seed_may_be_a_sequence_an_array_or_a_generator():
+    generator = nf.random.default_rng(nf.random.SeedSequence([5, 6]))
+    assert nf.random.default_rng(generator) is generator
+    assert generator.random() == nf.random.default_rng(nf.asarray([5, 6])).random()
