@@ -131,7 +131,7 @@ def _from_nested(items: Any, dtype: DType | None, order: str | None, call: str) 
 def _from_foreign(data: Any, dtype: DType | None, order: str | None, copy: bool | None, call: str) -> Array:
     try:
         if copy is False:
-            return from_shared(np.asarray(data, dtype, order, copy=False))  # type: ignore[call-overload]
+            return from_shared(np.asarray(data, dtype, order, copy=False))  # type: ignore[arg-type]
         if holds_arrays(data):
             return _from_nested(data, dtype, order, call)
         if isinstance(data, np.ndarray | np.generic):
@@ -182,8 +182,9 @@ def operand(x: Any) -> Array:
         return x
     if isinstance(x, np.generic):
         return from_host(x)
-    converted = _from_foreign(x, None, None, None, "asarray")
-    return converted[()] if isinstance(x, int | float | complex) else converted
+    if isinstance(x, int | float | complex) and isinstance(number := np.asarray(x)[()], np.generic):
+        return from_host(number)
+    return _from_foreign(x, None, None, None, "asarray")
 
 
 def _small_copy(data: Any) -> Array | None:

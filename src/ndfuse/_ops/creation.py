@@ -51,9 +51,10 @@ def _filled(shape: shapes.Shape, value: Any, dtype: DType, axes: tuple[int, ...]
         stored = tuple(shape[k] for k in axes) if axes else shape
         return from_node(nodes.broadcast(number_node(value, dtype, call), stored), axes, scalar=False)
     fill = operand(value)
-    if not shapes.fits(fill.shape, shape):
+    extra = max(fill.ndim - len(shape), 0)
+    if not shapes.fits(fill.shape, (1,) * extra + shape):
         raise ShapeError(f"{call}: could not broadcast a fill value of shape {fill.shape} into the shape {shape}")
-    layout = contiguous(fill.shape).broadcast(shape)
+    layout = contiguous(fill.shape[extra:]).broadcast(shape)
     node = nodes.view(nodes.cast(to_node(fill), dtype), layout.permuted(axes) if axes else layout)
     return from_node(node, axes, scalar=False)
 

@@ -182,7 +182,7 @@ class finfo:
         found = dtypes.as_dtype(type(dtype)) if isinstance(dtype, float | complex) else _dtype_of(dtype)
         if not dtypes.is_inexact(found):
             raise ArgumentError(f"finfo: {found} is not a floating dtype; iinfo has the limits of integers")
-        self._limits = ml_dtypes.finfo(found) if found == BFLOAT16 else np.finfo(found)
+        self._limits = ml_dtypes.finfo(found) if found == BFLOAT16 else np.finfo(found)  # type: ignore[no-untyped-call]
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(super().__getattribute__("_limits"), name)

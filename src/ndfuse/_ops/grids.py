@@ -64,7 +64,8 @@ def _bounds(part: Any, call: str) -> tuple[Any, Any, Any, int | None]:
     given = (0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step)
     start, stop, step = (np.asarray(x)[()] if isinstance(x, Array) else x for x in given)
     if isinstance(step, complex | np.complexfloating):
-        return start, stop, abs(step), int(abs(step))
+        count: Any = abs(step)
+        return start, stop, count, int(count)
     if step == 0:
         raise ArgumentError(f"{call}: the step cannot be zero")
     return start, stop, step, None

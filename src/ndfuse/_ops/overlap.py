@@ -38,7 +38,7 @@ def _overlap(test: Callable[..., bool], a: Any, b: Any) -> bool:
     return False
 
 
-def shares_memory(a: Any, b: Any, /, max_work: int = -1) -> bool:
+def shares_memory(a: Any, b: Any, /, max_work: Any = -1) -> bool:
     """Whether two arrays have an element in common."""
     return _overlap(lambda x, y: np.shares_memory(x, y, max_work), a, b)
 

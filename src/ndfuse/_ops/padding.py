@@ -43,7 +43,8 @@ def _edge(x: Array, axis: int, width: int, setting: None) -> Array:
 
 
 def _ramp(x: Array, axis: int, width: int, end: Any) -> Array:
-    return ops.linspace(end, moveaxis(x, axis, 0)[0], width, endpoint=False, dtype=x.dtype, axis=axis)
+    ramp: Array = ops.linspace(end, moveaxis(x, axis, 0)[0], width, endpoint=False, dtype=x.dtype, axis=axis)
+    return ramp
 
 
 def _statistic(name: str, x: Array, axis: int, width: int, length: Any) -> Array:
@@ -111,7 +112,7 @@ _COPYING_MODES = ("constant", "edge", "wrap", "reflect", "symmetric")
 def _pairs(setting: Any, ndim: int, name: str) -> list[Any]:
     """A (before, after) pair for each axis, from one value, one pair, or a pair for each axis."""
     if setting is None or type(setting) in (int, float):
-        return [(setting, setting)] * ndim
+        return [(np.asarray(setting)[()],) * 2] * ndim
     table = asarray(setting)
     if not shapes.fits(table.shape, (ndim, 2)):
         raise ShapeError(f"pad: {name} of shape {table.shape} does not give a pair for each of {ndim} axes")

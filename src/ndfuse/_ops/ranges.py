@@ -67,6 +67,8 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
         return wrap(np.arange(start))
     check_device(device)
     given = (0, start) if stop is None else (start, stop)
+    if any(isinstance(x, Array) and x.shape for x in (*given, step)):
+        raise ArgumentError("arange: the start, stop and step must be numbers, not arrays with axes")
     bounds = [host_of(x)[()] if isinstance(x, Array) else x for x in (*given, 1 if step is None else step)]
     try:
         if dtype is None:

@@ -72,7 +72,8 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
         if counts.shape not in ((), (1,), (x.shape[axis],)):
             raise ShapeError(f"repeat: repeats of shape {counts.shape} do not fit axis {axis} of shape {x.shape}")
         if counts.size != 1:
-            return ops.take(x, *find_positions("repeat", _sources, counts), axis=axis)
+            (sources,) = find_positions("repeat", _sources, counts)
+            return ops.take(x, sources, axis)
         repeats = int(counts.item())
     if repeats < 0:
         raise ArgumentError(f"repeat: repeats may not be negative, but it is {repeats}")

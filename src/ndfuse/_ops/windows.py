@@ -51,8 +51,8 @@ def sliding_window_view(
     """Every window over some axes, or all, with the window's axes last."""
     call = "sliding_window_view"
     x, window = operand(x), shapes.as_shape(window_shape, call)
-    axes = range(x.ndim) if axis is None else shapes.as_integers(axis, call, "an axis")
-    axes = [shapes.normalize_axis(k, x.ndim, call) for k in axes]
+    given = range(x.ndim) if axis is None else shapes.as_integers(axis, call, "an axis")
+    axes = [shapes.normalize_axis(k, x.ndim, call) for k in given]
     if len(axes) != len(window):
         raise ShapeError(f"{call}: the window {window} needs a length for each of the axes {tuple(axes)}")
     (_, strides, offset), shape = layout_of(x), list(x.shape)
