@@ -56,6 +56,12 @@ def test_stable_top_k_takes_the_first_of_equals():
     assert_same(nf.top_k([1, 5, 1, 5, 1], 3, stable=True).indices, np.array([1, 3, 0]))
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("length", [1, 13, 64])
+def test_search_of_many_values_in_a_short_table(rng, length, side):
+    agree(lambda xp, table, x: xp.searchsorted(table, x, side), np.sort(tied(rng, length)), tied(rng, 70_000))
+
+
 def test_partitions(rng):
     x = rng.permutation(60).reshape(20, 3)
     ordered = np.sort(x, 0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import reduce
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,8 +118,9 @@ def locate(key: Key, *, trusted: bool = False) -> Selection:
     except ShapeError as error:
         raise IndexingError(str(error)) from None
     if not trusted:
-        read = [index for index in key.arrays if index.array.dtype != BOOL and (prod(picks) or not index.array.shape)]
-        _check_bounds(read, key.layout.shape)
+        integers = [index for index in key.arrays if index.array.dtype != BOOL]
+        # If nothing is picked, NumPy checks only the 0-d indices.
+        _check_bounds([index for index in integers if 0 not in picks or not index.array.shape], key.layout.shape)
     parts.append(key.layout.permuted(key.sliced_axes))
     shape = tuple(n for part in parts for n in part.shape)
     strides = tuple(stride for part in parts for stride in part.strides)

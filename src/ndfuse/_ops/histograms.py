@@ -153,7 +153,9 @@ def _binned(columns: Sequence[Array], axes: Sequence[_Bins], weights: Array | No
     shape = tuple(bins.total for bins in axes)
     size = prod(shape)
     wide = {"f": FLOAT64, "c": COMPLEX128}.get(dtypes.kind(dtype), dtype)
-    totals = _totals(_cell_numbers(columns, axes, size), size + 1, weights, wide)
+    cells = _cell_numbers(columns, axes, size)
+    ops.eval(cells)  # in vectors and threads, which they would not be as a part of the scatter
+    totals = _totals(cells, size + 1, weights, wide)
     return astype(ops.reshape(totals[:-1], shape), dtype)
 
 

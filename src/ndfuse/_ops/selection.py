@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
 
 import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import layout_of, with_layout, write
+from ndfuse._array.bridge import check_writeable, layout_of, small_host, with_layout, writable_host, write
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ndfuse._core.layout import Layout
+from ndfuse._core.mode import current_mode
 from ndfuse._ops.advanced_indexing import coordinates, take_found
 from ndfuse._ops.broadcasting import can_cast, common_dtype, deliver, destination, weak_or_array
 from ndfuse._ops.conversion import asarray, astype, operand
@@ -33,6 +36,45 @@ __all__ = [
     "take",
     "take_along_axis",
 ]
+
+
+P = ParamSpec("P")
+
+
+def _wrote_in_numpy(reference: Callable[..., None], args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    mode, hosts = current_mode(), []
+    if not args or type(args[0]) is not Array:
+        return False
+    for argument in (*args, *options.values()):
+        if isinstance(argument, Array):
+            argument = small_host(argument, mode.eager_below)
+            if argument is None:
+                return False
+        if hasattr(argument, "dtype") and argument.dtype.kind == "c" != args[0].dtype.kind:  # NumPy would warn
+            return False
+        hosts.append(argument)
+    draft = hosts[0].copy()  # NumPy may fail after it has written a part
+    try:
+        mode.run(reference, draft, *hosts[1 : len(args)], **dict(zip(options, hosts[len(args) :], strict=True)))
+    except (IndexError, TypeError, ValueError, OverflowError):
+        return False
+    check_writeable(args[0], reference.__name__)
+    writable_host(args[0])[...] = draft
+    return True
+
+
+def _write_shortcut(reference: Callable[..., None]) -> Callable[[Callable[P, None]], Callable[P, None]]:
+    """`shortcut`, for a function that writes to its first argument."""
+
+    def decorate(function: Callable[P, None]) -> Callable[P, None]:
+        @wraps(function)
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
+            if not _wrote_in_numpy(reference, args, kwargs):
+                function(*args, **kwargs)
+
+        return wrapper
+
+    return decorate
 
 
 def with_axis(a: Any, axis: Any, call: str) -> tuple[Array, int]:
@@ -90,6 +132,7 @@ def _write_flat(x: Array, positions: Array, values: Any) -> None:
     scatter_at(x, tuple(coordinates(positions % x.size, x.shape)), values, None, trusted=True)
 
 
+@_write_shortcut(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
     """Write to the elements that `take_along_axis` would read."""
     call = "put_along_axis"
@@ -109,6 +152,7 @@ def _cycled(values: Array, count: int) -> Array:
     return flat[:count] if flat.size == 1 or flat.size >= count else take_found(flat, ops.arange(count) % flat.size)
 
 
+@_write_shortcut(np.put)
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     """Write values, repeated as needed, at indices of the flattened array. The modes are those of `take`."""
     x = destination(a, "put")
@@ -124,6 +168,7 @@ def _mask_for(x: Array, mask: Any, call: str) -> Array:
     return ops.reshape(condition, x.shape)
 
 
+@_write_shortcut(np.putmask)
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     """Where the mask holds, write the value at the same flat position of the values, repeated as needed."""
     x = destination(a, "putmask")
@@ -133,6 +178,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
         write(x, ops.where(condition, ops.reshape(source, x.shape if source.size != 1 else ()), x))
 
 
+@_write_shortcut(np.place)
 def place(arr: Any, mask: Any, vals: Any) -> None:
     """Write the values in turn, repeated as needed, to the elements where the mask holds."""
     x = destination(arr, "place")
@@ -146,6 +192,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     _write_flat(x, positions, _cycled(values, positions.size))
 
 
+@_write_shortcut(np.copyto)
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     """Write a value that broadcasts to an array, where a mask holds."""
     x, source = destination(dst, "copyto"), weak_or_array(src)
@@ -161,6 +208,7 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     write(x, value)
 
 
+@_write_shortcut(np.fill_diagonal)
 def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     """Write values, repeated as needed, on the main diagonal. With `wrap`, a tall matrix starts it again below."""
     x = destination(a, "fill_diagonal")

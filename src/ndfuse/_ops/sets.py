@@ -36,7 +36,7 @@ __all__ = [
 ]
 
 # Up to this many members, comparing with each inside a kernel beats a search.
-_MAX_COMPARED = 32
+_MAX_COMPARED = 9
 
 
 class UniqueAllResult(NamedTuple):
@@ -147,7 +147,7 @@ def isin(
         raise ArgumentError(f"isin: kind must be None, 'sort' or 'table', not {kind!r}")
     x, members = operand(element), ops.reshape(test_elements, -1)
     if members.size <= _MAX_COMPARED:
-        found = ops.any(x[..., None] == members, -1)
+        found = ops.any(members[(..., *[None] * x.ndim)] == x, 0)
     else:
         found = library.call(ISIN, [widened(x), widened(members)])
     return asarray(~found if invert else found)

@@ -10,7 +10,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import COMPLEX64, COMPLEX128, HostArray
+from ndfuse._core.dtypes import COMPLEX64, COMPLEX128, INT64, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._graph.primitive import Library
 from ndfuse._graph.primitives.sorting import ARGPARTITION, ARGSORT, LEXSORT, PARTITION, SEARCHSORTED, SORT
@@ -33,6 +33,10 @@ __all__ = [
     "sort_complex",
     "top_k",
 ]
+
+# A search in a kernel has a step for each bit of the table's size, and needs many values to repay building them.
+_MAX_BISECTED_TABLE = 1024
+_MIN_BISECTED_VALUES = 1 << 16
 
 _IS_STABLE = {"quicksort": False, "heapsort": False, "mergesort": True, "stable": True}
 
@@ -198,6 +202,22 @@ def top_k(x: Any, k: int, axis: int = -1, *, largest: bool = True, stable: bool 
     return TopK(_take_lanes(x, positions, along), ops.copy(positions, "C"))
 
 
+def _bisect(table: Array, x: Array, side: str) -> Array:
+    """A binary search with no branches, which fuses and runs in vectors."""
+
+    def goes_before(entry: Array) -> Array:
+        if side == "left":
+            return (entry < x) | (ops.isnan(x) & ~ops.isnan(entry))
+        return (entry <= x) | ops.isnan(x)
+
+    found, length = ops.zeros((), INT64), len(table)
+    while length > 1:
+        half = length // 2
+        found = ops.where(goes_before(take_found(table[half - 1 :], found)), found + half, found)
+        length -= half
+    return found + goes_before(take_found(table, found))
+
+
 @shortcut(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
     """Where each of `v` would go in a sorted 1-d array: to the "left" or "right" of its equals.
@@ -215,4 +235,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
             raise ShapeError(f"searchsorted: the sorter has shape {order.shape}, but the array has {table.shape}")
         table = take_found(table, confined(order, table.size, "raise", "searchsorted"))
     dtype = dtypes.compute_dtype(promote([table.dtype, x.dtype]))
-    return library.call(SEARCHSORTED, [astype(table, dtype, copy=False), astype(x, dtype, copy=False)], side)
+    table, x = astype(table, dtype, copy=False), astype(x, dtype, copy=False)
+    if 0 < table.size <= _MAX_BISECTED_TABLE and x.size >= _MIN_BISECTED_VALUES and not dtypes.is_complex(dtype):
+        return _bisect(table, x, side)
+    return library.call(SEARCHSORTED, [table, x], side)
