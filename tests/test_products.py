@@ -107,13 +107,22 @@ def test_cross_takes_a_missing_third_component_as_zero(rng):
     assert_same(nf.cross(a[:, :2], b[:, :2]), np.cross(flat_a, flat_b)[:, 2], exact=False)
 
 
+@nf.config.override(eager_below=0)
 def test_only_real_matrix_products_go_to_the_library():
     a, v = nf.asarray(np.ones((40, 40))), nf.asarray(np.ones(40))
-    assert library_calls(a @ a) == library_calls(nf.einsum("ij,kj->ki", a, a)) == 1
+    assert library_calls(a @ a) == library_calls(a @ v) == library_calls(nf.einsum("ij,kj->ki", a, a)) == 1
     assert library_calls(v @ v, (a + 1) @ v, a[:, :2] @ a[:2], nf.astype(a, int) @ nf.astype(a, int)) == 0
     with nf.profile() as profile:
         nf.eval(nf.dot(v + 1, v * 2))
     assert profile.launches == 1
+
+
+def test_a_large_product_of_small_thin_matrices_is_not_stored(any_mode):
+    points = nf.asarray(np.ones((1000, 2)))
+    with nf.profile() as profile:
+        largest = float(nf.max(points @ points.T))
+    assert largest == 2
+    assert 0 < profile.peak_bytes < 1000 * 1000
 
 
 EQUATIONS = [
@@ -173,9 +182,12 @@ def test_einsum_gives_views_that_write_through(any_mode, rng):
     agree(program, whole(rng, (4, 4)))
 
 
+@nf.config.override(eager_below=0)
 def test_einsum_pairs_operands_in_a_cheap_order():
     a, v = nf.asarray(np.ones((40, 40))), nf.asarray(np.ones(40))
-    assert library_calls(nf.einsum("ij,jk,k->i", a, a, v)) == 0
+    with nf.profile() as profile:
+        nf.eval(nf.einsum("ij,jk,k->i", a, a, v))
+    assert profile.peak_bytes < a.nbytes
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,11 @@ def einsum(
     arrays = [operand(x) for x in given]
     equation, path = parse(subscripts, tuple([x.shape for x in arrays])), _given_path(optimize, len(arrays))
     is_view = len(arrays) == 1 and len(equation.output) == len(equation.extents)
-    is_plain = out is None and dtype is None and order == "K" and casting == "safe"
-    if is_plain and not is_view and equation.terms < _SMALL_TERMS * current_mode().eager_below:
-        return _small_einsum(subscripts, *arrays)
+    if out is None and dtype is None and order == "K" and casting == "safe":
+        if is_view and equation.output:
+            return with_layout(arrays[0], aligned(arrays[0], equation.inputs[0], equation.output))
+        if equation.terms < _SMALL_TERMS * current_mode().eager_below:
+            return _small_einsum(subscripts, *arrays)
     typed = [*arrays, operand(out)] if isinstance(out, Array | np.ndarray) and dtype is None else arrays
     common = product_dtype(typed, dtype, casting, "einsum")
     result = _evaluate(equation, arrays, common, path)

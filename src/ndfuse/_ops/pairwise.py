@@ -7,7 +7,7 @@ from math import prod
 from typing import TypeAlias
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, layout_of, to_node, with_layout
+from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, with_layout
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.layout import Layout, contiguous, memory_order
@@ -15,6 +15,7 @@ from ndfuse._core.shapes import Shape
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.node import Node
+from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
 from ndfuse._graph.primitives.bitwise import BITWISE_AND, BITWISE_OR
 from ndfuse._graph.primitives.contraction import MATMUL
@@ -23,8 +24,8 @@ from ndfuse._ops.conversion import astype
 Labels: TypeAlias = Sequence[int]
 
 MAX_FUSED_INNER = 4
-MAX_FUSED_RESULTS = 16
-MAX_FUSED_WORK = 16**3
+MAX_FUSED_RESULTS = 9
+MAX_FUSED_WORK = 8**3
 
 
 def aligned(x: Array, labels: Labels, wanted: Labels) -> Layout:
@@ -37,18 +38,17 @@ def aligned(x: Array, labels: Labels, wanted: Labels) -> Layout:
     return Layout(tuple(extents.values()), tuple(steps.values()), offset)
 
 
-def is_fused(rows: int, inner: int, columns: int, dtype: DType) -> bool:
-    """Whether a multiply and sum beats BLAS, which has no integers, and needs large blocks to repay its packing.
+def _is_fused(x: Array, y: Array, rows: int, inner: int, columns: int) -> bool:
+    """Whether a multiply and sum beats BLAS, which has no integers, and needs large blocks to repay each call.
 
-    Only shapes and the dtype count, so that the rounding of a product never depends on what has been evaluated.
+    BLAS is quicker for a stored matrix times a vector, but a kernel need not store a matrix that is still pending.
     """
-    return (
-        not dtypes.is_inexact(dtype)
-        or min(rows, columns) == 1
-        or inner <= MAX_FUSED_INNER
-        or rows * columns <= MAX_FUSED_RESULTS
-        or rows * inner * columns <= MAX_FUSED_WORK
-    )
+    if not dtypes.is_inexact(x.dtype) or inner <= MAX_FUSED_INNER:
+        return True
+    if rows * columns <= MAX_FUSED_RESULTS or rows * inner * columns <= MAX_FUSED_WORK:
+        return True
+    matrix = pending_node(x if columns == 1 else y) if 1 in (rows, columns) else None
+    return matrix is not None and isinstance(matrix.primitive, Elementwise)
 
 
 def contract(x: Array, x_labels: Labels, y: Array, y_labels: Labels, kept: Labels, dtype: DType, call: str) -> Array:
@@ -71,7 +71,7 @@ def contract(x: Array, x_labels: Labels, y: Array, y_labels: Labels, kept: Label
     )
     m, k, n = (prod(whole[axis] for axis in group) for group in (rows, inner, columns))
     left, right = left.broadcast(whole), right.broadcast(whole)
-    if 0 in whole or is_fused(m, k, n, dtype):
+    if 0 in whole or _is_fused(x, y, m, k, n):
         return from_node(_multiply_and_sum(x, left, y, right, len(kept), dtype))
     matrices = (
         _merged(x, left.permuted([*batch, *rows, *inner]), (*whole[:first_row], m, k)),

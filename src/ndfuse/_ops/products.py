@@ -16,9 +16,10 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.mode import current_mode
+from ndfuse._core.shapes import Shape
 from ndfuse._ops.broadcasting import can_cast, common_dtype, deliver
 from ndfuse._ops.conversion import astype, operand
-from ndfuse._ops.pairwise import contract
+from ndfuse._ops.pairwise import MAX_FUSED_INNER, contract
 from ndfuse._ops.shortcut import shortcut
 
 __all__ = [
@@ -42,6 +43,11 @@ P = ParamSpec("P")
 _ROW, _INNER, _COLUMN = range(3)
 
 
+def _is_thin_and_large(a: Shape, b: Shape, limit: int) -> bool:
+    """Whether two small matrices have a product so large that it is better fused than stored."""
+    return a[1] <= MAX_FUSED_INNER and a[0] * b[1] >= limit
+
+
 def _pair_shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, Array]], Callable[P, Array]]:
     """`shortcut`, with a quicker way for just two arrays: inner loops are full of products of short slices."""
 
@@ -56,6 +62,8 @@ def _pair_shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, Array
                     mode = current_mode()
                     x, y = small_host(a, mode.eager_below), small_host(b, mode.eager_below)
                     if x is not None and y is not None:
+                        if x.ndim == 2 == y.ndim and _is_thin_and_large(x.shape, y.shape, mode.eager_below):
+                            return function(*args, **kwargs)
                         try:
                             return wrap(mode.run_fast(reference, x, y))
                         except (RuntimeError, ValueError):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
@@ -89,31 +91,37 @@ def _over_axes(call: str, kind: str, a: Any, s: Any, axes: Any, norm: str | None
     return deliver(_checked(call, kind, x, sizes, axes, norm), out, call)
 
 
+@shortcut(np.fft.fft)
 def fft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The discrete Fourier transform along an axis."""
     return deliver(_checked("fft", "fft", a, [n], [axis], norm), out, "fft")
 
 
+@shortcut(np.fft.ifft)
 def ifft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The inverse of `fft`."""
     return deliver(_checked("ifft", "ifft", a, [n], [axis], norm), out, "ifft")
 
 
+@shortcut(np.fft.rfft)
 def rfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The `n // 2 + 1` frequencies of a real signal that are not negative."""
     return deliver(_checked("rfft", "rfft", a, [n], [axis], norm), out, "rfft")
 
 
+@shortcut(np.fft.irfft)
 def irfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The inverse of `rfft`. The signal's length is even unless `n` says otherwise."""
     return deliver(_checked("irfft", "irfft", a, [n], [axis], norm), out, "irfft")
 
 
+@shortcut(np.fft.hfft)
 def hfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The real spectrum of a signal with Hermitian symmetry, from the signal's first half."""
     return deliver(_checked("hfft", "irfft", conjugated(operand(a)), [n], [axis], _opposite(norm, "hfft")), out, "hfft")
 
 
+@shortcut(np.fft.ihfft)
 def ihfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The inverse of `hfft`."""
     return deliver(conjugated(_checked("ihfft", "rfft", a, [n], [axis], _opposite(norm, "ihfft"))), out, "ihfft")
