@@ -1,0 +1,141 @@
+"""Factorisations and solvers from LAPACK, over the last two axes.
+
+Operands have one dtype, of single or double precision, and the same batch axes. No primitive raises on its data:
+those that can fail give NaN, and as their last result a flag that is false if any matrix failed. A node that raised
+would raise again in whichever later line evaluated it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ndfuse._core.dtypes import BOOL, INT32, HostArray, complex_dtype, real_dtype
+from ndfuse._graph.primitive import Library, Spec, Typed
+
+
+def _fallible(name: str, routine: Callable[..., Any], specs: Callable[..., list[Spec]]) -> Library:
+    def reference(*arguments: Any) -> tuple[Any, ...]:
+        try:
+            results = routine(*arguments)
+        except np.linalg.LinAlgError:
+            return *(np.full(shape, np.nan, dtype) for shape, dtype in specs(*arguments)), np.False_
+        return *(results if isinstance(results, tuple) else (results,)), np.True_
+
+    return Library(name, reference, _several(lambda *arguments: [*specs(*arguments), Spec((), BOOL)]))
+
+
+def _several(specs: Callable[..., list[Spec]]) -> Any:
+    """`Library.spec` is typed for a single result."""
+    return specs
+
+
+def _matrices(a: Typed, rows: int, columns: int) -> Spec:
+    return Spec((*a.shape[:-2], rows, columns), a.dtype)
+
+
+def _diagonals(a: Typed, dtype: Any) -> Spec:
+    return Spec((*a.shape[:-2], min(a.shape[-2:])), dtype)
+
+
+# The right-hand sides are the columns of a matrix.
+SOLVE = _fallible("solve", np.linalg.solve, lambda a, b: [Spec(b.shape, b.dtype)])
+
+# The lower factor, from the lower triangle.
+CHOLESKY = _fallible("cholesky", np.linalg.cholesky, lambda a: [Spec(a.shape, a.dtype)])
+
+
+def _svd_specs(a: Typed, full: bool, vectors: bool) -> list[Spec]:
+    (m, n), values = a.shape[-2:], _diagonals(a, real_dtype(a.dtype))
+    if not vectors:
+        return [values]
+    return [_matrices(a, m, m if full else min(m, n)), values, _matrices(a, n if full else min(m, n), n)]
+
+
+SVD = _fallible("svd", np.linalg.svd, _svd_specs)
+
+EIGH = _fallible(
+    "eigh",
+    lambda a, triangle, vectors: (np.linalg.eigh if vectors else np.linalg.eigvalsh)(a, triangle),
+    lambda a, triangle, vectors: [_diagonals(a, real_dtype(a.dtype)), Spec(a.shape, a.dtype)][: 1 + vectors],
+)
+
+
+def _eig(a: HostArray, vectors: bool) -> tuple[HostArray, ...]:
+    results = np.linalg.eig(a) if vectors else (np.linalg.eigvals(a),)
+    return tuple(part.astype(complex_dtype(a.dtype), copy=False) for part in results)
+
+
+def _eig_specs(a: Typed, vectors: bool) -> list[Spec]:
+    dtype = complex_dtype(a.dtype)
+    return [_diagonals(a, dtype), Spec(a.shape, dtype)][: 1 + vectors]
+
+
+EIG = _fallible("eig", _eig, _eig_specs)
+
+
+def _qr(a: HostArray, mode: Any) -> tuple[Any, ...]:
+    return (np.linalg.qr(a, "r"),) if mode == "r" else tuple(np.linalg.qr(a, mode))
+
+
+def _qr_specs(a: Typed, mode: str) -> list[Spec]:
+    m, n = a.shape[-2:]
+    if mode == "raw":
+        return [_matrices(a, n, m), _diagonals(a, a.dtype)]
+    k = m if mode == "complete" else min(m, n)
+    return [_matrices(a, k, n)] if mode == "r" else [_matrices(a, m, k), _matrices(a, k, n)]
+
+
+# The mode is one of NumPy's.
+QR = Library("qr", _qr, _several(_qr_specs))
+
+SLOGDET = Library(
+    "slogdet",
+    lambda a: tuple(np.linalg.slogdet(a)),
+    _several(lambda a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a.dtype))]),
+)
+
+
+def _lu(a: HostArray) -> tuple[HostArray, HostArray]:
+    from scipy.linalg import get_lapack_funcs
+
+    getrf = get_lapack_funcs("getrf", dtype=a.dtype)
+    packed, pivots = np.empty(a.shape, a.dtype), np.empty(*_diagonals(a, INT32))
+    for at in np.ndindex(a.shape[:-2]) if a.size else ():
+        packed[at], pivots[at], _ = getrf(a[at])
+    return packed, pivots
+
+
+# Both triangles in one matrix, and for each step the row that was swapped in.
+LU = Library("lu", _lu, _several(lambda a: [Spec(a.shape, a.dtype), _diagonals(a, INT32)]))
+
+
+def _row_order(pivots: HostArray, rows: int) -> HostArray:
+    orders = np.empty((*pivots.shape[:-1], rows), INT32)
+    for at in np.ndindex(pivots.shape[:-1]):
+        order = list(range(rows))
+        for step, pivot in enumerate(np.clip(pivots[at], 0, rows - 1).tolist()):
+            order[step], order[pivot] = order[pivot], order[step]
+        orders[at] = order
+    return orders
+
+
+# Where each row comes from after the swaps of LU.
+ROW_ORDER = Library("row_order", _row_order, lambda pivots, rows: ((*pivots.shape[:-1], rows), INT32))
+
+
+def _solve_triangular(a: HostArray, b: HostArray, lower: bool, unit_diagonal: bool) -> HostArray:
+    from scipy.linalg import get_blas_funcs
+
+    trsm = get_blas_funcs("trsm", dtype=a.dtype)
+    x = np.empty(b.shape, b.dtype)
+    for at in np.ndindex(b.shape[:-2]) if b.size else ():
+        flip = a[at].flags.c_contiguous  # its transpose is then in Fortran order, which BLAS reads with no copy
+        x[at] = trsm(1, a[at].T if flip else a[at], b[at], lower=lower != flip, trans_a=flip, diag=unit_diagonal)
+    return x
+
+
+# A zero on the diagonal gives infinities or NaN.
+SOLVE_TRIANGULAR = Library("solve_triangular", _solve_triangular, lambda a, b, *_: (b.shape, b.dtype))
