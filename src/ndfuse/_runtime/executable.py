@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from time import perf_counter
 from typing import Any
@@ -12,9 +12,10 @@ from ndfuse._backends.base import Backend, Launch
 from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import make_plan
 from ndfuse._compiler.summary import bytes_moved, label
+from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import silently
 from ndfuse._graph.node import Buffer, Node
-from ndfuse._graph.primitives.sources import INPUT, PART
+from ndfuse._graph.primitives.sources import CONSTANT, INPUT, PART
 from ndfuse._graph.program import Program
 from ndfuse._runtime import profile
 from ndfuse._runtime.backends import allocate, kernel_code
@@ -28,13 +29,15 @@ class Executable:
         self.backend, self.program = backend, program
         self.plan = make_plan(program, backend.block_size, backend.total_memory // 2)
         self.inputs = [k for k, instruction in enumerate(program) if instruction.primitive is INPUT]
+        self.constants = [k for k, instruction in enumerate(program) if instruction.primitive is CONSTANT]
         self.launches: list[Launch | None] = [
             backend.prepare(task.kernel, in_place=bool(task.reuses)) if task.kernel else None
             for task in self.plan.tasks
         ]
 
     @cached_property
-    def _steps(self) -> list[tuple[Task, Launch | None, Any]]:
+    def steps(self) -> list[tuple[Task, Launch | None, Any]]:
+        """Each task, with its launch and that launch's code, which is compiled on first use."""
         codes = [launch and kernel_code(self.backend, launch.source) for launch in self.launches]
         return list(zip(self.plan.tasks, self.launches, codes, strict=True))
 
@@ -43,46 +46,54 @@ class Executable:
 
         If anything interrupts it, every finished value is settled, since the inputs of some may be overwritten.
         """
-        steps = self._steps
         buffers: dict[int, Any] = {k: nodes[k].data for k in self.inputs}
         finished: list[None] = []
         try:
-            for task, launch, code in steps:
-                start = perf_counter()
-                if task.call is not None:
-                    self._call(task, task.call, buffers)
-                    finished.append(None)
-                else:
-                    for k in task.writes:
-                        reused = task.reuses.get(k)
-                        buffers[k] = allocate(self.backend, *self.plan.specs[k]) if reused is None else buffers[reused]
-                    if launch is None:
-                        finished.append(None)
-                        continue
-                    scalars = [nodes[k].params[0] for k in launch.scalars]
-                    bound = launch.bind(code, [buffers[k] for k in launch.buffers], scalars)
-                    finished.extend(map(operator.call, (bound,)))  # no interrupt can come between the two
-                if profile.ACTIVE:
-                    profile.record_launch(
-                        label(self.program, task), perf_counter() - start, bytes_moved(self.plan, task)
-                    )
-                for k in task.releases:
-                    del buffers[k]
+            self.execute(buffers, {k: nodes[k].params[0] for k in self.constants}, finished)
             self._settle(nodes, buffers, self.plan.tasks)
         except BaseException:
             self._settle(nodes, buffers, self.plan.tasks[: len(finished)])
             raise
 
-    def _call(self, task: Task, position: int, buffers: dict[int, Buffer]) -> None:
-        call = self.program[position]
-        operands = [buffers[k].host if layout is None else layout.over(buffers[k].host) for k, layout in task.operands]
-        results = silently(call.primitive.reference, *operands, *call.params)
+    def execute(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
+        """Run the tasks from the inputs' buffers and the constants' values, while holding `EVALUATING`.
+
+        The results are added to `buffers`, and `finished` gets an item for each task that has ended.
+        """
+        for task, launch, code in self.steps:
+            start = perf_counter()
+            if task.call is not None:
+                results = self.call_library(task, *[buffers[k].host for k, _ in task.operands])
+                buffers.update(zip(task.writes, map(self.backend.adopt, results), strict=True))
+                del results
+                finished.append(None)
+            else:
+                for k in task.writes:
+                    reused = task.reuses.get(k)
+                    buffers[k] = allocate(self.backend, *self.plan.specs[k]) if reused is None else buffers[reused]
+                if launch is None:
+                    finished.append(None)
+                    continue
+                bound = launch.bind(code, [buffers[k] for k in launch.buffers], [numbers[k] for k in launch.scalars])
+                finished.extend(map(operator.call, (bound,)))  # no interrupt can come between the two
+            if profile.ACTIVE:
+                profile.record_launch(label(self.program, task), perf_counter() - start, bytes_moved(self.plan, task))
+            for k in task.releases:
+                del buffers[k]
+
+    def call_library(self, task: Task, *bases: HostArray) -> list[HostArray]:
+        """What a task without a kernel writes, each in memory of its own."""
+        assert task.call is not None
+        call = self.program[task.call]
+        arrays = [x if view is None else view.over(x) for x, (_, view) in zip(bases, task.operands, strict=True)]
+        results = silently(call.primitive.reference, *arrays, *call.params)
         for k in task.writes:
             instruction = self.program[k]
             result = results[instruction.params[0]] if instruction.primitive is PART else results
-            operands.append(owned(result, instruction.dtype, operands).reshape(instruction.shape))
-            buffers[k] = self.backend.adopt(operands[-1])
-            profile.record_allocation(operands[-1], instruction.nbytes)
+            arrays.append(owned(result, instruction.dtype, arrays).reshape(instruction.shape))
+            if profile.ACTIVE:
+                profile.record_allocation(arrays[-1], instruction.nbytes)
+        return arrays[len(bases) :]
 
     def _settle(self, nodes: Sequence[Node], buffers: dict[int, Buffer], done: Sequence[Task]) -> None:
         overwritten = {k for task in done for k in task.reuses.values()}

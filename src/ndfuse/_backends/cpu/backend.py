@@ -13,6 +13,7 @@ import llvmlite
 from ndfuse._backends.base import Source
 from ndfuse._backends.cpu.emit import KernelSource
 from ndfuse._backends.cpu.memory import HostBuffer, Pool
+from ndfuse._backends.cpu.replay import Caller, CallerSource
 from ndfuse._backends.cpu.target import Target, host_target
 from ndfuse._backends.cpu.threads import PoolSource, ThreadPool
 from ndfuse._backends.cpu.tuning import Tuning
@@ -40,14 +41,20 @@ class CpuLaunch:
         self._tiles = prod(-(-extent // tile) for extent, tile in sizes)
         grid = [self._tiles, len(sizes), *(number for pair in sizes for number in pair), *generic.numbers]
         self._grid = struct.pack(f"={len(grid)}q", *grid)
-        formats = (_SCALAR_FORMATS[dtypes.kind(op.dtype)] for op in generic.kernel.ops if op.kind == "scalar")
-        self._pack = struct.Struct(f"={len(self.buffers)}Q{''.join(formats)}").pack
+        formats = "".join(_SCALAR_FORMATS[dtypes.kind(op.dtype)] for op in generic.kernel.ops if op.kind == "scalar")
+        self._pack = struct.Struct(f"={len(self.buffers)}Q{formats}").pack
+        self.pack_scalars = struct.Struct(f"={formats}").pack
+        self.is_serial = self._tiles == 1
 
     def bind(self, code: Any, buffers: Sequence[HostBuffer], scalars: Sequence[Any]) -> Callable[[], None]:
         pool, threads = self._backend.threads, min(self._tiles, config.num_threads)
         pool.reserve(threads)
         arguments = self._pack(*[buffer.address for buffer in buffers], *scalars)
         return partial(pool.launch, pool.state, code["kernel"], self._grid, arguments, threads)
+
+    def builtin(self, code: Any) -> Callable[..., None]:
+        """The launch on one thread, as a function of NumPy arrays and then the result of `pack_scalars`."""
+        return self._backend.caller.builtin(self._backend.threads.launch, code, self._grid)
 
 
 class CpuBackend:
@@ -66,6 +73,11 @@ class CpuBackend:
     def threads(self) -> ThreadPool:
         pool: ThreadPool = self._load(self.identity, PoolSource(host_target()))
         return pool
+
+    @cached_property
+    def caller(self) -> Caller:
+        caller: Caller = self._load(self.identity, CallerSource(host_target()))
+        return caller
 
     @property
     def identity(self) -> str:

@@ -1,0 +1,163 @@
+"""A `Function` planned once, to be run many times from host memory, without nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ndfuse._backends.cpu.backend import CpuLaunch
+from ndfuse._backends.cpu.memory import POOLED_FROM, HostBuffer
+from ndfuse._core.dtypes import HostArray
+from ndfuse._core.mode import changed_mode
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import evaluated, keeper
+from ndfuse._graph.node import Node
+from ndfuse._graph.primitives.sources import ALIAS, CONSTANT
+from ndfuse._graph.program import linearize
+from ndfuse._runtime import profile
+from ndfuse._runtime.backends import HOST
+from ndfuse._runtime.evaluate import EVALUATING
+from ndfuse._runtime.executable import MAX_PLANS, executable_for
+from ndfuse._transforms.function import Function
+from ndfuse._transforms.static.source import Source, listed
+
+_NO_DATA = HostBuffer(np.empty(0))
+
+
+class Segment:
+    """Call it with a NumPy array or scalar for each argument, to get a list of new C-contiguous arrays.
+
+    `numbers` are the positions of real 0-d arguments that become launch arguments. `overwrites` pairs arguments with
+    the outputs that may take over their memory. No other argument is written, and no two results share memory.
+    """
+
+    def __init__(
+        self, function: Function, numbers: frozenset[int] = frozenset(), overwrites: tuple[tuple[int, int], ...] = ()
+    ) -> None:
+        self.function, self.numbers = function, numbers
+        self.overwrites = dict(overwrites)
+        self._plan()
+        while unsafe := [k for k in self.overwrites if not self._overwrites_safely(k)]:
+            self.overwrites = {k: output for k, output in self.overwrites.items() if k not in unsafe}
+            self._plan()
+
+    def _plan(self) -> None:
+        function = self.function
+        # Numbers enter as inputs, and become constants only in the program, so that no rewrite relies on a value.
+        arguments = [evaluated(_NO_DATA, *spec) for spec in function.specs[: function.arity]]
+        kept = keeper([x for k, x in enumerate(arguments) if k not in self.overwrites])
+        with changed_mode(recorders=()):
+            results = _results(function, arguments)
+        program, members = linearize(results)
+        del kept
+        position = {node: k for k, node in enumerate(members)}
+        self._arguments = {k: position[x] for k, x in enumerate(arguments) if x in position}
+        self._results = [position[x] for x in results]
+        self._constants = {k: x.params[0] for k, x in enumerate(members) if x.primitive is CONSTANT}
+        launched = {place for k, place in self._arguments.items() if k in self.numbers}
+        program = tuple(x._replace(primitive=CONSTANT, demand=0) if k in launched else x for k, x in enumerate(program))
+        self.executable = executable_for(HOST, program)
+
+    def _overwrites_safely(self, argument: int) -> bool:
+        """Whether the memory only ever holds states of its own output, and no library call can fail once it does."""
+        buffer, written = self._arguments.get(argument), False
+        for task in self.executable.plan.tasks:
+            heir = next((k for k, reused in task.reuses.items() if reused == buffer), None)
+            if written and (task.call is not None or (heir is not None and task.base is None)):
+                return False
+            if heir is not None:
+                buffer, written = heir, True
+        return written and buffer == self._results[self.overwrites[argument]]
+
+    def __call__(self, *arguments: Any) -> list[HostArray]:
+        specs, numbers = self.function.specs, self.numbers
+        return self.run(*[x if k in numbers else np.asarray(x, specs[k].dtype, "C") for k, x in enumerate(arguments)])
+
+    def run(self, *arguments: Any) -> list[HostArray]:
+        """The call, for arrays that are known to be C-contiguous and of the right dtype and size."""
+        if self.is_small and not profile.ACTIVE:
+            results: list[HostArray] = self._straight_line(*arguments)
+            return results
+        buffers, numbers = {}, dict(self._constants)
+        for k, place in self._arguments.items():
+            if k in self.numbers:
+                numbers[place] = arguments[k]
+            else:
+                buffers[place] = HOST.adopt(arguments[k])
+        with EVALUATING:
+            self.executable.execute(buffers, numbers, [])
+        results, count = [buffers[k].host for k in self._results], len(self.function.outputs)
+        for holds, (_, error, message) in zip(results[count:], self.function.conditions, strict=True):
+            if not holds:
+                raise error(message)
+        return results[:count]
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether no launch is worth a second thread, and no buffer is worth the pool. Asking compiles the kernels."""
+        specs = self.executable.plan.specs
+        return all(
+            (launch is None or (isinstance(launch, CpuLaunch) and launch.is_serial))
+            and all(
+                k in task.reuses or np.prod(specs[k].shape) * specs[k].dtype.itemsize < POOLED_FROM for k in task.writes
+            )
+            for task, launch, _ in self.executable.steps
+        )
+
+    @cached_property
+    def _straight_line(self) -> Callable[..., Any]:
+        source, parameters = Source(), [f"a{k}" for k in range(self.function.arity)]
+        source.add(f"return [{listed(self.write(source, parameters, {}))}]")
+        return source.function(listed(parameters))
+
+    def write(self, source: Source, arguments: Sequence[str], known: Mapping[int, Any]) -> list[str]:
+        """Add the Python that runs a small segment, and give the results' names. `known` has the numbers that stay."""
+        executable, prefix = self.executable, f"b{len(source.lines)}_"
+        fixed = self._constants | {place: known[k] for k, place in self._arguments.items() if k in known}
+        names = {place: arguments[k] for k, place in self._arguments.items()}
+        for task, launch, code in executable.steps:
+            names.update((k, names[task.reuses[k]] if k in task.reuses else f"{prefix}{k}") for k in task.writes)
+            if task.call is not None:
+                operands = listed([source.name(task), *(names[k] for k, _ in task.operands)])
+                source.add(
+                    f"{listed(names[k] for k in task.writes)}= {source.name(executable.call_library)}({operands})"
+                )
+                continue
+            for k in task.writes:
+                if k not in task.reuses:
+                    shape, dtype = executable.plan.specs[k]
+                    extents = shape[0] if len(shape) == 1 else shape
+                    source.add(f"{names[k]} = {source.name(np.empty)}({extents}, {source.name(dtype)})")
+            if isinstance(launch, CpuLaunch):
+                if all(k in fixed for k in launch.scalars):
+                    scalars = source.name(launch.pack_scalars(*[fixed[k] for k in launch.scalars]))
+                else:
+                    given = (source.name(fixed[k]) if k in fixed else names[k] for k in launch.scalars)
+                    scalars = f"{source.name(launch.pack_scalars)}({listed(given)})"
+                source.add(f"{source.name(launch.builtin(code))}({listed(names[k] for k in launch.buffers)}{scalars})")
+        results, count = [names[k] for k in self._results], len(self.function.outputs)
+        for holds, (_, error, message) in zip(results[count:], self.function.conditions, strict=True):
+            source.add(f"if not {holds}: raise {source.name(error)}({message!r})")
+        return results[:count]
+
+
+def _results(function: Function, arguments: Sequence[Node]) -> list[Node]:
+    """A distinct pending node for each output, and then for each condition."""
+    values = function.values(arguments)
+    results: dict[Node, None] = {}
+    for k in (*function.outputs, *(condition.variable for condition in function.conditions)):
+        node = values[k]
+        while node.primitive is ALIAS:
+            node = node.inputs[0]
+        results[nodes.alias(node) if node.data is not None or node in results else node] = None
+    return list(results)
+
+
+@lru_cache(maxsize=MAX_PLANS)
+def segment_for(
+    function: Function, numbers: frozenset[int] = frozenset(), overwrites: tuple[tuple[int, int], ...] = ()
+) -> Segment:
+    return Segment(function, numbers, overwrites)
