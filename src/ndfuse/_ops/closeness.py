@@ -23,11 +23,12 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: boo
     """Where `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
     x, y, relative, fixed = map(weak_or_array, (a, b, rtol, atol))
     shapes.broadcast([z.shape for z in (x, y) if isinstance(z, Array)], "isclose")
-    if not isinstance(y, Array):
-        y = float(y) if isinstance(y, int) else y
-    elif not dtypes.is_inexact(y.dtype):
+    if isinstance(y, int):
+        y = float(y)
+    elif isinstance(y, Array) and not dtypes.is_inexact(y.dtype):
         y = astype(y, float)
-    close = less_equal(absolute(subtract(x, y)), fixed + relative * abs(y)) & isfinite(y) | equal(x, y)
+    size: Any = abs(y)
+    close = less_equal(absolute(subtract(x, y)), fixed + relative * size) & isfinite(y) | equal(x, y)
     return close | isnan(x) & isnan(y) if equal_nan else close
 
 

@@ -30,6 +30,7 @@ from ndfuse._ops.elementwise import (
     arctan2,
     floor_divide,
     gcd,
+    isinf,
     isnan,
     maximum,
     minimum,
@@ -69,7 +70,11 @@ __all__ = [
 
 @composed(np.divmod)
 def divmod(x: Array, y: Array) -> tuple[Array, Array]:
-    return floor_divide(x, y), remainder(x, y)
+    quotient, rest = floor_divide(x, y), remainder(x, y)
+    if dtypes.is_floating(x.dtype):
+        # With an infinite operand `floor_divide` follows the standard. Here the quotient must go with the remainder.
+        quotient = where(isnan(rest) & (y != 0), rest, where(isinf(rest), -1, quotient))
+    return quotient, rest
 
 
 @composed(np.lcm)
@@ -131,15 +136,13 @@ def clip(
 
     With the Array API's names, `min` and `max`, wider bounds of the same kind leave the dtype as it is.
     """
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise ArgumentError("clip: a_min and min are two names for one bound, as are a_max and max; give one of each")
     x = operand(a)
-    if min is None and max is None:
-        result = _clipped(x, a_min, a_max)
-    elif a_min is None and a_max is None:
-        result = _clipped(x, min, max)
-        if dtype is None and dtypes.kind(result.dtype) == dtypes.kind(x.dtype):
-            dtype = x.dtype
-    else:
-        raise ArgumentError("clip: give the bounds as a_min and a_max, or as min and max, but not both ways")
+    result = _clipped(x, a_min if min is None else min, a_max if max is None else max)
+    standard = min is not None or max is not None
+    if standard and dtype is None and dtypes.kind(result.dtype) == dtypes.kind(x.dtype):
+        dtype = x.dtype
     if dtype is not None:
         check_cast(result.dtype, dtypes.as_dtype(dtype), casting, "clip")
         result = astype(result, dtype, copy=False)
@@ -194,10 +197,11 @@ def sinc(x: Any) -> Array:
     return scalar_if_0d(where(phase == 0, 1, sin(phase) / phase))
 
 
+@shortcut(lambda x, *values: np.nan_to_num(x, True, *values))
 def _finite(x: Array, nan: Any, posinf: Any, neginf: Any) -> Array:
     if dtypes.is_complex(x.dtype):
         return from_parts(*(_finite(applied(part, x), nan, posinf, neginf) for part in (REAL, IMAG)))
-    largest = float(ml_dtypes.finfo(x.dtype).max)
+    largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
     values = (nan, largest if posinf is None else posinf, -largest if neginf is None else neginf)
     nan, posinf, neginf = (astype(value, x.dtype) for value in values)
     return where(isnan(x), nan, where(x == math.inf, posinf, where(x == -math.inf, neginf, x)))

@@ -140,7 +140,7 @@ def _without_negative_integer_powers(x: Operand, exponent: Operand) -> Sequence[
         negative = (
             exponent.dtype.kind == "i" and (exponent < 0).any() if isinstance(exponent, Array) else exponent.real < 0
         )
-        if negative and getattr(x, "size", 1):
+        if negative and (not isinstance(x, Array) or x.size):
             raise ArgumentError("power: integers to negative integer powers are not allowed; make one operand a float")
     return x, exponent
 

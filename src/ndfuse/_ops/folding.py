@@ -24,7 +24,9 @@ from ndfuse._ops.conversion import asarray, operand
 
 def folded_axes(axis: Any, ndim: int, call: str) -> tuple[int, ...]:
     """The axes that a reduction removes. NumPy lets a 0-d array stand for a vector of one element."""
-    return () if not ndim and type(axis) is int and axis in (0, -1) else shapes.normalize_axes(axis, ndim, call)
+    if type(axis) is int:
+        return () if not ndim and axis in (0, -1) else (shapes.normalize_axis(axis, ndim, call),)
+    return shapes.normalize_axes(axis, ndim, call)
 
 
 def folded_count(x: Array, axis: Any, call: str) -> int:

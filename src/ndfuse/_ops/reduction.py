@@ -139,22 +139,24 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     return astype(_count_true(astype(a, BOOL, copy=False), axis, keepdims, "count_nonzero"), INT64, copy=False)
 
 
-def _position_of_extreme(a: Any, combiner: Elementwise, axis: Any, out: Any, keepdims: bool, call: str) -> Array:
-    """The first position that holds the fold's value, which is a NaN's if the fold gives NaN."""
-    x = operand(a)
-    axis = None if axis is None else shapes.as_integer(axis, call, "the axis")
-    axes = folded_axes(axis, x.ndim, call)
+def _first_extreme(x: Array, combiner: Elementwise, axes: tuple[int, ...], keepdims: bool, call: str) -> Array:
+    """The first position that holds the fold's value, or a NaN. It reads the array twice."""
     count = folded_count(x, axes, call)
-    if not count:
-        raise ShapeError(f"{call}: an empty sequence has no extreme; the shape is {x.shape}, with axes {axes}")
     dtype, shape = _count_dtype(count), tuple(n if k in axes else 1 for k, n in enumerate(x.shape))
     places = nodes.view(bind(IOTA, (), (count,)), contiguous(shape).broadcast(x.shape))
     found = x == fold(x, combiner, axes, dtypes.as_dtype(x.dtype), True, call)
     if dtypes.is_inexact(x.dtype):
         found = found | (x != x)
     found = where(found, from_node(nodes.cast(places, dtype)), count)
-    found = astype(fold(found, MINIMUM, axes, dtype, keepdims, call), INT64, copy=False)
-    return deliver(found, out, call)
+    return astype(fold(found, MINIMUM, axes, dtype, keepdims, call), INT64, copy=False)
+
+
+def _position_of_extreme(a: Any, combiner: Elementwise, axis: Any, out: Any, keepdims: bool, call: str) -> Array:
+    x = operand(a)
+    axes = folded_axes(None if axis is None else shapes.as_integer(axis, call, "the axis"), x.ndim, call)
+    if not folded_count(x, axes, call):
+        raise ShapeError(f"{call}: an empty sequence has no extreme; the shape is {x.shape}, with axes {axes}")
+    return deliver(_first_extreme(x, combiner, axes, keepdims, call), out, call)
 
 
 @shortcut(np.argmax)
@@ -191,7 +193,7 @@ def mean_over(x: Array, axis: Any, dtype: DType, keepdims: bool, mask: Any, call
 
 
 def squared_distance(x: Array, centre: Any) -> Array:
-    deviations = x - centre
+    deviations: Array = x - centre
     if not dtypes.is_complex(deviations.dtype):
         return deviations * deviations
     return square(applied(REAL, deviations)) + square(applied(IMAG, deviations))

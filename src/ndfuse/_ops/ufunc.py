@@ -95,7 +95,7 @@ class ufunc(Generic[Result]):
             result = self._apply(operands, self.loop(operands, dtype, casting), order)
         if out is not None or where is not True:
             result = self._deliver(result, out, where, casting)
-        return result  # type: ignore[return-value]
+        return result
 
     def _small(self, args: tuple[Any, ...]) -> Any:
         mode = current_mode()
@@ -113,7 +113,7 @@ class ufunc(Generic[Result]):
         try:
             if bound >= limit and np.broadcast(*hosts).size >= limit:
                 return None
-            value = mode.run(self._reference, *hosts)
+            value = mode.run_fast(self._reference, *hosts)
         except FloatingPointError:
             raise
         except Exception:  # the general path has the better message

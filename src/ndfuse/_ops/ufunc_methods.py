@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ndfuse._array.bridge import from_host, small_host
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError, translated
-from ndfuse._core.mode import current_mode, silently
+from ndfuse._core.mode import current_mode
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ADD, FMAX, FMIN, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
 from ndfuse._graph.primitives.reduction import IDENTITIES
@@ -25,22 +26,30 @@ if TYPE_CHECKING:
     from ndfuse._ops.ufunc import ufunc
 
 _WITHOUT_NAN = {FMAX: MAXIMUM, FMIN: MINIMUM}
+_MOST_PADDING = 4  # times the elements
 
 
 def fold_dtype(function: ufunc[Any], x: Array, dtype: Any, out: Any, call: str, axes: int = 1) -> DType:
-    """What NumPy gives for one element. It also refuses the ufuncs, dtypes and numbers of axes that cannot fold."""
-    sample = np.ones((1,) * axes, FLOAT16 if x.dtype == BFLOAT16 else x.dtype)
-    target = None if out is None or dtype is not None else np.zeros((), destination(out, call).dtype)
+    """The dtype that a fold over some number of axes works in."""
+    wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    target = None if out is None else destination(out, call).dtype
     try:
-        if dtype is not None:
-            function.model.reduce(sample.real, None, dtype)
-            return dtypes.as_dtype(dtype)
-        found = silently(function.model.reduce, sample, None).dtype
-        if target is not None and found != BOOL:
-            found = function.model.resolve_dtypes((target.dtype, sample.dtype, None), casting="unsafe")[-1]
+        return _numpy_fold_dtype(function.model, x.dtype, wanted, target, axes)
     except (TypeError, ValueError) as error:
         raise translated(error, call) from None
-    return BFLOAT16 if x.dtype == BFLOAT16 and found == FLOAT16 else dtypes.as_dtype(found)
+
+
+@lru_cache(maxsize=1024)
+def _numpy_fold_dtype(model: np.ufunc, source: DType, wanted: DType | None, target: DType | None, axes: int) -> DType:
+    """What NumPy gives for one element. It also refuses the ufuncs, dtypes and numbers of axes that cannot fold."""
+    sample = np.ones((1,) * axes, FLOAT16 if source == BFLOAT16 else source)
+    if wanted is not None:
+        model.reduce(sample.real, None, wanted)
+        return wanted
+    found = model.reduce(sample, None).dtype
+    if target is not None and found != BOOL:
+        found = model.resolve_dtypes((target, sample.dtype, None), casting="unsafe")[-1]
+    return BFLOAT16 if source == BFLOAT16 and found == FLOAT16 else dtypes.as_dtype(found)
 
 
 def _combiner(function: ufunc[Any], dtype: DType) -> Elementwise | None:
@@ -118,13 +127,35 @@ def accumulate(self: ufunc[Any], array: Any, axis: Any = 0, dtype: Any = None, o
     return deliver(_prefixes(self, x, _one_axis(x, axis, call), dtype), out, call, "unsafe")
 
 
-def _segment_tails(starts: HostArray, length: int) -> tuple[HostArray, HostArray]:
+def _segment_lengths(starts: HostArray, length: int) -> tuple[HostArray, HostArray]:
+    """The length of each segment, and of the longest."""
+    counts = np.maximum(np.diff(starts, append=length), 1)
+    return counts, np.asarray(counts.max(initial=1))
+
+
+def _segment_tails(starts: HostArray, counts: HostArray) -> tuple[HostArray, HostArray]:
     """For each element of each segment but its first: the segment, and the position."""
-    counts = np.maximum(np.diff(starts, append=length) - 1, 0)
-    segments = np.repeat(np.arange(starts.size), counts)
-    positions = np.repeat(starts + 1 - (np.cumsum(counts) - counts), counts)
-    positions += np.arange(segments.size)
-    return segments, positions
+    tails = counts - 1
+    segments = np.repeat(np.arange(starts.size), tails)
+    return segments, np.repeat(starts + 1 - (np.cumsum(tails) - tails), tails) + np.arange(segments.size)
+
+
+def _fold_segments(function: ufunc[Any], x: Array, starts: Array, axis: int, call: str) -> Array:
+    """Segments of like lengths are padded into the rows of one reduction. Others are scattered an element at a time."""
+    length, dtype, before = x.shape[axis], dtypes.as_dtype(x.dtype), (slice(None),) * axis
+    counts, longest = find_positions(call, lambda host: _segment_lengths(host, length), starts)
+    combiner = _combiner(function, dtype)
+    if combiner is not None and combiner in IDENTITIES and int(longest) * starts.size <= _MOST_PADDING * length:
+        steps, after = ops.arange(int(longest)), (None,) * (x.ndim - axis - 1)
+        rows = ops.take(x, starts[:, None] + steps, axis, mode="clip")
+        inside = (steps < counts[:, None])[(..., *after)]
+        return fold(rows, combiner, axis + 1, dtype, False, call, IDENTITIES[combiner](dtype), inside)
+    segments, positions = find_positions(call, _segment_tails, starts, counts)
+    # Adding in order needs more digits than NumPy's sums in pairs.
+    working = np.promote_types(dtype, FLOAT64) if combiner is ADD and dtypes.is_inexact(dtype) else dtype
+    result = astype(ops.take(x, starts, axis), working)
+    at(function, result, (*before, segments), ops.take(x, positions, axis))
+    return astype(result, dtype, copy=False)
 
 
 def reduceat(self: ufunc[Any], array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Array:
@@ -141,13 +172,7 @@ def reduceat(self: ufunc[Any], array: Any, indices: Any, axis: Any = 0, dtype: A
     hosts = [small_host(y, mode.eager_below) for y in (x, starts)]
     if all(host is not None for host in hosts) and (x.dtype.kind != "c" or dtype.kind == "c"):
         return deliver(from_host(mode.run(self.model.reduceat, *hosts, axis, dtype)), out, call, "unsafe")
-    segments, positions = find_positions(call, lambda host: _segment_tails(host, length), starts)
-    # The segments are added up in order, which needs more digits than NumPy's sums in pairs.
-    working = np.promote_types(dtype, FLOAT64) if self.combiner is ADD and dtypes.is_inexact(dtype) else dtype
-    x, before = astype(x, dtype, copy=False), (slice(None),) * axis
-    result = astype(ops.take(x, starts, axis), working)
-    at(self, result, (*before, segments), ops.take(x, positions, axis))
-    return deliver(astype(result, dtype, copy=False), out, call, "unsafe")
+    return deliver(_fold_segments(self, astype(x, dtype, copy=False), starts, axis, call), out, call, "unsafe")
 
 
 def outer(self: ufunc[Any], a: Any, b: Any, /, **options: Any) -> Any:
