@@ -4,9 +4,9 @@ import inspect
 
 import numpy as np
 import pytest
+from oracle import assert_same
 
 import ndfuse as nf
-from oracle import assert_same
 
 
 @pytest.fixture

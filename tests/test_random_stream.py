@@ -101,6 +101,17 @@ def test_samplers_end_for_any_parameters(any_mode, some_words):
     assert not (apply(sampling.STANDARD_GAMMA, some_words, first) < 0).any()
 
 
+def test_order_sorts_words_that_differ_only_in_their_lowest_bits(rng, some_words):
+    distinct = rng.permutation(np.unique([some_words, some_words ^ 5]))
+    np.testing.assert_array_equal(sampling.ORDER.reference(distinct), distinct.argsort())
+
+
+def test_one_trial_is_drawn_as_any_number_of_trials_is():
+    chances = np.linspace(0, 1, 500)
+    single, general = (nf.random.default_rng(1).binomial(n, chances).tolist() for n in (1, [1]))
+    assert single == general
+
+
 def test_pi_stores_no_array_and_compiles_once():
     def estimate(count):
         x, y = nf.random.uniform(size=(2, count), dtype=nf.float32)
@@ -134,6 +145,16 @@ def test_draws_of_any_size_continue_one_stream(any_mode):
     for size in [None] * 300 + [3, 0, 700, None, 20_000, 5, None, 9000, 9000]:
         got += [generator.random()] if size is None else generator.random(size).tolist()
     assert got == nf.random.default_rng(8).random(len(got)).tolist()
+
+
+@pytest.mark.parametrize("size", [None, 3, 50])
+def test_a_restored_state_repeats_a_sampler_exactly_whatever_is_cached(any_mode, size):
+    generator, other = nf.random.default_rng(1), nf.random.default_rng(2)
+    for _ in range(8):
+        other.random()
+        other.state = generator.state
+        np.testing.assert_array_equal(generator.gamma(0.7, size=size), other.gamma(0.7, size=size))
+        other.state = nf.random.default_rng(2).state
 
 
 def test_a_pending_draw_keeps_its_numbers():

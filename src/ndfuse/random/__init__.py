@@ -3,29 +3,27 @@
 The functions here share one global `RandomState`. The bit generators and `SeedSequence` are NumPy's own.
 """
 
-from numpy.random import BitGenerator, MT19937, PCG64, PCG64DXSM, Philox, SFC64, SeedSequence
+from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
 from ndfuse.random._generator import Generator, default_rng
 from ndfuse.random._legacy import RandomState
 
 __all__ = [
-    "BitGenerator",
     "MT19937",
     "PCG64",
     "PCG64DXSM",
-    "Philox",
     "SFC64",
-    "SeedSequence",
+    "BitGenerator",
     "Generator",
+    "Philox",
     "RandomState",
-    "default_rng",
-    "ranf",
-    "sample",
+    "SeedSequence",
     "beta",
     "binomial",
     "bytes",
     "chisquare",
     "choice",
+    "default_rng",
     "dirichlet",
     "exponential",
     "f",
@@ -55,7 +53,9 @@ __all__ = [
     "random",
     "random_integers",
     "random_sample",
+    "ranf",
     "rayleigh",
+    "sample",
     "seed",
     "set_state",
     "shuffle",

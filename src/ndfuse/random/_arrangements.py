@@ -15,8 +15,10 @@ from ndfuse._array.bridge import check_writeable, host_of, write
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._core.shapes import Shape
+from ndfuse._graph.primitives.sampling import ORDER
+from ndfuse._ops import library
 from ndfuse.random import _formulas as formulas
+from ndfuse.random._draws import Draw, LazyDraw
 from ndfuse.random._integers import draw_integers
 from ndfuse.random._source import Source, call_numpy, from_numpy
 
@@ -25,7 +27,7 @@ _SORTED_POPULATION = 1024  # the largest that is put in order just to take a sam
 
 def as_population(x: Any, call: str) -> Any:
     """Our array, or NumPy's if it holds strings or objects."""
-    return x if isinstance(x, Array) else from_numpy(call_numpy(call, np.array, x))
+    return x if isinstance(x, Array) else from_numpy(call_numpy(call, lambda: np.array(x)))
 
 
 def _take(population: Any, positions: Any, axis: int) -> Any:
@@ -34,24 +36,29 @@ def _take(population: Any, positions: Any, axis: int) -> Any:
     return population.take(np.asarray(positions), axis)
 
 
-def random_order(source: Source, shape: Shape, axis: int = 0) -> Array:
-    """The positions along an axis, in an order of their own for each line. No two of a stream's words are equal."""
-    return ops.argsort(source._words(shape), axis=axis, stable=False)
+def _random_order(source: Source, count: int) -> Array:
+    """The positions that sort the next words, no two of which are equal."""
+
+    def formula(d: Draw) -> Any:
+        return library.call(ORDER, [d.words()]) if isinstance(d, LazyDraw) else d.words().argsort()
+
+    return source._draw(formula, count, (), FLOAT64, "permutation")
 
 
 def permutation(source: Source, x: Any, axis: Any) -> Any:
-    x = as_population(x, "permutation")
-    if not x.ndim and dtypes.is_integer(x.dtype):
-        return random_order(source, (max(int(x), 0),))
+    x = x if type(x) is int else as_population(x, "permutation")
+    if type(x) is int or (not x.ndim and dtypes.is_integer(x.dtype)):
+        return _random_order(source, max(int(x), 0))
     axis = shapes.normalize_axis(axis, x.ndim, "permutation")
-    return _take(x, random_order(source, (x.shape[axis],)), axis)
+    return _take(x, _random_order(source, x.shape[axis]), axis)
 
 
 def permuted(source: Source, x: Any, axis: Any) -> Any:
     x = as_population(x, "permuted")
     if axis is None:
         return permutation(source, x.reshape(-1), 0).reshape(x.shape)
-    order = random_order(source, x.shape, shapes.normalize_axis(axis, x.ndim, "permuted"))
+    axis = shapes.normalize_axis(axis, x.ndim, "permuted")
+    order = ops.argsort(source._words(x.shape), axis=axis, stable=False)
     if isinstance(x, Array):
         return ops.take_along_axis(x, order, axis=axis)
     return np.take_along_axis(x, host_of(order), axis)
@@ -74,7 +81,7 @@ def shuffle(source: Source, x: Any, axis: Any) -> None:
         raise NotImplementedError("shuffle: only arrays take an axis")
     else:
         length = len(x)
-    order = source._from_twin("permutation", length) if source._follows_numpy() else random_order(source, (length,))
+    order = source._from_twin("permutation", length) if source._follows_numpy() else _random_order(source, length)
     if isinstance(x, Array):
         write(x, _take(x, order, axis))
     elif isinstance(x, np.ndarray):
@@ -85,8 +92,8 @@ def shuffle(source: Source, x: Any, axis: Any) -> None:
             x[place] = items[position]
 
 
-def _as_chances(p: Any, count: int) -> Array:
-    p = ops.asarray(p)
+def _as_chances(chances: Any, count: int) -> Array:
+    p = ops.asarray(chances)
     if p.shape != (count,):
         raise ShapeError(f"choice: p must have one entry for each of the {count} items, but has shape {p.shape}")
     tolerance = (np.finfo(p.dtype if p.dtype.kind == "f" else FLOAT64).eps) ** 0.5
@@ -105,9 +112,9 @@ def _distinct_positions(source: Source, count: int, wanted: int, p: Array | None
         raise ArgumentError(f"choice: cannot take {wanted} of {available} possible items without replacement")
     if p is not None:  # a race of exponential clocks finishes in the order of successive draws
         times = ops.log(source._sample(formulas.standard_exponential, count)) - ops.log(p)
-        return ops.argsort(times, stable=False)[:wanted].copy()
+        return ops.copy(ops.argsort(times, stable=False)[:wanted])
     if count <= _SORTED_POPULATION:
-        return random_order(source, (count,))[:wanted].copy()
+        return ops.copy(_random_order(source, count)[:wanted])
     return source._seeded("choice", (), (wanted,), INT64, a=count, size=wanted, replace=False)
 
 

@@ -18,6 +18,7 @@ from ndfuse._core.dtypes import FLOAT64, UINT64, DType
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.bind import bind
 from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitives.sampling import FEW
 from ndfuse._graph.primitives.sampling_dialects import NUMBERS
 from ndfuse._ops.broadcasting import elementwise
 from ndfuse.random._stream import Stream
@@ -67,7 +68,7 @@ class NumberDraw(Draw):
         return block[primitive, dtype].item(start)
 
     def cast(self, x: Any, dtype: DType) -> Any:
-        return float(x) if dtype is FLOAT64 else int(x)
+        return int(x) if dtype.kind in "iu" else float(x)
 
 
 class HostDraw(Draw):
@@ -86,6 +87,18 @@ class HostDraw(Draw):
 
     def cast(self, x: Any, dtype: DType) -> Any:
         return np.asarray(x).astype(dtype, copy=False)
+
+    def apply(self, primitive: Elementwise, *operands: Any, dtype: DType = FLOAT64) -> Any:
+        """A sampler costs about the same for a whole block, so a request that is repeated is served from one."""
+        count = prod(self.shape)
+        # So few are computed by Python, whose last bits may differ from a block's.
+        if count <= FEW or not all(type(x) is float or type(x) is int for x in operands):
+            return super().apply(primitive, *operands)
+        (block, start), kind = self.stream.host_words(count), (primitive, *operands)
+        if kind in block.asked_for:
+            return block[kind][start : start + count].reshape(self.shape).copy()
+        block.asked_for.add(kind)
+        return primitive.reference(block.words[start : start + count].reshape(self.shape), *operands)
 
 
 class LazyDraw(Draw):

@@ -222,7 +222,10 @@ def poisson(d: Draw, lam: Any) -> Any:
 
 @distribution(not_negative("n"), Check("p must be in [0, 1]", lambda n, p: outside(p, 0, 1)), first=INT64)
 def binomial(d: Draw, n: Any, p: Any) -> Any:
-    rarer = d.cast(d.apply(BINOMIAL, d.cast(n, FLOAT64), d.xp.fmin(p, 1 - p)), INT64)
+    chance = min(p, 1 - p) if type(p) is float else d.xp.fmin(p, 1 - p)
+    single = type(n) is int and n == 1  # the sampler's search would end after this comparison
+    rarer = d.variates(UNIFORM) >= 1 - chance if single else d.apply(BINOMIAL, n * 1.0, chance)
+    rarer = d.cast(rarer, INT64)
     return d.xp.where(p > 0.5, n - rarer, rarer)
 
 

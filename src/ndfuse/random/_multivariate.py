@@ -48,7 +48,7 @@ def _factor(cov: Array, method: str, tolerance: float | None) -> Any:
     if method == "cholesky":
         return linalg.cholesky(cov)
     values, vectors = linalg.eigh(cov)
-    factor = vectors * ops.sqrt(ops.abs(values))
+    factor = (vectors * ops.sqrt(ops.abs(values))) @ vectors.T  # the same for any signs that LAPACK gives the vectors
     if tolerance is not None and not ops.allclose(factor @ factor.T, cov, rtol=tolerance, atol=tolerance):
         raise ArgumentError("multivariate_normal: cov is not symmetric and positive semidefinite")
     return factor

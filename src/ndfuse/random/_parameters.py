@@ -70,7 +70,8 @@ def result_shape(size: Any, parameters: Sequence[Shape], call: str) -> Shape:
     """`size`, which the shapes of the parameters must broadcast to, or else their common shape."""
     if size is None:
         return shapes.broadcast(parameters, call)
-    shape = (size,) if type(size) is int and 0 <= size <= shapes.MAX_SIZE else shapes.as_shape(size, call)
+    length = size[0] if type(size) is tuple and len(size) == 1 else size
+    shape = (length,) if type(length) is int and 0 <= length <= shapes.MAX_SIZE else shapes.as_shape(size, call)
     for given in parameters:
         if not shapes.fits(given, shape):
             raise ShapeError(f"{call}: a parameter of shape {given} does not broadcast to the size {shape}")

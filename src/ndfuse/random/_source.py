@@ -13,7 +13,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, host_of
+from ndfuse._array.bridge import from_host, host_of, small_host
 from ndfuse._array.eager import wrap
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT64, DType
@@ -138,8 +138,11 @@ class Source(ABC):
 
     def _seeded(self, call: str, operands: Sequence[Any], shape: Shape, dtype: DType, **options: Any) -> Array:
         """NumPy's sampler, seeded with two of our words. It runs now, since it checks the parameters too."""
-        arrays = [self._words((2,)), *map(ops.asarray, operands)]
+        limit, params = current_mode().eager_below, (call, tuple(options.items()), shape, dtype)
+        hosts = [small_host(x, limit) if isinstance(x, Array) else x for x in operands]
         try:
-            return library.call(SEEDED, arrays, call, tuple(options.items()), shape, dtype, now=True)
+            if prod(shape) < limit and not any(host is None for host in hosts):
+                return from_host(SEEDED.reference(HostDraw(self._stream, (2,), dtype).words(), *hosts, *params))
+            return library.call(SEEDED, [self._words((2,)), *map(ops.asarray, operands)], *params, now=True)
         except (TypeError, ValueError, OverflowError) as error:
             raise translated(error, call) from None

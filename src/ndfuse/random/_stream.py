@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._core.dtypes import UINT64, DType, HostArray
+from ndfuse._core.dtypes import UINT64, HostArray
 from ndfuse._core.errors import ArgumentError
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ADD
 from ndfuse._graph.primitives.random import PHILOX, WORD_MASK
 from ndfuse._graph.primitives.sources import IOTA
@@ -25,16 +24,16 @@ _FIRST_BLOCK, _LARGEST_BLOCK = 256, 8192
 _LOCK = fork_safe_lock()
 
 
-class Block(dict[tuple[Elementwise, DType], HostArray]):
-    """A run of a stream's words on the host. It maps a primitive and a dtype to their variates, made on first use."""
+class Block(dict[tuple[Any, ...], HostArray]):
+    """A run of a stream's words on the host. It maps a primitive and its parameters to variates, made on first use."""
 
     def __init__(self, key: int, first: int, size: int) -> None:
         self.key, self.first, self.size = key, first, size
         self.words: HostArray = PHILOX.reference(np.arange(size, dtype=UINT64) + first, key)
+        self.asked_for: set[tuple[Any, ...]] = set()
 
-    def __missing__(self, kind: tuple[Elementwise, DType]) -> HostArray:
-        primitive, dtype = kind
-        variates: HostArray = primitive.reference(self.words, dtype)
+    def __missing__(self, kind: tuple[Any, ...]) -> HostArray:
+        variates: HostArray = kind[0].reference(self.words, *kind[1:])
         self[kind] = variates
         return variates
 

@@ -1,6 +1,7 @@
-"""Variates that take an unknown number of tries. Each element's word seeds a SplitMix64 sequence of its own.
+"""Variates that take a loop or a library call.
 
-Parameters and results are float64. Python raises on a division by zero, so no divisor here can be one.
+A sampler tries until it succeeds, along a SplitMix64 sequence that its element's word seeds. Its parameters and
+results are float64. Python raises on a division by zero, so no divisor in a sampler can be zero.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._core.dtypes import FLOAT64, DType, HostArray
+from ndfuse._core.dtypes import FLOAT64, INT64, UINT64, DType, HostArray
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.primitive import Elementwise, Library
 from ndfuse._graph.primitives.random import WORD_MASK, centred
@@ -18,7 +19,7 @@ from ndfuse._graph.primitives.sampling_dialects import ARRAYS, NUMBERS, Dialect,
 
 _SEARCH_BELOW = 10.0  # the mean from which Hörmann's hat functions hold
 _HUGE = 2.0**100
-_FEW = 32  # elements, up to which Python is quicker than NumPy's calls
+FEW = 32  # elements, up to which Python is quicker than NumPy's calls
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 _STIRLING_ERRORS = {n: math.lgamma(n) - (n - 0.5) * math.log(n) + n - _HALF_LOG_TWO_PI for n in (1, 2, 3)}
 
@@ -148,7 +149,7 @@ def _sampler(name: str, rule: Rule, cost: int) -> Elementwise:
         if type(word) is int:
             return float(rule(NUMBERS, word, *parameters))
         every = np.broadcast(word, *parameters)
-        if every.size <= _FEW:
+        if every.size <= FEW:
             found = [rule(NUMBERS, int(first), *map(float, rest)) for first, *rest in every]
             return np.array(found, FLOAT64).reshape(every.shape)
         flat = [np.broadcast_to(x, every.shape).ravel() if x is word or np.ndim(x) else x for x in (word, *parameters)]
@@ -165,6 +166,23 @@ LOG_STANDARD_GAMMA = _sampler("log_standard_gamma", _log_gamma, 260)
 POISSON = _sampler("poisson", _poisson, 420)
 # For a chance of at most one half.
 BINOMIAL = _sampler("binomial", _binomial, 600)
+
+
+def _order_reference(words: HostArray) -> HostArray:
+    """`argsort`, by a sort that is several times as quick: the words' lowest bits make way for their positions."""
+    mask = (1 << words.size.bit_length()) - 1
+    packed = (words & (WORD_MASK - mask)) | np.arange(words.size, dtype=UINT64)
+    packed.sort()
+    order: HostArray = (packed & mask).view(INT64)
+    (tied,) = ((packed[1:] ^ packed[:-1]) <= mask).nonzero()
+    if tied.size:
+        tied = np.union1d(tied, tied + 1)
+        order[tied] = order[tied][words[order[tied]].argsort()]
+    return order
+
+
+# The positions that sort a vector of distinct words.
+ORDER = Library("order", _order_reference, lambda words: (words.shape, INT64))
 
 
 def _seeded_reference(seed: HostArray, *rest: Any) -> HostArray:

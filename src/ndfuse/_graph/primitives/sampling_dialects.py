@@ -63,7 +63,7 @@ def _repeat_numbers(step: Rule, state: Sequence[Any], fixed: Sequence[Any]) -> S
 
 
 # It has a few more of NumPy's functions, for the closed forms of `ndfuse.random`.
-NUMBERS = Dialect(
+NUMBERS: Dialect = Dialect(
     where=lambda condition, x, y: x if condition else y,
     fmax=lambda x, limit: x if x > limit else limit,
     fmin=lambda x, limit: x if x < limit else limit,
@@ -112,7 +112,7 @@ def _either_arrays(condition: HostArray, first: Rule, second: Rule, *operands: A
 
 
 # The words are 1-d. Each other operand has their length or is a scalar.
-ARRAYS = Dialect(
+ARRAYS: Dialect = Dialect(
     **{name: getattr(np, name) for name in ("where", "fmax", "fmin", "sqrt", "floor", "abs", "log", "log1p", "exp")},
     uniform=partial(UNIFORM.reference, dtype=FLOAT64),
     normal=partial(NORMAL.reference, dtype=FLOAT64),
