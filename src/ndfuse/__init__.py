@@ -30,6 +30,9 @@ from ndfuse import _ops
 from ndfuse._ops import dispatch as _dispatch
 from ndfuse._ops import fallback as _fallback
 
+for _toolbox, _theirs in {linalg: _np.linalg, fft: _np.fft, blas: None, special: None, stats: None}.items():
+    _ops.entry.install(_toolbox, _toolbox.__name__, _theirs)
+
 _dispatch.register(_np, _ops)
 _dispatch.register(_np.lib.stride_tricks, _ops)
 _dispatch.register(_np.linalg, linalg)

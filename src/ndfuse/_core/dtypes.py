@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from ndfuse._core.errors import DTypeError
+from ndfuse._core.errors import DTypeError, ForeignDTypeError
 
 DType: TypeAlias = np.dtype[Any]
 HostArray: TypeAlias = np.ndarray[Any, Any]
@@ -47,7 +47,7 @@ def as_dtype(spec: Any) -> DType:
         raise DTypeError(f"{spec!r} is not a dtype") from error
     found = CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder("="))
     if found is None:
-        raise DTypeError(f"dtype {dtype} is not supported; arrays hold {', '.join(map(str, ALL))}")
+        raise ForeignDTypeError(f"dtype {dtype} is not supported; arrays hold {', '.join(map(str, ALL))}")
     return found
 
 

@@ -19,6 +19,10 @@ class DTypeError(Error, TypeError):
     """A dtype or Python type does not fit the operation."""
 
 
+class ForeignDTypeError(DTypeError):
+    """A dtype is one of NumPy's that our arrays cannot hold: strings, objects, dates, records or long doubles."""
+
+
 class AxisError(Error, np.exceptions.AxisError):
     """An axis number is out of range."""
 

@@ -6,11 +6,14 @@
 import sys
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ndfuse._array.bridge import close as close
 from ndfuse._array.bridge import host_of as host_of
 from ndfuse._array.bridge import share as share
 from ndfuse._array.bridge import snapshot as snapshot
 from ndfuse._ops import attributes as attributes
+from ndfuse._ops import entry as entry
 from ndfuse._ops import inspection as inspection
 from ndfuse._ops.abstract_types import *  # noqa: F403
 from ndfuse._ops.calculus import *  # noqa: F403
@@ -68,3 +71,4 @@ from ndfuse._ops.windows import *  # noqa: F403
 if not TYPE_CHECKING:  # type checkers follow the imports above
     _families = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__name__}.")]
     __all__ = sorted(name for family in _families for name in getattr(family, "__all__", ()))
+    entry.install(sys.modules[__name__], "ndfuse", np)

@@ -235,14 +235,14 @@ def asfortranarray(a: Any, dtype: Any = None) -> Array:
 def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
     """A vector of an iterable's items: all of them, or the first `count`."""
     count = as_integer(count, "fromiter", "count")
+    try:  # before the iterator is used up, since NumPy needs it for a dtype that we lack
+        element, item_shape = dtypes.as_dtype(np.dtype(dtype).base), np.dtype(dtype).shape
+    except TypeError as error:
+        raise translated(error, "fromiter") from None
     items = list(iter if count < 0 else islice(iter, count))
     if len(items) < count:
         raise ArgumentError(f"fromiter: the iterator is too short: it gave {len(items)} items of {count}")
-    try:
-        element, shape = np.dtype(dtype).base, (len(items), *np.dtype(dtype).shape)
-    except TypeError as error:
-        raise translated(error, "fromiter") from None
-    result = asarray(items, element)
+    result, shape = asarray(items, element), (len(items), *item_shape)
     if items and result.shape != shape:
         raise ShapeError(f"fromiter: each item must have shape {shape[1:]}, not {result.shape[1:]}")
     return result if items else ops.reshape(result, shape)

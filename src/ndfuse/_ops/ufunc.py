@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ndfuse._array.bridge import small_host
 from ndfuse._array.eager import CLASS_FOR, NUMBERS, OUR_CLASSES, wrap
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
-from ndfuse._core.errors import DTypeError
+from ndfuse._core.errors import DTypeError, ForeignDTypeError
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import bind
 from ndfuse._graph.node import Node
@@ -30,10 +30,17 @@ from ndfuse._ops.broadcasting import (
     weak_or_array,
 )
 from ndfuse._ops.conversion import asarray, astype
+from ndfuse._ops.entry import F, entered
 from ndfuse._ops.folding import as_mask
+from ndfuse._ops.host import call_on_host
 
 Result = TypeVar("Result")
 Prepare = Callable[..., Sequence[Operand]]
+
+
+def _method(function: F) -> F:
+    name = function.__name__
+    return entered(function, lambda self, *args, **kwargs: getattr(self.model, name)(*args, **kwargs), f"ufunc.{name}")
 
 
 class ufunc(Generic[Result]):
@@ -45,11 +52,11 @@ class ufunc(Generic[Result]):
 
     __module__ = "ndfuse"
 
-    reduce = ufunc_methods.reduce
-    accumulate = ufunc_methods.accumulate
-    reduceat = ufunc_methods.reduceat
-    outer = ufunc_methods.outer
-    at = ufunc_methods.at
+    reduce = _method(ufunc_methods.reduce)
+    accumulate = _method(ufunc_methods.accumulate)
+    reduceat = _method(ufunc_methods.reduceat)
+    outer = _method(ufunc_methods.outer)
+    at = _method(ufunc_methods.at)
 
     def __init__(
         self,
@@ -89,10 +96,16 @@ class ufunc(Generic[Result]):
             args, out = args[: self.nin], args[self.nin :] + (None,) * (self.nargs - len(args))
         result: Result | None = self._small(args) if dtype is None and order == "K" and casting == "same_kind" else None
         if result is None:
-            operands: Sequence[Operand] = [weak_or_array(x) for x in args]
-            if self._prepare:
-                operands = self._prepare(*operands)
-            result = self._apply(operands, self.loop(operands, dtype, casting), order)
+            try:
+                operands: Sequence[Operand] = [weak_or_array(x) for x in args]
+                if self._prepare:
+                    operands = self._prepare(*operands)
+                loop = self.loop(operands, dtype, casting)
+            except ForeignDTypeError:
+                options = {"dtype": dtype, "casting": casting, "order": order, "where": where}
+                options |= {} if out is None else {"out": out}
+                return cast(Result, call_on_host(self.model, self.__name__, args, options))
+            result = self._apply(operands, loop, order)
         if out is not None or where is not True:
             result = self._deliver(result, out, where, casting)
         return result

@@ -1,0 +1,56 @@
+"""The one wrapper around every public function: what our arrays cannot hold is left to NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from ndfuse._core.errors import ForeignDTypeError
+from ndfuse._ops.host import call_on_host
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _astype(x: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+    return (x if isinstance(x, np.generic) else np.asanyarray(x)).astype(*args, **kwargs)
+
+
+_REFERENCES: dict[Any, Callable[..., Any]] = {np.astype: _astype}  # ours also takes the arguments of the method
+
+
+def entered(function: F, reference: Callable[..., Any] | None, name: str) -> F:
+    """`function`, except that a call which meets strings, objects, dates or records goes to NumPy's `reference`."""
+
+    @wraps(function)
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except ForeignDTypeError:
+            if reference is None:
+                raise
+        except TypeError:
+            if "like" not in kwargs:
+                raise
+            del kwargs["like"]  # it picks the library that makes the array, and the caller has picked ours
+            return entry(*args, **kwargs)
+        return call_on_host(reference, name, args, kwargs)
+
+    return cast(F, entry)
+
+
+def install(module: ModuleType, public_name: str, theirs: ModuleType | None = None) -> None:
+    """Wrap the plain functions in a module's `__all__`. Users know it as `public_name`, and NumPy's as `theirs`."""
+    prefix = f"{public_name}.".removeprefix("ndfuse.")
+    entries: dict[FunctionType, Callable[..., Any]] = {}  # aliases stay one object
+    for name in sorted(module.__all__, key=lambda name: name != getattr(vars(module)[name], "__name__", None)):
+        function = vars(module)[name]
+        if isinstance(function, FunctionType):
+            if function not in entries:
+                reference = None if theirs is None else vars(theirs).get(name)
+                entry = entries[function] = entered(function, _REFERENCES.get(reference, reference), prefix + name)
+                entry.__module__, entry.__name__, entry.__qualname__ = public_name, name, name  # where pickle looks
+            setattr(module, name, entries[function])
