@@ -346,7 +346,8 @@ class Program:
         name, x = self.pick(lambda x: x.dtype.kind == "f")
         if x.dtype.kind == "f":
             unary, binary = self.choice.choice(INEXACT.split()), self.choice.choice(INEXACT_BINARY.split())
-            self.define(self.choice.choice([f"xp.{unary}({name})"] * 3 + [f"xp.{binary}({name}, 1.25)"]), self.inexact)
+            self.define(f"xp.{unary}({name})", self.inexact)
+            self.define(f"xp.{binary}({name}, 1.25)", self.inexact)
 
     def read(self):
         self.compare(self.pick()[0])

@@ -264,6 +264,7 @@ def writable_host(x: Array) -> HostArray:
     """A NumPy view through which a writeable array may be changed, until the next operation on its base."""
     if current_mode().recorders:
         export(x, "a write on the host")
+        _check_reach(x._cell, abstract=False)
     if x._cell is not ALONE:
         x._cell.writable()
     host: HostArray = peek(x)
@@ -282,14 +283,20 @@ def share(x: Array) -> HostArray:
     return host.view()
 
 
+def _check_reach(cell: Cell, abstract: bool) -> None:
+    """Refuse a write that a transform around it could not repeat as the function means it."""
+    for recorder in current_mode().recorders:
+        if cell.born < recorder.start and (recorder.conditional or (abstract and recorder.abstract)):
+            raise TraceError(
+                "a function inside vmap, trace, cond, while_loop or scan cannot make this write to an array "
+                "from outside it; return the value instead"
+            )
+
+
 def replace_base(x: Array, node: Node) -> None:
     """Give a writeable array's base a new value, made from `base_node(x)`."""
     cell = x._cell
-    if node.is_abstract and cell.born < max((r.start for r in current_mode().recorders if r.abstract), default=0):
-        raise TraceError(
-            "inside vmap, trace, cond, while_loop or scan, a value that depends on the arguments cannot be "
-            "written to an array from outside the function; return it instead"
-        )
+    _check_reach(cell, node.is_abstract)
     whole = cell.host if cell.node is None else cell.node
     node = nodes.reshape(nodes.reinterpret(node, CANONICAL[whole.dtype]), whole.shape)
     if cell.shared:

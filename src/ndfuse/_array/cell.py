@@ -72,9 +72,7 @@ class _ClosedCell(Cell):
     __slots__ = ()
 
     def _refuse(self, *arguments: Any) -> NoReturn:
-        raise ClosedError(
-            "this array was closed, by close() or at the end of its nf.memory.Scope; keep() prevents that"
-        )
+        raise ClosedError("this array was closed, by close() or by the end of a Scope that did not keep() it")
 
     assign = current = readable = writable = _refuse
 

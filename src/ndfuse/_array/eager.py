@@ -80,8 +80,11 @@ def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = 
                     return result
                 except Exception:
                     pass
-        if kind not in NUMBERS and kind not in OUR_CLASSES and _defers(other):
-            return NotImplemented
+        if kind not in NUMBERS and kind not in OUR_CLASSES:
+            if _defers(other):
+                return NotImplemented
+            if kind is not np.ndarray and hasattr(kind, "__array_ufunc__"):  # it has its own rules, such as a mask
+                return ops.host.call_on_host(operator, name, (other, self) if reflected else (self, other), {}, ())
         return getattr(ops, name)(other, self) if reflected else getattr(ops, name)(self, other)
 
     return method

@@ -5,11 +5,24 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ndfuse import _ops as ops
 from ndfuse._array.eager import binary, in_place, unary
+from ndfuse._graph.primitives.division import FLOOR_DIVIDE
 
 if TYPE_CHECKING:
     from ndfuse._array.array import Array
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    """At infinities the standard's answer is not NumPy's."""
+    quotient = a // b
+    return FLOOR_DIVIDE.reference(a, b) if quotient.dtype.kind == "f" else quotient
+
+
+def _floor_divide_in_place(a: Any, b: Any) -> None:
+    np.copyto(a, _floor_divide(a, b))
 
 
 class Operators:
@@ -31,7 +44,7 @@ class Operators:
     __sub__ = binary("subtract", operator.sub)
     __mul__ = binary("multiply", operator.mul)
     __truediv__ = binary("divide", operator.truediv)
-    __floordiv__ = binary("floor_divide", operator.floordiv)
+    __floordiv__ = binary("floor_divide", _floor_divide)
     __mod__ = binary("remainder", operator.mod)
     __pow__ = binary("power", operator.pow)
     __and__ = binary("bitwise_and", operator.and_)
@@ -44,7 +57,7 @@ class Operators:
     __rsub__ = binary("subtract", operator.sub, reflected=True)
     __rmul__ = binary("multiply", operator.mul, reflected=True)
     __rtruediv__ = binary("divide", operator.truediv, reflected=True)
-    __rfloordiv__ = binary("floor_divide", operator.floordiv, reflected=True)
+    __rfloordiv__ = binary("floor_divide", _floor_divide, reflected=True)
     __rmod__ = binary("remainder", operator.mod, reflected=True)
     __rpow__ = binary("power", operator.pow, reflected=True)
     __rand__ = binary("bitwise_and", operator.and_, reflected=True)
@@ -57,7 +70,7 @@ class Operators:
     __isub__ = in_place("subtract", operator.isub)
     __imul__ = in_place("multiply", operator.imul)
     __itruediv__ = in_place("divide", operator.itruediv)
-    __ifloordiv__ = in_place("floor_divide", operator.ifloordiv)
+    __ifloordiv__ = in_place("floor_divide", _floor_divide_in_place)
     __imod__ = in_place("remainder", operator.imod)
     __ipow__ = in_place("power", operator.ipow)
     __iand__ = in_place("bitwise_and", operator.iand)
@@ -71,7 +84,7 @@ class Operators:
     __imatmul__ = in_place("matmul", operator.imatmul)
 
     def __divmod__(self, other: Any) -> tuple[Array, Array]:
-        return ops.floor_divide(self, other), ops.remainder(self, other)
+        return ops.divmod(self, other)
 
     def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
-        return ops.floor_divide(other, self), ops.remainder(other, self)
+        return ops.divmod(other, self)

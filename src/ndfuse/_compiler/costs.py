@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import reduce
 from math import prod
+from operator import or_
 
 from ndfuse._graph.primitive import Library, Movement
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
-from ndfuse._graph.primitives.movement import ROLL, VIEW
+from ndfuse._graph.primitives.movement import OVERLAY, VIEW
 from ndfuse._graph.primitives.reduction import REDUCE, SCAN
 from ndfuse._graph.primitives.sources import INPUT, IOTA, PART
 from ndfuse._graph.program import HELD, READ, REPEATED, WANTED, Instruction, Program
@@ -19,6 +21,8 @@ ROW_ROUND_TRIP = 40  # the same, where it also breaks up a kernel that reads eac
 CHEAP_GENERATOR = 400
 MAX_KERNEL_COST = 800  # bounds the time to compile
 MAX_KERNEL_BUFFERS = 24  # bounds the streams that the prefetcher must follow
+
+_HUGE = 1e9
 
 MAX_UNROLLED = 9  # terms of a reduction that are written out
 MIN_UNROLLED_RESULTS = 64
@@ -53,7 +57,7 @@ def worth_storing(cost: float, times: float, in_one_row_kernel: bool = False) ->
 
 
 class Estimates:
-    """What can be known of each value from its ancestors alone.
+    """What can be known of each value before any kernel is formed.
 
     `cost` is the work to compute one element from stored values. It assumes that a value read at several offsets
     is stored when that pays. Deciding so from the inputs forwards makes every step of a stencil loop alike.
@@ -62,61 +66,65 @@ class Estimates:
     """
 
     def __init__(self, program: Program, largest_kept: int) -> None:
-        self.cost: list[float] = []
-        self.sources: list[int] = []
-        self.kept: set[int] = set()
-        offsets, demands = self._readers(program)
-        as_operand: list[float] = []
-        generated: list[bool] = []  # comes from numbers and counters alone, and has not been computed before
-        for position, instruction in enumerate(program):
-            primitive, inputs, demand = instruction.primitive, set(instruction.inputs), demands[position]
-            cost = self._own_cost(program, instruction, [as_operand[k] for k in inputs])
-            free = cost == 0
-            fresh = primitive is not REDUCE and not must_be_stored(instruction) and not demand & REPEATED
-            generated.append(free or (fresh and cost <= CHEAP_GENERATOR and all(generated[k] for k in inputs)))
-            for_array = demand & HELD and not generated[position]
-            for_reader = demand & READ and demand & REPEATED and primitive is not VIEW and not free
-            if demand & WANTED or ((for_array or for_reader) and instruction.nbytes <= largest_kept):
-                self.kept.add(position)
-            stored = must_be_stored(instruction) or (
-                primitive is not VIEW and worth_storing(cost, len(offsets[position]))
-            )
-            self.cost.append(cost)
-            as_operand.append(min(cost, LOAD) if instruction.size == 1 and not stored else LOAD if stored else cost)
-            own = (
-                1 << position % 256
-                if instruction.size > 1 and (primitive is IOTA or must_be_stored(instruction))
-                else 0
-            )
-            for k in inputs:
-                own |= self.sources[k]
-            self.sources.append(own)
+        self.cost = _costs(program)
+        self.sources = _sources(program)
+        self.kept = _kept(program, self.cost, largest_kept)
 
-    @staticmethod
-    def _readers(program: Program) -> tuple[dict[int, set[object]], list[int]]:
-        """The distinct ways in which each value is read, and its demand, with outside readers of its views."""
-        offsets: dict[int, set[object]] = defaultdict(set)
-        demands = [instruction.demand for instruction in program]
-        for position in reversed(range(len(program))):
-            primitive, inputs, params, *_ = program[position]
-            for k in inputs:
-                offsets[k].add(params if primitive is VIEW or primitive is ROLL else None)
-            if primitive is VIEW:
-                demands[inputs[0]] |= demands[position] & READ
-        return offsets, demands
 
-    @staticmethod
-    def _own_cost(program: Program, instruction: Instruction, operands: list[float]) -> float:
-        primitive = instruction.primitive
+def _times_read(program: Program) -> list[float]:
+    """How often each element is read, if each reader that does more than move data is computed once."""
+    ways: dict[int, dict[int | None, float]] = defaultdict(dict)
+    times = [1.0] * len(program)
+    for position in reversed(range(len(program))):
+        instruction = program[position]
+        times[position] = max(sum(ways.pop(position, {}).values()), 1)
+        moves = isinstance(instruction.primitive, Movement) and instruction.primitive is not OVERLAY
+        for k in instruction.inputs:
+            spread = max(round(instruction.size / max(program[k].size, 1)), 1) if instruction.primitive is VIEW else 1
+            ways[k][position if moves else None] = min(times[position] * spread, _HUGE) if moves else 1
+    return times
+
+
+def _costs(program: Program) -> list[float]:
+    costs: list[float] = []
+    as_operand: list[float] = []
+    for instruction, times in zip(program, _times_read(program), strict=True):
+        primitive, operands = instruction.primitive, [as_operand[k] for k in set(instruction.inputs)]
         if primitive is REDUCE:
-            return reduced_extent(program, instruction) * (operands[0] + 1.0)
-        if (
-            primitive is VIEW
-            and instruction.size > program[instruction.inputs[0]].size
-            and 0 in instruction.params[0].strides
-        ):
-            return min(operands[0], LOAD)  # what is broadcast is either stored or computed outside the inner loop
-        if primitive is GATHER:
-            return primitive.cost + max(operands)
-        pieces = len(operands) - 1 if isinstance(primitive, Movement) else primitive.cost
-        return min(pieces + sum(operands), 1e9)
+            cost = reduced_extent(program, instruction) * (operands[0] + 1.0)
+        elif primitive is GATHER:
+            cost = primitive.cost + max(operands)
+        else:
+            cost = sum(operands) + (len(operands) - 1 if isinstance(primitive, Movement) else primitive.cost)
+        costs.append(min(cost, _HUGE))
+        stored = must_be_stored(instruction) or (primitive is not VIEW and worth_storing(cost, times))
+        as_operand.append(LOAD if stored else min(cost, LOAD) if instruction.size == 1 else costs[-1])
+    return costs
+
+
+def _sources(program: Program) -> list[int]:
+    sources: list[int] = []
+    for position, instruction in enumerate(program):
+        is_source = instruction.size > 1 and (instruction.primitive is IOTA or must_be_stored(instruction))
+        sources.append(reduce(or_, [sources[k] for k in instruction.inputs], is_source << position % 256))
+    return sources
+
+
+def _kept(program: Program, costs: list[float], largest: int) -> set[int]:
+    """What was asked for; what arrays hold, unless it is cheap to generate; and what is being computed again."""
+    demands = [instruction.demand for instruction in program]
+    for position in reversed(range(len(program))):
+        if program[position].primitive is VIEW:
+            demands[program[position].inputs[0]] |= demands[position] & READ
+    kept = set()
+    generated: list[bool] = []  # comes from numbers and counters alone, and has not been computed before
+    for position, (instruction, demand, cost) in enumerate(zip(program, demands, costs, strict=True)):
+        primitive = instruction.primitive
+        fresh = primitive is not REDUCE and not must_be_stored(instruction) and not demand & REPEATED
+        cheap = fresh and cost <= CHEAP_GENERATOR and all(generated[k] for k in instruction.inputs)
+        generated.append(cheap or cost == 0)
+        for_array = demand & HELD and not generated[position]
+        for_reader = demand & READ and demand & REPEATED and primitive is not VIEW and cost > 0
+        if demand & WANTED or ((for_array or for_reader) and instruction.nbytes <= largest):
+            kept.add(position)
+    return kept

@@ -145,6 +145,8 @@ class _Scheduler:
         if len(uses) == 1 and all(access is group.own for group, access in uses):
             return False
         times = sum(group.evaluations(access) for group, access in uses) / instruction.size
+        if isinstance(primitive, Movement) and times > 2 and any(uses.values()):
+            return True  # under a window, its borders would move with every term, and no load would be contiguous
         in_one_row_kernel = len({group for group, _ in uses}) == 1 and len(set(uses.values())) == 2
         return costs.worth_storing(self.estimates.cost[position], times, in_one_row_kernel)
 

@@ -42,6 +42,7 @@ class Recorder:
     """What a transform is told while it is in progress."""
 
     abstract = False  # whether the arguments that it traces with are placeholders
+    conditional = False  # whether what it records may run never, or many times
 
     def __init__(self) -> None:
         self.start = next_serial()
@@ -70,6 +71,9 @@ class Recorder:
 
     def exported(self, node: Node, purpose: str) -> None:
         """A value, or its memory, went to other code that may compute with it."""
+
+    def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
+        """A random stream gave `count` words: from the nodes of a key and a first counter, or with None, to Python."""
 
     def searched(self, search: Callable[..., Any], operands: Sequence[Node], results: Sequence[Node]) -> None:
         """Positions were found on the host, so their number depends on the operands' values."""

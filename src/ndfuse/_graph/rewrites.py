@@ -12,6 +12,7 @@ from ndfuse._graph.bind import REWRITES, bind
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Primitive
 from ndfuse._graph.primitives.arithmetic import DIVIDE, MULTIPLY, SQRT
+from ndfuse._graph.primitives.complex_parts import COMPLEX
 from ndfuse._graph.primitives.indirect import UPDATE
 from ndfuse._graph.primitives.movement import OVERLAY, VIEW, is_box
 from ndfuse._graph.primitives.sources import CONSTANT
@@ -34,9 +35,12 @@ def multiply_out_small_power(x: Node, exponent: Node) -> Node | None:
 
     Cubes and fourth powers round two and three times, which is within the 4 ULP that `power` promises.
     """
-    if exponent.primitive is not CONSTANT or x.dtype in dtypes.HALF:
+    parts = exponent.inputs if exponent.primitive is COMPLEX else (exponent,)
+    if not parts or any(part.primitive is not CONSTANT for part in parts) or x.dtype in dtypes.HALF:
         return None
-    value = exponent.params[0]
+    value = complex(*(part.params[0] for part in parts))
+    if len(parts) == 2 and value not in (1, 2):
+        return None
     if value in (2, 3, 4):
         square = bind(MULTIPLY, (x, x))
         return square if value == 2 else bind(MULTIPLY, (square, x if value == 3 else square))

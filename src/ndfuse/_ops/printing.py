@@ -52,5 +52,10 @@ def array_formatted(x: Array, specification: str) -> str:
 
 def array_description(x: Array) -> str:
     """What `repr` gives."""
-    values = _elements(x, separator=", ", prefix="Array(")
+    if x.closed:
+        values = "closed"
+    elif (node := pending_node(x)) is not None and node.is_abstract:
+        values = "traced"
+    else:
+        values = _elements(x, separator=", ", prefix="Array(")
     return f"Array({values}, shape={x.shape}, dtype={x.dtype}, device={x.device})"

@@ -15,6 +15,10 @@ def enforce(check: Check, details: Callable[[], str] | None = None) -> None:
     `details` may read values to give a better message than the check's own.
     """
     condition = check.condition
+    for recorder in reversed(current_mode().recorders):
+        if recorder.conditional:  # only it knows whether the check applies
+            recorder.check(check)
+            return
     if not condition.is_abstract:
         kept = keeper((condition,))
         evaluate(kept.inputs)

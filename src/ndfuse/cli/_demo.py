@@ -85,7 +85,5 @@ def run_demo() -> int:
     verdict = "the same board as NumPy's" if life_is_right else "NOT the same board as NumPy's"
     print(f"  result   {got.sum():,} cells alive, {verdict}", *report, sep="\n")
     _, same_code_ms = _timed(lambda: life(np, start, convolve_at_once, 1), 1)
-    print(
-        f"           (that is with eight shifted sums; ndfuse's one-line convolution takes NumPy {same_code_ms:.0f} ms a generation)"
-    )
+    print(f"           (written as eight shifted sums; ndfuse's code takes it {same_code_ms:.0f} ms a generation)")
     return 0 if pi_is_right and life_is_right else 1

@@ -24,57 +24,90 @@ def _words(f: Function, x: Value) -> tuple[Value, ...]:
     return f.parts(x) if x.dtype.kind == "c" else (x,)
 
 
-class Accumulator:
-    """One partial result for each lane.
+def _two_sum(x: Value, y: Value) -> tuple[Value, Value]:
+    """The rounded sum and its exact error (Knuth)."""
+    total = x + y
+    taken = total - x
+    return total, (x - (total - taken)) + (y - taken)
 
-    A compensated sum adds a block plainly, and then moves it to a total whose rounding errors are kept beside it
-    (Knuth's two-sum). Its error does not grow with the length, and it costs seven additions a block.
-    """
+
+class Accumulator:
+    """One partial result for each lane. Its state is a list of values, which `merge` combines with another's."""
 
     def __init__(self, f: Function, op: Op, lanes: int) -> None:
         assert op.primitive is not None
         self.f, self.lanes, self._rule = f, lanes, op.primitive.rule(op.dtype)
         self._identity = f.widen(literal(f, IDENTITIES[op.primitive](op.dtype), op.dtype), lanes)
         self._block = Variable(f, self._identity)
-        zeros = _words(f, self._identity) if op.detail else ()
-        self._totals = [(Variable(f, zero), Variable(f, zero)) for zero in zeros]
 
-    def combine(self, x: Value, y: Value) -> Value:
-        self.f.lanes = max(x.lanes, y.lanes)
+    def _combine(self, x: Value, y: Value) -> Value:
+        self.f.lanes = x.lanes
         return self._rule(self.f, x, y)
 
     def add(self, x: Value, mask: Value | None) -> None:
         x = self.f.widen(x, self.lanes)
-        self._block.set(self.combine(self._block.get(), x if mask is None else self.f.choose(mask, x, self._identity)))
+        self._block.set(self._combine(self._block.get(), x if mask is None else self.f.choose(mask, x, self._identity)))
 
     def end_block(self) -> None:
-        if self._totals:
-            for block, (total, error) in zip(_words(self.f, self._block.get()), self._totals, strict=True):
-                before = total.get()
-                after = before + block
-                taken = after - before
-                error.set(error.get() + ((before - (after - taken)) + (block - taken)))
-                total.set(after)
-            self._block.set(self._identity)
+        pass
 
-    def result(self) -> Value:
-        if not self._totals:
-            return self._block.get()
-        pairs = [(total.get(), error.get()) for total, error in self._totals]
+    def state(self) -> list[Value]:
+        return [self._block.get()]
+
+    def merge(self, first: list[Value], second: list[Value]) -> list[Value]:
+        return [self._combine(first[0], second[0])]
+
+    def finish(self, state: list[Value]) -> Value:
+        return state[0]
+
+
+class CompensatedSum(Accumulator):
+    """Adds a block plainly, and then moves it to a total whose rounding errors are kept beside it.
+
+    The error does not grow with the length, and the cost is seven additions a block.
+    """
+
+    def __init__(self, f: Function, op: Op, lanes: int) -> None:
+        super().__init__(f, op, lanes)
+        self._state = [Variable(f, zero) for zero in _words(f, self._identity) for _ in ("total", "error")]
+
+    def end_block(self) -> None:
+        for block, total, error in zip(
+            _words(self.f, self._block.get()), self._state[::2], self._state[1::2], strict=True
+        ):
+            rounded, lost = _two_sum(total.get(), block)
+            total.set(rounded)
+            error.set(error.get() + lost)
+        self._block.set(self._identity)
+
+    def state(self) -> list[Value]:
+        return [variable.get() for variable in self._state]
+
+    def merge(self, first: list[Value], second: list[Value]) -> list[Value]:
+        merged = []
+        for k in range(0, len(first), 2):
+            total, lost = _two_sum(first[k], second[k])
+            merged += [total, first[k + 1] + second[k + 1] + lost]
+        return merged
+
+    def finish(self, state: list[Value]) -> Value:
         # An infinite total has a NaN for its error.
-        words = [self.f.select(error == error, total + error, total) for total, error in pairs]
+        words = [self.f.select(e == e, total + e, total) for total, e in zip(state[::2], state[1::2], strict=True)]
         return words[0] if len(words) == 1 else self.f.complex(*words)
 
 
-def fold_lanes(accumulators: list[Accumulator]) -> Value:
-    """Fold the lanes of accumulators, widest first, into one value, by halves."""
+def accumulator_for(f: Function, op: Op, lanes: int) -> Accumulator:
+    return (CompensatedSum if op.detail else Accumulator)(f, op, lanes)
+
+
+def fold(accumulators: list[Accumulator], lanes: int) -> Value:
+    """Fold accumulators, widest first, into one value of some lanes, by halves."""
     first = accumulators[0]
 
-    def narrowed(x: Value, lanes: int) -> Value:
-        while x.lanes > lanes:
-            half = x.lanes // 2
-            x = first.combine(first.f.shuffle(x, range(half)), first.f.shuffle(x, range(half, x.lanes)))
-        return x
+    def narrowed(state: list[Value], width: int) -> list[Value]:
+        while (half := state[0].lanes // 2) >= width:
+            state = first.merge(*([first.f.shuffle(x, range(k, k + half)) for x in state] for k in (0, half)))
+        return state
 
-    results = [accumulator.result() for accumulator in accumulators]
-    return narrowed(reduce(lambda x, y: first.combine(narrowed(x, y.lanes), y), results), 1)
+    states = [accumulator.state() for accumulator in accumulators]
+    return first.finish(narrowed(reduce(lambda x, y: first.merge(narrowed(x, y[0].lanes), y), states), lanes))

@@ -13,7 +13,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from ndfuse._backends.cpu.access import Memory, rounded
-from ndfuse._backends.cpu.accumulate import BLOCK, Accumulator, fold_lanes, literal
+from ndfuse._backends.cpu.accumulate import BLOCK, accumulator_for, fold, literal
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
 from ndfuse._backends.cpu.scope import Scope
 from ndfuse._backends.cpu.target import NativeSource, link
@@ -210,7 +210,7 @@ class _Emitter:
         stages = next((self.stages[loop.axis] for loop in loops if loop.axis in self.stages), ())
         widths = sorted({stage.lanes for stage in stages}, reverse=True)
         lanes = self._lanes(positions[0], scope)
-        accumulators = {width: [Accumulator(self.f, op, width) for op in ops] for width in widths or [lanes]}
+        accumulators = {width: [accumulator_for(self.f, op, width) for op in ops] for width in widths or [lanes]}
 
         def body(inner: Scope) -> None:
             for op, accumulator in zip(ops, accumulators[inner.lanes if stages else lanes], strict=True):
@@ -224,8 +224,7 @@ class _Emitter:
             loops, _Nest([op.args[0] for op in ops], body, end_block if any(op.detail for op in ops) else None), scope
         )
         for k, position in enumerate(positions):
-            column = [row[k] for row in accumulators.values()]
-            scope.values[position] = fold_lanes(column) if stages else column[0].result()
+            scope.values[position] = fold([row[k] for row in accumulators.values()], lanes)
 
     def _stores(self, scope: Scope) -> None:
         for buffer, index, position, combiner in self.kernel.stores:

@@ -55,6 +55,11 @@ def suffix_of(dtype: DType, lanes: int) -> str:
     return name if lanes == 1 else f"v{lanes}{name}"
 
 
+def in_bytes(dtype: DType) -> DType:
+    """The dtype that stands for this one in memory."""
+    return UINT8 if dtype == BOOL else dtype
+
+
 def typed(x: Value) -> str:
     return f"{type_of(x.dtype, x.lanes)} {x.code}"
 
@@ -354,35 +359,44 @@ class Function(Builder):
     ) -> Values:
         results = [Variable(self, self.widen(x, self.lanes)) for x in usual]
         with self.when(self.any_lane(condition), rare=True):
-            spilled = [self._in_bytes(x.dtype) for x in (*operands, *usual)]
+            spilled = [in_bytes(x.dtype) for x in (*operands, *usual)]
             slots = [self.stack(type_of(dtype, self.lanes)) for dtype in spilled]
             for slot, x, dtype in zip(slots, operands, spilled, strict=False):
                 self.write(slot, self.cast(self.widen(x, self.lanes), dtype))
             name = self._outline(rule, tuple(x.dtype for x in operands))
             self.line(f"call void {name}(i64 {self.lanes}, {', '.join(f'ptr {slot}' for slot in slots)})")
             for result, slot in zip(results, slots[len(operands) :], strict=True):
-                found = self.cast(self.read(slot, self._in_bytes(result.dtype), self.lanes), result.dtype)
+                found = self.cast(self.read(slot, in_bytes(result.dtype), self.lanes), result.dtype)
                 result.set(self.choose(condition, found, result.get()))
         return tuple(result.get() for result in results)
 
-    @staticmethod
-    def _in_bytes(dtype: DType) -> DType:
-        return UINT8 if dtype == BOOL else dtype
-
     def _outline(self, rule: Callable[..., Values], operand_dtypes: tuple[DType, ...]) -> str:
-        """A function that runs a rule lane by lane, from arrays of real operands to arrays of real results."""
-        key = (rule, operand_dtypes)
+        """A function that runs a rule from arrays of real operands to arrays of real results.
+
+        It takes a few lanes at a time, or one if the rule reads a table: that would be as slow, and much larger.
+        """
+        trial = Module()
+        _apply_to_arrays(trial, "", rule, operand_dtypes, 1)
+        width = 1 if trial.outlined else min(self.lanes, 32 // max(dtype.itemsize for dtype in operand_dtypes))
+        key = (rule, operand_dtypes, width)
         if key not in self.module.outlined:
             name = self.module.outlined[key] = f"@rare{len(self.module.outlined)}"
-            f = Function(self.module, "")
-            with f.count(f.integer(0), Value(f, INT64, "%lanes")) as lane:
-                operands = [
-                    f.cast(f.read(f.element(f"%p{k}", dtype, lane), self._in_bytes(dtype)), dtype)
-                    for k, dtype in enumerate(operand_dtypes)
-                ]
-                results = rule(f, *operands)
-                for k, x in enumerate(results, len(operands)):
-                    f.write(f.element(f"%p{k}", x.dtype, lane), f.cast(x, self._in_bytes(x.dtype)))
-            pointers = ", ".join(f"ptr %p{k}" for k in range(len(operands) + len(results)))
-            f.header = f"internal void {name}(i64 %lanes, {pointers}) noinline cold"
+            _apply_to_arrays(self.module, name, rule, operand_dtypes, width)
         return self.module.outlined[key]
+
+
+def _apply_to_arrays(
+    module: Module, name: str, rule: Callable[..., Values], operand_dtypes: tuple[DType, ...], width: int
+) -> None:
+    f = Function(module, "")
+    f.lanes = width
+    with f.count(f.integer(0), Value(f, INT64, "%lanes"), width) as lane:
+        operands = [
+            f.cast(f.read(f.element(f"%p{k}", dtype, lane), in_bytes(dtype), width), dtype)
+            for k, dtype in enumerate(operand_dtypes)
+        ]
+        results = rule(f, *operands)
+        for k, x in enumerate(results, len(operands)):
+            f.write(f.element(f"%p{k}", x.dtype, lane), f.cast(f.widen(x, width), in_bytes(x.dtype)))
+    pointers = ", ".join(f"ptr %p{k}" for k in range(len(operands) + len(results)))
+    f.header = f"internal void {name}(i64 %lanes, {pointers}) noinline cold"

@@ -109,7 +109,9 @@ class Tuning:
         # All lanes run the same inner loops, so an axis that bounds one cannot be spread over them.
         bounding = axes_of(stop for op in kernel.ops for loop in op.loops for stop in loop.stops)
         unfit = {*bounding, kernel.carried_axis()}
-        parallel = [] if kernel.ordered else [axis for axis in self.parallel if axis not in unfit]
+        parallel = [axis for axis in self.parallel if axis not in unfit]
+        if kernel.ordered:  # only neighbouring turns, and only if they are sure to write different elements
+            parallel = [axis for axis in parallel[-1:] if self._stride(axis, kernel.stores[0].at, ())]
         reduced = [axis for axis in self.turns if axis not in self.parallel]
         if len(self.turns) == 1:  # not a matter of cost, so that every length gets the same kernel
             return parallel + reduced
@@ -134,7 +136,8 @@ class Tuning:
             (dtype, self._stride(axis, index, guards)) for dtype, free, index, guards in self.accesses if axis in free
         ]
         whole_vectors = all(stride is not None and abs(stride) <= MAX_SHUFFLED_STRIDE for _, stride in accesses)
-        registers = 1 if not whole_vectors or cost > 400 else 4 if cost <= 16 and lanes <= 16 else 2
+        serial = not accesses and cost <= 200  # generated values, in long chains with few constants to keep
+        registers = 1 if not whole_vectors or cost > 400 else 4 if (cost <= 16 or serial) and lanes <= 16 else 2
         main = Stage(lanes * registers)
         if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, stride in accesses):
             return main, Stage(lanes, masked=True)

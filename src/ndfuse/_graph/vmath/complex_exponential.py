@@ -9,7 +9,7 @@ import numpy as np
 from ndfuse._graph.builder import Builder, Value
 from ndfuse._graph.vmath import exponential, trigonometric
 from ndfuse._graph.vmath.complex_arithmetic import mirrored
-from ndfuse._graph.vmath.complex_extended import add, exact_product, exactly, quotient
+from ndfuse._graph.vmath.extended import add, exact_product, exactly, quotient
 
 
 def _held_back(b: Builder, x: Value, base: float = math.e) -> tuple[Value, Value]:

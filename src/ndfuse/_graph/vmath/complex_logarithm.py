@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ndfuse._graph.builder import Builder, Value
 from ndfuse._graph.vmath import logarithm
 from ndfuse._graph.vmath.complex_arithmetic import Rescaled, is_infinite
-from ndfuse._graph.vmath.complex_extended import Pair, add, exact_product, exact_sum, exactly, product
+from ndfuse._graph.vmath.extended import Pair, add, exact_product, exact_sum, exactly, product
 from ndfuse._graph.vmath.inverse_trigonometric import atan2
 
 

@@ -19,8 +19,8 @@ from ndfuse._graph.vmath import logarithm, trigonometric
 from ndfuse._graph.vmath.coefficients import HALF_PI, LN2, TWO_OVER_PI, Table
 from ndfuse._graph.vmath.complex_arithmetic import Rescaled, divide, is_infinite
 from ndfuse._graph.vmath.complex_exponential import polar
-from ndfuse._graph.vmath.complex_extended import Pair, add, exact_product, exact_sum, exactly, multiply, product
 from ndfuse._graph.vmath.complex_logarithm import split_square
+from ndfuse._graph.vmath.extended import Pair, add, exact_product, exact_sum, exactly, multiply, product
 from ndfuse._graph.vmath.floats import bits, from_bits
 from ndfuse._graph.vmath.polynomial import polynomial
 

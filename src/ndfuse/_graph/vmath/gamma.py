@@ -11,7 +11,7 @@ import math
 from ndfuse._graph.builder import Builder, Value, Values
 from ndfuse._graph.vmath import exponential, logarithm, trigonometric
 from ndfuse._graph.vmath.coefficients import DIGAMMA_2, INVERSE_GAMMA, LOG_GAMMA, LOG_PI, STIRLING, STIRLING_OFFSET
-from ndfuse._graph.vmath.complex_extended import Pair, add, exact_product
+from ndfuse._graph.vmath.extended import Pair, add, exact_product
 from ndfuse._graph.vmath.polynomial import polynomial
 
 _STIRLING_FROM = 8.0

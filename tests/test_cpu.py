@@ -1,0 +1,211 @@
+"""The CPU back end: every vector width, tails beside unreadable pages, threads, and the accuracy of sums."""
+
+import ctypes
+import math
+import mmap
+import multiprocessing
+import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from oracle import assert_same
+from programs import Program
+
+import ndfuse as nf
+from ndfuse._array.bridge import from_host
+from ndfuse._backends.cpu.target import Target, assembly, host_target
+from ndfuse._runtime import executable
+from ndfuse._runtime.backends import HOST
+
+X86 = host_target().triple if host_target().is_x86 else "x86_64-unknown-linux-gnu"
+ARM = "aarch64-unknown-linux-gnu" if host_target().is_x86 else host_target().triple
+TARGETS = {
+    "AVX-512": Target(X86, "x86-64-v4", "+avx2,+avx512f,+avx512bw,+avx512dq,+avx512vl"),
+    "AVX2": Target(X86, "x86-64-v3", "+avx2,+fma,+f16c"),
+    "SSE": Target(X86, "x86-64-v2", "+sse4.2,+f16c"),
+    "NEON": Target(ARM, "generic", "+neon"),
+}
+REGISTERS = {"AVX-512": "zmm", "AVX2": "ymm", "SSE": "xmm", "NEON": ".4s"}
+
+
+def runs_here(target):
+    host = host_target()
+    return target.triple == host.triple and all(
+        host.has(feature[1:]) for feature in target.features.split(",") if host.is_x86
+    )
+
+
+@pytest.fixture
+def retarget(monkeypatch):
+    def use(target):
+        monkeypatch.setattr(HOST, "target", target)
+        executable.executable_for.cache_clear()
+
+    yield use
+    executable.executable_for.cache_clear()
+
+
+class Lookalike(Target):
+    """The vector shapes and masks of another processor, compiled for this one. LLVM splits what is too wide."""
+
+    def __init__(self, model):
+        super().__init__(host_target().triple, host_target().cpu, host_target().features)
+        object.__setattr__(self, "model", model)
+
+    @property
+    def vector_bytes(self):
+        return self.model.vector_bytes
+
+    def __eq__(self, other):
+        return isinstance(other, Lookalike) and self.model == other.model
+
+    def __hash__(self):
+        return hash(self.model)
+
+
+def run_programs(seeds):
+    for seed in seeds:
+        program = Program(random.Random(seed))
+        program.grow(25)
+        program.check()
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_programs_are_right_at_every_width(retarget, name):
+    retarget(TARGETS[name] if runs_here(TARGETS[name]) else Lookalike(TARGETS[name]))
+    run_programs(range(1000, 1030))
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_kernels_compile_for_every_processor(monkeypatch, name):
+    target, prepare, sources = TARGETS[name], HOST.prepare, set()
+
+    def also_for_target(kernel, in_place):
+        with monkeypatch.context() as patch:
+            patch.setattr(HOST, "target", target)
+            sources.add(prepare(kernel, in_place=in_place).source)
+        return prepare(kernel, in_place=in_place)
+
+    monkeypatch.setattr(HOST, "prepare", also_for_target)
+    executable.executable_for.cache_clear()
+    run_programs(range(2000, 2012))
+    for dtype in ("float32", "float64"):
+        x = nf.asarray(np.ones(100, dtype))
+        nf.eval(nf.exp(x) + nf.log(x) + nf.sin(x) + nf.cos(x) + nf.tanh(x) + nf.atan2(x, x) + x**x + nf.special.erf(x))
+    listings = [assembly(source.text(), target) for source in sources]
+    assert len(listings) > 20
+    assert any(REGISTERS[name] in listing for listing in listings)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_thread_pool_compiles_for_every_processor(name):
+    from ndfuse._backends.cpu.threads import PoolSource
+
+    assert "worker" in assembly(PoolSource(TARGETS[name]).text(), TARGETS[name])
+
+
+def beside_unreadable_page(values, at_end):
+    """A copy whose first or last byte touches a page that faults."""
+    pages = -(-values.nbytes // mmap.PAGESIZE) + 2
+    memory = np.frombuffer(mmap.mmap(-1, pages * mmap.PAGESIZE), np.uint8)
+    protect = ctypes.CDLL(None).mprotect
+    for page in (0, pages - 1):
+        assert protect(ctypes.c_void_p(memory.ctypes.data + page * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
+    start = (pages - 1) * mmap.PAGESIZE - values.nbytes if at_end else mmap.PAGESIZE
+    copy = np.ndarray(values.shape, values.dtype, memory, start)
+    copy[...] = values
+    return copy
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
+def test_kernels_stay_inside_their_buffers(monkeypatch, dtype, at_end):
+    def program(xp, x):
+        padded = xp.pad(x, 2)
+        moved = x + 1, x[::-1] + 1, x[::2] + 1, x[::-3] + 1, x[::5] + 1, xp.roll(x, 3) + 1, padded[:-4] + padded[4:]
+        return *moved, xp.sum(x), xp.sum(x[::-2]), x[xp.asarray([0, -1] * 9)]
+
+    def allocate(shape, dtype):
+        return HOST.adopt(beside_unreadable_page(np.zeros(shape, dtype), at_end))
+
+    monkeypatch.setattr(HOST, "allocate", allocate)
+    for length in [*range(2, 70), 127, 128, 129, 191, 255, 257]:
+        data = (np.arange(length) % 7).astype(dtype)
+        assert_same(program(nf, from_host(beside_unreadable_page(data, at_end))), program(np, data))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [(3_000_017, None), ((3, 400_001), 1), ((70_001, 37), 0), ((900, 1100), 1), ((50, 999, 41), (0, 2))],
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sums_are_accurate_and_the_same_for_any_thread_count(rng, dtype, shape, axis):
+    data = (rng.random(shape) + 0.1).astype(dtype)
+    rows = np.moveaxis(data, axis, range(-np.size(axis), 0)) if axis is not None else data
+    exact = np.array([math.fsum(row) for row in rows.reshape(data.sum(axis).size, -1).tolist()])
+    sums = []
+    for threads in (1, 2, 5):
+        with nf.config.override(num_threads=threads):
+            sums.append(np.asarray(nf.asarray(data).sum(axis)).ravel())
+    assert all(np.array_equal(sums[0], other) for other in sums)
+    error, numpy_error = (np.max(np.abs(total - exact) / exact) for total in (sums[0], data.sum(axis).ravel()))
+    assert error <= max(numpy_error, np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan])
+def test_compensated_sum_keeps_infinities(special):
+    data = np.ones(100_000, "float32")
+    data[777] = special
+    assert_same(nf.asarray(data).sum(), data.sum())
+
+
+def test_large_results_that_bypass_the_caches(rng):
+    data = rng.random((2051, 2304), dtype="float32")
+    for program in (lambda x: x * 2, lambda x: x.ravel()[3:] + 1, lambda x: x + x[0], lambda x: x[:, 1:] * 2):
+        assert_same(program(nf.asarray(data)), program(data))
+
+
+def test_tiled_transpose(rng):
+    data = rng.random((3, 700, 531))
+    assert_same(nf.asarray(data).mT.copy(), data.mT.copy())
+
+
+def test_positions_past_2_to_the_31():
+    assert int(nf.arange(2**31 + 1001)[2**31 :].sum()) == sum(range(2**31, 2**31 + 1001))
+
+
+def sum_of_squares(n):
+    return float((nf.arange(float(n)) ** 2).sum())
+
+
+def test_many_python_threads_share_nodes():
+    shared = nf.sqrt(nf.asarray(np.arange(300_000.0) ** 2))
+
+    def work(k):
+        return [float((shared + k + turn).sum()) for turn in range(30)]
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(work, range(8)))
+    assert results == [[300_000 * (149_999.5 + k + turn) for turn in range(30)] for k in range(8)]
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forked_child_has_a_working_pool():
+    wanted = sum_of_squares(200_000)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert pool.map_async(sum_of_squares, [200_000] * 4).get(60) == [wanted] * 4
+
+
+def test_workers_sleep_when_idle_and_wake_again():
+    with nf.config.override(num_threads=4):
+        wanted = sum_of_squares(200_000)
+        time.sleep(0.5)
+        before = time.process_time()
+        time.sleep(0.5)
+        assert time.process_time() - before < 0.1
+        assert sum_of_squares(200_000) == wanted
