@@ -20,6 +20,8 @@ from ndfuse._core.settings import config as config
 from ndfuse._core.version import __version__ as __version__
 from ndfuse._runtime.profile import Profile as Profile
 from ndfuse._runtime.profile import profile as profile
+from ndfuse._transforms.gradients import *  # noqa: F403
+from ndfuse._transforms.vectorize import *  # noqa: F403
 
 # isort: split
 import typing as _typing

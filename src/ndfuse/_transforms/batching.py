@@ -6,11 +6,19 @@ from collections.abc import Sequence
 
 from ndfuse._core.errors import TraceError
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import bind
+from ndfuse._graph.bind import bind, keeper
 from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitive import Elementwise, Spec
 from ndfuse._graph.primitives.bitwise import BITWISE_AND
-from ndfuse._transforms.function import Function, Step
+from ndfuse._transforms.function import Function, NodeFunction, Step, trace_nodes
+
+
+def map_nodes(body: NodeFunction, batches: Sequence[Node], size: int) -> tuple[list[Node], list[bool]]:
+    """`apply_batched`, for a Python function whose arguments are all batched."""
+    given = keeper(batches)
+    function, captured = trace_nodes(body, [Spec(x.shape[1:], x.dtype) for x in batches])
+    batched = [True] * len(batches) + [False] * len(captured.inputs)
+    return apply_batched(function, given.inputs + captured.inputs, batched, size)
 
 
 def apply_batched(
@@ -36,6 +44,8 @@ def _batched_step(
     function: Function, step: Step, operands: list[Node], batched: list[bool], size: int
 ) -> tuple[Node, ...]:
     primitive = step.primitive
+    if not size:
+        return tuple(nodes.full((0, *function.specs[k].shape), 0, function.specs[k].dtype) for k in step.outputs)
     if primitive.batch is not None:
         results = primitive.batch(tuple(operands), tuple(batched), size, *step.params)
         return tuple(results) if step.several else (results,)

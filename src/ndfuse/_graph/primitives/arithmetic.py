@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ndfuse._core.dtypes import BFLOAT16, BOOL, HostArray, real_dtype
+from ndfuse._graph import nodes
 from ndfuse._graph.builder import Builder, Value
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.comparison import GREATER_EQUAL, LESS_EQUAL
-from ndfuse._graph.primitives.complex_parts import partwise
+from ndfuse._graph.primitives.complex_parts import IMAG, REAL, partwise
 from ndfuse._graph.primitives.floating import ISNAN
+from ndfuse._graph.rules.chain import minus_one, one
 from ndfuse._graph.vmath import complex_arithmetic
 
 
@@ -57,6 +61,21 @@ def _sign_reference(x: HostArray) -> Any:
     return np.where(np.isnan(x), complex(np.nan, np.nan), sign) if sign.dtype.kind == "c" else sign
 
 
+def _absolute_jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node]) -> Node:
+    return nodes.apply(REAL, nodes.scale(tangents[0], nodes.conjugate(nodes.apply(SIGN, inputs[0]))))
+
+
+def _sign_jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node]) -> Node:
+    """A complex sign turns by the change in its operand's angle."""
+    turn = nodes.apply(IMAG, nodes.scale(tangents[0], 1 / inputs[0]))
+    return nodes.scale(nodes.cast(turn, out.dtype), out * 1j)
+
+
+def _share(out: Node, x: Node, other: Node) -> Node:
+    """The part of an extreme that one operand accounts for. Equal operands share evenly."""
+    return nodes.where(nodes.equal(x, other), 0.5, nodes.cast(nodes.equal(x, out), out.dtype))
+
+
 def _extreme(ufunc: np.ufunc, *, largest: bool, skip_nan: bool) -> Elementwise:
     """One of the four functions that pick an operand by order. Of two real zeros, the second is picked."""
     order = GREATER_EQUAL if largest else LESS_EQUAL
@@ -72,17 +91,50 @@ def _extreme(ufunc: np.ufunc, *, largest: bool, skip_nan: bool) -> Elementwise:
     def lower_complex(b: Builder, z: Value, w: Value) -> Value:
         return b.select(ISNAN.rule(z.dtype)(b, w if skip_nan else z) | order.rule(z.dtype)(b, z, w), z, w)
 
-    return Elementwise(ufunc.__name__, ufunc, lower, lower_complex=lower_complex, cost=2)
+    shares = _share, lambda out, x, y: _share(out, y, x)
+    return Elementwise(ufunc.__name__, ufunc, lower, lower_complex=lower_complex, cost=2, derivatives=shares)
 
 
-ADD = Elementwise("add", np.add, _add, lower_complex=partwise(_add))
-SUBTRACT = Elementwise("subtract", np.subtract, _subtract, lower_complex=partwise(_subtract))
-MULTIPLY = Elementwise("multiply", np.multiply, _multiply, lower_complex=_multiply_complex)
-DIVIDE = Elementwise("divide", np.divide, lambda b, x, y: x / y, lower_complex=complex_arithmetic.divide, cost=8)
-NEGATIVE = Elementwise("negative", np.negative, _negative, lower_complex=partwise(_negative))
-ABSOLUTE = Elementwise("absolute", np.absolute, _absolute, lower_complex=complex_arithmetic.absolute, result=real_dtype)
-SIGN = Elementwise("sign", _sign_reference, _sign, lower_complex=complex_arithmetic.sign, cost=4)
-SQRT = Elementwise("sqrt", np.sqrt, Builder.sqrt, lower_complex=complex_arithmetic.sqrt, cost=8)
+ADD = Elementwise("add", np.add, _add, lower_complex=partwise(_add), derivatives=(one, one))
+SUBTRACT = Elementwise(
+    "subtract", np.subtract, _subtract, lower_complex=partwise(_subtract), derivatives=(one, minus_one)
+)
+MULTIPLY = Elementwise(
+    "multiply",
+    np.multiply,
+    _multiply,
+    lower_complex=_multiply_complex,
+    derivatives=(lambda out, x, y: y, lambda out, x, y: x),
+)
+DIVIDE = Elementwise(
+    "divide",
+    np.divide,
+    lambda b, x, y: x / y,
+    lower_complex=complex_arithmetic.divide,
+    cost=8,
+    derivatives=(lambda out, x, y: 1 / y, lambda out, x, y: -out / y),
+)
+NEGATIVE = Elementwise("negative", np.negative, _negative, lower_complex=partwise(_negative), derivatives=(minus_one,))
+ABSOLUTE = Elementwise(
+    "absolute",
+    np.absolute,
+    _absolute,
+    lower_complex=complex_arithmetic.absolute,
+    result=real_dtype,
+    derivatives=(lambda out, x: nodes.apply(SIGN, x),),
+    jvp=_absolute_jvp,
+)
+SIGN = Elementwise(
+    "sign", _sign_reference, _sign, lower_complex=complex_arithmetic.sign, cost=4, derivatives=(None,), jvp=_sign_jvp
+)
+SQRT = Elementwise(
+    "sqrt",
+    np.sqrt,
+    Builder.sqrt,
+    lower_complex=complex_arithmetic.sqrt,
+    cost=8,
+    derivatives=(lambda out, x: 0.5 / out,),
+)
 MAXIMUM = _extreme(np.maximum, largest=True, skip_nan=False)
 MINIMUM = _extreme(np.minimum, largest=False, skip_nan=False)
 FMAX = _extreme(np.fmax, largest=True, skip_nan=True)

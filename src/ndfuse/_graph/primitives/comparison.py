@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ndfuse._core.dtypes import INT64, UINT64
+from ndfuse._graph import nodes
 from ndfuse._graph.builder import Builder, Value
 from ndfuse._graph.primitive import Elementwise, boolean
 
@@ -40,4 +41,11 @@ LESS = _comparison(np.less, operator.lt)
 LESS_EQUAL = _comparison(np.less_equal, operator.le)
 GREATER = _comparison(np.greater, operator.gt)
 GREATER_EQUAL = _comparison(np.greater_equal, operator.ge)
-WHERE = Elementwise("where", np.where, Builder.select, result=lambda condition, x, y: x)
+WHERE = Elementwise(
+    "where",
+    np.where,
+    Builder.select,
+    result=lambda condition, x, y: x,
+    transpose=lambda cotangent, inputs, k: nodes.where(inputs[0], *((cotangent, 0) if k == 1 else (0, cotangent))),
+    linear=lambda k: k > 0,
+)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ndfuse._core.dtypes import HostArray, complex_dtype, real_dtype
+from ndfuse._graph import nodes
 from ndfuse._graph.builder import Builder, Value
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
 
 
@@ -33,6 +35,14 @@ def _join(real: HostArray, imag: HostArray) -> HostArray:
     return z
 
 
+def _imag_transpose(cotangent: Node, inputs: Sequence[Node], k: int) -> Node | None:
+    return nodes.apply(COMPLEX, 0, -cotangent) if inputs[0].dtype.kind == "c" else None
+
+
+def _join_transpose(cotangent: Node, inputs: Sequence[Node], k: int) -> Node:
+    return -nodes.apply(IMAG, cotangent) if k else nodes.apply(REAL, cotangent)
+
+
 # NumPy's `real` and `imag` return views, and a result must own its memory.
 REAL = Elementwise(
     "real",
@@ -41,6 +51,7 @@ REAL = Elementwise(
     lower_complex=lambda b, z: b.parts(z)[0],
     result=real_dtype,
     cost=0,
+    transpose=lambda cotangent, inputs, k: nodes.cast(cotangent, inputs[0].dtype),
 )
 IMAG = Elementwise(
     "imag",
@@ -49,6 +60,20 @@ IMAG = Elementwise(
     lower_complex=lambda b, z: b.parts(z)[1],
     result=real_dtype,
     cost=0,
+    transpose=_imag_transpose,
 )
-CONJUGATE = Elementwise("conjugate", np.conjugate, lambda b, x: x, lower_complex=_conjugate)
-COMPLEX = Elementwise("complex", _join, lambda b, x, y: b.complex(x, y), result=lambda x, y: complex_dtype(x), cost=0)
+CONJUGATE = Elementwise(
+    "conjugate",
+    np.conjugate,
+    lambda b, x: x,
+    lower_complex=_conjugate,
+    transpose=lambda cotangent, inputs, k: nodes.conjugate(cotangent),
+)
+COMPLEX = Elementwise(
+    "complex",
+    _join,
+    lambda b, x, y: b.complex(x, y),
+    result=lambda x, y: complex_dtype(x),
+    cost=0,
+    transpose=_join_transpose,
+)

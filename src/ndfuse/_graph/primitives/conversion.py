@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, HostArray
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import bind
 from ndfuse._graph.builder import Builder, Value
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise, Library, Typed
 
 
@@ -47,7 +52,19 @@ def _reinterpreted(x: Typed, dtype: DType) -> tuple[tuple[int], DType]:
     return (int(np.prod(x.shape)) * x.dtype.itemsize // dtype.itemsize,), dtype
 
 
-CAST = Elementwise("cast", _cast_reference, _lower_cast, lower_complex=_lower_cast_complex, result=_to)
+def _reinterpret_batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, dtype: DType) -> Node:
+    flat = bind(REINTERPRET, (inputs[0],), dtype)
+    return nodes.reshape(flat, (size, flat.size // size))
+
+
+CAST = Elementwise(
+    "cast",
+    _cast_reference,
+    _lower_cast,
+    lower_complex=_lower_cast_complex,
+    result=_to,
+    transpose=lambda cotangent, inputs, k, dtype: nodes.cast(cotangent, inputs[0].dtype),
+)
 
 # Between integers and floats of one width. Half floats have no bits of their own inside a kernel.
 BITCAST = Elementwise(
@@ -55,4 +72,4 @@ BITCAST = Elementwise(
 )
 
 # The bytes of an array as a flat array of any other dtype.
-REINTERPRET = Library("reinterpret", lambda x, dtype: np.ravel(x).view(dtype), _reinterpreted)
+REINTERPRET = Library("reinterpret", lambda x, dtype: np.ravel(x).view(dtype), _reinterpreted, batch=_reinterpret_batch)

@@ -13,9 +13,12 @@ import numpy as np
 
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, HostArray
+from ndfuse._graph import nodes
 from ndfuse._graph.builder import Builder, Value, Values
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ABSOLUTE
+from ndfuse._graph.primitives.floating import RINT
+from ndfuse._graph.rules.chain import one
 
 # Adding this to a whole float64 in [-2**51, 2**51) leaves that number in the low bits of the sum.
 # It stands in for the conversions between floats and 64-bit integers that AVX2 lacks.
@@ -155,7 +158,15 @@ def _floor_divide_reference(x: HostArray, y: HostArray) -> Any:
     return np.where(np.isinf(x) | np.isinf(y), x / y, quotient) if dtypes.is_floating(quotient.dtype) else quotient
 
 
-FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide_reference, _floor_divide, cost=20)
-REMAINDER = Elementwise("remainder", np.remainder, _remainder, cost=24)
-FMOD = Elementwise("fmod", np.fmod, _fmod, cost=20)
+FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide_reference, _floor_divide, cost=20, derivatives=(None, None))
+REMAINDER = Elementwise(
+    "remainder",
+    np.remainder,
+    _remainder,
+    cost=24,
+    derivatives=(one, lambda out, x, y: -nodes.apply(FLOOR_DIVIDE, x, y)),
+)
+FMOD = Elementwise(
+    "fmod", np.fmod, _fmod, cost=20, derivatives=(one, lambda out, x, y: nodes.apply(RINT, (out - x) / y))
+)
 GCD = Elementwise("gcd", np.gcd, _gcd, cost=300)

@@ -9,13 +9,16 @@ from collections.abc import Callable
 import numpy as np
 
 from ndfuse._core.dtypes import BOOL, INT32, signed_dtype
+from ndfuse._graph import nodes
 from ndfuse._graph.builder import Builder, Value
 from ndfuse._graph.primitive import Elementwise, boolean
 from ndfuse._graph.primitives.complex_parts import partwise
 
 
 def _rounding(ufunc: np.ufunc, rule: Callable[[Builder, Value], Value]) -> Elementwise:
-    return Elementwise(ufunc.__name__, ufunc, lambda b, x: rule(b, x) if x.dtype.kind == "f" else x)
+    return Elementwise(
+        ufunc.__name__, ufunc, lambda b, x: rule(b, x) if x.dtype.kind == "f" else x, derivatives=(None,)
+    )
 
 
 def _classification(
@@ -54,10 +57,23 @@ def _ldexp(b: Builder, x: Value, exponent: Value) -> Value:
 FLOOR = _rounding(np.floor, Builder.floor)
 CEIL = _rounding(np.ceil, Builder.ceil)
 TRUNC = _rounding(np.trunc, Builder.trunc)
-RINT = Elementwise("rint", np.rint, Builder.rint, lower_complex=partwise(Builder.rint))
+RINT = Elementwise("rint", np.rint, Builder.rint, lower_complex=partwise(Builder.rint), derivatives=(None,))
 ISNAN = _classification(np.isnan, lambda b, x: x != x, operator.or_)
 ISINF = _classification(np.isinf, lambda b, x: b.abs(x) == math.inf, operator.or_)
 ISFINITE = _classification(np.isfinite, lambda b, x: b.abs(x) < math.inf, operator.and_)
 SIGNBIT = Elementwise("signbit", np.signbit, _signbit, result=boolean)
-COPYSIGN = Elementwise("copysign", np.copysign, Builder.copysign, cost=2)
-LDEXP = Elementwise("ldexp", np.ldexp, _ldexp, cost=20)
+COPYSIGN = Elementwise(
+    "copysign",
+    np.copysign,
+    Builder.copysign,
+    cost=2,
+    derivatives=(lambda out, x, y: nodes.apply(COPYSIGN, 1, x) * nodes.apply(COPYSIGN, 1, y), None),
+)
+LDEXP = Elementwise(
+    "ldexp",
+    np.ldexp,
+    _ldexp,
+    cost=20,
+    transpose=lambda cotangent, inputs, k: nodes.apply(LDEXP, cotangent, inputs[1]),
+    linear=lambda k: k == 0,
+)

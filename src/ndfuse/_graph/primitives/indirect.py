@@ -6,6 +6,7 @@ Offsets and values have the layout's shape. Kernels clamp the offsets, so no val
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,11 @@ import numpy as np
 from ndfuse._core.dtypes import INT64, DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
+from ndfuse._graph import nodes
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise, Structural, Typed
+from ndfuse._graph.rules import folds
+from ndfuse._graph.rules.stacks import BatchRule, repeated, with_leading_axis
 
 
 def _positions(offsets: HostArray, layout: Layout) -> HostArray:
@@ -44,15 +49,47 @@ def _like_base(base: Typed, *rest: Any) -> tuple[Shape, DType]:
     return base.shape, base.dtype
 
 
+def _gather_batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, layout: Layout) -> Node:
+    base, offsets = inputs
+    return nodes.gather(base, offsets, repeated(layout, size, base.size // size if batched[0] else 0))
+
+
+def _update_transpose(cotangent: Node, inputs: Sequence[Node], k: int, layout: Layout) -> Any:
+    if layout.may_overlap:
+        return folds.scatter_transpose(cotangent, (*inputs, nodes.number(0, INT64)), k, layout, None)
+    return nodes.view(cotangent, layout) if k else nodes.update(cotangent, nodes.number(0, cotangent.dtype), layout)
+
+
+def batch_write(name: str) -> BatchRule:
+    """The batching rule of a primitive that writes to a region of its first operand."""
+    rule = with_leading_axis(name)
+
+    def batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, layout: Layout, *params: Any) -> Node:
+        stride = inputs[0].size // size if batched[0] else inputs[0].size
+        return rule(inputs, batched, size, repeated(layout, size, stride), *params)
+
+    return batch
+
+
 GATHER = Structural(
     "gather",
     lambda base, offsets, layout: np.ravel(base)[_positions(offsets, layout)],
     lambda base, offsets, layout: (layout.shape, base.dtype),
     cost=6,
+    transpose=folds.gather_transpose,
+    linear=lambda k: k == 0,
+    batch=_gather_batch,
 )
 
 # The base with a region replaced.
-UPDATE = Structural("update", _update_reference, _like_base)
+UPDATE = Structural("update", _update_reference, _like_base, transpose=_update_transpose, batch=batch_write("update"))
 
 # The base after writing the values one by one in C order, each combined with what is there if there is a combiner.
-SCATTER = Structural("scatter", _scatter_reference, _like_base)
+SCATTER = Structural(
+    "scatter",
+    _scatter_reference,
+    _like_base,
+    jvp=folds.scatter_jvp,
+    transpose=folds.scatter_transpose,
+    batch=batch_write("scatter"),
+)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,14 @@ import numpy as np
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.layout import Layout, axis_map
 from ndfuse._core.shapes import Shape
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import bind
 from ndfuse._graph.index import ZERO, Coordinates, Index, at_least, below, combine, ravel, unravel
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Library, Movement, Piece, Typed
-from ndfuse._graph.primitives.indirect import UPDATE
+from ndfuse._graph.primitives.indirect import UPDATE, batch_write
+from ndfuse._graph.rules.regions import sum_into_base
+from ndfuse._graph.rules.stacks import repeated, with_next_axis
 
 
 def _replaced(coordinates: Coordinates, axis: int, index: Index) -> Coordinates:
@@ -32,6 +39,8 @@ VIEW = Movement(
     lambda x, layout: (layout.shape, x.dtype),
     _view_pieces,
     cost=0,
+    transpose=lambda cotangent, inputs, k, layout: sum_into_base(cotangent, layout, inputs[0].shape),
+    batch=lambda inputs, batched, size, layout: nodes.view(inputs[0], repeated(layout, size, inputs[0].size // size)),
 )
 
 
@@ -42,7 +51,13 @@ def _roll_pieces(at: Coordinates, x: Typed, axis: int, shift: int) -> list[Piece
 
 # The shift is between 0 and the axis's length.
 ROLL = Movement(
-    "roll", lambda x, axis, shift: np.roll(x, shift, axis), lambda x, *_: (x.shape, x.dtype), _roll_pieces, cost=0
+    "roll",
+    lambda x, axis, shift: np.roll(x, shift, axis),
+    lambda x, *_: (x.shape, x.dtype),
+    _roll_pieces,
+    cost=0,
+    transpose=lambda cotangent, inputs, k, axis, shift: bind(ROLL, (cotangent,), axis, cotangent.shape[axis] - shift),
+    batch=with_next_axis("roll"),
 )
 
 
@@ -68,9 +83,26 @@ def _concat_pieces(at: Coordinates, *arguments: Any) -> list[Piece]:
     return pieces
 
 
+def _concat_jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node | None], axis: int) -> Node:
+    return nodes.concat([t or nodes.full(x.shape, 0, x.dtype) for t, x in zip(tangents, inputs, strict=True)], axis)
+
+
+def _concat_vjp(
+    out: Node, inputs: Sequence[Node], cotangent: Node, wanted: Sequence[bool], axis: int
+) -> list[Node | None]:
+    ranges = pairwise(accumulate((x.shape[axis] for x in inputs), initial=0))
+    return [nodes.section(cotangent, axis, *ends) if flag else None for ends, flag in zip(ranges, wanted, strict=True)]
+
+
+_CONCAT_DERIVATIVES: dict[str, Any] = {"jvp": _concat_jvp, "vjp": _concat_vjp}
+
 # No operand is empty. A kernel computes every operand for every element, so many operands are copied instead.
-CONCAT = Movement("concat", _concat_reference, _concat_spec, _concat_pieces)
-CONCAT_MANY = Library("concat_many", _concat_reference, _concat_spec)
+CONCAT = Movement(
+    "concat", _concat_reference, _concat_spec, _concat_pieces, **_CONCAT_DERIVATIVES, batch=with_next_axis("concat")
+)
+CONCAT_MANY = Library(
+    "concat_many", _concat_reference, _concat_spec, **_CONCAT_DERIVATIVES, batch=with_next_axis("concat_many")
+)
 
 
 def is_box(layout: Layout, base: Shape) -> bool:
@@ -92,5 +124,18 @@ def _overlay_pieces(at: Coordinates, base: Typed, value: Typed, layout: Layout) 
     return [Piece(1, tuple(inside), tuple(guards)), Piece(0, at)]
 
 
+def _overlay_transpose(cotangent: Node, inputs: Sequence[Node], k: int, layout: Layout) -> Node:
+    if k:
+        return nodes.view(cotangent, layout)
+    return bind(OVERLAY, (cotangent, nodes.full(layout.shape, 0, cotangent.dtype)), layout)
+
+
 # UPDATE of a box, as a choice between two operands. It fuses, and never reads what it has overwritten.
-OVERLAY = Movement("overlay", UPDATE.reference, UPDATE.spec, _overlay_pieces)
+OVERLAY = Movement(
+    "overlay",
+    UPDATE.reference,
+    UPDATE.spec,
+    _overlay_pieces,
+    transpose=_overlay_transpose,
+    batch=batch_write("overlay"),
+)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
+from ndfuse._graph import nodes
 from ndfuse._graph.index import Coordinates, at_least, below, combine
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Movement, Piece, Typed
+from ndfuse._graph.rules.stacks import with_next_axis
 
 
 def _reference(x: HostArray, axis: int, before: int, after: int) -> HostArray:
@@ -26,5 +31,20 @@ def _pieces(at: Coordinates, x: Typed, axis: int, before: int, after: int) -> li
     return [Piece(0, (*at[:axis], wrapped, *at[axis + 1 :]))]
 
 
+def _transpose(cotangent: Node, inputs: Sequence[Node], k: int, axis: int, before: int, after: int) -> Node:
+    shape = inputs[0].shape
+    end = before + shape[axis]
+
+    def margin(start: int, stop: int, place: int) -> Node:
+        starts = [place * (a == axis) for a in range(len(shape))]
+        return nodes.embed(nodes.section(cotangent, axis, start, stop), shape, starts)
+
+    return (
+        nodes.section(cotangent, axis, before, end)
+        + margin(0, before, shape[axis] - before)
+        + margin(end, end + after, 0)
+    )
+
+
 # Neither margin is longer than the axis.
-WRAP = Movement("wrap", _reference, _spec, _pieces, cost=0)
+WRAP = Movement("wrap", _reference, _spec, _pieces, cost=0, transpose=_transpose, batch=with_next_axis("wrap"))

@@ -8,9 +8,12 @@ import numpy as np
 
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import bind
 from ndfuse._graph.primitive import Elementwise, Structural, Typed
 from ndfuse._graph.primitives.arithmetic import ADD, FMAX, FMIN, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._graph.primitives.bitwise import BITWISE_AND, BITWISE_OR, BITWISE_XOR
+from ndfuse._graph.rules import folds
 
 
 def _extreme(dtype: DType, *, highest: bool) -> complex:
@@ -45,7 +48,14 @@ def _reduce_spec(x: Typed, combiner: Elementwise, axes: tuple[int, ...]) -> tupl
 
 
 # The axes are sorted, none of them is empty, and the combiner is in IDENTITIES.
-REDUCE = Structural("reduce", _reduce_reference, _reduce_spec)
+REDUCE = Structural(
+    "reduce",
+    _reduce_reference,
+    _reduce_spec,
+    jvp=folds.reduce_jvp,
+    vjp=folds.reduce_vjp,
+    batch=lambda inputs, batched, size, combiner, axes: bind(REDUCE, inputs, combiner, tuple(a + 1 for a in axes)),
+)
 
 # The running fold along an axis that is longer than 1, strictly in order, so that any combiner will do.
 SCAN = Structural(
@@ -53,4 +63,7 @@ SCAN = Structural(
     lambda x, combiner, axis: combiner.reference.accumulate(x, axis, x.dtype),
     lambda x, combiner, axis: (x.shape, x.dtype),
     cost=4,
+    jvp=folds.scan_jvp,
+    transpose=folds.scan_transpose,
+    batch=lambda inputs, batched, size, combiner, axis: nodes.scan(inputs[0], combiner, axis + 1),
 )

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT64, DType, HostArray
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.primitive import Library, Typed
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import bind
+from ndfuse._graph.node import Node
+from ndfuse._graph.primitive import PRIMITIVES, Library, Typed
+from ndfuse._graph.rules.stacks import BatchRule, looped, with_leading_axis
 
 # From this length on, NumPy's vectorised unstable sort and a repair of its ties beat its stable sort.
 _REPAIR_FROM = 1024
@@ -48,25 +53,53 @@ def _positions(x: Typed, *rest: Any) -> tuple[Shape, DType]:
     return x.shape, INT64
 
 
-SORT = Library("sort", _sort, _values)
-ARGSORT = Library("argsort", _argsort, _positions)
+def _sort_jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node], stable: bool) -> Node:
+    return nodes.take_along(tangents[0], nodes.argsort(inputs[0]), -1)
+
+
+def _partition_jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node], places: tuple[int, ...]) -> Node:
+    """`argpartition` may choose another arrangement, so the elements are matched by their ranks."""
+    return nodes.take_along(_sort_jvp(out, inputs, tangents, True), nodes.argsort(nodes.argsort(out)), -1)
+
+
+def _lookup_batch(name: str, table: int) -> BatchRule:
+    """A table that the examples share serves one lookup of all their values."""
+
+    def batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, *params: Any) -> Node:
+        if batched[table]:
+            return looped(name)(inputs, batched, size, *params)
+        return bind(PRIMITIVES[name], tuple(inputs), *params)
+
+    return batch
+
+
+SORT = Library("sort", _sort, _values, jvp=_sort_jvp, batch=with_leading_axis("sort"))
+ARGSORT = Library("argsort", _argsort, _positions, batch=with_leading_axis("argsort"))
 
 # The parameter is a tuple of the positions that get their sorted values.
-PARTITION = Library("partition", np.partition, _values)
-ARGPARTITION = Library("argpartition", np.argpartition, _positions)
+PARTITION = Library("partition", np.partition, _values, jvp=_partition_jvp, batch=with_leading_axis("partition"))
+ARGPARTITION = Library("argpartition", np.argpartition, _positions, batch=with_leading_axis("argpartition"))
 
 # The keys have one shape, and the last is the most significant.
-LEXSORT = Library("lexsort", lambda *keys: np.lexsort(keys), _positions)
+LEXSORT = Library("lexsort", lambda *keys: np.lexsort(keys), _positions, batch=with_leading_axis("lexsort"))
 
-SEARCHSORTED = Library("searchsorted", np.searchsorted, lambda table, x, side: (x.shape, INT64))
-ISIN = Library("isin", np.isin, lambda x, members: (x.shape, BOOL))
+SEARCHSORTED = Library(
+    "searchsorted", np.searchsorted, lambda table, x, side: (x.shape, INT64), batch=_lookup_batch("searchsorted", 0)
+)
+ISIN = Library("isin", np.isin, lambda x, members: (x.shape, BOOL), batch=_lookup_batch("isin", 1))
 
 # The flat positions at which a mask holds. The parameter is their number.
 TRUE_POSITIONS = Library(
-    "true_positions", lambda mask, count: np.flatnonzero(mask), lambda mask, count: ((count,), INT64)
+    "true_positions",
+    lambda mask, count: np.flatnonzero(mask),
+    lambda mask, count: ((count,), INT64),
+    batch=looped("true_positions"),
 )
 
 # The edges of equal bins from the least to the greatest of some numbers. It fails unless they are finite.
 BIN_EDGES = Library(
-    "bin_edges", np.histogram_bin_edges, lambda x, bins: ((bins + 1,), x.dtype if x.dtype.kind == "f" else FLOAT64)
+    "bin_edges",
+    np.histogram_bin_edges,
+    lambda x, bins: ((bins + 1,), x.dtype if x.dtype.kind == "f" else FLOAT64),
+    batch=looped("bin_edges"),
 )

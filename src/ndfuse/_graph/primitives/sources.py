@@ -7,7 +7,9 @@ from math import prod
 import numpy as np
 
 from ndfuse._core.dtypes import INT64
-from ndfuse._graph.primitive import Elementwise, Primitive, Structural
+from ndfuse._graph import nodes
+from ndfuse._graph.primitive import Composite, Elementwise, Primitive, Structural
+from ndfuse._graph.rules import chain
 
 
 def _has_no_value() -> None:
@@ -27,7 +29,12 @@ IOTA = Structural(
 PART = Structural("part", lambda parts, number, *spec: parts[number], lambda call, number, shape, dtype: (shape, dtype))
 
 # The operand itself. Programs drop it, unless it is a result.
-ALIAS = Elementwise("alias", lambda x: x, lambda b, x: x, cost=0, derivatives=(lambda out, x: 1,))
+ALIAS = Elementwise("alias", lambda x: x, lambda b, x: x, cost=0, derivatives=(chain.one,))
+
+# The operand itself, which differentiation takes to be a constant.
+STOP_GRADIENT = Composite(
+    "stop_gradient", lambda x: (x,), batch=lambda inputs, batched, size: (nodes.stop_gradient(inputs[0]),)
+)
 
 # Never evaluated. Such a node reads its operands, which keeps their memory from being reused.
 KEEP = Primitive("keep", _has_no_value)

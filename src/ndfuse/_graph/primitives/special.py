@@ -1,27 +1,38 @@
 """The functions of `scipy.special` that kernels compute themselves."""
 
+import math
 from collections.abc import Callable
 from importlib import import_module
 
 from ndfuse._core.dtypes import HostArray, compute_dtype
+from ndfuse._graph import nodes
 from ndfuse._graph.builder import Builder, Value
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitives.transcendental import EXP
+from ndfuse._graph.rules.gamma import digamma
 from ndfuse._graph.vmath import error_function, exponential, gamma
 
 
-def _special(name: str, lower: Callable[[Builder, Value], Value], cost: int) -> Elementwise:
+def _special(
+    name: str, lower: Callable[[Builder, Value], Value], cost: int, derivative: Callable[[Node, Node], Node]
+) -> Elementwise:
     def reference(x: HostArray) -> HostArray:
         # SciPy is slow to import, and has no loops for half floats.
         function = getattr(import_module("scipy.special"), name)
         result: HostArray = function(x.astype(compute_dtype(x.dtype), copy=False))
         return result.astype(x.dtype, copy=False)
 
-    return Elementwise(name, reference, lower, cost=cost)
+    return Elementwise(name, reference, lower, cost=cost, derivatives=(derivative,))
 
 
-ERF = _special("erf", error_function.erf, cost=34)
-ERFC = _special("erfc", error_function.erfc, cost=60)
-ERFINV = _special("erfinv", error_function.erfinv, cost=42)
-EXPIT = _special("expit", exponential.expit, cost=28)
-GAMMA = _special("gamma", gamma.gamma, cost=120)
-GAMMALN = _special("gammaln", gamma.gammaln, cost=170)
+def _erf_slope(x: Node) -> Node:
+    return nodes.apply(EXP, -x * x) * (2 / math.sqrt(math.pi))
+
+
+ERF = _special("erf", error_function.erf, 34, lambda out, x: _erf_slope(x))
+ERFC = _special("erfc", error_function.erfc, 60, lambda out, x: -_erf_slope(x))
+ERFINV = _special("erfinv", error_function.erfinv, 42, lambda out, x: 1 / _erf_slope(out))
+EXPIT = _special("expit", exponential.expit, 28, lambda out, x: out * nodes.apply(EXPIT, -x))
+GAMMA = _special("gamma", gamma.gamma, 120, lambda out, x: out * digamma(x))
+GAMMALN = _special("gammaln", gamma.gammaln, 170, lambda out, x: digamma(x))

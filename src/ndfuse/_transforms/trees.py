@@ -1,0 +1,95 @@
+"""Nested tuples, lists, dicts, named tuples and None, taken apart into arrays or nodes and put together again.
+
+Other containers join by registering with optree under `NAMESPACE`. It is imported on first use, as it is slow to load.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_node, to_node
+from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse._core.mode import current_mode
+from ndfuse._graph.bind import keeper
+from ndfuse._graph.node import Node
+from ndfuse._ops.conversion import asarray
+from ndfuse._runtime.evaluate import evaluate
+
+if TYPE_CHECKING:
+    from optree import PyTreeSpec
+
+NAMESPACE = "ndfuse"
+NUMERIC = (Array, np.ndarray, np.generic, bool, int, float, complex)
+
+# Hashable, and equal for trees with the same containers and keys. `structure.unflatten(leaves)` makes a tree.
+Structure: TypeAlias = "PyTreeSpec"
+
+
+@cache
+def _optree() -> Any:
+    return import_module("optree")
+
+
+def flatten_leaves(tree: Any) -> tuple[list[Any], Structure]:
+    """Whatever is not a container, as it is. The values of a dict come in the order of its sorted keys."""
+    flat: tuple[list[Any], Structure] = _optree().tree_flatten(tree, namespace=NAMESPACE)
+    return flat
+
+
+def as_array(leaf: Any, call: str) -> Array:
+    """One of our arrays itself, or a copy of a NumPy array or a number."""
+    if isinstance(leaf, Array):
+        return leaf
+    if not isinstance(leaf, NUMERIC) and not hasattr(leaf, "__array__"):
+        raise DTypeError(
+            f"{call}: expected arrays and numbers, perhaps in tuples, lists and dicts, but found a {type(leaf).__name__}"
+        )
+    return asarray(leaf)
+
+
+def flatten(tree: Any, call: str) -> tuple[list[Array], Structure]:
+    """The leaves as arrays."""
+    leaves, structure = flatten_leaves(tree)
+    return [as_array(leaf, call) for leaf in leaves], structure
+
+
+def flatten_nodes(tree: Any, call: str) -> tuple[list[Node], Structure]:
+    """The present values of the leaves. Give them to a `keeper` before anything can evaluate."""
+    arrays, structure = flatten(tree, call)
+    return [to_node(x) for x in arrays], structure
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return structure.unflatten(leaves)
+
+
+def arrays_from(nodes: Sequence[Node]) -> list[Array]:
+    """A new array for each node.
+
+    A small array is computed as soon as it is made. Several results are then computed together, since each alone
+    would repeat the work that they share.
+    """
+    kept, limit = keeper(nodes), current_mode().eager_below
+    if len(nodes) > 1 and any(node.data is None and node.size < limit for node in nodes):
+        evaluate(node for node in nodes if not node.is_abstract)
+    return [from_node(node) for node in kept.inputs]
+
+
+def unflatten_nodes(structure: Structure, nodes: Sequence[Node]) -> Any:
+    return structure.unflatten(arrays_from(nodes))
+
+
+def broadcast_prefix(prefix: Any, tree: Any, what: str) -> list[Any]:
+    """For each leaf of a tree, the leaf of `prefix` that stands for a subtree around it. There, None is a leaf."""
+    options, outline = _optree().tree_flatten(prefix, lambda x: x is None, namespace=NAMESPACE)
+    try:
+        subtrees = outline.flatten_up_to(tree)
+    except ValueError:
+        raise ArgumentError(f"{what} is {prefix!r}, which does not match {flatten_leaves(tree)[1]}") from None
+    return [option for option, part in zip(options, subtrees, strict=True) for _ in flatten_leaves(part)[0]]
