@@ -143,7 +143,8 @@ class Program:
 
     def positions(self, x, axis):
         count = self.choice.choice([1, 3, 20])
-        return f"xp.asarray(data({len(self.lines)}, ({count},), 'int64')) % {max(x.shape[axis], 1)} - {self.choice.choice([0, x.shape[axis]])}"
+        length, from_end = x.shape[axis], self.choice.randint(0, 1)
+        return f"{self.fresh([count], 'int64')} % {length} - {length * from_end}"
 
     # Lines
 
@@ -345,9 +346,9 @@ class Program:
     def function(self):
         name, x = self.pick(lambda x: x.dtype.kind == "f")
         if x.dtype.kind == "f":
-            unary, binary = self.choice.choice(INEXACT.split()), self.choice.choice(INEXACT_BINARY.split())
-            self.define(f"xp.{unary}({name})", self.inexact)
-            self.define(f"xp.{binary}({name}, 1.25)", self.inexact)
+            for unary in self.choice.sample(INEXACT.split(), 2):
+                self.define(f"xp.{unary}({name})", self.inexact)
+            self.define(f"xp.{self.choice.choice(INEXACT_BINARY.split())}({name}, 1.25)", self.inexact)
 
     def read(self):
         self.compare(self.pick()[0])

@@ -128,7 +128,7 @@ def test_integer_power_wraps(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16], ids=["float16", "bfloat16"])
-@pytest.mark.parametrize("name", ["exp", "log", "sin", "erf"])
+@pytest.mark.parametrize("name", ["exp", "log", "sin", "tanh"])
 def test_every_half_float_is_within_one_step(name, dtype):
     function, x = BY_NAME[name], np.arange(2**16, dtype=np.uint16).view(dtype)
     with np.errstate(all="ignore"):

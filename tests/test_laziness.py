@@ -32,7 +32,8 @@ def growth_in_mebibytes(source):
     """How much a script's loop, which follows a line `measure()`, raises the peak memory of a new process."""
     prelude = """
         import resource, sys, numpy as np, ndfuse as nf
-        def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        def peak():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
         def measure():
             global before
             before = peak()

@@ -78,10 +78,7 @@ def test_too_few_elements_give_nan_or_infinity_without_a_warning():
         np.testing.assert_array_equal([float(result) for result in results], [np.nan] * 3 + [np.inf] + [np.nan] * 5)
 
 
-PLAIN_LANE_SUM = pytest.mark.xfail(reason="the lanes of a vector are added without their rounding errors", strict=True)
-
-
-@pytest.mark.parametrize("axis", [0, pytest.param(1, marks=PLAIN_LANE_SUM)])
+@pytest.mark.parametrize("axis", [0, 1])
 def test_float32_mean_is_as_accurate_as_numpys(rng, axis):
     data = rng.random((1000, 5003), dtype="float32")
     exact = data.mean(axis, dtype=float)
