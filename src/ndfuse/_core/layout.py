@@ -110,6 +110,8 @@ def memory_order(layouts: Sequence[Layout]) -> tuple[int, ...]:
 
     An axis moves inwards past another only if every operand that steps along both takes shorter steps along it.
     """
+    if len(layouts) == 1 and layouts[0].strides == contiguous(layouts[0].shape).strides:
+        return tuple(range(len(layouts[0].shape)))
     inner_first: list[int] = []
     for axis in reversed(range(len(layouts[0].shape))):
         place = len(inner_first)

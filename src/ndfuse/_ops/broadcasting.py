@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +23,7 @@ from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, RangeError, ShapeError
-from ndfuse._core.layout import contiguous
+from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
@@ -66,20 +67,22 @@ def typed(x: Operand, dtype: DType, call: str) -> Array:
     return astype(x, dtype, copy=False) if isinstance(x, Array) else from_node(number_node(x, dtype, call))
 
 
+@lru_cache(maxsize=4096)
+def _arrangement(
+    layouts: tuple[Layout, ...], order: str | None, call: str
+) -> tuple[shapes.Shape, tuple[int, ...] | None, list[Layout]]:
+    """The result's shape and order of axes, and the layouts that read the operands in that shape and order."""
+    shape = shapes.broadcast([layout.shape for layout in layouts], call)
+    spread = [layout.broadcast(shape) if layout.shape else layout for layout in layouts]
+    axes = axis_order([layout for layout in spread if layout.shape] or [contiguous(shape)], order, call)
+    return shape, axes, [layout.permuted(axes) if axes and layout.shape else layout for layout in spread]
+
+
 def elementwise(
     build: Callable[..., Node], operands: Sequence[Operand], loop: Sequence[DType], call: str, order: str | None = "K"
 ) -> Array:
     """The array of `build(*nodes)`, whose nodes are the operands, broadcast (or 0-d) and cast to `loop`."""
-    layouts = [layout_of(x) for x in operands if isinstance(x, Array)]
-    shape = layouts[0].shape if layouts else ()
-    axes = None
-    plain = contiguous(shape)
-    if order != "K" or any(layout != plain and layout.shape for layout in layouts):
-        shape = shapes.broadcast([layout.shape for layout in layouts], call)
-        layouts = [layout.broadcast(shape) if layout.shape else layout for layout in layouts]
-        axes = axis_order([layout for layout in layouts if layout.shape] or [plain], order, call)
-        if axes is not None:
-            layouts = [layout.permuted(axes) if layout.shape else layout for layout in layouts]
+    shape, axes, layouts = _arrangement(tuple([layout_of(x) for x in operands if isinstance(x, Array)]), order, call)
     remaining = iter(layouts)
     inputs = [
         nodes.cast(to_node(x, next(remaining)), dtype) if isinstance(x, Array) else number_node(x, dtype, call)

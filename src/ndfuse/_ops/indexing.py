@@ -64,8 +64,10 @@ def _small_key(x: Array, key: Any, limit: int) -> Any:
         elif type(item) is np.ndarray and item.ndim:
             picks = max(picks, item.size)
         items.append(item)
+    if not picks:
+        return None
     try:
-        few = 0 < picks < limit and (x.size < limit or picks * _sliced_size(x.shape, items) < limit)
+        few = picks < limit and (x.size < limit or picks * _sliced_size(x.shape, items) < limit)
     except _REFUSALS:
         return None
     return tuple(items) if few else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import lru_cache
 from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from ndfuse._core.layout import Layout
 from ndfuse._ops.conversion import asarray
 
 _PLAIN = frozenset({int, slice, NoneType, EllipsisType})
+_PLAIN_BOUNDS = frozenset({int, NoneType})
 _VALID = "only integers, slices, ..., None and integer or boolean arrays are valid indices"
 
 
@@ -81,6 +83,21 @@ def _check_mask(mask: Array, shape: tuple[int, ...], first: int) -> None:
 
 
 def parse(layout: Layout, key: Any) -> Key:
+    """Stencils take the same slices again and again, so those are remembered. Slices do not hash before Python 3.12."""
+    bounds = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is not slice or not {type(item.start), type(item.stop), type(item.step)} <= _PLAIN_BOUNDS:
+            return _parse(layout, key)
+        bounds.append((item.start, item.stop, item.step))
+    return _parse_slices(layout, tuple(bounds))
+
+
+@lru_cache(maxsize=4096)
+def _parse_slices(layout: Layout, bounds: tuple[tuple[int | None, ...], ...]) -> Key:
+    return _parse(layout, tuple(slice(*each) for each in bounds))
+
+
+def _parse(layout: Layout, key: Any) -> Key:
     items = [item if type(item) in _PLAIN else _item(item) for item in (key if isinstance(key, tuple) else (key,))]
     shape, indexed, ellipses = layout.shape, sum(map(_axes_taken, items)), sum(item is Ellipsis for item in items)
     if ellipses > 1:
