@@ -35,6 +35,18 @@ class RangeError(Error, OverflowError):
     """A Python integer does not fit the dtype that it must take."""
 
 
+class MatrixError(Error, np.linalg.LinAlgError):
+    """A matrix has the wrong shape for a routine, or values that the routine cannot handle."""
+
+
+class FileFormatError(Error, ValueError):
+    """A file is cut short, damaged or of another format, or holds something that we cannot represent."""
+
+
+class ExportError(Error, ValueError):
+    """A graph holds something that the format it is being written in cannot express."""
+
+
 class DeviceError(Error, ValueError):
     """A device is unknown, or operands are on different devices."""
 

@@ -1,5 +1,6 @@
 """Saving and loading arrays."""
 
-from ndfuse.io._files import FileFormatError, load, save
+from ndfuse._core.errors import FileFormatError
+from ndfuse.io._files import load, save
 
 __all__ = ["FileFormatError", "load", "save"]

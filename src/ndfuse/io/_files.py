@@ -5,29 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import evaluate_arrays, from_host, snapshot
 from ndfuse._core.dtypes import BOOL, HostArray
-from ndfuse._core.errors import ArgumentError, DTypeError, Error, translated
+from ndfuse._core.errors import ArgumentError, DTypeError, Error, FileFormatError, translated
+from ndfuse._core.files import PathLike, as_path, replacing
 from ndfuse._ops.conversion import asarray
 from ndfuse.io._arrayfire import ARRAYFIRE
-from ndfuse.io._atomic import replacing
 from ndfuse.io._format import Entry, Format
 from ndfuse.io._numpy import NPY, NPZ
 from ndfuse.io._safetensors import SAFETENSORS
 
-PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-
 _FORMATS = {".npy": NPY, ".npz": NPZ, ".safetensors": SAFETENSORS, ".arr": ARRAYFIRE}
 _DEFAULT_KEY = "arr_0"
-
-
-class FileFormatError(Error, ValueError):
-    """A file is cut short, damaged or of another format, or holds something that is not an array of ours."""
 
 
 class MissingKeyError(Error, KeyError):
@@ -36,9 +30,7 @@ class MissingKeyError(Error, KeyError):
 
 def _identify(path: PathLike, function: str) -> tuple[Path, Format, str]:
     """The file, its format, and how errors name the call."""
-    if not isinstance(path, str | bytes | os.PathLike):
-        raise DTypeError(f"{function}: the first argument must be a path, not {type(path).__name__}")
-    file = Path(os.fsdecode(path))
+    file = as_path(path, function)
     call = f"{function}: {file}"
     for suffix, kind in _FORMATS.items():
         if file.name.lower().endswith(suffix):

@@ -5,24 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, DType
-from ndfuse._core.errors import DTypeError, Error, ShapeError
+from ndfuse._core.errors import DTypeError, MatrixError, ShapeError
 from ndfuse._graph.primitive import Library
 from ndfuse._ops import library
 from ndfuse._ops.broadcasting import promote
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.products import conjugated
 from ndfuse._ops.shortcut import shortcut
-
-
-class MatrixError(Error, np.linalg.LinAlgError):
-    """A matrix has the wrong shape for a routine, or values that the routine cannot handle."""
 
 
 def matrices(a: Any, call: str, *, square: bool = False) -> Array:

@@ -11,11 +11,11 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
-from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse._core.errors import ArgumentError, MatrixError, ShapeError
 from ndfuse._ops.broadcasting import deliver
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.shortcut import shortcut
-from ndfuse.linalg._operands import MatrixError, matrices
+from ndfuse.linalg._operands import matrices
 from ndfuse.linalg._solvers import inverse
 
 

@@ -1,4 +1,4 @@
-"""Replacing a file in one step."""
+"""Paths as users give them, and replacing a file in one step."""
 
 from __future__ import annotations
 
@@ -8,6 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeAlias
+
+from ndfuse._core.errors import DTypeError
+
+PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def as_path(path: PathLike, call: str) -> Path:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise DTypeError(f"{call}: the first argument must be a path, not {type(path).__name__}")
+    return Path(os.fsdecode(path))
 
 
 @contextmanager
