@@ -7,16 +7,21 @@ would raise again in whichever later line evaluated it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ndfuse._core.dtypes import BOOL, INT32, HostArray, complex_dtype, real_dtype
-from ndfuse._graph.primitive import Library, Spec, Typed
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import bind_several
+from ndfuse._graph.node import Node
+from ndfuse._graph.primitive import PRIMITIVES, Library, Spec, Typed
+from ndfuse._graph.rules import factorizations, solvers
+from ndfuse._graph.rules.stacks import with_leading_axis
 
 
-def _fallible(name: str, routine: Callable[..., Any], specs: Callable[..., list[Spec]]) -> Library:
+def _fallible(name: str, routine: Callable[..., Any], specs: Callable[..., list[Spec]], **rules: Any) -> Library:
     def reference(*arguments: Any) -> tuple[Any, ...]:
         try:
             results = routine(*arguments)
@@ -24,7 +29,12 @@ def _fallible(name: str, routine: Callable[..., Any], specs: Callable[..., list[
             return *(np.full(shape, np.nan, dtype) for shape, dtype in specs(*arguments)), np.False_
         return *(results if isinstance(results, tuple) else (results,)), np.True_
 
-    return Library(name, reference, _several(lambda *arguments: [*specs(*arguments), Spec((), BOOL)]))
+    def batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, *params: Any) -> tuple[Node, ...]:
+        *results, succeeded = bind_several(PRIMITIVES[name], tuple(inputs), *params)
+        return *results, nodes.broadcast(succeeded, (size,))
+
+    rules.setdefault("batch", batch)
+    return Library(name, reference, _several(lambda *arguments: [*specs(*arguments), Spec((), BOOL)]), **rules)
 
 
 def _several(specs: Callable[..., list[Spec]]) -> Any:
@@ -41,10 +51,19 @@ def _diagonals(a: Typed, dtype: Any) -> Spec:
 
 
 # The right-hand sides are the columns of a matrix.
-SOLVE = _fallible("solve", np.linalg.solve, lambda a, b: [Spec(b.shape, b.dtype)])
+SOLVE = _fallible(
+    "solve",
+    np.linalg.solve,
+    lambda a, b: [Spec(b.shape, b.dtype)],
+    jvp=solvers.solve_jvp,
+    vjp=solvers.solve_vjp,
+    batch=solvers.solve_batch,
+)
 
 # The lower factor, from the lower triangle.
-CHOLESKY = _fallible("cholesky", np.linalg.cholesky, lambda a: [Spec(a.shape, a.dtype)])
+CHOLESKY = _fallible(
+    "cholesky", np.linalg.cholesky, lambda a: [Spec(a.shape, a.dtype)], jvp=factorizations.cholesky_jvp
+)
 
 
 def _svd_specs(a: Typed, full: bool, vectors: bool) -> list[Spec]:
@@ -54,12 +73,13 @@ def _svd_specs(a: Typed, full: bool, vectors: bool) -> list[Spec]:
     return [_matrices(a, m, m if full else min(m, n)), values, _matrices(a, n if full else min(m, n), n)]
 
 
-SVD = _fallible("svd", np.linalg.svd, _svd_specs)
+SVD = _fallible("svd", np.linalg.svd, _svd_specs, jvp=factorizations.svd_jvp)
 
 EIGH = _fallible(
     "eigh",
     lambda a, triangle, vectors: (np.linalg.eigh if vectors else np.linalg.eigvalsh)(a, triangle),
     lambda a, triangle, vectors: [_diagonals(a, real_dtype(a.dtype)), Spec(a.shape, a.dtype)][: 1 + vectors],
+    jvp=factorizations.eigh_jvp,
 )
 
 
@@ -73,7 +93,7 @@ def _eig_specs(a: Typed, vectors: bool) -> list[Spec]:
     return [_diagonals(a, dtype), Spec(a.shape, dtype)][: 1 + vectors]
 
 
-EIG = _fallible("eig", _eig, _eig_specs)
+EIG = _fallible("eig", _eig, _eig_specs, jvp=factorizations.eig_jvp)
 
 
 def _qr(a: HostArray, mode: Any) -> tuple[Any, ...]:
@@ -89,12 +109,47 @@ def _qr_specs(a: Typed, mode: str) -> list[Spec]:
 
 
 # The mode is one of NumPy's.
-QR = Library("qr", _qr, _several(_qr_specs))
+QR = Library(
+    "qr",
+    _qr,
+    _several(_qr_specs),
+    jvp=factorizations.qr_jvp,
+    batch=lambda inputs, batched, size, *params: bind_several(QR, inputs, *params),
+)
 
 SLOGDET = Library(
     "slogdet",
     lambda a: tuple(np.linalg.slogdet(a)),
     _several(lambda a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a.dtype))]),
+    jvp=solvers.slogdet_jvp,
+    batch=lambda inputs, batched, size, *params: bind_several(SLOGDET, inputs, *params),
+)
+
+
+def _cofactors(a: HostArray) -> HostArray:
+    determinants = np.linalg.det(a)
+    singular = determinants == 0
+    result = np.full(a.shape, np.nan, a.dtype)
+    regular = np.isfinite(determinants) & ~singular
+    result[regular] = determinants[regular][:, None, None] * np.linalg.inv(a[regular]).mT
+    singular &= np.isfinite(a).all((-2, -1))
+    left, values, right = np.linalg.svd(a[singular])
+    others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[:, None, :]).prod(-1)
+    result[singular] = np.linalg.det(left @ right)[:, None, None] * np.conj((left * others[:, None, :]) @ right)
+    return result
+
+
+DET = Library(
+    "det", np.linalg.det, lambda a: (a.shape[:-2], a.dtype), jvp=solvers.det_jvp, batch=with_leading_axis("det")
+)
+
+# The derivative of the determinant by each element, which a singular matrix has too.
+COFACTORS = Library(
+    "cofactors",
+    _cofactors,
+    lambda a: (a.shape, a.dtype),
+    jvp=solvers.cofactors_jvp,
+    batch=with_leading_axis("cofactors"),
 )
 
 
@@ -109,7 +164,13 @@ def _lu(a: HostArray) -> tuple[HostArray, HostArray]:
 
 
 # Both triangles in one matrix, and for each step the row that was swapped in.
-LU = Library("lu", _lu, _several(lambda a: [Spec(a.shape, a.dtype), _diagonals(a, INT32)]))
+LU = Library(
+    "lu",
+    _lu,
+    _several(lambda a: [Spec(a.shape, a.dtype), _diagonals(a, INT32)]),
+    jvp=factorizations.lu_jvp,
+    batch=lambda inputs, batched, size, *params: bind_several(LU, inputs, *params),
+)
 
 
 def _row_order(pivots: HostArray, rows: int) -> HostArray:
@@ -123,7 +184,12 @@ def _row_order(pivots: HostArray, rows: int) -> HostArray:
 
 
 # Where each row comes from after the swaps of LU.
-ROW_ORDER = Library("row_order", _row_order, lambda pivots, rows: ((*pivots.shape[:-1], rows), INT32))
+ROW_ORDER = Library(
+    "row_order",
+    _row_order,
+    lambda pivots, rows: ((*pivots.shape[:-1], rows), INT32),
+    batch=with_leading_axis("row_order"),
+)
 
 
 def _solve_triangular(a: HostArray, b: HostArray, lower: bool, unit_diagonal: bool) -> HostArray:
@@ -138,4 +204,11 @@ def _solve_triangular(a: HostArray, b: HostArray, lower: bool, unit_diagonal: bo
 
 
 # A zero on the diagonal gives infinities or NaN.
-SOLVE_TRIANGULAR = Library("solve_triangular", _solve_triangular, lambda a, b, *_: (b.shape, b.dtype))
+SOLVE_TRIANGULAR = Library(
+    "solve_triangular",
+    _solve_triangular,
+    lambda a, b, *_: (b.shape, b.dtype),
+    jvp=solvers.triangular_jvp,
+    vjp=solvers.triangular_vjp,
+    batch=solvers.triangular_batch,
+)

@@ -13,9 +13,15 @@ import numpy as np
 
 from ndfuse._core.dtypes import FLOAT64, INT64, UINT64, DType, HostArray
 from ndfuse._core.shapes import Shape
+from ndfuse._graph import nodes
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise, Library
 from ndfuse._graph.primitives.random import WORD_MASK, centred
 from ndfuse._graph.primitives.sampling_dialects import ARRAYS, NUMBERS, Dialect, Rule, kernel_dialect
+from ndfuse._graph.primitives.transcendental import LOG
+from ndfuse._graph.rules.chain import Partials
+from ndfuse._graph.rules.gamma import log_variate_slope
+from ndfuse._graph.rules.stacks import looped
 
 _SEARCH_BELOW = 10.0  # the mean from which Hörmann's hat functions hold
 _HUGE = 2.0**100
@@ -142,7 +148,11 @@ def _binomial(m: Dialect, word: Any, n: Any, p: Any) -> Any:
     return m.either(n * p < _SEARCH_BELOW, _small_binomial, _large_binomial, word, n, p)
 
 
-def _sampler(name: str, rule: Rule, cost: int) -> Elementwise:
+def _gamma_slope(out: Node, word: Node, shape: Node) -> Node:
+    return nodes.scale(out, log_variate_slope(nodes.apply(LOG, out), shape))
+
+
+def _sampler(name: str, rule: Rule, cost: int, derivatives: Partials) -> Elementwise:
     """The reference also takes Python numbers, and parameters that broadcast to the words."""
 
     def reference(word: Any, *parameters: Any) -> Any:
@@ -156,16 +166,23 @@ def _sampler(name: str, rule: Rule, cost: int) -> Elementwise:
         return rule(ARRAYS, *flat).reshape(every.shape)
 
     return Elementwise(
-        name, reference, lambda b, *operands: rule(kernel_dialect(b), *operands), result=lambda *_: FLOAT64, cost=cost
+        name,
+        reference,
+        lambda b, *operands: rule(kernel_dialect(b), *operands),
+        result=lambda *_: FLOAT64,
+        cost=cost,
+        derivatives=derivatives,
     )
 
 
-STANDARD_GAMMA = _sampler("standard_gamma", _gamma, 260)
+STANDARD_GAMMA = _sampler("standard_gamma", _gamma, 260, (None, _gamma_slope))
 # The logarithm of a gamma variate, which small shapes do not make underflow.
-LOG_STANDARD_GAMMA = _sampler("log_standard_gamma", _log_gamma, 260)
-POISSON = _sampler("poisson", _poisson, 420)
+LOG_STANDARD_GAMMA = _sampler(
+    "log_standard_gamma", _log_gamma, 260, (None, lambda out, word, shape: log_variate_slope(out, shape))
+)
+POISSON = _sampler("poisson", _poisson, 420, (None, None))
 # For a chance of at most one half.
-BINOMIAL = _sampler("binomial", _binomial, 600)
+BINOMIAL = _sampler("binomial", _binomial, 600, (None, None, None))
 
 
 def _order_reference(words: HostArray) -> HostArray:
@@ -197,4 +214,4 @@ def _seeded_spec(*arguments: Any) -> tuple[Shape, DType]:
 
 # A method of NumPy's Generator, seeded with the words of the first operand. The parameters are the method's name,
 # its keywords as pairs, and the result's shape and dtype.
-SEEDED = Library("seeded", _seeded_reference, _seeded_spec)
+SEEDED = Library("seeded", _seeded_reference, _seeded_spec, batch=looped("seeded"))

@@ -13,6 +13,8 @@ from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import PRIMITIVES, Library, Typed
+from ndfuse._graph.primitives.arithmetic import MAXIMUM, MINIMUM
+from ndfuse._graph.rules.folds import reduce_jvp
 from ndfuse._graph.rules.stacks import BatchRule, looped, with_leading_axis
 
 # From this length on, NumPy's vectorised unstable sort and a repair of its ties beat its stable sort.
@@ -62,6 +64,12 @@ def _partition_jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node], 
     return nodes.take_along(_sort_jvp(out, inputs, tangents, True), nodes.argsort(nodes.argsort(out)), -1)
 
 
+def _edges_jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node], bins: int) -> Node:
+    (x,), axes = inputs, range(len(inputs[0].shape))
+    low, high = (reduce_jvp(nodes.reduce(x, end, axes), inputs, tangents, end, axes) for end in (MINIMUM, MAXIMUM))
+    return low + (high - low) * (nodes.cast(nodes.iota(out.shape), out.dtype) / bins)
+
+
 def _lookup_batch(name: str, table: int) -> BatchRule:
     """A table that the examples share serves one lookup of all their values."""
 
@@ -102,4 +110,5 @@ BIN_EDGES = Library(
     np.histogram_bin_edges,
     lambda x, bins: ((bins + 1,), x.dtype if x.dtype.kind == "f" else FLOAT64),
     batch=looped("bin_edges"),
+    jvp=_edges_jvp,
 )
