@@ -27,12 +27,6 @@ def test_clip():
     agree(program, SPECIAL, np.arange(4, dtype="uint8"))
 
 
-def test_clip_keeps_the_dtype_under_the_standards_names():
-    x, bound = nf.ones(3, "float32"), nf.zeros(3)
-    assert nf.clip(x, -1, max=bound).dtype == np.float32
-    assert nf.clip(x, None, bound).dtype == np.float64
-
-
 @pytest.mark.parametrize("decimals", [0, 2, -2, 25])
 def test_round(decimals):
     agree(lambda xp, *arrays: [xp.round(x, decimals) for x in arrays], SPECIAL, COMPLEX, np.array([149, 150, -250]))
@@ -68,7 +62,7 @@ def test_closeness_and_equality():
     ("error", "program"),
     [
         (ValueError, lambda xp, x: xp.where(x, 1)),
-        (ValueError, lambda xp, x: xp.clip(x, 0, 1, min=0)),
+        (ValueError, lambda xp, x: xp.clip(x, a_min=0, a_max=1, min=0)),
         (ValueError, lambda xp, x: xp.clip(x, x[:2], 1)),
         (OverflowError, lambda xp, x: xp.clip(x.astype("uint8"), 300, 400)),
         (TypeError, lambda xp, x: xp.round(x, 1.5)),

@@ -18,6 +18,7 @@ from ndfuse._core.devices import devices as devices
 from ndfuse._core.errors import Error as Error
 from ndfuse._core.settings import config as config
 from ndfuse._core.version import __version__ as __version__
+from ndfuse._ops.ufunc import ufunc as ufunc
 from ndfuse._runtime.profile import Profile as Profile
 from ndfuse._runtime.profile import profile as profile
 from ndfuse._transforms.gradients import *  # noqa: F403

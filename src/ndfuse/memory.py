@@ -1,4 +1,4 @@
-"""Freeing arrays at a known point, and seeing how much memory they take.
+"""Freeing arrays at a known point, seeing how much memory they take, and adopting memory by its address.
 
 An array is freed anyway when its last reference goes. A `Scope` also frees those that something still refers to.
 """
@@ -6,18 +6,25 @@ An array is freed anyway when its last reference goes. A `Scope` also frees thos
 from __future__ import annotations
 
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
+import numpy as np
+
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_shared
 from ndfuse._array.scalar import Scalar
+from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import Device, find_device
-from ndfuse._core.errors import ClosedError
+from ndfuse._core.errors import ArgumentError, ClosedError
 from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._ops.conversion import check_device
 from ndfuse._ops.evaluation import arrays_in
+from ndfuse._ops.windows import as_strides
 from ndfuse._runtime.backends import HOST
 
-__all__ = ["Scope", "Stats", "empty_cache", "stats"]
+__all__ = ["Scope", "Stats", "empty_cache", "from_pointer", "stats"]
 
 T = TypeVar("T")
 
@@ -112,3 +119,31 @@ def stats() -> Stats:
 def empty_cache() -> None:
     """Return the pool's spare memory to the system."""
     HOST.pool.trim()
+
+
+def from_pointer(
+    pointer: int,
+    shape: Any,
+    dtype: Any,
+    *,
+    strides: Any = None,
+    device: Device | str | None = None,
+    owner: object = None,
+    writeable: bool = True,
+) -> Array:
+    """An array over the memory at an address, such as `x.data_ptr()`, so that each side sees the other's writes.
+
+    `strides` are in bytes, and default to C order. The array and its views keep `owner` alive. Nothing can check that
+    the memory exists: the caller answers for that, as long as they live.
+    """
+    call = "from_pointer"
+    check_device(device)
+    address, shape = shapes.as_integer(pointer, call, "the pointer"), shapes.as_shape(shape, call)
+    dtype = dtypes.as_dtype(dtype)
+    if not 0 < address <= np.iinfo(np.uintp).max or address % dtype.alignment:
+        raise ArgumentError(f"{call}: {address:#x} is not an address of {dtype}, which is aligned to {dtype.alignment}")
+    strides = None if strides is None else as_strides(strides, shape, dtype.itemsize, call)
+    # The interface has no code for bfloat16, so the elements cross as plain bytes.
+    interface = {"version": 3, "data": (address, not writeable), "typestr": f"|V{dtype.itemsize}"}
+    memory = SimpleNamespace(__array_interface__=interface | {"shape": shape, "strides": strides}, owner=owner)
+    return from_shared(np.asarray(memory).view(dtype))

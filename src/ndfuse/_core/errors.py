@@ -47,6 +47,30 @@ class ExportError(Error, ValueError):
     """A graph holds something that the format it is being written in cannot express."""
 
 
+class ZeroWeightError(Error, ZeroDivisionError):
+    """Weights add up to zero."""
+
+
+class ZeroStepError(Error, ZeroDivisionError, ValueError):
+    """A range has a step of zero."""
+
+
+class FixedShapeError(Error, AttributeError):
+    """An array cannot take another shape in place."""
+
+
+class FlagError(Error, KeyError):
+    """A flag is unknown, or cannot be set."""
+
+
+class ExchangeError(Error, BufferError):
+    """An array cannot cross between libraries as asked."""
+
+
+class MissingKeyError(Error, KeyError):
+    """A file has no array of the name or position that was asked for."""
+
+
 class DeviceError(Error, ValueError):
     """A device is unknown, or operands are on different devices."""
 

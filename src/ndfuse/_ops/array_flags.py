@@ -7,7 +7,7 @@ from typing import Any
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_of, host_of, is_shared, layout_of, set_view, view_of
 from ndfuse._array.scalar import Scalar
-from ndfuse._core.errors import ArgumentError, Error
+from ndfuse._core.errors import ArgumentError, FlagError
 
 _PRINTED = ("C_CONTIGUOUS", "F_CONTIGUOUS", "OWNDATA", "WRITEABLE", "ALIGNED", "WRITEBACKIFCOPY")
 _ATTRIBUTES = {
@@ -22,10 +22,6 @@ _ATTRIBUTES = {
     "CA": "carray",
     "FA": "farray",
 }
-
-
-class FlagError(Error, KeyError):
-    """A flag is unknown, or cannot be set."""
 
 
 class Flags:

@@ -9,16 +9,12 @@ from ndfuse._array.bridge import base_of as base_of
 from ndfuse._array.bridge import check_writeable, layout_of, set_view, view_of
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.errors import ArgumentError, DTypeError, Error
+from ndfuse._core.errors import ArgumentError, DTypeError, FixedShapeError
 from ndfuse._ops.array_flags import Flags as Flags
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.dtype_views import imag, reinterpreted
 from ndfuse._ops.flat_access import FlatIterator as FlatIterator
 from ndfuse._ops.views import flattened as flattened
-
-
-class FixedShapeError(Error, AttributeError):
-    """An array cannot take another shape in place."""
 
 
 def set_shape(x: Array, shape: Any) -> None:

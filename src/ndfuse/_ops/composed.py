@@ -123,26 +123,19 @@ def _clipped(x: Array, low: Any, high: Any) -> Array:
 
 def clip(
     a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
-    *,
     min: Any = None,
     max: Any = None,
+    out: Any = None,
+    *,
+    a_min: Any = None,
+    a_max: Any = None,
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Array:
-    """The elements, kept between two bounds. None is no bound.
-
-    With the Array API's names, `min` and `max`, wider bounds of the same kind leave the dtype as it is.
-    """
+    """The elements, kept between two bounds. None is no bound. `a_min` and `a_max` are NumPy's names for them."""
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise ArgumentError("clip: a_min and min are two names for one bound, as are a_max and max; give one of each")
-    x = operand(a)
-    result = _clipped(x, a_min if min is None else min, a_max if max is None else max)
-    standard = min is not None or max is not None
-    if standard and dtype is None and dtypes.kind(result.dtype) == dtypes.kind(x.dtype):
-        dtype = x.dtype
+    result = _clipped(operand(a), a_min if min is None else min, a_max if max is None else max)
     if dtype is not None:
         check_cast(result.dtype, dtypes.as_dtype(dtype), casting, "clip")
         result = astype(result, dtype, copy=False)

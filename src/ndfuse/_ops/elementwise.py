@@ -254,6 +254,8 @@ mod = remainder
 pow = power
 true_divide = divide
 
+_OMITTED = object()  # None is a value that NumPy can choose
+
 
 def _wrapped(x: Operand, dtype: DType) -> Operand:
     """NumPy's `where` wraps a Python integer around, where its ufuncs raise."""
@@ -266,12 +268,12 @@ def _wrapped(x: Operand, dtype: DType) -> Operand:
 def where(condition: Any, /) -> tuple[Array, ...]: ...
 @overload
 def where(condition: Any, x: Any, y: Any, /) -> Array: ...
-def where(condition: Any, /, *choices: Any) -> Any:
+def where(condition: Any, x: Any = _OMITTED, y: Any = _OMITTED, /) -> Any:
     """`x` where the condition holds, and `y` elsewhere. With the condition alone, `nonzero`."""
-    if len(choices) == 2:
-        return _choose(condition, *choices)
-    if choices:
-        raise ArgumentError(f"where: give both x and y, or neither; got {len(choices) + 1} arguments")
+    if y is not _OMITTED:
+        return _choose(condition, x, y)
+    if x is not _OMITTED:
+        raise ArgumentError("where: give both x and y, or neither")
     return ops.nonzero(condition)
 
 

@@ -12,16 +12,12 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, share, snapshot
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
-from ndfuse._core.errors import DTypeError, Error, translated
+from ndfuse._core.errors import DTypeError, ExchangeError, translated
 from ndfuse._ops.conversion import asarray, check_device
 
 __all__ = ["from_bytes", "from_dlpack"]
 
 _BFLOAT16_HINT = "If the dtype is bfloat16, exchange a view of it as int16."
-
-
-class ExchangeError(Error, BufferError):
-    """An array cannot cross between libraries as asked."""
 
 
 def _refusal(error: Exception, call: str) -> Exception:

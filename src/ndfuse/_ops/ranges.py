@@ -14,7 +14,7 @@ from ndfuse._array.eager import wrap
 from ndfuse._array.scalar import RealScalar
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType
-from ndfuse._core.errors import ArgumentError, DTypeError, Error, translated
+from ndfuse._core.errors import ArgumentError, DTypeError, ZeroStepError, translated
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._ops.broadcasting import WEAK, promote
 from ndfuse._ops.conversion import asarray, astype, check_device, operand
@@ -24,10 +24,6 @@ from ndfuse._ops.small_results import small_result
 from ndfuse._ops.views import moveaxis, reshape
 
 __all__ = ["arange", "geomspace", "linspace", "logspace"]
-
-
-class ZeroStepError(Error, ZeroDivisionError, ValueError):
-    """A range has a step of zero."""
 
 
 def _length(start: Any, stop: Any, step: Any) -> int:

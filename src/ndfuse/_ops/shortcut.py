@@ -27,6 +27,8 @@ def _to_numpy(argument: Any, limit: int, seen: list[Any]) -> Any:
         if argument is None:
             raise _NotSmall
     elif kind is list or kind is tuple:
+        if not argument:
+            raise _NotSmall
         return kind([_to_numpy(item, limit, seen) for item in argument])
     elif not isinstance(argument, np.ndarray):
         return argument
@@ -34,6 +36,12 @@ def _to_numpy(argument: Any, limit: int, seen: list[Any]) -> Any:
         raise _NotSmall
     seen.append(argument)
     return argument
+
+
+def _holds_complex(argument: Any) -> bool:
+    if type(argument) in (list, tuple):
+        return any(map(_holds_complex, argument))
+    return argument.dtype.kind == "c" if isinstance(argument, np.ndarray | np.generic) else type(argument) is complex
 
 
 def _from_numpy(result: Any, seen: list[Any]) -> Any:
@@ -54,7 +62,9 @@ def shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, R]], Callab
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         code = function.__code__
         positional = code.co_varnames[: code.co_argcount]
-        before_out = positional.index("out") if "out" in positional else 1 << 30
+        before_out, before_dtype = (
+            positional.index(name) if name in positional else 1 << 30 for name in ("out", "dtype")
+        )
 
         @wraps(function)
         def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -65,6 +75,8 @@ def shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, R]], Callab
                 try:
                     operands = [_to_numpy(argument, limit, seen) for argument in args]
                     options = {name: _to_numpy(value, limit, seen) for name, value in kwargs.items()}
+                    if (len(args) > before_dtype or kwargs.get("dtype") is not None) and _holds_complex(operands):
+                        raise _NotSmall  # NumPy warns if the dtype drops the imaginary parts
                     result: R = _from_numpy(mode.run(reference, *operands, **options), seen)
                     return result
                 except FloatingPointError:

@@ -10,7 +10,7 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64
-from ndfuse._core.errors import ArgumentError, DTypeError, Error, ShapeError
+from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, ZeroWeightError
 from ndfuse._core.layout import inverse_order
 from ndfuse._graph.primitives.complex_parts import IMAG, REAL
 from ndfuse._ops.broadcasting import applied, from_parts, promote, scalar_if_0d
@@ -22,10 +22,6 @@ from ndfuse._ops.reduction import mean, sum
 from ndfuse._ops.shortcut import shortcut
 
 __all__ = ["average", "corrcoef", "cov"]
-
-
-class ZeroWeightError(Error, ZeroDivisionError):
-    """Weights add up to zero."""
 
 
 def aligned_weights(weights: Any, x: Array, axis: Any, call: str) -> Array:

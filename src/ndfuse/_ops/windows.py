@@ -21,6 +21,16 @@ def base_bytes(x: Array) -> int:
     return (layout_of(owner).span[1] + 1) * owner.itemsize if owner.size else 0
 
 
+def as_strides(strides: Any, shape: shapes.Shape, width: int, call: str) -> tuple[int, ...]:
+    """A stride in bytes for each axis, each a whole number of elements of `width` bytes."""
+    given = shapes.as_integers(strides, call, "a stride")
+    if any(stride % width or abs(stride) > shapes.MAX_SIZE for stride in given):
+        raise ArgumentError(f"{call}: the strides {given} must be addressable multiples of {width} bytes")
+    if len(given) != len(shape):
+        raise ShapeError(f"{call}: the shape {shape} needs {len(shape)} strides, not {len(given)}")
+    return given
+
+
 def as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True) -> Array:
     """A view from the first element of `x`, with any shape and strides in bytes that stay inside the base of `x`."""
     call, x = "as_strided", asarray(x)
@@ -28,14 +38,8 @@ def as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = Fal
     shape = x.shape if shape is None else shapes.as_shape(shape, call)
     if strides is None:
         steps = contiguous(shape).strides if source.is_contiguous else source.strides
-    else:
-        strides = shapes.as_integers(strides, call, "a stride")
-        if any(stride % width or abs(stride) > shapes.MAX_SIZE for stride in strides):
-            raise ArgumentError(f"{call}: the strides {strides} must be addressable multiples of {width} bytes")
-        steps = tuple(stride // width for stride in strides)
-    if len(steps) != len(shape):
-        raise ShapeError(f"{call}: the shape {shape} needs {len(shape)} strides, not {len(steps)}")
-    layout = Layout(shape, steps, source.offset)
+        strides = [step * width for step in steps]
+    layout = Layout(shape, tuple(stride // width for stride in as_strides(strides, shape, width, call)), source.offset)
     low, high, size = layout.span[0] * width, (layout.span[1] + 1) * width, base_bytes(x)
     if layout.size and (low < 0 or high > size or not x.size):
         raise ArgumentError(

@@ -12,7 +12,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import evaluate_arrays, from_host, snapshot
 from ndfuse._core.dtypes import BOOL, HostArray
-from ndfuse._core.errors import ArgumentError, DTypeError, Error, FileFormatError, translated
+from ndfuse._core.errors import ArgumentError, DTypeError, Error, FileFormatError, MissingKeyError, translated
 from ndfuse._core.files import PathLike, as_path, replacing
 from ndfuse._ops.conversion import asarray
 from ndfuse.io._arrayfire import ARRAYFIRE
@@ -22,10 +22,6 @@ from ndfuse.io._safetensors import SAFETENSORS
 
 _FORMATS = {".npy": NPY, ".npz": NPZ, ".safetensors": SAFETENSORS, ".arr": ARRAYFIRE}
 _DEFAULT_KEY = "arr_0"
-
-
-class MissingKeyError(Error, KeyError):
-    """A file has no array of the name or position that was asked for."""
 
 
 def _identify(path: PathLike, function: str) -> tuple[Path, Format, str]:

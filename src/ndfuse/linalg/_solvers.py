@@ -11,13 +11,12 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT32, INT64, DType
-from ndfuse._core.errors import ArgumentError
+from ndfuse._core.errors import ArgumentError, MatrixError
 from ndfuse._graph.primitives.linalg import SOLVE
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.shortcut import shortcut
 from ndfuse.linalg._factorizations import singular
 from ndfuse.linalg._operands import (
-    MatrixError,
     adjoint,
     cast,
     checked,
