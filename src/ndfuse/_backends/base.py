@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from ndfuse._compiler.ir import Kernel
 from ndfuse._core.dtypes import DType, HostArray
+from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.node import Buffer
+from ndfuse._graph.primitive import Library
+
+# An operand of a library call: a buffer, and the view of it that is meant if that is not the whole.
+LibraryOperand: TypeAlias = tuple[Any, Layout | None]
 
 
 class Source(Protocol):
@@ -63,6 +68,11 @@ class Backend(Protocol):
         """How to split a reduction into two kernels, if at all. It must not depend on the number of threads."""
 
     def prepare(self, kernel: Kernel, *, in_place: bool) -> Launch: ...
+
+    def call_library(
+        self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
+    ) -> Sequence[Buffer] | None:
+        """All the results of a call, each in a buffer of its own, or None if the reference must run on the host."""
 
     def synchronize(self) -> None:
         """Wait for all launches."""

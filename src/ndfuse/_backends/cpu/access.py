@@ -1,4 +1,4 @@
-"""Loads and stores of several lanes, and the conversions between an element in memory and in a register."""
+"""Loads and stores of several lanes."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ndfuse._backends.cpu.llvm import Function, suffix_of, type_of, typed
+from ndfuse._backends.storage import from_memory, stored_as, to_memory
 from ndfuse._core import dtypes
-from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, UINT8, UINT16, UINT32, DType
+from ndfuse._core.dtypes import BOOL, UINT8, DType
 from ndfuse._graph.builder import Value
 
 MAX_SHUFFLED_STRIDE = 4
@@ -28,35 +29,12 @@ class Place(NamedTuple):
         return self.first + f.lane_numbers(lanes) * self.stride
 
 
-def _stored_as(dtype: DType) -> DType:
-    return UINT8 if dtype == BOOL else UINT16 if dtype == BFLOAT16 else dtypes.real_dtype(dtype)
-
-
-def _from_memory(f: Function, raw: Value, dtype: DType) -> Value:
-    if dtype == BFLOAT16:
-        return f.bitcast(f.cast(raw, UINT32) << 16, FLOAT32)
-    return f.cast(raw, dtypes.compute_dtype(dtype))
-
-
-def _to_memory(f: Function, x: Value, dtype: DType) -> Value:
-    if dtype == BFLOAT16:
-        bits = f.bitcast(x, UINT32)
-        nearest = f.select(x != x, bits | 0x400000, bits + 0x7FFF + ((bits >> 16) & 1))
-        return f.cast(nearest >> 16, UINT16)
-    return f.cast(x, _stored_as(dtype))
-
-
-def rounded(f: Function, x: Value, dtype: DType) -> Value:
-    """A float32 at the precision of a half float. Other values are as they were."""
-    return _from_memory(f, _to_memory(f, x, dtype), dtype) if dtype in (FLOAT16, BFLOAT16) else x
-
-
 class Memory:
     """One buffer, seen by `lanes` lanes, of which those outside `mask` must touch nothing."""
 
     def __init__(self, f: Function, pointer: str, dtype: DType, lanes: int, mask: Value | None) -> None:
         self.f, self.pointer, self.dtype, self.lanes, self.mask = f, pointer, dtype, lanes, mask
-        self.raw = _stored_as(dtype)
+        self.raw = stored_as(dtypes.real_dtype(dtype))
         self.words = 2 if dtype.kind == "c" else 1  # of the raw dtype, in one element
 
     def load(self, place: Place, guard: Value | None) -> Value:
@@ -76,7 +54,7 @@ class Memory:
             parts = self._scalars([f.element(start, self.dtype, step * lane) for lane in range(self.lanes)])
         else:
             parts = self._gather(place, guard)
-        return f.complex(*parts) if self.words == 2 else _from_memory(f, parts[0], self.dtype)
+        return f.complex(*parts) if self.words == 2 else from_memory(f, parts[0], self.dtype)
 
     def _address(self, element: Value, guard: Value | None) -> str:
         f = self.f
@@ -156,7 +134,7 @@ class Memory:
     def store(self, place: Place, x: Value, *, streaming: bool = False) -> None:
         """A streaming store bypasses the caches. Its address must be aligned to the vector."""
         f, lanes, stride = self.f, self.lanes, place.stride
-        parts = [f.widen(part, lanes) for part in (f.parts(x) if self.words == 2 else [_to_memory(f, x, self.dtype)])]
+        parts = [f.widen(part, lanes) for part in (f.parts(x) if self.words == 2 else [to_memory(f, x, self.dtype)])]
         if lanes > 1 and place.first.lanes == 1 and isinstance(stride, int) and stride in (1, -1):
             lowest, distances, mask = self._run(place.first, stride)
             count, address = lanes * self.words, self._address(lowest, None)

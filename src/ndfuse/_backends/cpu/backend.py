@@ -10,7 +10,7 @@ from typing import Any
 
 import llvmlite
 
-from ndfuse._backends.base import Source
+from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.cpu.emit import KernelSource
 from ndfuse._backends.cpu.memory import HostBuffer, Pool
 from ndfuse._backends.cpu.replay import Caller, CallerSource
@@ -23,6 +23,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
+from ndfuse._graph.primitive import Library
 
 _SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
 
@@ -101,6 +102,9 @@ class CpuBackend:
 
     def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
         return CpuLaunch(self, kernel, in_place)
+
+    def call_library(self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]) -> None:
+        """The references are the CPU's libraries."""
 
     def synchronize(self) -> None:
         """Launches on the CPU have finished when they return."""

@@ -12,11 +12,14 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ndfuse._backends.cpu.access import Memory, rounded
-from ndfuse._backends.cpu.accumulate import BLOCK, accumulator_for, fold, literal
+from ndfuse._backends.accumulate import BLOCK
+from ndfuse._backends.cpu.access import Memory
+from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
 from ndfuse._backends.cpu.scope import Scope
 from ndfuse._backends.cpu.target import NativeSource, link
+from ndfuse._backends.placement import batches
+from ndfuse._backends.storage import literal, rounded
 from ndfuse._compiler.ir import Kernel, Loop, Op, axes_of, free_axes, needed, store_operands
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
@@ -157,14 +160,11 @@ class _Emitter:
 
     def _compute(self, roots: list[int], scope: Scope) -> None:
         """Emit all that the roots need and that the enclosing loops determine."""
-        ready = [k for k in needed(self.ops, roots, scope.values) if all(axis in scope.atoms for axis in self.free[k])]
-        for position in ready:
-            if position in scope.values:
-                continue
-            if self.ops[position].kind == "reduce":
-                self._reduce(self._companions(position, ready, scope), scope)
+        for batch in batches(self.ops, self.free, roots, scope.atoms, scope.values):
+            if self.ops[batch[0]].kind == "reduce":
+                self._reduce(batch, scope)
             else:
-                scope.values[position] = self._operation(position, scope)
+                scope.values[batch[0]] = self._operation(batch[0], scope)
 
     def _operation(self, position: int, scope: Scope) -> Value:
         f, op = self.f, self.ops[position]
@@ -196,14 +196,6 @@ class _Emitter:
         f.lanes = max(x.lanes for x in args)
         return rounded(f, op.primitive.rule(first_dtype)(f, *args, *params), op.dtype)
 
-    def _companions(self, first: int, ready: list[int], scope: Scope) -> list[int]:
-        """The reductions that can share one loop with this one."""
-        waiting = {k for k in ready if self.ops[k].kind == "reduce" and k not in scope.values}
-        alike = (
-            k for k in sorted(waiting) if (self.ops[k].loops, self.free[k]) == (self.ops[first].loops, self.free[first])
-        )
-        return [k for k in alike if waiting.isdisjoint(needed(self.ops, self.ops[k].args, scope.values))]
-
     def _reduce(self, positions: list[int], scope: Scope) -> None:
         ops = [self.ops[k] for k in positions]
         loops = ops[0].loops
@@ -214,7 +206,8 @@ class _Emitter:
 
         def body(inner: Scope) -> None:
             for op, accumulator in zip(ops, accumulators[inner.lanes if stages else lanes], strict=True):
-                accumulator.add(inner.values[op.args[0]], inner.mask if stages else None)
+                x, mask = inner.values[op.args[0]], inner.mask if stages else None
+                accumulator.add(x if mask is None else self.f.choose(mask, x, accumulator.identity))
 
         def end_block(inner: Scope) -> None:
             for accumulator in accumulators[inner.lanes if stages else lanes]:
@@ -224,7 +217,7 @@ class _Emitter:
             loops, _Nest([op.args[0] for op in ops], body, end_block if any(op.detail for op in ops) else None), scope
         )
         for k, position in enumerate(positions):
-            scope.values[position] = fold([row[k] for row in accumulators.values()], lanes)
+            scope.values[position] = fold(self.f, [row[k] for row in accumulators.values()], lanes)
 
     def _stores(self, scope: Scope) -> None:
         for buffer, index, position, combiner in self.kernel.stores:

@@ -7,10 +7,10 @@ from weakref import finalize
 
 import numpy as np
 
+from ndfuse._backends.pool import BlockPool, size_class
 from ndfuse._core.dtypes import UINT8, DType, HostArray
-from ndfuse._core.errors import OutOfMemoryError
 from ndfuse._core.shapes import Shape
-from ndfuse._core.system import fork_safe_lock, usable_memory
+from ndfuse._core.system import usable_memory
 
 ALIGNMENT = 64
 POOLED_FROM = 1 << 16
@@ -31,59 +31,32 @@ class HostBuffer:
         return self._address
 
 
-class Pool:
-    """A block comes back when the last NumPy view of it goes. That can happen at any time, on any thread."""
+class Pool(BlockPool[tuple[HostArray, int]]):
+    """Blocks with their addresses. One comes back when the last NumPy view of it goes."""
 
-    def __init__(self) -> None:
-        self.in_use = 0
-        self.spare = 0
-        self._blocks: list[tuple[HostArray, int]] = []  # spare ones with their addresses, oldest first
-        self._lock = fork_safe_lock()
+    @property
+    def capacity(self) -> int:
+        return usable_memory()
+
+    @property
+    def max_spare(self) -> int:
+        return usable_memory() // 16
 
     def allocate(self, shape: Shape, dtype: DType) -> HostBuffer:
         nbytes = prod(shape) * dtype.itemsize
         if nbytes < POOLED_FROM:
             return HostBuffer(np.empty(shape, dtype))
-        grain = 1 << (nbytes.bit_length() - 4)
         try:
-            block, address = self._take(-(-nbytes // grain) * grain)
+            block, address = self.take(size_class(nbytes))
         except MemoryError:
-            raise OutOfMemoryError(
-                f"unable to allocate {nbytes / 2**30:,.1f} GiB for an array of shape {shape} and dtype {dtype}: "
-                f"{self.in_use / 2**30:.1f} of {usable_memory() / 2**30:.1f} GiB are in use"
-            ) from None
+            raise self.exhausted(nbytes, shape, dtype) from None
         # NumPy makes views refer to the last array before a foreign object, so every view keeps the lease alive.
         lease = np.frombuffer(block.data, UINT8, nbytes)
-        finalize(lease, self._give_back, block, address).atexit = False
+        finalize(lease, self.give_back, block.size, (block, address)).atexit = False
         return HostBuffer(np.ndarray(shape, dtype, lease), address)
 
-    def _take(self, size: int) -> tuple[HostArray, int]:
-        with self._lock:
-            for k in reversed(range(len(self._blocks))):
-                if self._blocks[k][0].size == size:
-                    self.spare -= size
-                    self.in_use += size
-                    return self._blocks.pop(k)
-            # The system would grant this, and end the process when the pages were touched.
-            room = usable_memory() - self.in_use - size
-            if room < 0:
-                raise MemoryError
-            self.trim(min(room, SPARE_AFTER_MISS))
-            raw = np.empty(size + ALIGNMENT, UINT8)  # NumPy asks for huge pages
-            skip = -raw.ctypes.data % ALIGNMENT
-            self.in_use += size
-            return raw[skip : skip + size], raw.ctypes.data + skip
-
-    def _give_back(self, block: HostArray, address: int) -> None:
-        with self._lock:
-            self.in_use -= block.size
-            if self.spare + block.size <= usable_memory() // 16:
-                self.spare += block.size
-                self._blocks.append((block, address))
-
-    def trim(self, spare: int = 0) -> None:
-        """Return the oldest spare blocks to the system until at most `spare` bytes are left."""
-        with self._lock:
-            while self._blocks and self.spare > spare:
-                block, _ = self._blocks.pop(0)
-                self.spare -= block.size
+    def _fresh(self, size: int, room: int) -> tuple[HostArray, int]:
+        self.trim(min(room, SPARE_AFTER_MISS))
+        raw = np.empty(size + ALIGNMENT, UINT8)  # NumPy asks for huge pages
+        skip = -raw.ctypes.data % ALIGNMENT
+        return raw[skip : skip + size], raw.ctypes.data + skip

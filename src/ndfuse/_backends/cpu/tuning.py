@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from math import prod
 
+from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
-from ndfuse._backends.cpu.accumulate import BLOCK
 from ndfuse._backends.cpu.emit import Stage
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
@@ -16,7 +16,6 @@ from ndfuse._compiler.loops import turns
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
 from ndfuse._graph.index import Axis, Index, Quotient, Step
-from ndfuse._graph.primitives.arithmetic import ADD
 
 # Work is counted in simple instructions on one element.
 TILE_WORK = 1 << 17  # less is not worth handing to another thread
@@ -165,7 +164,7 @@ class Tuning:
         """The kernel with compensation in each float sum that gives a lane more than one block."""
 
         def marked(op: Op) -> Op:
-            if op.kind != "reduce" or op.primitive is not ADD or op.dtype.kind not in "fc":
+            if not is_float_sum(op):
                 return op
             lanes = prod(self._native_lanes(axis) for axis, _ in op.loops if axis in self.vector_axes)
             fills_lanes = all(axis.extent >= lanes for axis, _ in op.loops if axis in self.vector_axes)
