@@ -1,0 +1,76 @@
+"""What a GPU is asked to run, in no particular dialect."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from ndfuse._backends.gpu.target import Target
+from ndfuse._core.dtypes import DType
+
+SLOT = 8  # bytes for a pointer or a scalar
+
+
+class Signature(NamedTuple):
+    """Each entry point takes pointers to the buffers, pointers to scratch memory, and one structure.
+
+    The structure has a slot for each scalar, and then the numbers. If it is too large for the device's
+    arguments, it is put in device memory, and the last argument is a pointer to it.
+    """
+
+    buffers: tuple[DType, ...]
+    written: frozenset[int]
+    scratch: tuple[DType, ...]
+    scalars: tuple[DType, ...]
+    numbers: int
+    index: DType
+    may_alias: bool = False
+
+    @property
+    def structure_bytes(self) -> int:
+        return SLOT * (len(self.scalars) + -(-self.numbers * self.index.itemsize // SLOT))
+
+    def is_spilled(self, target: Target) -> bool:
+        return SLOT * (len(self.buffers) + len(self.scratch)) + self.structure_bytes > target.argument_bytes
+
+    def packed_numbers(self, numbers: Sequence[int]) -> bytes:
+        packed = struct.pack(f"<{len(numbers)}{'i' if self.index.itemsize == 4 else 'q'}", *numbers)
+        return packed + bytes(-len(packed) % SLOT)
+
+    def packed_scalars(self, scalars: Sequence[Any]) -> bytes:
+        pairs = zip(self.scalars, scalars, strict=True)
+        return b"".join([dtype.type(x).tobytes().ljust(SLOT, b"\0") for dtype, x in pairs])
+
+
+class Code(Protocol):
+    """A program that is generic in its sizes. It is hashable, and equal programs have the same text."""
+
+    def __hash__(self) -> int: ...
+
+    @property
+    def signature(self) -> Signature: ...
+
+    @property
+    def entries(self) -> tuple[str, ...]: ...
+
+    def text(self, target: Target) -> str:
+        """The C that follows a dialect's prelude."""
+
+
+class Pass(NamedTuple):
+    """One run of an entry point, on a 1-d grid of blocks of `Target.threads` threads."""
+
+    entry: str
+    blocks: int
+
+
+class Work(NamedTuple):
+    """A program with its sizes fixed. The passes run in order, with the same arguments."""
+
+    code: Code
+    passes: tuple[Pass, ...]
+    numbers: tuple[int, ...]
+    buffers: tuple[int, ...]
+    scalars: tuple[int, ...] = ()
+    scratch: tuple[int, ...] = ()  # the length of each
