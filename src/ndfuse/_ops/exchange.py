@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, share, snapshot
 from ndfuse._array.scalar import Scalar
@@ -66,13 +67,10 @@ def from_bytes(
     return from_host(host[()]) if scalar and not host.ndim else asarray(host, dtype)
 
 
-from_bytes.__module__ = "ndfuse"
-
-
 def pickled_form(x: Array, protocol: int) -> tuple[Any, ...]:
     """What `Array.__reduce_ex__` gives. An out-of-band buffer is a snapshot, which later writes leave alone."""
     host = snapshot(x)
     order: Literal["C", "F"] = "F" if host.flags.fnc else "C"
     raw = host.astype(host.dtype.newbyteorder("<"), copy=False).ravel(order).view(np.uint8)
     data = PickleBuffer(raw.data) if protocol >= 5 else raw.tobytes()
-    return from_bytes, (data, x.dtype.name, tuple(map(int, x.shape)), order, isinstance(x, Scalar))
+    return ops.from_bytes, (data, x.dtype.name, tuple(map(int, x.shape)), order, isinstance(x, Scalar))

@@ -177,8 +177,10 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 
 
 def _quiet_histogram(a: HostArray, *args: Any, **kwargs: Any) -> Any:
-    """NumPy warns about booleans."""
+    """NumPy warns about booleans and complex numbers."""
     sample = np.asarray(a)
+    if sample.dtype.kind == "c":
+        raise DTypeError("histogram: complex numbers have no order")
     return np.histogram(sample.view(UINT8) if sample.dtype == BOOL else sample, *args, **kwargs)
 
 

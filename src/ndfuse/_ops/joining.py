@@ -19,7 +19,19 @@ from ndfuse._ops.conversion import array, asarray, axis_order, kept_order, opera
 from ndfuse._ops.shortcut import shortcut
 from ndfuse._ops.views import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel, reshape
 
-__all__ = ["append", "block", "column_stack", "concat", "concatenate", "dstack", "hstack", "roll", "stack", "vstack"]
+__all__ = [
+    "append",
+    "block",
+    "column_stack",
+    "concat",
+    "concatenate",
+    "dstack",
+    "hstack",
+    "roll",
+    "row_stack",
+    "stack",
+    "vstack",
+]
 
 
 def _joined(
@@ -83,6 +95,9 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, cas
 def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """The arrays joined along the first axis, with vectors as rows."""
     return _joined([atleast_2d(x) for x in tup], 0, "vstack", None, dtype, casting)
+
+
+row_stack = vstack
 
 
 @shortcut(np.hstack)

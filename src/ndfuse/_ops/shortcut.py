@@ -15,6 +15,8 @@ from ndfuse._core.mode import current_mode
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_SEQUENCES = frozenset({list, tuple, range})
+
 
 class _NotSmall(Exception):
     pass
@@ -26,10 +28,10 @@ def _to_numpy(argument: Any, limit: int, seen: list[Any]) -> Any:
         argument = small_host(argument, limit)
         if argument is None:
             raise _NotSmall
-    elif kind is list or kind is tuple:
+    elif kind in _SEQUENCES:
         if not argument:
             raise _NotSmall
-        return kind([_to_numpy(item, limit, seen) for item in argument])
+        return argument if kind is range else kind([_to_numpy(item, limit, seen) for item in argument])
     elif not isinstance(argument, np.ndarray):
         return argument
     if not 0 < argument.size < limit:  # NumPy warns about empty arrays
