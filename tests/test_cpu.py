@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import assert_same
+from oracle import agree, assert_same
 from programs import Program
 
 import ndfuse as nf
@@ -209,3 +209,22 @@ def test_workers_sleep_when_idle_and_wake_again():
         time.sleep(0.5)
         assert time.process_time() - before < 0.1
         assert sum_of_squares(200_000) == wanted
+
+
+@pytest.mark.parametrize("shape", [(40, 333), (17, 3, 1030), (16, 20_000)])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+def test_row_that_is_kept_between_passes(rng, dtype, shape):
+    def program(xp, x):
+        def costly():
+            return xp.sqrt(xp.abs(xp.roll(x, 5, 0) / 3)) / 7 + x
+
+        return costly() - xp.max(costly(), axis=-1, keepdims=True)
+
+    agree(program, rng.standard_normal(shape).astype(dtype), exact=False)
+
+
+def test_reshape_of_a_broadcast_needs_no_division(rng):
+    data = rng.random((30, 50))
+    doubled = nf.repeat(nf.asarray(data), 2, axis=1) + 1
+    assert "//" not in nf.explain(doubled, source=True)
+    assert_same(doubled, np.repeat(data, 2, axis=1) + 1)

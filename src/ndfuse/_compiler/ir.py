@@ -14,7 +14,7 @@ from ndfuse._core.dtypes import DType
 from ndfuse._graph.index import ZERO, Atom, Axis, Index, Lookup, of
 from ndfuse._graph.primitive import Elementwise
 
-Kind: TypeAlias = Literal["scalar", "literal", "position", "test", "load", "apply", "reduce", "scan"]
+Kind: TypeAlias = Literal["scalar", "literal", "position", "test", "load", "apply", "reduce", "recall", "scan"]
 
 
 class Loop(NamedTuple):
@@ -39,6 +39,7 @@ class Op(NamedTuple):
     load      element `at` of the buffer `detail`; nothing is read, and any value results, if a guard is 0
     apply     `primitive` of `args`, with the parameters `detail`
     reduce    `args[0]` folded with `primitive` over `loops`, in any order; `detail` asks for compensation
+    recall    element `at` of what the reduction `args[0]` kept, which is its own `args[1]` for each turn
     scan      `args[0]` folded with `primitive` up to here along the axis `at`, which is the innermost loop
     ========  ==========================================================================================
     """
@@ -99,7 +100,7 @@ class Kernel(NamedTuple):
             op
             if op.kind in ("apply", "scalar", "literal")
             else op._replace(
-                at=change(op.at) if op.kind in ("position", "load", "scan") else ZERO,
+                at=change(op.at) if op.kind in ("position", "load", "recall", "scan") else ZERO,
                 guards=tuple(map(change, op.guards)),
                 loops=op.loops and loops(op.loops),
             )

@@ -8,7 +8,7 @@ from math import prod
 
 from ndfuse._compiler.ir import Kernel, Loop, Op, Store, free_axes, loop_over, needed, pruned, renumbered
 from ndfuse._core.layout import contiguous
-from ndfuse._graph.index import ZERO, Atom, Axis, Index, combine, of, ravel
+from ndfuse._graph.index import ZERO, Atom, Axis, Index, Quotient, combine, of, ravel
 
 
 def turns(loops: tuple[Loop, ...]) -> int:
@@ -16,7 +16,9 @@ def turns(loops: tuple[Loop, ...]) -> int:
 
 
 def simplified(kernel: Kernel) -> Kernel:
-    """Put the loops with the shortest strides innermost, and make one loop of two that walk memory as one."""
+    """Split loops to be rid of divisions, put short strides innermost, and merge loops that walk memory as one."""
+    while cut := _division_of_an_axis(kernel):
+        kernel = _factored(kernel, *cut)
     if all(len(nest) < 2 for nest in kernel.nests()):
         return kernel
     kernel = _reordered(kernel)
@@ -36,6 +38,33 @@ def simplified(kernel: Kernel) -> Kernel:
                 mapping.update((old, of(axis) if old == run[-1] else ZERO) for old in run)
         merged[nest] = tuple(map(loop_over, axes))
     return kernel.mapped(lambda index: index.substitute(mapping), merged.__getitem__) if mapping else kernel
+
+
+def _division_of_an_axis(kernel: Kernel) -> tuple[Axis, int] | None:
+    """An axis that a reshape has made of several, and the extent of the inner part."""
+    for atom in (atom for index in kernel.indexes() if index.terms for atom in index.atoms()):
+        if isinstance(atom, Quotient):
+            for axis, factor in atom.operand.terms:
+                if not isinstance(axis, Axis) or axis == kernel.carried_axis():
+                    continue
+                inner, rest = divmod(atom.divisor.constant, abs(factor))
+                if not rest and 1 < inner < axis.extent and axis.extent % inner == 0:
+                    return axis, inner
+    return None
+
+
+def _factored(kernel: Kernel, axis: Axis, extent: int) -> Kernel:
+    outer, inner = Axis(axis.number, axis.extent // extent), Axis(_unused_number(kernel), extent)
+    counter: dict[Atom, Index] = {axis: combine([(of(outer), extent), (of(inner), 1)])}
+
+    def factored(nest: tuple[Loop, ...]) -> tuple[Loop, ...]:
+        return tuple(loop_over(new) for old, _ in nest for new in ((outer, inner) if old == axis else (old,)))
+
+    return kernel.mapped(lambda index: index.substitute(counter), factored)
+
+
+def _unused_number(kernel: Kernel) -> int:
+    return 1 + max(loop.axis.number for nest in kernel.nests() for loop in nest)
 
 
 def _reordered(kernel: Kernel) -> Kernel:
@@ -75,7 +104,7 @@ def split_reduction(kernel: Kernel, first: int, block: int, buffer: int) -> tupl
     ops = kernel.ops
     chosen = [k for k in outermost_reductions(kernel) if ops[k].loops == ops[first].loops]
     (outer, _), *inner = ops[first].loops
-    number = 1 + max(loop.axis.number for nest in kernel.nests() for loop in nest)
+    number = _unused_number(kernel)
     blocks, within = Axis(number, -(-outer.extent // block)), Axis(number + 1, block)
     parallel = (loop_over(blocks), *kernel.loops)
     cell = ravel(tuple(of(loop.axis) for loop in parallel), contiguous(tuple(x.axis.extent for x in parallel)).strides)

@@ -13,6 +13,7 @@ from ndfuse._core.dtypes import BOOL, UINT8, DType
 from ndfuse._graph.builder import Value
 
 MAX_SHUFFLED_STRIDE = 4
+PREFETCH_BYTES = 256
 _ZEROS = np.zeros(4096, UINT8)  # what a guarded load reads in place of memory that is not its own
 
 
@@ -55,6 +56,13 @@ class Memory:
         else:
             parts = self._gather(place, guard)
         return f.complex(*parts) if self.words == 2 else from_memory(f, parts[0], self.dtype)
+
+    def prefetch(self, place: Place) -> None:
+        """Ask for what these contiguous lanes will read some turns from now. A prefetch never faults."""
+        f = self.f
+        for line in range(0, self.lanes * self.dtype.itemsize, 64):
+            ahead = f.element(self._address(place.first, None), UINT8, f.integer(PREFETCH_BYTES + line))
+            f.line(f.call("void", "llvm.prefetch.p0", ("ptr", ahead), ("i32", "0"), ("i32", "2"), ("i32", "1")))
 
     def _address(self, element: Value, guard: Value | None) -> str:
         f = self.f

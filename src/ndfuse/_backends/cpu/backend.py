@@ -16,7 +16,7 @@ from ndfuse._backends.cpu.memory import HostBuffer, Pool
 from ndfuse._backends.cpu.replay import Caller, CallerSource
 from ndfuse._backends.cpu.target import Target, host_target
 from ndfuse._backends.cpu.threads import PoolSource, ThreadPool
-from ndfuse._backends.cpu.tuning import Tuning
+from ndfuse._backends.cpu.tuning import Tuning, tuned
 from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.ir import Kernel
 from ndfuse._core import dtypes
@@ -30,12 +30,14 @@ _SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
 
 class CpuLaunch:
     def __init__(self, backend: CpuBackend, kernel: Kernel, in_place: bool) -> None:
-        tuning = Tuning(kernel, backend.target)
+        tuning = tuned(kernel, backend.target)
         generic = generalized(tuning.compensated(), tuning.short_strides())
         vectors = tuple(sorted((generic.axes[axis], tuning.stages(axis)) for axis in tuning.vector_axes))
         # A result that is written in place is in cache already, and its memory may not be aligned.
         streaming = not in_place and tuning.streams()
-        self.source = KernelSource(backend.target, generic.kernel, len(generic.numbers), vectors, streaming)
+        self.source = KernelSource(
+            backend.target, generic.kernel, len(generic.numbers), vectors, streaming, tuning.prefetched()
+        )
         self.buffers, self.scalars = generic.buffers, generic.scalars
         self._backend = backend
         sizes = [(loop.axis.extent, tile) for loop, tile in zip(kernel.loops, tuning.tiles(), strict=True)]

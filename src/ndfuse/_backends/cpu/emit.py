@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 from ndfuse._backends.accumulate import BLOCK
@@ -24,7 +24,10 @@ from ndfuse._compiler.ir import Kernel, Loop, Op, axes_of, free_axes, needed, st
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
 from ndfuse._graph.builder import Value
-from ndfuse._graph.index import Axis, Index, Quotient, Step
+from ndfuse._graph.index import Axis, Index, Quotient, Step, of
+
+
+ROW_BYTES = 1 << 16  # of scratch memory, on the stack
 
 
 class Stage(NamedTuple):
@@ -40,6 +43,7 @@ class KernelSource(NativeSource):
     numbers: int
     vectors: tuple[tuple[Axis, tuple[Stage, ...]], ...]  # no operation depends on two of these axes
     streaming: bool
+    prefetched: frozenset[int]  # loads whose next cache lines are asked for early
 
     def text(self) -> str:
         return _Emitter(self).module_text()
@@ -181,7 +185,11 @@ class _Emitter:
                 return f.constant(True, dtypes.BOOL) if test is None else test
             case "load":
                 memory = Memory(f, self.buffers[op.detail], op.dtype, scope.lanes, scope.mask)
+                if position in self.source.prefetched and scope.mask is None:
+                    memory.prefetch(scope.place(op.at))
                 return memory.load(scope.place(op.at), scope.test(op.guards))
+            case "recall":
+                return self._kept_row(op.dtype, scope).load(scope.place(op.at), None)
             case "scan":
                 carry, x = self.carries[position], scope.values[op.args[0]]
                 total = f.choose(scope.index(op.at) == 0, x, self._apply(op, [carry.get(), x], op.dtype))
@@ -189,6 +197,14 @@ class _Emitter:
                 return total
             case _:
                 return self._apply(op, [scope.values[k] for k in op.args], self.ops[op.args[0]].dtype, *op.detail)
+
+    def _kept_row(self, dtype: DType, scope: Scope) -> Memory:
+        """It has room to spare, so lanes past the end of the row need no mask."""
+        return Memory(self.f, self._scratch, dtype, scope.lanes, None)
+
+    @cached_property
+    def _scratch(self) -> str:
+        return self.f.stack(f"[{ROW_BYTES + 1024} x i8], align 64")
 
     def _apply(self, op: Op, args: list[Value], first_dtype: DType, *params: Any) -> Value:
         assert op.primitive is not None
@@ -208,6 +224,9 @@ class _Emitter:
             for op, accumulator in zip(ops, accumulators[inner.lanes if stages else lanes], strict=True):
                 x, mask = inner.values[op.args[0]], inner.mask if stages else None
                 accumulator.add(x if mask is None else self.f.choose(mask, x, accumulator.identity))
+                for kept in op.args[1:]:
+                    place = inner.place(of(loops[0].axis))
+                    self._kept_row(self.ops[kept].dtype, inner).store(place, inner.values[kept])
 
         def end_block(inner: Scope) -> None:
             for accumulator in accumulators[inner.lanes if stages else lanes]:

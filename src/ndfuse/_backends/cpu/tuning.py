@@ -9,10 +9,11 @@ from math import prod
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
-from ndfuse._backends.cpu.emit import Stage
+from ndfuse._backends.cpu.emit import ROW_BYTES, Stage
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
+from ndfuse._compiler.reuse import with_rows_kept
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
 from ndfuse._graph.index import Axis, Index, Quotient, Step
@@ -20,14 +21,16 @@ from ndfuse._graph.index import Axis, Index, Quotient, Step
 # Work is counted in simple instructions on one element.
 TILE_WORK = 1 << 17  # less is not worth handing to another thread
 MAX_TILES = 256
-FOLD_COST = 12  # of turning a vector of partial results into one
-LOOP_COST = 4  # of entering a loop
+FOLD_COST = 30  # of turning a vector of partial results into one
+LOOP_COST = 16  # of entering a vector loop, and of its masked tail
 STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data out of the caches
 TRANSPOSE_TILE = 64, 256
+CONFLICTING_STRIDE = 2048  # bytes; lines a multiple of this apart compete for a few cache sets, so tiles are square
+FAR_ROW_BYTES = 1024
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
-MIN_COLUMN_BLOCK = 32
+MIN_COLUMN_BLOCK = 16
 
 
 def _cost(op: Op) -> int:
@@ -35,7 +38,7 @@ def _cost(op: Op) -> int:
 
 
 class Tuning:
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, kernel: Kernel, target: Target, vector_axes: list[Axis] | None = None) -> None:
         self.kernel, self.target = kernel, target
         self.free = free_axes(kernel.ops)
         self.parallel = [loop.axis for loop in kernel.loops]
@@ -52,7 +55,7 @@ class Tuning:
             if op.kind == "load"
         ]
         self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.stores]
-        self.vector_axes = self._vector_axes()
+        self.vector_axes = vector_axes or self._vector_axes()
 
     def _runs(self, axes: frozenset[Axis]) -> int:
         return max((self.turns.get(axis, 1) for axis in axes), default=1)
@@ -147,16 +150,29 @@ class Tuning:
         found = ((axis, index.coefficient(axis)) for axis in self.vector_axes for *_, index, _ in self.accesses)
         return frozenset(pair for pair in found if abs(pair[1]) <= MAX_SHUFFLED_STRIDE)
 
+    def prefetched(self) -> frozenset[int]:
+        """Loads that walk down many rows before they step along them, which is more than the processor can follow."""
+
+        def walks_down(op: Op, axis: Axis) -> bool:
+            inner = (atom for atom, _ in op.at.terms if isinstance(atom, Axis) and self.turns[atom] > self.turns[axis])
+            far = any(abs(op.at.coefficient(atom)) * op.dtype.itemsize >= FAR_ROW_BYTES for atom in inner)
+            return far and self._stride(axis, op.at, op.guards) == 1
+
+        loads = [(k, op) for k, op in enumerate(self.kernel.ops) if op.kind == "load"]
+        return frozenset(
+            k for k, op in loads for axis in self.vector_axes if axis in self.free[k] and walks_down(op, axis)
+        )
+
     def streams(self) -> bool:
         """Whether to store around the caches: the results are large, and each vector of them is aligned."""
         kernel = self.kernel
-        if not (self.target.is_x86 and self.parallel and self.parallel[-1] in self.vector_axes):
+        width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
+        if turns(kernel.loops) * width < STREAMING_FROM or self.parallel[-1] not in self.vector_axes:
             return False
         stepped = any(isinstance(atom, Step | Quotient) for index in kernel.indexes() for atom in index.atoms())
         lanes = self.stages(self.parallel[-1])[0].lanes
-        width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
         aligned = len(self.parallel) == 1 or self.parallel[-1].extent % lanes == 0
-        return aligned and not stepped and lanes * width >= 32 and turns(kernel.loops) * width >= STREAMING_FROM
+        return self.target.is_x86 and aligned and not stepped and lanes * width >= 32
 
     # Reductions
 
@@ -210,16 +226,26 @@ class Tuning:
             grain = self.stages(axis)[0].lanes if axis in self.vector_axes else 1
             sizes[k] = -(-axis.extent // (wanted * grain)) * grain
             wanted //= -(-axis.extent // sizes[k])
-        across = None if shared or kernel.ordered else self._transposed_axis()
-        if across is not None:
-            sizes[self.parallel.index(across)], sizes[-1] = TRANSPOSE_TILE
+        if len(sizes) > 1 and not (shared or kernel.ordered or kernel.carried_axis()):
+            self._tile_transpose(sizes)
         return sizes
 
-    def _transposed_axis(self) -> Axis | None:
-        """An outer axis along which a load is dense, while the inner loop takes a new cache line in each turn."""
-        if len(self.parallel) < 2 or self.kernel.carried_axis():
-            return None
+    def _tile_transpose(self, sizes: list[int]) -> None:
+        """If the inner loop takes a new cache line in each turn, keep those lines for an outer axis that is dense."""
+        rows, columns = TRANSPOSE_TILE
         for dtype, _, index, _ in self.accesses:
-            if abs(index.coefficient(self.parallel[-1])) * dtype.itemsize >= 64:
-                return next((axis for axis in self.parallel[:-1] if abs(index.coefficient(axis)) == 1), None)
-        return None
+            stride = abs(index.coefficient(self.parallel[-1])) * dtype.itemsize
+            dense = [k for k, axis in enumerate(self.parallel[:-1]) if abs(index.coefficient(axis)) == 1]
+            if stride >= 64 and dense:
+                sizes[dense[0]], sizes[-1] = rows, columns if stride % CONFLICTING_STRIDE else rows
+                return
+
+
+def tuned(kernel: Kernel, target: Target) -> Tuning:
+    """The choices for a kernel, which keeps a row in scratch memory if it is vectorised along its rows."""
+    tuning = Tuning(kernel, target)
+    if tuning.parallel and tuning.parallel[-1] in tuning.vector_axes:
+        keeping = with_rows_kept(kernel, ROW_BYTES)
+        if keeping is not kernel:
+            return Tuning(keeping, target, tuning.vector_axes)
+    return tuning
