@@ -37,7 +37,8 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str) -> F:
                 raise
             del kwargs["like"]  # it picks the library that makes the array, and the caller has picked ours
             return entry(*args, **kwargs)
-        return call_on_host(reference, name, args, kwargs)
+        # Dispatching would lead back here for an array inside a container that the host call does not open.
+        return call_on_host(getattr(reference, "_implementation", reference), name, args, kwargs)
 
     return cast(F, entry)
 
