@@ -90,6 +90,8 @@ class Source(ABC):
             return self._twin_made
 
     def _from_twin(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        for recorder in current_mode().recorders:
+            recorder.drew(self._stream, 0, None)
         return from_numpy(call_numpy(name, getattr(self._twin(), name), *args, **kwargs))
 
     def _sample(self, distribution: Distribution, size: Any, given: Sequence[Any] = (), dtype: DType = FLOAT64) -> Any:

@@ -10,11 +10,12 @@ import numpy as np
 
 from ndfuse._core.dtypes import UINT64, HostArray
 from ndfuse._core.errors import ArgumentError
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
-from ndfuse._graph.node import Node
+from ndfuse._graph.node import Node, next_serial
 from ndfuse._graph.primitives.arithmetic import ADD
 from ndfuse._graph.primitives.random import PHILOX, WORD_MASK
 from ndfuse._graph.primitives.sources import IOTA
@@ -44,18 +45,20 @@ _NO_BLOCK = Block(0, 0, 0)
 class Stream:
     """Our bit generator. Its next words are Philox2x32-10 of `counter`, `counter + 1` and so on, under `key`.
 
-    Those two numbers are the whole state. The block is only a cache.
+    Those two numbers are the whole state. The block is only a cache, and `born` tells transforms when the state
+    was last set.
     """
 
     def __init__(self, seed_seq: Any) -> None:
         key, self.counter = map(int, seed_seq.generate_state(2, np.uint64))
         self.key, self.seed_seq, self._block = key % 2**32, seed_seq, _NO_BLOCK
+        self.born = next_serial()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_block": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes, _block=_NO_BLOCK)
+        vars(self).update(attributes, _block=_NO_BLOCK, born=next_serial())
 
     def _take(self, count: int) -> tuple[int, int]:
         """Move past `count` words, and give the key and the first one's counter."""
@@ -67,11 +70,16 @@ class Stream:
     def words(self, shape: Shape) -> Node:
         """The next words in C order, for a kernel to compute. The key and the counter are launch arguments."""
         key, first = self._take(prod(shape))
-        counters = bind(ADD, (nodes.cast(bind(IOTA, (), shape), UINT64), nodes.number(first, UINT64)))
-        return bind(PHILOX, (counters, nodes.number(key, UINT64)))
+        key_node, first_node = nodes.number(key, UINT64), nodes.number(first, UINT64)
+        for recorder in current_mode().recorders:
+            recorder.drew(self, prod(shape), (key_node, first_node))
+        counters = bind(ADD, (nodes.cast(bind(IOTA, (), shape), UINT64), first_node))
+        return bind(PHILOX, (counters, key_node))
 
     def host_words(self, count: int) -> tuple[Block, int]:
         """A block with the next words, and where they start in it. Blocks grow for as long as they are used up."""
+        for recorder in current_mode().recorders:
+            recorder.drew(self, count, None)
         key, first = self._take(count)
         block = self._block
         start = first - block.first
@@ -97,7 +105,7 @@ class Stream:
         if not valid:
             raise ArgumentError(f"state: expected the state of a {NAME} stream, not {state!r}")
         with _LOCK:
-            self.key, self.counter = key, counter
+            self.key, self.counter, self.born = key, counter, next_serial()
 
     def spawn(self, n_children: int) -> list[Stream]:
         """New streams, unrelated to this one and to each other."""
