@@ -21,6 +21,11 @@ from ndfuse._core.version import __version__ as __version__
 from ndfuse._ops.ufunc import ufunc as ufunc
 from ndfuse._runtime.profile import Profile as Profile
 from ndfuse._runtime.profile import profile as profile
+from ndfuse._transforms.checkpoint import *  # noqa: F403
+from ndfuse._transforms.control.conditional import *  # noqa: F403
+from ndfuse._transforms.control.scan import *  # noqa: F403
+from ndfuse._transforms.control.while_loop import *  # noqa: F403
+from ndfuse._transforms.custom.rules import *  # noqa: F403
 from ndfuse._transforms.gradients import *  # noqa: F403
 from ndfuse._transforms.vectorize import *  # noqa: F403
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ndfuse._core.dtypes import DType
+from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import Check, Equation, Recorder, bind, bind_several, keeper, placeholder
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Primitive, Spec, Typed
@@ -59,6 +61,14 @@ class Function:
     def output_specs(self) -> tuple[Spec, ...]:
         return tuple(self.specs[k] for k in self.outputs)
 
+    def dependents(self, arguments: Iterable[int], passes: Callable[[DType], bool] = lambda dtype: True) -> set[int]:
+        """The variables that depend on these arguments through values whose dtype `passes`, themselves included."""
+        found = set(arguments)
+        for step in self.steps:
+            if not found.isdisjoint(step.inputs):
+                found.update(k for k in step.outputs if passes(self.specs[k].dtype))
+        return found
+
     def values(self, arguments: Sequence[Node]) -> dict[int, Node]:
         """Every variable, from applying the steps. The conditions are left to the caller."""
         values = dict(enumerate(arguments))
@@ -96,19 +106,33 @@ class Tracer(Recorder):
             self.keep(equation.inputs + equation.outputs)
 
     def check(self, check: Check) -> None:
-        if check.condition in self.known:
+        if check.condition in self.known and not self.is_left_to_inner(check):
             self.checks.append(check)
+
+    def inner_recorders(self) -> tuple[Recorder, ...]:
+        recorders = current_mode().recorders
+        return recorders[recorders.index(self) + 1 :]
+
+    def is_left_to_inner(self, check: Check) -> bool:
+        """Whether a function that is being traced inside this one has the check, and will repeat it when applied."""
+        return any(isinstance(x, Tracer) and x.abstract and check.condition in x.known for x in self.inner_recorders())
+
+    def set_arguments(self, arguments: Sequence[Node]) -> None:
+        """Reorder the arguments, or add some that no equation made."""
+        self.arguments = tuple(arguments)
+        self.known.update(arguments)
 
     def function(self, outputs: Sequence[Node]) -> tuple[Function, list[Node]]:
         """The function, without its dead steps, and the other nodes that it reads. Those are its last arguments."""
-        live = {*outputs, *(check.condition for check in self.checks)}
+        needed = [*outputs, *(check.condition for check in self.checks)]
+        live = set(needed)
         equations = []
         for equation in reversed(self.equations):
             if not live.isdisjoint(equation.outputs):
                 live.update(equation.inputs)
                 equations.append(equation)
         equations.reverse()
-        read = (x for nodes in (*(equation.inputs for equation in equations), outputs) for x in nodes)
+        read = (x for nodes in (*(equation.inputs for equation in equations), needed) for x in nodes)
         captured = list(dict.fromkeys(x for x in read if x not in self.known))
         variables = [*self.arguments, *captured, *(x for equation in equations for x in equation.outputs)]
         number = {node: k for k, node in enumerate(variables)}.__getitem__

@@ -1,0 +1,131 @@
+"""Tracing code that runs never, once or many times, into a function that has no effects and raises nothing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndfuse._core.dtypes import BOOL, HostArray
+from ndfuse._core.errors import TraceError
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import Check, keeper, placeholder
+from ndfuse._graph.node import Node
+from ndfuse._graph.primitive import Typed
+from ndfuse._runtime.checks import enforce
+from ndfuse._transforms.function import Function, Tracer
+from ndfuse._transforms.static.segment import segment_for
+
+
+class BodyTracer(Tracer):
+    """Records all that a body does, so that none of it happens unless the body runs."""
+
+    conditional = True
+
+    def __init__(self, examples: Sequence[Typed]) -> None:
+        super().__init__([placeholder(x.shape, x.dtype) for x in examples], everything=True)
+        self.abstract = True
+
+    def check(self, check: Check) -> None:
+        for recorder in self.inner_recorders():
+            recorder.check(check)
+        if not self.is_left_to_inner(check):
+            self.checks.append(check)
+
+    def take_checks(self) -> list[Check]:
+        """The checks so far, which the caller must turn into results."""
+        checks, self.checks = self.checks, []
+        return checks
+
+
+def enforced(results: Sequence[Node], checks: Sequence[Check], conditions: Sequence[Node]) -> list[Node]:
+    """The results of a construct, once its results for the body's checks have been enforced."""
+    kept = keeper([*results, *conditions])
+    for check, condition in zip(checks, conditions, strict=True):
+        enforce(check._replace(condition=condition))
+    return list(kept.inputs[: len(results)])
+
+
+class Loop(NamedTuple):
+    """A loop's body, which maps (*initial, *items, *fixed) to the next of `initial` and then any other results.
+
+    `initial` has the carries that change, a counter for each random draw, and a flag for each check.
+    """
+
+    body: Function
+    initial: list[Node]
+    fixed: list[Node]
+    carry: list[Node | None]  # the caller's, with None for those that change
+    checks: list[Check]
+
+    def finish(self, results: Sequence[Node]) -> list[Node]:
+        """The caller's last carry and the other results, from those of the primitive."""
+        count, changed = len(self.initial), iter(results)
+        carry = [next(changed) if x is None else x for x in self.carry]
+        return enforced([*carry, *results[count:]], self.checks, results[count - len(self.checks) : count])
+
+
+class LoopTracer(BodyTracer):
+    """Its arguments stand for a carry and for one item of each sequence."""
+
+    def __init__(self, call: str, carry: Sequence[Node], items: Sequence[Typed] = ()) -> None:
+        super().__init__([*carry, *items])
+        self.call, self.carry = call, list(carry)
+        self.words: Counter[Any] = Counter()  # that one turn takes from each random stream
+        self.counters: dict[Node, Any] = {}  # where each draw starts, and its stream
+        self.keep(carry)
+
+    def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
+        if operands is None:
+            raise TraceError(
+                f"{self.call}: the body drew random numbers on the host, so every turn would get the same ones. "
+                "Give the draw a size, such as size=(), and use ndfuse's own stream; or draw before the loop."
+            )
+        if stream.born > self.start:
+            raise TraceError(f"{self.call}: the body makes or seeds a random generator; do that before the loop")
+        self.words[stream] += count
+        self.counters[operands[1]] = stream
+
+    def loop(self, outputs: Sequence[Node], first: Callable[[Node, Any], Node] = lambda counter, _: counter) -> Loop:
+        """The loop that gives the next carry and other outputs. `first` gives a draw's counter in the first turn."""
+        count, checks = len(self.carry), self.take_checks()
+        changing = [k for k in range(count) if outputs[k] is not self.arguments[k]]
+        steady = [k for k in range(count) if outputs[k] is self.arguments[k]]
+        flags = [placeholder((), BOOL) for _ in checks]
+        with self.recording():
+            results = [outputs[k] for k in changing]
+            results += [counter + self.words[stream] for counter, stream in self.counters.items()]
+            results += [flag & check.condition for flag, check in zip(flags, checks, strict=True)]
+        carried, items = self.arguments[:count], self.arguments[count:]
+        self.set_arguments(
+            [*(carried[k] for k in changing), *self.counters, *flags, *items, *(carried[k] for k in steady)]
+        )
+        body, captured = self.function([*results, *outputs[count:]])
+        initial = [self.carry[k] for k in changing]
+        initial += [first(counter, stream) for counter, stream in self.counters.items()]
+        initial += [nodes.number(True, BOOL) for _ in checks]
+        carry = [x if k in steady else None for k, x in enumerate(self.carry)]
+        return Loop(body, initial, [*(self.carry[k] for k in steady), *captured], carry, checks)
+
+
+def settled_carries(body: Function, carries: int, start: set[int], **options: Any) -> set[int]:
+    """`body.dependents` after any number of turns, each of which hands its first outputs to the next."""
+    found = body.dependents(start, **options)
+    while more := {k for k in range(carries) if body.outputs[k] in found} - found:
+        found = body.dependents(found | more, **options)
+    return found
+
+
+def turn_for(body: Function, carries: int) -> Callable[..., list[HostArray]]:
+    """One turn, on C-contiguous arrays. It may write the next carry over the one that it is given."""
+    return segment_for(body, frozenset(), tuple((k, k) for k in range(carries))).run
+
+
+def own_copies(arrays: Sequence[HostArray]) -> list[HostArray]:
+    return [np.array(x, order="C") for x in arrays]
+
+
+def dense(arrays: Sequence[HostArray]) -> list[HostArray]:
+    return [np.asarray(x, order="C") for x in arrays]

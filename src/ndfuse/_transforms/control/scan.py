@@ -1,0 +1,217 @@
+"""`scan`: a loop over the first axis of some arrays, which carries a value and stacks its results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import HostArray
+from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.mode import current_mode
+from ndfuse._core.shapes import as_integer
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import bind_several, keeper
+from ndfuse._graph.node import Node
+from ndfuse._graph.primitive import Library, Spec
+from ndfuse._transforms import trees
+from ndfuse._transforms.batching import apply_batched
+from ndfuse._transforms.control.bodies import LoopTracer, dense, own_copies, settled_carries, turn_for
+from ndfuse._transforms.control.carries import Carry
+from ndfuse._transforms.differentiate import Tangent, Tape, or_zeros
+from ndfuse._transforms.function import Function, NodeFunction
+from ndfuse._transforms.nested import listed, positions, present, pull_back, push_forward, with_batch_axis
+
+__all__ = ["scan"]
+
+# While a gradient is being recorded, a scan stores every turn's carry if they fit in this. Otherwise reverse mode
+# runs the loop again to get them. Forward mode records in the same way and never needs them, hence the bound.
+MAX_EARLY_HISTORY_BYTES = 1 << 26
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """`for x in xs: carry, y = f(carry, x)`, as one operation. It returns the last carry and the stacked `y`s.
+
+    `init`, `xs` and `y` are trees, and may be None. The carry's structure, shapes and dtypes stay the same, and a
+    Python number in `init` takes the shape and dtype that `f` gives it. `length` is needed if `xs` has no arrays.
+    With `reverse` the turns run from the last item to the first, and each `y` is still stored at its item's index.
+    `unroll` is accepted for programs written for JAX, and changes nothing.
+    """
+    sequences, structure = trees.flatten_nodes(xs, "scan")
+    kept = keeper(sequences)
+    length = _length(kept.inputs, length)
+
+    def step(value: Any, *items: Node) -> Any:
+        result = f(value, trees.unflatten_nodes(structure, items))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise DTypeError(f"scan: f must return a pair (carry, y), not {type(result).__name__}; y may be None")
+        return result
+
+    carry = Carry("scan", init, step, _items(kept.inputs))
+    return carry.rebuilt_with_stacks(scan_nodes(carry.turn, carry.initial, kept.inputs, length, bool(reverse)))
+
+
+def _length(sequences: Sequence[Node], length: Any) -> int:
+    if any(not x.shape for x in sequences):
+        raise ShapeError("scan: xs has a 0-d value, which has no axis to loop over")
+    lengths = [x.shape[0] for x in sequences]
+    if length is not None:
+        lengths.append(as_integer(length, "scan", "length"))
+    if not lengths or lengths[-1] < 0:
+        raise ArgumentError(f"scan: expected arrays in xs, or a length of 0 or more, but length is {length}")
+    if len(set(lengths)) > 1:
+        raise ShapeError(f"scan: the first axes of xs, and length if it is given, must agree, but they are {lengths}")
+    return lengths[0]
+
+
+def _items(sequences: Sequence[Node]) -> list[Spec]:
+    return [Spec(x.shape[1:], x.dtype) for x in sequences]
+
+
+def scan_nodes(
+    turn: NodeFunction, carry: Sequence[Node], sequences: Sequence[Node], length: int, reverse: bool
+) -> list[Node]:
+    """The last carry and the stacks, where `turn` maps (*carry, *items) to the next carry and what to stack."""
+    tracer = LoopTracer("scan", carry, _items(sequences))
+    with tracer.recording():
+        outputs = turn(*tracer.arguments)
+    for stream, words in tracer.words.items():
+        stream.words((max(length - 1, 0) * words,))  # the tracing took the first turn's
+    loop = tracer.loop(outputs)
+    body, count, operands = loop.body, len(loop.initial), (*loop.initial, *sequences, *loop.fixed)
+    tapes = [recorder for recorder in current_mode().recorders if isinstance(recorder, Tape)]
+    history_bytes = length * sum(x.nbytes for x in loop.initial)
+    if history_bytes <= MAX_EARLY_HISTORY_BYTES and any(not tape.active.isdisjoint(operands) for tape in tapes):
+        body = replace(body, outputs=(*body.outputs, *(k for k in range(count) if k not in body.outputs[count:])))
+    results = bind_several(SCAN_LOOP, operands, body, count, len(sequences), length, reverse)
+    return loop.finish(results[: len(loop.body.outputs)])
+
+
+def _split(values: Sequence[Any], carries: int, sequences: int) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
+    return values[:carries], values[carries : carries + sequences], values[carries + sequences :]
+
+
+def _reference(*arguments: Any) -> tuple[HostArray, ...]:
+    *operands, body, carries, sequences, length, reverse = arguments
+    carry, xs, fixed = _split(operands, carries, sequences)
+    carry, xs, fixed, turn = own_copies(carry), dense(xs), dense(fixed), turn_for(body, carries)
+    stacks = [np.empty((length, *shape), dtype) for shape, dtype in body.output_specs[carries:]]
+    numbered = list(enumerate(stacks, carries))
+    for index in reversed(range(length)) if reverse else range(length):
+        results = turn(*carry, *[x[index, ...] for x in xs], *fixed)
+        for k, stack in numbered:
+            stack[index] = results[k]
+        carry = results[:carries]
+    return (*carry, *stacks)
+
+
+def _spec(*arguments: Any) -> Any:
+    body, carries, _, length, _ = arguments[-5:]
+    specs = body.output_specs
+    return (*specs[:carries], *(Spec((length, *shape), dtype) for shape, dtype in specs[carries:]))
+
+
+def _jvp(
+    out: Sequence[Node], inputs: Sequence[Node], tangents: Sequence[Tangent], body: Function, *params: Any
+) -> list[Tangent]:
+    carries, sequences, length, reverse = params
+    initial, xs, fixed = _split(inputs, carries, sequences)
+    given = present(tangents)
+    reached = settled_carries(body, carries, set(given), passes=dtypes.is_inexact)
+    carried = [k for k in range(carries) if k in reached]
+    scanned = [k for k in range(carries, carries + sequences) if k in given]
+    stacked = [k for k in range(carries, len(out)) if body.outputs[k] in reached]
+
+    def turn(*arguments: Node) -> list[Node]:
+        carry, of_carry, rest = _split(arguments, carries, len(carried))
+        current = given | present(of_carry, carried) | present(rest[sequences:], scanned)
+        results, found = push_forward(body, [*carry, *rest[:sequences], *fixed], current)
+        return [*results[:carries], *(or_zeros(found[k], results[k]) for k in carried + stacked)]
+
+    start = [*initial, *(or_zeros(tangents[k], inputs[k]) for k in carried)]
+    results = scan_nodes(turn, start, [*xs, *(given[k] for k in scanned)], length, reverse)
+    return listed(present(results[carries:], carried + stacked), len(out))
+
+
+def _history(out: Sequence[Node], inputs: Sequence[Node], body: Function, *params: Any) -> Sequence[Node]:
+    """The carry that each turn was given."""
+    carries, sequences, length, reverse = params
+    stacks = dict(zip(body.outputs[carries:], out[carries:], strict=True))
+    if all(k in stacks for k in range(carries)):
+        return [stacks[k] for k in range(carries)]
+    initial, xs, fixed = _split(inputs, carries, sequences)
+
+    def turn(*arguments: Node) -> list[Node]:
+        return [*body(*arguments, *fixed)[:carries], *arguments[:carries]]
+
+    return scan_nodes(turn, initial, xs, length, reverse)[carries : 2 * carries]
+
+
+def _vjp(
+    out: Sequence[Node],
+    inputs: Sequence[Node],
+    cotangents: Sequence[Tangent],
+    wanted: Sequence[bool],
+    body: Function,
+    *params: Any,
+) -> list[Tangent]:
+    """A scan the other way. It carries the carry's cotangents, and the sums of those of the fixed operands."""
+    carries, sequences, length, reverse = params
+    _, xs, fixed = _split(inputs, carries, sequences)
+    reached = settled_carries(body, carries, set(positions(wanted)), passes=dtypes.is_inexact)
+    carried, scanned, summed = (
+        [k for k in part if k in reached] for part in _split(range(len(inputs)), carries, sequences)
+    )
+    stacked = {k: c for k, c in present(cotangents).items() if k >= carries}
+
+    def turn(*arguments: Node) -> list[Node]:
+        of_carry, sums, rest = _split(arguments, len(carried), len(summed))
+        primals = [*rest[: carries + sequences], *fixed]
+        given = present([*of_carry, *rest[carries + sequences :]], [*carried, *stacked])
+        found = pull_back(body, primals, listed(given, len(out)), carried + scanned + summed)
+        return [
+            *(or_zeros(found.get(k), primals[k]) for k in carried),
+            *(total + found[k] if k in found else total for k, total in zip(summed, sums, strict=True)),
+            *(or_zeros(found.get(k), primals[k]) for k in scanned),
+        ]
+
+    start = [*(or_zeros(cotangents[k], inputs[k]) for k in carried), *(or_zeros(None, inputs[k]) for k in summed)]
+    stored = [*_history(out, inputs, body, *params), *xs, *stacked.values()]
+    results = scan_nodes(turn, start, stored, length, not reverse)
+    return listed(present(results, carried + summed + scanned), len(inputs))
+
+
+def _batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, body: Function, *params: Any) -> list[Node]:
+    carries, sequences, length, reverse = params
+    reached = settled_carries(body, carries, set(positions(batched)))
+    flags = [k in reached for k in range(len(inputs))]
+    varying = [*flags[:carries], *(k in reached for k in body.outputs[carries:])]
+
+    def like_carry(values: Sequence[Node], has_axis: Sequence[bool]) -> list[Node]:
+        return [with_batch_axis(values[k], has_axis[k], size) if flags[k] else values[k] for k in range(carries)]
+
+    def turn(*arguments: Node) -> list[Node]:
+        results, has_axis = apply_batched(body, [*arguments, *inputs[carries + sequences :]], flags, size)
+        return [*like_carry(results, has_axis), *results[carries:]]
+
+    xs = [nodes.move_axis(inputs[k], 0, 1) if batched[k] else inputs[k] for k in range(carries, carries + sequences)]
+    results = scan_nodes(turn, like_carry(inputs, batched), xs, length, reverse)
+    return [
+        nodes.move_axis(x, 1, 0) if flag and k >= carries else with_batch_axis(x, flag, size)
+        for k, (x, flag) in enumerate(zip(results, varying, strict=True))
+    ]
+
+
+# The operands are the carry, the sequences and the body's other arguments. The parameters are the body, the numbers
+# of carries and of sequences, the length, and whether to run backwards. The body gives the next carry and the items.
+SCAN_LOOP = Library("scan_loop", _reference, _spec, jvp=_jvp, vjp=_vjp, batch=_batch)

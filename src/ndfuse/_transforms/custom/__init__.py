@@ -1,0 +1,1 @@
+"""Functions whose derivatives are given by the user's own rules."""
