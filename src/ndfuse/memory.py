@@ -17,7 +17,7 @@ from ndfuse._array.bridge import from_shared
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import Device, find_device
-from ndfuse._core.errors import ArgumentError, ClosedError
+from ndfuse._core.errors import ArgumentError, ClosedError, translated
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._ops.conversion import check_device
 from ndfuse._ops.evaluation import arrays_in
@@ -146,4 +146,7 @@ def from_pointer(
     # The interface has no code for bfloat16, so the elements cross as plain bytes.
     interface = {"version": 3, "data": (address, not writeable), "typestr": f"|V{dtype.itemsize}"}
     memory = SimpleNamespace(__array_interface__=interface | {"shape": shape, "strides": strides}, owner=owner)
-    return from_shared(np.asarray(memory).view(dtype))
+    try:
+        return from_shared(np.asarray(memory).view(dtype))
+    except (OverflowError, ValueError) as error:
+        raise translated(error, call) from None
