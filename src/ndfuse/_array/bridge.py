@@ -13,18 +13,21 @@ from weakref import ref
 import numpy as np
 
 from ndfuse._array.array import Array, View
-from ndfuse._array.cell import ALONE, CLOSED, Cell, leaf
+from ndfuse._array.cell import ALONE, CLOSED, Cell, leaf, on_device
 from ndfuse._array.eager import wrap
 from ndfuse._array.scalar import SCALAR_CLASSES, Scalar
 from ndfuse._core import dtypes
+from ndfuse._core.devices import ACCELERATORS, CPU, Device, mixed_devices
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
 from ndfuse._core.errors import ArgumentError, TraceError
 from ndfuse._core.layout import Layout, contiguous, inverse_order, memory_order
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Check, constant
+from ndfuse._graph.bind import Check, bind, constant, evaluated
 from ndfuse._graph.node import Node, next_serial
-from ndfuse._runtime.backends import host_copy
+from ndfuse._graph.primitives.sources import CONSTANT
+from ndfuse._graph.primitives.transfer import TRANSFER
+from ndfuse._runtime.backends import accelerator_for, backend_for, host_copy
 from ndfuse._runtime.checks import enforce
 from ndfuse._runtime.evaluate import evaluate
 
@@ -55,16 +58,16 @@ def from_node(node: Node, order: Sequence[int] | None = None, *, scalar: bool = 
     cls = SCALAR_CLASSES[dtypes.kind(node.dtype)] if scalar and not node.shape else Array
     x = _make(cls, cell, View(_ordered(node.shape, order), node.dtype))
     cell.assign(node)
-    if node.data is not None and node.size < current_mode().eager_below:
+    if node.data is not None and node.size < current_mode().eager_below and node.device is CPU:
         host_of(x)
     return x
 
 
 def from_host(value: Any) -> Array:
-    """A new array that takes over a NumPy array or scalar, which nothing else may write to."""
-    dtype = dtypes.as_dtype(value.dtype)
+    """A new array on the default device that takes over a NumPy array or scalar, which nothing else may write to."""
+    dtype, mode = dtypes.as_dtype(value.dtype), current_mode()
     if isinstance(value, np.generic):
-        return from_node(constant(value)) if dtype is BFLOAT16 else wrap(value)
+        return from_node(constant(value)) if dtype is BFLOAT16 or mode.device is not CPU else wrap(value)
     if (
         type(value) is not np.ndarray
         or not value.dtype.isnative
@@ -74,13 +77,37 @@ def from_host(value: Any) -> Array:
         value = np.array(value, dtype)
     elif not value.flags.forc and not value.transpose(_order_of(value)).flags.c_contiguous:
         value = value.copy("K")
-    x, recorders = wrap(value), current_mode().recorders
+    x, recorders = wrap(value) if mode.device is CPU else _uploaded(value, mode.device), mode.recorders
     if dtype is BFLOAT16 or recorders:
         view_of(x)
         x._stamp, x._cell.born = _STALE, next_serial()
     for recorder in recorders:
         recorder.created(x._cell.current())
     return x
+
+
+def _uploaded(host: HostArray, device: Device) -> Array:
+    device.check_holds(host.dtype, "asarray")
+    order = None if host.flags.c_contiguous else _order_of(host)
+    buffer = backend_for(device).adopt(host if order is None else host.transpose(order))
+    return from_node(on_device(buffer, device), order, scalar=False)
+
+
+def moved(x: Array, device: Device) -> Array:
+    """A copy on another device, made now, with the same memory order. Derivatives pass through it."""
+    layout = layout_of(x)
+    order = memory_order([layout])
+    node = bind(TRANSFER, (to_node(x, layout.permuted(order)),), x.device, device)
+    result = from_node(node, order, scalar=isinstance(x, Scalar))
+    evaluate_arrays([result])
+    return result
+
+
+def from_device_memory(buffer: Any, device: Device, view: View) -> Array:
+    """`from_shared`, for a buffer on a GPU."""
+    cell = Cell(shared=True)
+    cell.assign(evaluated(buffer, buffer.shape, buffer.dtype, device))
+    return _make(Array, cell, view)
 
 
 def from_shared(foreign: HostArray) -> Array:
@@ -181,14 +208,16 @@ def base_node(x: Array) -> Node:
     if x._cell is ALONE and isinstance(x, Scalar):
         return constant(x._host)
     dtype, cell = view_of(x).dtype, x._cell
-    return nodes.reinterpret(leaf(host_copy(cell.host, cell.host.dtype)) if cell.shared else cell.current(), dtype)
+    return nodes.reinterpret(cell.snapshot() if cell.shared else cell.current(), dtype)
 
 
 def to_node(x: Array, layout: Layout | None = None) -> Node:
     """The current value of an array, or of another layout over its base."""
     view, cell = x._view or view_of(x), x._cell
     layout = view.layout if layout is None else layout
-    if cell.shared:  # a snapshot of just these elements, each once
+    if cell.shared:  # a snapshot, on the host of just these elements, each once
+        if cell.node is not None:
+            return nodes.view(base_node(x), layout)
         distinct = layout._replace(shape=tuple(n if s else min(n, 1) for n, s in zip(*layout[:2], strict=True)))
         return nodes.broadcast(leaf(host_copy(distinct.over(cell.host, view.dtype), view.dtype)), layout.shape)
     node = cell.node
@@ -224,6 +253,8 @@ def peek(x: Array) -> Any:
     cell = x._cell
     if x._stamp is cell.host:
         return x._host
+    if cell.node is not None and cell.node.device is not CPU:
+        return _downloaded(x)
     view, base = view_of(x), cell.readable()
     host = view.layout.over(base, view.dtype)
     # The short paths tell transforms nothing, and NumPy widens bfloat16 beside a Python float.
@@ -241,6 +272,21 @@ def peek(x: Array) -> Any:
     return host
 
 
+def _downloaded(x: Array) -> Any:
+    """A new copy of an array on a GPU. Only the part of the base that it spans crosses."""
+    (layout, dtype, _), node = view_of(x), x._cell.current()
+    if node.primitive is CONSTANT and node.data is None and node.dtype == dtype:
+        host = layout.over(np.array(node.params))
+    elif not layout.size and not node.is_abstract:
+        host = np.empty(layout.shape, dtype)
+    else:
+        evaluate((node,))
+        low, high = layout.span
+        part = accelerator_for(x.device).read(node.data, low * dtype.itemsize, (high + 1 - low) * dtype.itemsize)
+        host = layout._replace(offset=layout.offset - low).over(part, dtype)
+    return host[()] if isinstance(x, Scalar) else host
+
+
 def small_host(x: Array, limit: int) -> Any:
     """The value of an array of fewer than `limit` elements if it can be had now, and otherwise None.
 
@@ -248,7 +294,7 @@ def small_host(x: Array, limit: int) -> Any:
     """
     if x._stamp is x._cell.host:
         return x._host if x._host.size < limit else None
-    if x.size >= limit or x.dtype == BFLOAT16:
+    if x.size >= limit or x.dtype == BFLOAT16 or x.device is not CPU:
         return None
     node = pending_node(x)
     return host_of(x) if node is None or node.size >= limit or not current_mode().lazy else None
@@ -283,6 +329,13 @@ def share(x: Array) -> HostArray:
     return host.view()
 
 
+def share_on_device(x: Array, purpose: str) -> Any:
+    """`share`, for an array on a GPU: the buffer of its whole base. A scalar shares a copy."""
+    for recorder in current_mode().recorders:
+        recorder.exported(base_node(x), purpose)
+    return (with_layout(x, layout_of(x)) if isinstance(x, Scalar) else x)._cell.expose()
+
+
 def _check_reach(cell: Cell, abstract: bool) -> None:
     """Refuse a write that a transform around it could not repeat as the function means it."""
     for recorder in current_mode().recorders:
@@ -299,7 +352,11 @@ def replace_base(x: Array, node: Node) -> None:
     _check_reach(cell, node.is_abstract)
     whole = cell.host if cell.node is None else cell.node
     node = nodes.reshape(nodes.reinterpret(node, CANONICAL[whole.dtype]), whole.shape)
-    if cell.shared:
+    if ACCELERATORS and node.device is not None and node.device is not x.device:
+        raise mixed_devices("assignment", x.device, node.device)
+    if cell.shared and cell.node is not None:
+        cell.overwrite(node)
+    elif cell.shared:
         np.copyto(cell.host, host_of(from_node(node, scalar=False)))
     else:
         x._host, x._stamp = None, _STALE
@@ -312,7 +369,7 @@ def write(target: Array, value: Array) -> None:
     (layout, dtype, _), mode = view_of(target), current_mode()
     if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
         return
-    if target._cell.shared or layout.size < mode.eager_below:
+    if (target._cell.shared or layout.size < mode.eager_below) and target.device is CPU:
         source = host_of(value)
         source = source.real if dtype.kind not in "cb" else source
         mode.run(np.copyto, writable_host(target), source, "unsafe")
@@ -332,8 +389,8 @@ class _Pin:
 def snapshot(x: Array) -> HostArray:
     """A read-only NumPy array with the present value, which later writes leave alone. A large one is no copy."""
     host = export(x, "conversion to a NumPy array")
-    if x._cell.shared or host.size < 1024:
-        copy = np.array(host)
+    if x._cell.shared or host.size < 1024 or x.device is not CPU:
+        copy = np.array(host, copy=x.device is CPU or None)
         copy.flags.writeable = False
         return copy
     view_of(x)

@@ -11,8 +11,8 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from ndfuse._core.devices import Device, find_device
-from ndfuse._core.errors import ArgumentError
+from ndfuse._core.devices import CPU, SEARCHES, Device, find_device
+from ndfuse._core.errors import ArgumentError, DeviceError
 from ndfuse._core.mode import DEFAULT_MODE
 from ndfuse._core.system import usable_cores
 
@@ -69,9 +69,16 @@ class Config:
     """Whose random streams to draw: "ndfuse", or "numpy" for NumPy's exact numbers."""
 
     def __init__(self) -> None:
-        for name, (_, _, default) in _SETTINGS.items():
-            variable = f"NDFUSE_{name.upper()}"
-            self._set(name, os.environ.get(variable, "").strip() or default, variable)
+        for name in _SETTINGS:
+            if name == "device" and len(SEARCHES) == 1:  # the runtime reads it, once it has said how to find GPUs
+                self.device = CPU
+            else:
+                self.read_variable(name)
+
+    def read_variable(self, name: str) -> None:
+        """Take a setting from its environment variable, or give it its default."""
+        variable = f"NDFUSE_{name.upper()}"
+        self._set(name, os.environ.get(variable, "").strip() or _SETTINGS[name][2], variable)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in _SETTINGS:
@@ -82,11 +89,14 @@ class Config:
         parse, expected, _ = _SETTINGS[name]
         try:
             parsed = parse(value)
+        except DeviceError as error:
+            raise DeviceError(f"{label}: {error}") from None
         except (KeyError, TypeError, ValueError):
             raise ArgumentError(f"{label} must be {expected}, not {value!r}") from None
         super().__setattr__(name, parsed)
         if hasattr(DEFAULT_MODE, name):
-            setattr(DEFAULT_MODE, name, parsed)
+            setattr(DEFAULT_MODE, "cpu_eager_below" if name == "eager_below" else name, parsed)
+            DEFAULT_MODE.__post_init__()
 
     @contextmanager
     def override(self, **settings: Any) -> Iterator[None]:

@@ -121,8 +121,9 @@ def evaluated(data: Buffer, shape: Shape, dtype: DType, device: Device = CPU) ->
     return node
 
 
-def placeholder(shape: Shape, dtype: DType, device: Device = CPU) -> Node:
-    node = Node(PLACEHOLDER, (), (), shape, dtype, device)
+def placeholder(shape: Shape, dtype: DType) -> Node:
+    """It is on the default device, which a transform takes from its arguments."""
+    node = Node(PLACEHOLDER, (), (), shape, dtype, current_mode().device)
     node.depth = ABSTRACT
     return node
 

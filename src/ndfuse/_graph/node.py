@@ -9,12 +9,12 @@ from operator import attrgetter
 from typing import Any, Protocol
 from weakref import ref
 
-from ndfuse._core.devices import CPU, Device
+from ndfuse._core.devices import CPU, Device, mixed_devices
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph import nodes
-from ndfuse._graph.primitive import Primitive
+from ndfuse._graph.primitive import Primitive, Transfer
 
 ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
 
@@ -42,6 +42,8 @@ class Node:
 
     `users` weakly lists the nodes and holders that took this node. It is the only source of the facts that
     decide what is stored and what may be overwritten, so code that keeps a node across an evaluation must hold it.
+
+    A node that comes from constants and counters alone has None for its `device`. It goes with whatever it meets.
     """
 
     __slots__ = (
@@ -67,7 +69,7 @@ class Node:
         params: tuple[Any, ...],
         shape: Shape,
         dtype: DType,
-        device: Device = CPU,
+        device: Device | None = None,
     ) -> None:
         self.primitive = primitive
         self.inputs = inputs
@@ -86,10 +88,16 @@ class Node:
                 operand.add_user(me)
                 if operand.depth >= depth:
                     depth = operand.depth + 1
-                if operand.device is not CPU:
+                if operand.device is not device and operand.device is not None:
+                    if device is not None and primitive.name != "keep":
+                        raise mixed_devices(primitive.name, device, operand.device)
                     device = operand.device
+            if type(primitive) is Transfer:
+                device = params[1]
+            if device is not CPU and device is not None:
+                device.check_holds(dtype, primitive.name)
         self.depth: int = depth  # at least the longest chain of pending nodes below
-        self.device: Device = device
+        self.device: Device | None = device
 
     def __repr__(self) -> str:
         return f"<{self.primitive} {self.dtype}{list(self.shape)}>"

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
-from ndfuse._core.mode import Mode, current_mode
+from ndfuse._core.devices import CPU
+from ndfuse._core.mode import Mode, current_mode, silently
 from ndfuse._graph.node import ABSTRACT, Node, pending_ancestors, pending_descendants
 from ndfuse._graph.primitives.indirect import GATHER
 from ndfuse._graph.primitives.movement import VIEW
@@ -26,9 +28,11 @@ def advance(node: Node) -> None:
     mode = current_mode()
     if node.depth >= ABSTRACT:
         return
-    if node.size < mode.eager_below and node.data is None:
+    if node.size < mode.eager_below and node.data is None and node.device is CPU:
         _run_if_small(node, mode)
     if not mode.lazy:
+        if mode.run is not silently and node.device is not CPU and node.data is None:
+            _run_if_small(node, replace(mode, device=CPU))  # only NumPy reports floating-point errors
         evaluate((node,))
     elif node.depth > MAX_DEPTH:
         _cut(node)
@@ -62,7 +66,7 @@ def _run_if_small(node: Node, mode: Mode) -> None:
         values = interpret(pending, mode.run)
         for result in results:
             shared.append(owned(values[result], result.dtype, shared))
-            result.settle(backend_for(result.device).adopt(shared[-1]))
+            result.settle(backend_for(result.device or CPU).adopt(shared[-1]))
 
 
 def _cut(newest: Node) -> None:

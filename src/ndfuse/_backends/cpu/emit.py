@@ -26,7 +26,6 @@ from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
 from ndfuse._graph.builder import Value
 from ndfuse._graph.index import Axis, Index, Quotient, Step, of
 
-
 ROW_BYTES = 1 << 16  # of scratch memory, on the stack
 
 
