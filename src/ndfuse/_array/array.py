@@ -98,7 +98,7 @@ class Array(Operators, Methods, Protocols):
     @property
     def device(self) -> Device:
         node = self._cell.node
-        return CPU if node is None else node.device
+        return CPU if node is None else node.device or CPU
 
     @property
     def closed(self) -> bool:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any, NoReturn
 from weakref import ref
 
+from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import CANONICAL, HostArray
-from ndfuse._core.errors import ClosedError
+from ndfuse._core.errors import ClosedError, DeviceError
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import evaluated
-from ndfuse._graph.node import Node, next_serial
-from ndfuse._runtime.backends import HOST, host_copy
+from ndfuse._graph.node import Node, next_serial, pending_ancestors
+from ndfuse._graph.primitives.sources import CONSTANT
+from ndfuse._runtime.backends import HOST, accelerator_for, host_copy
 from ndfuse._runtime.cuts import advance, run_readers
 from ndfuse._runtime.evaluate import LEDGER, evaluate
 
@@ -19,7 +21,9 @@ class Cell:
     """The current value, as a node, as C-contiguous host memory, or as both.
 
     While there is no node, nothing else can see the memory, and it may be written directly. A `shared` cell's
-    memory is also another library's: it never moves and never has a node, so readers take snapshots.
+    memory is also another library's: it never moves and no graph reads it, so readers take snapshots.
+
+    On a GPU there is always a node, and never host memory, which keeps the array off the short paths.
     """
 
     __slots__ = ("__weakref__", "born", "host", "node", "owner", "shared")
@@ -32,6 +36,11 @@ class Cell:
         self.owner: ref[Any] | None = None  # the array that the views were taken from
 
     def assign(self, node: Node) -> None:
+        if node.device is None:
+            node.device = current_mode().device
+            if node.device.lacks and node.primitive is not CONSTANT:
+                for part in pending_ancestors((node,)):
+                    node.device.check_holds(part.dtype, part.primitive.name)
         self.node, self.host = node, None
         node.add_user(ref(self))
         advance(node)
@@ -44,18 +53,22 @@ class Cell:
         return node
 
     def readable(self) -> HostArray:
-        """The value on the host, evaluated if it was pending."""
+        """The value on the host, evaluated if it was pending. From a GPU it is a new copy each time."""
         node = self.node
         if self.host is None and node is not None:
             if node.data is None:
                 evaluate((node,))
             assert node.data is not None
+            if node.device is not CPU:
+                return node.data.host
             self.host = node.data.host
         host: HostArray = self.host
         return host
 
     def writable(self) -> HostArray:
         """The value in memory that nothing else reads. It is copied only if it is small or has another holder."""
+        if self.node is not None and self.node.device is not CPU:
+            raise DeviceError(f'an array on {self.node.device} has no host memory to share; use to_device("cpu")')
         host, node = self.readable(), self.node
         if node is not None:
             if host.size >= current_mode().eager_below and self._has_company(node):
@@ -63,6 +76,29 @@ class Cell:
             self.host = host = host_copy(host, host.dtype) if self._has_company(node) else host
             self.node = None
         return host
+
+    def expose(self) -> Any:
+        """The buffer of a value on a GPU, which from now on is shared, and so stays the cell's memory."""
+        node = self.current()
+        evaluate((node,))
+        if not self.shared and self._has_company(node):
+            node = self.node = duplicate(node)
+            node.add_user(ref(self))
+        self.shared = True
+        return node.data
+
+    def snapshot(self) -> Node:
+        """The present value of a shared cell."""
+        return leaf(host_copy(self.host, self.host.dtype)) if self.node is None else duplicate(self.node)
+
+    def overwrite(self, value: Node) -> None:
+        """Put a value of the whole base into the memory of a shared cell on a GPU."""
+        evaluate((value,))
+        node = self.current()
+        assert node.device is not None
+        accelerator = accelerator_for(node.device)
+        accelerator.copy_into(node.data, value.data)
+        accelerator.synchronize()
 
     def _has_company(self, node: Node) -> bool:
         return any(user is not self for user in node.live_users())
@@ -81,6 +117,22 @@ def leaf(host: HostArray) -> Node:
     node = evaluated(HOST.adopt(host), host.shape, CANONICAL[host.dtype])
     LEDGER.enter(node)
     return node
+
+
+def on_device(buffer: Any, device: Device) -> Node:
+    node = evaluated(buffer, buffer.shape, CANONICAL[buffer.dtype], device)
+    LEDGER.enter(node)
+    return node
+
+
+def duplicate(node: Node) -> Node:
+    """A copy of an evaluated node on a GPU. It is complete on return, so others may then write the original."""
+    assert node.device is not None
+    accelerator = accelerator_for(node.device)
+    buffer = accelerator.allocate(node.shape, node.dtype)
+    accelerator.copy_into(buffer, node.data)
+    accelerator.synchronize()
+    return on_device(buffer, node.device)
 
 
 # The cell of every array that is alone with its host memory, such as the result of a small operation.

@@ -28,15 +28,20 @@ class Mode:
 
     `run_fast` is `run` for hot paths. It raises RuntimeError while another thread is inside it.
     `recorders` are those of the transforms in progress, outermost first. `scope` collects new arrays.
+    While the device is not the CPU, `eager_below` is 0, and `cpu_eager_below` remembers it.
     """
 
     eager_below: int = 0
+    cpu_eager_below: int = 0
     lazy: bool = True
     device: Device = CPU
     run: Callable[..., Any] = silently
     run_fast: Callable[..., Any] = _SILENT.run
     recorders: tuple[Any, ...] = ()
     scope: Any = None
+
+    def __post_init__(self) -> None:
+        self.eager_below = self.cpu_eager_below if self.device is CPU else 0
 
 
 DEFAULT_MODE = Mode()
@@ -46,6 +51,7 @@ current_mode = _MODE.get
 
 @contextmanager
 def changed_mode(**changes: Any) -> Iterator[None]:
+    changes["cpu_eager_below"] = changes.pop("eager_below", current_mode().cpu_eager_below)
     token = _MODE.set(replace(current_mode(), **changes))
     try:
         yield

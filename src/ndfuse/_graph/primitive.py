@@ -140,5 +140,10 @@ class Library(Structural):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Transfer(Structural):
+    """A copy between the two devices that are its parameters. The runtime makes it, so no program holds one."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Composite(Primitive):
     """One operation to the transforms, and its parts to the compiler: `reference` builds a tuple of nodes."""

@@ -54,7 +54,10 @@ def broadcast_number_once(x: Node, layout: Layout) -> Node | None:
     """Every element of a broadcast number is that number, so any view of it is another broadcast."""
     inputs = x.inputs
     if x.primitive is VIEW and inputs and inputs[0].primitive is CONSTANT:
-        return nodes.broadcast(inputs[0], layout.shape)
+        repeated = nodes.broadcast(inputs[0], layout.shape)
+        if repeated is not inputs[0]:  # other devices may share the number itself
+            repeated.device = x.device
+        return repeated
     return None
 
 

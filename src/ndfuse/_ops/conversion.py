@@ -9,11 +9,11 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
+from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, moved, small_host, to_node
 from ndfuse._array.eager import OUR_CLASSES, wrap
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
-from ndfuse._core.devices import find_device
+from ndfuse._core.devices import CPU, find_device
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, translated
 from ndfuse._core.layout import Layout, inverse_order, memory_order
@@ -131,6 +131,8 @@ def _from_nested(items: Any, dtype: DType | None, order: str | None, call: str) 
 def _from_foreign(data: Any, dtype: DType | None, order: str | None, copy: bool | None, call: str) -> Array:
     try:
         if copy is False:
+            if current_mode().device is not CPU:
+                raise ArgumentError(f"{call}: memory on the host cannot go to {current_mode().device} without a copy")
             return from_shared(np.asarray(data, dtype, order, copy=False))  # type: ignore[arg-type]
         if holds_arrays(data):
             return _from_nested(data, dtype, order, call)
@@ -160,6 +162,10 @@ def asarray(
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(a, Array):
         return _from_foreign(a, dtype, order, copy, "asarray")
+    if device is not None and a.device is not find_device(device):
+        if copy is False:
+            raise ArgumentError(f"asarray: an array on {a.device} cannot go to {find_device(device)} without a copy")
+        return asarray(astype(a, a.dtype if dtype is None else dtype, copy=False, device=device), order=order)
     dtype = dtypes.as_dtype(a.dtype) if dtype is None else dtype
     if (
         not copy
@@ -261,6 +267,10 @@ def astype(
     x, dtype = operand(x), dtypes.as_dtype(dtype)
     if casting != "unsafe" and not ops.can_cast(x.dtype, dtype, casting):
         raise DTypeError(f"astype: cannot cast from {x.dtype} to {dtype} under the rule {casting!r}")
+    if device is not None and x.device is not (target := find_device(device)):
+        if x.dtype in target.lacks:
+            x = ops.astype(x, dtype)
+        x, copy = moved(x, target), False
     if not copy and dtype == x.dtype and _has_order(x, order, "astype"):
         return x  # type: ignore[no-any-return]
     return _converted(x, dtype, order, "astype", scalar=isinstance(x, Scalar))

@@ -1,4 +1,4 @@
-"""The one wrapper around every public function: what our arrays cannot hold is left to NumPy."""
+"""The one wrapper around every public function: it runs on its arrays' device, or in NumPy if they cannot hold it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from ndfuse._array.placement import call_on, other_device
+from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.errors import ForeignDTypeError
 from ndfuse._ops.host import call_on_host
 
@@ -27,6 +29,8 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str) -> F:
 
     @wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
+        if (ACCELERATORS or "device" in kwargs) and (device := other_device(args, kwargs)):
+            return call_on(device, entry, *args, **kwargs)
         try:
             return function(*args, **kwargs)
         except ForeignDTypeError:

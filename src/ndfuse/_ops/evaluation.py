@@ -12,7 +12,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import evaluate_arrays, pending_node
-from ndfuse._core.devices import Device, devices, find_device
+from ndfuse._core.devices import ACCELERATORS, Device, find_device, survey
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.settings import config
 from ndfuse._core.version import __version__
@@ -38,7 +38,7 @@ def eval(*arrays: Any) -> None:
 
 def sync(device: Device | str | None = None) -> None:
     """Wait until a device, or every device, has finished what was launched. It evaluates nothing."""
-    for each in devices() if device is None else [find_device(device)]:
+    for each in list(ACCELERATORS) if device is None else [find_device(device)]:
         backend_for(each).synchronize()
 
 
@@ -49,11 +49,12 @@ def explain(*arrays: Any, source: bool = False) -> str:
 
 def info() -> str:
     """Versions, devices, settings and the size of the kernel cache."""
-    cached = disk_cache.entries()
+    cached, (present, absent) = disk_cache.entries(), survey()
     lines = [
         f"ndfuse {__version__}, NumPy {np.__version__}, llvmlite {llvmlite.__version__}, Python {python_version()}",
         "devices",
-        *(f"  {device}: {backend_for(device).describe()}" for device in devices()),
+        *(f"  {device}: {backend_for(device).describe()}" for device in present),
+        *(f"  no {backend}: {reason}" for backend, reason in absent.items()),
         "settings",
         *(f"  {name} = {value}" for name, value in vars(config).items()),
         f"kernel cache: {len(cached)} kernels, {sum(size for _, size, _ in cached) / 2**20:.1f} MiB",

@@ -10,6 +10,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import evaluate_arrays, export, from_host, snapshot, view_of, write
+from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
@@ -88,6 +89,7 @@ class _Loan:
         return from_host(value) if isinstance(value, np.generic) and value.dtype in dtypes.CANONICAL else value
 
 
+@placed
 def call_on_host(
     function: Callable[..., Any],
     name: str,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from ndfuse._array.bridge import (
     write,
 )
 from ndfuse._array.eager import NUMBERS, OUR_CLASSES
+from ndfuse._array.placement import call_on, other_device
 from ndfuse._core import shapes
+from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError, ShapeError, translated
 from ndfuse._core.mode import current_mode, silently
@@ -74,6 +76,8 @@ def _small_key(x: Array, key: Any, limit: int) -> Any:
 
 
 def get_item(x: Array, key: Any) -> Array:
+    if ACCELERATORS and (device := other_device((x, key), {})):
+        return cast(Array, call_on(device, get_item, x, key))
     limit = current_mode().eager_below
     if limit and (small := _small_key(x, key, limit)) is not None:
         try:
@@ -133,6 +137,8 @@ def _stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
 
 
 def set_item(x: Array, key: Any, value: Any) -> None:
+    if ACCELERATORS and (device := other_device((x, key, value), {})):
+        return cast(None, call_on(device, set_item, x, key, value))
     check_writeable(x, "assignment")
     if _stored_by_numpy(operator.setitem, x, key, value):
         return

@@ -10,7 +10,9 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import small_host
 from ndfuse._array.eager import CLASS_FOR, NUMBERS, OUR_CLASSES, wrap
+from ndfuse._array.placement import call_on, other_device
 from ndfuse._core import dtypes, shapes
+from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, ForeignDTypeError
 from ndfuse._core.mode import current_mode
@@ -94,6 +96,9 @@ class ufunc(Generic[Result]):
                 expected = f"{self.nin} operands and {self.nout} outputs at most"
                 raise DTypeError(f"{self.__name__} takes {expected}, but got {len(args)} arguments")
             args, out = args[: self.nin], args[self.nin :] + (None,) * (self.nargs - len(args))
+        if ACCELERATORS and (device := other_device((*args, out, where), {})):
+            options = {"out": out, "where": where, "dtype": dtype, "casting": casting, "order": order}
+            return cast(Result, call_on(device, self, *args, **options))
         result: Result | None = self._small(args) if dtype is None and order == "K" and casting == "same_kind" else None
         if result is None:
             try:

@@ -10,8 +10,8 @@ from ndfuse._compiler.text import kernel_text
 from ndfuse._graph.node import Node
 from ndfuse._graph.program import linearize
 from ndfuse._runtime.backends import backend_for
-from ndfuse._runtime.evaluate import EVALUATING
-from ndfuse._runtime.executable import executable_for
+from ndfuse._runtime.evaluate import EVALUATING, by_device
+from ndfuse._runtime.executable import Executable, executable_for
 
 
 def explain_nodes(nodes: Iterable[Node], source: bool) -> str:
@@ -19,8 +19,12 @@ def explain_nodes(nodes: Iterable[Node], source: bool) -> str:
         targets = {node for node in nodes if node.data is None}
         if not targets:
             return "0 kernels: everything is evaluated"
-        program, _ = linearize(targets)
-        executable = executable_for(backend_for(next(iter(targets)).device), program)
+        groups = by_device(targets)
+        executables = [executable_for(backend_for(device), linearize(group)[0]) for device, group in groups.items()]
+    return "\n".join(_account(executable, source) for executable in executables)
+
+
+def _account(executable: Executable, source: bool) -> str:
     plan, lines, total = executable.plan, [], 0
     work = [pair for pair in zip(plan.tasks, executable.launches, strict=True) if pair[1] or pair[0].call is not None]
     for number, (task, launch) in enumerate(work, 1):
@@ -31,7 +35,7 @@ def explain_nodes(nodes: Iterable[Node], source: bool) -> str:
             f"{'' if k in plan.kept else ' for a later kernel'}"
             for k in task.writes
         ]
-        lines.append(f"{number}. {label(program, task)}: moves {moved:,} bytes, stores {', '.join(results)}")
+        lines.append(f"{number}. {label(executable.program, task)}: moves {moved:,} bytes, stores {', '.join(results)}")
         if source and task.kernel and launch:
             lines += [indent(kernel_text(task.kernel), "    "), indent(launch.source.text(), "    ")]
     return "\n".join([f"{len(work)} kernel{'s' * (len(work) != 1)}, {total:,} bytes moved", *lines])

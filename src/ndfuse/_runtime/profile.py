@@ -29,9 +29,9 @@ class Profile:
     """Kernels compiled. One that is found in the disk cache does not count."""
     compile_seconds: float
     transfers: int
-    """Operations that had no kernel, and so had their operands handed to NumPy on the host."""
+    """Copies between a GPU and the host, and functions that handed their operands to NumPy there."""
     host_calls: Counter[str]
-    """Those operations, by name."""
+    """Those functions, by name."""
     peak_bytes: int
     """The most memory that buffers allocated inside the block held at once."""
 
@@ -39,6 +39,7 @@ class Profile:
         self.launches = self.compiles = self.transfers = self.peak_bytes = self._live_bytes = 0
         self.compile_seconds = 0.0
         self.host_calls = Counter()
+        self._copies: dict[str, _Row] = {}
         self._rows: dict[str, _Row] = {}
 
     def __enter__(self) -> Self:
@@ -54,6 +55,7 @@ class Profile:
             rate = row.nbytes / max(row.seconds, 1e-9) / 1e9
             lines.append(f"{row.launches:8} {row.seconds * 1e3:9.3f} {rate:7.1f}  {label}")
         lines += [f"{count:8} {'':17}  {name}, on the host" for name, count in self.host_calls.items()]
+        lines += [f"{row.launches:8} {'':17}  copies {way}, {row.nbytes:,} bytes" for way, row in self._copies.items()]
         lines.append(
             f"{self.launches} launches, {self.compiles} compiles ({self.compile_seconds * 1e3:.0f} ms), "
             f"{self.transfers} transfers, peak {self.peak_bytes:,} bytes"
@@ -89,6 +91,14 @@ def record_host_call(name: str) -> None:
     for active in ACTIVE:
         active.transfers += 1
         active.host_calls[name] += 1
+
+
+def record_copy(way: str, nbytes: int) -> None:
+    for active in ACTIVE:
+        row = active._copies.setdefault(way, _Row())
+        active.transfers += 1
+        row.launches += 1
+        row.nbytes += nbytes
 
 
 def record_allocation(owner: object, nbytes: int) -> None:

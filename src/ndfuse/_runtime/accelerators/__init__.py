@@ -1,0 +1,1 @@
+"""GPU back ends as devices: their transfers, copies, events and users' kernels. Each module imports its driver."""

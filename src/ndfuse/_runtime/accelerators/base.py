@@ -1,0 +1,103 @@
+"""What the runtime needs of a GPU besides running plans."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ndfuse._backends.gpu.backend import GpuBackend
+from ndfuse._backends.gpu.memory import DeviceBuffer
+from ndfuse._core import dtypes
+from ndfuse._core.devices import Device
+from ndfuse._core.dtypes import UINT8, HostArray
+from ndfuse._runtime import profile
+
+
+@dataclass(frozen=True)
+class UserSource:
+    """A user's own program, as a `Source` that loads as its one kernel."""
+
+    backend: GpuBackend
+    program: str
+    name: str
+
+    def text(self) -> str:
+        return self.program
+
+    def binary(self, text: str) -> bytes:
+        return self.backend.compile(text)
+
+    def load(self, binary: bytes) -> Any:
+        return self.backend.load(binary, (self.name,))[self.name]
+
+
+class Accelerator(GpuBackend):
+    """It comes before a driver's back end among the bases of a class, so that it can count the transfers."""
+
+    place: Device
+
+    def stand_as(self, backend: str, index: int) -> None:
+        lacks = frozenset(dtype for dtype in dtypes.ALL if not self.supports(dtype))
+        self.place = Device(backend, index, self.total_memory, lacks)
+
+    def upload(self, handle: Any, array: HostArray) -> None:
+        profile.record_copy(f"to {self.place}", array.nbytes)
+        super().upload(handle, array)  # type: ignore[safe-super]
+
+    def download(self, handle: Any, array: HostArray) -> None:
+        profile.record_copy(f"from {self.place}", array.nbytes)
+        super().download(handle, array)  # type: ignore[safe-super]
+
+    def read(self, buffer: Any, start: int, nbytes: int) -> HostArray:
+        """A new copy of some of a buffer's bytes."""
+        part = self.allocate((nbytes,), UINT8) if start else buffer
+        if start:
+            self.copy_bytes(part.handle, buffer.handle, start, nbytes)
+        array = np.empty(nbytes, UINT8)
+        self.download(part.handle, array)
+        return array
+
+    def copy_into(self, target: Any, source: Any) -> None:
+        if target.nbytes:
+            self.copy_bytes(target.handle, source.handle, 0, target.nbytes)
+
+    @abstractmethod
+    def copy_bytes(self, target: Any, source: Any, start: int, nbytes: int) -> None:
+        """Queue a copy from one handle, at `start`, to the beginning of another."""
+
+    @abstractmethod
+    def mark(self) -> Any:
+        """The driver's event for the present end of the queue."""
+
+    @abstractmethod
+    def queue_after(self, event: Any) -> None:
+        """Make later launches wait for an event of this back end, on any of its devices."""
+
+    @abstractmethod
+    def wait_for(self, event: Any) -> None:
+        """Make the host wait."""
+
+    @abstractmethod
+    def has_passed(self, event: Any) -> bool: ...
+
+    @abstractmethod
+    def seconds_between(self, first: Any, second: Any) -> float:
+        """Both events have passed."""
+
+    @abstractmethod
+    def user_function(self, source: str, name: str) -> Any:
+        """A kernel in the driver's own language, compiled through the disk cache, or `ArgumentError`."""
+
+    @abstractmethod
+    def launch_user_function(
+        self,
+        function: Any,
+        arguments: Sequence[DeviceBuffer | np.generic],
+        threads: tuple[int, ...],
+        block: tuple[int, ...] | None,
+    ) -> None:
+        """Queue it on at least `threads`, in whole blocks."""
