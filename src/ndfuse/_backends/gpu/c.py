@@ -17,6 +17,8 @@ from ndfuse._core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, U
 from ndfuse._core.errors import DeviceError
 from ndfuse._graph.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
 
+PACK_BYTES = 16  # the widest load
+
 
 class MissingFloat64Error(DeviceError):
     """A kernel needs float64, and its device has none."""
@@ -50,11 +52,6 @@ class Unit:
             self.names[key] = f"{prefix}{len(self.names)}"
             self.parts.append(text(self.names[key]))
         return self.names[key]
-
-    def pack(self, dtype: DType, lanes: int) -> str:
-        """The type of neighbouring elements that move in one instruction."""
-        fields = f"ALIGNED({lanes * dtype.itemsize}) {{ {self.type(dtype)} lanes[{lanes}]; }}"
-        return self.declared(fields, "Pack", lambda name: f"typedef struct {fields} {name};")
 
     @contextmanager
     def entry(self, name: str) -> Iterator[Function]:
@@ -95,11 +92,52 @@ class Elements:
     def __setitem__(self, index: Value, x: Value) -> None:
         self.f.line(f"{self.name}[{index.code}] = {x.code};")
 
+    def address(self, index: Value) -> str:
+        return f"({self.name} + {index.code})"
+
+
+class GlobalElements(Elements):
+    """A pack is neighbouring elements in registers. It moves at once if it is aligned and `left` elements fill it."""
+
+    def pack(self, lanes: int) -> Elements:
+        name = self.f.name("pack")
+        self.f.line(f"{self._pack_type(lanes)} {name};")
+        return Elements(self.f, f"{name}.lanes", self.dtype)
+
+    def read_pack(self, first: Value, lanes: int, left: Value) -> Elements:
+        pack, (whole, place) = self.pack(lanes), self._place(first, lanes, left)
+        self.f.line(f"if ({whole}) {pack.name.removesuffix('.lanes')} = {place};")
+        with self._lane_by_lane(lanes, left) as lane:
+            pack[lane] = self[first + self.f.cast(lane, first.dtype)]
+        return pack
+
+    def write_pack(self, first: Value, lanes: int, left: Value, pack: Elements) -> None:
+        whole, place = self._place(first, lanes, left)
+        self.f.line(f"if ({whole}) {place} = {pack.name.removesuffix('.lanes')};")
+        with self._lane_by_lane(lanes, left) as lane:
+            self[first + self.f.cast(lane, first.dtype)] = pack[lane]
+
+    def _alignment(self, lanes: int) -> int:
+        return min(lanes * self.dtype.itemsize, PACK_BYTES)
+
+    def _pack_type(self, lanes: int) -> str:
+        fields = f"ALIGNED({self._alignment(lanes)}) {{ {self.f.type(self.dtype)} lanes[{lanes}]; }}"
+        return self.f.unit.declared(fields, "Pack", lambda name: f"typedef struct {fields} {name};")
+
+    def _place(self, first: Value, lanes: int, left: Value) -> tuple[str, str]:
+        address = self.address(first)
+        whole = f"{left.code} >= {lanes} && (size_t){address} % {self._alignment(lanes)} == 0"
+        return whole, f"*(GLOBAL {self._pack_type(lanes)}*){address}"
+
+    @contextmanager
+    def _lane_by_lane(self, lanes: int, left: Value) -> Iterator[Value]:
+        with self.f.block("else"), self.f.unrolled(lanes) as lane, self.f.when(lane < left):
+            yield lane
+
 
 class Function(Builder):
     def __init__(self, unit: Unit) -> None:
         self.unit, self.type = unit, unit.type
-        self.shared_bytes = 0
         self._shared: list[str] = []  # OpenCL wants these in the outermost block
         self._lines: list[str] = []
         self._depth = 1
@@ -124,7 +162,6 @@ class Function(Builder):
     def shared(self, dtype: DType, length: int) -> Elements:
         """An array that the threads of a block have in common."""
         name = self.name("shared")
-        self.shared_bytes += length * dtype.itemsize
         self._shared.append(f"  SHARED {self.type(dtype)} {name}[{length}];")
         return Elements(self, name, dtype)
 
@@ -140,8 +177,8 @@ class Function(Builder):
 
     # Arguments and indexes
 
-    def buffer(self, k: int) -> Elements:
-        return Elements(self, f"buffer{k}", stored_as(self.unit.signature.buffers[k]))
+    def buffer(self, k: int) -> GlobalElements:
+        return GlobalElements(self, f"buffer{k}", stored_as(self.unit.signature.buffers[k]))
 
     def scratch(self, k: int) -> Elements:
         return Elements(self, f"scratch{k}", stored_as(self.unit.signature.scratch[k]))
@@ -169,7 +206,9 @@ class Function(Builder):
         """For numbers that are not negative, which divide faster."""
         unsigned = dtypes.unsigned_dtype(x.dtype)
         divisor = self.cast(divisor, unsigned) if isinstance(divisor, Value) else divisor
-        return self.cast(self.cast(x, unsigned) / divisor, x.dtype), self.cast(self.cast(x, unsigned) % divisor, x.dtype)
+        return self.cast(self.cast(x, unsigned) / divisor, x.dtype), self.cast(
+            self.cast(x, unsigned) % divisor, x.dtype
+        )
 
     # Control flow
 
@@ -197,6 +236,13 @@ class Function(Builder):
         index, name = self.unit.signature.index, self.name("i")
         with self.block(f"for ({self.type(index)} {name} = {first}; {name} < {end}; {name} += {stride})"):
             yield Value(self, index, name)
+
+    @contextmanager
+    def powers_of_two(self, stop: Value) -> Iterator[Value]:
+        """Run the block for 1, 2, 4 and so on, below `stop`."""
+        name = self.name("i")
+        with self.block(f"for ({self.type(stop.dtype)} {name} = 1; {name} < {stop.code}; {name} *= 2)"):
+            yield Value(self, stop.dtype, name)
 
     def unrolled(self, length: int) -> AbstractContextManager[Value]:
         self.line("#pragma unroll")

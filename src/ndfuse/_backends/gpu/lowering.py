@@ -1,0 +1,169 @@
+"""From a kernel to the work of a GPU: choose a schedule, and make the kernel generic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from ndfuse._backends.gpu.c import Unit
+from ndfuse._backends.gpu.emit import Emitter
+from ndfuse._backends.gpu.scatter import AtomicSum, LastWriter, OrderedFold
+from ndfuse._backends.gpu.schedules import TILE, Schedule, Teams, TeamScan, Threads, Tiles
+from ndfuse._backends.gpu.target import Target
+from ndfuse._backends.gpu.tuning import BUSY, Tuning
+from ndfuse._backends.gpu.work import Pass, Signature, Work
+from ndfuse._compiler.generic import generalized
+from ndfuse._compiler.ir import Kernel, Loop, looked_up
+from ndfuse._compiler.loops import turns
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import INT32, INT64, DType
+from ndfuse._graph.index import Axis, Index, Lookup, of
+from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
+from ndfuse._graph.primitives.reduction import IDENTITIES
+
+MAX_BLOCKS = 1 << 16  # for a loop that strides over the grid
+MAX_SHORT_TURNS = 1 << 30  # leaves room for a counter to pass its stop
+SERIAL_SCATTER = 16  # turns that are not worth three passes
+LONG_LISTS = 512  # the most lists of a scatter that can be too long to sort
+ORDERED_SCAN = 4096  # float sums and products up to this length round as NumPy's do
+SCAN_LANES = 4
+MAX_CHUNKS = 512
+
+
+@dataclass(frozen=True)
+class KernelCode:
+    """The last `settings` of the numbers belong to the schedule."""
+
+    kernel: Kernel
+    schedule: Schedule
+    lanes: tuple[tuple[Axis, int], ...]
+    signature: Signature
+    settings: int
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        return self.schedule.entries
+
+    def text(self, target: Target) -> str:
+        unit, count = Unit(target, self.signature), self.signature.numbers
+        for entry in self.entries:
+            with unit.entry(entry) as f:
+                settings = [f.number(k) for k in range(count - self.settings, count)]
+                self.schedule.write(entry, Emitter(f, self.kernel, dict(self.lanes), settings))
+        return str(unit)
+
+
+class _Choice(NamedTuple):
+    schedule: Schedule
+    blocks: tuple[int, ...]  # for each entry point, which does not run if it has none
+    lanes: dict[Axis, int]
+    team_rows: frozenset[Axis] | None = None
+    settings: tuple[int, ...] = ()
+    scratch: tuple[tuple[int, DType], ...] = ()
+
+
+def lowered(kernel: Kernel, target: Target, *, in_place: bool) -> Work:
+    tuning = Tuning(kernel, target)
+    choice = _scatter(tuning) if kernel.ordered else _scan(tuning) if kernel.carried_axis() else _parallel(tuning)
+    generic = generalized(tuning.compensated(choice.team_rows))
+    ops, stores, numbers = generic.kernel.ops, generic.kernel.stores, (*generic.numbers, *choice.settings)
+    buffers = {op.detail: op.dtype for op in ops if op.kind == "load"} | {s.buffer: ops[s.value].dtype for s in stores}
+    signature = Signature(
+        buffers=tuple(buffers[k] for k in range(len(buffers))),
+        written=frozenset(store.buffer for store in stores),
+        scratch=tuple(dtype for _, dtype in choice.scratch),
+        scalars=tuple({op.detail: op.dtype for op in ops if op.kind == "scalar"}.values()),
+        numbers=max(len(numbers), 1),
+        index=_index_dtype(kernel, numbers),
+        may_alias=in_place,
+    )
+    lanes = {nest[-1].axis: tuning.lanes(nest[-1].axis) for nest in kernel.nests()[1:]} | choice.lanes
+    generic_lanes = tuple(sorted((generic.axes[axis], n) for axis, n in lanes.items() if n > 1))
+    code = KernelCode(generic.kernel, choice.schedule, generic_lanes, signature, len(choice.settings))
+    passes = tuple(Pass(entry, blocks) for entry, blocks in zip(code.entries, choice.blocks, strict=True) if blocks)
+    return Work(code, passes, numbers or (0,), generic.buffers, generic.scalars, tuple(n for n, _ in choice.scratch))
+
+
+def _without_lookups(index: Index) -> Index:
+    return Index(index.constant, tuple(term for term in index.terms if not isinstance(term[0], Lookup)))
+
+
+def _index_dtype(kernel: Kernel, numbers: tuple[int, ...]) -> DType:
+    """int32, if it holds every counter and every partial sum of an index."""
+    parts = (_without_lookups(part) for index in kernel.indexes() for part in index.parts())
+    sums = [abs(p.constant) + sum(abs(n) * max(map(abs, of(atom).bounds())) for atom, n in p.terms) for p in parts]
+    is_short = max(map(turns, kernel.nests())) <= MAX_SHORT_TURNS and max([*sums, *map(abs, numbers)]) < 2**31
+    return INT32 if is_short else INT64
+
+
+def _threads(tuning: Tuning, rows: frozenset[Axis]) -> _Choice:
+    places, shared, last = _rows_of(tuning, rows)
+    lanes = {loop.axis: tuning.lanes(loop.axis) for loop in last}
+    count = prod(-(-axis.extent // lanes.get(axis, 1)) for axis, _ in shared)
+    return _Choice(Threads(places), (_grid(count, tuning.target),), lanes)
+
+
+def _grid(count: int, target: Target) -> int:
+    return min(-(-count // target.threads), MAX_BLOCKS)
+
+
+def _rows_of(tuning: Tuning, rows: frozenset[Axis]) -> tuple[tuple[int, ...], tuple[Loop, ...], tuple[Loop, ...]]:
+    """The places of the rows' loops, those loops, and the loop that then runs innermost, if there is any."""
+    loops = tuning.kernel.loops
+    places = tuple(k for k, loop in enumerate(loops) if loop.axis in rows)
+    inner = tuple(loop for loop in loops if loop.axis not in rows)
+    return places, tuple(loops[k] for k in places), (inner or loops)[-1:]
+
+
+def _parallel(tuning: Tuning) -> _Choice:
+    loops = tuning.kernel.loops
+    if transposition := tuning.transposition():
+        square = transposition[0], len(loops) - 1
+        tiles = prod(-(-axis.extent // (TILE if k in square else 1)) for k, (axis, _) in enumerate(loops))
+        return _Choice(Tiles(*transposition), (tiles,), {})
+    rows = tuning.rows()
+    team = tuning.row_team(rows)
+    if team.size == 1:
+        return _threads(tuning, rows)
+    places, shared, last = _rows_of(tuning, rows)
+    lanes = {axis: tuning.lanes(axis) for axis, _ in last if axis not in rows}
+    return _Choice(Teams(places), (team.blocks(turns(shared), tuning.target.threads),), lanes, rows, team)
+
+
+def _scan(tuning: Tuning) -> _Choice:
+    kernel, threads = tuning.kernel, tuning.target.threads
+    rows, last, op = kernel.loops[:-1], kernel.loops[-1], kernel.ops[kernel.stores[0].value]
+    axes, extent, count, team = (
+        tuning.parallel - {last.axis},
+        last.axis.extent,
+        turns(rows),
+        tuning.team(rows, [(last,)]),
+    )
+    rounds = op.primitive in (ADD, MULTIPLY) and dtypes.is_inexact(op.dtype)
+    if team.size == 1 or op.primitive not in IDENTITIES or (rounds and extent <= ORDERED_SCAN):
+        return _threads(tuning, axes)
+    step = team.size * SCAN_LANES
+    wanted = min(-(-BUSY // (count * team.size)), MAX_CHUNKS, -(-extent // (4 * step)))
+    length = -(-extent // (wanted * step)) * step
+    chunks = -(-extent // length)
+    blocks = team.blocks(count * (chunks - 1), threads), team.blocks(count * chunks, threads)
+    return _Choice(TeamScan(), blocks, {last.axis: SCAN_LANES}, axes, (*team, length), ((count * chunks, op.dtype),))
+
+
+def _scatter(tuning: Tuning) -> _Choice:
+    kernel, target = tuning.kernel, tuning.target
+    (store,), count = kernel.stores, turns(kernel.loops)
+    dtype, blocks = kernel.ops[store.value].dtype, _grid(count, target)
+    is_atomic = dtype.itemsize == 4 or (dtype.itemsize == 8 and target.has_long_atomics)
+    if store.combiner is ADD and dtypes.is_integer(dtype) and is_atomic:
+        return _Choice(AtomicSum(), (blocks,), {})
+    if not SERIAL_SCATTER < count <= MAX_SHORT_TURNS:
+        return _Choice(Threads(()), (1,), {})
+    # An offset from data is the minimum of something and a fixed position, which keeps it inside the base.
+    limits = [kernel.ops[kernel.ops[k].args[1]].at.constant for k in looked_up(store.at)]
+    elements = (_without_lookups(store.at).bounds()[1] + sum(limits) + 1, INT32)
+    if store.combiner is None:
+        return _Choice(LastWriter(), (blocks,) * 3, {}, scratch=(elements,))
+    longest = max(count // LONG_LISTS, SERIAL_SCATTER)
+    return _Choice(OrderedFold(), (blocks,) * 3, {}, settings=(longest,), scratch=(elements, (count, INT32)))

@@ -1,0 +1,74 @@
+"""Threads of one block that work on one row, and what they can do together through shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ndfuse._backends.gpu.c import Elements, Function, Variable
+from ndfuse._core.dtypes import DType
+from ndfuse._graph.builder import Value
+
+
+class TeamShape(NamedTuple):
+    """Both are powers of two. Members are `spacing` threads apart, with other teams' members between them."""
+
+    size: int
+    spacing: int = 1
+
+    def blocks(self, teams: int, threads: int) -> int:
+        return -(-teams * self.size // threads)
+
+
+class Team:
+    """`number` counts the teams of the grid. Every thread of the block must make the same calls."""
+
+    def __init__(self, f: Function, size: Value, spacing: Value) -> None:
+        self.f, self.size, self._spacing = f, size, spacing
+        self._thread, threads = f.builtin("THREAD"), f.integer(f.unit.target.threads)
+        above, beside = f.divmod(self._thread, spacing)
+        group, self.member = f.divmod(above, size)
+        self.number = f.builtin("BLOCK") * f.divmod(threads, size)[0] + group * spacing + beside
+        self._arrays: dict[tuple[DType, int], Elements] = {}
+
+    def _published(self, values: Sequence[Value]) -> list[Elements]:
+        """Shared arrays in which each thread has put its values. They serve every call in turn."""
+        f, arrays = self.f, []
+        for k, x in enumerate(values):
+            if (x.dtype, k) not in self._arrays:
+                self._arrays[x.dtype, k] = f.shared(x.dtype, f.unit.target.threads)
+            arrays.append(self._arrays[x.dtype, k])
+            arrays[-1][self._thread] = x
+        f.barrier()
+        return arrays
+
+    def _slot(self, member: Value) -> Value:
+        return self._thread + (member - self.member) * self._spacing
+
+    def folded(self, state: list[Value], merge: Callable[[list[Value], list[Value]], list[Value]]) -> list[Value]:
+        """The members' states, merged by halves in a fixed tree."""
+        f, arrays = self.f, self._published(state)
+        with f.powers_of_two(self.size) as power:
+            half = self.size >> (f.intrinsic("ctpop", power - 1) + 1)
+            with f.when(self.member < half):
+                pair = ([array[slot] for array in arrays] for slot in (self._thread, self._slot(self.member + half)))
+                for array, x in zip(arrays, merge(*pair), strict=True):
+                    array[self._thread] = x
+            f.barrier()
+        result = [array[self._slot(f.integer(0))] for array in arrays]
+        f.barrier()
+        return result
+
+    def scanned(self, x: Value, combine: Callable[[Value, Value], Value]) -> tuple[Value, Value]:
+        """The fold of the earlier members' values (anything, for the first member), and the fold of them all."""
+        f, (array,) = self.f, self._published([x])
+        total = Variable(f, x)
+        with f.powers_of_two(self.size) as distance:
+            with f.when(self.member >= distance):
+                total.set(combine(array[self._slot(self.member - distance)], total.get()))
+            f.barrier()
+            array[self._thread] = total.get()
+            f.barrier()
+        result = array[self._slot(f.max(self.member - 1, 0))], array[self._slot(self.size - 1)]
+        f.barrier()
+        return result

@@ -1,0 +1,135 @@
+"""The shape of the work: which loops go to threads, the size of teams, packs, and blocks of reductions.
+
+The choices depend on the kernel and on the threads in a block, and never on how many blocks a device runs at once,
+so results repeat bit for bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ndfuse._backends.accumulate import BLOCK, is_float_sum
+from ndfuse._backends.gpu.c import PACK_BYTES
+from ndfuse._backends.gpu.emit import is_dense
+from ndfuse._backends.gpu.schedules import TILE
+from ndfuse._backends.gpu.target import Target
+from ndfuse._backends.gpu.team import TeamShape
+from ndfuse._compiler.ir import Kernel, Loop, Op, free_axes, looked_up
+from ndfuse._compiler.loops import turns
+from ndfuse._graph.index import Axis, Index, Lookup
+
+BUSY = 1 << 17  # threads that fill a large device
+WARP = 32  # threads whose accesses are served together
+USUAL_SHARE = 16  # turns for each member of a team
+LEAST_SHARE = 4  # the same, where the device would otherwise be idle
+SPLIT_SHARE = 128  # the same, above which a second launch pays
+MAX_LANES = 8
+MAX_PACKED_COST = 480  # of all the lanes, whose code is repeated
+
+
+class Tuning:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+        self.free = free_axes(kernel.ops)
+        self.ops = list(zip(kernel.ops, self.free, strict=True))
+        self.parallel = frozenset(loop.axis for loop in kernel.loops)
+
+    # Rows and teams
+
+    def _loops(self, axes: frozenset[Axis]) -> tuple[Loop, ...]:
+        return tuple(loop for loop in self.kernel.loops if loop.axis in axes)
+
+    def _shared_nests(self, rows: frozenset[Axis]) -> list[tuple[Loop, ...]]:
+        return [op.loops for op, free in self.ops if op.loops and free <= rows]
+
+    def rows(self) -> frozenset[Axis]:
+        """The axes to share out. With fewer of them, a reduction that does not depend on the rest is not repeated."""
+        options = [free for op, free in self.ops if op.loops and free <= self.parallel]
+
+        def time(rows: frozenset[Axis]) -> float:
+            count, everything = turns(self._loops(rows)), turns(self.kernel.loops)
+            work = sum(turns(op.loops) * (count if free <= rows else everything) for op, free in self.ops if op.loops)
+            return (work + everything) / min(count * self.row_team(rows).size, BUSY)
+
+        return min([self.parallel, *options], key=time)
+
+    def row_team(self, rows: frozenset[Axis]) -> TeamShape:
+        nests = self._shared_nests(rows)
+        return self.team(self._loops(rows), [*nests, self._loops(self.parallel - rows)]) if nests else TeamShape(1)
+
+    def team(self, rows: tuple[Loop, ...], nests: Sequence[tuple[Loop, ...]]) -> TeamShape:
+        """Neighbouring threads are in one team, or in neighbouring teams, whichever reads neighbouring memory."""
+        count, length, threads = turns(rows), max(map(turns, nests)), self.target.threads
+        is_across = bool(rows) and sum(self._leaning(rows[-1].axis, nest[-1].axis) for nest in nests if nest) > 0
+        largest = max(threads // min(WARP, 1 << (count - 1).bit_length()), 1) if is_across else threads
+        size = 1
+        while size < largest and length > size * (
+            LEAST_SHARE if count * size < BUSY else length if is_across else USUAL_SHARE
+        ):
+            size *= 2
+        return TeamShape(size, threads // size if is_across else 1)
+
+    def _leaning(self, row: Axis, within: Axis) -> int:
+        """The loads that are denser from row to row than within a row, less those that are the other way."""
+        strides = [(abs(op.at.coefficient(row)), abs(op.at.coefficient(within))) for op in self._loads()]
+        return sum(1 if across <= along else -1 for across, along in strides if across and along)
+
+    def _loads(self) -> list[Op]:
+        return [op for op in self.kernel.ops if op.kind == "load"]
+
+    # Packs and tiles
+
+    def lanes(self, axis: Axis) -> int:
+        """How many turns a thread takes at once. It is more than 1 only where every access is dense and aligned."""
+        ops, varying = self.kernel.ops, [op for op, free in self.ops if axis in free]
+        accesses = [(op.dtype, op.at) for op in varying if op.kind == "load"]
+        accesses += [(ops[store.value].dtype, store.at) for store in self.kernel.stores if axis in self.parallel]
+        if not accesses or any(op.loops or op.guards for op in varying):
+            return 1
+        lanes = min(PACK_BYTES // max(dtype.itemsize for dtype, _ in accesses), MAX_LANES)
+        cost = sum(op.primitive.cost for op in varying if op.primitive)
+
+        def fits(index: Index) -> bool:
+            offsets = [factor for atom, factor in index.terms if atom != axis and not isinstance(atom, Lookup)]
+            return is_dense(index, axis, self.free) and not any(n % lanes for n in (index.constant, *offsets))
+
+        while lanes > 1 and not (lanes * cost <= MAX_PACKED_COST and all(fits(index) for _, index in accesses)):
+            lanes //= 2
+        return lanes if axis.extent >= lanes or len(self.parallel) < 2 else 1
+
+    def transposition(self) -> tuple[int, tuple[int, ...]] | None:
+        """An outer loop along which some loads are dense while the last loop strides, and those loads."""
+        loops = self.kernel.loops
+        if len(loops) < 2 or loops[-1].axis.extent < TILE // 2 or any(op.loops for op in self.kernel.ops):
+            return None
+        for place, (axis, _) in enumerate(loops[:-1]):
+            staged, room = [], self.target.shared_bytes
+            for k, op in enumerate(self.kernel.ops):
+                strides = abs(op.at.coefficient(axis)), abs(op.at.coefficient(loops[-1].axis))
+                if op.kind == "load" and not looked_up(op.at) and strides[0] == 1 and strides[1] >= TILE // 2:
+                    room -= TILE * (TILE + 1) * op.dtype.itemsize
+                    staged += [k] if room > 0 else []
+            if staged and axis.extent >= TILE // 2:
+                return place, tuple(staged)
+        return None
+
+    # Reductions
+
+    def compensated(self, shared_by: frozenset[Axis] | None) -> Kernel:
+        """The kernel with compensation in each float sum that is long, or that the teams of these rows share."""
+
+        def marked(op: Op, free: frozenset[Axis]) -> Op:
+            is_shared = shared_by is not None and free <= shared_by
+            return op._replace(detail=is_shared or turns(op.loops) > BLOCK) if is_float_sum(op) else op
+
+        return self.kernel._replace(ops=tuple(marked(op, free) for op, free in self.ops))
+
+    def block_size(self, reduction: int) -> int | None:
+        loops, results = self.kernel.ops[reduction].loops, turns(self.kernel.loops)
+        (outer, stops), size = loops[0], self.team(self.kernel.loops, [loops]).size
+        if len(stops) > 1 or results * size >= BUSY or turns(loops) <= size * SPLIT_SHARE:  # two stops: a block
+            return None
+        parts = min(-(-2 * BUSY // (results * size)), turns(loops) // (size * USUAL_SHARE))
+        grain = 1 if len(loops) > 1 else WARP  # so that blocks stay aligned
+        block = -(-outer.extent // (parts * grain)) * grain
+        return block if block < outer.extent else None
