@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,10 +24,18 @@ def _is_position(key: Any) -> bool:
     return type(key) is int or isinstance(key, np.integer | IntegerScalar)
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: compare(self.copy(), other.copy() if isinstance(other, FlatIterator) else other)
+
+
 class FlatIterator:
     """An iterator over an array that can also be indexed and assigned to, as if the array had one axis."""
 
     __slots__ = ("base", "index")
+
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     def __init__(self, base: Array) -> None:
         self.base, self.index = base, 0
