@@ -350,6 +350,8 @@ def replace_base(x: Array, node: Node) -> None:
     """Give a writeable array's base a new value, made from `base_node(x)`."""
     cell = x._cell
     _check_reach(cell, node.is_abstract)
+    for recorder in current_mode().recorders:
+        recorder.wrote(cell)
     whole = cell.host if cell.node is None else cell.node
     node = nodes.reshape(nodes.reinterpret(node, CANONICAL[whole.dtype]), whole.shape)
     if ACCELERATORS and node.device is not None and node.device is not x.device:
@@ -400,7 +402,19 @@ def snapshot(x: Array) -> HostArray:
 
 def evaluate_arrays(arrays: Sequence[Array]) -> None:
     """Arrays that have no value yet, inside a transform, are left to be evaluated with the function's results."""
-    evaluate([node for x in arrays if (node := pending_node(x)) is not None and not node.is_abstract])
+    pending = [node for x in arrays if (node := pending_node(x)) is not None and not node.is_abstract]
+    for recorder in current_mode().recorders:
+        recorder.forced(pending)
+    _reporting_failure(evaluate, pending)
+
+
+def _reporting_failure(function: Callable[..., None], *args: Any) -> None:
+    try:
+        function(*args)
+    except Exception:
+        for recorder in current_mode().recorders:
+            recorder.failed()
+        raise
 
 
 def require(condition: Array, error: type[Exception], message: str, details: Callable[[], str] | None = None) -> None:
@@ -409,6 +423,6 @@ def require(condition: Array, error: type[Exception], message: str, details: Cal
     `details` may read values for a better message. It is called only if the condition is known to be false.
     """
     if current_mode().recorders:
-        enforce(Check(to_node(condition), error, message), details)
+        _reporting_failure(enforce, Check(to_node(condition), error, message), details)
     elif not host_of(condition):
         raise error(details() if details else message)

@@ -41,9 +41,13 @@ class Cell:
             if node.device.lacks and node.primitive is not CONSTANT:
                 for part in pending_ancestors((node,)):
                     node.device.check_holds(part.dtype, part.primitive.name)
-        self.node, self.host = node, None
-        node.add_user(ref(self))
+        self.hold(node)
         advance(node)
+
+    def hold(self, node: Node, host: Any = None) -> None:
+        """`assign`, with nothing evaluated. `host` is the node's memory, if that is known."""
+        self.node, self.host = node, host
+        node.add_user(ref(self))
 
     def current(self) -> Node:
         node = self.node

@@ -75,8 +75,31 @@ class Recorder:
     def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
         """A random stream gave `count` words: from the nodes of a key and a first counter, or with None, to Python."""
 
+    def sampled(self, source: Any) -> None:
+        """A random generator is about to draw from its `stream_in_use`, which seeding it would replace."""
+
+    def forced(self, nodes: Sequence[Node]) -> None:
+        """These nodes are evaluated now, so that a library call among them fails at the user's line."""
+
+    def failed(self) -> None:
+        """An operation raised because of its data. The function may catch that."""
+
+    def wrote(self, cell: Any) -> None:
+        """An array's cell is about to get a new node."""
+
+    def printed(self) -> None:
+        """A value was made into text."""
+
+    def unrepeatable(self, what: str) -> None:
+        """State outside every graph was read or changed. `what` completes a sentence that starts with "it"."""
+
     def searched(self, search: Callable[..., Any], operands: Sequence[Node], results: Sequence[Node]) -> None:
         """Positions were found on the host, so their number depends on the operands' values."""
+
+
+def report_unrepeatable(what: str) -> None:
+    for recorder in current_mode().recorders:
+        recorder.unrepeatable(what)
 
 
 def bind(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> Node:
