@@ -27,6 +27,10 @@ from ndfuse._transforms.control.scan import *  # noqa: F403
 from ndfuse._transforms.control.while_loop import *  # noqa: F403
 from ndfuse._transforms.custom.rules import *  # noqa: F403
 from ndfuse._transforms.gradients import *  # noqa: F403
+from ndfuse._transforms.graph import *  # type: ignore[assignment]  # noqa: F403
+from ndfuse._transforms.static.callback import *  # noqa: F403
+from ndfuse._transforms.static.compiled import *  # noqa: F403
+from ndfuse._transforms.static.explain import *  # type: ignore[assignment]  # noqa: F403
 from ndfuse._transforms.vectorize import *  # noqa: F403
 
 # isort: split

@@ -95,9 +95,18 @@ class Segment:
                 raise error(message)
         return results[:count]
 
+    @property
+    def can_fail(self) -> bool:
+        """Whether some data could make it raise."""
+        return bool(self.function.conditions) or any(task.call is not None for task in self.executable.plan.tasks)
+
+    def prepare(self) -> None:
+        """Compile the kernels now, and not in the first run."""
+        _ = self.is_small
+
     @cached_property
     def is_small(self) -> bool:
-        """Whether no launch is worth a second thread, and no buffer is worth the pool. Asking compiles the kernels."""
+        """Whether no launch is worth a second thread, and no buffer is worth the pool."""
         specs = self.executable.plan.specs
         return all(
             (launch is None or (isinstance(launch, CpuLaunch) and launch.is_serial))

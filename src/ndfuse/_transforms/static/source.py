@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -11,6 +12,7 @@ class Source:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self._indent = ""
         self._objects: dict[str, Any] = {}
         self._names: dict[int, str] = {}
 
@@ -21,7 +23,14 @@ class Source:
         return name
 
     def add(self, *lines: str) -> None:
-        self.lines += lines
+        self.lines += [self._indent + line for line in lines]
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.add(f"{header}:")
+        self._indent += "    "
+        yield
+        self._indent = self._indent[:-4]
 
     def function(self, parameters: str) -> Callable[..., Any]:
         text = "\n    ".join([f"def replay({parameters}):", *self.lines])
@@ -30,6 +39,6 @@ class Source:
         return function
 
 
-def listed(items: Any) -> str:
+def listed(items: Iterable[Any]) -> str:
     """Items with a comma after each, which makes a tuple of any length."""
     return "".join(f"{item}, " for item in items)

@@ -1,0 +1,64 @@
+"""The names that a piece of code can look up, read from its bytecode."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import Any, NamedTuple
+
+_SHARED_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
+
+
+class Chain(NamedTuple):
+    """A dotted expression such as `np.random.rand`. One that starts from no name has "" in its place."""
+
+    names: tuple[str, ...]
+    is_local: bool
+
+
+class Mentions(NamedTuple):
+    variables: frozenset[str]  # global ones
+    names: frozenset[str]  # every identifier, and every string that could be one
+    chains: frozenset[Chain]
+    imports: frozenset[str]  # with a leading dot for each level of a relative import
+
+
+def _strings(constants: tuple[Any, ...]) -> Iterator[str]:
+    for constant in constants:
+        if isinstance(constant, tuple):
+            yield from _strings(constant)
+        elif isinstance(constant, str) and constant.isidentifier():
+            yield constant
+
+
+@lru_cache(maxsize=4096)
+def mentions(code: CodeType) -> Mentions:
+    """What a function and the functions inside it mention."""
+    variables, chains, imports = set[str](), set[Chain](), set[str]()
+    names = {*code.co_names, *_strings(code.co_consts)}
+    instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    chain = None
+    for position, instruction in enumerate(instructions):
+        operation, name = instruction.opname, instruction.argval
+        if operation in ("LOAD_ATTR", "LOAD_METHOD"):
+            chain = Chain(("", name), True) if chain is None else chain._replace(names=(*chain.names, name))
+            continue
+        if chain is not None:
+            chains.add(chain)
+        chain = None
+        if operation in _GLOBALS and name.isidentifier():  # tools that rewrite code add names that are not
+            variables.add(name)
+        if operation in _SHARED_LOADS:
+            chain = Chain((name,), operation == "LOAD_DEREF" and name in code.co_cellvars)
+        elif "LOAD_FAST" in operation:
+            chain = Chain((name if isinstance(name, str) else name[-1],), True)
+        elif operation == "IMPORT_NAME":
+            imports.add("." * instructions[position - 2].argval + name)
+        elif operation == "IMPORT_FROM":
+            chains.add(Chain(("", name, ""), True))
+    found = Mentions(frozenset(variables), frozenset(names), frozenset(chains), frozenset(imports))
+    inner = [mentions(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return Mentions(*(frozenset().union(*parts) for parts in zip(found, *inner, strict=True)))

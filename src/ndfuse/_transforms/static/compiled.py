@@ -1,0 +1,230 @@
+"""`nf.compile`: which trace serves a call, when to make another, and when to give up."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import partial, reduce, update_wrapper
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._core.devices import CPU
+from ndfuse._core.errors import DTypeError, TraceError
+from ndfuse._core.mode import current_mode
+from ndfuse._transforms import trees
+from ndfuse._transforms.static.arguments import Call, Key, difference
+from ndfuse._transforms.static.fast_path import Counter, fast_path
+from ndfuse._transforms.static.guards import are_same, broken, value_key
+from ndfuse._transforms.static.outcome import to_numpy
+from ndfuse._transforms.static.reach import Reach, Wrapper
+from ndfuse._transforms.static.recording import user_frame
+from ndfuse._transforms.static.refusal import Refusal
+from ndfuse._transforms.static.replay import Inputs, Miss, replay
+from ndfuse._transforms.static.tracing import Trace
+from ndfuse._transforms.static.tree import Stage, grown
+
+__all__ = ["compile"]
+
+MAX_TREES = 256
+MAX_REACHES = 8
+MAX_DEBT = 20  # traces for one set of shapes that replays have not paid for
+REPLAYS_PER_TRACE = 4  # which pay for it
+REMEMBERED_REASONS = 100
+
+# Tracing puts markers in arrays that other functions may share. Whoever finds it taken runs dynamically, and never waits.
+_TRACING = threading.Lock()
+
+
+@dataclass
+class Tree:
+    root: Stage
+    is_warm: bool = False
+    fast: Callable[..., Any] | None = None
+
+
+class Compiled(Wrapper):
+    """A function that replays its traces. `traces` counts them."""
+
+    __slots__ = ("__call__",)  # so that a call goes straight to the generated code of the last tree used
+
+    def __init__(self, function: Callable[..., Any], strict: bool) -> None:
+        update_wrapper(self, function, updated=())
+        self.traces = 0
+        self.reasons: deque[str] = deque(maxlen=REMEMBERED_REASONS)  # for the last traces
+        self.refusal: str | None = None
+        self.trees: dict[tuple[Reach, Key], Tree] = {}
+        self._strict = strict
+        self._reaches: list[Reach] = []  # the newest first
+        self._logs: dict[int, Any] = {}
+        self._changing: set[Hashable] = set()  # number arguments, by the call's structure and their position
+        self._numbers: dict[Hashable, Hashable] = {}  # the first values of the others, or None if they must stay so
+        self._debts: dict[Hashable, tuple[float, int]] = {}
+        self._replays = Counter()
+        self._last_key: Key | None = None
+        self._has_changed_state = False
+        self.__call__: Callable[..., Any] = self._call
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<compiled {self.name}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A decorated function is found by its name, as functions are. Any other is compiled anew."""
+        module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
+        found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        return name if found is self else (Compiled, (self.__wrapped__, self._strict))
+
+    @property
+    def name(self) -> str:
+        return str(getattr(getattr(self.__wrapped__, "func", self.__wrapped__), "__name__", "the function"))
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        mode = current_mode()
+        if mode.recorders:
+            return self.__wrapped__(*args, **kwargs)
+        call = miss = None
+        try:
+            call = Call(args, kwargs)
+            if mode.lazy and not self.refusal:
+                if mode.device is not CPU:
+                    raise Refusal(f"the default device is {mode.device}, and replays run on the CPU")
+                reach = self._reach_for(call)
+                call.locate(reach.cells)
+                key, inputs = self._key_for(call, reach)
+                tree = self.trees.get((reach, key))
+                miss = Miss(self._why_new(reach, key)) if tree is None else None
+        except Refusal as refusal:
+            self._give_up(str(refusal))
+        if call is None or self.refusal or not mode.lazy:
+            return self._call_dynamically(call, args, kwargs)
+        if tree is not None:
+            result = replay(tree.root, call, inputs)
+            if type(result) is not Miss:
+                self._replays.count += 1
+                if not tree.is_warm:
+                    tree.is_warm, tree.fast = True, fast_path(tree.root, call, inputs, reach, self._replays, self._call)
+                self.__call__ = tree.fast or self._call
+                return result
+            miss = result
+        if miss is None or miss.reason is None or not _TRACING.acquire(blocking=False):
+            return self._call_dynamically(call, args, kwargs)
+        try:
+            result = self._trace(call, reach, key, inputs, miss.reason)
+        finally:
+            _TRACING.release()
+        return self._call(*args, **kwargs) if type(result) is Miss else result
+
+    def _call_dynamically(self, call: Call | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = self.__wrapped__(*args, **kwargs)
+        if call is None or not call.wants_numpy:
+            return result
+        leaves, structure = trees.flatten_leaves(result)
+        return structure.unflatten(map(to_numpy, leaves)) if any(isinstance(x, Array) for x in leaves) else result
+
+    def _reach_for(self, call: Call) -> Reach:
+        for reach in self._reaches:
+            if are_same(call.objects, reach.objects) and reach.holds():
+                return reach
+        reach = Reach(self.__wrapped__, call.objects, self._logs)
+        self._reaches = [reach, *self._reaches[: MAX_REACHES - 1]]
+        self.trees = {key: tree for key, tree in list(self.trees.items()) if key[0] in self._reaches}
+        return reach
+
+    def _key_for(self, call: Call, reach: Reach) -> tuple[Key, Inputs]:
+        changing = []
+        for position, number in call.numbers.items():
+            name, value = (call.structure, position, type(number)), value_key(number)
+            first = self._numbers.setdefault(name, value)
+            if first is not None and (first != value or name in self._changing):
+                self._changing.add(name)
+                changing.append(position)
+        return call.key(changing, reach.cells, reach.has), Inputs(call, changing, reach)
+
+    def _why_new(self, reach: Reach, key: Key) -> str:
+        if self._last_key is None:
+            return "the first call"
+        if key != self._last_key and (len(self._reaches) == 1 or any(x is reach for x, _ in list(self.trees))):
+            return difference(self._last_key, key)
+        for other in self._reaches:
+            if other is not reach and are_same(reach.objects, other.objects) and (guards := broken(other.guards)):
+                return f"`{guards[0].place}` changed"
+        return "another object is an argument" if len(self._reaches) > 1 else "the last trace could not be kept"
+
+    def _trace(self, call: Call, reach: Reach, key: Key, inputs: Inputs, reason: str) -> Any:
+        """The function's result, or a `Miss` if the call must start again."""
+        self.traces, self._last_key = self.traces + 1, key
+        self.reasons.append(reason)
+        trace = Trace(call, inputs, reach, strict=self._strict)
+        try:
+            result = trace.run(self.__wrapped__)
+        except BaseException as error:
+            blames_numbers = inputs.numbers and isinstance(error, TypeError) and not isinstance(error, TraceError)
+            if blames_numbers and not trace.effects and not reach.changes():
+                # Some code takes only true ints and floats. Those arguments stay constants from now on.
+                trace.undo()
+                self._numbers.update(((call.structure, k, type(x)), None) for k, x in call.numbers.items())
+                return Miss(None)
+            trace.keep_writes()
+            reach.changes()
+            raise
+        trace.keep_writes()
+        result = trace.released(result)
+        changes = reach.changes()
+        rebinds = any(isinstance(x.value, Array | np.generic | int | float | complex) for x in changes)
+        if trace.refusal:
+            self._give_up(trace.refusal)
+        elif changes and (rebinds or self._has_changed_state):
+            self._give_up(f"it changes `{changes[0].place}` in Python, which a replay would not do")
+        elif self._owes_too_much(call.shapes):
+            self._give_up(f"it keeps needing new traces, the last because {reason}")
+        elif not changes and not trace.has_failed:
+            old = self.trees.pop((reach, key), None)
+            self.trees[reach, key] = Tree(grown(old and old.root, trace, trace.effects))
+            self.__call__ = self._call
+            _trim(self.trees)
+        self._has_changed_state = bool(changes)  # once is forgiven, since a first call often sets things up
+        return result
+
+    def _owes_too_much(self, shapes: Hashable) -> bool:
+        debt, replays = self._debts.pop(shapes, (0.0, 0))
+        debt = max(debt - (self._replays.count - replays) / REPLAYS_PER_TRACE, 0) + 1
+        self._debts[shapes] = debt, self._replays.count
+        _trim(self._debts)
+        return debt > MAX_DEBT
+
+    def _give_up(self, reason: str) -> None:
+        if self._strict:
+            raise TraceError(f"compile(strict=True): {self.name} cannot be one static graph, since {reason}") from None
+        if self.refusal is None:
+            self.refusal, self.trees, self._reaches, self.__call__ = reason, {}, [], self._call
+            message = f"compile: {self.name} runs dynamically, since {reason}"
+            warnings.warn(message, RuntimeWarning, stacklevel=user_frame()[1])
+
+
+def _trim(cache: dict[Any, Any]) -> None:
+    if len(cache) > MAX_TREES:
+        del cache[next(iter(cache))]
+
+
+def compile(f: Callable[..., Any] | None = None, strict: bool = False) -> Any:
+    """`f` as a static graph: traced once, planned once, and then replayed without running its Python.
+
+    Where `f` reads a value, as in `if loss < best`, the answer becomes a guard, and a new answer runs `f` again.
+    Arrays and random generators that `f` captures are read and written on each call. If a replay could be stale,
+    `f` runs dynamically, with one warning. With `strict`, both a read and that warning are errors.
+    NumPy arguments give NumPy results. The result's `traces` counts the traces, and `explain` says why each was made.
+    """
+    if f is None:
+        return partial(compile, strict=strict)
+    if not callable(f):
+        raise DTypeError(f"compile: expected a function, not {type(f).__name__}")
+    return Compiled(f, strict)

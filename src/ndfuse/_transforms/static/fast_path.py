@@ -1,0 +1,226 @@
+"""A tree of small segments as one generated function, guards included. It hands every other call to the general path.
+
+It covers positional arguments whose arrays are contiguous and only read, and results that are whole arrays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import peek
+from ndfuse._array.cell import ALONE
+from ndfuse._array.eager import CLASS_FOR
+from ndfuse._array.scalar import Scalar
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import BFLOAT16
+from ndfuse._core.mode import DEFAULT_MODE, current_mode
+from ndfuse._runtime import profile
+from ndfuse._transforms.static import outcome
+from ndfuse._transforms.static.arguments import Call, Structure, is_array
+from ndfuse._transforms.static.decisions import Observation, Test
+from ndfuse._transforms.static.guards import is_same, value_key
+from ndfuse._transforms.static.memory import host_array
+from ndfuse._transforms.static.reach import Reach
+from ndfuse._transforms.static.replay import Inputs
+from ndfuse._transforms.static.source import Source, listed
+from ndfuse._transforms.static.tree import Stage
+
+MAX_STAGES = 48
+MAX_LEAVES = 256
+
+
+class Counter:
+    __slots__ = ("count",)
+
+    def __init__(self) -> None:
+        self.count = 0
+
+
+class _Uncovered(Exception):
+    pass
+
+
+def fast_path(
+    root: Stage, call: Call, inputs: Inputs, reach: Reach, replays: Counter, general: Callable[..., Any]
+) -> Callable[..., Any] | None:
+    """The function for calls like this one, which has just been replayed, or None if it is not covered."""
+    try:
+        return _Writer(call, inputs, reach, replays).written(root, general)
+    except _Uncovered:
+        return None
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _Uncovered
+
+
+class _Writer(Source):
+    """Leaf `k` of the arguments is `x{k}`, and variable `k` is `v{k}`. To `break` is to leave for the general path."""
+
+    def __init__(self, call: Call, inputs: Inputs, reach: Reach, replays: Counter) -> None:
+        super().__init__()
+        self._call, self._inputs, self._reach, self._replays = call, inputs, reach, replays
+        self._stages = 0
+
+    def written(self, root: Stage, general: Callable[..., Any]) -> Callable[..., Any]:
+        call, name = self._call, self.name
+        _require(call.structure and len(call.leaves) <= MAX_LEAVES)
+        assert call.structure is not None
+        with self.block("while True"):
+            mode = name(DEFAULT_MODE)
+            self._leave_if(f"{name(current_mode)}() is not {mode} or {name(profile.ACTIVE)}")
+            self._leave_if(f"not {mode}.lazy or {mode}.device is not {name(CPU)}")
+            positions = iter(range(len(call.leaves)))
+            self._unpack("args", call.structure.children[0], positions)
+            self._unpack("kwargs", call.structure.children[1], positions)
+            for position, leaf in enumerate(call.leaves):
+                self._guard_leaf(position, leaf)
+            if self._reach.guards:
+                self._leave_if(f"not {name(self._reach)}.holds()")
+            for k in sorted(root.live):
+                if k >= self._inputs.first_captured:
+                    cell = name(self._inputs.captured(k)._cell)
+                    self.add(f"v{k} = {cell}.host", f"if v{k} is None: break")
+            self._stage(root)
+        self.add(f"return {name(general)}(*args, **kwargs)")
+        return self.function("*args, **kwargs")
+
+    def _leave_if(self, condition: str) -> None:
+        self.add(f"if {condition}: break")
+
+    def _unpack(self, container: str, structure: Structure | None, positions: Iterator[int]) -> None:
+        assert structure is not None
+        kind, keys, children = structure
+        if container not in ("args", "kwargs"):
+            self._leave_if(f"type({container}) is not {self.name(kind)}")
+        if not children:
+            self._leave_if(container)
+            return
+        self._leave_if(
+            f"len({container}) != {len(children)}" if keys is None else f"(*{container},) != {self.name(keys)}"
+        )
+        names = [f"{container}_{k}" for k in range(len(children))]
+        start = len(self.lines)
+        self.add("")
+        for k, child in enumerate(children):
+            if child is None:
+                names[k] = f"x{next(positions)}"
+            else:
+                self._unpack(names[k], child, positions)
+        self.lines[start] += f"{listed(names)}= {container}{'' if keys is None else '.values()'}"
+
+    def _guard_leaf(self, position: int, leaf: Any) -> None:
+        x, name = f"x{position}", self.name
+        changing = {position: variable for variable, position in self._inputs.numbers.items()}
+        if position in changing:
+            self._leave_if(f"type({x}) is not {name(type(leaf))}")
+            self.add(f"v{changing[position]} = {x}")
+        elif not is_array(leaf):
+            self._leave_if(f"{x} is not {name(leaf)} and not {name(is_same)}({x}, {name(leaf)})")
+        else:
+            self._guard_array(position, leaf)
+
+    def _guard_array(self, position: int, leaf: Any) -> None:
+        """Arguments that are only read may overlap as they like, but not be one object, or lie in captured memory."""
+        x, name, call = f"x{position}", self.name, self._call
+        variable = next((k for k, memory in enumerate(call.memories) if memory.members[0].array is leaf), None)
+        _require(variable is not None and call.arrays[id(leaf)] == position and leaf.dtype != BFLOAT16)
+        assert variable is not None
+        memory, host, v = call.memories[variable], host_array(leaf), f"v{variable}"
+        _require(len(memory.members) == 1 and memory.shape == host.shape and host.flags.c_contiguous)
+        _require(memory.cell not in self._reach.cells and not self._reach.has(leaf))
+        self._leave_if(f"type({x}) is not {name(type(leaf))}")
+        if isinstance(leaf, Array):
+            self.add(f"if {x}._stamp is {x}._cell.host: {v} = {x}._host")
+            self.add(f"elif {x}.device is {name(CPU)}: {v} = {name(peek)}({x})", "else: break")
+            if self._reach.cells:
+                self._leave_if(f"{x}._cell in {name(self._reach.cells)}")
+        else:
+            self.add(f"{v} = {x}")
+        if isinstance(leaf, Scalar | np.generic):
+            self.add(f"{v} = {name(np.asarray)}({v})")
+        tests = [f"{v}.shape != {host.shape}", f"{v}.dtype is not {name(host.dtype)}"]
+        tests += [f"{v}.strides != {host.strides}" if isinstance(leaf, Array) else f"not {v}.flags.carray"]
+        tests += [f"{x} is x{earlier}" for earlier in call.arrays.values() if earlier < position]
+        self._leave_if(" or ".join(tests))
+
+    def _stage(self, stage: Stage) -> None:
+        leg, name = stage.leg, self.name
+        self._stages += 1
+        _require(self._stages <= MAX_STAGES and not leg.draws and (stage.segment is None or stage.segment.is_small))
+        reads = {k: name(stage.constants[k]) if k in stage.constants else f"v{k}" for k in stage.reads}
+        can_fail = leg.arithmetic or (stage.segment and stage.segment.can_fail)
+        with self.block("try") if can_fail else nullcontext():
+            for function, operands, output in leg.arithmetic:
+                given = (name(stage.constants[k]) if k in stage.constants else f"v{k}" for k in operands)
+                self.add(f"v{output} = {name(function)}({listed(given)})")
+            if segment := stage.segment:
+                _require(not segment.overwrites)
+                known = {k: stage.constants[x] for k, x in enumerate(stage.reads) if x in stage.constants}
+                results = segment.write(
+                    self, list(reads.values()), {k: known[k] for k in segment.numbers & known.keys()}
+                )
+                self.add(*(f"v{k} = {result}" for k, result in zip(stage.stores, results, strict=True)))
+        if can_fail:
+            self.add("except Exception: break")
+        if stage.effects:
+            self._finish(stage)
+            return
+        _require(isinstance(leg.decision, Observation | Test))
+        assert leg.decision is not None
+        value = f"v{leg.decision.needs[0]}"
+        self.add(
+            f"answer = {value}.tobytes()"
+            if isinstance(leg.decision, Observation)
+            else f"answer = {name(value_key)}({value})"
+        )
+        for answer, child in stage.children.items():
+            with self.block(f"if answer == {name(answer)}"):
+                self._stage(child)
+        self.add("break")
+
+    def _finish(self, stage: Stage) -> None:
+        _require(len(stage.effects) == 1)
+        ((writes, _, (structure, recipes)),) = stage.effects
+        for old, new in writes:
+            _require(old >= self._inputs.first_captured)
+            cell = self.name(self._inputs.captured(old)._cell)
+            self.add(f"{cell}.node = None", f"{cell}.host = v{new}")
+        for k, recipe in enumerate(recipes):
+            self._result(f"r{k}", recipe)
+        self.add(f"{self.name(self._replays)}.count += 1")
+        results = listed(f"r{k}" for k in range(len(recipes)))
+        if structure.is_leaf():
+            self.add("return r0")
+        elif structure.type is tuple and structure.num_nodes == len(recipes) + 1:
+            self.add(f"return ({results})")
+        else:
+            self.add(f"return {self.name(structure.unflatten)}(({results}))")
+
+    def _result(self, r: str, recipe: outcome.Recipe) -> None:
+        name, numpy = self.name, self._call.wants_numpy
+        match recipe:
+            case outcome.Same(value) if not (numpy and isinstance(value, Array)):
+                self.add(f"{r} = {name(value)}")
+            case outcome.Given(position):
+                self.add(f"{r} = x{position}")
+            case outcome.Computed(variable):
+                self.add(f"{r} = v{variable}")
+            case outcome.Repeated(earlier):
+                self.add(f"{r} = r{earlier}")
+            case outcome.Fresh(variable, view, is_scalar, True, is_plain) if is_plain and view.dtype != BFLOAT16:
+                value = f"v{variable}[()]" if is_scalar else f"v{variable}"
+                if numpy:
+                    self.add(f"{r} = {value}")
+                    return
+                cls = CLASS_FOR[view.dtype.type if is_scalar else np.ndarray]
+                self.add(f"{r} = {name(object.__new__)}({name(cls)})", f"{r}._host = {value}", f"{r}._view = None")
+                self.add(f"{r}._cell = {name(ALONE)}", f"{r}._stamp = {name(ALONE.host)}")
+            case _:
+                raise _Uncovered

@@ -1,0 +1,76 @@
+"""What is known of library code, which the walk does not read: which of it gives another answer each time."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+_LIBRARIES = sys.stdlib_module_names | {"ndfuse", "numpy", "scipy", "ml_dtypes", "optree"}
+_VOLATILE_MODULES = (
+    *"time random _random secrets uuid os posix nt pathlib glob subprocess socket urllib sqlite3".split(),
+    *"queue _queue concurrent multiprocessing numpy.random scipy.io scipy.stats ndfuse.io".split(),
+)
+_VOLATILE_FUNCTIONS = {
+    "builtins": {"input", "eval", "exec", "globals", "__import__"},
+    "io": {"open"},
+    "_io": {"open"},
+    "threading": {"Thread", "get_ident"},
+    "numpy": {"load", "loadtxt", "genfromtxt", "fromfile", "memmap"},
+}
+_CLOCK_METHODS = frozenset({"now", "utcnow", "today"})
+_VOLATILE_TYPES = (Iterator, ContextVar, threading.local, bytearray, memoryview)
+_HEAP_TYPE = 1 << 9
+
+# A function that mentions one of these may read attributes whose names it does not mention.
+REFLECTION = frozenset(
+    "getattr vars __dict__ __getattribute__ attrgetter methodcaller asdict astuple getmembers format_map".split()
+)
+
+
+def is_library(module: Any) -> bool:
+    """Whether the module of this name belongs to Python, to us or to what we build on."""
+    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+
+
+def is_library_class(cls: type) -> bool:
+    made_by_exec = cls.__module__ == "builtins" and cls.__flags__ & _HEAP_TYPE
+    return is_library(cls.__module__) and not made_by_exec
+
+
+def is_volatile_module(module: Any) -> bool:
+    return isinstance(module, str) and any(f"{module}.".startswith(f"{name}.") for name in _VOLATILE_MODULES)
+
+
+def is_volatile(value: Any, names: set[str]) -> bool:
+    """Whether code that mentions `names` could get another answer from this object although nothing was rebound."""
+    if isinstance(value, ModuleType):
+        return False
+    if isinstance(value, np.ndarray):
+        return _can_change(value)
+    if isinstance(value, _VOLATILE_TYPES) or any(is_volatile_module(cls.__module__) for cls in type(value).__mro__):
+        return True
+    if hasattr(type(value), "__array__") or hasattr(type(value), "__dlpack__") or hasattr(type(value), "buffer_info"):
+        return True
+    if not callable(value) or not is_library_class(type(value)):
+        return False
+    module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
+    owner = getattr(value, "__self__", None)
+    if "datetime" in (module, getattr(owner, "__module__", None)):
+        return name in _CLOCK_METHODS or not _CLOCK_METHODS.isdisjoint(names)
+    if is_volatile_module(module) or name in _VOLATILE_FUNCTIONS.get(str(module), ()):
+        return True
+    return is_volatile_module(type(owner).__module__)
+
+
+def _can_change(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        if array.flags.writeable or array.dtype.hasobject or isinstance(array, np.memmap):
+            return True
+        array = getattr(array.base, "base", None) if not isinstance(array.base, np.ndarray | memoryview) else array.base
+    return isinstance(array, memoryview) and not isinstance(array.obj, bytes)
