@@ -263,7 +263,7 @@ def jacfwd(
 def jacrev(
     fun: Callable[..., Any], argnums: Positions = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[..., Any]:
-    """`jacfwd`'s Jacobian, by one backward pass batched over the results' elements. It is quicker if those are fewer."""
+    """`jacfwd`'s Jacobian, by one backward pass batched over the results' elements. Quicker if those are fewer."""
     return _jacobian("jacrev", _reverse_blocks, fun, argnums, has_aux, holomorphic)
 
 

@@ -48,7 +48,7 @@ def as_array(leaf: Any, call: str) -> Array:
         return leaf
     if not isinstance(leaf, NUMERIC) and not hasattr(leaf, "__array__"):
         raise DTypeError(
-            f"{call}: expected arrays and numbers, perhaps in tuples, lists and dicts, but found a {type(leaf).__name__}"
+            f"{call}: expected arrays and numbers, alone or in containers, but found a {type(leaf).__name__}"
         )
     return asarray(leaf)
 

@@ -124,7 +124,7 @@ ABSOLUTE = Elementwise(
     derivatives=(lambda out, x: nodes.apply(SIGN, x),),
     jvp=_absolute_jvp,
 )
-SIGN = Elementwise(
+SIGN: Elementwise = Elementwise(
     "sign", _sign_reference, _sign, lower_complex=complex_arithmetic.sign, cost=4, derivatives=(None,), jvp=_sign_jvp
 )
 SQRT = Elementwise(

@@ -62,14 +62,14 @@ ISNAN = _classification(np.isnan, lambda b, x: x != x, operator.or_)
 ISINF = _classification(np.isinf, lambda b, x: b.abs(x) == math.inf, operator.or_)
 ISFINITE = _classification(np.isfinite, lambda b, x: b.abs(x) < math.inf, operator.and_)
 SIGNBIT = Elementwise("signbit", np.signbit, _signbit, result=boolean)
-COPYSIGN = Elementwise(
+COPYSIGN: Elementwise = Elementwise(
     "copysign",
     np.copysign,
     Builder.copysign,
     cost=2,
     derivatives=(lambda out, x, y: nodes.apply(COPYSIGN, 1, x) * nodes.apply(COPYSIGN, 1, y), None),
 )
-LDEXP = Elementwise(
+LDEXP: Elementwise = Elementwise(
     "ldexp",
     np.ldexp,
     _ldexp,

@@ -16,7 +16,7 @@ from ndfuse._core.dtypes import BOOL, INT32, HostArray, complex_dtype, real_dtyp
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind_several
 from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import PRIMITIVES, Library, Spec, Typed
+from ndfuse._graph.primitive import PRIMITIVES, Composite, Library, Spec, Typed
 from ndfuse._graph.rules import factorizations, solvers
 from ndfuse._graph.rules.stacks import with_leading_axis
 
@@ -109,7 +109,7 @@ def _qr_specs(a: Typed, mode: str) -> list[Spec]:
 
 
 # The mode is one of NumPy's.
-QR = Library(
+QR: Library = Library(
     "qr",
     _qr,
     _several(_qr_specs),
@@ -117,7 +117,7 @@ QR = Library(
     batch=lambda inputs, batched, size, *params: bind_several(QR, inputs, *params),
 )
 
-SLOGDET = Library(
+SLOGDET: Library = Library(
     "slogdet",
     lambda a: tuple(np.linalg.slogdet(a)),
     _several(lambda a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a.dtype))]),
@@ -153,6 +153,16 @@ COFACTORS = Library(
 )
 
 
+# The second operand, which is the pseudo-inverse of the first, and is differentiated as that. The singular vectors
+# that it was made from have no derivatives where singular values repeat.
+PSEUDO_INVERSE: Composite = Composite(
+    "pseudo_inverse",
+    lambda a, inverse: (inverse,),
+    jvp=solvers.pseudo_inverse_jvp,
+    batch=lambda inputs, batched, size: bind_several(PSEUDO_INVERSE, nodes.stacked(inputs, batched, size)),
+)
+
+
 def _lu(a: HostArray) -> tuple[HostArray, HostArray]:
     from scipy.linalg import get_lapack_funcs
 
@@ -164,7 +174,7 @@ def _lu(a: HostArray) -> tuple[HostArray, HostArray]:
 
 
 # Both triangles in one matrix, and for each step the row that was swapped in.
-LU = Library(
+LU: Library = Library(
     "lu",
     _lu,
     _several(lambda a: [Spec(a.shape, a.dtype), _diagonals(a, INT32)]),

@@ -50,7 +50,7 @@ def _roll_pieces(at: Coordinates, x: Typed, axis: int, shift: int) -> list[Piece
 
 
 # The shift is between 0 and the axis's length.
-ROLL = Movement(
+ROLL: Movement = Movement(
     "roll",
     lambda x, axis, shift: np.roll(x, shift, axis),
     lambda x, *_: (x.shape, x.dtype),

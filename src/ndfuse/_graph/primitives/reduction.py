@@ -48,7 +48,7 @@ def _reduce_spec(x: Typed, combiner: Elementwise, axes: tuple[int, ...]) -> tupl
 
 
 # The axes are sorted, none of them is empty, and the combiner is in IDENTITIES.
-REDUCE = Structural(
+REDUCE: Structural = Structural(
     "reduce",
     _reduce_reference,
     _reduce_spec,

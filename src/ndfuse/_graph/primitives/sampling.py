@@ -199,7 +199,7 @@ def _order_reference(words: HostArray) -> HostArray:
 
 
 # The positions that sort a vector of distinct words.
-ORDER = Library("order", _order_reference, lambda words: (words.shape, INT64))
+ORDER = Library("order", _order_reference, lambda words: (words.shape, INT64), batch=looped("order"))
 
 
 def _seeded_reference(seed: HostArray, *rest: Any) -> HostArray:

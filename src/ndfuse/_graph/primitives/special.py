@@ -33,6 +33,6 @@ def _erf_slope(x: Node) -> Node:
 ERF = _special("erf", error_function.erf, 34, lambda out, x: _erf_slope(x))
 ERFC = _special("erfc", error_function.erfc, 60, lambda out, x: -_erf_slope(x))
 ERFINV = _special("erfinv", error_function.erfinv, 42, lambda out, x: 1 / _erf_slope(out))
-EXPIT = _special("expit", exponential.expit, 28, lambda out, x: out * nodes.apply(EXPIT, -x))
+EXPIT: Elementwise = _special("expit", exponential.expit, 28, lambda out, x: out * nodes.apply(EXPIT, -x))
 GAMMA = _special("gamma", gamma.gamma, 120, lambda out, x: out * digamma(x))
 GAMMALN = _special("gammaln", gamma.gammaln, 170, lambda out, x: digamma(x))

@@ -121,7 +121,7 @@ LOGADDEXP2 = Elementwise(
     derivatives=(lambda out, x, y: _weight(x, y, _LN2), lambda out, x, y: _weight(y, x, _LN2)),
 )
 
-POWER = Elementwise(
+POWER: Elementwise = Elementwise(
     "power",
     np.power,
     power.power,
@@ -149,7 +149,7 @@ SIN = Elementwise(
     cost=26,
     derivatives=(lambda out, x: nodes.apply(COS, x),),
 )
-COS = Elementwise(
+COS: Elementwise = Elementwise(
     "cos",
     np.cos,
     trigonometric.cos,
@@ -200,7 +200,7 @@ SINH = Elementwise(
     cost=26,
     derivatives=(lambda out, x: nodes.apply(COSH, x),),
 )
-COSH = Elementwise(
+COSH: Elementwise = Elementwise(
     "cosh",
     np.cosh,
     hyperbolic.cosh,

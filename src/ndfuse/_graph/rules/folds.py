@@ -141,7 +141,9 @@ SEGMENT_SCAN = Library(
 
 def gather_transpose(cotangent: Node, inputs: Sequence[Node], k: int, layout: Layout) -> Node:
     (base, offsets), amounts = inputs, _wide(cotangent)
-    return nodes.cast(nodes.scatter(nodes.full(base.shape, 0, amounts.dtype), amounts, offsets, layout, ADD), base.dtype)
+    return nodes.cast(
+        nodes.scatter(nodes.full(base.shape, 0, amounts.dtype), amounts, offsets, layout, ADD), base.dtype
+    )
 
 
 def scatter_transpose(
@@ -169,7 +171,8 @@ def scatter_jvp(
         return nodes.scatter(of_base, of_value, offsets, layout, combiner)
     if combiner in _EXTREMES:
         kept, taken = nodes.equal(base, out), nodes.equal(value, nodes.gather(out, offsets, layout))
-        ties = nodes.scatter(*(_wide(nodes.cast(x, out.dtype)) for x in (kept, taken)), offsets, layout, ADD)
+        wide = compute_dtype(out.dtype)
+        ties = nodes.scatter(nodes.cast(kept, wide), nodes.cast(taken, wide), offsets, layout, ADD)
         amounts = _wide(nodes.where(kept, of_base, 0)), _wide(nodes.where(taken, of_value, 0))
         return nodes.cast(nodes.scale(nodes.scatter(*amounts, offsets, layout, ADD), 1 / ties), out.dtype)
     return _ordered_scatter_jvp(inputs, of_base, of_value, layout, combiner)

@@ -10,7 +10,7 @@ from ndfuse._graph.bind import bind, bind_several
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitives import linalg
 from ndfuse._graph.rules import chain
-from ndfuse._graph.rules.matrices import as_factor, element_sums, identity, lower, product, upper
+from ndfuse._graph.rules.matrices import adjoint, as_factor, element_sums, identity, lower, product, upper
 
 Tangents = Sequence[Node | None]
 
@@ -100,3 +100,18 @@ def cofactors_jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node]) -
     """It is not finite for a singular matrix."""
     crossed = product(out, nodes.matrix_transpose(tangents[0]), out)
     return (as_factor(element_sums(tangents[0] * out)) * out - crossed) / as_factor(bind(linalg.DET, (inputs[0],)))
+
+
+def pseudo_inverse_jvp(out: Sequence[Node], inputs: Sequence[Node], tangents: Tangents) -> Tangents:
+    """Golub and Pereyra's formula, for a rank that stays as it is. No product is the longer side squared."""
+    (inverse,), (a, _), (tangent, _) = out, inputs, tangents
+    if tangent is None:
+        return (None,)
+    tall = a.shape[-2] >= a.shape[-1]
+    if not tall:
+        a, inverse, tangent = map(adjoint, (a, inverse, tangent))
+    turned = adjoint(tangent)
+    beyond_range = product(inverse, adjoint(inverse), turned - product(turned, a, inverse))
+    beyond_rows = product(identity(projector := product(inverse, a)) - projector, turned, adjoint(inverse), inverse)
+    total = beyond_range + beyond_rows - product(inverse, tangent, inverse)
+    return (total if tall else adjoint(total),)
