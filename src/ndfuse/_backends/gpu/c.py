@@ -238,11 +238,12 @@ class Function(Builder):
             yield Value(self, index, name)
 
     @contextmanager
-    def powers_of_two(self, stop: Value) -> Iterator[Value]:
-        """Run the block for 1, 2, 4 and so on, below `stop`."""
-        name = self.name("i")
-        with self.block(f"for ({self.type(stop.dtype)} {name} = 1; {name} < {stop.code}; {name} *= 2)"):
-            yield Value(self, stop.dtype, name)
+    def count_in_step(self, stop: Value, step: Value) -> Iterator[Value]:
+        """A count from 0 that holds barriers. It runs at least once, so that a compiler sees no way around them."""
+        counter = Variable(self, self.integer(0))
+        with self.block("for (;;)"):
+            yield counter.get()
+            self.line(f"if (({counter.name} += {step.code}) >= {stop.code}) break;")
 
     def unrolled(self, length: int) -> AbstractContextManager[Value]:
         self.line("#pragma unroll")

@@ -97,7 +97,7 @@ class TiledProduct:
         own, zero = f.divmod(f.builtin("THREAD"), sides[1]), literal(f, 0, dtype)
         pitches = [side * PATCH + 1 for side in sides]  # the spare column avoids bank conflicts
         slabs, totals = [f.shared(zero.dtype, slab * pitch) for pitch in pitches], f.private(zero, PATCH * PATCH)
-        with f.count(0, depth, slab) as level:
+        with f.count_in_step(depth, f.integer(slab)) as level:
             for k in (0, 1):
                 self._stage(f, k, slabs[k], (slab, pitches[k]), starts[k], corners[k], level)
             f.barrier()

@@ -139,7 +139,7 @@ class TeamScan:
             with f.count(0, f.select(is_busy, chunk, 0)) as earlier:
                 total = from_memory(f, totals[earlier * count + row], op.dtype)
                 carry.set(emitter.continued(op, earlier > 0, carry.get(), total))
-        with f.count(0, length, size * lanes) as offset:
+        with f.count_in_step(length, size * lanes) as offset:
             first = f.select(is_busy, start + offset + team.member * lanes, stop)
             running, own = f.private(zero, lanes), Variable(f, zero)
             with emitter.packed(last, first, list(op.args), (), scope) as (each, lane):

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ndfuse._backends.gpu.c import Elements, Function, Variable
+from ndfuse._backends.gpu.c import Elements, Function
 from ndfuse._core.dtypes import DType
 from ndfuse._graph.builder import Value
+
+# Two levels need few barriers, and none in a loop, which some compilers take seconds over.
+FOLDERS = 16  # members that fold the others' states
+RUN = 17  # values that one member scans; an odd length keeps the members in different banks
 
 
 class TeamShape(NamedTuple):
@@ -46,12 +50,11 @@ class Team:
         return self._thread + (member - self.member) * self._spacing
 
     def folded(self, state: list[Value], merge: Callable[[list[Value], list[Value]], list[Value]]) -> list[Value]:
-        """The members' states, merged by halves in a fixed tree."""
+        """The members' states, merged in a fixed tree of two levels."""
         f, arrays = self.f, self._published(state)
-        with f.powers_of_two(self.size) as power:
-            half = self.size >> (f.intrinsic("ctpop", power - 1) + 1)
-            with f.when(self.member < half):
-                pair = ([array[slot] for array in arrays] for slot in (self._thread, self._slot(self.member + half)))
+        for width, stop in ((FOLDERS, self.size), (1, f.min(self.size, FOLDERS))):
+            with f.when(self.member < width), f.count(self.member + width, stop, width) as other:
+                pair = ([array[slot] for array in arrays] for slot in (self._thread, self._slot(other)))
                 for array, x in zip(arrays, merge(*pair), strict=True):
                     array[self._thread] = x
             f.barrier()
@@ -62,13 +65,20 @@ class Team:
     def scanned(self, x: Value, combine: Callable[[Value, Value], Value]) -> tuple[Value, Value]:
         """The fold of the earlier members' values (anything, for the first member), and the fold of them all."""
         f, (array,) = self.f, self._published([x])
-        total = Variable(f, x)
-        with f.powers_of_two(self.size) as distance:
-            with f.when(self.member >= distance):
-                total.set(combine(array[self._slot(self.member - distance)], total.get()))
-            f.barrier()
-            array[self._thread] = total.get()
-            f.barrier()
-        result = array[self._slot(f.max(self.member - 1, 0))], array[self._slot(self.size - 1)]
+
+        def scan(start: Value, stop: Value, step: int) -> None:
+            with f.count(start + step, stop, step) as k:
+                array[self._slot(k)] = combine(array[self._slot(k - step)], array[self._slot(k)])
+
+        def up_to(member: Value) -> Value:
+            run, place = f.divmod(member, RUN)
+            own, earlier = array[self._slot(member)], array[self._slot(f.max(run * RUN - 1, 0))]
+            return f.choose((run == 0) | (place == RUN - 1), own, combine(earlier, own))
+
+        scan(self.member * RUN, f.min((self.member + 1) * RUN, self.size), 1)
+        f.barrier()
+        scan(f.integer(RUN - 1), f.select(self.member == 0, self.size, 0), RUN)  # the ends of the runs
+        f.barrier()
+        result = up_to(f.max(self.member - 1, 0)), up_to(self.size - 1)
         f.barrier()
         return result
