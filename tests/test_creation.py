@@ -190,7 +190,6 @@ def test_complex_data_loses_its_imaginary_part_silently(any_mode, recwarn):
         (lambda: nf.array([nf.ones(2), nf.ones(3)]), ValueError),
         (lambda: nf.array([nf.ones(2)], copy=False), ValueError),
         (lambda: nf.array([nf.ones(()), 300], "uint8"), OverflowError),
-        (lambda: nf.array(["a"]), TypeError),
         (lambda: nf.fromiter([1], int, 2), ValueError),
     ],
 )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
+from operator import setitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.cell import ALONE, CLOSED, Cell
 from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, NUMBERS, OUR_CLASSES
+from ndfuse._array.host_views import own_cell
 from ndfuse._array.methods import Methods
 from ndfuse._array.operators import Operators
 from ndfuse._array.protocols import Protocols
@@ -23,6 +24,8 @@ from ndfuse._core.shapes import Shape
 
 _new = object.__new__
 _ALONE_STAMP = ALONE.host
+_NDARRAY = np.ndarray  # a module with `__getattr__` is slow to look into
+_ADVANCED = object()
 
 
 class View(NamedTuple):
@@ -33,13 +36,17 @@ class View(NamedTuple):
     writeable: bool = True
 
 
-def _is_basic(key: Any) -> bool:
-    if type(key) is not tuple:
-        return type(key) in BASIC_INDEXES
-    for item in key:  # noqa: SIM110 (`all` takes three times as long)
-        if type(item) not in BASIC_INDEXES:
-            return False
-    return True
+def _basic_index(key: Any) -> Any:
+    """A key as NumPy reads it most quickly, or `_ADVANCED` if it may give a copy."""
+    kind = type(key)
+    if kind is tuple:
+        for item in key:
+            if type(item) not in BASIC_INDEXES:
+                return _ADVANCED
+        return key
+    if kind not in BASIC_INDEXES:
+        return _ADVANCED
+    return key._host if kind in OUR_CLASSES and key._cell is ALONE else key
 
 
 class Array(Operators, Methods, Protocols):
@@ -117,34 +124,50 @@ class Array(Operators, Methods, Protocols):
     def __iter__(self) -> Iterator[Array]:
         if not self.shape:
             raise DTypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(len(self)))
+        return self._elements() if self.ndim == 1 else map(self.__getitem__, range(len(self)))
+
+    def _elements(self) -> Iterator[Array]:
+        cls = CLASS_FOR.get(self.dtype.type, Array)
+        for position in range(len(self)):
+            if self._stamp is self._cell.host and self._host.ndim == 1 and current_mode().eager_below:
+                result = _new(cls)
+                result._host, result._cell = self._host[position], ALONE
+                result._stamp, result._view = _ALONE_STAMP, None
+                yield result
+            else:
+                yield self[position]
 
     def __contains__(self, value: Any) -> bool:
         return bool(ops.any(self == value))
 
     def __getitem__(self, key: Any) -> Array:
-        cell = self._cell
-        if self._stamp is cell.host and (type(key) is int or _is_basic(key)) and current_mode().eager_below:
-            try:
-                part = self._host[key]
-            except Exception:
-                return ops.get_item(self, key)
-            result = _new(CLASS_FOR[type(part)])
-            if type(part) is not np.ndarray:
-                result._host, result._cell, result._stamp, result._view = part, ALONE, _ALONE_STAMP, None
-                return result
-            if cell is not ALONE and current_mode().scope is None:
-                result._host, result._cell, result._stamp, result._view = part, cell, self._stamp, None
-                return result
+        if self._stamp is self._cell.host and current_mode().eager_below:
+            index = key if type(key) is int else _basic_index(key)
+            if index is not _ADVANCED:
+                try:
+                    part = self._host[index]
+                except Exception:
+                    return ops.get_item(self, key)
+                kind = type(part)
+                result = _new(CLASS_FOR[kind])
+                result._host, result._view = part, None
+                if kind is not _NDARRAY:
+                    result._cell, result._stamp = ALONE, _ALONE_STAMP
+                    return result
+                if type(self) is Array and current_mode().scope is None:
+                    result._cell = own_cell(self) if self._cell is ALONE else self._cell
+                    result._stamp = self._stamp
+                    return result
         return ops.get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         cell, mode, kind = self._cell, current_mode(), type(value)
-        if self._stamp is cell.host and cell.node is None and (type(key) is int or _is_basic(key)) and mode.eager_below:
+        if self._stamp is cell.host and cell.node is None and mode.eager_below:
+            index = key if type(key) is int else _basic_index(key)
             ours = kind in OUR_CLASSES and value._stamp is value._cell.host
-            if ours or kind in NUMBERS:
+            if index is not _ADVANCED and (ours or kind in NUMBERS):
                 try:
-                    mode.run_fast(operator.setitem, self._host, key, value._host if ours else value)
+                    mode.run_fast(setitem, self._host, index, value._host if ours else value)
                     return
                 except Exception:
                     pass

@@ -15,6 +15,7 @@ import numpy as np
 from ndfuse._array.array import Array, View
 from ndfuse._array.cell import ALONE, CLOSED, Cell, leaf, on_device
 from ndfuse._array.eager import wrap
+from ndfuse._array.host_views import host_order, in_memory_order, own_cell
 from ndfuse._array.scalar import SCALAR_CLASSES, Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS, CPU, Device, mixed_devices
@@ -75,7 +76,7 @@ def from_host(value: Any) -> Array:
         or not value.flags.aligned
     ):
         value = np.array(value, dtype)
-    elif not value.flags.forc and not value.transpose(_order_of(value)).flags.c_contiguous:
+    elif not value.flags.forc and not in_memory_order(value).flags.c_contiguous:
         value = value.copy("K")
     x, recorders = wrap(value) if mode.device is CPU else _uploaded(value, mode.device), mode.recorders
     if dtype is BFLOAT16 or recorders:
@@ -88,7 +89,7 @@ def from_host(value: Any) -> Array:
 
 def _uploaded(host: HostArray, device: Device) -> Array:
     device.check_holds(host.dtype, "asarray")
-    order = None if host.flags.c_contiguous else _order_of(host)
+    order = None if host.flags.c_contiguous else host_order(host)
     buffer = backend_for(device).adopt(host if order is None else host.transpose(order))
     return from_node(on_device(buffer, device), order, scalar=False)
 
@@ -125,10 +126,6 @@ def from_shared(foreign: HostArray) -> Array:
     return _make(Array, Cell(memory, shared=True), View(layout._replace(offset=-low), dtype, foreign.flags.writeable))
 
 
-def _order_of(host: HostArray) -> tuple[int, ...]:
-    return memory_order([Layout(host.shape, host.strides)])
-
-
 def view_of(x: Array) -> View:
     """An array's layout, dtype and right to write."""
     view = x._view
@@ -138,10 +135,8 @@ def view_of(x: Array) -> View:
             return View(contiguous(()), CANONICAL[host.dtype], False)
         offset = 0
         if x._cell is ALONE:
-            cell = Cell(host if host.flags.c_contiguous else host.transpose(_order_of(host)))
-            cell.owner, cell.born = ref(x), -1
-            x._stamp, x._cell = cell.host, cell
-        elif host.size:
+            own_cell(x)
+        elif host.size and host is not x._stamp:
             offset = (host.ctypes.data - x._stamp.ctypes.data) // width
         layout = Layout(host.shape, tuple([stride // width for stride in host.strides]), offset)
         view = x._view = View(
@@ -180,7 +175,8 @@ def with_layout(x: Array, layout: Layout, *, dtype: DType | None = None, writeab
     if cell.owner is None:
         cell.owner = ref(x)
     result = _make(Array, cell, View(layout, view.dtype if dtype is None else dtype, writeable and view.writeable))
-    if x._stamp is cell.host and current_mode().eager_below:
+    if cell.host is not None and current_mode().eager_below:
+        host_of(x)  # which opens the short paths again, if they were closed while the array was pending
         host_of(result)
     return result
 

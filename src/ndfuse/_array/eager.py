@@ -7,6 +7,7 @@ An array's `_host` is its current value for as long as its `_stamp` is its cell'
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Number
 from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 # Filled in as our classes are defined.
 CLASS_FOR: dict[type, type[Array]] = {}  # the class that wraps each of NumPy's array and scalar types
 OUR_CLASSES: set[type] = set()
+SCALARS: set[type] = set()
+FOR_SCALARS: dict[Any, Any] = {}  # the quicker form of each binary operator, for an array that is known to be a scalar
 BASIC_INDEXES: set[type] = {int, slice, NoneType, EllipsisType, np.int64, np.int32}
 
 NUMBERS = frozenset({bool, int, float, complex, np.float64, np.float32, np.int64, np.int32, np.bool, np.complex128})
@@ -32,7 +35,8 @@ _ALONE_STAMP = ALONE.host
 def wrap(value: Any) -> Array:
     """An array that is alone with a NumPy result, which is dense and not bfloat16."""
     result = _new(CLASS_FOR[type(value)])
-    result._host, result._cell, result._stamp, result._view = value, ALONE, _ALONE_STAMP, None
+    result._host, result._cell = value, ALONE  # in pairs here and elsewhere, since four at once would build a tuple
+    result._stamp, result._view = _ALONE_STAMP, None
     scope = current_mode().scope
     if scope is not None:
         scope.enrol(result)
@@ -55,9 +59,21 @@ def unary(name: str, operator: Callable[[Any], Any]) -> Callable[[Any], Array]:
 
 def _defers(other: Any) -> bool:
     """Whether Python should offer the operation to the other operand."""
-    if isinstance(other, list | tuple | range | int | float | complex | np.generic):
+    if isinstance(other, list | tuple | range | Number | np.generic | str | None):
         return False
     return getattr(other, "__array_ufunc__", False) is None or not hasattr(other, "__array__")
+
+
+def _has_own_rules(kind: type) -> bool:
+    """Whether NumPy must apply the operator, as for a masked array, or for None, text and fractions."""
+    if issubclass(kind, int | float | complex | np.generic) and not issubclass(kind, str):
+        return False
+    return issubclass(kind, NoneType | str | Number) or (kind is not np.ndarray and hasattr(kind, "__array_ufunc__"))
+
+
+def _repeats(x: Any, other: Any) -> bool:
+    """Whether a product is left to a sequence: `[0] * n` repeats the list, also if `n` is one of NumPy's integers."""
+    return type(x) in SCALARS and x.dtype.kind in "iu" and isinstance(other, list | tuple)
 
 
 def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[[Any, Any], Array]:
@@ -76,17 +92,40 @@ def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = 
                 try:
                     value = mode.run_fast(operator, b, a) if reflected else mode.run_fast(operator, a, b)
                     result = _new(CLASS_FOR[type(value)])  # `wrap`, without the cost of a call
-                    result._host, result._cell, result._stamp, result._view = value, ALONE, _ALONE_STAMP, None
+                    result._host, result._cell = value, ALONE
+                    result._stamp, result._view = _ALONE_STAMP, None
                     return result
                 except Exception:
                     pass
         if kind not in NUMBERS and kind not in OUR_CLASSES:
+            if name == "multiply" and _repeats(self, other):
+                return other * int(self)
             if _defers(other):
                 return NotImplemented
-            if kind is not np.ndarray and hasattr(kind, "__array_ufunc__"):  # it has its own rules, such as a mask
+            if _has_own_rules(kind):
                 return ops.host.call_on_host(operator, name, (other, self) if reflected else (self, other), {}, ())
         return getattr(ops, name)(other, self) if reflected else getattr(ops, name)(self, other)
 
+    def between_numbers(self: Any, other: Any) -> Any:
+        kind, mode = type(other), current_mode()
+        if self._cell is ALONE and mode.eager_below > 1:
+            if kind in NUMBERS:
+                b = other
+            elif kind in SCALARS and other._cell is ALONE:
+                b = other._host
+            else:
+                return method(self, other)
+            try:
+                value = mode.run_fast(operator, b, self._host) if reflected else mode.run_fast(operator, self._host, b)
+                result = _new(CLASS_FOR[type(value)])
+                result._host, result._cell = value, ALONE
+                result._stamp, result._view = _ALONE_STAMP, None
+                return result
+            except Exception:
+                pass
+        return method(self, other)
+
+    FOR_SCALARS[method] = between_numbers
     return method
 
 

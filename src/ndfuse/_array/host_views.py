@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
-from ndfuse._array.cell import ALONE
+import numpy as np
+
+from ndfuse._array.cell import ALONE, Cell
+from ndfuse._core.dtypes import HostArray
+from ndfuse._core.layout import Layout, memory_order
 from ndfuse._core.mode import current_mode
 
 if TYPE_CHECKING:
@@ -14,18 +19,39 @@ if TYPE_CHECKING:
 _new = object.__new__
 
 
+def host_order(host: HostArray) -> tuple[int, ...]:
+    """The axes from outermost to innermost."""
+    return memory_order([Layout(host.shape, host.strides)])
+
+
+def in_memory_order(host: HostArray) -> HostArray:
+    """The transpose whose strides descend."""
+    flags = host.flags
+    if flags.c_contiguous or flags.f_contiguous:
+        return host if flags.c_contiguous else host.T
+    return host.transpose(host_order(host))
+
+
+def own_cell(x: Any) -> Cell:
+    """Give a cell to an array that was alone with its memory, so that it can have views."""
+    cell = x._cell = Cell(in_memory_order(x._host))
+    cell.owner, cell.born, x._stamp = ref(x), -1, cell.host
+    return cell
+
+
 def host_view(x: Any, viewer: Callable[..., Any], *args: Any) -> Array | None:
     """The view that `viewer` takes of the array's memory. It must give a view, or raise.
 
     None leaves the call to the general path, as it does every error.
     """
     cell, mode = x._cell, current_mode()
-    if x._stamp is not cell.host or cell is ALONE or not mode.eager_below or mode.scope is not None:
+    if x._stamp is not cell.host or type(x._host) is not np.ndarray or not mode.eager_below or mode.scope is not None:
         return None
     try:
         part = viewer(x._host, *args)
     except Exception:
         return None
     result: Array = _new(type(x))
-    result._host, result._cell, result._stamp, result._view = part, cell, x._stamp, None
+    result._cell = own_cell(x) if cell is ALONE else cell
+    result._host, result._stamp, result._view = part, x._stamp, None
     return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 def _floor_divide(a: Any, b: Any) -> Any:
     """At infinities the standard's answer is not NumPy's."""
     quotient = a // b
+    if isinstance(quotient, np.generic) and math.isfinite(a) and math.isfinite(b):
+        return quotient
     return FLOOR_DIVIDE.reference(a, b) if quotient.dtype.kind == "f" else quotient
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _INTEGER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
 _REAL_TYPES = _INTEGER_TYPES | {np.bool, np.float16, np.float32, np.float64}
+_TRUE, _FALSE = np.True_, np.False_
 _DLPACK_CPU = (1, 0)
 
 
@@ -40,8 +41,9 @@ class Protocols:
     # Only an evaluated scalar has a NumPy scalar for its `_host`, and it never changes, so its stamp needs no check.
 
     def __bool__(self: Any) -> bool:
-        if type(self._host) is np.bool:
-            return bool(self._host)
+        host = self._host
+        if host is _TRUE or host is _FALSE:
+            return host is _TRUE
         if self.size != 1:
             raise ArgumentError(
                 f"the truth value of an array of shape {self.shape} is ambiguous; use .any(), .all() or .size"

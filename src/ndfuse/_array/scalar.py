@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, OUR_CLASSES
+from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, FOR_SCALARS, OUR_CLASSES, SCALARS
 from ndfuse._array.operators import Operators
 from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError
@@ -21,18 +21,9 @@ class Scalar(Array):
 
     __slots__ = ()
 
-    __iadd__ = Array.__add__
-    __isub__ = Array.__sub__
-    __imul__ = Array.__mul__
-    __itruediv__ = Array.__truediv__
-    __ifloordiv__ = Array.__floordiv__
-    __imod__ = Array.__mod__
-    __ipow__ = Array.__pow__
-    __iand__ = Array.__and__
-    __ior__ = vars(Operators)["__or__"]  # `Array.__or__` would read as the union of types
-    __ixor__ = Array.__xor__
-    __ilshift__ = Array.__lshift__
-    __irshift__ = Array.__rshift__
+    def __new__(cls, value: Any = 0) -> Any:
+        """`type(x)(value)` converts a number, as it does for NumPy's scalars."""
+        return ops.conversion.operand(_PYTHON_TYPES[cls](value))
 
     def __hash__(self) -> int:  # type: ignore[override]
         value = self.item()
@@ -81,6 +72,14 @@ class ComplexScalar(Scalar):
     __slots__ = ()
 
 
+_PYTHON_TYPES: dict[type, type] = {Scalar: bool, IntegerScalar: int, RealScalar: float, ComplexScalar: complex}
+
+for _name, _method in vars(Operators).items():
+    if callable(_method) and _method in FOR_SCALARS:
+        setattr(Scalar, _name, FOR_SCALARS[_method])
+        if hasattr(Operators, _in_place := f"__i{_name[2:]}"):
+            setattr(Scalar, _in_place, FOR_SCALARS[_method])
+
 numbers.Integral.register(IntegerScalar)
 numbers.Real.register(RealScalar)
 numbers.Complex.register(ComplexScalar)
@@ -93,6 +92,7 @@ SCALAR_CLASSES: dict[str, type[Scalar]] = {
     "c": ComplexScalar,
 }
 OUR_CLASSES.update(SCALAR_CLASSES.values())
+SCALARS.update(SCALAR_CLASSES.values())
 BASIC_INDEXES.add(IntegerScalar)
 CLASS_FOR.update(
     (dtype.type, SCALAR_CLASSES[dtype.kind])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, layout_of, to_node, with_layout
+from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, with_layout
 from ndfuse._array.host_views import host_view
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import shapes
@@ -16,6 +16,7 @@ from ndfuse._core.errors import ArgumentError, AxisError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._graph import nodes
 from ndfuse._ops.conversion import asarray, axis_order, kept_order, operand
+from ndfuse._ops.small_results import small_result
 
 __all__ = [
     "atleast_1d",
@@ -59,6 +60,13 @@ def _reshaped_host(host: HostArray, shape: Any) -> HostArray:
     return host.reshape(shape, copy=False)
 
 
+def _copied_by_reshape(host: HostArray, shape: Any) -> HostArray:
+    result: HostArray = host.reshape(shape)
+    if np.may_share_memory(result, host):
+        raise ValueError("the result is a view")
+    return result
+
+
 def _raveled_host(host: HostArray) -> HostArray:
     return np.asarray(host, order="C", copy=False).ravel()
 
@@ -68,6 +76,10 @@ def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None
     x = operand(a)
     if order == "C" and not copy and shape is not None and (view := host_view(x, _reshaped_host, shape)) is not None:
         return view
+    if order == "C" and copy is None and shape is not None and x.size > 1 and pending_node(x) is None:
+        small = small_result(x.size, _copied_by_reshape, x, shape)
+        if small is not None:
+            return small
     shape, source = shapes.resolve_shape(shape, x.shape, "reshape"), layout_of(x)
     if order != "C":
         if order in ("K", "k"):
@@ -89,7 +101,8 @@ def flattened(x: Array, order: str | None, call: str, *, copy: bool) -> Array:
         layout = layout.permuted(kept_order(layout, order or "C", call) or range(x.ndim))
     if layout.is_contiguous and not copy:
         return with_layout(x, Layout((layout.size,), (1,), layout.offset))
-    return from_node(nodes.reshape(to_node(x, layout), (layout.size,)))
+    small = small_result(x.size, np.ndarray.flatten, x) if order == "C" else None
+    return from_node(nodes.reshape(to_node(x, layout), (layout.size,))) if small is None else small
 
 
 def ravel(a: Any, order: str | None = "C") -> Array:

@@ -15,7 +15,7 @@ from ndfuse._graph.node import Node, pending_ancestors
 from ndfuse._graph.primitives.sources import CONSTANT
 from ndfuse._graph.primitives.transfer import TRANSFER
 from ndfuse._graph.program import Program, linearize
-from ndfuse._runtime import reference
+from ndfuse._runtime import churn, reference
 from ndfuse._runtime.backends import HOST, backend_for, copy_between
 from ndfuse._runtime.executable import executable_for
 
@@ -93,6 +93,10 @@ def _claim(device: Device, members: Sequence[Node], targets: Collection[Node]) -
 
 
 def _run(backend: Backend, program: Program, members: Sequence[Node]) -> None:
+    if backend is HOST and churn.is_not_worth_a_plan(program, members):
+        for node in churn.run_unplanned(program, members):
+            LEDGER.enter(node)
+        return
     executable = executable_for(backend, program)
     wanted = reference.interpret(pending_ancestors(members)) if config.check else {}
     wanted = {members[k]: wanted[members[k]].copy() for k in executable.plan.kept} if wanted else {}
