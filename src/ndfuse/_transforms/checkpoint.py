@@ -100,7 +100,7 @@ CHECKPOINT = Composite(
 )
 
 # The operand itself, as a view. It costs no copy, and what reads it is not merged with what reads the operand.
-BARRIER = Composite(
+BARRIER: Composite = Composite(
     "barrier",
     lambda x: (bind(VIEW, (x,), contiguous(x.shape)),),
     jvp=lambda out, inputs, tangents: tangents,

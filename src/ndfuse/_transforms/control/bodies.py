@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.errors import TraceError
+from ndfuse._core.mode import changed_mode
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Check, keeper, placeholder
+from ndfuse._graph.bind import Check, Equation, keeper, placeholder
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Typed
 from ndfuse._runtime.checks import enforce
@@ -27,6 +29,17 @@ class BodyTracer(Tracer):
     def __init__(self, examples: Sequence[Typed]) -> None:
         super().__init__([placeholder(x.shape, x.dtype) for x in examples], everything=True)
         self.abstract = True
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with changed_mode(lazy=True), super().recording():
+            yield
+
+    def record(self, equation: Equation) -> None:
+        super().record(equation)
+        for node in equation.outputs:
+            if not node.is_abstract:
+                node.depth = 0  # or a long chain from captured arrays would be cut, and so computed
 
     def check(self, check: Check) -> None:
         for recorder in self.inner_recorders():

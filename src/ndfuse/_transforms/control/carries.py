@@ -14,7 +14,7 @@ from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Typed
 from ndfuse._transforms import trees
 from ndfuse._transforms.control.bodies import BodyTracer
-from ndfuse._transforms.control.values import Leaf, Values
+from ndfuse._transforms.control.values import Leaf, Values, zero_like
 
 
 class _Rehearsal(BodyTracer):
@@ -56,7 +56,7 @@ class Carry:
         if results is None:
             return False
         leaves = [self._grown(x, following) for x, following in zip(start.leaves, results, strict=False)]
-        if list(map(type, leaves)) == list(map(type, start.leaves)):
+        if all(x.__class__ is y.__class__ for x, y in zip(leaves, start.leaves, strict=True)):
             self._narrow = {k: x.dtype for k, x in enumerate(results) if isinstance(x, Node)}
             return False
         self._start = start.with_leaves(leaves)
@@ -82,7 +82,7 @@ class Carry:
             return x
         if isinstance(following, Node):
             return nodes.broadcast(self._start.number_like(x, following), following.shape)
-        return x + type(following)()
+        return x + zero_like(following)
 
     def _results(self, *arguments: Any) -> tuple[Values, Values]:
         following, stacked = self._step(*arguments)

@@ -19,6 +19,11 @@ from ndfuse._transforms.trees import Structure
 Leaf: TypeAlias = Node | complex
 
 
+def zero_like(number: complex) -> complex:
+    """Its type is all that is read, so a number that changes between compiled calls makes no guard."""
+    return number.__class__()
+
+
 class Values:
     """A flattened tree, whose nodes stay readable while it lives."""
 
@@ -31,7 +36,7 @@ class Values:
     def of(cls, tree: Any, call: str) -> Self:
         """A bool becomes a node at once: it widens nothing, and `~True` is not `~array(True)`."""
         leaves, structure = trees.flatten_leaves(tree)
-        kept = [x if type(x) in (int, float, complex) else to_node(trees.as_array(x, call)) for x in leaves]
+        kept = [x if x.__class__ in (int, float, complex) else to_node(trees.as_array(x, call)) for x in leaves]
         return cls(kept, structure, call)
 
     def with_leaves(self, leaves: Sequence[Leaf]) -> Values:
@@ -39,7 +44,8 @@ class Values:
 
     def number_like(self, number: complex, other: Leaf) -> Node:
         """A Python number, in the dtype that it would take in an operation with the other value."""
-        return number_node(number, promote([number, other.dtype if isinstance(other, Node) else other]), self.call)
+        kinds = [x.dtype if isinstance(x, Node) else zero_like(x) for x in (number, other)]
+        return number_node(number, promote(kinds), self.call)
 
     def typed_like(self, other: Values) -> Values:
         """The same tree, with each number in the dtype that its counterpart suggests."""

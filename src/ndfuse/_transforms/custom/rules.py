@@ -99,7 +99,7 @@ class custom_vjp(CustomFunction):
         result, residuals = _pair(forward(*outline.filled(arguments)), self.name, "(result, residuals)")
         outputs, structure = trees.flatten_nodes(result, self.name)
         saved, kept = Outline.of(residuals, self.name)
-        _, places = self._split(outline.structure.unflatten(range(len(outline.leaves))))
+        _, places = self._split(trees.unflatten(outline.structure, range(len(outline.leaves))))
 
         def pull(*cotangents: Node) -> list[Node]:
             fixed, _ = self._split(outline.filled(given.inputs))
