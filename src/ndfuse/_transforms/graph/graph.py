@@ -1,0 +1,215 @@
+"""`trace` and `Graph`. The modules that show and write a graph are imported when they are first needed."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from importlib.util import find_spec
+from itertools import chain, count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_node, to_node
+from ndfuse._array.scalar import Scalar
+from ndfuse._core import dtypes
+from ndfuse._core.errors import ArgumentError, DTypeError, ExportError, ShapeError
+from ndfuse._core.files import PathLike, as_path
+from ndfuse._graph.bind import Equation, keeper, placeholder
+from ndfuse._graph.primitive import Spec
+from ndfuse._graph.primitives.sampling import SEEDED
+from ndfuse._graph.primitives.sorting import TRUE_POSITIONS
+from ndfuse._transforms import trees
+from ndfuse._transforms.function import Tracer
+from ndfuse._transforms.graph import structure
+from ndfuse._transforms.graph.definition import Definition, type_text
+
+if TYPE_CHECKING:
+    from ndfuse._transforms.graph.outline import Operation, Outline, Output, Value
+
+_NUMBERS = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}  # the kinds of dtype that each can take
+
+
+@overload
+def trace(f: Callable[..., Any], /, *examples: Any) -> Graph: ...
+@overload
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Array: ...
+def trace(*arguments: Any, **options: Any) -> Graph | Array:
+    """`trace(f, *examples)` gives the `Graph` of a function. `trace(a, offset=0, ...)` is NumPy's sum of a diagonal.
+
+    `f` runs once, on stand-ins with the structure, shapes and dtypes of the examples, whose values it cannot read.
+    The graph is a pure function: arrays that `f` captures, and its random draws, keep the values that they have now,
+    and writes to an argument do not reach the caller.
+    """
+    if not (arguments and callable(arguments[0])):
+        return ops.trace(*arguments, **options)
+    if options:
+        raise DTypeError(f"trace: examples are given by position; bind {', '.join(options)} with functools.partial")
+    return _record(*arguments)
+
+
+def _record(f: Callable[..., Any], *examples: Any) -> Graph:
+    leaves, arguments = trees.flatten_leaves(examples)
+    arrays = [trees.as_array(leaf, "trace") for leaf in leaves]
+    tracer = _GraphTracer([placeholder(x.shape, x.dtype) for x in arrays], everything=True)
+    with tracer.recording():
+        stand_ins = [
+            from_node(node, scalar=isinstance(leaf, (Scalar, np.generic, *_NUMBERS)))
+            for node, leaf in zip(tracer.arguments, leaves, strict=True)
+        ]
+        outputs, results = trees.flatten_nodes(f(*arguments.unflatten(stand_ins)), "trace: the function's result")
+    function, captured = tracer.function(outputs)
+    names = structure.distinct(
+        chain.from_iterable(map(structure.leaf_names, _parameter_names(f), arguments.children()))
+    )
+    name = structure.printable(str(getattr(f, "__name__", type(f).__name__))).strip("<>")
+    return Graph(Definition(name, function, keeper(captured), arguments, results, names))
+
+
+def _parameter_names(f: Callable[..., Any]) -> Iterator[str]:
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except ValueError:  # some built-in functions have no signature
+        parameters = []
+    names = [p.name for p in parameters if p.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
+    return chain(names, map("arg{}".format, count(len(names))))
+
+
+class _GraphTracer(Tracer):
+    """No file can hold these two primitives, so where their values are known, those become constants."""
+
+    def record(self, equation: Equation) -> None:
+        if equation.primitive not in (TRUE_POSITIONS, SEEDED) or equation.outputs[0].is_abstract:
+            super().record(equation)
+
+
+class Graph:
+    """A static graph of inputs, operations and outputs, from `trace` or `Graph.load`.
+
+    Calling it adds its operations to the caller's graph, so they fuse with the code around them, and `grad`, `vmap`
+    and `compile` see through it.
+    """
+
+    __module__ = "ndfuse"
+
+    def __init__(self, definition: Definition) -> None:
+        if not isinstance(definition, Definition):
+            raise DTypeError("Graph: make one with nf.trace(f, *examples) or nf.Graph.load(path)")
+        self._definition = definition
+        self.__name__ = definition.name
+
+    def __call__(self, *arguments: Any) -> Any:
+        """The arguments have the structure, shapes and dtypes of the examples. A Python number takes its input's dtype."""
+        graph = self._definition
+        leaves, given = trees.flatten_leaves(arguments)
+        if not structure.alike(given, graph.arguments):
+            raise ArgumentError(
+                f"graph {graph.name}: it takes arguments of the form {_form(graph.arguments)}, not {_form(given)}"
+            )
+        arrays = list(map(self._argument, leaves, graph.input_names, graph.function.specs))
+        return trees.unflatten_nodes(graph.results, graph.function(*map(to_node, arrays), *graph.constants))
+
+    def _argument(self, leaf: Any, name: str, spec: Spec) -> Array:
+        call = f"graph {self.__name__}"
+        if type(leaf) in _NUMBERS and dtypes.kind(spec.dtype) in _NUMBERS[type(leaf)]:
+            x = ops.asarray(leaf, spec.dtype)
+        else:
+            x = trees.as_array(leaf, f"{call}: {name}")
+        if (x.shape, x.dtype) != spec:
+            error = DTypeError if x.shape == spec.shape else ShapeError
+            raise error(f"{call}: {name} must be {type_text(spec)}, as it was when traced, not {type_text(x)}")
+        return x
+
+    @cached_property
+    def _outline(self) -> Outline:
+        from ndfuse._transforms.graph.outline import outline
+
+        return outline(self._definition)
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The `name`, `shape` and `dtype` of each array among the arguments."""
+        return self._outline.inputs
+
+    @property
+    def constants(self) -> tuple[Value, ...]:
+        """The arrays that the graph holds."""
+        return self._outline.constants
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        """The steps in order, each with its `name`, `inputs`, `outputs`, `parameters` and `bodies`."""
+        return self._outline.operations
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        """The `name` and `value` of each array among the results."""
+        return self._outline.outputs
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(type_text(x.value) for x in self.outputs)
+        return f"<Graph {self.__name__}({inputs}) -> ({outputs}), operations: {len(self.operations)}>"
+
+    def __str__(self) -> str:
+        from ndfuse._transforms.graph.text import listing
+
+        return listing(self._outline)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
+        return self
+
+    def to_dot(self) -> str:
+        """The whole graph in Graphviz's language, with a cluster for each sub-graph."""
+        from ndfuse._transforms.graph.diagram import dot
+
+        return dot(self._outline)
+
+    def to_svg(self) -> str:
+        """A picture, which notebooks also show. In a large graph, one box stands for the middle."""
+        from ndfuse._transforms.graph.svg import svg
+
+        return svg(self._outline)
+
+    _repr_svg_ = to_svg
+
+    def save(self, path: PathLike) -> None:
+        """Write the graph and its constants to a safetensors file, which appears whole or not at all."""
+        from ndfuse._transforms.graph import files
+
+        with _exporting(path, "Graph.save") as file:
+            files.save(self._definition, file)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Graph:
+        """The graph in a file that `save` wrote. No code in the file is run, and every operation is checked."""
+        from ndfuse._transforms.graph import files
+
+        return cls(files.load(as_path(path, "Graph.load")))
+
+    def to_onnx(self, path: PathLike) -> None:
+        """Write an ONNX model, whose inputs and outputs have the names and the order of this graph's."""
+        with _exporting(path, "Graph.to_onnx") as file:
+            if not find_spec("onnx"):
+                raise ExportError("this needs the package onnx: pip install 'ndfuse[onnx]'")
+            from ndfuse._transforms.graph.onnx import model
+
+            model.write(self._definition, file)
+
+
+@contextmanager
+def _exporting(path: PathLike, call: str) -> Iterator[Path]:
+    file = as_path(path, call)
+    try:
+        yield file
+    except ExportError as error:
+        raise ExportError(f"{call}: {file}: {error}") from None
+
+
+def _form(tree: trees.Structure) -> str:
+    """Such as "(*, {'w': *})"."""
+    return repr(tree).removeprefix("PyTreeSpec(").removesuffix(")").removesuffix(f", namespace={trees.NAMESPACE!r}")

@@ -1,0 +1,40 @@
+"""What a function with a custom derivative becomes in a file, which cannot hold the rule's Python code.
+
+Its plain expansion would have another derivative, and nothing would tell the user. This one has the same values,
+and refuses to be differentiated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from ndfuse._core.errors import TraceError
+from ndfuse._graph.bind import bind_several
+from ndfuse._graph.node import Node
+from ndfuse._graph.primitive import Composite
+from ndfuse._transforms.function import Function, Step
+from ndfuse._transforms.nested import batched_function
+
+
+def without_rule(step: Step) -> Step:
+    if step.primitive.name not in ("custom_jvp", "custom_vjp"):
+        return step
+    return step._replace(primitive=WITHOUT_DERIVATIVE, params=step.params[:1])
+
+
+def _refuse(*arguments: Any) -> NoReturn:
+    raise TraceError(
+        "this graph was saved from a function with a custom_jvp or custom_vjp rule, and a file cannot hold the rule. "
+        "Differentiate before saving: nf.trace(nf.grad(f), ...) can be saved."
+    )
+
+
+def _batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, body: Function) -> tuple[Node, ...]:
+    function, captured = batched_function(body, inputs, batched, size)
+    return bind_several(WITHOUT_DERIVATIVE, (*inputs, *captured), function)
+
+
+WITHOUT_DERIVATIVE = Composite(
+    "without_derivative", lambda *arguments: tuple(arguments[-1](*arguments[:-1])), jvp=_refuse, batch=_batch
+)

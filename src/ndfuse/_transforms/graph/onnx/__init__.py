@@ -1,0 +1,1 @@
+"""Export to ONNX. Only this package imports `onnx`, which is optional."""

@@ -1,0 +1,72 @@
+"""A graph as an ONNX model in a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from onnx import NodeProto, helper
+
+from ndfuse._core import dtypes
+from ndfuse._core.errors import ExportError
+from ndfuse._core.files import replacing
+from ndfuse._core.version import __version__
+from ndfuse._graph.primitive import Spec
+from ndfuse._transforms.graph.definition import Definition
+from ndfuse._transforms.graph.onnx.tensors import Pair, Tensor, carrier
+from ndfuse._transforms.graph.onnx.translation import Translator
+from ndfuse._transforms.graph.outline import output_names
+
+OPSET, IR_VERSION = 20, 9
+MAX_CONSTANT_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
+
+
+def write(graph: Definition, path: Path) -> None:
+    if sum(node.nbytes for node in graph.constants) > MAX_CONSTANT_BYTES:
+        raise ExportError("its constants exceed the 2 GB that one ONNX file holds; pass the large ones as arguments")
+    translator, function = Translator(), graph.function
+
+    def port(name: str, spec: Spec) -> Tensor:
+        shape = (*spec.shape, 2) if dtypes.is_complex(spec.dtype) else spec.shape
+        return Tensor(translator, name, shape, dtypes.real_dtype(spec.dtype))
+
+    inputs = list(map(port, graph.input_names, function.specs))
+    outputs = list(map(port, output_names(graph), function.output_specs))
+    if not outputs:
+        raise ExportError("the graph returns no arrays, and an ONNX model needs an output")
+    arguments = [
+        Pair.of(x) if dtypes.is_complex(spec.dtype) else x.cast(carrier(x.dtype))
+        for x, spec in zip(inputs, function.specs, strict=False)
+    ]
+    for output, x in zip(outputs, translator.function(function, arguments, graph.constants), strict=True):
+        translator.emit("Identity", [x.joined() if isinstance(x, Pair) else x.cast(output.dtype)], [output])
+    live = {*(x.name for x in outputs), *translator.checks}
+    nodes = _needed(translator.nodes, live)
+    initializers = [tensor for tensor in translator.initializers if tensor.name in live]
+    infos = ([x.info for x in ports] for ports in (inputs, outputs))
+    model = helper.make_model(
+        helper.make_graph(nodes, graph.name or "graph", *infos, initializer=initializers),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="ndfuse",
+        producer_version=__version__,
+    )
+    with replacing(path) as draft:
+        draft.write_bytes(model.SerializeToString())
+
+
+def _read_by(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _read_by(inner)
+
+
+def _needed(nodes: list[NodeProto], live: set[str]) -> list[NodeProto]:
+    """The nodes that these names depend on. The names that they read are added."""
+    kept = []
+    for node in reversed(nodes):
+        if not live.isdisjoint(node.output):
+            live.update(_read_by(node))
+            kept.append(node)
+    return kept[::-1]

@@ -1,0 +1,131 @@
+"""A graph as named inputs, operations and outputs, for people to inspect."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+from ndfuse._core.dtypes import DType
+from ndfuse._core.layout import Layout
+from ndfuse._core.shapes import Shape
+from ndfuse._graph.node import Node
+from ndfuse._graph.primitive import Spec
+from ndfuse._graph.primitives.sources import ALIAS, CONSTANT
+from ndfuse._transforms.function import Function, Step
+from ndfuse._transforms.graph import views
+from ndfuse._transforms.graph.definition import Definition, type_text
+from ndfuse._transforms.graph.operations import named_parameters
+from ndfuse._transforms.graph.structure import distinct, leaf_names, printable
+
+
+class Value(NamedTuple):
+    """An input, a constant or the result of an operation. A `literal` is a number, and its name is its text."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    literal: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}: {type_text(self)}"
+
+
+class Operation(NamedTuple):
+    """One primitive applied. `parameters` are in words, and `bodies` are the sub-graphs of control flow."""
+
+    name: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    parameters: tuple[str, ...]
+    bodies: Mapping[str, Outline]
+
+
+class Output(NamedTuple):
+    name: str
+    value: Value
+
+
+class Requirement(NamedTuple):
+    """A boolean that must be true, and the error if it is not."""
+
+    value: Value
+    error: type[Exception]
+    message: str
+
+
+class Outline(NamedTuple):
+    name: str
+    inputs: tuple[Value, ...]
+    constants: tuple[Value, ...]
+    operations: tuple[Operation, ...]
+    outputs: tuple[Output, ...]
+    requirements: tuple[Requirement, ...]
+
+
+def output_names(graph: Definition) -> tuple[str, ...]:
+    """Names that differ from each other and from those of the inputs."""
+    return distinct([*graph.input_names, *leaf_names("output", graph.results)])[len(graph.input_names) :]
+
+
+def outline(graph: Definition) -> Outline:
+    inputs = [Value(name, *spec) for name, spec in zip(graph.input_names, graph.function.specs, strict=False)]
+    stored = count()
+    constants = [_constant(node, stored) for node in graph.constants]
+    return _outline(graph.name, graph.function, inputs, constants, output_names(graph), count())
+
+
+def _constant(node: Node, stored: Iterator[int]) -> Value:
+    if node.primitive is CONSTANT:
+        return Value(str(node.params[0]), (), node.dtype, literal=True)
+    return Value(f"${next(stored)}", node.shape, node.dtype)
+
+
+def _fresh(specs: Sequence[Spec], numbers: Iterator[int]) -> tuple[Value, ...]:
+    return tuple(Value(f"%{next(numbers)}", *spec) for spec in specs)
+
+
+def _outline(
+    name: str,
+    function: Function,
+    inputs: Sequence[Value],
+    constants: Sequence[Value],
+    names: Sequence[str],
+    numbers: Iterator[int],
+) -> Outline:
+    values, operations = dict(enumerate([*inputs, *constants])), []
+    for step in function.steps:
+        operands = tuple(values[k] for k in step.inputs)
+        if step.primitive is ALIAS:
+            results = operands
+        else:
+            results = _fresh([function.specs[k] for k in step.outputs], numbers)
+            operations.append(_operation(step, operands, results, numbers))
+        values.update(zip(step.outputs, results, strict=True))
+    return Outline(
+        name,
+        tuple(inputs),
+        tuple(value for value in constants if not value.literal),
+        tuple(operations),
+        tuple(Output(name, values[k]) for name, k in zip(names, function.outputs, strict=True)),
+        tuple(Requirement(values[k], error, message) for k, error, message in function.conditions),
+    )
+
+
+def _operation(
+    step: Step, operands: tuple[Value, ...], results: tuple[Value, ...], numbers: Iterator[int]
+) -> Operation:
+    words, bodies = [], {}
+    for key, value in named_parameters(step).items():
+        if isinstance(value, Function):
+            names = [f"output.{k}" for k in range(len(value.outputs))]
+            bodies[key] = _outline(key, value, _fresh(value.specs[: value.arity], numbers), (), names, numbers)
+        elif isinstance(value, Layout):
+            words.append(views.describe(value, operands[0].shape))
+        elif value is not None:
+            words.append(f"{key}={_parameter_text(value)}")
+    return Operation(step.primitive.name, operands, results, tuple(words), bodies)
+
+
+def _parameter_text(value: Any) -> str:
+    return printable(getattr(value, "__name__", None) or str(value))
