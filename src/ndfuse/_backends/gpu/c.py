@@ -233,7 +233,7 @@ class Function(Builder):
     def count(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
         """Run the block for each number of `range(start, stop, step)`, where the step is positive."""
         first, end, stride = (x.code if isinstance(x, Value) else x for x in (start, stop, step))
-        index, name = self.unit.signature.index, self.name("i")
+        index, name = self.unit.signature.index, self.name("turn")
         with self.block(f"for ({self.type(index)} {name} = {first}; {name} < {end}; {name} += {stride})"):
             yield Value(self, index, name)
 
