@@ -28,7 +28,7 @@ from ndfuse._runtime.evaluate import evaluate
 Tangent = Node | None  # None is zero
 
 _INEXACT = frozenset(dtypes.FLOATING + dtypes.COMPLEX)
-_STRETCH = 256  # the equations between two evaluations in a paced pass
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 48, 512  # the equations between two evaluations in a paced pass
 _SMALL_SHARE = 1 / 8  # a read of less than this share of its base adds to the base's cotangent in place
 
 
@@ -38,6 +38,8 @@ class _Derivatives:
     def __init__(self, active: set[Node]) -> None:
         self._active = active
         self._keepers: dict[Node, Node] = {}
+        self._stretch = 0
+        self._last_stop: Primitive | None = None
 
     def get(self, x: Node) -> Tangent:
         return self._keepers[x].inputs[0] if x in self._keepers else None
@@ -55,9 +57,14 @@ class _Derivatives:
         for x in values:
             self._keepers.pop(x, None)
 
-    def evaluate(self) -> None:
-        amounts = [kept.inputs[0] for kept in self._keepers.values()]
-        evaluate(x for x in amounts if not x.is_abstract)
+    def pace(self, equation: Equation) -> None:
+        """Evaluate now and then, where the function itself was evaluated. The stretches of a loop then share a plan."""
+        self._stretch += 1
+        fits = equation.outputs[0].data is not None and self._last_stop in (None, equation.primitive)
+        if self._stretch >= (_SHORTEST_STRETCH if fits else _LONGEST_STRETCH):
+            self._stretch, self._last_stop = 0, equation.primitive if fits else None
+            amounts = [kept.inputs[0] for kept in self._keepers.values()]
+            evaluate(x for x in amounts if not x.is_abstract)
 
 
 class Tape(Recorder):
@@ -97,13 +104,13 @@ class Tape(Recorder):
         """The tangents of some outputs, from those of the arguments."""
         known = _Derivatives(self.active)
         known.add(self.arguments, tangents)
-        for count, (equation, last_read) in enumerate(self._leading_to(outputs), 1):
+        for equation, last_read in self._leading_to(outputs):
             given = [known.get(x) for x in equation.inputs]
             if any(given):
                 known.add(equation.outputs, _push(equation, given))
                 known.drop(last_read)
-            if paced and not count % _STRETCH:
-                known.evaluate()
+                if paced:
+                    known.pace(equation)
         return [known.get(x) for x in outputs]
 
     def _leading_to(self, outputs: Sequence[Node]) -> list[tuple[Equation, list[Node]]]:
@@ -119,17 +126,17 @@ class Tape(Recorder):
         """The cotangents of the arguments, from those of some outputs."""
         known = _Derivatives(self.active)
         known.add(outputs, cotangents)
-        for count, equation in enumerate(reversed(self.equations), 1):
+        for equation in reversed(self.equations):
             inputs, given = equation.inputs, [known.get(x) for x in equation.outputs]
             if any(given):
+                if paced:
+                    known.pace(equation)
                 total = _added_in_place(equation, given[0], known.get(inputs[0]))
                 if total is None:
                     known.add(inputs, _pull(equation, given, [x in self.active for x in inputs]))
                 else:
                     known.set(inputs[0], total)
                 known.drop(equation.outputs)
-            if paced and not count % _STRETCH:
-                known.evaluate()
         return [known.get(x) for x in self.arguments]
 
 
