@@ -126,7 +126,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
         logarithm, sign = ops.log(abs(total) if return_sign else total), ops.sign(total)
     else:
         # One of the largest terms, which are 1, is left out of the sum so that it cannot swamp the others.
-        excess = ops.sum(ops.where(x == peak, 0, ops.exp(x - peak)), axis, keepdims=keepdims)
+        excess = ops.sum(ops.exp(x - peak) - (x == peak), axis, keepdims=keepdims)
         excess = excess + (ops.sum(x == peak, axis, x.dtype, keepdims=keepdims) - 1)
         logarithm, sign = ops.log1p(excess), ops.sign(excess + 1)
     result = logarithm + ops.reshape(peak, logarithm.shape)

@@ -25,7 +25,7 @@ from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
 from ndfuse._graph.primitives.movement import CONCAT, CONCAT_MANY, OVERLAY, VIEW
 from ndfuse._graph.primitives.reduction import IDENTITIES, REDUCE, SCAN
 from ndfuse._graph.primitives.sorting import ARGSORT
-from ndfuse._graph.primitives.sources import ALIAS, IOTA, STOP_GRADIENT
+from ndfuse._graph.primitives.sources import ALIAS, IOTA, STOP_GRADIENT, SURROGATE
 
 MAX_FUSED_PARTS = 9
 
@@ -71,6 +71,10 @@ def alias(x: Node) -> Node:
 
 def stop_gradient(x: Node) -> Node:
     return bind_several(STOP_GRADIENT, (x,))[0]
+
+
+def surrogate(value: Node, other: Node) -> Node:
+    return bind_several(SURROGATE, (value, other))[0]
 
 
 def number(value: Any, dtype: DType) -> Node:

@@ -17,7 +17,9 @@ from ndfuse._array.bridge import (
     from_node,
     host_of,
     layout_of,
+    peek,
     replace_base,
+    require,
     small_host,
     to_node,
     with_layout,
@@ -93,12 +95,21 @@ def _outside(index: Array, length: int) -> Any:
 def _check_bounds(indexes: Sequence[ArrayIndex], shape: Shape) -> None:
     """One fused pass over all the indices, and a search for the culprit only if there is one."""
     lengths = [shape[index.axes[0]] for index in indexes]
-    if not reduce(operator.or_, map(_outside, (index.array for index in indexes), lengths), False):
-        return
-    for index, length in zip(indexes, lengths, strict=True):
-        values = np.ravel(host_of(index.array)).astype(INT64)
-        for position in values[(values < -length) | (values >= length)]:
-            raise out_of_bounds(position, index.source_axis, length)
+    outside = reduce(operator.or_, map(_outside, (index.array for index in indexes), lengths), False)
+
+    def culprit() -> str:
+        found = (
+            out_of_bounds(position, index.source_axis, length)
+            for index, length in zip(indexes, lengths, strict=True)
+            for values in [np.ravel(peek(index.array)).astype(INT64)]
+            for position in values[(values < -length) | (values >= length)]
+        )
+        return str(next(found))
+
+    if isinstance(outside, Array):
+        require(~outside, IndexingError, f"an index is out of bounds for axes with sizes {lengths}", culprit)
+    elif outside:
+        raise IndexingError(culprit())
 
 
 def locate(key: Key, *, trusted: bool = False) -> Selection:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host
+from ndfuse._array.bridge import from_host, require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, COMPLEX128, FLOAT32, FLOAT64, INT64, UINT8, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, translated
@@ -115,8 +115,7 @@ def _bins_for(x: Array, bins: Any, span: Any, dtype: DType, call: str) -> _Bins:
         if edges.ndim > 1 or not edges.size:
             raise ShapeError(f"{call}: the edges must be 1-d and not empty, but their shape is {edges.shape}")
         if edges.ndim:
-            if ops.any(edges[:-1] > edges[1:]):
-                raise ArgumentError(f"{call}: the edges must increase monotonically")
+            require(~ops.any(edges[:-1] > edges[1:]), ArgumentError, f"{call}: the edges must increase monotonically")
             return _Bins(edges, False)
         bins = shapes.as_integer(bins, call, "the number of bins")
         if bins < 1:

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import to_node
 from ndfuse._array.scalar import IntegerScalar
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import DTypeError, IndexingError, translated
 from ndfuse._core.layout import Layout
+from ndfuse._core.mode import current_mode
 from ndfuse._ops.conversion import asarray
 
 _PLAIN = frozenset({int, slice, NoneType, EllipsisType})
@@ -51,9 +53,15 @@ def out_of_bounds(position: int, axis: int, length: int) -> IndexingError:
     return IndexingError(f"index {position} is out of bounds for axis {axis} with size {length}")
 
 
+def _can_be_read(index: Array) -> bool:
+    """Inside vmap or a branch it may have no value, or one that is never used. It then indexes as a 0-d array does."""
+    recorders = current_mode().recorders
+    return not recorders or not (to_node(index).is_abstract or any(recorder.conditional for recorder in recorders))
+
+
 def _item(item: Any) -> Any:
     """One item of a key as an int, a slice, None, Ellipsis, or an integer or boolean array."""
-    if isinstance(item, IntegerScalar):
+    if isinstance(item, IntegerScalar) and _can_be_read(item):
         return int(item)
     if not isinstance(item, Array):
         if hasattr(item, "__index__") and not isinstance(item, bool | np.bool | np.ndarray):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import require
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._ops.broadcasting import deliver, scalar_if_0d
@@ -108,8 +109,8 @@ def nanmin(
 
 def _with_a_number(a: Any, axis: Any, call: str) -> Array:
     x = operand(a)
-    if x.size and dtypes.is_inexact(x.dtype) and all(isnan(x), axis).any():
-        raise ArgumentError(f"{call}: a slice holds nothing but NaN")
+    if x.size and dtypes.is_inexact(x.dtype):
+        require(~all(isnan(x), axis).any(), ArgumentError, f"{call}: a slice holds nothing but NaN")
     return x
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import require
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
@@ -55,9 +56,13 @@ def confined(indices: Array, length: int, mode: str, call: str) -> Array:
         raise ArgumentError(f"{call}: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     if mode != "raise" and length:
         return indices % length if mode == "wrap" else ops.minimum(ops.maximum(indices, 0), length - 1)
-    if ops.any((indices < 0) | (indices >= length)):
+
+    def details() -> str:
         culprit = ops.min(indices) if ops.min(indices) < 0 else ops.max(indices)
-        raise ArgumentError(f"{call}: index {culprit} is out of bounds for size {length}")
+        return f"{call}: index {culprit} is out of bounds for size {length}"
+
+    inside = ops.all((indices >= 0) & (indices < length))
+    require(inside, ArgumentError, f"{call}: an index is out of bounds for size {length}", details)
     return indices
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError
@@ -119,8 +120,8 @@ def _unweighted(rows: Array, q: Array, method: str, skip_nan: bool, *, weak: boo
 
 def _weighted(rows: Array, weights: Array, q: Array, skip_nan: bool, call: str) -> Array:
     """The first element at which the share of the weight so far reaches the fraction, and is not zero."""
-    if (~isfinite(weights) | (weights < 0)).any() or not weights.any(-1).all():
-        raise ArgumentError(f"{call}: the weights must be finite, not negative, and not all zero")
+    usable = (isfinite(weights) & (weights >= 0)).all() & weights.any(-1).all()
+    require(usable, ArgumentError, f"{call}: the weights must be finite, not negative, and not all zero")
     order = ops.argsort(rows)
     rows, weights = (ops.take_along_axis(y, order, -1) for y in (rows, weights))
     share = cumsum(where(isnan(rows), 0, weights) if skip_nan else weights, -1, FLOAT64)
@@ -138,8 +139,9 @@ def _quantile(a: Any, q: Any, axis: Any, out: Any, method: str, keepdims: bool, 
         raise ArgumentError(f"{call}: the method must be one of {', '.join([*_BLENDED, *_CHOSEN])}, not {method!r}")
     if weights is not None and method != "inverted_cdf":
         raise ArgumentError(f"{call}: only the method 'inverted_cdf' takes weights, not {method!r}")
-    if not ((fractions >= 0) & (fractions <= whole)).all():
-        raise ArgumentError(f"{call}: q must be in the range [0, {whole}]")
+    require(
+        ((fractions >= 0) & (fractions <= whole)).all(), ArgumentError, f"{call}: q must be in the range [0, {whole}]"
+    )
     axes = shapes.normalize_axes(axis, x.ndim, call)
     rows = lanes(x, axes)
     shape = fractions.shape + rows.shape[:-1]

@@ -8,6 +8,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, ZeroWeightError
@@ -46,8 +47,7 @@ def weighted_mean(x: Array, weights: Any, axis: Any, keepdims: bool, call: str) 
     weights = aligned_weights(weights, x, axis, call)
     dtype = promote([x.dtype, weights.dtype] if dtypes.is_inexact(x.dtype) else [FLOAT64, weights.dtype])
     total = sum(weights, axis, dtype, keepdims=keepdims)
-    if not total.all():
-        raise ZeroWeightError(f"{call}: the weights add up to zero")
+    require(total.all(), ZeroWeightError, f"{call}: the weights add up to zero")
     return sum(multiply(x, weights, dtype=dtype), axis, keepdims=keepdims) / total, total
 
 
@@ -73,10 +73,9 @@ def _observation_weights(weights: Any, count: int, name: str) -> Array:
     weights = astype(weights, FLOAT64)
     if weights.shape != (count,):
         raise ShapeError(f"cov: {name} must have one entry for each of {count} observations, not shape {weights.shape}")
-    if (weights < 0).any():
-        raise ArgumentError(f"cov: {name} cannot be negative")
-    if name == "fweights" and (weights != rint(weights)).any():
-        raise DTypeError("cov: fweights must be whole numbers")
+    require(~(weights < 0).any(), ArgumentError, f"cov: {name} cannot be negative")
+    if name == "fweights":
+        require((weights == rint(weights)).all(), DTypeError, "cov: fweights must be whole numbers")
     return operand(weights)
 
 

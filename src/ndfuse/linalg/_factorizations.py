@@ -9,7 +9,8 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core.errors import ArgumentError
-from ndfuse._graph.primitives.linalg import CHOLESKY, EIG, EIGH, QR, SLOGDET, SVD
+from ndfuse._graph.primitives.linalg import CHOLESKY, DET, EIG, EIGH, QR, SLOGDET, SVD
+from ndfuse._ops import library
 from ndfuse._ops.shortcut import shortcut
 from ndfuse.linalg._operands import adjoint, cast, checked, in_double, lapack_matrices, results_of
 
@@ -125,5 +126,4 @@ def slogdet(a: Any) -> SlogdetResult:
 def det(a: Any) -> Array:
     """The determinant."""
     x = lapack_matrices(a, "det", square=True)
-    sign, logarithm = results_of(SLOGDET, [in_double(x)])
-    return cast(sign * ops.exp(logarithm), x.dtype)
+    return cast(library.call(DET, [in_double(x)]), x.dtype)

@@ -9,10 +9,13 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT32, INT64, DType
 from ndfuse._core.errors import ArgumentError, MatrixError
-from ndfuse._graph.primitives.linalg import SOLVE
+from ndfuse._graph import nodes
+from ndfuse._graph.bind import bind_several
+from ndfuse._graph.primitives.linalg import PSEUDO_INVERSE, SOLVE
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.shortcut import shortcut
 from ndfuse.linalg._factorizations import singular
@@ -99,7 +102,13 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT
     u, s, vh = singular(x := operand(a), "pinv", vectors=True, hermitian=hermitian)
     if rcond is None:
         rcond = 1e-15 if rtol is _NOT_GIVEN else _default_tolerance(x, s.dtype) if rtol is None else rtol
-    return ops.matmul(adjoint(vh), _reciprocals(s, _above(s, rcond))[..., None] * adjoint(u))
+    return _pseudo_inverse(x, u, _reciprocals(s, _above(s, rcond)), vh)
+
+
+def _pseudo_inverse(a: Array, u: Array, reciprocals: Array, vh: Array) -> Array:
+    inverted = ops.matmul(adjoint(vh), reciprocals[..., None] * adjoint(u))
+    operands = [ops.broadcast_to(cast(a, inverted.dtype), inverted.mT.shape), inverted]
+    return from_node(bind_several(PSEUDO_INVERSE, tuple(map(to_node, operands)))[0])
 
 
 def _reciprocals(values: Array, kept: Array) -> Array:
@@ -138,7 +147,11 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
     elif not 0 < rcond < 1:  # LAPACK's rule
         rcond = 2.0**-53
     kept = _above(s, rcond)
-    solution = ops.matmul(adjoint(vh), _reciprocals(s, kept)[:, None] * ops.matmul(adjoint(u), targets))
+    reciprocals = _reciprocals(s, kept)
+    # The value is more accurate without the pseudo-inverse, which is computed only if a derivative needs it.
+    solution = ops.matmul(adjoint(vh), reciprocals[:, None] * ops.matmul(adjoint(u), targets))
+    smooth = ops.matmul(_pseudo_inverse(x, u, reciprocals, vh), targets)
+    solution = from_node(nodes.surrogate(to_node(solution), to_node(smooth)))
     rank = ops.sum(kept, dtype=INT32)
     if m > n and rank == n:
         residuals = cast(ops.sum(abs(targets - ops.matmul(x, solution)) ** 2, 0), real)

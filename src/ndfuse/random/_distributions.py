@@ -11,6 +11,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse import special
+from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
@@ -70,7 +71,9 @@ class Distributions(Source):
         given = [as_parameter(x, kind, call) for x in given]
         shape = result_shape(size, [_shape_of(x) for x in given], call)
         result = self._seeded(call, given, shape, dtype, size=shape)
-        return ops.asarray(result) if shape or size is not None else result.item()
+        if shape or size is not None:
+            return ops.asarray(result)
+        return result[()] if any(isinstance(x, Array) for x in given) else result.item()
 
     def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Floats in [0, 1), evenly spaced at the dtype's full precision."""

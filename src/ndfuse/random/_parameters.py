@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import small_host
+from ndfuse._array.bridge import require, small_host
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, Error, ShapeError, translated
@@ -29,7 +29,9 @@ class Check(NamedTuple):
 
     def enforce(self, call: str, *parameters: Any) -> None:
         failed = self.fails(*parameters)
-        if failed is not False and (failed is True or failed.any()):
+        if isinstance(failed, Array):
+            require(~failed.any(), self.error, f"{call}: {self.rule}")
+        elif failed is not False and (failed is True or failed.any()):
             numbers = all(isinstance(x, int | float) for x in parameters)
             given = f", but the parameters are {', '.join(map(str, parameters))}" if numbers else ""
             raise self.error(f"{call}: {self.rule}{given}")

@@ -36,5 +36,13 @@ STOP_GRADIENT = Composite(
     "stop_gradient", lambda x: (x,), batch=lambda inputs, batched, size: (nodes.stop_gradient(inputs[0]),)
 )
 
+# The first operand, with the derivative of the second, which is another formula for the same value.
+SURROGATE = Composite(
+    "surrogate",
+    lambda value, other: (value,),
+    jvp=lambda out, inputs, tangents: (tangents[1],),
+    batch=lambda inputs, batched, size: (nodes.surrogate(*nodes.stacked(inputs, batched, size)),),
+)
+
 # Never evaluated. Such a node reads its operands, which keeps their memory from being reused.
 KEEP = Primitive("keep", _has_no_value)
