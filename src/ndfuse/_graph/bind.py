@@ -75,8 +75,8 @@ class Recorder:
     def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
         """A random stream gave `count` words: from the nodes of a key and a first counter, or with None, to Python."""
 
-    def sampled(self, source: Any) -> None:
-        """A random generator is about to draw from its `stream_in_use`, which seeding it would replace."""
+    def sampled(self, stream_in_use: Callable[[], Any]) -> None:
+        """A random generator is about to draw. The function gives its stream, which seeding it would replace."""
 
     def forced(self, nodes: Sequence[Node]) -> None:
         """These nodes are evaluated now, so that a library call among them fails at the user's line."""

@@ -27,6 +27,7 @@ from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
+from ndfuse._graph.changing import ChangingNumber
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.complex_parts import COMPLEX
@@ -38,7 +39,7 @@ WEAK = (int, float, complex)
 
 def weak_or_array(x: Any) -> Operand:
     """Python numbers stay as they are, since they take their dtype from the other operands."""
-    return x if type(x) in WEAK or isinstance(x, Array) else operand(x)
+    return x if x.__class__ in WEAK or isinstance(x, Array) else operand(x)
 
 
 def promote(kinds: Sequence[Any]) -> DType:
@@ -52,11 +53,13 @@ def promote(kinds: Sequence[Any]) -> DType:
 
 
 def common_dtype(operands: Sequence[Operand]) -> DType:
-    return promote([x.dtype if isinstance(x, Array) else x for x in operands])
+    return promote([x.dtype if isinstance(x, Array) else x.__class__(0) for x in operands])
 
 
 def number_node(value: Any, dtype: DType, call: str) -> Node:
     try:
+        if isinstance(value, ChangingNumber):
+            return value.node(dtype)
         return nodes.number(float(value) if dtype is BFLOAT16 else value, dtype)
     except OverflowError:
         raise RangeError(f"{call}: the Python integer {value} is out of bounds for {dtype}") from None

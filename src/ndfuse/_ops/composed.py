@@ -103,7 +103,7 @@ degrees = composed(np.degrees)(lambda x: _scaled(x, 180, math.pi))
 
 def _bound(value: Any, x: Array, *, upper: bool) -> Operand | None:
     """None also for a Python integer that lies beyond every integer of the dtype."""
-    if type(value) is int and dtypes.is_integer(x.dtype):
+    if value.__class__ is int and dtypes.is_integer(x.dtype):
         limits = np.iinfo(x.dtype)
         return None if (value >= limits.max if upper else value <= limits.min) else value
     return None if value is None else weak_or_array(value)

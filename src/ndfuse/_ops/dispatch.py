@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import snapshot
 from ndfuse._core.errors import Error
+from ndfuse._graph.changing import ChangingNumber
 from ndfuse._ops.host import call_on_host
 from ndfuse._runtime import profile
 
@@ -42,7 +43,7 @@ def _qualified_name(function: Any) -> str:
 
 def _has_foreign(types: Iterable[type]) -> bool:
     """Whether a type has rules that we would drop, as a masked array or a pandas series has."""
-    return any(kind is not np.ndarray and not issubclass(kind, Array) for kind in types)
+    return any(kind is not np.ndarray and not issubclass(kind, Array | ChangingNumber) for kind in types)
 
 
 def _run(
@@ -74,8 +75,7 @@ def dispatch_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs
     if method != "__call__":
         ours, name = getattr(ours, method, None), f"{name}.{method}"
     for operand in (*inputs, *out):
-        kind = type(operand)
-        if kind is not np.ndarray and not isinstance(operand, Array) and hasattr(kind, "__array_ufunc__"):
+        if hasattr(type(operand), "__array_ufunc__") and _has_foreign((type(operand),)):
             ours = None
     targets = inputs[:1] if method == "at" else out
     if targets and not all(target is None or isinstance(target, Array) for target in targets):

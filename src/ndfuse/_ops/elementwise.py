@@ -259,7 +259,7 @@ _OMITTED = object()  # None is a value that NumPy can choose
 
 def _wrapped(x: Operand, dtype: DType) -> Operand:
     """NumPy's `where` wraps a Python integer around, where its ufuncs raise."""
-    if type(x) is int and dtypes.is_integer(dtype) and -(2**63) <= x < 2**64:
+    if isinstance(x, int) and dtypes.is_integer(dtype) and -(2**63) <= x < 2**64:
         return int(np.asarray(x).astype(dtype))
     return x
 

@@ -28,9 +28,11 @@ from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError, ShapeError, translated
 from ndfuse._core.mode import current_mode, silently
+from ndfuse._graph.changing import ChangingNumber
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._ops import masks
 from ndfuse._ops.advanced_indexing import gather, locate, scatter
+from ndfuse._ops.broadcasting import number_node
 from ndfuse._ops.conversion import asarray
 from ndfuse._ops.keys import parse
 
@@ -101,6 +103,8 @@ def get_item(x: Array, key: Any) -> Array:
 
 
 def _value_array(value: Any, dtype: DType) -> Array:
+    if isinstance(value, ChangingNumber):
+        return from_node(number_node(value, dtype, "assignment"))
     if isinstance(value, int | float | complex):
         try:
             return from_host(silently(np.array, value, dtype)[()])

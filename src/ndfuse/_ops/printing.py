@@ -11,6 +11,7 @@ from ndfuse._array.bridge import from_node, layout_of, peek, pending_node, to_no
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import DTypeError
 from ndfuse._core.layout import Layout
+from ndfuse._core.mode import current_mode
 
 
 def _corners(x: Array, edge: int) -> HostArray:
@@ -24,7 +25,13 @@ def _corners(x: Array, edge: int) -> HostArray:
     return np.reshape(peek(corners), [min(n, 2 * edge) for n in layout.shape])
 
 
+def _tell_recorders() -> None:
+    for recorder in current_mode().recorders:
+        recorder.printed()
+
+
 def _elements(x: Array, **style: Any) -> str:
+    _tell_recorders()
     node, options = pending_node(x), np.get_printoptions()
     if node is not None and node.is_abstract:
         return "<no value inside this transform>"
@@ -44,6 +51,7 @@ def array_text(x: Array) -> str:
 def array_formatted(x: Array, specification: str) -> str:
     """What `format` gives. A specification is one for Python's numbers."""
     if not x.shape:
+        _tell_recorders()
         return format(peek(x).item() if specification else peek(x), specification)
     if specification:
         raise DTypeError(f"format: {specification!r} applies to 0-d arrays, and this one has shape {x.shape}")

@@ -157,10 +157,10 @@ class ufunc(Generic[Result]):
     def loop(self, operands: Sequence[Operand], dtype: Any = None, casting: str = "same_kind") -> tuple[DType, ...]:
         """The dtypes that the operands are cast to."""
         # A dtype equals the Python type that it is the default for, but promotes differently.
-        key = (*[x.dtype if isinstance(x, Array) else type(x).__name__ + "!" for x in operands], casting)
+        key = (*[x.dtype if isinstance(x, Array) else x.__class__.__name__ + "!" for x in operands], casting)
         loop = self._loops.get(key) if dtype is None else None
         if loop is None:
-            kinds = [x.dtype if isinstance(x, Array) else type(x) for x in operands]
+            kinds = [x.dtype if isinstance(x, Array) else x.__class__ for x in operands]
             loop = self._resolve(kinds, None if dtype is None else dtypes.as_dtype(dtype), casting)
             if dtype is None:
                 self._loops[key] = loop

@@ -22,6 +22,7 @@ from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
+from ndfuse._graph.bind import report_unrepeatable
 from ndfuse._graph.primitives.sampling import SEEDED
 from ndfuse._ops import library
 from ndfuse.random._draws import HostDraw, LazyDraw, NumberDraw
@@ -71,6 +72,7 @@ class Source(ABC):
     """
 
     def _start(self, stream: Stream, twin: Any = None) -> None:
+        report_unrepeatable("makes or seeds a random generator")
         self._stream, self._twin_made, self._pinned = stream, twin, twin is not None
         self._numbers = NumberDraw(stream)
 
@@ -83,7 +85,12 @@ class Source(ABC):
     def _follows_numpy(self) -> bool:
         return self._pinned or config.random == "numpy"
 
+    def _stream_in_use(self) -> Stream | None:
+        """What a replay of a compiled function draws from."""
+        return None if self._follows_numpy() else self._stream
+
     def _twin(self) -> Any:
+        report_unrepeatable("draws NumPy's random numbers")
         with _LOCK:
             if self._twin_made is None:
                 self._twin_made = self._new_twin()
@@ -126,6 +133,8 @@ class Source(ABC):
         if prod(shape) < current_mode().eager_below and not (arrays and any(isinstance(x, Array) for x in arrays)):
             host = silently(self._on_host, formula, shape, parameters, dtype)
             return from_host(host) if dtype is BFLOAT16 or not host.flags.c_contiguous else wrap(host)
+        for recorder in current_mode().recorders:
+            recorder.sampled(self._stream_in_use)
         draw = LazyDraw(self._stream, shape, dtype)
         result = formula(draw, *(ops.asarray(x) if isinstance(x, np.ndarray) else x for x in parameters))
         result = result if dtype is FLOAT64 else draw.cast(result, dtype)

@@ -14,7 +14,7 @@ from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import bind
+from ndfuse._graph.bind import bind, report_unrepeatable
 from ndfuse._graph.node import Node, next_serial
 from ndfuse._graph.primitives.arithmetic import ADD
 from ndfuse._graph.primitives.random import PHILOX, WORD_MASK
@@ -58,18 +58,25 @@ class Stream:
         return {**vars(self), "_block": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
+        report_unrepeatable("copies a random generator")
         vars(self).update(attributes, _block=_NO_BLOCK, born=next_serial())
 
-    def _take(self, count: int) -> tuple[int, int]:
+    def take(self, count: int) -> tuple[int, int]:
         """Move past `count` words, and give the key and the first one's counter."""
         with _LOCK:
             first = self.counter
             self.counter = (first + count) & WORD_MASK
             return self.key, first
 
+    def give_back(self, first: int, count: int) -> None:
+        """Undo a `take` whose words were not used, unless another has followed it."""
+        with _LOCK:
+            if self.counter == (first + count) & WORD_MASK:
+                self.counter = first
+
     def words(self, shape: Shape) -> Node:
         """The next words in C order, for a kernel to compute. The key and the counter are launch arguments."""
-        key, first = self._take(prod(shape))
+        key, first = self.take(prod(shape))
         key_node, first_node = nodes.number(key, UINT64), nodes.number(first, UINT64)
         for recorder in current_mode().recorders:
             recorder.drew(self, prod(shape), (key_node, first_node))
@@ -80,7 +87,7 @@ class Stream:
         """A block with the next words, and where they start in it. Blocks grow for as long as they are used up."""
         for recorder in current_mode().recorders:
             recorder.drew(self, count, None)
-        key, first = self._take(count)
+        key, first = self.take(count)
         block = self._block
         start = first - block.first
         if 0 <= start <= block.size - count and key == block.key:
@@ -92,7 +99,8 @@ class Stream:
     @property
     def state(self) -> dict[str, Any]:
         """The position, as a dictionary of plain values that can be assigned back."""
-        key, counter = self._take(0)
+        report_unrepeatable("reads the state of a random generator")
+        key, counter = self.take(0)
         return {"bit_generator": NAME, "state": {"key": key, "counter": counter}}
 
     @state.setter
@@ -104,10 +112,12 @@ class Stream:
             valid = False
         if not valid:
             raise ArgumentError(f"state: expected the state of a {NAME} stream, not {state!r}")
+        report_unrepeatable("sets the state of a random generator")
         with _LOCK:
             self.key, self.counter, self.born = key, counter, next_serial()
 
     def spawn(self, n_children: int) -> list[Stream]:
         """New streams, unrelated to this one and to each other."""
+        report_unrepeatable("spawns random generators")
         with _LOCK:
             return [Stream(child) for child in self.seed_seq.spawn(n_children)]

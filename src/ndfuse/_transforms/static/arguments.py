@@ -68,7 +68,9 @@ def replaced(value: Any, structure: Structure | None, leaves: Iterator[Any], cop
 
 
 def is_array(x: Any) -> bool:
-    return isinstance(x, Array | np.ndarray) or (isinstance(x, np.generic) and x.dtype in CANONICAL)
+    if isinstance(x, Array):
+        return not x.closed
+    return isinstance(x, np.ndarray) or (isinstance(x, np.generic) and x.dtype in CANONICAL)
 
 
 class _Place(NamedTuple):
@@ -158,7 +160,7 @@ class Call:
         self.arrays: dict[int, int] = {}  # the first position of each array, by identity
         self.numbers: dict[int, Any] = {}
         self.objects: list[Any] = []
-        self._leaf_keys: list[Hashable] = []
+        self._leaf_keys: list[Any] = []
         for position, leaf in enumerate(self.leaves):
             if is_array(leaf):
                 self._leaf_keys.append(self.arrays.setdefault(id(leaf), position))

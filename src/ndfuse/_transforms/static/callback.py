@@ -34,10 +34,10 @@ def callback(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None
     leaves, structure = flatten_until((args, kwargs), _holds_no_array)
     leaves = [copy(x) if isinstance(x, Array) else x for x in leaves]
     if trace is not None:
-        trace.called_back(function, structure.unflatten(leaves))
+        trace.called_back(function, trees.unflatten(structure, leaves))
     with changed_mode(recorders=()):
         leaves = [x.value if type(x) is Number else to_numpy(x) if trace and trace.wants_numpy else x for x in leaves]
-        args, kwargs = structure.unflatten(leaves)
+        args, kwargs = trees.unflatten(structure, leaves)
         function(*args, **kwargs)
 
 

@@ -12,8 +12,6 @@ from functools import partial, reduce, update_wrapper
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
 from ndfuse._array.array import Array
 from ndfuse._core.devices import CPU
 from ndfuse._core.errors import DTypeError, TraceError
@@ -21,7 +19,7 @@ from ndfuse._core.mode import current_mode
 from ndfuse._transforms import trees
 from ndfuse._transforms.static.arguments import Call, Key, difference
 from ndfuse._transforms.static.fast_path import Counter, fast_path
-from ndfuse._transforms.static.guards import are_same, broken, value_key
+from ndfuse._transforms.static.guards import are_same, broken, holds_data, value_key
 from ndfuse._transforms.static.outcome import to_numpy
 from ndfuse._transforms.static.reach import Reach, Wrapper
 from ndfuse._transforms.static.recording import user_frame
@@ -33,12 +31,14 @@ from ndfuse._transforms.static.tree import Stage, grown
 __all__ = ["compile"]
 
 MAX_TREES = 256
-MAX_REACHES = 8
+MAX_REACHES = 32
+MAX_STATES = 4  # reaches from the same objects. Each keeps alive the arrays that it found
+MAX_NUMBERS = 4096
 MAX_DEBT = 20  # traces for one set of shapes that replays have not paid for
 REPLAYS_PER_TRACE = 4  # which pay for it
 REMEMBERED_REASONS = 100
 
-# Tracing puts markers in arrays that other functions may share. Whoever finds it taken runs dynamically, and never waits.
+# Tracing puts markers in arrays that other functions may share. A call that finds the lock taken runs dynamically.
 _TRACING = threading.Lock()
 
 
@@ -47,6 +47,27 @@ class Tree:
     root: Stage
     is_warm: bool = False
     fast: Callable[..., Any] | None = None
+
+
+class _NumberHistory:
+    """What each number argument has been, by the call's structure, its position and its type."""
+
+    def __init__(self) -> None:
+        self._first: dict[Any, tuple[Hashable, bool]] = {}  # its first value, and whether it has changed since
+        self.must_be_constants = False
+
+    def sort(self, call: Call) -> tuple[list[int], list[int]]:
+        """The positions of the numbers that differ from their first values, and of those that ever did."""
+        changed, changing = [], []
+        for position, number in () if self.must_be_constants else call.numbers.items():
+            name, value = (call.structure, position, type(number)), value_key(number)
+            first, has_changed = self._first.get(name, (value, False))
+            self._first[name] = first, has_changed or value != first
+            changed += [position] * (value != first)
+            changing += [position] * (has_changed or value != first)
+        if len(self._first) > MAX_NUMBERS:
+            self._first = {}
+        return changed, changing
 
 
 class Compiled(Wrapper):
@@ -63,8 +84,7 @@ class Compiled(Wrapper):
         self._strict = strict
         self._reaches: list[Reach] = []  # the newest first
         self._logs: dict[int, Any] = {}
-        self._changing: set[Hashable] = set()  # number arguments, by the call's structure and their position
-        self._numbers: dict[Hashable, Hashable] = {}  # the first values of the others, or None if they must stay so
+        self._numbers = _NumberHistory()
         self._debts: dict[Hashable, tuple[float, int]] = {}
         self._replays = Counter()
         self._last_key: Key | None = None
@@ -80,7 +100,7 @@ class Compiled(Wrapper):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A decorated function is found by its name, as functions are. Any other is compiled anew."""
         module, name = sys.modules.get(self.__module__), getattr(self, "__qualname__", "")
-        found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        found: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
         return name if found is self else (Compiled, (self.__wrapped__, self._strict))
 
     @property
@@ -135,18 +155,17 @@ class Compiled(Wrapper):
             if are_same(call.objects, reach.objects) and reach.holds():
                 return reach
         reach = Reach(self.__wrapped__, call.objects, self._logs)
-        self._reaches = [reach, *self._reaches[: MAX_REACHES - 1]]
+        oldest = [x for x in self._reaches if are_same(call.objects, x.objects)][MAX_STATES - 1 :]
+        self._reaches = [reach, *(x for x in self._reaches if x not in oldest)][:MAX_REACHES]
         self.trees = {key: tree for key, tree in list(self.trees.items()) if key[0] in self._reaches}
         return reach
 
     def _key_for(self, call: Call, reach: Reach) -> tuple[Key, Inputs]:
-        changing = []
-        for position, number in call.numbers.items():
-            name, value = (call.structure, position, type(number)), value_key(number)
-            first = self._numbers.setdefault(name, value)
-            if first is not None and (first != value or name in self._changing):
-                self._changing.add(name)
-                changing.append(position)
+        """A number that is back at its first value can still use the trace that has it as a constant."""
+        changed, changing = self._numbers.sort(call)
+        key = call.key(changed, reach.cells, reach.has)
+        if changed == changing or (reach, key) in self.trees:
+            return key, Inputs(call, changed, reach)
         return call.key(changing, reach.cells, reach.has), Inputs(call, changing, reach)
 
     def _why_new(self, reach: Reach, key: Key) -> str:
@@ -169,9 +188,9 @@ class Compiled(Wrapper):
         except BaseException as error:
             blames_numbers = inputs.numbers and isinstance(error, TypeError) and not isinstance(error, TraceError)
             if blames_numbers and not trace.effects and not reach.changes():
-                # Some code takes only true ints and floats. Those arguments stay constants from now on.
+                # Some code takes only true ints and floats.
                 trace.undo()
-                self._numbers.update(((call.structure, k, type(x)), None) for k, x in call.numbers.items())
+                self._numbers.must_be_constants = True
                 return Miss(None)
             trace.keep_writes()
             reach.changes()
@@ -179,16 +198,15 @@ class Compiled(Wrapper):
         trace.keep_writes()
         result = trace.released(result)
         changes = reach.changes()
-        rebinds = any(isinstance(x.value, Array | np.generic | int | float | complex) for x in changes)
         if trace.refusal:
             self._give_up(trace.refusal)
-        elif changes and (rebinds or self._has_changed_state):
+        elif changes and (self._has_changed_state or any(map(holds_data, changes))):
             self._give_up(f"it changes `{changes[0].place}` in Python, which a replay would not do")
         elif self._owes_too_much(call.shapes):
             self._give_up(f"it keeps needing new traces, the last because {reason}")
         elif not changes and not trace.has_failed:
             old = self.trees.pop((reach, key), None)
-            self.trees[reach, key] = Tree(grown(old and old.root, trace, trace.effects))
+            self.trees[reach, key] = Tree(grown(None if old is None else old.root, trace, trace.effects))
             self.__call__ = self._call
             _trim(self.trees)
         self._has_changed_state = bool(changes)  # once is forgiven, since a first call often sets things up

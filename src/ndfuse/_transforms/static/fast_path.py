@@ -1,12 +1,13 @@
 """A tree of small segments as one generated function, guards included. It hands every other call to the general path.
 
-It covers positional arguments whose arrays are contiguous and only read, and results that are whole arrays.
+It covers arguments whose arrays are contiguous, and results that are whole arrays.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from ndfuse._transforms.static.source import Source, listed
 from ndfuse._transforms.static.tree import Stage
 
 MAX_STAGES = 48
-MAX_LEAVES = 256
+MAX_LEAVES = 32  # each pair of arrays costs a guard
 
 
 class Counter:
@@ -66,7 +67,6 @@ class _Writer(Source):
     def __init__(self, call: Call, inputs: Inputs, reach: Reach, replays: Counter) -> None:
         super().__init__()
         self._call, self._inputs, self._reach, self._replays = call, inputs, reach, replays
-        self._stages = 0
 
     def written(self, root: Stage, general: Callable[..., Any]) -> Callable[..., Any]:
         call, name = self._call, self.name
@@ -81,6 +81,7 @@ class _Writer(Source):
             self._unpack("kwargs", call.structure.children[1], positions)
             for position, leaf in enumerate(call.leaves):
                 self._guard_leaf(position, leaf)
+            self._guard_writes(root)
             if self._reach.guards:
                 self._leave_if(f"not {name(self._reach)}.holds()")
             for k in sorted(root.live):
@@ -127,7 +128,7 @@ class _Writer(Source):
             self._guard_array(position, leaf)
 
     def _guard_array(self, position: int, leaf: Any) -> None:
-        """Arguments that are only read may overlap as they like, but not be one object, or lie in captured memory."""
+        """Arguments may overlap while none is written, but not be one object, or lie in captured memory."""
         x, name, call = f"x{position}", self.name, self._call
         variable = next((k for k, memory in enumerate(call.memories) if memory.members[0].array is leaf), None)
         _require(variable is not None and call.arrays[id(leaf)] == position and leaf.dtype != BFLOAT16)
@@ -150,10 +151,33 @@ class _Writer(Source):
         tests += [f"{x} is x{earlier}" for earlier in call.arrays.values() if earlier < position]
         self._leave_if(" or ".join(tests))
 
+    def _guard_writes(self, root: Stage) -> None:
+        """An argument is written where it lies, so nothing else may see that memory."""
+        written, stages = set[int](), [root]
+        for stage in stages:
+            stages += stage.children.values()
+            written.update(
+                old for effect in stage.effects for old, _ in effect.writes if old < len(self._call.memories)
+            )
+            _require(len(stages) <= MAX_STAGES)
+        if not written:
+            return
+        leaves, positions = self._call.leaves, self._call.arrays.values()
+        ours = [f"x{k}._cell" for k in positions if isinstance(leaves[k], Array)]
+        tests = [f"{cell}.shared" for cell in ours]
+        tests += [f"{a} is {b} is not {self.name(ALONE)}" for a, b in combinations(ours, 2)]
+        if len(foreign := [k for k in positions if isinstance(leaves[k], np.ndarray)]) > 1:
+            tests += [f"x{k}.base is not None" for k in foreign]
+        for variable in written:
+            x = self._call.memories[variable].members[0].array
+            tests.append(f"not v{variable}.flags.writeable")
+            if isinstance(x, Array):
+                tests.append(f"x{self._call.arrays[id(x)]}._cell.node is not None")
+        self._leave_if(" or ".join(tests))
+
     def _stage(self, stage: Stage) -> None:
         leg, name = stage.leg, self.name
-        self._stages += 1
-        _require(self._stages <= MAX_STAGES and not leg.draws and (stage.segment is None or stage.segment.is_small))
+        _require(not leg.draws and (stage.segment is None or stage.segment.is_small))
         reads = {k: name(stage.constants[k]) if k in stage.constants else f"v{k}" for k in stage.reads}
         can_fail = leg.arithmetic or (stage.segment and stage.segment.can_fail)
         with self.block("try") if can_fail else nullcontext():
@@ -189,7 +213,9 @@ class _Writer(Source):
         _require(len(stage.effects) == 1)
         ((writes, _, (structure, recipes)),) = stage.effects
         for old, new in writes:
-            _require(old >= self._inputs.first_captured)
+            if old < self._inputs.first_captured:
+                self.add(f"v{old}[...] = v{new}")
+                continue
             cell = self.name(self._inputs.captured(old)._cell)
             self.add(f"{cell}.node = None", f"{cell}.host = v{new}")
         for k, recipe in enumerate(recipes):

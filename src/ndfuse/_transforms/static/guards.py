@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ndfuse._array.array import Array
 from ndfuse._transforms.static.source import Source
 
 MISSING = object()
@@ -28,7 +29,7 @@ class Guard(NamedTuple):
 
 def value_key(value: Any) -> Hashable | None:
     """What tells an immutable value from all others, such as 1 from 1.0 and 0.0 from -0.0. None for other objects."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN or isinstance(value, np.dtype):
         return kind, value
     if kind is float or kind is complex:
@@ -37,7 +38,7 @@ def value_key(value: Any) -> Hashable | None:
         return value.dtype, value.tobytes()
     if kind is slice or kind is range:
         parts = value_key((value.start, value.stop, value.step))
-        return parts and (kind, parts)
+        return None if parts is None else (kind, parts)
     if kind is tuple or kind is frozenset:
         keys = kind(map(value_key, value))
         return None if None in keys else (kind, keys)
@@ -60,6 +61,15 @@ def holding(lookup: str, objects: tuple[Any, ...], place: str, value: Any) -> Gu
         return Guard(test, (*objects, value), place, value)
     test = f"({test} or {{{len(objects) + 1}}}({lookup}, {{{len(objects)}}}))"
     return Guard(test, (*objects, value, is_same), place, value)
+
+
+def holds_data(guard: Guard) -> bool:
+    """Whether what broke a guard is that an array or number was replaced."""
+    before = [guard.value]
+    if guard.objects[0] is are_same:
+        now = guard.value.values() if isinstance(guard.value, Mapping) else guard.value
+        before = [old for old, new in zip(guard.objects[-1], now, strict=False) if not is_same(new, old)]
+    return any(isinstance(x, Array | np.generic | int | float | complex) for x in before)
 
 
 def checker(guards: Sequence[Guard]) -> Callable[[], bool]:

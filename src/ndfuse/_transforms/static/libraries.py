@@ -13,9 +13,10 @@ import numpy as np
 
 _LIBRARIES = sys.stdlib_module_names | {"ndfuse", "numpy", "scipy", "ml_dtypes", "optree"}
 _VOLATILE_MODULES = (
-    *"time random _random secrets uuid os posix nt pathlib glob subprocess socket urllib sqlite3".split(),
-    *"queue _queue concurrent multiprocessing numpy.random scipy.io scipy.stats ndfuse.io".split(),
-)
+    "time", "random", "_random", "secrets", "uuid", "os", "posix", "nt", "pathlib", "glob", "subprocess", "socket",
+    "urllib", "sqlite3", "queue", "_queue", "concurrent", "multiprocessing", "numpy.random", "scipy.io", "scipy.stats",
+    "ndfuse.io",
+)  # fmt: skip
 _VOLATILE_FUNCTIONS = {
     "builtins": {"input", "eval", "exec", "globals", "__import__"},
     "io": {"open"},
@@ -29,7 +30,7 @@ _HEAP_TYPE = 1 << 9
 
 # A function that mentions one of these may read attributes whose names it does not mention.
 REFLECTION = frozenset(
-    "getattr vars __dict__ __getattribute__ attrgetter methodcaller asdict astuple getmembers format_map".split()
+    {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller", "asdict", "astuple", "getmembers"}
 )
 
 

@@ -52,7 +52,7 @@ class Wrapper:
 
 
 class Reach:
-    """What a function and its opaque arguments lead to. `logs` are lists that it only appends to, by identity."""
+    """What a function and its opaque arguments lead to. `logs` are lists that it was seen to append to, by identity."""
 
     def __init__(self, function: Callable[..., Any], objects: Sequence[Any], logs: dict[int, Any]) -> None:
         self.objects, self._logs = objects, logs
@@ -65,6 +65,7 @@ class Reach:
         self._chains: set[Chain] = set()
         self._namespaces: list[tuple[set[str], Callable[[str], None]]] = []  # the names that nothing mentions yet
         self._variables: set[tuple[int, str]] = set()
+        self._lists: list[tuple[list[Any], str]] = []  # those that no code found so far does more than append to
         self._items = 0
         self._queue = deque([(function, ""), *((x, type(x).__name__) for x in objects)])
         self._walk()
@@ -87,7 +88,7 @@ class Reach:
         return [guard for guard in changes if id(guard) not in grown]
 
     def _was_appended_to(self, guard: Guard) -> bool:
-        if not isinstance(guard.value, list) or guard.objects[0] is not are_same or self._is_read(guard.value):
+        if type(guard.value) is not list or guard.objects[0] is not are_same or self._is_read(guard.value):
             return False
         before = guard.objects[2]
         return len(guard.value) > len(before) and are_same(guard.value[: len(before)], before)
@@ -109,6 +110,12 @@ class Reach:
                     self._visit(value, place)
                 if len(self._seen) > MAX_OBJECTS or self._items > MAX_ITEMS:
                     raise Refusal(f"it can reach too many objects to guard, such as `{place}`")
+            lists, self._lists = self._lists, []
+            for items, place in lists:
+                if self._uses(items) and not self._is_read(items) and "" not in self._labels[id(items)]:
+                    self._lists.append((items, place))
+                elif id(items) not in self._logs:
+                    self._visit_container(items, place)
             reflects = not libraries.REFLECTION.isdisjoint(self._names)
             for waiting, follow in self._namespaces:
                 for name in sorted(x for x in waiting if x in self._names or (reflects and not x.startswith("__"))):
@@ -138,6 +145,8 @@ class Reach:
                 self._open(value, value.__name__)
         elif isinstance(value, type):
             self._visit_class(value)
+        elif type(value) is list:
+            self._lists.append((value, place))
         elif isinstance(value, weakref.ref):
             self._found(value(), place, "", "{0}()", value)
         elif not type(value).__module__.startswith(_SETTLED):
@@ -214,7 +223,7 @@ class Reach:
             self.guards.append(Guard(test, (are_same, value, keys, items), place, value))
             self._follow_items(keys, keys, place)
             self._follow_items(items, keys, place)
-        elif isinstance(value, list | deque | set | tuple | frozenset) and id(value) not in self._logs:
+        elif isinstance(value, list | deque | set | tuple | frozenset):
             items = tuple(value)
             if not isinstance(value, tuple | frozenset):
                 self.guards.append(Guard("{0}({1}, {2})", (are_same, value, items), place, value))
@@ -223,6 +232,8 @@ class Reach:
     def _follow_items(self, items: Collection[Any], keys: Collection[Any], place: str) -> None:
         self._items += len(items)
         for key, item in zip(keys, items, strict=True):
+            if type(item) is list:
+                self._labels.setdefault(id(item), set()).add("")
             if value_key(item) is None:
                 self._queue.append((item, f"{place}[{key!r}]" if isinstance(key, str | int) else f"{place}[...]"))
 

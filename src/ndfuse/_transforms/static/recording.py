@@ -52,7 +52,7 @@ def give_back(taken: Sequence[Taken]) -> None:
 class Draw(NamedTuple):
     """Words taken from a random stream. `key` and `counter` are the variables that say which."""
 
-    source: Any
+    stream_in_use: Callable[[], Any]
     words: int
     key: int
     counter: int
@@ -66,7 +66,7 @@ class Leg:
     arithmetic: list[Arithmetic] = field(default_factory=list)
     conditions: list[Condition] = field(default_factory=list)
     attempts: list[int] = field(default_factory=list)  # results of library calls, which run even if unused, to fail
-    history: list[Hashable] = field(default_factory=list)  # equal in two traces that did the same
+    history: list[Any] = field(default_factory=list)  # equal in two traces that did the same
     decision: Decision | None = None
     answer: Hashable = None
 
@@ -242,8 +242,8 @@ class Recording(Recorder):
     def printed(self) -> None:
         self.has_printed = True
 
-    def sampled(self, source: Any) -> None:
-        self._sources[source.stream_in_use] = source
+    def sampled(self, stream_in_use: Callable[[], Any]) -> None:
+        self._sources[stream_in_use()] = stream_in_use
 
     def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
         if operands is None or stream not in self._sources:

@@ -72,8 +72,8 @@ def _descend(stage: Stage, values: Values, inputs: Inputs, taken: list[Taken]) -
     while True:
         leg = stage.leg
         values.update(stage.constants)
-        for source, words, key, counter in leg.draws:
-            if (stream := source.stream_in_use) is None:
+        for stream_in_use, words, key, counter in leg.draws:
+            if (stream := stream_in_use()) is None:
                 return Miss("a generator now draws NumPy's numbers")
             position = stream.take(words)
             taken.append(Taken(stream, position[1], words))

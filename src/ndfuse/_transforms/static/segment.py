@@ -126,7 +126,8 @@ class Segment:
         """Add the Python that runs a small segment, and give the results' names. `known` has the numbers that stay."""
         executable, prefix = self.executable, f"b{len(source.lines)}_"
         fixed = self._constants | {place: known[k] for k, place in self._arguments.items() if k in known}
-        names = {place: arguments[k] for k, place in self._arguments.items()}
+        given = {place: arguments[k] for k, place in self._arguments.items()}
+        names = dict(given)  # of the buffers: a number that a library call reads gets one too
         for task, launch, code in executable.steps:
             names.update((k, names[task.reuses[k]] if k in task.reuses else f"{prefix}{k}") for k in task.writes)
             if task.call is not None:
@@ -144,8 +145,8 @@ class Segment:
                 if all(k in fixed for k in launch.scalars):
                     scalars = source.name(launch.pack_scalars(*[fixed[k] for k in launch.scalars]))
                 else:
-                    given = (source.name(fixed[k]) if k in fixed else names[k] for k in launch.scalars)
-                    scalars = f"{source.name(launch.pack_scalars)}({listed(given)})"
+                    numbers = (source.name(fixed[k]) if k in fixed else given[k] for k in launch.scalars)
+                    scalars = f"{source.name(launch.pack_scalars)}({listed(numbers)})"
                 source.add(f"{source.name(launch.builtin(code))}({listed(names[k] for k in launch.buffers)}{scalars})")
         results, count = [names[k] for k in self._results], len(self.function.outputs)
         for holds, (_, error, message) in zip(results[count:], self.function.conditions, strict=True):

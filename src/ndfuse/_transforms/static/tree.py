@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from math import prod
 
 from ndfuse._backends.cpu.memory import POOLED_FROM
@@ -123,7 +124,7 @@ class _Planner:
 def _arranged(recording: Recording, in_place: bool) -> list[Leg]:
     """The legs, with checks moved to where they break up no kernel and come before any write in place."""
     legs = [replace(leg) for leg in recording.legs]
-    for leg, following in zip(legs, legs[1:], strict=False):
+    for leg, following in pairwise(legs):
         if isinstance(leg.decision, Test):
             following.conditions = leg.conditions + following.conditions
             following.attempts = leg.attempts + following.attempts
