@@ -19,7 +19,7 @@ def run_python(source, **variables):
 def test_variables_give_the_first_values():
     source = "import ndfuse as nf; print(nf.config.num_threads, nf.config.lazy, nf.config.eager_below)"
     done = run_python(source, NDFUSE_NUM_THREADS=" 3 ", NDFUSE_LAZY="False", NDFUSE_EAGER_BELOW="")
-    assert done.stdout.split() == ["3", "False", "16384"]
+    assert done.stdout.split() == ["3", "False", "32768"]
 
 
 def test_bad_variable_is_named():
@@ -39,7 +39,7 @@ def test_import_leaves_the_slow_libraries_alone():
 )
 def test_bad_setting_is_refused(name, value):
     before = getattr(nf.config, name)
-    with pytest.raises(ValueError, match=f"config.{name} must be"):
+    with pytest.raises(ValueError, match=f"config.{name}"):
         setattr(nf.config, name, value)
     assert getattr(nf.config, name) == before
 

@@ -102,7 +102,7 @@ def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = 
                 return other * int(self)
             if _defers(other):
                 return NotImplemented
-            if _has_own_rules(kind):
+            if _has_own_rules(other.__class__):
                 return ops.host.call_on_host(operator, name, (other, self) if reflected else (self, other), {}, ())
         return getattr(ops, name)(other, self) if reflected else getattr(ops, name)(self, other)
 

@@ -102,6 +102,11 @@ def report_unrepeatable(what: str) -> None:
         recorder.unrepeatable(what)
 
 
+def is_conditional() -> bool:
+    """Whether what is bound now may never run, so that nothing should be evaluated unasked."""
+    return any(recorder.conditional for recorder in current_mode().recorders)
+
+
 def bind(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> Node:
     """The node for a primitive's result. The caller has checked the operands, and given them their dtypes."""
     if primitive in REWRITES:

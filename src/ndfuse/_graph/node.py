@@ -178,7 +178,11 @@ class Node:
 
     @property
     def is_held(self) -> bool:
-        return any(not isinstance(user, Node) for user in self.live_users())
+        for weak in self.users[:]:
+            user = weak()
+            if user is not None and not isinstance(user, Node) and user.node is self:
+                return True
+        return False
 
     def settle(self, data: Buffer) -> None:
         self.data = data

@@ -15,14 +15,14 @@ def enforce(check: Check, details: Callable[[], str] | None = None) -> None:
     `details` may read values to give a better message than the check's own.
     """
     condition = check.condition
-    for recorder in reversed(current_mode().recorders):
-        if recorder.conditional:  # only it knows whether the check applies
-            recorder.check(check)
-            return
-    if not condition.is_abstract:
+    recorders = current_mode().recorders
+    conditional = [k for k, recorder in enumerate(recorders) if recorder.conditional]
+    if conditional:  # only the innermost knows whether the check applies, so those outside it must not take it
+        recorders = recorders[conditional[-1] :]
+    elif not condition.is_abstract:
         kept = keeper((condition,))
         evaluate(kept.inputs)
         if condition.data is not None and not condition.data.host:
             raise check.error(details() if details else check.message)
-    for recorder in current_mode().recorders:
+    for recorder in recorders:
         recorder.check(check)

@@ -21,10 +21,10 @@ def explain_nodes(nodes: Iterable[Node], source: bool) -> str:
             return "0 kernels: everything is evaluated"
         groups = by_device(targets)
         executables = [executable_for(backend_for(device), linearize(group)[0]) for device, group in groups.items()]
-    return "\n".join(_account(executable, source) for executable in executables)
+    return "\n".join(explain_executable(executable, source) for executable in executables)
 
 
-def _account(executable: Executable, source: bool) -> str:
+def explain_executable(executable: Executable, source: bool) -> str:
     plan, lines, total = executable.plan, [], 0
     work = [pair for pair in zip(plan.tasks, executable.launches, strict=True) if pair[1] or pair[0].call is not None]
     for number, (task, launch) in enumerate(work, 1):

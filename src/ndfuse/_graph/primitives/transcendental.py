@@ -1,6 +1,7 @@
 """NumPy's exponentials, logarithms, powers, and circular and hyperbolic functions."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,21 @@ def _arcsinh_derivative(out: Node, x: Node) -> Node:
     return _inverse_roots(1 + x * 1j, 1 - x * 1j) if x.dtype.kind == "c" else 1 / nodes.apply(HYPOT, x, 1)
 
 
+def _expm1_reference(x: Any) -> Any:
+    """NumPy's complex expm1 misses the standard's zeros, infinities and NaNs, which its exp has."""
+    result = np.expm1(x)
+    return np.where(np.isfinite(result) & (x != 0), result, np.exp(x) - 1) if result.dtype.kind == "c" else result
+
+
+def _tanh_reference(x: Any) -> Any:
+    """At an infinite real part the standard gives the zero the imaginary part's sign, and NumPy that of its sine."""
+    result = np.tanh(x)
+    if result.dtype.kind == "c":
+        result = np.asarray(result)
+        np.copysign(0, np.imag(x), out=result.imag, where=np.isinf(np.real(x)))
+    return result
+
+
 EXP = Elementwise(
     "exp", np.exp, exponential.exp, lower_complex=complex_exponential.exp, cost=20, derivatives=(lambda out, x: out,)
 )
@@ -72,7 +88,7 @@ EXP2 = Elementwise(
 )
 EXPM1 = Elementwise(
     "expm1",
-    np.expm1,
+    _expm1_reference,
     exponential.expm1,
     lower_complex=complex_exponential.expm1,
     cost=22,
@@ -210,7 +226,7 @@ COSH: Elementwise = Elementwise(
 )
 TANH = Elementwise(
     "tanh",
-    np.tanh,
+    _tanh_reference,
     hyperbolic.tanh,
     lower_complex=complex_exponential.tanh,
     cost=26,
