@@ -6,7 +6,7 @@ from textwrap import indent
 from typing import Any
 
 from ndfuse._ops import evaluation
-from ndfuse._runtime.explain import _account as explain_executable
+from ndfuse._runtime.explain import explain_executable
 from ndfuse._transforms.static.compiled import Compiled
 from ndfuse._transforms.static.tree import Stage
 
