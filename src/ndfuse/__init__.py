@@ -4,11 +4,13 @@ from ndfuse._ops import *  # noqa: F403
 
 # isort: split
 from ndfuse import blas as blas
+from ndfuse import cuda as cuda
 from ndfuse import fft as fft
 from ndfuse import io as io
 from ndfuse import lib as lib
 from ndfuse import linalg as linalg
 from ndfuse import memory as memory
+from ndfuse import opencl as opencl
 from ndfuse import random as random
 from ndfuse import special as special
 from ndfuse import stats as stats
@@ -27,7 +29,7 @@ from ndfuse._transforms.control.scan import *  # noqa: F403
 from ndfuse._transforms.control.while_loop import *  # noqa: F403
 from ndfuse._transforms.custom.rules import *  # noqa: F403
 from ndfuse._transforms.gradients import *  # noqa: F403
-from ndfuse._transforms.graph import *  # type: ignore[assignment]  # noqa: F403
+from ndfuse._transforms.graph import *  # noqa: F403
 from ndfuse._transforms.static.callback import *  # noqa: F403
 from ndfuse._transforms.static.compiled import *  # noqa: F403
 from ndfuse._transforms.static.explain import *  # type: ignore[assignment]  # noqa: F403

@@ -1,4 +1,4 @@
-"""Freeing arrays at a known point, seeing how much memory they take, and adopting memory by its address.
+"""Freeing arrays at a known point, seeing and steering how they get memory, and adopting memory by its address.
 
 An array is freed anyway when its last reference goes. A `Scope` also frees those that something still refers to.
 """
@@ -16,15 +16,17 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_shared
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.devices import Device, find_device
-from ndfuse._core.errors import ArgumentError, ClosedError, translated
+from ndfuse._core.devices import ACCELERATORS, CPU, Device, find_device
+from ndfuse._core.errors import ArgumentError, ClosedError, DeviceError, DTypeError, translated
 from ndfuse._core.mode import changed_mode, current_mode
-from ndfuse._ops.conversion import check_device
+from ndfuse._ops.device_exchange import from_cuda
 from ndfuse._ops.evaluation import arrays_in
 from ndfuse._ops.windows import as_strides
-from ndfuse._runtime.backends import HOST
+from ndfuse._runtime.backends import pool_of
+from ndfuse._runtime.evaluate import LEDGER
+from ndfuse._runtime.pools import ManagedPool
 
-__all__ = ["Scope", "Stats", "empty_cache", "from_pointer", "stats"]
+__all__ = ["Allocator", "Pool", "Scope", "Stats", "empty_cache", "from_pointer", "set_allocator", "set_limit", "stats"]
 
 T = TypeVar("T")
 
@@ -106,19 +108,112 @@ def _detach(x: Array) -> None:
 
 
 class Stats(NamedTuple):
-    """The pool's memory. Buffers under 64 KiB, and results of library calls, come from NumPy and are not counted."""
+    """A device's memory. On the CPU, buffers under 64 KiB and results of library calls are NumPy's, and not counted."""
 
     bytes_in_use: int
     bytes_cached: int
 
 
-def stats() -> Stats:
-    return Stats(HOST.pool.in_use, HOST.pool.spare)
+class Allocator:
+    """Where a device's arrays get their memory, once it is given to `set_allocator`. Subclass it.
+
+    This one takes each block straight from the system or the driver. A block is a writable buffer on the CPU, such
+    as a NumPy array of bytes; a `pyopencl.Buffer` on OpenCL; and a `cupy.cuda.MemoryPointer` on CUDA.
+    """
+
+    def alloc(self, nbytes: int, device: Device) -> Any:
+        """A block of at least this size, or `MemoryError`."""
+        return pool_of(find_device(device)).reserve(nbytes)
+
+    def free(self, block: Any, device: Device) -> None:
+        """No array has the block any longer. This may be called on any thread.
+
+        Launches that use the block may still be queued, so it is ready only for later work in the same queue.
+        """
+
+    def empty_cache(self, device: Device) -> None:
+        """Let go of spare memory. After `alloc` fails, this is called before one more try."""
+
+    def cached_bytes(self, device: Device) -> int:
+        """The spare memory, for `stats`."""
+        return 0
 
 
-def empty_cache() -> None:
-    """Return the pool's spare memory to the system."""
-    HOST.pool.trim()
+class Pool(Allocator):
+    """An allocator that rounds sizes up to a multiple of `step`, and keeps freed blocks for the next of their size."""
+
+    def __init__(self, step: int = 1024) -> None:
+        self.step = shapes.as_integer(step, "Pool", "step")
+        if self.step < 1:
+            raise ArgumentError(f"Pool: step must be 1 or more, not {step}")
+        self._sizes: dict[int, int] = {}  # of the blocks in use, by identity
+        self._spare: dict[Device, dict[int, list[Any]]] = {}
+
+    def alloc(self, nbytes: int, device: Device) -> Any:
+        size = -(-nbytes // self.step) * self.step
+        try:
+            block = self._spare[device][size].pop()
+        except LookupError:
+            block = super().alloc(size, device)
+        self._sizes[id(block)] = size
+        return block
+
+    def free(self, block: Any, device: Device) -> None:
+        self._spare.setdefault(device, {}).setdefault(self._sizes.pop(id(block)), []).append(block)
+
+    def empty_cache(self, device: Device) -> None:
+        self._spare.pop(device, None)
+
+    def cached_bytes(self, device: Device) -> int:
+        return sum(size * len(blocks) for size, blocks in list(self._spare.get(device, {}).items()))
+
+
+def _pool(device: Device | str | None) -> ManagedPool[Any]:
+    return pool_of(current_mode().device if device is None else find_device(device))
+
+
+def stats(device: Device | str | None = None) -> Stats:
+    """The bytes that arrays take on a device, the default one if none is given, and those kept for the next arrays."""
+    pool = _pool(device)
+    return Stats(pool.in_use, pool.spare + (0 if pool.allocator is None else pool.allocator.cached_bytes(pool.device)))
+
+
+def empty_cache(device: Device | str | None = None) -> None:
+    """Return the spare memory of a device, or of every device, to the system."""
+    for pool in map(_pool, [CPU, *ACCELERATORS] if device is None else [device]):
+        pool.trim()
+        if pool.allocator is not None:
+            pool.allocator.empty_cache(pool.device)
+
+
+def set_limit(nbytes: int | None, device: Device | str | None = None) -> int | None:
+    """Make an allocation that would take a device's arrays past this size raise `MemoryError`. None lifts the limit.
+
+    Pending work is then also evaluated sooner, before it keeps a quarter of that alive. Gives the earlier limit.
+    """
+    limit = None if nbytes is None else shapes.as_integer(nbytes, "set_limit", "nbytes")
+    if limit is not None and limit < 0:
+        raise ArgumentError(f"set_limit: nbytes must be None or 0 or more, not {nbytes}")
+    pool = _pool(device)
+    earlier, pool.limit = pool.limit, limit
+    pool.trim(max(pool.capacity - pool.in_use, 0))
+    limits = [x for each in (CPU, *ACCELERATORS) if (x := pool_of(each).limit) is not None]
+    LEDGER.allowance = min([LEDGER.MAX_ORPHANED_BYTES, *(x // 4 for x in limits)])
+    return earlier
+
+
+def set_allocator(allocator: Allocator | None, device: Device | str | None = None) -> Allocator | None:
+    """Take a device's new blocks from an allocator, or with None from the built-in pool. Gives the earlier allocator.
+
+    A block always goes back to the allocator that it came from.
+    """
+    if allocator is not None and not isinstance(allocator, Allocator):
+        raise DTypeError(f"set_allocator: expected an instance of memory.Allocator or None, not {allocator!r}")
+    pool = _pool(device)
+    earlier: Allocator | None = pool.allocator
+    pool.allocator = allocator
+    pool.trim()
+    return earlier
 
 
 def from_pointer(
@@ -137,7 +232,9 @@ def from_pointer(
     the memory exists: the caller answers for that, as long as they live.
     """
     call = "from_pointer"
-    check_device(device)
+    place = current_mode().device if device is None else find_device(device)
+    if place.backend == "opencl":
+        raise DeviceError(f"{call}: memory on {place} has no address; nf.opencl.from_buffer takes a buffer")
     address, shape = shapes.as_integer(pointer, call, "the pointer"), shapes.as_shape(shape, call)
     dtype = dtypes.as_dtype(dtype)
     if not 0 < address <= np.iinfo(np.uintp).max or address % dtype.alignment:
@@ -147,6 +244,9 @@ def from_pointer(
     interface = {"version": 3, "data": (address, not writeable), "typestr": f"|V{dtype.itemsize}"}
     memory = SimpleNamespace(__array_interface__=interface | {"shape": shape, "strides": strides}, owner=owner)
     try:
+        if place is not CPU:
+            interface = memory.__array_interface__ | {"typestr": dtype.str}
+            return from_cuda(SimpleNamespace(__cuda_array_interface__=interface, owner=owner))
         return from_shared(np.asarray(memory).view(dtype))
     except (OverflowError, ValueError) as error:
         raise translated(error, call) from None

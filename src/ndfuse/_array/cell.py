@@ -101,7 +101,7 @@ class Cell:
         node = self.current()
         assert node.device is not None
         accelerator = accelerator_for(node.device)
-        accelerator.copy_into(node.data, value.data)
+        accelerator.copy(node.data, value.data, node.nbytes)
         accelerator.synchronize()
 
     def _has_company(self, node: Node) -> bool:
@@ -133,8 +133,7 @@ def duplicate(node: Node) -> Node:
     """A copy of an evaluated node on a GPU. It is complete on return, so others may then write the original."""
     assert node.device is not None
     accelerator = accelerator_for(node.device)
-    buffer = accelerator.allocate(node.shape, node.dtype)
-    accelerator.copy_into(buffer, node.data)
+    buffer = accelerator.copied(node.data)
     accelerator.synchronize()
     return on_device(buffer, node.device)
 

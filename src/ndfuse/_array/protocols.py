@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _INTEGER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
 _REAL_TYPES = _INTEGER_TYPES | {np.bool, np.float16, np.float32, np.float64}
 _TRUE, _FALSE = np.True_, np.False_
-_DLPACK_CPU = (1, 0)
 
 
 def _only_element(x: Any, call: str) -> Any:
@@ -136,14 +135,31 @@ class Protocols:
     ) -> Any:
         return ops.to_dlpack(self, copy, stream=stream, max_version=max_version, dl_device=dl_device)
 
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+    def __dlpack_device__(self: Any) -> tuple[int, int]:
+        return ops.device_exchange.dlpack_device(self)
+
+    @property
+    def __cuda_array_interface__(self: Any) -> dict[str, Any]:
+        """Only an array on a CUDA device has this. Its memory is shared from now on."""
+        return ops.device_exchange.cuda_interface(self)
 
     def data_ptr(self: Any) -> int:
         """The address of the first element, good while the array lives. The memory is shared from now on."""
         return ops.address_of(self)
 
-    @contextmanager
-    def numpy(self: Any) -> Iterator[HostArray]:
-        """Use as `with x.numpy() as a:` to read and write through NumPy. The memory is shared from now on."""
-        yield ops.share(self)
+    @property
+    def data(self: Any) -> memoryview:
+        """A read-only buffer with the present value."""
+        return self._described_snapshot().data  # type: ignore[no-any-return]
+
+    @property
+    def ctypes(self: Any) -> Any:
+        """NumPy's helper for passing the memory to C. The memory is shared from now on."""
+        return ops.share(self).ctypes
+
+    def numpy(self: Any) -> AbstractContextManager[HostArray]:
+        """Use as `with x.numpy() as a:` to read and write through NumPy. The memory is shared from now on.
+
+        From a GPU, `a` is a copy, which is written back when the block ends.
+        """
+        return ops.lent_to_numpy(self)

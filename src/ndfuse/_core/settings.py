@@ -43,7 +43,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], str, Any]] = {
     "device": (find_device, "one of nf.devices()", "cpu"),
     "num_threads": (_whole_number(1, MAX_THREADS), f"a whole number from 1 to {MAX_THREADS}", usable_cores()),
     "cache_dir": (lambda path: Path(path).expanduser().absolute(), "a path", user_cache_path("ndfuse")),
-    "eager_below": (_whole_number(0, 2**62), "a whole number, 0 or more", 16_384),
+    "eager_below": (_whole_number(0, 2**62), "a whole number, 0 or more", 32_768),
     "lazy": (_switch, "0 or 1", True),
     "check": (_switch, "0 or 1", False),
     "random": (_stream, "'ndfuse' or 'numpy'", "ndfuse"),
@@ -90,7 +90,7 @@ class Config:
         try:
             parsed = parse(value)
         except DeviceError as error:
-            raise DeviceError(f"{label}: {error}") from None
+            raise DeviceError(f"{label} must be {expected}: {error}") from None
         except (KeyError, TypeError, ValueError):
             raise ArgumentError(f"{label} must be {expected}, not {value!r}") from None
         super().__setattr__(name, parsed)

@@ -13,6 +13,7 @@ from ndfuse._array.bridge import host_of as host_of
 from ndfuse._array.bridge import share as share
 from ndfuse._array.bridge import snapshot as snapshot
 from ndfuse._ops import attributes as attributes
+from ndfuse._ops import device_exchange as device_exchange
 from ndfuse._ops import entry as entry
 from ndfuse._ops import inspection as inspection
 from ndfuse._ops.abstract_types import *  # noqa: F403
@@ -31,8 +32,10 @@ from ndfuse._ops.dtype_views import *  # noqa: F403
 from ndfuse._ops.editing import *  # noqa: F403
 from ndfuse._ops.elementwise import *  # noqa: F403
 from ndfuse._ops.evaluation import *  # noqa: F403
+from ndfuse._ops.events import *  # noqa: F403
 from ndfuse._ops.exchange import *  # noqa: F403
 from ndfuse._ops.exchange import address_of as address_of
+from ndfuse._ops.exchange import lent_to_numpy as lent_to_numpy
 from ndfuse._ops.exchange import pickled_form as pickled_form
 from ndfuse._ops.exchange import to_dlpack as to_dlpack
 from ndfuse._ops.float_parts import *  # noqa: F403
@@ -55,8 +58,8 @@ from ndfuse._ops.printing import array_description as array_description
 from ndfuse._ops.printing import array_formatted as array_formatted
 from ndfuse._ops.printing import array_text as array_text
 from ndfuse._ops.products import *  # noqa: F403
-from ndfuse._ops.ranges import *  # noqa: F403
 from ndfuse._ops.quantiles import *  # noqa: F403
+from ndfuse._ops.ranges import *  # noqa: F403
 from ndfuse._ops.reduction import *  # noqa: F403
 from ndfuse._ops.repetition import *  # noqa: F403
 from ndfuse._ops.selection import *  # noqa: F403
@@ -65,6 +68,7 @@ from ndfuse._ops.sliding_sums import *  # noqa: F403
 from ndfuse._ops.sorting import *  # noqa: F403
 from ndfuse._ops.splitting import *  # noqa: F403
 from ndfuse._ops.statistics import *  # noqa: F403
+from ndfuse._ops.user_kernels import *  # noqa: F403
 from ndfuse._ops.views import *  # noqa: F403
 from ndfuse._ops.windows import *  # noqa: F403
 

@@ -20,12 +20,14 @@ from ndfuse._core.layout import Layout, inverse_order, memory_order
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.shapes import MAX_DIMS, as_integer
 from ndfuse._graph import nodes
-from ndfuse._runtime.backends import host_copy
+from ndfuse._ops.device_exchange import from_cuda
+from ndfuse._runtime.backends import backend_for, host_copy
 
 __all__ = ["array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype", "copy", "fromiter"]
 
 NUMPY_DTYPES = frozenset(dtypes.ALL) - {dtypes.BFLOAT16}  # those that short paths may leave to NumPy
 _SHORT_LIST = 16
+_SENT_DIRECTLY = 1 << 20  # bytes from which waiting for an upload costs less than a copy to upload from
 _SEQUENCES = frozenset({list, tuple})
 
 
@@ -141,6 +143,16 @@ def _from_foreign(data: Any, dtype: DType | None, order: str | None, copy: bool 
         if type(data) is not np.ndarray or data.size < 4096 or data.dtype not in dtypes.CANONICAL:
             return from_host(silently(np.array, data, dtype, order=order or "K"))
         axes = kept_order(Layout(data.shape, tuple(s // data.itemsize for s in data.strides)), order, call)
+        device = current_mode().device
+        if (
+            device is not CPU
+            and data.nbytes >= _SENT_DIRECTLY
+            and axes is None
+            and (dtype is None or dtype == data.dtype)
+        ):
+            sent = from_host(np.ascontiguousarray(data))
+            backend_for(device).synchronize()  # the caller may write to its array next
+            return sent
         stored = host_copy(
             data.transpose(axes or range(data.ndim)), dtypes.as_dtype(data.dtype if dtype is None else dtype)
         )
@@ -161,6 +173,8 @@ def asarray(
     check_device(device)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(a, Array):
+        if hasattr(a, "__cuda_array_interface__"):
+            return ops.asarray(from_cuda(a), dtype, order, device=device, copy=copy is not False)
         return _from_foreign(a, dtype, order, copy, "asarray")
     if device is not None and a.device is not find_device(device):
         if copy is False:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pickle import PickleBuffer
 from typing import Any, Literal
 
@@ -10,11 +11,14 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, share, snapshot
+from ndfuse._array.bridge import from_host, from_shared, share, snapshot, view_of
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
+from ndfuse._core.devices import CPU, find_device
+from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import DTypeError, ExchangeError, translated
 from ndfuse._ops.conversion import asarray, check_device
+from ndfuse._ops.device_exchange import DLPACK_TYPES, cuda_capsule, device_address, dlpack_device, from_cuda, is_on_cuda
 
 __all__ = ["from_bytes", "from_dlpack"]
 
@@ -32,14 +36,27 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     if isinstance(x, Array):
         return asarray(x, device=device, copy=copy)
     try:
-        foreign = np.from_dlpack(x, device=None if device is None else "cpu", copy=False if copy is False else None)
+        if is_on_cuda(x) and (device is None or find_device(device) is not CPU):
+            shared = from_cuda(x)
+        else:
+            place = None if device is None else "cpu"
+            shared = from_shared(np.from_dlpack(x, device=place, copy=False if copy is False else None))
     except (BufferError, RuntimeError) as error:
         raise _refusal(error, "from_dlpack") from None
-    return asarray(foreign, device=device, copy=bool(copy))
+    return ops.asarray(shared, device=device, copy=copy)
 
 
 def to_dlpack(x: Array, copy: bool | None, **options: Any) -> Any:
     """The capsule for `Array.__dlpack__`."""
+    if x.device is not CPU:
+        if options["dl_device"] == (DLPACK_TYPES["cpu"], 0) and copy is not False:
+            return to_dlpack(x.to_device(CPU), True, **options | {"stream": None})
+        if x.device.backend != "cuda" or options["dl_device"] not in (None, dlpack_device(x)):
+            raise ExchangeError(
+                f"__dlpack__: the memory of {x.device} cannot be shared as asked; "
+                'ask for a copy on the host, as np.from_dlpack(x, device="cpu") does'
+            )
+        return cuda_capsule(x.copy("K") if copy else x, options["stream"], options["max_version"])
     try:
         np.empty(0, x.dtype).__dlpack__(**options)  # sharing is for good, so a refusal must come before it
         return (snapshot(x).copy("K") if copy else share(x)).__dlpack__(**options)
@@ -51,7 +68,22 @@ def address_of(x: Array) -> int:
     """What `Array.data_ptr` gives."""
     if isinstance(x, Scalar):
         raise DTypeError("data_ptr: a scalar has no address; nf.array(scalar) is a 0-d array that has one")
-    return share(x).ctypes.data
+    return share(x).ctypes.data if x.device is CPU else device_address(x)
+
+
+@contextmanager
+def lent_to_numpy(x: Array) -> Iterator[HostArray]:
+    """What `Array.numpy` gives."""
+    if x.device is CPU:
+        yield share(x)
+        return
+    host, writeable = np.array(snapshot(x)), view_of(x).writeable and not isinstance(x, Scalar)
+    host.flags.writeable = writeable
+    try:
+        yield host
+    finally:
+        if writeable:
+            x[...] = host
 
 
 def from_bytes(

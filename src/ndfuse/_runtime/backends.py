@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from importlib import import_module
 from math import prod
@@ -13,20 +14,25 @@ import numpy as np
 
 from ndfuse._backends.base import Backend, Source
 from ndfuse._backends.cpu.backend import CpuBackend
-from ndfuse._core.devices import CPU, SEARCHES, Device
+from ndfuse._core.devices import CPU, SEARCHES, Device, find_device
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.errors import DeviceError
-from ndfuse._core.mode import silently
+from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.node import Buffer
+from ndfuse._graph.primitive import Library
 from ndfuse._runtime import disk_cache, profile
+from ndfuse._runtime.pools import HostPool, ManagedPool
 
 if TYPE_CHECKING:
     from ndfuse._runtime.accelerators.base import Accelerator
 
 MAX_LOADED_KERNELS = 1024
-_LIBRARIES: dict[str, str] = {}
+_LIBRARIES = {"cuda": "CuPy", "opencl": "pyopencl"}
+
+# The library primitives that run on any GPU, through `device_forms.device_form`.
+DEVICE_FORMS: dict[Library, Callable[..., Sequence[Any]]] = {}
 
 
 def _load(identity: str, source: Source, *, counted: bool = False) -> Any:
@@ -48,6 +54,8 @@ def kernel_code(backend: Backend, source: Source) -> Any:
 
 
 HOST = CpuBackend(_load)
+HOST.pool = HostPool()
+HOST.allocate = HOST.pool.allocate
 _BACKENDS: dict[Device, Backend] = {CPU: HOST}
 
 
@@ -60,6 +68,19 @@ def accelerator_for(device: Device) -> Accelerator:
     return cast("Accelerator", _BACKENDS[device])
 
 
+def accelerator_of(backend: str, device: Device | str | None, call: str) -> Any:
+    """`accelerator_for` a device that must be of one back end. None is the default device, or else its first."""
+    default = current_mode().device
+    found = find_device((default if default.backend == backend else backend) if device is None else device)
+    if found.backend != backend:
+        raise DeviceError(f"{call}: {found} is not a device of the {backend} back end")
+    return _BACKENDS[found]
+
+
+def pool_of(device: Device) -> ManagedPool[Any]:
+    return cast("ManagedPool[Any]", accelerator_for(device).pool)
+
+
 def enlist(accelerator: Accelerator) -> Device:
     _BACKENDS[accelerator.place] = accelerator
     return accelerator.place
@@ -67,12 +88,10 @@ def enlist(accelerator: Accelerator) -> Device:
 
 def driver(backend: str) -> ModuleType:
     """Our module for "cuda" or "opencl", which imports CuPy or pyopencl."""
-    library = _LIBRARIES[backend]
     try:
-        import_module(library)
+        return import_module(f"ndfuse._runtime.accelerators.{backend}")
     except ImportError as error:
-        raise DeviceError(f'{library} cannot be imported ({error}); pip install "ndfuse[{backend}]"') from None
-    return import_module(f"ndfuse._runtime.accelerators.{backend}")
+        raise DeviceError(f'{_LIBRARIES[backend]} is missing ({error}); pip install "ndfuse[{backend}]"') from None
 
 
 def _search(backend: str) -> list[Device]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
+from operator import is_
 
 from ndfuse._core.devices import CPU
 from ndfuse._core.mode import Mode, current_mode, silently
+from ndfuse._graph.bind import is_conditional
 from ndfuse._graph.node import ABSTRACT, Node, pending_ancestors, pending_descendants
 from ndfuse._graph.primitives.indirect import GATHER
 from ndfuse._graph.primitives.movement import VIEW
@@ -17,8 +19,6 @@ from ndfuse._runtime.evaluate import EVALUATING, LEDGER, evaluate
 from ndfuse._runtime.reference import interpret, owned
 
 MAX_DEPTH = 128
-MAX_ORPHANED_BYTES = 1 << 27
-AUDIT_EVERY_BYTES = 1 << 25
 MAX_SMALL_RUN = 32  # small operations on a large pending result, after which the program is taken to be a scalar loop
 _MATCH = 16
 
@@ -26,7 +26,7 @@ _MATCH = 16
 def advance(node: Node) -> None:
     """Apply these rules to a node that an array has just taken hold of."""
     mode = current_mode()
-    if node.depth >= ABSTRACT:
+    if node.depth >= ABSTRACT or (mode.recorders and is_conditional()):
         return
     if node.size < mode.eager_below and node.data is None and node.device is CPU:
         _run_if_small(node, mode)
@@ -36,7 +36,7 @@ def advance(node: Node) -> None:
         evaluate((node,))
     elif node.depth > MAX_DEPTH:
         _cut(node)
-    if LEDGER.fresh_bytes > AUDIT_EVERY_BYTES:
+    if 4 * LEDGER.fresh_bytes > LEDGER.allowance:
         _release_orphans()
 
 
@@ -71,15 +71,18 @@ def _run_if_small(node: Node, mode: Mode) -> None:
 
 def _cut(newest: Node) -> None:
     with EVALUATING:
-        if _measure_depth(newest) > MAX_DEPTH // 2:
-            evaluate(_waist(pending_ancestors((newest,))))
-            if _measure_depth(newest) > 3 * MAX_DEPTH // 4:
-                evaluate((newest,))
+        pending = pending_ancestors((newest,))
+        # Depths are stale where something below has been evaluated meanwhile.
+        waist = _waist(pending) if len(pending) > MAX_DEPTH // 2 else []
+        del pending
+        evaluate(waist)
+        if _measure_depth(newest) > 3 * MAX_DEPTH // 4:
+            evaluate((newest,))
 
 
 def _measure_depth(newest: Node) -> int:
     for node in pending_ancestors((newest,)):
-        node.depth = max((x.depth + 1 for x in node.inputs), default=0)
+        node.depth = max([x.depth + 1 for x in node.inputs], default=0)
     return newest.depth
 
 
@@ -99,19 +102,20 @@ def _waist(pending: Sequence[Node]) -> list[Node]:
                 x = x.inputs[0]
             if x in places and x not in held:
                 last_read[x] = places[reader]
+    calls = {x for node in steps if node.primitive is PART for x in node.inputs}  # these have no value of their own
     changes = [0] * (len(steps) + 1)
     for node in steps:
-        is_call = any(isinstance(user, Node) and user.primitive is PART for user in node.live_users())
-        width = 1 << 62 if is_call else node.nbytes + 1
+        width = 1 << 62 if node in calls else node.nbytes + 1
         changes[places[node]] += width
         changes[last_read[node]] -= width
     widths, primitives = list(accumulate(changes)), [node.primitive for node in steps]
 
-    def merit(k: int) -> tuple[int, int, int]:
-        following = primitives[k + 1 : k + 1 + _MATCH]
-        return -widths[k], sum(a is b for a, b in zip(following, primitives, strict=False)), k
+    def merit(k: int) -> tuple[int, int]:
+        return sum(map(is_, primitives[k + 1 : k + 1 + _MATCH], primitives)), k
 
-    best = max(range(len(steps) // 2, len(steps)), key=merit, default=-1)
+    newer = range(len(steps) // 2, len(steps))
+    narrowest = min((widths[k] for k in newer), default=0)
+    best = max((k for k in newer if widths[k] == narrowest), key=merit, default=-1)
     return [node for node in steps[: best + 1] if last_read[node] > best]
 
 
@@ -119,7 +123,7 @@ def _release_orphans() -> None:
     with EVALUATING:
         orphans = LEDGER.audit()
         total = sum(node.nbytes for node in orphans)
-        if total > MAX_ORPHANED_BYTES:
+        if total > LEDGER.allowance:
             readers = _held_readers(orphans, total)
             del orphans
             _evaluate_in_turn(readers)
@@ -128,7 +132,7 @@ def _release_orphans() -> None:
 def run_readers(node: Node) -> None:
     """Evaluate what is waiting to read a node, so that its memory can be written. Very large results are left."""
     with EVALUATING:
-        _evaluate_in_turn(_held_readers([node], max(4 * node.nbytes, MAX_ORPHANED_BYTES)))
+        _evaluate_in_turn(_held_readers([node], max(4 * node.nbytes, LEDGER.allowance)))
 
 
 def _held_readers(nodes: Sequence[Node], largest: int) -> list[Node]:

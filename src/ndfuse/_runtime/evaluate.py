@@ -27,10 +27,12 @@ class Ledger:
     """The evaluated nodes that are large enough to matter if only pending work keeps them alive."""
 
     SMALLEST = 4096
+    MAX_ORPHANED_BYTES = 1 << 27
 
     def __init__(self) -> None:
         self.nodes: list[ref[Node]] = []
         self.fresh_bytes = 0  # entered since the last audit
+        self.allowance = self.MAX_ORPHANED_BYTES  # for memory that only pending work keeps; a limit lowers it
 
     def enter(self, node: Node) -> None:
         if node.nbytes >= self.SMALLEST:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from ndfuse._backends.base import Backend, Launch
 from ndfuse._compiler.memory import Task
@@ -15,6 +15,7 @@ from ndfuse._compiler.summary import bytes_moved, label
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import silently
 from ndfuse._graph.node import Buffer, Node
+from ndfuse._graph.primitive import Library
 from ndfuse._graph.primitives.sources import CONSTANT, INPUT, PART
 from ndfuse._graph.program import Program
 from ndfuse._runtime import profile
@@ -63,9 +64,7 @@ class Executable:
         for task, launch, code in self.steps:
             start = perf_counter()
             if task.call is not None:
-                results = self.call_library(task, *[buffers[k].host for k, _ in task.operands])
-                buffers.update(zip(task.writes, map(self.backend.adopt, results), strict=True))
-                del results
+                buffers.update(zip(task.writes, self._library_buffers(task, buffers), strict=True))
                 finished.append(None)
             else:
                 for k in task.writes:
@@ -80,6 +79,19 @@ class Executable:
                 profile.record_launch(label(self.program, task), perf_counter() - start, bytes_moved(self.plan, task))
             for k in task.releases:
                 del buffers[k]
+
+    def _library_buffers(self, task: Task, buffers: Mapping[int, Buffer]) -> list[Buffer]:
+        """What a task without a kernel writes: from the back end's own form of the call, or else from the host."""
+        assert task.call is not None
+        program, call = self.program, self.program[task.call]
+        operands = [(buffers[k], view) for k, view in task.operands]
+        results = self.backend.call_library(cast(Library, call.primitive), operands, call.params)
+        if results is None:
+            return list(map(self.backend.adopt, self.call_library(task, *[buffers[k].host for k, _ in task.operands])))
+        written = [results[program[k].params[0] if program[k].primitive is PART else 0] for k in task.writes]
+        for k, buffer in zip(task.writes, written, strict=True) if profile.ACTIVE else ():
+            profile.record_allocation(buffer, program[k].nbytes)
+        return written
 
     def call_library(self, task: Task, *bases: HostArray) -> list[HostArray]:
         """What a task without a kernel writes, each in memory of its own."""

@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._backends.base import LibraryOperand
 from ndfuse._backends.gpu.backend import GpuBackend
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import UINT8, HostArray
+from ndfuse._graph.primitive import Library
 from ndfuse._runtime import profile
+from ndfuse._runtime.backends import DEVICE_FORMS
+from ndfuse._runtime.pools import AcceleratorPool
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,18 @@ class Accelerator(GpuBackend):
     """It comes before a driver's back end among the bases of a class, so that it can count the transfers."""
 
     place: Device
+    can_capture = False  # whether it has `capture`, which makes one launch of several
 
     def stand_as(self, backend: str, index: int) -> None:
         lacks = frozenset(dtype for dtype in dtypes.ALL if not self.supports(dtype))
         self.place = Device(backend, index, self.total_memory, lacks)
+        self.pool = AcceleratorPool(self, self.place, self.size_of)
+
+    def call_library(
+        self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
+    ) -> Sequence[DeviceBuffer] | None:
+        form = DEVICE_FORMS.get(primitive)
+        return super().call_library(primitive, operands, params) if form is None else form(self, operands, *params)
 
     def upload(self, handle: Any, array: HostArray) -> None:
         profile.record_copy(f"to {self.place}", array.nbytes)
@@ -54,20 +66,31 @@ class Accelerator(GpuBackend):
 
     def read(self, buffer: Any, start: int, nbytes: int) -> HostArray:
         """A new copy of some of a buffer's bytes."""
-        part = self.allocate((nbytes,), UINT8) if start else buffer
+        part = buffer
         if start:
-            self.copy_bytes(part.handle, buffer.handle, start, nbytes)
+            part = self.allocate((nbytes,), UINT8)
+            self.copy(part, buffer, nbytes, start=start)
         array = np.empty(nbytes, UINT8)
         self.download(part.handle, array)
         return array
 
-    def copy_into(self, target: Any, source: Any) -> None:
-        if target.nbytes:
-            self.copy_bytes(target.handle, source.handle, 0, target.nbytes)
+    def copy(self, target: Any, source: Any, nbytes: int, *, start: int = 0, at: int = 0) -> None:
+        """Queue a copy from `start` in one buffer to `at` in another."""
+        if nbytes:
+            self.copy_bytes(target.handle, at, source.handle, start, nbytes)
+
+    def copied(self, source: Any) -> DeviceBuffer:
+        target = self.allocate(source.shape, source.dtype)
+        self.copy(target, source, target.nbytes)
+        return target
 
     @abstractmethod
-    def copy_bytes(self, target: Any, source: Any, start: int, nbytes: int) -> None:
-        """Queue a copy from one handle, at `start`, to the beginning of another."""
+    def size_of(self, handle: Any) -> int:
+        """The bytes of a block that a user's allocator gave, or 0 if kernels here cannot use it."""
+
+    @abstractmethod
+    def copy_bytes(self, target: Any, at: int, source: Any, start: int, nbytes: int) -> None:
+        """`copy`, for handles and at least one byte."""
 
     @abstractmethod
     def mark(self) -> Any:

@@ -16,8 +16,11 @@ from ndfuse._runtime.accelerators.base import Accelerator, UserSource
 
 
 class OpenClAccelerator(Accelerator, OpenClBackend):
-    def copy_bytes(self, target: cl.Buffer, source: cl.Buffer, start: int, nbytes: int) -> None:
-        cl.enqueue_copy(self.queue, target, source, src_offset=start, byte_count=nbytes)
+    def size_of(self, handle: Any) -> int:
+        return handle.size if isinstance(handle, cl.MemoryObjectHolder) and handle.context == self.queue.context else 0
+
+    def copy_bytes(self, target: cl.Buffer, at: int, source: cl.Buffer, start: int, nbytes: int) -> None:
+        cl.enqueue_copy(self.queue, target, source, dst_offset=at, src_offset=start, byte_count=nbytes)
 
     def mark(self) -> cl.Event:
         event = cl.enqueue_marker(self.queue)

@@ -1,0 +1,200 @@
+"""A CUDA device as a `Backend`, through CuPy. Importing this module needs CuPy."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from threading import Lock
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import nvrtc, runtime
+
+from ndfuse._backends.base import LibraryOperand, Source
+from ndfuse._backends.gpu.backend import Call, GpuBackend
+from ndfuse._backends.gpu.cuda_libraries import library_results
+from ndfuse._backends.gpu.memory import DeviceBuffer
+from ndfuse._backends.gpu.target import CUDA, Target
+from ndfuse._backends.gpu.work import Pass
+from ndfuse._core.dtypes import UINT8, DType, HostArray
+from ndfuse._core.errors import ArgumentError, DeviceError
+from ndfuse._core.layout import Layout, contiguous
+from ndfuse._graph.primitive import Library
+
+STAGE_BYTES = 1 << 24  # of page-locked memory, through which an upload goes piece by piece
+MAX_BYTES_IN_FLIGHT = 4 * STAGE_BYTES
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy keeps from Python
+
+
+def device_count() -> int:
+    """If there is no device, a `DeviceError` says why."""
+    try:
+        count: int = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        raise DeviceError(f"CUDA finds no GPU ({error}); install a driver from NVIDIA that suits your CuPy") from None
+    return count
+
+
+class CudaBackend(GpuBackend):
+    """All work goes to one stream of our own. A handle is one of CuPy's `MemoryPointer`s."""
+
+    def __init__(self, index: int, code_for: Callable[[Any, Source], Any]) -> None:
+        self.index, self.properties = index, runtime.getDeviceProperties(index)
+        self.capability: int = 10 * self.properties["major"] + self.properties["minor"]
+        super().__init__(CUDA, Target(), code_for)
+        self._uploads: deque[tuple[Any, HostArray]] = deque()  # the memory that each reads, until its event has passed
+        self._upload_lock = Lock()
+        self._capturing: Any = None
+
+    @cached_property
+    def stream(self) -> Any:
+        with cupy.cuda.Device(self.index):
+            return cupy.cuda.Stream(non_blocking=True)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Have CuPy use this device, our stream and our pool."""
+        with cupy.cuda.Device(self.index), self.stream, cupy.cuda.using_allocator(self._lend):
+            yield
+
+    def _lend(self, nbytes: int) -> Any:
+        return self.pointer_to(self.allocate((nbytes,), UINT8))
+
+    def pointer_to(self, buffer: DeviceBuffer) -> Any:
+        """A pointer that keeps the buffer out of the pool."""
+        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(buffer.handle.ptr, buffer.nbytes, buffer, self.index), 0)
+
+    def as_cupy(self, buffer: DeviceBuffer, layout: Layout, dtype: DType) -> Any:
+        """CuPy's view of a buffer."""
+        strides = tuple(stride * dtype.itemsize for stride in layout.strides)
+        start = layout.offset * dtype.itemsize if layout.size else 0
+        return cupy.ndarray(layout.shape, dtype, self.pointer_to(buffer) + start, strides)
+
+    @cached_property
+    def architecture(self) -> str:
+        """A GPU that is newer than NVRTC gets PTX, which its driver compiles."""
+        known = [number for number in nvrtc.getSupportedArchs() if number <= self.capability]
+        if not known:
+            raise DeviceError(f"cuda:{self.index} is too old for this NVRTC; install CuPy for an earlier CUDA")
+        return f"sm_{self.capability}" if self.capability in known else f"compute_{max(known)}"
+
+    @property
+    def identity(self) -> str:
+        return f"NVRTC {nvrtc.getVersion()} {self.architecture} {CUDA.options}"
+
+    @property
+    def total_memory(self) -> int:
+        return int(self.properties["totalGlobalMem"])
+
+    def describe(self) -> str:
+        return (
+            f"{self.properties['name'].decode()}, compute capability {self.capability / 10}, "
+            f"{self.total_memory / 2**30:.1f} GiB, CuPy {cupy.__version__}"
+        )
+
+    def compile(self, text: str) -> bytes:
+        program = nvrtc.createProgram(text, "kernel.cu", (), ())
+        try:
+            nvrtc.compileProgram(program, [*CUDA.options, f"--gpu-architecture={self.architecture}"])
+            return bytes((nvrtc.getCUBIN if self.architecture.startswith("sm_") else nvrtc.getPTX)(program))
+        except nvrtc.NVRTCError:
+            raise ArgumentError(f"NVRTC cannot compile this kernel: {nvrtc.getProgramLog(program)}") from None
+        finally:
+            nvrtc.destroyProgram(program)
+
+    def load(self, binary: bytes, entries: Sequence[str]) -> dict[str, Any]:
+        with cupy.cuda.Device(self.index):
+            module = cupy.cuda.Module()
+            module.load(binary)
+            return {entry: module.get_function(entry) for entry in entries}
+
+    def calls(self, function: Any, step: Pass, handles: Sequence[Any], structure: bytes | None) -> list[Call]:
+        # CuPy passes a NumPy array of one element by value.
+        arguments = handles if structure is None else [*handles, np.frombuffer(structure, f"V{len(structure)}")]
+        stream, before = self._capturing or self.stream, runtime.getDevice()
+        launch = partial(function, (step.blocks,), (self.target.threads,), arguments, 0, stream)
+        if before == self.index:
+            return [launch]
+        return [partial(runtime.setDevice, self.index), launch, partial(runtime.setDevice, before)]
+
+    def capture(self, bind: Callable[[], Sequence[Call]]) -> Callable[[], None]:
+        """A call that queues, as one CUDA graph, the launches that `bind` gives. No others may be bound meanwhile.
+
+        They are captured on a stream of their own, since other threads may be copying on ours.
+        """
+        with cupy.cuda.Device(self.index):
+            self._capturing = side = cupy.cuda.Stream(non_blocking=True)
+            try:
+                launches = bind()
+            finally:
+                self._capturing = None
+            side.begin_capture()
+            try:
+                for launch in launches:
+                    launch()
+            finally:
+                graph = side.end_capture()
+
+        def replay(holding_scratch_memory: object = launches) -> None:
+            with cupy.cuda.Device(self.index):
+                graph.launch(self.stream)
+
+        return replay
+
+    def reserve(self, nbytes: int) -> Any:
+        with cupy.cuda.Device(self.index):
+            try:
+                return cupy.cuda.MemoryPointer(cupy.cuda.Memory(nbytes), 0)
+            except runtime.CUDARuntimeError as error:
+                if error.status != _OUT_OF_MEMORY:
+                    raise
+                cupy.get_default_memory_pool().free_all_blocks()  # before our pool tries again
+                raise MemoryError from error
+
+    def pinned_bytes(self, nbytes: int) -> HostArray:
+        """Page-locked host memory, from CuPy's pool."""
+        return np.frombuffer(cupy.cuda.alloc_pinned_memory(max(nbytes, 1)), UINT8, nbytes)
+
+    def upload(self, handle: Any, array: HostArray) -> None:
+        data = array.reshape(-1).view(UINT8)
+        with cupy.cuda.Device(self.index):
+            if cupy.cuda.pinned_memory.is_memory_pinned(data.ctypes.data):
+                self._queue_upload(handle.ptr, data)
+                return
+            for start in range(0, data.size, STAGE_BYTES):
+                piece = data[start : start + STAGE_BYTES]
+                stage = self.pinned_bytes(piece.size)
+                stage[:] = piece
+                self._queue_upload(handle.ptr + start, stage)
+
+    def _queue_upload(self, address: int, data: HostArray) -> None:
+        runtime.memcpyAsync(address, data.ctypes.data, data.size, runtime.memcpyHostToDevice, self.stream.ptr)
+        with self._upload_lock:
+            uploads = self._uploads
+            while uploads and (uploads[0][0].done or sum(x.size for _, x in uploads) > MAX_BYTES_IN_FLIGHT):
+                uploads[0][0].synchronize()
+                uploads.popleft()
+            uploads.append((self.stream.record(), data))
+
+    def download(self, handle: Any, array: HostArray) -> None:
+        with cupy.cuda.Device(self.index):
+            runtime.memcpyAsync(
+                array.ctypes.data, handle.ptr, array.nbytes, runtime.memcpyDeviceToHost, self.stream.ptr
+            )
+        self.synchronize()
+
+    def synchronize(self) -> None:
+        self.stream.synchronize()
+
+    def call_library(
+        self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
+    ) -> Sequence[DeviceBuffer] | None:
+        with self.current():
+            arrays = [self.as_cupy(x, contiguous(x.shape) if view is None else view, x.dtype) for x, view in operands]
+            results = library_results(primitive, arrays, params)
+        if results is None:
+            return super().call_library(primitive, operands, params)
+        return [DeviceBuffer(self, x.data, x.shape, x.dtype) for x in results]

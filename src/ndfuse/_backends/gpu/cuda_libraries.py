@@ -1,0 +1,100 @@
+"""The library primitives that CuPy computes: with cuBLAS, cuFFT, cuSOLVER and Thrust."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import BFLOAT16, BOOL
+from ndfuse._core.shapes import Shape
+from ndfuse._graph.primitive import Library, Spec
+from ndfuse._graph.primitives import linalg, sorting
+from ndfuse._graph.primitives.contraction import MATMUL
+from ndfuse._graph.primitives.fourier import FFT
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    """cuBLAS has no products of integers, and our own kernel makes those."""
+    return cupy.matmul(a, b) if dtypes.is_inexact(a.dtype) else None
+
+
+def _fft(x: Any, kind: str, axes: tuple[int, ...], lengths: Shape, norm: str | None) -> Any:
+    if len(axes) == 1:
+        return getattr(cupy.fft, kind)(x, lengths[0], axes[0], norm)
+    return getattr(cupy.fft, f"{kind}n")(x, lengths, axes, norm)
+
+
+def _fallible(routine: Callable[..., Any]) -> Callable[..., Any]:
+    """A failure is left to the reference, which gives the NaNs and the flag that the primitive promises."""
+
+    def form(*arguments: Any) -> Any:
+        try:
+            with cupyx.errstate(linalg="raise"):
+                results = routine(*arguments)
+        except np.linalg.LinAlgError:
+            return None
+        return *(results if isinstance(results, tuple) else (results,)), cupy.ones((), BOOL)
+
+    return form
+
+
+def _eigh(a: Any, triangle: str, vectors: bool) -> Any:
+    return (cupy.linalg.eigh if vectors else cupy.linalg.eigvalsh)(a, triangle)
+
+
+def _qr(a: Any, mode: str) -> Any:
+    return (cupy.linalg.qr(a, mode),) if mode == "r" else cupy.linalg.qr(a, mode)
+
+
+def _solve_triangular(a: Any, b: Any, lower: bool, unit_diagonal: bool) -> Any:
+    from cupyx.scipy.linalg import solve_triangular
+
+    return solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal)
+
+
+def _sorting(routine: Callable[..., Any]) -> Callable[..., Any]:
+    """CuPy's sorts are all stable, so their one parameter is dropped. A sorted array is also partitioned."""
+    return lambda x, option: routine(x)
+
+
+# Each takes CuPy's arrays and the primitive's parameters. None leaves the call to a generated kernel or to the host.
+_FORMS: dict[Library, Callable[..., Any]] = {
+    MATMUL: _matmul,
+    FFT: _fft,
+    linalg.SOLVE: _fallible(cupy.linalg.solve),
+    linalg.CHOLESKY: _fallible(cupy.linalg.cholesky),
+    linalg.SVD: _fallible(cupy.linalg.svd),
+    linalg.EIGH: _fallible(_eigh),
+    linalg.QR: _qr,
+    linalg.SLOGDET: cupy.linalg.slogdet,
+    linalg.SOLVE_TRIANGULAR: _solve_triangular,
+    sorting.SORT: _sorting(cupy.sort),
+    sorting.ARGSORT: _sorting(cupy.argsort),
+    sorting.PARTITION: _sorting(cupy.sort),
+    sorting.ARGPARTITION: _sorting(cupy.argsort),
+    sorting.SEARCHSORTED: cupy.searchsorted,
+    sorting.TRUE_POSITIONS: lambda mask, count: cupy.flatnonzero(mask),
+}
+
+
+def library_results(primitive: Library, arrays: Sequence[Any], params: tuple[Any, ...]) -> list[Any] | None:
+    """C-contiguous results that each start a block of their own, or None if CuPy does not make this call."""
+    form = _FORMS.get(primitive)
+    if form is None or any(x.dtype == BFLOAT16 or not x.size for x in arrays):
+        return None
+    results = form(*arrays, *params)
+    if results is None:
+        return None
+    specs: Any = primitive.infer(arrays, params)
+    pairs = zip(results, specs, strict=True) if isinstance(results, tuple) else [(results, Spec(*specs))]
+    taken, owned = {x.data.mem.ptr for x in arrays}, []
+    for result, (shape, dtype) in pairs:
+        is_own = result.data.ptr == result.data.mem.ptr and result.data.ptr not in taken
+        owned.append(result.astype(dtype, order="C", copy=not is_own).reshape(shape))
+        taken.add(owned[-1].data.ptr)
+    return owned

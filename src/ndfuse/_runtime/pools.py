@@ -1,0 +1,110 @@
+"""The pools of the devices, with what a user can set: a limit, and an allocator that takes the pool's place."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ndfuse._backends.cpu.memory import ALIGNMENT, Pool
+from ndfuse._backends.gpu.memory import DevicePool, Driver
+from ndfuse._backends.pool import BlockPool
+from ndfuse._core.devices import CPU, Device
+from ndfuse._core.dtypes import UINT8, HostArray
+from ndfuse._core.errors import ArgumentError
+
+Block = TypeVar("Block")
+
+
+class ManagedPool(BlockPool[Block]):
+    """It comes before a back end's pool among the bases of a class."""
+
+    device: Device = CPU
+    limit: int | None = None
+    allocator: Any = None
+    padding = 0  # the bytes to ask an allocator for beyond a block's size
+    _lent: dict[int, Callable[[], None]]  # how to free each block that came from an allocator
+
+    @abstractmethod
+    def reserve(self, nbytes: int) -> Any:
+        """Memory straight from the system or the driver, in the form that an allocator gives."""
+
+    @abstractmethod
+    def _as_block(self, memory: Any, size: int) -> Block: ...
+
+    @abstractmethod
+    def _key(self, block: Block) -> int: ...
+
+    @property
+    def capacity(self) -> int:
+        return self.device.total_memory if self.limit is None else min(self.limit, self.device.total_memory)
+
+    def take(self, size: int) -> Block:
+        if self.limit is None and self.allocator is None:
+            return super().take(size)
+        with self._lock:
+            allocator = self.allocator
+            if self.in_use + size > self.capacity:
+                raise MemoryError
+            if allocator is None:
+                return super().take(size)
+            try:
+                memory = allocator.alloc(size + self.padding, self.device)
+            except MemoryError:
+                allocator.empty_cache(self.device)
+                memory = allocator.alloc(size + self.padding, self.device)
+            block = self._as_block(memory, size)
+            self._lent[self._key(block)] = partial(allocator.free, memory, self.device)
+            self.in_use += size
+            return block
+
+    def give_back(self, size: int, block: Block) -> None:
+        if not self._lent or (free := self._lent.pop(self._key(block), None)) is None:
+            super().give_back(size, block)
+            return
+        with self._lock:
+            self.in_use -= size
+            free()
+
+
+class HostPool(ManagedPool[tuple[HostArray, int]], Pool):
+    padding = ALIGNMENT
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lent = {}
+
+    def reserve(self, nbytes: int) -> HostArray:
+        return np.empty(nbytes, UINT8)
+
+    def _as_block(self, memory: Any, size: int) -> tuple[HostArray, int]:
+        raw = np.frombuffer(memory, UINT8)
+        if raw.size < size + ALIGNMENT or not raw.flags.writeable:
+            raise ArgumentError(f"alloc must give a writable buffer of {size + ALIGNMENT} bytes or more")
+        skip = -raw.ctypes.data % ALIGNMENT
+        return raw[skip : skip + size], raw.ctypes.data + skip
+
+    def _key(self, block: tuple[HostArray, int]) -> int:
+        return block[1]
+
+
+class AcceleratorPool(ManagedPool[Any], DevicePool):
+    """`size_of` gives the bytes of a handle, and 0 for anything else."""
+
+    def __init__(self, driver: Driver, device: Device, size_of: Callable[[Any], int]) -> None:
+        DevicePool.__init__(self, driver)
+        self.device, self._size_of, self._lent = device, size_of, {}
+
+    def reserve(self, nbytes: int) -> Any:
+        return self._driver.reserve(nbytes)
+
+    def _as_block(self, memory: Any, size: int) -> Any:
+        if self._size_of(memory) < size:
+            raise ArgumentError(f"alloc must give memory of {self.device} with {size} bytes or more, not {memory!r}")
+        return memory
+
+    def _key(self, block: Any) -> int:
+        return id(block)
