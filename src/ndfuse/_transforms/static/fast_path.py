@@ -1,11 +1,11 @@
-"""A tree of small segments as one generated function, guards included. It hands every other call to the general path.
+"""A tree as one generated function, guards included. It hands every other call to the general path.
 
 It covers arguments whose arrays are contiguous, and results that are whole arrays.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import combinations
 from typing import Any
@@ -17,6 +17,7 @@ from ndfuse._array.bridge import peek
 from ndfuse._array.cell import ALONE
 from ndfuse._array.eager import CLASS_FOR
 from ndfuse._array.scalar import Scalar
+from ndfuse._backends.cpu.memory import POOLED_FROM
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BFLOAT16
 from ndfuse._core.mode import DEFAULT_MODE, current_mode
@@ -27,12 +28,15 @@ from ndfuse._transforms.static.decisions import Observation, Test
 from ndfuse._transforms.static.guards import is_same, value_key
 from ndfuse._transforms.static.memory import host_array
 from ndfuse._transforms.static.reach import Reach
+from ndfuse._transforms.static.recording import give_back
 from ndfuse._transforms.static.replay import Inputs
+from ndfuse._transforms.static.segment import Segment
 from ndfuse._transforms.static.source import Source, listed
 from ndfuse._transforms.static.tree import Stage
 
 MAX_STAGES = 48
-MAX_LEAVES = 32  # each pair of arrays costs a guard
+MAX_LEAVES = 1024
+MAX_PAIRED = 6  # arrays, of which each pair may get a guard
 
 
 class Counter:
@@ -67,11 +71,18 @@ class _Writer(Source):
     def __init__(self, call: Call, inputs: Inputs, reach: Reach, replays: Counter) -> None:
         super().__init__()
         self._call, self._inputs, self._reach, self._replays = call, inputs, reach, replays
+        self._variables = {id(memory.members[0].array): k for k, memory in enumerate(call.memories)}
 
     def written(self, root: Stage, general: Callable[..., Any]) -> Callable[..., Any]:
         call, name = self._call, self.name
         _require(call.structure and len(call.leaves) <= MAX_LEAVES)
         assert call.structure is not None
+        stages = [root]
+        for stage in stages:
+            stages += stage.children.values()
+            _require(len(stages) <= MAX_STAGES)
+        draws = any(stage.leg.draws for stage in stages)
+        self.add(*["taken = []"] * draws)
         with self.block("while True"):
             mode = name(DEFAULT_MODE)
             self._leave_if(f"{name(current_mode)}() is not {mode} or {name(profile.ACTIVE)}")
@@ -81,7 +92,9 @@ class _Writer(Source):
             self._unpack("kwargs", call.structure.children[1], positions)
             for position, leaf in enumerate(call.leaves):
                 self._guard_leaf(position, leaf)
-            self._guard_writes(root)
+            if len(call.arrays) > MAX_PAIRED:
+                self._leave_if(f"len({{{listed(f'id(x{k})' for k in call.arrays.values())}}}) < {len(call.arrays)}")
+            self._guard_writes(stages)
             if self._reach.guards:
                 self._leave_if(f"not {name(self._reach)}.holds()")
             for k in sorted(root.live):
@@ -89,7 +102,7 @@ class _Writer(Source):
                     cell = name(self._inputs.captured(k)._cell)
                     self.add(f"v{k} = {cell}.host", f"if v{k} is None: break")
             self._stage(root)
-        self.add(f"return {name(general)}(*args, **kwargs)")
+        self.add(*[f"{name(give_back)}(taken)"] * draws, f"return {name(general)}(*args, **kwargs)")
         return self.function("*args, **kwargs")
 
     def _leave_if(self, condition: str) -> None:
@@ -130,7 +143,7 @@ class _Writer(Source):
     def _guard_array(self, position: int, leaf: Any) -> None:
         """Arguments may overlap while none is written, but not be one object, or lie in captured memory."""
         x, name, call = f"x{position}", self.name, self._call
-        variable = next((k for k, memory in enumerate(call.memories) if memory.members[0].array is leaf), None)
+        variable = self._variables.get(id(leaf))
         _require(variable is not None and call.arrays[id(leaf)] == position and leaf.dtype != BFLOAT16)
         assert variable is not None
         memory, host, v = call.memories[variable], host_array(leaf), f"v{variable}"
@@ -148,21 +161,18 @@ class _Writer(Source):
             self.add(f"{v} = {name(np.asarray)}({v})")
         tests = [f"{v}.shape != {host.shape}", f"{v}.dtype is not {name(host.dtype)}"]
         tests += [f"{v}.strides != {host.strides}" if isinstance(leaf, Array) else f"not {v}.flags.carray"]
-        tests += [f"{x} is x{earlier}" for earlier in call.arrays.values() if earlier < position]
+        if len(call.arrays) <= MAX_PAIRED:
+            tests += [f"{x} is x{earlier}" for earlier in call.arrays.values() if earlier < position]
         self._leave_if(" or ".join(tests))
 
-    def _guard_writes(self, root: Stage) -> None:
+    def _guard_writes(self, stages: list[Stage]) -> None:
         """An argument is written where it lies, so nothing else may see that memory."""
-        written, stages = set[int](), [root]
-        for stage in stages:
-            stages += stage.children.values()
-            written.update(
-                old for effect in stage.effects for old, _ in effect.writes if old < len(self._call.memories)
-            )
-            _require(len(stages) <= MAX_STAGES)
+        effects = (effect for stage in stages for effect in stage.effects)
+        written = {old for effect in effects for old, _ in effect.writes if old < len(self._call.memories)}
         if not written:
             return
         leaves, positions = self._call.leaves, self._call.arrays.values()
+        _require(len(positions) <= MAX_PAIRED)
         ours = [f"x{k}._cell" for k in positions if isinstance(leaves[k], Array)]
         tests = [f"{cell}.shared" for cell in ours]
         tests += [f"{a} is {b} is not {self.name(ALONE)}" for a, b in combinations(ours, 2)]
@@ -170,6 +180,7 @@ class _Writer(Source):
             tests += [f"x{k}.base is not None" for k in foreign]
         for variable in written:
             x = self._call.memories[variable].members[0].array
+            _require(x.nbytes < POOLED_FROM)  # the general path spares a large one the copy
             tests.append(f"not v{variable}.flags.writeable")
             if isinstance(x, Array):
                 tests.append(f"x{self._call.arrays[id(x)]}._cell.node is not None")
@@ -177,22 +188,17 @@ class _Writer(Source):
 
     def _stage(self, stage: Stage) -> None:
         leg, name = stage.leg, self.name
-        _require(not leg.draws and (stage.segment is None or stage.segment.is_small))
-        reads = {k: name(stage.constants[k]) if k in stage.constants else f"v{k}" for k in stage.reads}
+        for stream_in_use, words, key, counter in leg.draws:
+            self._leave_if(f"(stream := {name(stream_in_use)}()) is None")
+            self.add(f"v{key}, v{counter} = stream.take({words})", f"taken.append((stream, v{counter}, {words}))")
         can_fail = leg.arithmetic or (stage.segment and stage.segment.can_fail)
         with self.block("try") if can_fail else nullcontext():
             for function, operands, output in leg.arithmetic:
-                given = (name(stage.constants[k]) if k in stage.constants else f"v{k}" for k in operands)
-                self.add(f"v{output} = {name(function)}({listed(given)})")
-            if segment := stage.segment:
-                _require(not segment.overwrites)
-                known = {k: stage.constants[x] for k, x in enumerate(stage.reads) if x in stage.constants}
-                results = segment.write(
-                    self, list(reads.values()), {k: known[k] for k in segment.numbers & known.keys()}
-                )
-                self.add(*(f"v{k} = {result}" for k, result in zip(stage.stores, results, strict=True)))
+                self.add(f"v{output} = {name(function)}({listed(self._values(stage, operands))})")
+            if stage.segment:
+                self._segment(stage, stage.segment)
         if can_fail:
-            self.add("except Exception: break")
+            self.add("except MemoryError: raise", "except Exception: break")
         if stage.effects:
             self._finish(stage)
             return
@@ -208,6 +214,20 @@ class _Writer(Source):
             with self.block(f"if answer == {name(answer)}"):
                 self._stage(child)
         self.add("break")
+
+    def _values(self, stage: Stage, variables: Sequence[int]) -> list[str]:
+        return [self.name(stage.constants[k]) if k in stage.constants else f"v{k}" for k in variables]
+
+    def _segment(self, stage: Stage, segment: Segment) -> None:
+        for k in (stage.reads[position] for position in segment.overwrites):
+            self.add(f"v{k} = {self.name(self._inputs.captured(k)._cell)}.writable()")
+        arguments = self._values(stage, stage.reads)
+        if segment.is_small:
+            known = {k: stage.constants[stage.reads[k]] for k in segment.numbers if stage.reads[k] in stage.constants}
+            results = f"({listed(segment.write(self, arguments, known))})"
+        else:
+            results = f"{self.name(segment.run)}({listed(arguments)})"
+        self.add(f"({listed(f'v{k}' for k in stage.stores)}) = {results}")
 
     def _finish(self, stage: Stage) -> None:
         _require(len(stage.effects) == 1)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -38,10 +38,7 @@ class Arithmetic(NamedTuple):
     output: int
 
 
-class Taken(NamedTuple):
-    stream: Any
-    first: int
-    words: int
+Taken: TypeAlias = tuple[Any, int, int]  # a stream, the counter of the first word, and the number of words
 
 
 def give_back(taken: Sequence[Taken]) -> None:
@@ -249,7 +246,7 @@ class Recording(Recorder):
         if operands is None or stream not in self._sources:
             self.unrepeatable("draws random numbers on the host")
             return
-        self.taken.append(Taken(stream, int(operands[1].params[0]), count))
+        self.taken.append((stream, int(operands[1].params[0]), count))
         draw = Draw(self._sources[stream], count, *map(self.new_variable, operands))
         self.launched.update((draw.key, draw.counter))
         self.legs[-1].draws.append(draw)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import evaluate_arrays, view_of
 from ndfuse._transforms.static.arguments import Call
@@ -75,9 +73,8 @@ def _descend(stage: Stage, values: Values, inputs: Inputs, taken: list[Taken]) -
         for stream_in_use, words, key, counter in leg.draws:
             if (stream := stream_in_use()) is None:
                 return Miss("a generator now draws NumPy's numbers")
-            position = stream.take(words)
-            taken.append(Taken(stream, position[1], words))
-            values[key], values[counter] = map(np.uint64, position)
+            values[key], values[counter] = stream.take(words)
+            taken.append((stream, values[counter], words))
         for function, operands, output in leg.arithmetic:
             values[output] = function(*[values[k] for k in operands])
         if stage.segment is not None:

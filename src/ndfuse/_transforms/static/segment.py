@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from ndfuse._backends.cpu.backend import CpuLaunch
 from ndfuse._backends.cpu.memory import POOLED_FROM, HostBuffer
+from ndfuse._compiler.memory import Task
 from ndfuse._core.dtypes import HostArray
-from ndfuse._core.mode import changed_mode
+from ndfuse._core.mode import changed_mode, silently
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import evaluated, keeper
 from ndfuse._graph.node import Node
@@ -21,6 +23,7 @@ from ndfuse._runtime import profile
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.evaluate import EVALUATING
 from ndfuse._runtime.executable import MAX_PLANS, executable_for
+from ndfuse._runtime.reference import owned
 from ndfuse._transforms.function import Function
 from ndfuse._transforms.static.source import Source, listed
 
@@ -111,7 +114,7 @@ class Segment:
         return all(
             (launch is None or (isinstance(launch, CpuLaunch) and launch.is_serial))
             and all(
-                k in task.reuses or np.prod(specs[k].shape) * specs[k].dtype.itemsize < POOLED_FROM for k in task.writes
+                k in task.reuses or prod(specs[k].shape) * specs[k].dtype.itemsize < POOLED_FROM for k in task.writes
             )
             for task, launch, _ in self.executable.steps
         )
@@ -131,10 +134,7 @@ class Segment:
         for task, launch, code in executable.steps:
             names.update((k, names[task.reuses[k]] if k in task.reuses else f"{prefix}{k}") for k in task.writes)
             if task.call is not None:
-                operands = listed([source.name(task), *(names[k] for k, _ in task.operands)])
-                source.add(
-                    f"{listed(names[k] for k in task.writes)}= {source.name(executable.call_library)}({operands})"
-                )
+                self._write_call(source, task, names)
                 continue
             for k in task.writes:
                 if k not in task.reuses:
@@ -152,6 +152,26 @@ class Segment:
         for holds, (_, error, message) in zip(results[count:], self.function.conditions, strict=True):
             source.add(f"if not {holds}: raise {source.name(error)}({message!r})")
         return results[:count]
+
+    def _write_call(self, source: Source, task: Task, names: Mapping[int, str]) -> None:
+        assert task.call is not None
+        name, call = source.name, self.executable.program[task.call]
+        bases = [names[k] for k, _ in task.operands]
+        if task.writes != [task.call]:
+            results = listed(names[k] for k in task.writes)
+            source.add(f"{results}= {name(self.executable.call_library)}({name(task)}, {listed(bases)})")
+            return
+        operands = [
+            x if view is None else f"{name(view)}.over({x})" for x, (_, view) in zip(bases, task.operands, strict=True)
+        ]
+        x, dtype = names[task.call], name(call.dtype)
+        source.add(
+            f"{x} = {name(silently)}({name(call.primitive.reference)}, {listed([*operands, *map(name, call.params)])})"
+        )
+        flaws = [f"type({x}) is not {name(np.ndarray)}", f"{x}.base is not None", f"{x}.dtype is not {dtype}"]
+        flaws += [f"{x}.shape != {call.shape}", f"not {x}.flags.carray", *(f"{x} is {base}" for base in bases)]
+        with source.block(f"if {' or '.join(flaws)}"):
+            source.add(f"{x} = {name(owned)}({x}, {dtype}, ({listed(bases)})).reshape({call.shape})")
 
 
 def _results(function: Function, arguments: Sequence[Node]) -> list[Node]:
