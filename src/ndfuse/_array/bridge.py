@@ -24,7 +24,7 @@ from ndfuse._core.errors import ArgumentError, TraceError
 from ndfuse._core.layout import Layout, contiguous, inverse_order, memory_order
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Check, bind, constant, evaluated
+from ndfuse._graph.bind import Check, bind, constant, evaluated, is_conditional
 from ndfuse._graph.node import Node, next_serial
 from ndfuse._graph.primitives.sources import CONSTANT
 from ndfuse._graph.primitives.transfer import TRANSFER
@@ -149,6 +149,13 @@ def set_view(x: Array, view: View) -> None:
     """Change how an array itself reads its base."""
     view_of(x)
     x._view, x._host, x._stamp = view, None, _STALE
+
+
+def become(x: Array, other: Array) -> Array:
+    """Make `x` the same view of the same memory as another array. Its earlier views keep the memory that it had."""
+    x._view, x._cell = view_of(other), other._cell
+    x._host, x._stamp = None, _STALE
+    return x
 
 
 def is_shared(x: Array) -> bool:

@@ -46,6 +46,17 @@ def _reduction(name: str) -> Callable[..., Array]:
     return method
 
 
+def _on_host(name: str) -> Callable[..., Any]:
+    def reference(host: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(host, name)(*args, **kwargs)
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return ops.host.call_on_host(reference, f"ndarray.{name}", (self, *args), kwargs)
+
+    method.__name__, method.__doc__ = name, "NumPy's method of this name, run on the host."
+    return method
+
+
 def _one_or_many(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
@@ -80,6 +91,12 @@ class Methods:
     take = _forwarded("take")
     trace = _forwarded("trace")
     var = _forwarded("var")
+
+    byteswap = _on_host("byteswap")
+    dump = _on_host("dump")
+    dumps = _on_host("dumps")
+    getfield = _on_host("getfield")
+    setfield = _on_host("setfield")
 
     @property
     def T(self: Any) -> Array:
@@ -171,9 +188,14 @@ class Methods:
         """The elements as another dtype."""
         return ops.astype(self, dtype, order, casting, copy=copy)
 
-    def view(self: Any, dtype: Any = None) -> Array:
-        """Another view of the same memory, with its bytes read as `dtype`."""
-        return ops.attributes.view(self, dtype)
+    def view(self: Any, dtype: Any = None, type: Any = None) -> Array:
+        """Another view of the same memory, with its bytes read as `dtype`, or as an array of another class."""
+        result: Array = ops.attributes.view(self, dtype, type)
+        return result
+
+    def resize(self: Any, *shape: Any, refcheck: bool = True) -> None:
+        """Change the shape in place, dropping elements or adding zeros at the end."""
+        ops.attributes.resize(self, _one_or_many(shape) if shape else self.shape)
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
         """`ndfuse.reshape`, with the shape as one argument or several."""

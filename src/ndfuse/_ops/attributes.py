@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
+
+import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_of as base_of
-from ndfuse._array.bridge import check_writeable, layout_of, set_view, view_of
+from ndfuse._array.bridge import become, check_writeable, layout_of, set_view, share, view_of
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.errors import ArgumentError, DTypeError, FixedShapeError
+from ndfuse._core.errors import ArgumentError, DTypeError, FixedShapeError, ForeignDTypeError
 from ndfuse._ops.array_flags import Flags as Flags
-from ndfuse._ops.conversion import operand
+from ndfuse._ops.conversion import copy, operand
+from ndfuse._ops.creation import zeros
 from ndfuse._ops.dtype_views import imag, reinterpreted
 from ndfuse._ops.flat_access import FlatIterator as FlatIterator
 from ndfuse._ops.views import flattened as flattened
+from ndfuse._ops.views import ravel, reshape
 
 
 def set_shape(x: Array, shape: Any) -> None:
@@ -31,8 +36,39 @@ def strides_of(x: Array) -> tuple[int, ...]:
     return tuple(stride * width for stride in layout_of(x).strides)
 
 
-def view(x: Array, dtype: Any) -> Array:
-    return reinterpreted(x, dtypes.as_dtype(x.dtype if dtype is None or dtype is Array else dtype))
+def view(x: Array, dtype: Any, kind: Any) -> Any:
+    """A view that we cannot make, of records or as an `np.matrix`, is NumPy's view of the memory, which is shared."""
+    if kind is None and isinstance(dtype, type) and issubclass(dtype, Array | np.ndarray):
+        dtype, kind = None, dtype
+    dtype = x.dtype if dtype is None else dtype
+    if kind is not None and not issubclass(kind, Array):
+        return share(x).view(dtype, kind)
+    try:
+        result = reinterpreted(x, dtypes.as_dtype(dtype))
+    except ForeignDTypeError:
+        return share(x).view(dtype)
+    if kind is not None and kind is not Array:
+        result = become(object.__new__(kind), result)
+        if hasattr(result, "__array_finalize__"):
+            result.__array_finalize__(x)
+    return result
+
+
+def resize(x: Array, shape: Any) -> None:
+    check_writeable(x, "resize")
+    shape = shapes.as_shape(shape, "resize")
+    layout, fortran = layout_of(x), not layout_of(x).is_contiguous
+    if fortran and not layout.permuted(range(x.ndim)[::-1]).is_contiguous:
+        raise ArgumentError("resize: only a contiguous array can be resized in place; use nf.resize")
+    order, size = "F" if fortran else "C", prod(shape)
+    elements = ravel(x, order)
+    if size != x.size:
+        if base_of(x) is not None:
+            raise ArgumentError("resize: a view cannot change its size, since it does not own its memory")
+        elements, kept = zeros(size, x.dtype, device=x.device), elements[:size]
+        elements[: kept.size] = kept
+    resized = reshape(elements, shape, order)
+    become(x, copy(resized) if size != x.size else resized)
 
 
 def fill(x: Array, value: Any) -> None:

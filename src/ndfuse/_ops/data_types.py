@@ -57,7 +57,7 @@ from numpy import (
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, DType
-from ndfuse._core.errors import ArgumentError, translated
+from ndfuse._core.errors import ArgumentError, ForeignDTypeError, translated
 from ndfuse._ops import broadcasting
 
 __all__ = [
@@ -179,7 +179,10 @@ class finfo:
     """
 
     def __init__(self, dtype: Any) -> None:
-        found = dtypes.as_dtype(type(dtype)) if isinstance(dtype, float | complex) else _dtype_of(dtype)
+        try:
+            found = dtypes.as_dtype(type(dtype)) if isinstance(dtype, float | complex) else _dtype_of(dtype)
+        except ForeignDTypeError:
+            found = np.result_type(dtype)
         if not dtypes.is_inexact(found):
             raise ArgumentError(f"finfo: {found} is not a floating dtype; iinfo has the limits of integers")
         self._limits = ml_dtypes.finfo(found) if found == BFLOAT16 else np.finfo(found)  # type: ignore[no-untyped-call]

@@ -11,10 +11,11 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
-from ndfuse._core.errors import ArgumentError
+from ndfuse._core.errors import ArgumentError, ForeignDTypeError
 from ndfuse._ops.broadcasting import common_dtype, weak_or_array
 from ndfuse._ops.conversion import array, astype, operand
 from ndfuse._ops.creation import empty, iota
+from ndfuse._ops.host import call_on_host
 from ndfuse._ops.joining import concatenate, stack
 from ndfuse._ops.ranges import arange, linspace
 from ndfuse._ops.views import broadcast_arrays, moveaxis, reshape
@@ -120,8 +121,13 @@ class _Concatenator:
         start, stop, step, count = _bounds(item, self._name)
         return arange(start, stop, step) if count is None else linspace(start, stop, count)
 
-    def __getitem__(self, key: Any) -> Array:
-        key = key if isinstance(key, tuple) else (key,)
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            return self._joined(key if isinstance(key, tuple) else (key,))
+        except ForeignDTypeError:
+            return call_on_host(getattr(np, self._name).__getitem__, self._name, (key,), {}, ())
+
+    def _joined(self, key: tuple[Any, ...]) -> Array:
         directed = bool(key) and isinstance(key[0], str)
         axis, ndmin, place = self._parsed(key[0]) if directed else self._settings
         items = [self._item(item) for item in key[directed:]]

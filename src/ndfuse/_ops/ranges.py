@@ -69,7 +69,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
     try:
         if dtype is None:
             plain = all(type(x) is int and abs(x) < 2**63 for x in bounds)
-            dtype = INT64 if plain else promote([INT64, *(np.asarray(x).dtype for x in bounds)])
+            dtype = INT64 if plain else promote([INT64, *(dtypes.as_dtype(np.asarray(x).dtype) for x in bounds)])
         dtype = dtypes.as_dtype(dtype)
         if any(isinstance(x, complex | np.complexfloating) for x in bounds):
             return from_host(np.arange(*bounds, dtype=dtype))

@@ -51,7 +51,9 @@ def _from_numpy(result: Any, seen: list[Any]) -> Any:
         return from_host(result.copy("K") if result.base is not None or any(result is x for x in seen) else result)
     if isinstance(result, np.generic):
         return wrap(result) if type(result) in CLASS_FOR else from_host(result)
-    return type(result)([_from_numpy(item, seen) for item in result]) if type(result) in (list, tuple) else result
+    if isinstance(result, list | tuple):
+        return getattr(result, "_make", type(result))([_from_numpy(item, seen) for item in result])
+    return result
 
 
 def shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:

@@ -3,6 +3,9 @@
 The functions here share one global `RandomState`. The bit generators and `SeedSequence` are NumPy's own.
 """
 
+from typing import Any as _Any
+
+import numpy.random as _numpy_random
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
 from ndfuse.random._generator import Generator, default_rng
@@ -110,7 +113,6 @@ random = _global.random
 random_integers = _global.random_integers
 random_sample = ranf = sample = _global.random_sample
 rayleigh = _global.rayleigh
-seed = _global.seed
 set_state = _global.set_state
 shuffle = _global.shuffle
 standard_cauchy = _global.standard_cauchy
@@ -125,3 +127,12 @@ vonmises = _global.vonmises
 wald = _global.wald
 weibull = _global.weibull
 zipf = _global.zipf
+
+
+def seed(seed: _Any = None) -> None:
+    """Start the module's functions again from a seed, and NumPy's too, since SciPy and scikit-learn draw from those."""
+    _global.seed(seed)
+    try:
+        _numpy_random.seed(seed)
+    except (TypeError, ValueError):  # NumPy's seeds are 32-bit words
+        _numpy_random.seed(_numpy_random.SeedSequence(seed).generate_state(4))

@@ -42,6 +42,18 @@ class Generator(Distributions):
         """The stream in use, with its `state`, `seed_seq` and `spawn`."""
         return self._twin().bit_generator if self._follows_numpy() else self._stream
 
+    # With these two, `numpy.random.default_rng` takes this object for a bit generator, and so does SciPy's `rng=`.
+
+    @property
+    def capsule(self) -> Any:
+        """The C interface of NumPy's bit generator with the same seed."""
+        return self._twin().bit_generator.capsule
+
+    @property
+    def lock(self) -> Any:
+        """The lock that goes with `capsule`."""
+        return self._twin().bit_generator.lock
+
     @property
     def state(self) -> Any:
         """The position in the stream, as a dictionary. Assigning it repeats the numbers that followed it."""
