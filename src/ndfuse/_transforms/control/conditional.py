@@ -10,6 +10,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import host_of, to_node
+from ndfuse._array.placement import placed
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.mode import current_mode
@@ -30,6 +31,7 @@ from ndfuse._transforms.static.segment import segment_for
 __all__ = ["cond"]
 
 
+@placed
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
     """`true_fun(*operands) if pred else false_fun(*operands)`, as one operation that cuts no trace.
 

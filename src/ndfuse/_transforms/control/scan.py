@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._array.placement import placed
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
@@ -32,6 +33,7 @@ __all__ = ["scan"]
 MAX_EARLY_HISTORY_BYTES = 1 << 26
 
 
+@placed
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,

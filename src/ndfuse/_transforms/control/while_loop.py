@@ -8,6 +8,7 @@ from operator import and_
 from typing import Any, NoReturn
 
 from ndfuse._array.bridge import to_node
+from ndfuse._array.placement import placed
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import TraceError
@@ -26,6 +27,7 @@ from ndfuse._transforms.nested import listed, positions, present, push_forward, 
 __all__ = ["while_loop"]
 
 
+@placed
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """`while cond_fun(val): val = body_fun(val)`, as one operation that cuts no trace.
 
