@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host
+from ndfuse._array.bridge import from_host, require
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.errors import ArgumentError
@@ -137,11 +137,14 @@ def _comparable(x: Operand, y: Operand) -> Sequence[Operand]:
 
 def _without_negative_integer_powers(x: Operand, exponent: Operand) -> Sequence[Operand]:
     if _is_integral(x) and _is_integral(exponent) and common_dtype((x, exponent)).kind in "iu":
-        negative = (
-            exponent.dtype.kind == "i" and (exponent < 0).any() if isinstance(exponent, Array) else exponent.real < 0
-        )
-        if negative and (not isinstance(x, Array) or x.size):
-            raise ArgumentError("power: integers to negative integer powers are not allowed; make one operand a float")
+        message = "power: integers to negative integer powers are not allowed; make one operand a float"
+        if isinstance(x, Array) and not x.size:
+            return x, exponent
+        if not isinstance(exponent, Array):
+            if exponent.real < 0:
+                raise ArgumentError(message)
+        elif exponent.dtype.kind == "i":
+            require((exponent >= 0).all(), ArgumentError, message)
     return x, exponent
 
 
