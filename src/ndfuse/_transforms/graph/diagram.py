@@ -81,7 +81,7 @@ def _panels(outline: Outline, title: str, numbers: Iterator[int]) -> Iterator[Pa
 
 
 def summarised(panel: Panel) -> Panel:
-    """Where a kind has too many boxes, one takes the place of those in the middle. They are adjacent, so no cycle forms."""
+    """Where a kind has too many boxes, one stands for those in the middle. They are adjacent, so no cycle forms."""
     hidden: dict[int, list[int]] = {}
     for style in {box.style for box in panel.boxes}:
         members = [k for k, box in enumerate(panel.boxes) if box.style is style]

@@ -1,4 +1,4 @@
-"""Functions as JSON's lists, dicts, strings and integers. Decoding trusts nothing, and raises ValueError with the cause."""
+"""Functions as JSON's plain data. Decoding trusts nothing, and raises ValueError with the cause."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from ndfuse._core.shapes import MAX_DIMS, MAX_SIZE, Shape, checked_size
 from ndfuse._graph.primitive import PRIMITIVES, Primitive, Spec, Typed
 from ndfuse._transforms.function import Condition, Function, Step
 from ndfuse._transforms.graph.definition import type_text
-from ndfuse._transforms.graph.lost_rules import without_rule
 from ndfuse._transforms.graph.operations import SIGNATURES, named_parameters, result_specs
+from ndfuse._transforms.graph.portable import portable
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ def encode(function: Function) -> dict[str, Any]:
             "parameters": _encode_parameters(step),
             "results": [_encode_type(function.specs[k]) for k in step.outputs],
         }
-        for step in map(without_rule, function.steps)
+        for step in map(portable, function.steps)
     ]
     checks = [
         {

@@ -15,7 +15,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ndfuse._array.cell import leaf
+from ndfuse._array.bridge import from_host, to_node
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.errors import ExportError, FileFormatError
@@ -136,5 +136,5 @@ def _constant(tensor: HostArray, spec: Spec) -> Node:
         raise ValueError(f"a constant of type {type_text(spec)} is stored as {type_text(tensor)}")
     if dtype == BOOL and tensor.view(np.uint8).max(initial=0) > 1:
         raise ValueError("a boolean is neither 0 nor 1")
-    value = np.require(tensor.view(dtype).reshape(shape), requirements="CAW")
-    return leaf(value) if shape or dtypes.is_complex(dtype) else constant(value[()])
+    value: Any = tensor.view(dtype).reshape(shape)
+    return to_node(from_host(value)) if shape or dtypes.is_complex(dtype) else constant(value[()])

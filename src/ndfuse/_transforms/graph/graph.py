@@ -16,6 +16,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
+from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError, ExportError, ShapeError
@@ -44,7 +45,8 @@ def trace(*arguments: Any, **options: Any) -> Graph | Array:
 
     `f` runs once, on stand-ins with the structure, shapes and dtypes of the examples, whose values it cannot read.
     The graph is a pure function: arrays that `f` captures, and its random draws, keep the values that they have now,
-    and writes to an argument do not reach the caller.
+    and writes to an argument do not reach the caller. A Python number as an example stands for a 0-d array of
+    NumPy's default dtype, so give `np.float32(0)` for a number that is to meet float32 arrays.
     """
     if not (arguments and callable(arguments[0])):
         return ops.trace(*arguments, **options)
@@ -53,6 +55,7 @@ def trace(*arguments: Any, **options: Any) -> Graph | Array:
     return _record(*arguments)
 
 
+@placed
 def _record(f: Callable[..., Any], *examples: Any) -> Graph:
     leaves, arguments = trees.flatten_leaves(examples)
     arrays = [trees.as_array(leaf, "trace") for leaf in leaves]
@@ -103,8 +106,9 @@ class Graph:
         self._definition = definition
         self.__name__ = definition.name
 
+    @placed
     def __call__(self, *arguments: Any) -> Any:
-        """The arguments have the structure, shapes and dtypes of the examples. A Python number takes its input's dtype."""
+        """The arguments have the examples' structure, shapes and dtypes. A Python number takes its input's dtype."""
         graph = self._definition
         leaves, given = trees.flatten_leaves(arguments)
         if not structure.alike(given, graph.arguments):
@@ -186,7 +190,10 @@ class Graph:
 
     @classmethod
     def load(cls, path: PathLike) -> Graph:
-        """The graph in a file that `save` wrote. No code in the file is run, and every operation is checked."""
+        """The graph in a file that `save` wrote. No code in the file is run, and every operation is checked.
+
+        Its constants go to the default device.
+        """
         from ndfuse._transforms.graph import files
 
         return cls(files.load(as_path(path, "Graph.load")))

@@ -18,11 +18,15 @@ from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, HALF, INT32, I
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.primitive import PRIMITIVES, Primitive, Spec
+from ndfuse._graph.primitives.arithmetic import FMAX, FMIN
 from ndfuse._graph.primitives.movement import is_box
 from ndfuse._graph.primitives.reduction import IDENTITIES
 from ndfuse._transforms.function import Function, Step
 
 Rule = TypeVar("Rule", bound=Callable[..., bool])
+
+# The operations that only guide transforms, and which operand is their result.
+MARKS = {"stop_gradient": 0, "barrier": 0, "surrogate": 0, "pseudo_inverse": 1}
 
 _FLAG = Spec((), BOOL)
 _LAPACK = (FLOAT32, FLOAT64, *dtypes.COMPLEX)
@@ -224,7 +228,8 @@ def _scatter(base: Spec, value: Spec, offsets: Spec, *, layout: Layout, combiner
 @_operation("reduce")
 def _reduce(x: Spec, *, combiner: Primitive | None, axes: tuple[int, ...]) -> bool:
     filled = axes == tuple(axis for axis, n in enumerate(x.shape) if n and axis in axes)
-    return filled and combiner in IDENTITIES and _combines(combiner, x.dtype) and x.dtype not in HALF
+    has_identity = combiner in IDENTITIES and (combiner not in (FMAX, FMIN) or dtypes.is_inexact(x.dtype))
+    return filled and has_identity and _combines(combiner, x.dtype) and x.dtype not in HALF
 
 
 @_operation("scan")
@@ -251,7 +256,7 @@ def _sort(x: Spec, *, stable: bool) -> bool:
 
 @_operation("partition argpartition")
 def _partition(x: Spec, *, ranks: tuple[int, ...]) -> bool:
-    return _sorts(x) and all(rank < x.shape[-1] for rank in ranks)
+    return _sorts(x) and bool(ranks) and max(ranks) < x.shape[-1]
 
 
 @_operation("lexsort")
@@ -389,6 +394,16 @@ def _mark(x: Spec) -> bool:
     return True
 
 
+@_operation("surrogate", several=True)
+def _surrogate(value: Spec, other: Spec) -> bool:
+    return value == other
+
+
+@_operation("pseudo_inverse", several=True)
+def _pseudo_inverse(a: Spec, inverse: Spec) -> bool:
+    return _matmul(a, inverse) and _matmul(inverse, a) and dtypes.is_inexact(a.dtype)
+
+
 @_operation("checkpoint without_derivative", several=True)
 def _call(*operands: Spec, body: Function) -> bool:
     return _takes(body, operands)
@@ -396,8 +411,8 @@ def _call(*operands: Spec, body: Function) -> bool:
 
 def result_specs(name: str, operands: list[Spec], params: tuple[Any, ...]) -> list[Spec]:
     """The types of the results of an operation whose signature holds."""
-    if SIGNATURES[name].accepts is _mark:
-        return operands
+    if name in MARKS:
+        return [operands[MARKS[name]]]
     if SIGNATURES[name].accepts is _call:
         return list(params[0].output_specs)
     found: Any = PRIMITIVES[name].infer(operands, params)

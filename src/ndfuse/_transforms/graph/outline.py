@@ -11,6 +11,7 @@ from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Spec
+from ndfuse._graph.primitives.indirect import GATHER, SCATTER
 from ndfuse._graph.primitives.sources import ALIAS, CONSTANT
 from ndfuse._transforms.function import Function, Step
 from ndfuse._transforms.graph import views
@@ -121,7 +122,8 @@ def _operation(
             names = [f"output.{k}" for k in range(len(value.outputs))]
             bodies[key] = _outline(key, value, _fresh(value.specs[: value.arity], numbers), (), names, numbers)
         elif isinstance(value, Layout):
-            words.append(views.describe(value, operands[0].shape))
+            has_offsets = step.primitive in (GATHER, SCATTER)
+            words.append(views.strides_text(value) if has_offsets else views.describe(value, operands[0].shape))
         elif value is not None:
             words.append(f"{key}={_parameter_text(value)}")
     return Operation(step.primitive.name, operands, results, tuple(words), bodies)

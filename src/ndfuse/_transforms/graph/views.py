@@ -56,11 +56,15 @@ def _slice_text(picks: range, length: int) -> str:
     return f"{start}:{stop}" + ("" if picks.step == 1 else f":{picks.step}")
 
 
+def strides_text(layout: Layout) -> str:
+    return f"strides {layout.strides} from {layout.offset}"
+
+
 def describe(layout: Layout, base: Shape) -> str:
     """A few words, such as "[1:, ::2], transposed"."""
     recipe = find_recipe(layout, base) if layout.size else None
     if recipe is None:
-        return f"strides {layout.strides} from {layout.offset}"
+        return strides_text(layout)
     words = []
     if recipe.slices:
         key = ", ".join(map(_slice_text, recipe.picks, recipe.source))

@@ -38,6 +38,11 @@ def _normal(word: Tensor, dtype: DType) -> Tensor:
     return floats.erfinv(random.centred(_uniform(word, FLOAT64))) * math.sqrt(2)
 
 
+def _by_operators(lower: Callable[..., Any]) -> Callable[..., Value]:
+    """A kernel's own lowering, for one that uses nothing but operators, and so no builder."""
+    return partial(lower, None)
+
+
 _FOR_BOOLEANS: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "multiply": operator.mul,
@@ -66,8 +71,7 @@ _FOR_REALS: dict[str, Callable[..., Value]] = {
     "isfinite": lambda x: ~(x.isnan | x.isinf),
     "uniform": _uniform,
     "normal": _normal,
-    # These lowerings use nothing but operators, and so no builder.
-    **{p.name: partial(p.lower, None) for p in (random.PHILOX, random.BOUNDED, random.WIDELY_BOUNDED)},
+    **{p.name: _by_operators(p.lower) for p in (random.PHILOX, random.BOUNDED, random.WIDELY_BOUNDED)},
 }
 
 

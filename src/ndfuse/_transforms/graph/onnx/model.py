@@ -13,7 +13,7 @@ from ndfuse._core.files import replacing
 from ndfuse._core.version import __version__
 from ndfuse._graph.primitive import Spec
 from ndfuse._transforms.graph.definition import Definition
-from ndfuse._transforms.graph.onnx.tensors import Pair, Tensor, carrier
+from ndfuse._transforms.graph.onnx.tensors import Pair, Tensor, carrier, graph_of
 from ndfuse._transforms.graph.onnx.translation import Translator
 from ndfuse._transforms.graph.outline import output_names
 
@@ -41,11 +41,10 @@ def write(graph: Definition, path: Path) -> None:
     for output, x in zip(outputs, translator.function(function, arguments, graph.constants), strict=True):
         translator.emit("Identity", [x.joined() if isinstance(x, Pair) else x.cast(output.dtype)], [output])
     live = {*(x.name for x in outputs), *translator.checks}
-    nodes = _needed(translator.nodes, live)
-    initializers = [tensor for tensor in translator.initializers if tensor.name in live]
-    infos = ([x.info for x in ports] for ports in (inputs, outputs))
+    main = graph_of(graph.name or "graph", _needed(translator.nodes, live), inputs, outputs)
+    main.initializer.extend(tensor for tensor in translator.initializers if tensor.name in live)
     model = helper.make_model(
-        helper.make_graph(nodes, graph.name or "graph", *infos, initializer=initializers),
+        main,
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="ndfuse",

@@ -28,6 +28,10 @@ def carrier(dtype: DType) -> DType:
     return INT64 if dtype == UINT32 else dtypes.compute_dtype(dtype)
 
 
+def graph_of(name: str, nodes: Sequence[NodeProto], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> GraphProto:
+    return helper.make_graph(nodes, name, [x.info for x in inputs], [x.info for x in outputs])
+
+
 class Builder:
     """Nodes go to the innermost graph that is open. Names begin with a slash, as those of parameters cannot."""
 
@@ -69,15 +73,14 @@ class Builder:
         outer, self.nodes = self.nodes, []
         try:
             outputs = [x.map("Identity") for x in body(*inputs)]
-            infos = ([x.info for x in values] for values in (inputs, outputs))
-            return helper.make_graph(self.nodes, f"body{next(self._numbers)}", *infos), outputs
+            return graph_of(f"body{next(self._numbers)}", self.nodes, inputs, outputs), outputs
         finally:
             self.nodes = outer
 
     def loop(
         self, turns: int | None, goes_on: Tensor | None, carry: Sequence[Tensor], turn: Callable[..., Sequence[Tensor]]
     ) -> list[Tensor]:
-        """The last carry and the stacks. `turn` maps (index, flag, *carry) to the next flag and carry, and the items."""
+        """The last carry and the stacks. `turn` maps (index, flag, *carry) to (flag, *carry, *items)."""
         inputs = [self.tensor((), INT64), self.tensor((), BOOL), *(self.tensor(x.shape, x.dtype) for x in carry)]
         body, (_, *outputs) = self.subgraph(inputs, turn)
         stacks = [self.tensor((turns or 0, *x.shape), x.dtype) for x in outputs[len(carry) :]]

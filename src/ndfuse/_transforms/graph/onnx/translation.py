@@ -17,9 +17,10 @@ from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise, Primitive, Spec
 from ndfuse._transforms.function import Function, Step
 from ndfuse._transforms.graph.definition import value_of
-from ndfuse._transforms.graph.lost_rules import without_rule
 from ndfuse._transforms.graph.onnx import complex_numbers, elementwise, folds, movement, sorting
 from ndfuse._transforms.graph.onnx.tensors import Builder, Pair, Tensor, Value, carrier, concat, join, parts, partwise
+from ndfuse._transforms.graph.operations import MARKS
+from ndfuse._transforms.graph.portable import portable
 
 
 def _flattened(values: Iterable[Value]) -> list[Tensor]:
@@ -52,7 +53,7 @@ class Translator(Builder):
                 keepers.append(keeper(step.apply([known[k] for k in step.inputs])))
                 known.update(zip(step.outputs, keepers[-1].inputs, strict=True))
             try:
-                results = self._step(function, without_rule(step), [values[k] for k in step.inputs])
+                results = self._step(function, portable(step), [values[k] for k in step.inputs])
             except ExportError:
                 if not is_known:
                     raise
@@ -77,8 +78,10 @@ class Translator(Builder):
         if not any(prod(spec.shape) for spec in wanted):
             return [self.stored(np.empty(*spec)) for spec in wanted]
         match step.primitive.name:
-            case "alias" | "stop_gradient" | "barrier":
+            case "alias":
                 return operands
+            case name if name in MARKS:
+                return [operands[MARKS[name]]]
             case "checkpoint" | "without_derivative":
                 return self.function(step.params[0], operands)
             case "cond":

@@ -1,7 +1,7 @@
-"""What a function with a custom derivative becomes in a file, which cannot hold the rule's Python code.
+"""What steps become in a file, which holds neither devices nor the Python code of a custom derivative.
 
-Its plain expansion would have another derivative, and nothing would tell the user. This one has the same values,
-and refuses to be differentiated.
+The plain expansion of a function with such a rule would have another derivative, and nothing would tell the user.
+So its stand-in has the same values, and refuses to be differentiated.
 """
 
 from __future__ import annotations
@@ -12,15 +12,17 @@ from typing import Any, NoReturn
 from ndfuse._core.errors import TraceError
 from ndfuse._graph.bind import bind_several
 from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Composite
+from ndfuse._graph.primitive import Composite, Transfer
+from ndfuse._graph.primitives.sources import ALIAS
+from ndfuse._transforms.custom.primitives import CUSTOM_JVP, CUSTOM_VJP
 from ndfuse._transforms.function import Function, Step
 from ndfuse._transforms.nested import batched_function
 
 
-def without_rule(step: Step) -> Step:
-    if step.primitive.name not in ("custom_jvp", "custom_vjp"):
-        return step
-    return step._replace(primitive=WITHOUT_DERIVATIVE, params=step.params[:1])
+def portable(step: Step) -> Step:
+    if step.primitive in (CUSTOM_JVP, CUSTOM_VJP):
+        return step._replace(primitive=WITHOUT_DERIVATIVE, params=step.params[:1])
+    return step._replace(primitive=ALIAS, params=()) if isinstance(step.primitive, Transfer) else step
 
 
 def _refuse(*arguments: Any) -> NoReturn:
