@@ -66,6 +66,20 @@ def test_operators_take_any_object_elementwise(any_mode):
     assert (nf.asarray(x) * Fraction(1, 3)).tolist() == [0, Fraction(1, 3), Fraction(2, 3)]
 
 
+def test_lists_and_numpys_arrays_as_operands_and_values(any_mode):
+    def program(xp, x):
+        x[0] = [x[1, 0], 7, True]
+        x[1, :2] = np.array([5, 6], "int8")
+        return x * [1, 2, 3], x - np.ones(3, "float32"), xp.maximum((1, 9, 1), x), xp.arange(-2, 3)
+
+    agree(program, np.arange(6, dtype="float32").reshape(2, 3))
+
+
+def test_a_list_must_fit_the_integers_that_it_is_assigned_to(any_mode):
+    with pytest.raises(OverflowError):
+        nf.zeros(2, "uint8")[:] = [1, 300]
+
+
 def test_the_type_of_a_scalar_converts_numbers(any_mode):
     agree(lambda xp, x: (type(x[0])(3), statistics.mean(x)), np.arange(4.0))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.cell import ALONE, CLOSED, Cell
-from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, NUMBERS, OUR_CLASSES
+from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, NDARRAY, NUMBERS, OUR_CLASSES, is_plain
 from ndfuse._array.host_views import own_cell
 from ndfuse._array.methods import Methods
 from ndfuse._array.operators import Operators
@@ -24,7 +24,6 @@ from ndfuse._core.shapes import Shape
 
 _new = object.__new__
 _ALONE_STAMP = ALONE.host
-_NDARRAY = np.ndarray  # a module with `__getattr__` is slow to look into
 _ADVANCED = object()
 
 
@@ -151,7 +150,7 @@ class Array(Operators, Methods, Protocols):
                 kind = type(part)
                 result = _new(CLASS_FOR[kind])
                 result._host, result._view = part, None
-                if kind is not _NDARRAY:
+                if kind is not NDARRAY:
                     result._cell, result._stamp = ALONE, _ALONE_STAMP
                     return result
                 if type(self) is Array and current_mode().scope is None:
@@ -165,7 +164,7 @@ class Array(Operators, Methods, Protocols):
         if self._stamp is cell.host and cell.node is None and mode.eager_below:
             index = key if type(key) is int else _basic_index(key)
             ours = kind in OUR_CLASSES and value._stamp is value._cell.host
-            if index is not _ADVANCED and (ours or kind in NUMBERS):
+            if index is not _ADVANCED and (ours or kind in NUMBERS or (kind is NDARRAY and is_plain(value))):
                 try:
                     mode.run_fast(setitem, self._host, index, value._host if ours else value)
                     return

@@ -28,8 +28,15 @@ FOR_SCALARS: dict[Any, Any] = {}  # the quicker form of each binary operator, fo
 BASIC_INDEXES: set[type] = {int, slice, NoneType, EllipsisType, np.int64, np.int32}
 
 NUMBERS = frozenset({bool, int, float, complex, np.float64, np.float32, np.int64, np.int32, np.bool, np.complex128})
+NDARRAY = np.ndarray  # a module with `__getattr__` is slow to look into
 _new = object.__new__
 _ALONE_STAMP = ALONE.host
+
+
+def is_plain(foreign: Any) -> bool:
+    """Whether a NumPy array holds real numbers of a dtype that we have too."""
+    dtype = foreign.dtype
+    return dtype.type in CLASS_FOR and dtype.kind != "c"
 
 
 def wrap(value: Any) -> Array:
@@ -83,8 +90,8 @@ def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = 
             mode, a = current_mode(), self._host
             if kind in NUMBERS:
                 b, small = other, a.size < mode.eager_below
-            elif kind in OUR_CLASSES and other._stamp is other._cell.host:
-                b = other._host
+            elif other._stamp is other._cell.host if kind in OUR_CLASSES else kind is NDARRAY and is_plain(other):
+                b = other if kind is NDARRAY else other._host
                 small = a.size * b.size < mode.eager_below > 0 or (a.size < mode.eager_below and a.shape == b.shape)
             else:
                 small = False

@@ -207,7 +207,7 @@ def operand(x: Any) -> Array:
     return _from_foreign(x, None, None, None, "asarray")
 
 
-def _small_copy(data: Any) -> Array | None:
+def small_copy(data: Any) -> Array | None:
     """`array` of a small array, or of a short list of numbers and small arrays, in one step. Otherwise None."""
     limit, kind = current_mode().eager_below, type(data)
     if kind is Array:
@@ -234,7 +234,7 @@ def array(
     device: Any = None,
 ) -> Array:
     """`asarray`, but a copy by default, with axes put in front until there are `ndmin`."""
-    if dtype is device is None and copy and order == "K" and not ndmin and (small := _small_copy(object)) is not None:
+    if dtype is device is None and copy and order == "K" and not ndmin and (small := small_copy(object)) is not None:
         return small
     result = asarray(object, dtype, order, device=device, copy=copy)
     if result.ndim >= ndmin:

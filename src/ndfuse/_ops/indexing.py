@@ -33,7 +33,7 @@ from ndfuse._graph.primitive import Elementwise
 from ndfuse._ops import masks
 from ndfuse._ops.advanced_indexing import gather, locate, scatter
 from ndfuse._ops.broadcasting import number_node
-from ndfuse._ops.conversion import asarray
+from ndfuse._ops.conversion import asarray, small_copy
 from ndfuse._ops.keys import parse
 
 # What NumPy raises for a bad key or value. The general path has the better message.
@@ -140,9 +140,17 @@ def _stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
     return True
 
 
+def _casts_alike(source: DType, target: DType) -> bool:
+    """Whether a list may first become an array. Python's integers, unlike an array's, must fit a narrower integer."""
+    return source == target or (target.kind in "fc" and source.kind in "bif")
+
+
 def set_item(x: Array, key: Any, value: Any) -> None:
     if ACCELERATORS and (device := other_device((x, key, value), {})):
         return cast(None, call_on(device, set_item, x, key, value))
+    if type(value) in (list, tuple) and (small := small_copy(value)) is not None and _casts_alike(small.dtype, x.dtype):
+        x[key] = small
+        return
     check_writeable(x, "assignment")
     if _stored_by_numpy(operator.setitem, x, key, value):
         return

@@ -61,6 +61,9 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
     """Evenly spaced values from `start` up to, and not including, `stop`. One bound alone is the stop."""
     if stop is step is dtype is device is None and type(start) is int and 0 <= start < current_mode().eager_below:
         return wrap(np.arange(start))
+    whole = step is dtype is device is None and type(start) is type(stop) is int
+    if whole and -(2**62) < start <= stop < min(start + current_mode().eager_below, 2**62):
+        return wrap(np.arange(start, stop))
     check_device(device)
     given = (0, start) if stop is None else (start, stop)
     if any(isinstance(x, Array) and x.shape for x in (*given, step)):

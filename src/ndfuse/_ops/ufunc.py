@@ -31,7 +31,7 @@ from ndfuse._ops.broadcasting import (
     typed,
     weak_or_array,
 )
-from ndfuse._ops.conversion import asarray, astype
+from ndfuse._ops.conversion import asarray, astype, small_copy
 from ndfuse._ops.entry import F, entered
 from ndfuse._ops.folding import as_mask
 from ndfuse._ops.host import call_on_host
@@ -123,9 +123,10 @@ class ufunc(Generic[Result]):
         for x in args:
             kind = type(x)
             if kind not in NUMBERS:
-                x = small_host(x, limit) if kind in OUR_CLASSES else x if kind is np.ndarray else None
-                if x is None:
-                    return None
+                if kind is not np.ndarray:
+                    x = x if kind in OUR_CLASSES else small_copy(x)
+                    if x is None or (x := small_host(x, limit)) is None:
+                        return None
                 bound *= x.size
             hosts.append(x)
         try:
