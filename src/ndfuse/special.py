@@ -14,6 +14,7 @@ from ndfuse._core.errors import DTypeError
 from ndfuse._graph.primitives import special as primitives
 from ndfuse._ops.broadcasting import applied, common_dtype, deliver, scalar_if_0d, typed, weak_or_array
 from ndfuse._ops.conversion import astype, operand
+from ndfuse._ops.surrogates import with_derivative_of
 
 __all__ = [
     "erf",
@@ -82,7 +83,7 @@ def factorial(n: Any) -> Array:
     """`gamma(n + 1)`, which is a whole number where `n` is."""
     (x,) = _reals("factorial", n)
     value = gamma(x + 1)
-    return scalar_if_0d(ops.where(x == ops.rint(x), ops.rint(value), value))
+    return scalar_if_0d(with_derivative_of(ops.where(x == ops.rint(x), ops.rint(value), value), lambda: value))
 
 
 def logit(x: Any, /, out: Any = None) -> Array:
@@ -95,7 +96,9 @@ def logit(x: Any, /, out: Any = None) -> Array:
 def xlogy(x: Any, y: Any, /, out: Any = None) -> Array:
     """`x * log(y)`, which is 0 where `x` is 0 and `y` is not NaN."""
     x, y = _reals("xlogy", x, y)
-    return _result(ops.where((x == 0) & ~ops.isnan(y), 0, x * ops.log(y)), out, "xlogy")
+    product = x * ops.log(y)
+    value = ops.where((x == 0) & ~ops.isnan(y), 0, product)
+    return _result(with_derivative_of(value, lambda: ops.where(y > 0, product, value)), out, "xlogy")
 
 
 def ieee_remainder(x: Any, y: Any, /, out: Any = None) -> Array:

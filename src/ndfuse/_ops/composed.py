@@ -42,6 +42,7 @@ from ndfuse._ops.elementwise import (
     where,
 )
 from ndfuse._ops.shortcut import shortcut
+from ndfuse._ops.surrogates import with_derivative_of
 from ndfuse._ops.ufunc import composed
 
 __all__ = [
@@ -187,7 +188,14 @@ def angle(z: Any, deg: bool = False) -> Array:
 def sinc(x: Any) -> Array:
     """sin(pi x) / (pi x), which is 1 at 0."""
     phase = math.pi * operand(x)
-    return scalar_if_0d(where(phase == 0, 1, sin(phase) / phase))
+    value = where(phase == 0, 1, sin(phase) / phase)
+
+    def without_cancellation() -> Array:
+        square = phase * phase
+        series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42 * (1 - square / 72)))
+        return where(abs(phase) < 0.1, series, value)
+
+    return scalar_if_0d(with_derivative_of(value, without_cancellation))
 
 
 @shortcut(lambda x, *values: np.nan_to_num(x, True, *values))

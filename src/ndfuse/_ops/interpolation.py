@@ -17,6 +17,7 @@ from ndfuse._ops.composed import clip
 from ndfuse._ops.conversion import astype, operand
 from ndfuse._ops.elementwise import isnan, where
 from ndfuse._ops.shortcut import shortcut
+from ndfuse._ops.surrogates import with_derivative_of
 
 __all__ = ["interp", "polyval"]
 
@@ -31,11 +32,11 @@ def _polyline(x: Array, knots: Array, values: Array, left: Array, right: Array) 
         piece = clip(ops.searchsorted(knots, x, side="right") - 1, 0, knots.size - 2)
         x0, x1, y0, y1 = knots[piece], knots[1:][piece], values[piece], values[1:][piece]
         slope = (y1 - y0) / (x1 - x0)
-        inside = slope * (x - x0) + y0
+        line = slope * (x - x0) + y0
         # An infinite value spoils the line from its own end, but perhaps not from the other.
-        inside = where(isnan(inside), slope * (x - x1) + y1, inside)
+        inside = where(isnan(line), slope * (x - x1) + y1, line)
         inside = where(isnan(inside) & (y0 == y1) & ~isnan(x), y0, inside)
-        inside = where(x == x1, y1, where(x == x0, y0, inside))
+        inside = with_derivative_of(where(x == x1, y1, where(x == x0, y0, inside)), lambda: line)
     return where(x < knots[0], left, where(x > knots[-1], right, inside))
 
 

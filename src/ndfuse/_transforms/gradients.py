@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
+from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
@@ -141,6 +142,7 @@ def grad(
     """
 
     @wraps(fun, updated=())
+    @placed
     def gradient(*args: Any, **kwargs: Any) -> Any:
         run = _run("grad", *_of_chosen("grad", fun, argnums, args, kwargs), has_aux, allow_int)
         found, domain, aux = _gradient("grad", run, holomorphic), run.domain, run.aux
@@ -162,6 +164,7 @@ def value_and_grad(
     call = "value_and_grad"
 
     @wraps(fun, updated=())
+    @placed
     def both(*args: Any, **kwargs: Any) -> Any:
         run = _run(call, *_of_chosen(call, fun, argnums, args, kwargs), has_aux, allow_int)
         found, domain, aux = run.outputs + _gradient(call, run, holomorphic), run.domain, run.aux
@@ -172,6 +175,7 @@ def value_and_grad(
     return both
 
 
+@placed
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(result, pullback)`, and `aux` if there is one. The pullback maps a cotangent to one for each argument.
 
@@ -179,6 +183,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     """
     run = _run("vjp", lambda arguments: fun(*arguments), primals, has_aux)
 
+    @placed
     def pullback(cotangent: Any) -> Any:
         given = _matching("vjp", "cotangent", cotangent, run.codomain, run.outputs)
         return trees.unflatten_nodes(run.domain, run.backward(*given))
@@ -187,6 +192,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     return (result, pullback, run.aux) if has_aux else (result, pullback)
 
 
+@placed
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -242,6 +248,7 @@ def _jacobian(
     holomorphic: bool,
 ) -> Callable[..., Any]:
     @wraps(fun, updated=())
+    @placed
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         run = _run(call, *_of_chosen(call, fun, argnums, args, kwargs), has_aux)
         result = trees.unflatten_nodes(run.codomain.compose(run.domain), blocks(call, run, holomorphic))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.bridge import from_node, to_node
+from ndfuse._array.placement import placed
 from ndfuse._core.dtypes import CANONICAL
 from ndfuse._core.errors import ArgumentError, AxisError, ShapeError
 from ndfuse._core.shapes import as_integer
@@ -35,6 +36,7 @@ def vmap(
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @wraps(fun, updated=())
+    @placed
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = trees.flatten_leaves((args, kwargs))
         axes = trees.broadcast_prefix(in_axes, args, "vmap: in_axes")
@@ -54,8 +56,8 @@ def vmap(
 
         outputs, varying = map_nodes(body, batches, size)
         places = trees.broadcast_prefix(out_axes, result, "vmap: out_axes")
-        placed = [_placed(*output, size) for output in zip(outputs, varying, places, strict=True)]
-        return trees.unflatten_nodes(trees.flatten_leaves(result)[1], placed)
+        results = [_with_batch_axis(*output, size) for output in zip(outputs, varying, places, strict=True)]
+        return trees.unflatten_nodes(trees.flatten_leaves(result)[1], results)
 
     return mapped
 
@@ -84,7 +86,7 @@ def _batch_size(batches: Sequence[Node], axis_size: int | None) -> int:
     return sizes[0]
 
 
-def _placed(output: Node, varies: bool, axis: Any, size: int) -> Node:
+def _with_batch_axis(output: Node, varies: bool, axis: Any, size: int) -> Node:
     if axis is None:
         if varies:
             raise ArgumentError("vmap: out_axes is None for a result that depends on the mapped arguments")

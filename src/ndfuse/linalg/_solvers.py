@@ -13,11 +13,11 @@ from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT32, INT64, DType
 from ndfuse._core.errors import ArgumentError, MatrixError
-from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind_several
 from ndfuse._graph.primitives.linalg import PSEUDO_INVERSE, SOLVE
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.shortcut import shortcut
+from ndfuse._ops.surrogates import with_derivative_of
 from ndfuse.linalg._factorizations import singular
 from ndfuse.linalg._operands import (
     adjoint,
@@ -148,10 +148,8 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
         rcond = 2.0**-53
     kept = _above(s, rcond)
     reciprocals = _reciprocals(s, kept)
-    # The value is more accurate without the pseudo-inverse, which is computed only if a derivative needs it.
     solution = ops.matmul(adjoint(vh), reciprocals[:, None] * ops.matmul(adjoint(u), targets))
-    smooth = ops.matmul(_pseudo_inverse(x, u, reciprocals, vh), targets)
-    solution = from_node(nodes.surrogate(to_node(solution), to_node(smooth)))
+    solution = with_derivative_of(solution, lambda: ops.matmul(_pseudo_inverse(x, u, reciprocals, vh), targets))
     rank = ops.sum(kept, dtype=INT32)
     if m > n and rank == n:
         residuals = cast(ops.sum(abs(targets - ops.matmul(x, solution)) ** 2, 0), real)

@@ -116,7 +116,8 @@ class Source(ABC):
                 numbers &= isinstance(parameters[-1], int | float)
         for check in checks:
             if not numbers:
-                silently(check.enforce, call, *parameters)
+                with np.errstate(all="ignore"):
+                    check.enforce(call, *parameters)
             elif check.fails(*parameters):
                 check.enforce(call, *parameters)
         if numbers and size is None and dtype is FLOAT64:
