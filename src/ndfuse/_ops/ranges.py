@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, host_of, require
+from ndfuse._array.bridge import export, from_host, host_of, require
 from ndfuse._array.eager import wrap
 from ndfuse._array.scalar import RealScalar
 from ndfuse._core import dtypes, shapes
@@ -68,6 +68,9 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
     given = (0, start) if stop is None else (start, stop)
     if any(isinstance(x, Array) and x.shape for x in (*given, step)):
         raise ArgumentError("arange: the start, stop and step must be numbers, not arrays with axes")
+    for x in (given[0], step):
+        if isinstance(x, Array) and dtypes.is_inexact(x.dtype):
+            export(x, "the start or step of arange; linspace can be differentiated")
     bounds = [host_of(x)[()] if isinstance(x, Array) else x for x in (*given, 1 if step is None else step)]
     try:
         if dtype is None:
@@ -79,8 +82,8 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
         (length,) = shapes.checked_size((silently(_length, *bounds),), "arange")
         if length < current_mode().eager_below and dtype is not BFLOAT16:
             return from_host(silently(np.arange, *bounds, dtype=dtype))
-        values: Array = silently(_progression, bounds[0], bounds[2], length, dtype)
-        return values
+        with np.errstate(all="ignore"):
+            return _progression(bounds[0], bounds[2], length, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise translated(error, "arange") from None
 
@@ -135,7 +138,8 @@ def linspace(
     ends = [x if type(x) in WEAK else operand(x) for x in (start, stop)]
     working = promote([0.0, *(x.dtype if isinstance(x, Array) else x for x in ends)])
     first, last = (astype(x, working) if isinstance(x, Array) else silently(working.type, x) for x in ends)
-    values, step = silently(_samples, first, last, count, endpoint)
+    with np.errstate(all="ignore"):
+        values, step = _samples(first, last, count, endpoint)
     if dtype is not None:
         values = astype(ops.floor(values) if dtypes.is_integer(dtype) else values, dtype, copy=False)
     values = values if axis == 0 else moveaxis(values, 0, axis)
