@@ -51,12 +51,12 @@ def call_on(device: Device, function: Callable[..., Any], /, *args: Any, **kwarg
         return function(*args, **kwargs)
 
 
-def placed(function: F) -> F:
-    """`function`, with its arguments' device as the default while it runs."""
+def placed(function: F, opened: Callable[[Any], Sequence[Any]] = tuple) -> F:
+    """`function`, with its arguments' device as the default while it runs. `opened` finds arrays in other objects."""
 
     @wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if ACCELERATORS and (device := other_device((*args, *kwargs.values()), {})):
+        if ACCELERATORS and (device := other_device(opened((*args, *kwargs.values())), {})):
             return call_on(device, function, *args, **kwargs)
         return function(*args, **kwargs)
 

@@ -47,7 +47,7 @@ def _filled(shape: shapes.Shape, value: Any, dtype: DType, axes: tuple[int, ...]
     """`axes` is the order in memory, as `axis_order` gives it."""
     if axes is None and (small := _small(shape, value, dtype)) is not None:
         return small
-    if type(value) is int:
+    if type(value) is int or (type(value) is float and dtypes.is_floating(dtype)):
         stored = tuple(shape[k] for k in axes) if axes else shape
         return from_node(nodes.broadcast(number_node(value, dtype, call), stored), axes, scalar=False)
     fill = operand(value)

@@ -12,10 +12,10 @@ from numpy import iterable, ndindex
 from ndfuse._array.array import Array
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.devices import Device, devices
+from ndfuse._core.devices import Device, devices, find_device
 from ndfuse._core.dtypes import COMPLEX128, FLOAT64, INT64, DType
 from ndfuse._core.mode import current_mode
-from ndfuse._ops.conversion import check_device, holds_arrays, operand
+from ndfuse._ops.conversion import holds_arrays, operand
 from ndfuse._ops.data_types import isdtype
 
 __all__ = [
@@ -85,6 +85,10 @@ def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
     return ((position, x[position]) for position in ndindex(x.shape))
 
 
+def _named_or_default(device: Any) -> Device:
+    return current_mode().device if device is None else find_device(device)
+
+
 class __array_namespace_info__:
     """The Array API's account of what this namespace offers."""
 
@@ -102,11 +106,11 @@ class __array_namespace_info__:
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         """The dtype of each kind that functions give when none is asked for."""
-        check_device(device)
+        _named_or_default(device)
         return {"real floating": FLOAT64, "complex floating": COMPLEX128, "integral": INT64, "indexing": INT64}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """The standard's dtypes by name: all, or those of a kind that `isdtype` knows."""
-        check_device(device)
-        standard = (dtype for dtype in dtypes.ALL if dtype not in dtypes.HALF)
+        lacks = _named_or_default(device).lacks
+        standard = (dtype for dtype in dtypes.ALL if dtype not in dtypes.HALF and dtype not in lacks)
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}

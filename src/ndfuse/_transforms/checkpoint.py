@@ -14,6 +14,7 @@ from ndfuse._graph.bind import Check, bind, bind_several, keeper
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Composite
 from ndfuse._graph.primitives.movement import VIEW
+from ndfuse._transforms import trees
 from ndfuse._transforms.differentiate import Tangent, Tape
 from ndfuse._transforms.function import Function, Tracer
 from ndfuse._transforms.nested import batched_function, listed, positions, present, pull_back, push_forward
@@ -34,6 +35,7 @@ def checkpoint(
         return checkpoint
 
     @wraps(fun, updated=())
+    @trees.placed
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         recorders = current_mode().recorders
         if not recorders:

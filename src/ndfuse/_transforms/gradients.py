@@ -143,6 +143,7 @@ def grad(
 
     @wraps(fun, updated=())
     @placed
+    @trees.placed
     def gradient(*args: Any, **kwargs: Any) -> Any:
         run = _run("grad", *_of_chosen("grad", fun, argnums, args, kwargs), has_aux, allow_int)
         found, domain, aux = _gradient("grad", run, holomorphic), run.domain, run.aux
@@ -165,6 +166,7 @@ def value_and_grad(
 
     @wraps(fun, updated=())
     @placed
+    @trees.placed
     def both(*args: Any, **kwargs: Any) -> Any:
         run = _run(call, *_of_chosen(call, fun, argnums, args, kwargs), has_aux, allow_int)
         found, domain, aux = run.outputs + _gradient(call, run, holomorphic), run.domain, run.aux
@@ -176,6 +178,7 @@ def value_and_grad(
 
 
 @placed
+@trees.placed
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(result, pullback)`, and `aux` if there is one. The pullback maps a cotangent to one for each argument.
 
@@ -184,6 +187,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     run = _run("vjp", lambda arguments: fun(*arguments), primals, has_aux)
 
     @placed
+    @trees.placed
     def pullback(cotangent: Any) -> Any:
         given = _matching("vjp", "cotangent", cotangent, run.codomain, run.outputs)
         return trees.unflatten_nodes(run.domain, run.backward(*given))
@@ -193,6 +197,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
 
 
 @placed
+@trees.placed
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -249,6 +254,7 @@ def _jacobian(
 ) -> Callable[..., Any]:
     @wraps(fun, updated=())
     @placed
+    @trees.placed
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         run = _run(call, *_of_chosen(call, fun, argnums, args, kwargs), has_aux)
         result = trees.unflatten_nodes(run.codomain.compose(run.domain), blocks(call, run, holomorphic))

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ndfuse._array import placement
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
+from ndfuse._array.placement import F
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import keeper
@@ -40,6 +42,11 @@ def flatten_leaves(tree: Any) -> tuple[list[Any], Structure]:
     """Whatever is not a container, as it is. The values of a dict come in the order of its sorted keys."""
     flat: tuple[list[Any], Structure] = _optree().tree_flatten(tree, namespace=NAMESPACE)
     return flat
+
+
+def placed(function: F) -> F:
+    """A function of trees, with their arrays' device as the default while it runs."""
+    return placement.placed(function, lambda arguments: flatten_leaves(arguments)[0])
 
 
 def as_array(leaf: Any, call: str) -> Array:

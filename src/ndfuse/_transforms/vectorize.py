@@ -37,6 +37,7 @@ def vmap(
 
     @wraps(fun, updated=())
     @placed
+    @trees.placed
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = trees.flatten_leaves((args, kwargs))
         axes = trees.broadcast_prefix(in_axes, args, "vmap: in_axes")

@@ -15,7 +15,9 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, host_of, small_host
 from ndfuse._array.eager import wrap
+from ndfuse._array.placement import call_on, other_device, placed
 from ndfuse._core import dtypes
+from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import BFLOAT16, FLOAT64, DType
 from ndfuse._core.errors import translated
 from ndfuse._core.mode import current_mode, silently
@@ -58,6 +60,8 @@ def mirrored(method: Method) -> Method:
 
     @wraps(method)
     def wrapper(self: Source, *args: Any, **kwargs: Any) -> Any:
+        if ACCELERATORS and (device := other_device(args, kwargs)):
+            return call_on(device, wrapper, self, *args, **kwargs)
         if self._follows_numpy():
             return self._from_twin(method.__name__, *args, **kwargs)
         return method(self, *args, **kwargs)
@@ -103,6 +107,8 @@ class Source(ABC):
 
     def _sample(self, distribution: Distribution, size: Any, given: Sequence[Any] = (), dtype: DType = FLOAT64) -> Any:
         """Variates in a real dtype. The default stands for the distribution's own, which may be int64."""
+        if ACCELERATORS and (device := other_device(given, {})):
+            return call_on(device, self._sample, distribution, size, given, dtype)
         call, formula, checks, kinds = distribution
         if self._follows_numpy():
             drawn = self._from_twin(call, *given, size)
@@ -148,6 +154,7 @@ class Source(ABC):
     def _words(self, shape: Shape) -> Array:
         return self._draw(lambda d: d.words().copy(), shape, (), FLOAT64, "random")
 
+    @placed
     def _seeded(self, call: str, operands: Sequence[Any], shape: Shape, dtype: DType, **options: Any) -> Array:
         """NumPy's sampler, seeded with two of our words. It runs now, since it checks the parameters too."""
         limit, params = current_mode().eager_below, (call, tuple(options.items()), shape, dtype)

@@ -32,6 +32,7 @@ __all__ = ["cond"]
 
 
 @placed
+@trees.placed
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
     """`true_fun(*operands) if pred else false_fun(*operands)`, as one operation that cuts no trace.
 

@@ -34,6 +34,7 @@ MAX_EARLY_HISTORY_BYTES = 1 << 26
 
 
 @placed
+@trees.placed
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,

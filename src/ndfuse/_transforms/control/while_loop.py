@@ -15,6 +15,7 @@ from ndfuse._core.errors import TraceError
 from ndfuse._graph.bind import bind_several
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Library
+from ndfuse._transforms import trees
 from ndfuse._transforms.batching import apply_batched
 from ndfuse._transforms.control.bodies import LoopTracer, dense, own_copies, settled_carries, turn_for
 from ndfuse._transforms.control.carries import Carry
@@ -28,6 +29,7 @@ __all__ = ["while_loop"]
 
 
 @placed
+@trees.placed
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """`while cond_fun(val): val = body_fun(val)`, as one operation that cuts no trace.
 

@@ -106,6 +106,7 @@ class CustomFunction(ABC):
             )
         return args
 
+    @trees.placed
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args, recorders = self._positional(args, kwargs), current_mode().recorders
         if not recorders:
