@@ -1,8 +1,6 @@
 """The CPU back end: every vector width, tails beside unreadable pages, threads, and the accuracy of sums."""
 
-import ctypes
 import math
-import mmap
 import multiprocessing
 import random
 import sys
@@ -12,58 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import agree, assert_same
+from processors import REGISTERS, TARGETS, beside_unreadable_page, running_as
 from programs import Program
 
 import ndfuse as nf
 from ndfuse._array.bridge import from_host
-from ndfuse._backends.cpu.target import Target, assembly, host_target
+from ndfuse._backends.cpu.target import assembly
+from ndfuse._backends.cpu.threads import PoolSource
 from ndfuse._runtime import executable
 from ndfuse._runtime.backends import HOST
-
-X86 = host_target().triple if host_target().is_x86 else "x86_64-unknown-linux-gnu"
-ARM = "aarch64-unknown-linux-gnu" if host_target().is_x86 else host_target().triple
-TARGETS = {
-    "AVX-512": Target(X86, "x86-64-v4", "+avx2,+avx512f,+avx512bw,+avx512dq,+avx512vl"),
-    "AVX2": Target(X86, "x86-64-v3", "+avx2,+fma,+f16c"),
-    "SSE": Target(X86, "x86-64-v2", "+sse4.2,+f16c"),
-    "NEON": Target(ARM, "generic", "+neon"),
-}
-REGISTERS = {"AVX-512": "zmm", "AVX2": "ymm", "SSE": "xmm", "NEON": ".4s"}
-
-
-def runs_here(target):
-    host = host_target()
-    return target.triple == host.triple and all(
-        host.has(feature[1:]) for feature in target.features.split(",") if host.is_x86
-    )
-
-
-@pytest.fixture
-def retarget(monkeypatch):
-    def use(target):
-        monkeypatch.setattr(HOST, "target", target)
-        executable.executable_for.cache_clear()
-
-    yield use
-    executable.executable_for.cache_clear()
-
-
-class Lookalike(Target):
-    """The vector shapes and masks of another processor, compiled for this one. LLVM splits what is too wide."""
-
-    def __init__(self, model):
-        super().__init__(host_target().triple, host_target().cpu, host_target().features)
-        object.__setattr__(self, "model", model)
-
-    @property
-    def vector_bytes(self):
-        return self.model.vector_bytes
-
-    def __eq__(self, other):
-        return isinstance(other, Lookalike) and self.model == other.model
-
-    def __hash__(self):
-        return hash(self.model)
 
 
 def run_programs(seeds):
@@ -74,9 +29,9 @@ def run_programs(seeds):
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_programs_are_right_at_every_width(retarget, name):
-    retarget(TARGETS[name] if runs_here(TARGETS[name]) else Lookalike(TARGETS[name]))
-    run_programs(range(1000, 1030))
+def test_programs_are_right_at_every_width(name):
+    with running_as(name):
+        run_programs(range(1000, 1030))
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -95,6 +50,7 @@ def test_kernels_compile_for_every_processor(monkeypatch, name):
     for dtype in ("float32", "float64"):
         x = nf.asarray(np.ones(100, dtype))
         nf.eval(nf.exp(x) + nf.log(x) + nf.sin(x) + nf.cos(x) + nf.tanh(x) + nf.atan2(x, x) + x**x + nf.special.erf(x))
+        nf.eval(x[:, None] * x @ (x[:, None] + nf.ones(200, dtype)) + 1)
     listings = [assembly(source.text(), target) for source in sources]
     assert len(listings) > 20
     assert any(REGISTERS[name] in listing for listing in listings)
@@ -102,22 +58,7 @@ def test_kernels_compile_for_every_processor(monkeypatch, name):
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_thread_pool_compiles_for_every_processor(name):
-    from ndfuse._backends.cpu.threads import PoolSource
-
     assert "worker" in assembly(PoolSource(TARGETS[name]).text(), TARGETS[name])
-
-
-def beside_unreadable_page(values, at_end):
-    """A copy whose first or last byte touches a page that faults."""
-    pages = -(-values.nbytes // mmap.PAGESIZE) + 2
-    memory = np.frombuffer(mmap.mmap(-1, pages * mmap.PAGESIZE), np.uint8)
-    protect = ctypes.CDLL(None).mprotect
-    for page in (0, pages - 1):
-        assert protect(ctypes.c_void_p(memory.ctypes.data + page * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
-    start = (pages - 1) * mmap.PAGESIZE - values.nbytes if at_end else mmap.PAGESIZE
-    copy = np.ndarray(values.shape, values.dtype, memory, start)
-    copy[...] = values
-    return copy
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from ndfuse._compiler.ir import Kernel
+from ndfuse._compiler.plan import Preferences
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
@@ -47,15 +48,12 @@ class Launch(Protocol):
         """The launch as a call that runs no Python, so that an interrupt comes before it or after it."""
 
 
-class Backend(Protocol):
+class Backend(Preferences, Protocol):
     def __hash__(self) -> int: ...
 
     @property
     def identity(self) -> str:
         """Everything besides a source's text that its binary depends on."""
-
-    @property
-    def total_memory(self) -> int: ...
 
     def describe(self) -> str: ...
 
@@ -63,9 +61,6 @@ class Backend(Protocol):
 
     def adopt(self, array: HostArray) -> Buffer:
         """A buffer with the contents of a C-contiguous array that nobody else will write to."""
-
-    def block_size(self, kernel: Kernel, reduction: int) -> int | None:
-        """How to split a reduction into two kernels, if at all. It must not depend on the number of threads."""
 
     def prepare(self, kernel: Kernel, *, in_place: bool) -> Launch: ...
 

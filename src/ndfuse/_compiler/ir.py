@@ -14,7 +14,9 @@ from ndfuse._core.dtypes import DType
 from ndfuse._graph.index import ZERO, Atom, Axis, Index, Lookup, of
 from ndfuse._graph.primitive import Elementwise
 
-Kind: TypeAlias = Literal["scalar", "literal", "position", "test", "load", "apply", "reduce", "recall", "scan"]
+Kind: TypeAlias = Literal[
+    "scalar", "literal", "position", "test", "load", "apply", "reduce", "product", "recall", "scan"
+]
 
 
 class Loop(NamedTuple):
@@ -39,6 +41,7 @@ class Op(NamedTuple):
     load      element `at` of the buffer `detail`; nothing is read, and any value results, if a guard is 0
     apply     `primitive` of `args`, with the parameters `detail`
     reduce    `args[0]` folded with `primitive` over `loops`, in any order; `detail` asks for compensation
+    product   the sum over `loops` of the product of two loads; the last two parallel loops are its rows and columns
     recall    element `at` of what the reduction `args[0]` kept, which is its own `args[1]` for each turn
     scan      `args[0]` folded with `primitive` up to here along the axis `at`, which is the innermost loop
     ========  ==========================================================================================
@@ -89,6 +92,10 @@ class Kernel(NamedTuple):
 
     def carried_axis(self) -> Axis | None:
         return self.loops[-1].axis if any(op.kind == "scan" for op in self.ops) else None
+
+    def product(self) -> Op | None:
+        """A kernel has at most one, and then no reduction."""
+        return next((op for op in self.ops if op.kind == "product"), None)
 
     def reads(self) -> set[int]:
         return {op.detail for op in self.ops if op.kind == "load"}

@@ -17,6 +17,8 @@ def turns(loops: tuple[Loop, ...]) -> int:
 
 def simplified(kernel: Kernel) -> Kernel:
     """Split loops to be rid of divisions, put short strides innermost, and merge loops that walk memory as one."""
+    if kernel.product():
+        return kernel
     while cut := _division_of_an_axis(kernel):
         kernel = _factored(kernel, *cut)
     if all(len(nest) < 2 for nest in kernel.nests()):

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import reduce
 from typing import Any
 
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
-from ndfuse._compiler.schedule import Access, Group, Member
+from ndfuse._compiler.schedule import Access, Group, Member, library_operand
 from ndfuse._core.dtypes import BOOL, INT64, DType
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._graph.index import Index, Lookup, combine, of, ravel
+from ndfuse._graph.index import Axis, Index, Lookup, combine, of, ravel
 from ndfuse._graph.primitive import Elementwise, Movement
 from ndfuse._graph.primitives.arithmetic import ADD, MAXIMUM, MINIMUM
 from ndfuse._graph.primitives.comparison import WHERE
+from ndfuse._graph.primitives.contraction import MATMUL
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
 from ndfuse._graph.primitives.reduction import REDUCE, SCAN
 from ndfuse._graph.primitives.sources import CONSTANT, IOTA
 from ndfuse._graph.program import Instruction, Program
 
 
-def lower(program: Program, group: Group) -> Kernel:
-    return _Lowering(program, group).kernel()
+def lower(program: Program, group: Group, stored: Collection[int]) -> Kernel:
+    return _Lowering(program, group, stored).kernel()
 
 
 class _Lowering:
-    def __init__(self, program: Program, group: Group) -> None:
-        self.program, self.group = program, group
+    def __init__(self, program: Program, group: Group, stored: Collection[int]) -> None:
+        self.program, self.group, self.stored = program, group, stored
         self.ops: dict[Op, int] = {}
         self.values: dict[tuple[int, Access], int] = {}
 
@@ -70,6 +72,8 @@ class _Lowering:
             return self._emit(Op("position", INT64, at=self._address(position, access)))
         if primitive is REDUCE:
             return self._reduction(member, args, params[0], dtype)
+        if primitive is MATMUL:
+            return self._product(instruction, access, member.axes[0])
         if primitive is SCAN:
             return self._emit(Op("scan", dtype, tuple(args), params[0], at=access.coordinates[params[1]]))
         if primitive is GATHER:
@@ -100,6 +104,15 @@ class _Lowering:
         if combiner is ADD and dtype.kind in "fc":  # NumPy starts from +0.0, so that a sum is never -0.0
             args = [self._emit(Op("literal", dtype, detail=0)), *args]
         return reduce(lambda total, term: self._apply(combiner, dtype, total, term), args)
+
+    def _product(self, instruction: Instruction, access: Access, term: Axis) -> int:
+        *batch, row, column = access.coordinates
+        loads = []
+        for k, at in zip(instruction.inputs, ((*batch, row, of(term)), (*batch, of(term), column)), strict=True):
+            base = library_operand(self.program, k, self.stored)
+            layout = contiguous(self.program[k].shape) if base == k else self.program[k].params[0]
+            loads.append(self._load(base, ravel(at, layout.strides, layout.offset), ()))
+        return self._emit(Op("product", instruction.dtype, tuple(loads), loops=(loop_over(term),)))
 
     def _indirect(self, base: int, layout: Layout, access: Access, offset: int) -> Index:
         """The layout's position plus an offset from data, clamped so that the sum is inside the base."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ndfuse._compiler.costs import Estimates
 from ndfuse._compiler.ir import Kernel
@@ -11,13 +10,25 @@ from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduc
 from ndfuse._compiler.lower import lower
 from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
 from ndfuse._compiler.schedule import Group, library_operand, schedule
+from ndfuse._core.dtypes import DType
 from ndfuse._graph.primitive import Library, Spec
+from ndfuse._graph.primitives.contraction import MATMUL
 from ndfuse._graph.primitives.indirect import SCATTER, UPDATE
 from ndfuse._graph.primitives.sources import INPUT, PART
 from ndfuse._graph.program import OUTSIDE, Program, share_repeats
 
-# A back end's choice for one reduction of a kernel: the turns of its outer loop in a block, or None to keep it whole.
-BlockSize = Callable[[Kernel, int], int | None]
+
+class Preferences(Protocol):
+    """What a plan asks of the back end that will run it."""
+
+    @property
+    def total_memory(self) -> int: ...
+
+    def block_size(self, kernel: Kernel, reduction: int) -> int | None:
+        """The turns of a reduction's outer loop in a block, or None to keep it whole. Not a matter of threads."""
+
+    def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
+        """Whether a kernel computes such a matrix product, with what follows it, in place of a library."""
 
 
 class Plan(NamedTuple):
@@ -26,29 +37,38 @@ class Plan(NamedTuple):
     kept: list[int]  # the buffers that outlive the plan
 
 
-def make_plan(program: Program, block_size: BlockSize, largest_kept: int) -> Plan:
+def make_plan(program: Program, backend: Preferences) -> Plan:
     program = share_repeats(program)
-    estimates = Estimates(program, largest_kept)
+    estimates = Estimates(program, backend.total_memory // 2)
+    products = {k for k in range(len(program)) if _is_generated_product(program, k, backend)}
     kept = {k for k in estimates.kept if program[k].primitive is not INPUT}
-    tasks = _tasks(program, estimates, set())
+    tasks = _tasks(program, estimates, set(), products)
     if staged := _values_to_stage(program, tasks):
-        tasks = _tasks(program, estimates, staged)
+        tasks = _tasks(program, estimates, staged, products)
     # What had to be stored anyway is kept too, if anything outside could ask for it.
     kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
-    tasks = [part for task in tasks for part in _split(task, block_size, specs)]
+    tasks = [part for task in tasks for part in _split(task, backend, specs)]
     return Plan(plan_memory(program, tasks, specs, kept), specs, sorted(kept))
 
 
-def _tasks(program: Program, estimates: Estimates, staged: set[int]) -> list[Task]:
+def _is_generated_product(program: Program, position: int, backend: Preferences) -> bool:
+    instruction = program[position]
+    if instruction.primitive is not MATMUL or not instruction.size:
+        return False
+    (rows, depth), columns = program[instruction.inputs[0]].shape[-2:], instruction.shape[-1]
+    return min(rows, depth, columns) > 1 and backend.generates_product(instruction.dtype, rows, depth, columns)
+
+
+def _tasks(program: Program, estimates: Estimates, staged: set[int], products: set[int]) -> list[Task]:
     stored = estimates.kept | staged
-    return [_task(program, group, stored) for group in schedule(program, estimates, staged)]
+    return [_task(program, group, stored) for group in schedule(program, estimates, staged, products)]
 
 
 def _task(program: Program, group: Group, stored: set[int]) -> Task:
     position = group.roots[0]
     root = program[position]
-    if root.primitive is PART or isinstance(root.primitive, Library):
+    if root.primitive is PART or (isinstance(root.primitive, Library) and not group.has_product):
         call = root.inputs[0] if root.primitive is PART else position
         bases = [(k, library_operand(program, k, stored)) for k in program[call].inputs]
         operands = tuple((base, None if base == k else program[k].params[0]) for k, base in bases)
@@ -56,7 +76,7 @@ def _task(program: Program, group: Group, stored: set[int]) -> Task:
     if not root.size:
         return Task(None, set(), group.roots)
     base = root.inputs[0] if root.primitive in (UPDATE, SCATTER) else None
-    return kernel_task(simplified(lower(program, group)), base)
+    return kernel_task(simplified(lower(program, group, stored)), base)
 
 
 def _values_to_stage(program: Program, tasks: list[Task]) -> set[int]:
@@ -70,12 +90,12 @@ def _values_to_stage(program: Program, tasks: list[Task]) -> set[int]:
     }
 
 
-def _split(task: Task, block_size: BlockSize, specs: list[Spec]) -> list[Task]:
+def _split(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:
     kernel = task.kernel
     for position in outermost_reductions(kernel) if kernel else ():
-        if kernel and (block := block_size(kernel, position)):
+        if kernel and (block := backend.block_size(kernel, position)):
             partial, rest = split_reduction(kernel, position, block, len(specs))
             specs += [Spec((turns(partial.loops),), partial.ops[store.value].dtype) for store in partial.stores]
             halves = kernel_task(partial), kernel_task(rest, task.base)
-            return [part for half in halves for part in _split(half, block_size, specs)]
+            return [part for half in halves for part in _split(half, backend, specs)]
     return [task]

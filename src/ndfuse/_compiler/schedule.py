@@ -23,7 +23,7 @@ from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
 from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.primitives.reduction import REDUCE, SCAN
 from ndfuse._graph.primitives.sources import INPUT, PART
-from ndfuse._graph.program import Instruction, Program
+from ndfuse._graph.program import OUTSIDE, Instruction, Program
 
 
 class Access(NamedTuple):
@@ -54,6 +54,7 @@ class Group:
     buffers: set[int] = field(default_factory=set)  # the stored values that it reads
     cost: int = 0
     sources: int = 0
+    has_product: bool = False
 
     def __post_init__(self) -> None:
         self.turns: dict[Axis, int] = {}  # how often the body of each loop runs
@@ -90,14 +91,18 @@ def _axes(access: Access) -> frozenset[Axis]:
     return axes_of((*access.coordinates, *access.guards))
 
 
-def schedule(program: Program, estimates: costs.Estimates, also_stored: Collection[int]) -> list[Group]:
-    """The groups, in the order in which they run."""
-    return _in_order(_Scheduler(program, estimates, also_stored).run())
+def schedule(
+    program: Program, estimates: costs.Estimates, also_stored: Collection[int], products: Collection[int]
+) -> list[Group]:
+    """The groups, in the order in which they run. `products` are the matrix products that kernels compute."""
+    return _in_order(_Scheduler(program, estimates, also_stored, products).run())
 
 
 class _Scheduler:
-    def __init__(self, program: Program, estimates: costs.Estimates, also_stored: Collection[int]) -> None:
-        self.program, self.estimates = program, estimates
+    def __init__(
+        self, program: Program, estimates: costs.Estimates, also_stored: Collection[int], products: Collection[int]
+    ) -> None:
+        self.program, self.estimates, self.products = program, estimates, products
         self.stored = estimates.kept.union(also_stored)
         self.groups: list[Group] = []
         self.open_groups: dict[tuple[Shape, int], list[Group]] = defaultdict(list)
@@ -140,6 +145,8 @@ class _Scheduler:
             return True
         if primitive is REDUCE and not costs.is_unrolled(self.program, instruction):
             outermost = all(not nested and len(_axes(at)) == len(group.axes) for (group, at), nested in uses.items())
+            if any(group.has_product for group, _ in uses):
+                return True
             if not outermost and not costs.may_nest(self.program, instruction):
                 return True
         if len(uses) == 1 and all(access is group.own for group, access in uses):
@@ -156,6 +163,12 @@ class _Scheduler:
         primitive, inputs = instruction.primitive, instruction.inputs
         readers = [*self.whole_readers.get(position, ()), *(group for group, _ in uses)]
         level = max((group.level + 1 for group in readers), default=0)
+        first = [group for group in readers if group.level == level - 1]
+        # The reader that runs first can compute it on the way, if that reads each element once and in its own place.
+        host = first[0] if len(first) == 1 and uses.get((first[0], first[0].own)) is False else None
+        host = host if host and self._fits(host, instruction) else None
+        if position in self.products:
+            return self._place_product(position, level, host, is_shared=len(readers) > 1)
         if isinstance(primitive, Library):
             group = self._new_group((), level, accepts_roots=False)
             group.roots += self.parts.get(position) or [position]
@@ -167,22 +180,35 @@ class _Scheduler:
             self._read_whole(group, inputs[0])
             self._add(group, Member(position, group.own, tuple((k, group.own) for k in inputs[1:])), nested=False)
         else:
-            first = [group for group in readers if group.level == level - 1]
-            if len(first) == 1 and uses.get((first[0], first[0].own)) is False and self._fits(first[0], instruction):
-                group = first[0]
-            else:
-                group = self._sibling(position, level) or self._new_group(
-                    instruction.shape, level, primitive is not SCAN
-                )
+            group = (
+                host
+                or self._sibling(position, level)
+                or self._new_group(instruction.shape, level, primitive is not SCAN)
+            )
             group.sources |= self.estimates.sources[position]
             if instruction.size:
                 self._expand(group, position, group.own, nested=False)
         group.roots.append(position)
         return group
 
+    def _place_product(self, position: int, level: int, host: Group | None, is_shared: bool) -> Group:
+        """A product goes into the kernel that reads it, as long as that has no other loops."""
+        instruction = self.program[position]
+        group = host if host and len(host.turns) == len(host.axes) else self._new_group(instruction.shape, level, True)
+        if group is not host or is_shared or position in self.stored or instruction.demand & OUTSIDE:
+            group.roots.append(position)
+        group.has_product = True
+        depth = group.reduction_loops(group.own, self.program[instruction.inputs[0]].shape[-1:])
+        group.members.append(Member(position, group.own, (), tuple(axes_of(depth))))
+        for k in instruction.inputs:
+            self._read_whole(group, library_operand(self.program, k, self.stored))
+        return group
+
     @staticmethod
     def _fits(group: Group, instruction: Instruction) -> bool:
         same_loops = group.shape == instruction.shape and instruction.primitive is not SCAN
+        if instruction.primitive is REDUCE and group.has_product:
+            return False
         return same_loops and group.accepts_roots and not group.is_full
 
     def _sibling(self, position: int, level: int) -> Group | None:

@@ -23,6 +23,7 @@ def label(program: Program, task: Task) -> str:
     names = list(
         dict.fromkeys(f"{op.primitive}{'' if op.kind == 'apply' else '.' + op.kind}" for op in ops if op.primitive)
     )
+    names = ["matmul", *names] if task.kernel.product() else names
     listed = ", ".join(names if len(names) <= _MAX_NAMES else [*names[: _MAX_NAMES - 1], "…", names[-1]])
     extents = [loop.axis.extent for nest in task.kernel.nests() for loop in nest]
     return f"{listed or 'copy'} over {extents}"

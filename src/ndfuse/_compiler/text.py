@@ -39,6 +39,7 @@ def _op(op: Op) -> str:
         "load": f"b{op.detail}[{_index(op.at)}]" + (guards and f" if {guards}"),
         "apply": f"{op.primitive}({args})",
         "reduce": f"{op.primitive} of {args} over {_loops(op.loops)}",
+        "product": f"sum of products of {args} over {_loops(op.loops)}",
         "recall": f"kept by {args}, at {_index(op.at)}",
         "scan": f"running {op.primitive} of {args} along {_index(op.at)}",
     }[op.kind]

@@ -28,7 +28,7 @@ MAX_PLANS = 512
 class Executable:
     def __init__(self, backend: Backend, program: Program) -> None:
         self.backend, self.program = backend, program
-        self.plan = make_plan(program, backend.block_size, backend.total_memory // 2)
+        self.plan = make_plan(program, backend)
         self.inputs = [k for k, instruction in enumerate(program) if instruction.primitive is INPUT]
         self.constants = [k for k, instruction in enumerate(program) if instruction.primitive is CONSTANT]
         self.launches: list[Launch | None] = [

@@ -58,11 +58,10 @@ class Memory:
         return f.complex(*parts) if self.words == 2 else from_memory(f, parts[0], self.dtype)
 
     def prefetch(self, place: Place) -> None:
-        """Ask for what these contiguous lanes will read some turns from now. A prefetch never faults."""
+        """Ask for what these contiguous lanes will read some turns from now."""
         f = self.f
         for line in range(0, self.lanes * self.dtype.itemsize, 64):
-            ahead = f.element(self._address(place.first, None), UINT8, f.integer(PREFETCH_BYTES + line))
-            f.line(f.call("void", "llvm.prefetch.p0", ("ptr", ahead), ("i32", "0"), ("i32", "2"), ("i32", "1")))
+            f.prefetch(f.element(self._address(place.first, None), UINT8, f.integer(PREFETCH_BYTES + line)))
 
     def _address(self, element: Value, guard: Value | None) -> str:
         f = self.f

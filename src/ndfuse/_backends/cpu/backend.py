@@ -13,6 +13,7 @@ import llvmlite
 from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.cpu.emit import KernelSource
 from ndfuse._backends.cpu.memory import HostBuffer, Pool
+from ndfuse._backends.cpu.product import is_generated
 from ndfuse._backends.cpu.replay import Caller, CallerSource
 from ndfuse._backends.cpu.target import Target, host_target
 from ndfuse._backends.cpu.threads import PoolSource, ThreadPool
@@ -20,7 +21,7 @@ from ndfuse._backends.cpu.tuning import Tuning, tuned
 from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.ir import Kernel
 from ndfuse._core import dtypes
-from ndfuse._core.dtypes import HostArray
+from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
 from ndfuse._graph.primitive import Library
@@ -102,11 +103,16 @@ class CpuBackend:
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         return Tuning(kernel, self.target).block_size(reduction)
 
+    def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
+        return is_generated(self.target, dtype, rows, columns)
+
     def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
         return CpuLaunch(self, kernel, in_place)
 
     def call_library(self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]) -> None:
-        """The references are the CPU's libraries."""
+        """The references are the CPU's libraries. They have threads of their own, which ours must not spin against."""
+        if "threads" in vars(self):
+            self.threads.rest()
 
     def synchronize(self) -> None:
         """Launches on the CPU have finished when they return."""

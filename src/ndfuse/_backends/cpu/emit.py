@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 from ndfuse._backends.accumulate import BLOCK
-from ndfuse._backends.cpu.access import Memory
+from ndfuse._backends.cpu.access import Memory, Place
 from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
+from ndfuse._backends.cpu.product import TILE_ROW_BYTES, Matrix, multiply_tile
 from ndfuse._backends.cpu.scope import Scope
 from ndfuse._backends.cpu.target import NativeSource, link
 from ndfuse._backends.placement import batches
@@ -85,12 +86,31 @@ class _Emitter:
     def module_text(self) -> str:
         f, stores = self.f, self.kernel.stores
         scope = Scope(f, [f.read(self._word("%numbers", k), INT64) for k in range(self.source.numbers)])
+        if product := self.kernel.product():
+            self.product_tile = self._multiply(product, scope)
         self._nest(
             self.kernel.loops, _Nest(store_operands(stores), self._stores, None, tuple(s.at for s in stores)), scope
         )
         if self.source.streaming:
             f.line(f.call("void", "llvm.x86.sse.sfence"))
         return str(f.module)
+
+    def _multiply(self, product: Op, scope: Scope) -> str:
+        """The product for this tile, which has one matrix of a batch."""
+        f, ((term, (depth,)),) = self.f, product.loops
+        *_, row, column = self.bounds
+        corner = scope.inner()
+        corner.atoms.update({axis: start for axis, (start, _) in self.bounds.items()} | {term: f.integer(0)})
+
+        def operand(position: int, *axes: Axis) -> Matrix:
+            load = self.ops[position]
+            strides = [replace(corner, vector=axis, lanes=2).place(load.at).stride for axis in axes]
+            first = f.element(self.buffers[load.detail], load.dtype, corner.index(load.at))
+            return Matrix(first, *(f.integer(s) if isinstance(s, int) else s for s in strides))
+
+        rows, columns = (stop - start for start, stop in (self.bounds[row], self.bounds[column]))
+        left, right = operand(product.args[0], row, term), operand(product.args[1], term, column)
+        return multiply_tile(f, self.source.target, product.dtype, left, right, (rows, scope.index(depth), columns))
 
     # Loops
 
@@ -187,6 +207,10 @@ class _Emitter:
                 if position in self.source.prefetched and scope.mask is None:
                     memory.prefetch(scope.place(op.at))
                 return memory.load(scope.place(op.at), scope.test(op.guards))
+            case "product":
+                row, column = (scope.atoms[axis] - start for axis, (start, _) in list(self.bounds.items())[-2:])
+                place = Place(row * (TILE_ROW_BYTES // op.dtype.itemsize) + column, int(scope.lanes > 1))
+                return Memory(f, self.product_tile, op.dtype, scope.lanes, None).load(place, None)
             case "recall":
                 return self._kept_row(op.dtype, scope).load(scope.place(op.at), None)
             case "scan":

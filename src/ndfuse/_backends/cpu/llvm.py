@@ -160,6 +160,10 @@ class Function(Builder):
     def write(self, pointer: str, x: Value) -> None:
         self.line(f"store {typed(x)}, ptr {pointer}, align 1")
 
+    def prefetch(self, pointer: str) -> None:
+        """Ask for a line in the second cache. It never faults."""
+        self.line(self.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", "0"), ("i32", "2"), ("i32", "1")))
+
     def integer(self, number: int) -> Value:
         return self.constant(number, INT64)
 

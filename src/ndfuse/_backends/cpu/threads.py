@@ -26,7 +26,7 @@ SPINS = 1 << 14  # a few hundred microseconds: enough to bridge the Python betwe
 
 # The pool's state is an array of int64. Words that different threads write are on different cache lines.
 _LINE = 16
-_OPEN, _JOB_COUNT, _KERNEL, _GRID, _ARGUMENTS, _THREADS, _ACQUIRE, _RELEASE = range(8)
+_OPEN, _JOB_COUNT, _KERNEL, _GRID, _ARGUMENTS, _THREADS, _ACQUIRE, _RELEASE, _RESTING = range(9)
 _ACTIVE = _LINE
 _SEATS = 2 * _LINE  # a line for each thread
 _NEXT, _END, _ASLEEP, _LOCK, _STATE, _NUMBER = range(6)
@@ -124,7 +124,7 @@ class PoolSource(NativeSource):
         with f.repeat(lambda: me > 0):
             spins = Variable(f, f.integer(SPINS))
             with self._spinning(f, lambda: ~is_new(state[_OPEN]) & (spins.get() > 0)):
-                spins.set(spins.get() - 1)
+                spins.set(f.select(state[_RESTING] == 0, spins.get() - 1, 0))
             with f.when(spins.get() == 0):
                 # Whoever clears the flag owes the lock one release. If the caller got there first, collect it.
                 seat.change("xchg", _ASLEEP, 1)
@@ -150,7 +150,7 @@ class PoolSource(NativeSource):
         with f.when(threads > 1):
             for word, pointer in ((_KERNEL, "%kernel"), (_GRID, "%grid"), (_ARGUMENTS, "%arguments")):
                 state[word] = _address(f, pointer)
-            state[_THREADS] = threads
+            state[_THREADS], state[_RESTING] = threads, f.integer(0)
             with f.count(f.integer(0), threads) as number:
                 seat = state.seat(number)
                 seat[_NEXT], seat[_END] = tiles * number / threads, tiles * (number + 1) / threads
@@ -194,6 +194,10 @@ class ThreadPool:
         self._threads = 1
         for word, function in ((_ACQUIRE, _acquire_lock), (_RELEASE, _release_lock)):
             self._words[word] = ctypes.cast(function, _POINTER).value or 0
+
+    def rest(self) -> None:
+        """Have idle workers sleep at once, until the next launch."""
+        self._words[_RESTING] = 1
 
     def reserve(self, threads: int) -> None:
         """Have at least this many threads, the caller's included. Tiles of one that fails to start go to the rest."""

@@ -10,6 +10,7 @@ from math import prod
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import ROW_BYTES, Stage
+from ndfuse._backends.cpu.product import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
@@ -27,6 +28,8 @@ STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data ou
 TRANSPOSE_TILE = 64, 256
 CONFLICTING_STRIDE = 2048  # bytes; lines a multiple of this apart compete for a few cache sets, so tiles are square
 FAR_ROW_BYTES = 1024
+PRODUCT_SPEED = 2  # multiply-adds in the time of one other instruction
+MIN_PRODUCT_TILES = 8
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
@@ -241,8 +244,41 @@ class Tuning:
                 return
 
 
+class ProductTuning(Tuning):
+    """The product sets the tiles. Its operands are read before the kernel's own loops, and play no part in those."""
+
+    def __init__(self, kernel: Kernel, target: Target, product: Op) -> None:
+        super().__init__(kernel, target, [kernel.loops[-1].axis])
+        self._dtype, self._term = product.dtype, product.loops[0].axis
+        self.accesses = [access for access in self.accesses if self._term not in access[1]]
+
+    def prefetched(self) -> frozenset[int]:
+        return frozenset()
+
+    def tiles(self) -> list[int]:
+        """As large as the scratch memory allows, and narrower while there are too few to share among threads."""
+        *batch, rows, columns = (axis.extent for axis in self.parallel)
+        height = _even_share(rows, TILE_ROWS, ROWS)
+        work = turns(self.kernel.loops) * self._term.extent // PRODUCT_SPEED
+        wanted = min(work // TILE_WORK, MIN_PRODUCT_TILES) // (prod(batch) * -(-rows // height))
+        grain = max(panel_width(self.target, self._dtype), self.stages(self.parallel[-1])[0].lanes)
+        width = max(min(TILE_ROW_BYTES // self._dtype.itemsize, columns // max(wanted, 1)), 2 * grain)
+        return [1] * len(batch) + [
+            height,
+            min(_even_share(columns, width, grain), TILE_ROW_BYTES // self._dtype.itemsize),
+        ]
+
+
+def _even_share(total: int, most: int, grain: int) -> int:
+    """The size of the fewest equal parts of about `most`, as a multiple of the grain."""
+    parts = -(-total // most)
+    return -(-total // (parts * grain)) * grain
+
+
 def tuned(kernel: Kernel, target: Target) -> Tuning:
     """The choices for a kernel, which keeps a row in scratch memory if it is vectorised along its rows."""
+    if product := kernel.product():
+        return ProductTuning(kernel, target, product)
     tuning = Tuning(kernel, target)
     if tuning.parallel and tuning.parallel[-1] in tuning.vector_axes:
         keeping = with_rows_kept(kernel, ROW_BYTES)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import operator
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from ndfuse._backends.base import LibraryOperand, Source
+from ndfuse._backends.gpu.crowding import Crowd, gathered
 from ndfuse._backends.gpu.lowering import lowered
 from ndfuse._backends.gpu.matmul import as_reduction, in_tiles, is_thin
 from ndfuse._backends.gpu.memory import DeviceBuffer, DevicePool
@@ -68,6 +70,25 @@ class GpuLaunch:
             for call in backend.calls(code[step.entry], step, handles, None if self._is_spilled else structure)
         ]
         return _in_turn(calls, held)
+
+
+class CrowdedLaunch(GpuLaunch):
+    """A launch that first copies some of what it reads into arenas."""
+
+    def __init__(self, backend: GpuBackend, work: Work, crowd: Crowd) -> None:
+        super().__init__(backend, work)
+        self._crowd = crowd
+        self.buffers = (*(k for k in work.buffers if k not in crowd.arenas), *(piece.buffer for piece in crowd.pieces))
+
+    def bind(self, code: Any, buffers: Sequence[DeviceBuffer], scalars: Sequence[Any]) -> Callable[[], None]:
+        named = dict(zip(self.buffers, buffers, strict=True))
+        named.update((k, self.backend.allocate((n,), dtype)) for k, (n, dtype) in self._crowd.arenas.items())
+        calls = [
+            self.backend.bound(lowered(copy, self.backend.target, in_place=False), named)
+            for piece in self._crowd.pieces
+            if (copy := piece.copying(prod(named[piece.buffer].shape), named[piece.arena].dtype))
+        ]
+        return _in_turn([*calls, super().bind(code, [named[k] for k in self.work.buffers], scalars)], named)
 
 
 def _in_turn(calls: Sequence[Call], held: object) -> Callable[[], None]:
@@ -139,11 +160,16 @@ class GpuBackend(ABC):
             self.upload(buffer.handle, array)
         return buffer
 
+    def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
+        return False
+
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         return Tuning(kernel, self.target).block_size(reduction)
 
     def prepare(self, kernel: Kernel, *, in_place: bool) -> GpuLaunch:
-        return GpuLaunch(self, lowered(kernel, self.target, in_place=in_place))
+        crowd = gathered(kernel, self.target)
+        work = lowered(crowd.kernel, self.target, in_place=in_place)
+        return CrowdedLaunch(self, work, crowd) if crowd.pieces else GpuLaunch(self, work)
 
     def call_library(
         self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
@@ -157,7 +183,7 @@ class GpuBackend(ABC):
         if is_thin(first, second):
             self._reduce(as_reduction(first, second, a.dtype), buffers)
         else:
-            self._run(in_tiles(first, second, a.dtype, self.target), buffers)
+            self.bound(in_tiles(first, second, a.dtype, self.target), buffers)()
         return buffers[2:3]
 
     def _reduce(self, kernel: Kernel, buffers: list[DeviceBuffer]) -> None:
@@ -166,9 +192,10 @@ class GpuBackend(ABC):
             if block := self.block_size(kernel, position):
                 blocks, kernel = split_reduction(kernel, position, block, len(buffers))
                 buffers.append(self.allocate((turns(blocks.loops),), blocks.ops[blocks.stores[0].value].dtype))
-                self._run(lowered(blocks, self.target, in_place=False), buffers)
-        self._run(lowered(kernel, self.target, in_place=False), buffers)
+                self.bound(lowered(blocks, self.target, in_place=False), buffers)()
+        self.bound(lowered(kernel, self.target, in_place=False), buffers)()
 
-    def _run(self, work: Work, buffers: Sequence[DeviceBuffer]) -> None:
+    def bound(self, work: Work, buffers: Sequence[DeviceBuffer] | Mapping[int, DeviceBuffer]) -> Callable[[], None]:
+        """The call that launches some work without scalars."""
         launch = GpuLaunch(self, work)
-        launch.bind(self._code_for(self, launch.source), [buffers[k] for k in work.buffers], ())()
+        return launch.bind(self._code_for(self, launch.source), [buffers[k] for k in work.buffers], ())

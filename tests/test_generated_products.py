@@ -1,0 +1,65 @@
+"""Matrix products that kernels compute, with what follows them."""
+
+import numpy as np
+import pytest
+from oracle import agree, assert_same
+from processors import TARGETS, beside_unreadable_page, running_as
+
+import ndfuse as nf
+from ndfuse._array.bridge import from_host
+
+
+def whole_numbers(rng, shape, dtype="float32"):
+    """Their products are exact in any order."""
+    return rng.integers(-4, 5, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(32, 2, 128), (37, 255, 131), (241, 515, 263), (500, 33, 600)])
+def test_any_size_and_strides(rng, dtype, rows, depth, columns):
+    def program(xp, a, b, a_t, b_t, wide):
+        return a @ b, a_t.T @ b, a @ b_t.T, a[::-1, ::-1] @ wide[:, ::2], xp.broadcast_to(a[0], a.shape) @ b[::-1]
+
+    shapes = (rows, depth), (depth, columns), (depth, rows), (columns, depth), (depth, 2 * columns)
+    agree(program, *(whole_numbers(rng, shape, dtype) for shape in shapes), exact=False)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_every_width_stays_inside_its_operands(rng, name):
+    a, b = whole_numbers(rng, (43, 131)), whole_numbers(rng, (131, 131))
+    for at_end in (False, True):
+        x, y = (from_host(beside_unreadable_page(operand, at_end)) for operand in (a, b))
+        with running_as(name):
+            assert_same((x @ y + 0.0, x @ y.T + 0.0), (a @ b + 0.0, a @ b.T + 0.0))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda xp, a, b: xp.maximum(a @ b + b[0, 0], 1),
+        lambda xp, a, b: ((c := a @ b) + 1, c * 2, c > 0),
+        lambda xp, a, b: (c := a @ b) - xp.max(c, axis=-1, keepdims=True),
+        lambda xp, a, b: a @ b - xp.sum(a, axis=-1, keepdims=True),
+        lambda xp, a, b: a @ b + (a + 1) @ b[0],
+        lambda xp, a, b: xp.roll(a @ b, 1, -1) + xp.roll(a, 5, -1),
+        lambda xp, a, b: a @ b + xp.roll(a, 5, -1),
+        lambda xp, a, b: xp.sum((a @ b).mT, axis=(0, 1)),
+        lambda xp, a, b: a.__iadd__(a @ b),
+        lambda xp, a, b: (a @ b).astype("int16"),
+    ],
+)
+def test_batched_products_among_other_work(rng, program):
+    agree(program, whole_numbers(rng, (3, 50, 140)), whole_numbers(rng, (3, 140, 140)), exact=False)
+
+
+def test_epilogue_is_part_of_the_product_and_threads_change_nothing(rng):
+    x, w, bias = (nf.asarray(rng.standard_normal(shape, "float32")) for shape in ((300, 700), (700, 400), 400))
+    results = []
+    for threads in (1, 3):
+        with nf.config.override(num_threads=threads), nf.profile() as profile:
+            results.append(np.asarray(nf.tanh(x @ w * 0.03 + bias)))
+        assert (profile.launches, profile.peak_bytes) == (1, 300 * 400 * 4)
+    assert np.array_equal(*results)
+    np.testing.assert_allclose(
+        results[0], np.tanh(np.asarray(x, float) @ np.asarray(w) * 0.03 + np.asarray(bias)), atol=2e-6
+    )
