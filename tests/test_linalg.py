@@ -60,11 +60,11 @@ def test_results_have_numpys_field_names():
         assert getattr(nf.linalg, name)(nf.eye(2))._fields == getattr(np.linalg, name)(np.eye(2))._fields
 
 
-def test_eig_is_complex_even_for_real_eigenvalues(any_mode, rng):
+def test_eig_is_real_where_numpys_is(any_mode, rng):
     a = normal(rng, (2, 4, 4), "float32")
     for x in (a, a + a.mT):
-        assert_same(nf.linalg.eig(x), [part.astype("complex64") for part in np.linalg.eig(x)])
-        assert_same(nf.linalg.eigvals(x), np.linalg.eigvals(x).astype("complex64"))
+        assert_same(nf.linalg.eig(x), np.linalg.eig(x))
+        assert_same(nf.linalg.eigvals(x), np.linalg.eigvals(x))
 
 
 def test_tolerances_and_hermitian_options(rng):

@@ -12,8 +12,8 @@ def whole(rng, shape, dtype="float64"):
     return np.asarray(values).astype(dtype)
 
 
-def library_calls(*arrays):
-    return nf.explain(*arrays).count("matmul of")
+def matrix_products(*arrays):
+    return nf.explain(*arrays).count("matmul")
 
 
 CASES = {
@@ -108,10 +108,10 @@ def test_cross_takes_a_missing_third_component_as_zero(rng):
 
 
 @nf.config.override(eager_below=0)
-def test_only_real_matrix_products_go_to_the_library():
+def test_only_real_matrix_products_stay_whole():
     a, v = nf.asarray(np.ones((40, 40))), nf.asarray(np.ones(40))
-    assert library_calls(a @ a) == library_calls(a @ v) == library_calls(nf.einsum("ij,kj->ki", a, a)) == 1
-    assert library_calls(v @ v, (a + 1) @ v, a[:, :2] @ a[:2], nf.astype(a, int) @ nf.astype(a, int)) == 0
+    assert matrix_products(a @ a) == matrix_products(a @ v) == matrix_products(nf.einsum("ij,kj->ki", a, a)) == 1
+    assert matrix_products(v @ v, (a + 1) @ v, a[:, :2] @ a[:2], nf.astype(a, int) @ nf.astype(a, int)) == 0
     with nf.profile() as profile:
         nf.eval(nf.dot(v + 1, v * 2))
     assert profile.launches == 1

@@ -34,6 +34,7 @@ from ndfuse._runtime.evaluate import evaluate
 
 _new = object.__new__
 _STALE = object()
+_SHARED_WRITE = "a write to shared memory"
 
 
 def _make(cls: type[Array], cell: Cell, view: View) -> Array:
@@ -362,7 +363,7 @@ def replace_base(x: Array, node: Node) -> None:
     if cell.shared and cell.node is not None:
         cell.overwrite(node)
     elif cell.shared:
-        np.copyto(cell.host, host_of(from_node(node, scalar=False)))
+        np.copyto(cell.host, export(from_node(node, scalar=False), _SHARED_WRITE))
     else:
         x._host, x._stamp = None, _STALE
         del whole
@@ -375,7 +376,7 @@ def write(target: Array, value: Array) -> None:
     if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
         return
     if (target._cell.shared or layout.size < mode.eager_below) and target.device is CPU:
-        source = host_of(value)
+        source = export(value, _SHARED_WRITE)
         source = source.real if dtype.kind not in "cb" else source
         mode.run(np.copyto, writable_host(target), source, "unsafe")
     else:
@@ -408,7 +409,8 @@ def evaluate_arrays(arrays: Sequence[Array]) -> None:
     pending = [node for x in arrays if (node := pending_node(x)) is not None and not node.is_abstract]
     for recorder in current_mode().recorders:
         recorder.forced(pending)
-    _reporting_failure(evaluate, pending)
+    if not is_conditional():
+        _reporting_failure(evaluate, pending)
 
 
 def _reporting_failure(function: Callable[..., None], *args: Any) -> None:

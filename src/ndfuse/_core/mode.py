@@ -18,7 +18,7 @@ _SILENT.run(np.seterr, all="ignore")
 
 
 def silently(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call NumPy with floating-point warnings off."""
+    """Call NumPy with floating-point warnings off. The call sees the default mode, so no transform sees into it."""
     return _SILENT.copy().run(function, *args, **kwargs)
 
 

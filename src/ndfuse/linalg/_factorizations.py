@@ -8,7 +8,9 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import pending_node
 from ndfuse._core.errors import ArgumentError
+from ndfuse._graph.bind import is_conditional
 from ndfuse._graph.primitives.linalg import CHOLESKY, DET, EIG, EIGH, QR, SLOGDET, SVD
 from ndfuse._ops import library
 from ndfuse._ops.shortcut import shortcut
@@ -80,11 +82,20 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
 
 def _eig(a: Any, vectors: bool, call: str) -> list[Array]:
     failure = f"{call}: the array contains infs or NaNs, or its eigenvalues did not converge"
-    return checked(EIG, [lapack_matrices(a, call, square=True)], vectors, failure=failure)
+    x = lapack_matrices(a, call, square=True)
+    results = checked(EIG, [x], vectors, failure=failure)
+    node = pending_node(results[0])
+    if x.dtype.kind == "c" or (node is not None and node.is_abstract) or is_conditional() or results[0].imag.any():
+        return results
+    return [part.real.copy() for part in results]
 
 
 def eig(a: Any) -> EigResult:
-    """The eigenvalues of a square matrix, and its right eigenvectors as columns. Both are always complex."""
+    """The eigenvalues of a square matrix, and its right eigenvectors as columns.
+
+    As in NumPy, both are real if the matrix and all its eigenvalues are. Where values cannot be read, as inside
+    `vmap`, they are complex.
+    """
     return EigResult(*_eig(a, True, "eig"))
 
 

@@ -84,7 +84,7 @@ class _Multiplier:
                     self._multiply_panel(result, self._at(self.panels, column * DEPTH), terms, first > 0)
 
     def _pack_right(self, block: str, terms: Value) -> None:
-        """Panels of `width` columns, a term after another. The last repeats its last column, whose results are unused."""
+        """Panels of `width` columns, a term after another. The last is filled up with its last column."""
         f, zero = self.f, self.f.integer(0)
         dense = f.select(self.right_column == 1, self.columns - self.columns % self.width, 0)
         with f.count(zero, terms) as term, f.count(zero, dense, self.width) as column:
