@@ -1,5 +1,6 @@
 """Tracing, calling and showing graphs."""
 
+import copy
 import functools
 import re
 from collections import namedtuple
@@ -114,6 +115,17 @@ def test_numbers_take_their_inputs_dtype():
         graph(2, 0.5)
     with pytest.raises(OverflowError):
         graph(2, 300)
+
+
+def test_a_changing_number_stays_a_launch_argument():
+    graph, x = nf.trace(lambda k, x: k * x, 1.0, np.ones(3)), nf.ones(3)
+    compiled = nf.compile(lambda k, x: graph(k, x).sum())
+    assert [compiled(k, x) for k in (1.0, 2.0, 3.0, 4.0)] == [3, 6, 9, 12]
+    assert compiled.traces == 2
+
+
+def test_an_object_that_holds_a_graph_can_be_copied():
+    assert copy.deepcopy({"graph": nf.trace(nf.negative, 1)})["graph"](2) == -2
 
 
 def test_bad_calls_say_what_is_wrong(arguments):

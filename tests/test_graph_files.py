@@ -167,7 +167,7 @@ def test_foreign_damaged_and_newer_files(tmp_path):
     assert_refused(path, "version '2'.*newer release")
     write(path, "[" * 100_000, {})
     assert_refused(path, "damaged")
-    write(path, " " * 2**25, {})
+    write(path, " " * 2**24, {})
     assert_refused(path, "limit")
     with pytest.raises(FileNotFoundError):
         nf.Graph.load(tmp_path / "absent")

@@ -29,7 +29,7 @@ from ndfuse._transforms.graph.encoding import fields, typed
 
 FORMAT = "ndfuse.graph"
 VERSION = 1
-MAX_HEADER_BYTES = 1 << 25
+MAX_HEADER_BYTES = 1 << 24
 
 
 def save(graph: Definition, path: Path) -> None:

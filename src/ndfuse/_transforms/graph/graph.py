@@ -25,6 +25,7 @@ from ndfuse._graph.bind import Equation, keeper, placeholder
 from ndfuse._graph.primitive import Spec
 from ndfuse._graph.primitives.sampling import SEEDED
 from ndfuse._graph.primitives.sorting import TRUE_POSITIONS
+from ndfuse._ops.broadcasting import typed
 from ndfuse._transforms import trees
 from ndfuse._transforms.function import Tracer
 from ndfuse._transforms.graph import structure
@@ -120,8 +121,8 @@ class Graph:
 
     def _argument(self, leaf: Any, name: str, spec: Spec) -> Array:
         call = f"graph {self.__name__}"
-        if type(leaf) in _NUMBERS and dtypes.kind(spec.dtype) in _NUMBERS[type(leaf)]:
-            x = ops.asarray(leaf, spec.dtype)
+        if dtypes.kind(spec.dtype) in _NUMBERS.get(leaf.__class__, ""):  # not `type`, which misses changing numbers
+            x = typed(leaf, spec.dtype, f"{call}: {name}")
         else:
             x = trees.as_array(leaf, f"{call}: {name}")
         if (x.shape, x.dtype) != spec:
