@@ -140,7 +140,7 @@ class Library(Structural):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Transfer(Structural):
+class Transfer(Library):
     """A copy between the two devices that are its parameters. The runtime makes it, so no program holds one."""
 
 
