@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial, reduce, update_wrapper
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from ndfuse._array.array import Array
@@ -92,7 +92,8 @@ class Compiled(Wrapper):
         self.__call__: Callable[..., Any] = self._call
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        binds = instance is not None and isinstance(self.__wrapped__, FunctionType | Compiled)
+        return MethodType(self, instance) if binds else self
 
     def __repr__(self) -> str:
         return f"<compiled {self.name}>"

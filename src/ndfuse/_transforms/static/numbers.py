@@ -17,7 +17,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
-from ndfuse._core.mode import current_mode, silently
+from ndfuse._core.mode import silently
 from ndfuse._graph import nodes
 from ndfuse._graph.changing import ChangingNumber
 from ndfuse._graph.node import Node
@@ -43,7 +43,7 @@ class Number(ChangingNumber):
     @property
     def is_free(self) -> bool:
         """Whether later calls may have another value here."""
-        return not self.is_guarded and self.recording in current_mode().recorders
+        return not self.is_guarded and self.recording.is_running
 
     def read(self) -> Any:
         """The value, which from here on is part of the trace."""

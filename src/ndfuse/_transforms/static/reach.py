@@ -22,6 +22,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import peek, view_of
 from ndfuse._array.scalar import Scalar
 from ndfuse._graph.node import Node
+from ndfuse._ops.ufunc import ufunc
 from ndfuse._transforms.static import libraries
 from ndfuse._transforms.static.bytecode import Chain, mentions
 from ndfuse._transforms.static.guards import MISSING, Guard, are_same, broken, checker, holding, value_key
@@ -149,7 +150,7 @@ class Reach:
             self._lists.append((value, place))
         elif isinstance(value, weakref.ref):
             self._found(value(), place, "", "{0}()", value)
-        elif not type(value).__module__.startswith(_SETTLED):
+        elif not isinstance(value, ufunc) and not type(value).__module__.startswith(_SETTLED):
             for kind, parts in _PARTS:
                 if isinstance(value, kind):
                     self._queue.extend((getattr(value, part), place or "self") for part in parts)

@@ -96,6 +96,7 @@ class Recording(Recorder):
         self.cells: set[object] = set()  # those from before the call that it may write
         self.refusal: str | None = None
         self.has_failed = self.has_printed = False
+        self.is_running = True  # the mode cannot say, since NumPy is called in a context of its own
         self._sources: dict[Any, Any] = {}  # the generator that draws from each stream
         self._strict, self._captured = strict, captured
         self._variables: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
@@ -221,8 +222,7 @@ class Recording(Recorder):
             self._decide(decision, tuple((x.shape, x.dtype) for x in results))
 
     def exported(self, node: Node, purpose: str) -> None:
-        if not self.refusal and (self.variable(node) not in self.settled or "NumPy" not in purpose):
-            self.refuse(f"an array leaves the graph for {purpose}, at {_user_line()}")
+        self.refuse(f"an array leaves the graph for {purpose}, at {_user_line()}")
 
     def forced(self, nodes: Sequence[Node]) -> None:
         if not self.refusal:

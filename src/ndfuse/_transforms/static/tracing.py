@@ -16,7 +16,7 @@ from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import CANONICAL
 from ndfuse._core.mode import changed_mode
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import constant, keeper
+from ndfuse._graph.bind import constant
 from ndfuse._graph.node import Node
 from ndfuse._transforms.static import outcome
 from ndfuse._transforms.static.arguments import Call, flatten, replaced
@@ -35,9 +35,11 @@ class _Input(NamedTuple):
     variable: int
     cell: Cell
     marker: Node
-    before: Node
-    host: Any
+    before: Cell  # holds the value from before the call
     stands_for: Memory | None  # set if the cell is a copy, so that the trace holds no offset
+
+    def restore(self) -> None:
+        self.cell.hold(self.before.current(), self.before.host)
 
 
 class Trace(Recording):
@@ -58,7 +60,6 @@ class Trace(Recording):
             self._enter(x._cell, None)
         self.cells.update(self._inputs)
         self._last_written = {x.variable: x.variable for x in self._inputs.values()}
-        self._originals: Node | None = keeper([x.before for x in self._inputs.values()])
 
     def _stand_in(self, memory: Memory) -> Cell:
         is_scalar = isinstance(memory.members[0].array, Scalar | np.generic)
@@ -73,9 +74,9 @@ class Trace(Recording):
         if cell in self._inputs:  # an argument that is captured too
             self.new_variable()
             return
-        before = cell.current()
-        marker = nodes.alias(before)
-        self._inputs[cell] = _Input(self.new_variable(marker), cell, marker, before, cell.host, stands_for)
+        before, marker = Cell(), nodes.alias(cell.current())
+        before.hold(cell.current(), cell.host)
+        self._inputs[cell] = _Input(self.new_variable(marker), cell, marker, before, stands_for)
         cell.hold(marker)
 
     def run(self, function: Callable[..., Any]) -> Any:
@@ -88,6 +89,7 @@ class Trace(Recording):
                 result = function(*args, **kwargs)
                 self.effects.append(Effect(self._writes(), None, self._template(result)))
         finally:
+            self.is_running = False
             leaves: list[Any] = []
             is_intact = flatten((args, kwargs), leaves) == call.structure and are_same(leaves, self._leaves)
             if not is_intact:
@@ -111,15 +113,14 @@ class Trace(Recording):
         """Put arrays and generators back as they were."""
         give_back(self.taken)
         for x in self._inputs.values():
-            x.cell.hold(x.before, x.host)
+            x.restore()
 
     def keep_writes(self) -> None:
         """Take the markers out, and pass on what was written to copies."""
         written = [x for x in self._inputs.values() if x.cell.node is not x.marker]
         for x in self._inputs.values():
             if x.cell.node is x.marker:
-                x.cell.hold(x.before, x.host)
-        self._originals = None
+                x.restore()
         for x in written:
             if x.stands_for is not None:
                 x.stands_for.write(x.cell.readable())
@@ -132,6 +133,7 @@ class Trace(Recording):
         given = {id(new): leaf for leaf, new in zip(self._call.leaves, self._leaves, strict=True)}
         bases: dict[Cell, Any] = {}
         new = [given[id(x)] if id(x) in given else given.setdefault(id(x), self._released(x, bases)) for x in old]
+        self._inputs.clear()  # a changing number may keep this trace alive, and it must hold no memory
         return result if all(a is b for a, b in zip(old, new, strict=True)) else structure.unflatten(new)
 
     def _released(self, value: Any, bases: dict[Cell, Any]) -> Any:

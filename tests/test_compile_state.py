@@ -1,0 +1,377 @@
+"""A replay is never stale. Each scenario runs with and without `nf.compile`, and must give the same."""
+
+import functools
+import itertools
+import random
+import time
+import types
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import ndfuse as nf
+
+SCALE = 2.0
+SCENARIOS = []
+
+
+def helper(x):
+    return x * SCALE
+
+
+def scenario(traces=None, warning=None):
+    """A scenario takes the decorator, and yields results. It either stays static, or gives one warning."""
+
+    def register(function):
+        SCENARIOS.append(pytest.param(function, traces, warning, id=function.__name__))
+
+    return register
+
+
+def ones():
+    return nf.ones(3)
+
+
+def thrice(f, *args):
+    return [np.array(f(*args or (ones(),))) for _ in range(3)]
+
+
+@scenario(traces=2)
+def rebound_global_of_a_helper(decorate):
+    global SCALE
+    f = decorate(lambda x: helper(x) + 1)
+    for SCALE in (3.0, 2.0, 3.0):  # noqa: B007
+        yield thrice(f)
+
+
+@scenario(traces=2)
+def rebound_closure(decorate):
+    f = decorate(lambda x: x * weight)
+    for weight in (ones(), ones() * 2):  # noqa: B007
+        yield thrice(f)
+
+
+@scenario(traces=3)
+def replaced_dict_entry(decorate):
+    params = {"w": ones(), "inner": [{"b": 1}]}
+    f = decorate(lambda x: x * params["w"] + params["inner"][0]["b"])
+    yield thrice(f)
+    params["w"] = ones() * 5
+    yield thrice(f)
+    params["w"] += 1
+    yield thrice(f)
+    params["inner"][0]["b"] = 1.5
+    yield thrice(f)
+
+
+@scenario(traces=5)
+def attributes_of_every_kind(decorate):
+    class Base:
+        shift = 1
+
+        @property
+        def offset(self):
+            return self.shift + self.slotted.value
+
+    class Slotted:
+        __slots__ = ("value",)
+
+    class Model(Base):
+        def __call__(self, x):
+            return x * (2 if self.training else 3) + self.offset
+
+        def unrelated(self):
+            return time.time(), self.data
+
+    model = Model()
+    model.training, model.slotted, model.data, model.epoch = True, Slotted(), np.zeros(3), 0
+    model.slotted.value = 0
+    f = decorate(model)
+    changes = [(model, "training", False), (model, "training", True), (model, "epoch", 1), (Base, "shift", 5)]
+    for change in [(model, "epoch", 0), *changes, (model, "shift", 7), (model.slotted, "value", 9)]:
+        setattr(*change)
+        yield thrice(f)
+
+
+@scenario(traces=5)
+def partials_defaults_and_modules(decorate):
+    module, options, extra = types.ModuleType("settings"), types.SimpleNamespace(gain=1), [0]
+    module.bias = 0
+
+    def scaled(options, x, extra=extra):
+        return x * getattr(options, "".join(["ga", "in"])) + module.bias + sum(extra)
+
+    f = decorate(functools.partial(scaled, options))
+    changes = [lambda: None, lambda: setattr(options, "gain", 4), lambda: setattr(module, "bias", 2)]
+    for change in [*changes, lambda: extra.append(3), lambda: extra.__setitem__(0, 8)]:
+        change()
+        yield thrice(f)
+
+
+@scenario(traces=1)
+def optimiser_state_is_live(decorate):
+    @dataclass
+    class Optimiser:
+        weights: nf.Array
+        velocity: nf.Array
+        rate: nf.Array
+
+    def step(optimiser, x):
+        optimiser.velocity *= 0.5
+        optimiser.velocity += x * optimiser.weights
+        optimiser.weights -= optimiser.rate * optimiser.velocity
+        return optimiser.weights
+
+    optimiser, f = Optimiser(ones(), nf.zeros(3), nf.asarray(0.25)), decorate(step)
+    view = optimiser.weights[1:]
+    for _ in range(3):
+        yield thrice(f, optimiser, ones()), view.tolist(), f(optimiser, ones()) is optimiser.weights
+        optimiser.rate *= 0.5
+        view[0] = 1
+
+
+@scenario(traces=2)
+def state_made_by_the_first_call(decorate):
+    holder = types.SimpleNamespace(total=None)
+
+    @decorate
+    def f(x):
+        if holder.total is None:
+            holder.total = nf.zeros(3)
+        holder.total += x
+        return holder.total * 1
+
+    yield thrice(f), thrice(f)
+
+
+@scenario(traces=1)
+def our_generators(decorate):
+    generator = nf.random.default_rng(1)
+    f = decorate(lambda x: x * generator.random(3) + nf.random.uniform(size=3) + generator.integers(0, 9, 3))
+    for seed in (5, 6, 5):
+        nf.random.seed(seed)
+        yield thrice(f), generator.random(2), nf.random.random()
+
+
+@scenario(traces=2)
+def draws_before_a_decision(decorate):
+    generator = nf.random.default_rng(2)
+    f = decorate(lambda x: x + generator.random(3) if generator.random(2).sum() > 1 else x)
+    yield [thrice(f) for _ in range(5)]
+
+
+@scenario(traces=1)
+def draws_in_a_scan(decorate):
+    generator = nf.random.default_rng(3)
+    f = decorate(lambda x: nf.scan(lambda carry, _: (carry + generator.random(3), None), x, length=4)[0])
+    yield thrice(f), generator.random(2)
+
+
+@scenario(traces=1)
+def read_only_numpy_array(decorate):
+    table = np.arange(3.0)
+    table.flags.writeable = False
+    yield thrice(decorate(lambda x: x + table + np.ones(3)))
+
+
+@scenario(warning="`self.t`")
+def counter_attribute(decorate):
+    class Stepper:
+        t = 0
+
+        def __init__(self):
+            self.t = 0
+
+        def step(self, x):
+            self.t += 1
+            return x * self.t
+
+    yield thrice(decorate(Stepper().step))
+
+
+@scenario(warning="`total`")
+def rebound_array(decorate):
+    total = ones()
+
+    @decorate
+    def f(x):
+        nonlocal total
+        total = total + x
+        return total
+
+    yield thrice(f)
+
+
+@scenario(warning="keeps needing")
+def captured_float_that_keeps_changing(decorate):
+    f = decorate(lambda x: x * rate)
+    for rate in np.linspace(0, 1, 40).tolist():  # noqa: B007
+        yield f(ones())
+
+
+@scenario(warning="numpy.random")
+def numpy_global_generator(decorate):
+    np.random.seed(0)
+    yield thrice(decorate(lambda x: x + np.random.rand(3)))
+
+
+@scenario(warning="numpy.random")
+def numpy_generator_through_a_namespace(decorate):
+    np.random.seed(0)
+    yield thrice(decorate(functools.partial(lambda xp, x: x + xp.random.rand(3), np)))
+
+
+@scenario(warning="`generator`")
+def numpy_generator_object(decorate):
+    generator = np.random.default_rng(0)
+    yield thrice(decorate(lambda x: x + generator.random(3)))
+
+
+@scenario(warning="random")
+def python_generator(decorate):
+    random.seed(0)
+    yield thrice(decorate(lambda x: x + random.random()))
+
+
+@scenario(warning="on the host")
+def our_generator_giving_a_float(decorate):
+    nf.random.seed(0)
+    yield thrice(decorate(lambda x: x + nf.random.random()))
+
+
+@scenario(warning="seeds")
+def seeding_inside(decorate):
+    yield thrice(decorate(lambda x: nf.random.seed(3) or x + nf.random.rand(3))), nf.random.rand(2)
+
+
+@scenario(warning="time")
+def clock(decorate):
+    def f(x):
+        from time import perf_counter
+
+        return x * perf_counter()
+
+    first, *_, last = thrice(decorate(f))
+    yield last > first
+
+
+@scenario(warning="`numbers`")
+def iterator(decorate):
+    numbers = itertools.count()
+    yield thrice(decorate(lambda x: x * next(numbers)))
+
+
+@scenario(warning="writable NumPy array `table`")
+def captured_numpy_array(decorate):
+    table = np.zeros(3)
+    f = decorate(lambda x: x + table)
+    for _ in range(2):
+        yield thrice(f)
+        table += 1
+
+
+@scenario(warning="writable NumPy array `view`")
+def read_only_view_of_a_writable_array(decorate):
+    table = np.zeros(1)
+    view = np.broadcast_to(table, 3)
+    f = decorate(lambda x: x + view)
+    for _ in range(2):
+        yield thrice(f)
+        table += 1
+
+
+@scenario(warning="leaves the graph")
+def numpy_zeros_inside(decorate):
+    @decorate
+    def f(x):
+        out = np.zeros(4)
+        out[1:] = x * 2
+        out[0] = x.sum()
+        out[1:] += x
+        return out
+
+    yield [f(convert([k, 1.0, 2.0])) for k in range(3) for convert in (np.array, nf.asarray)]
+
+
+@scenario(warning="changes `history`")
+def list_that_is_read_as_well(decorate):
+    history = []
+
+    @decorate
+    def f(x):
+        history.append(1)
+        return x * len(history)
+
+    yield thrice(f), thrice(f)
+
+
+@scenario(warning="among its arguments")
+def container_argument_that_is_changed(decorate):
+    @decorate
+    def f(state):
+        state["x"] = state["x"] + 1
+
+    state = {"x": nf.arange(5.0)[1:]}
+    yield [f(state) or state["x"] for _ in range(3)]
+
+
+@scenario(warning="could not be found")
+def state_behind_a_library_cache(decorate):
+    fetch = functools.lru_cache(lambda: nf.zeros(3))
+    fetch()
+
+    @decorate
+    def f(x):
+        fetch()[...] = x
+
+    for k in range(3):
+        f(ones() * k)
+        yield fetch().tolist()
+
+
+@scenario(warning="a new SimpleNamespace")
+def result_that_is_no_tree(decorate):
+    f = decorate(lambda x: types.SimpleNamespace(y=x * 2))
+    yield [f(ones() * k).y for k in range(3)]
+
+
+@scenario(warning="string")
+def formatted_value(decorate):
+    f = decorate(lambda x: f"{x.sum():.1f}")
+    yield [float(f(ones() * k)) for k in range(3)]
+
+
+@scenario(warning="callback closes over")
+def callback_with_a_closure(decorate):
+    seen = []
+    f = decorate(lambda x: nf.callback(lambda: seen.append(float(x.sum()))))
+    for k in range(3):
+        f(ones() * k)
+    yield seen
+
+
+def as_lists(value):
+    if isinstance(value, list | tuple):
+        return [as_lists(item) for item in value]
+    return np.asarray(value).tolist()
+
+
+@pytest.mark.parametrize(("run", "traces", "warning"), SCENARIOS)
+def test_nothing_goes_stale(any_mode, run, traces, warning):
+    compiled = []
+
+    def decorate(function):
+        compiled.append(nf.compile(function))
+        return compiled[0]
+
+    want = [as_lists(result) for result in run(lambda function: function)]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert [as_lists(result) for result in run(decorate)] == want
+    messages = [str(item.message) for item in caught]
+    if warning is None:
+        assert (messages, compiled[0].traces) == ([], traces), nf.explain(compiled[0])
+    else:
+        assert len(messages) == 1 and warning in messages[0]
