@@ -13,6 +13,7 @@ from ndfuse._array.array import Array, View
 from ndfuse._array.bridge import evaluate_arrays, from_shared, view_of
 from ndfuse._array.cell import Cell
 from ndfuse._array.scalar import Scalar
+from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import CANONICAL
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._transforms.static.guards import value_key
@@ -24,7 +25,6 @@ from ndfuse._transforms.static.memory import (
     WholeCell,
     base_spec,
     host_array,
-    require_cpu,
     shifted,
 )
 from ndfuse._transforms.static.refusal import Refusal
@@ -141,17 +141,10 @@ class _Span:
         self.__array_interface__ = {"version": 3, "shape": shape, "typestr": kind, "data": data}
 
 
-def _cell_memories(cell: Cell, arrays: list[Array], is_captured: bool) -> list[Memory]:
-    whole, members = base_spec(cell), [Member(x, view_of(x)) for x in arrays]
-    covers = len(members) == 1 and members[0].view.layout == contiguous(whole.shape)
-    if covers or is_captured or any(view.dtype != whole.dtype for _, view in members):
-        return [WholeCell(members)]
-    stretches = map(_stretch, _overlapping([_place(x, view, 0) for x, view in members]))
-    return [PartOfCell(inside, shape, whole.dtype, part) for inside, shape, part in stretches]
-
-
 class Call:
     """`objects` are the leaves that are neither arrays nor immutable values."""
+
+    whole_cell, part_of_cell = WholeCell, PartOfCell
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
@@ -189,8 +182,6 @@ class Call:
         foreign, apart = [], []
         arrays = [self.leaves[k] for k in self.arrays.values()]
         ours = [x for x in arrays if isinstance(x, Array)]
-        for x in ours:
-            require_cpu(x)
         evaluate_arrays(ours)
         for x in arrays:
             if isinstance(x, Scalar | np.generic) or not x.size:
@@ -201,8 +192,20 @@ class Call:
                 view_of(x)
                 cells.setdefault(x._cell, []).append(x)
         memories = [_foreign_memory(group) for group in (*apart, *_overlapping(foreign))]
-        memories += [x for cell, inside in cells.items() for x in _cell_memories(cell, inside, cell in captured)]
+        memories += [x for cell, inside in cells.items() for x in self.memories_of(cell, inside, cell in captured)]
         self.memories = sorted(memories, key=lambda memory: self.arrays[id(memory.members[0].array)])
+
+    def memories_of(self, cell: Cell, arrays: list[Array], is_captured: bool) -> list[Memory]:
+        whole, members = base_spec(cell), [Member(x, view_of(x)) for x in arrays]
+        covers = len(members) == 1 and members[0].view.layout == contiguous(whole.shape)
+        if covers or is_captured or any(view.dtype != whole.dtype for _, view in members):
+            return [self.whole_cell(members)]
+        stretches = map(_stretch, _overlapping([_place(x, view, 0) for x, view in members]))
+        return [self.part_of_cell(inside, shape, whole.dtype, part) for inside, shape, part in stretches]
+
+    def runnable(self, root: Any) -> Any:
+        """A tree in the form that replays this call."""
+        return root
 
     def key(self, changing: Collection[int], captured: Mapping[Cell, Array], is_known: Callable[[Any], bool]) -> Key:
         """Calls with equal keys differ only in their elements, their offsets and their changing numbers."""
@@ -227,10 +230,13 @@ class ArrayKey(NamedTuple):
 class Key(NamedTuple):
     structure: Structure | None
     leaves: tuple[Hashable, ...]
+    device: Device = CPU
 
 
 def difference(old: Key, new: Key) -> str:
     """How one call differs from another."""
+    if old.device is not new.device:
+        return f"the device changed from {old.device} to {new.device}"
     if old.structure != new.structure:
         return "the arguments have another structure"
     k, before, now = next((k, a, b) for k, (a, b) in enumerate(zip(old.leaves, new.leaves, strict=True), 1) if a != b)

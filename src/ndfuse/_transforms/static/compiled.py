@@ -13,13 +13,15 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from ndfuse._array.array import Array
-from ndfuse._core.devices import CPU
+from ndfuse._array.placement import call_on
+from ndfuse._core.devices import ACCELERATORS, CPU
 from ndfuse._core.errors import DTypeError, TraceError
 from ndfuse._core.mode import current_mode
 from ndfuse._transforms import trees
 from ndfuse._transforms.static.arguments import Call, Key, difference
 from ndfuse._transforms.static.fast_path import Counter, fast_path
 from ndfuse._transforms.static.guards import are_same, broken, holds_data, value_key
+from ndfuse._transforms.static.on_device import DeviceCall, device_of
 from ndfuse._transforms.static.outcome import to_numpy
 from ndfuse._transforms.static.reach import Reach, Wrapper
 from ndfuse._transforms.static.recording import user_frame
@@ -116,9 +118,10 @@ class Compiled(Wrapper):
         try:
             call = Call(args, kwargs)
             if mode.lazy and not self.refusal:
-                if mode.device is not CPU:
-                    raise Refusal(f"the default device is {mode.device}, and replays run on the CPU")
                 reach = self._reach_for(call)
+                if ACCELERATORS and (device := device_of(call, reach.captured)) is not mode.device:
+                    return call_on(device, self._call, *args, **kwargs)
+                call = call if mode.device is CPU else DeviceCall(call)
                 call.locate(reach.cells)
                 key, inputs = self._key_for(call, reach)
                 tree = self.trees.get((reach, key))
@@ -128,10 +131,10 @@ class Compiled(Wrapper):
         if call is None or self.refusal or not mode.lazy:
             return self._call_dynamically(call, args, kwargs)
         if tree is not None:
-            result = replay(tree.root, call, inputs)
+            result = replay(call.runnable(tree.root), call, inputs)
             if type(result) is not Miss:
                 self._replays.count += 1
-                if not tree.is_warm:
+                if not tree.is_warm and mode.device is CPU:
                     tree.is_warm, tree.fast = True, fast_path(tree.root, call, inputs, reach, self._replays, self._call)
                 self.__call__ = tree.fast or self._call
                 return result

@@ -9,18 +9,12 @@ import numpy as np
 
 from ndfuse._array.array import Array, View
 from ndfuse._array.bridge import peek, set_view, view_of, with_layout
-from ndfuse._array.cell import Cell
-from ndfuse._core.devices import CPU
+from ndfuse._array.cell import Cell, leaf
 from ndfuse._core.dtypes import CANONICAL, DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Spec
-from ndfuse._transforms.static.refusal import Refusal
-
-
-def require_cpu(x: Array) -> None:
-    if x.device is not CPU:
-        raise Refusal(f"it uses an array on {x.device}, and replays run on the CPU")
 
 
 def base_spec(cell: Cell) -> Spec:
@@ -50,6 +44,9 @@ class Memory:
 
     def read(self) -> HostArray:
         raise NotImplementedError
+
+    def copied(self) -> Node:
+        return leaf(self.read().copy())
 
     def writable(self) -> HostArray:
         """The elements, in memory that may be changed."""

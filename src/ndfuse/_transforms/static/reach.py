@@ -27,7 +27,6 @@ from ndfuse._transforms.static import libraries
 from ndfuse._transforms.static.bytecode import Chain, mentions
 from ndfuse._transforms.static.guards import MISSING, Guard, are_same, broken, checker, holding, value_key
 from ndfuse._transforms.static.libraries import is_library, is_library_class
-from ndfuse._transforms.static.memory import require_cpu
 from ndfuse._transforms.static.refusal import Refusal
 
 MAX_OBJECTS = 20_000
@@ -160,7 +159,6 @@ class Reach:
     def _visit_array(self, x: Array, place: str) -> None:
         if x.closed:
             return
-        require_cpu(x)
         if isinstance(x, Scalar):
             peek(x)  # which makes it a plain number, unless it is a bfloat16
             if x._view is None:

@@ -12,9 +12,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ndfuse._core.devices import CPU
 from ndfuse._core.errors import TraceError
-from ndfuse._core.mode import changed_mode
+from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import Check, Equation, Recorder, constant, keeper
 from ndfuse._graph.node import Node
@@ -101,6 +100,7 @@ class Recording(Recorder):
         self._strict, self._captured = strict, captured
         self._variables: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
         self._observed: set[int] = set()
+        self._device = current_mode().device
 
     def new_variable(self, node: Node | None = None) -> int:
         variable = len(self.specs)
@@ -110,6 +110,8 @@ class Recording(Recorder):
         return variable
 
     def variable(self, node: Node) -> int:
+        if node.device is not self._device and node.device is not None:
+            self.refuse(f"it uses arrays on both {self._device} and {node.device}")
         if (variable := self._variables.get(node)) is not None:
             return variable
         if node.primitive is CONSTANT:
@@ -183,8 +185,6 @@ class Recording(Recorder):
     def record(self, equation: Equation) -> None:
         if self.refusal or any(x.is_abstract for x in equation.inputs):
             return
-        if (device := equation.outputs[0].device) not in (None, CPU):
-            self.refuse(f"it computes on {device}, and replays run on the CPU")
         inputs = tuple(map(self.variable, equation.inputs))
         if equation.primitive is ALIAS:
             self._variables[equation.outputs[0]] = inputs[0]

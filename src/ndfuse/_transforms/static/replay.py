@@ -9,7 +9,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import evaluate_arrays, view_of
 from ndfuse._transforms.static.arguments import Call
 from ndfuse._transforms.static.decisions import Values
-from ndfuse._transforms.static.memory import Member, Memory, WholeCell
+from ndfuse._transforms.static.memory import Member, Memory
 from ndfuse._transforms.static.reach import Reach
 from ndfuse._transforms.static.recording import Taken, give_back
 from ndfuse._transforms.static.tree import Stage
@@ -28,12 +28,16 @@ class Inputs(dict[int, Memory]):
         super().__init__(enumerate(call.memories))
         self.numbers = dict(enumerate(changing, len(self)))  # the position of each among the leaves
         self.first_captured = len(self) + len(changing)
-        self._captured = reach.captured
+        self._captured, self._whole_cell = reach.captured, call.whole_cell
 
     def __missing__(self, variable: int) -> Memory:
         x = self.captured(variable)
-        memory = self[variable] = WholeCell([Member(x, view_of(x))])
+        memory = self[variable] = self._whole_cell([Member(x, view_of(x))])
         return memory
+
+    def read_captured(self, variable: int) -> Any:
+        host = self.captured(variable)._cell.host
+        return self[variable].read() if host is None else host
 
     def captured(self, variable: int) -> Array:
         return self._captured[variable - self.first_captured]
@@ -46,7 +50,7 @@ def replay(root: Stage, call: Call, inputs: Inputs) -> Any:
     try:
         captured = {k: inputs.captured(k) for k in root.live if k >= inputs.first_captured}
         evaluate_arrays(list(captured.values()))
-        values.update((k, x._cell.readable()) for k, x in captured.items())
+        values.update((k, inputs.read_captured(k)) for k in captured)
         values.update((k, memory.read()) for k, memory in enumerate(call.memories))
         last = _descend(root, values, inputs, taken)
     except MemoryError:  # some writes in place may be done, so the function must not start again

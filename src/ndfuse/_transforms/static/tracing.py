@@ -11,7 +11,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import evaluate_arrays, from_node, peek, view_of, with_layout
-from ndfuse._array.cell import Cell, leaf
+from ndfuse._array.cell import Cell
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import CANONICAL
 from ndfuse._core.mode import changed_mode
@@ -63,7 +63,7 @@ class Trace(Recording):
 
     def _stand_in(self, memory: Memory) -> Cell:
         is_scalar = isinstance(memory.members[0].array, Scalar | np.generic)
-        base = from_node(leaf(memory.read().copy()), scalar=is_scalar)
+        base = from_node(memory.copied(), scalar=is_scalar)
         for x, view in memory.members:
             is_base = is_scalar or (len(memory.members) == 1 and outcome.is_plain(view, memory.shape, memory.dtype))
             stand_in = base if is_base else with_layout(base, view.layout, writeable=view.writeable)

@@ -13,6 +13,8 @@ from math import prod
 
 from ndfuse._backends.cpu.memory import POOLED_FROM
 from ndfuse._compiler.costs import ROUND_TRIP
+from ndfuse._core.devices import CPU
+from ndfuse._core.mode import current_mode
 from ndfuse._graph.primitive import Elementwise, Movement, Spec
 from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.primitives.sources import IOTA
@@ -163,7 +165,8 @@ def grown(root: Stage | None, recording: Recording, effects: Sequence[Effect]) -
         segment, reads = None, tuple[int, ...]()
         if stores or leg.conditions:
             segment, reads = planner.segment(planner.steps[k], stores, leg.conditions, () if child else writes)
-            segment.prepare()
+            if current_mode().device is CPU:
+                segment.prepare()
         children = {**(old.children if old else {}), **({leg.answer: child} if child else {})}
         used = {*reads, *needs[k], *(x for step in leg.arithmetic for x in step.inputs)}
         constants = {x: planner.constants[x] for x in used if x in planner.constants}
