@@ -89,6 +89,15 @@ def _without_lookups(index: Index) -> Index:
     return Index(index.constant, tuple(term for term in index.terms if not isinstance(term[0], Lookup)))
 
 
+def reach(kernel: Kernel, index: Index) -> tuple[int, int]:
+    """The bounds of an index. An offset from data is clamped between two fixed positions, the upper one last."""
+    ops, (low, high) = kernel.ops, _without_lookups(index).bounds()
+    for k in looked_up(index):
+        raised, limit = ops[k].args
+        low, high = low + ops[ops[raised].args[1]].at.constant, high + ops[limit].at.constant
+    return low, high
+
+
 def _index_dtype(kernel: Kernel, numbers: tuple[int, ...]) -> DType:
     """int32, if it holds every counter and every partial sum of an index."""
     parts = (_without_lookups(part) for index in kernel.indexes() for part in index.parts())
@@ -160,9 +169,7 @@ def _scatter(tuning: Tuning) -> _Choice:
         return _Choice(AtomicSum(), (blocks,), {})
     if not SERIAL_SCATTER < count <= MAX_SHORT_TURNS:
         return _Choice(Threads(()), (1,), {})
-    # An offset from data is the minimum of something and a fixed position, which keeps it inside the base.
-    limits = [kernel.ops[kernel.ops[k].args[1]].at.constant for k in looked_up(store.at)]
-    elements = (_without_lookups(store.at).bounds()[1] + sum(limits) + 1, INT32)
+    elements = (reach(kernel, store.at)[1] + 1, INT32)
     if store.combiner is None:
         return _Choice(LastWriter(), (blocks,) * 3, {}, scratch=(elements,))
     longest = max(count // LONG_LISTS, SERIAL_SCATTER)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -18,6 +17,11 @@ from ndfuse._core.dtypes import UINT8, HostArray
 from ndfuse._core.errors import DeviceError
 
 _INSTALL = 'install the OpenCL driver of your GPU, or "pyopencl[pocl]" for one that runs on the CPU'
+_OUT_OF_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+)
 
 
 def find_devices() -> list[cl.Device]:
@@ -65,7 +69,7 @@ class OpenClBackend(GpuBackend):
         super().__init__(OPENCL, target_of(self.device), code_for)
         rounding = ["-cl-fp32-correctly-rounded-divide-sqrt"] if self.target.rounds_division else []
         self.options = [*OPENCL.options, *rounding]
-        self._uploads: deque[cl.Event] = deque()  # each keeps its array alive, and waits when it is dropped
+        self._uploads: list[cl.Event] = []  # each keeps its array alive, and waits when it is dropped
 
     @cached_property
     def queue(self) -> cl.CommandQueue:
@@ -111,23 +115,21 @@ class OpenClBackend(GpuBackend):
         try:
             return ImmediateAllocator(self.queue)(nbytes)  # a plain buffer would fail later, at its first use
         except cl.Error as error:
-            if error.is_out_of_memory():
+            if error.code in _OUT_OF_MEMORY:
                 raise MemoryError from error
             raise
 
     def upload(self, handle: cl.Buffer, array: HostArray) -> None:
-        uploads = self._uploads
-        while uploads and uploads[0].command_execution_status == cl.command_execution_status.COMPLETE:
-            uploads.popleft()
-        uploads.append(cl.enqueue_copy(self.queue, handle, _as_bytes(array), is_blocking=False))
+        pending = [e for e in self._uploads if e.command_execution_status != cl.command_execution_status.COMPLETE]
+        self._uploads = [*pending, cl.enqueue_copy(self.queue, handle, _as_bytes(array), is_blocking=False)]
 
     def download(self, handle: cl.Buffer, array: HostArray) -> None:
         cl.enqueue_copy(self.queue, _as_bytes(array), handle)
-        self._uploads.clear()
+        self._uploads = []
 
     def synchronize(self) -> None:
         self.queue.finish()
-        self._uploads.clear()
+        self._uploads = []
 
 
 def _as_bytes(array: HostArray) -> HostArray:
