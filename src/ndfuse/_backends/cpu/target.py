@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from itertools import count
 from typing import Any
-
-import llvmlite.binding as llvm
 
 from ndfuse._core.dtypes import DType
 
@@ -40,28 +39,38 @@ class Target:
 
 
 @cache
+def _llvm() -> Any:
+    """Loading LLVM takes a fifth of the time to import us, and a program with small arrays never needs it."""
+    return import_module("llvmlite.binding")
+
+
+@cache
 def host_target() -> Target:
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    return Target(_llvm().get_process_triple(), _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten())
 
 
 @cache
 def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+    _llvm().initialize_all_targets()
+    _llvm().initialize_all_asmprinters()
+    return (
+        _llvm()
+        .Target.from_triple(target.triple)
+        .create_target_machine(
+            cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+        )
     )
 
 
 def _prepared(source: str, target: Target) -> Any:
     """Parse a module and put its variables in registers. The code is explicit enough to need no other pass."""
     machine = _machine(target)
-    module = llvm.parse_assembly(source)
+    module = _llvm().parse_assembly(source)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    passes = llvm.create_new_module_pass_manager()
+    passes = _llvm().create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    passes.run(module, _llvm().create_pass_builder(machine, _llvm().create_pipeline_tuning_options()))
     return module
 
 
@@ -76,7 +85,7 @@ def assembly(source: str, target: Target) -> str:
 
 @cache
 def _jit() -> Any:
-    return llvm.create_lljit_compiler(_machine(host_target()), suppress_errors=True)
+    return _llvm().create_lljit_compiler(_machine(host_target()), suppress_errors=True)
 
 
 _library_numbers = count()
@@ -84,7 +93,7 @@ _library_numbers = count()
 
 def link(code: bytes, *symbols: str) -> Any:
     """Load an object file. The result maps each symbol to its address, and unloads the code when it is dropped."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol in symbols:
         builder.export_symbol(symbol)
     return builder.link(_jit(), f"library{next(_library_numbers)}")
