@@ -102,7 +102,7 @@ class TiledProduct:
                 self._stage(f, k, slabs[k], (slab, pitches[k]), starts[k], corners[k], level)
             f.barrier()
             sums = f.private(zero, PATCH * PATCH)  # adding a slab's sum at once loses less than adding each term
-            with f.unrolled(slab) as term, f.unrolled(PATCH) as i, f.unrolled(PATCH) as j:
+            with f.count(0, slab) as term, f.unrolled(PATCH) as i, f.unrolled(PATCH) as j:
                 x, y = (slabs[k][term * pitches[k] + n * sides[k] + own[k]] for k, n in enumerate((i, j)))
                 sums[i * PATCH + j] = _multiplied_and_added(f, x, y, sums[i * PATCH + j])
             with f.unrolled(PATCH * PATCH) as n:

@@ -81,7 +81,7 @@ class AtomicSum:
 class LastWriter:
     """The latest turn that aims at an element claims it, in scratch memory that has a place for each element."""
 
-    entries = ("clear", "claim", "write")
+    entries = ("clear", "claim", "assign")
 
     def write(self, entry: str, emitter: Emitter) -> None:
         f, claims = emitter.f, emitter.f.scratch(0)
@@ -107,7 +107,7 @@ class OrderedFold:
     sorted. For a longer one it is quicker to look through all the turns, and only a few lists can be that long.
     """
 
-    entries = ("clear", "link", "fold")
+    entries = ("clear", "chain", "fold")
 
     def write(self, entry: str, emitter: Emitter) -> None:
         f, heads, links = emitter.f, emitter.f.scratch(0), emitter.f.scratch(1)
@@ -116,7 +116,7 @@ class OrderedFold:
             target, turn = _target(emitter, scope), _turn(emitter, scope)
             if entry == "clear":
                 heads[target] = f.constant(END, INT32)
-            elif entry == "link":
+            elif entry == "chain":
                 links[turn] = f.value(INT32, f"ATOMIC_EXCHANGE({heads.address(target)}, {turn.code})")
             else:
                 with f.when(heads[target] == turn):
