@@ -41,7 +41,8 @@ class Primitive:
 
     - `jvp(out, inputs, tangents, *params)` gives the result's tangent, using only linear operations on tangents.
     - `transpose(cotangent, inputs, k, *params)` gives the cotangent of operand `k`, for which `linear(k)` holds.
-      For other operands, reverse mode differentiates `jvp`.
+      For other operands, and where it gives NotImplemented, reverse mode differentiates `jvp`. A primitive with no
+      `jvp` is linear in all its `linear` operands together, and so is its own.
     - `vjp(out, inputs, cotangent, wanted, *params)` gives all cotangents at once, where that is the only way.
     - `batch(inputs, batched, size, *params)` gives the results for a batch. Operands that are `batched`, and all
       results, have its axis first.
@@ -85,6 +86,7 @@ class Elementwise(Primitive):
     `lower_complex` takes its place when the first operand is complex. `result` maps their dtypes to the result's.
     `derivatives` has, for each operand, a function of `(out, *inputs)` that gives the partial derivative as a node
     or a number, or None where it is zero. Both modes of differentiation follow from it, and batching needs no rule.
+    If there is also a `jvp`, that is for complex operands.
     """
 
     lower: Callable[..., Value]

@@ -1,11 +1,4 @@
-"""Forward and reverse differentiation of recorded equations. Derivatives are ordinary nodes, so they fuse.
-
-Beyond what `Primitive` says of its rules:
-
-- A primitive with `transpose` and no `jvp` is linear in all its `linear` operands together, so it is its own `jvp`.
-- `transpose` returns NotImplemented for parameters that make the primitive nonlinear.
-- An elementwise primitive with both `derivatives` and `jvp` uses the second only for a complex operand.
-"""
+"""Forward and reverse differentiation of recorded equations. Derivatives are ordinary nodes, so they fuse."""
 
 from __future__ import annotations
 
