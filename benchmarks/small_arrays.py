@@ -156,14 +156,14 @@ def columns_of_a_large_array(xp, x):
     return x
 
 
-@loop(200, 20_000)
+@loop(200, 40_000)
 def long_rows(xp, x):
     for i in range(1, len(x)):
         x[i] = 0.5 * (x[i] + x[i - 1])
     return x
 
 
-@loop(20_000)
+@loop(40_000)
 def elements_between_whole_array_steps(xp, x):
     for _ in range(500):
         x = x * 0.5 + 0.25
@@ -180,9 +180,9 @@ def shrinking_blocks(xp, x):
     return x
 
 
-@loop(40_000)
+@loop(80_000)
 def shrinking_slices(xp, x):
-    for start in range(0, 40_000, 40):
+    for start in range(0, 80_000, 80):
         x[start] = x[start:].max() - x[start:].mean()
     return x
 

@@ -1,5 +1,6 @@
 """Loops over elements and short slices stay out of the compiler, and still follow NumPy's rules."""
 
+import operator
 import statistics
 from fractions import Fraction
 
@@ -78,6 +79,22 @@ def test_lists_and_numpys_arrays_as_operands_and_values(any_mode):
 def test_a_list_must_fit_the_integers_that_it_is_assigned_to(any_mode):
     with pytest.raises(OverflowError):
         nf.zeros(2, "uint8")[:] = [1, 300]
+
+
+@pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge"])
+def test_comparisons_of_elements(short_paths, name):
+    def program(xp, x, n):
+        numbers = [*x, *n, 1, 0.5, 2**70]
+        return [getattr(operator, name)(a, b) for a in (*x, *n) for b in numbers]
+
+    agree(program, np.array([np.nan, -np.inf, 1.0]), np.array([1, 2**62 + 1]))
+
+
+def test_closing_the_result_of_a_comparison_spoils_no_other(short_paths):
+    element = nf.ones(1)[0]
+    first, second = element > 0, element > 0
+    first.close()
+    assert_same((second & True, element > 0), (np.True_, np.True_))
 
 
 def test_the_type_of_a_scalar_converts_numbers(any_mode):

@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.cell import ALONE, CLOSED, Cell
-from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, NDARRAY, NUMBERS, OUR_CLASSES, is_plain
+from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, NDARRAY, NUMBERS, OUR_CLASSES, SCALARS, is_plain
 from ndfuse._array.host_views import own_cell
 from ndfuse._array.methods import Methods
 from ndfuse._array.operators import Operators
@@ -24,6 +24,7 @@ from ndfuse._core.shapes import Shape
 
 _new = object.__new__
 _ALONE_STAMP = ALONE.host
+_INT64 = np.int64
 _ADVANCED = object()
 
 
@@ -35,17 +36,15 @@ class View(NamedTuple):
     writeable: bool = True
 
 
-def _basic_index(key: Any) -> Any:
-    """A key as NumPy reads it most quickly, or `_ADVANCED` if it may give a copy."""
+def _basic(key: Any) -> Any:
+    """The key itself, or `_ADVANCED` if it may give a copy."""
     kind = type(key)
     if kind is tuple:
         for item in key:
             if type(item) not in BASIC_INDEXES:
                 return _ADVANCED
         return key
-    if kind not in BASIC_INDEXES:
-        return _ADVANCED
-    return key._host if kind in OUR_CLASSES and key._cell is ALONE else key
+    return key if kind in BASIC_INDEXES else _ADVANCED
 
 
 class Array(Operators, Methods, Protocols):
@@ -127,21 +126,28 @@ class Array(Operators, Methods, Protocols):
 
     def _elements(self) -> Iterator[Array]:
         cls = CLASS_FOR.get(self.dtype.type, Array)
-        for position in range(len(self)):
-            if self._stamp is self._cell.host and self._host.ndim == 1 and current_mode().eager_below:
+        position, length = 0, len(self)
+        while position < length:
+            host, stamp = self._host, self._stamp
+            for element in host[position:] if stamp is self._cell.host and host.ndim == 1 else ():
+                if self._host is not host or stamp is not self._cell.host or not current_mode().eager_below:
+                    break
                 result = _new(cls)
-                result._host, result._cell = self._host[position], ALONE
+                result._host, result._cell = element, ALONE
                 result._stamp, result._view = _ALONE_STAMP, None
+                position += 1
                 yield result
-            else:
-                yield self[position]
+            if position < length:  # the array is pending, or has changed in a way that `host` does not show
+                position += 1
+                yield self[position - 1]
 
     def __contains__(self, value: Any) -> bool:
         return bool(ops.any(self == value))
 
     def __getitem__(self, key: Any) -> Array:
         if self._stamp is self._cell.host and current_mode().eager_below:
-            index = key if type(key) is int else _basic_index(key)
+            form = type(key)
+            index = key if form is int else key._host if form in SCALARS and type(key._host) is _INT64 else _basic(key)
             if index is not _ADVANCED:
                 try:
                     part = self._host[index]
@@ -162,7 +168,8 @@ class Array(Operators, Methods, Protocols):
     def __setitem__(self, key: Any, value: Any) -> None:
         cell, mode, kind = self._cell, current_mode(), type(value)
         if self._stamp is cell.host and cell.node is None and mode.eager_below:
-            index = key if type(key) is int else _basic_index(key)
+            form = type(key)
+            index = key if form is int else key._host if form in SCALARS and type(key._host) is _INT64 else _basic(key)
             ours = kind in OUR_CLASSES and value._stamp is value._cell.host
             if index is not _ADVANCED and (ours or kind in NUMBERS or (kind is NDARRAY and is_plain(value))):
                 try:

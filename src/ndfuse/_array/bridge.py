@@ -16,7 +16,7 @@ from ndfuse._array.array import Array, View
 from ndfuse._array.cell import ALONE, CLOSED, Cell, leaf, on_device
 from ndfuse._array.eager import wrap
 from ndfuse._array.host_views import host_order, in_memory_order, own_cell
-from ndfuse._array.scalar import SCALAR_CLASSES, Scalar
+from ndfuse._array.scalar import FALSE, SCALAR_CLASSES, TRUE, Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS, CPU, Device, mixed_devices
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
@@ -165,8 +165,9 @@ def is_shared(x: Array) -> bool:
 
 def close(x: Array) -> None:
     """Let go of an array's value for good. Its views and what was computed from it have their own hold."""
-    set_view(x, view_of(x))
-    x._cell = CLOSED
+    if x is not TRUE and x is not FALSE:
+        set_view(x, view_of(x))
+        x._cell = CLOSED
 
 
 def layout_of(x: Array) -> Layout:

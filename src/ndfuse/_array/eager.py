@@ -116,10 +116,10 @@ def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = 
     def between_numbers(self: Any, other: Any) -> Any:
         kind, mode = type(other), current_mode()
         if self._cell is ALONE and mode.eager_below > 1:
-            if kind in NUMBERS:
-                b = other
-            elif kind in SCALARS and other._cell is ALONE:
+            if kind in SCALARS and other._cell is ALONE:
                 b = other._host
+            elif kind in NUMBERS:
+                b = other
             else:
                 return method(self, other)
             try:

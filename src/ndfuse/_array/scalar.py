@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, FOR_SCALARS, OUR_CLASSES, SCALARS
+from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, FOR_SCALARS, OUR_CLASSES, SCALARS, wrap
 from ndfuse._array.operators import Operators
 from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError
+from ndfuse._core.mode import current_mode
 
 
 class Scalar(Array):
@@ -99,3 +102,23 @@ CLASS_FOR.update(
     for dtype in map(np.dtype, np.typecodes["All"])
     if dtype in dtypes.CANONICAL
 )
+
+# Comparisons of elements give one of these two, as NumPy's do: making an object would take longer than all the rest.
+FALSE, TRUE = wrap(np.False_), wrap(np.True_)
+_NEVER_WARN = frozenset({int, float, np.int64, np.float64})
+
+
+def _comparison(name: str) -> Callable[[Any, Any], Any]:
+    compare, general = getattr(operator, name), vars(Scalar)[name]
+
+    def method(self: Any, other: Any) -> Any:
+        a, b = self._host, other._host if type(other) in SCALARS else other
+        if type(a) in _NEVER_WARN and type(b) in _NEVER_WARN and current_mode().eager_below:
+            return TRUE if compare(a, b) else FALSE
+        return general(self, other)
+
+    return method
+
+
+for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+    setattr(Scalar, _name, _comparison(_name))
