@@ -316,6 +316,22 @@ def test_numpy_function_on_numpy_arguments(any_mode):
     agree(f, [(np.full((3, 3), 4.0**k), np.full((3, 3), 3 * 4.0**k)) for k in range(5)], traces=1)
 
 
+def write_through_asarray(x):
+    x += 1
+    np.asarray(x)[0] = 9
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [write_through_asarray, lambda x: x * isinstance(x, np.ndarray), lambda x: x + len(memoryview(x))],
+)
+def test_a_function_that_needs_true_ndarrays_gets_them(function):
+    with pytest.warns(RuntimeWarning, match="runs dynamically") as caught:
+        agree(function, [(np.arange(3.0) + k,) for k in range(3)])
+    assert len(caught) == 1
+
+
 def test_read_only_argument_refuses_a_write():
     @nf.compile
     def f(x):

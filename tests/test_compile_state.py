@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import random
 import time
 import types
@@ -318,17 +319,25 @@ def container_argument_that_is_changed(decorate):
 
 
 @scenario(warning="could not be found")
-def state_behind_a_library_cache(decorate):
-    fetch = functools.lru_cache(lambda: nf.zeros(3))
-    fetch()
+def state_inside_an_opaque_object(decorate):
+    fetch = operator.methodcaller("get", None, nf.zeros(3))
 
     @decorate
     def f(x):
-        fetch()[...] = x
+        fetch({})[...] = x
 
     for k in range(3):
         f(ones() * k)
-        yield fetch().tolist()
+        yield fetch({}).tolist()
+
+
+@scenario(traces=2)
+def state_in_a_cache(decorate):
+    fetch = functools.lru_cache(lambda: nf.zeros(3))
+    f = decorate(lambda x: x + fetch())
+    for _ in range(3):
+        yield thrice(f)
+        fetch()[...] += 1
 
 
 @scenario(warning="a new SimpleNamespace")

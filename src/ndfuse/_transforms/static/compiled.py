@@ -119,6 +119,8 @@ class Compiled(Wrapper):
             call = Call(args, kwargs)
             if mode.lazy and not self.refusal:
                 reach = self._reach_for(call)
+                if reach.mentions("isinstance", "ndarray") and call.wants_numpy:
+                    raise Refusal("it may ask whether an argument is an ndarray, and a traced one is not")
                 if ACCELERATORS and (device := device_of(call, reach.captured)) is not mode.device:
                     return call_on(device, self._call, *args, **kwargs)
                 call = call if mode.device is CPU else DeviceCall(call)
@@ -190,14 +192,14 @@ class Compiled(Wrapper):
         try:
             result = trace.run(self.__wrapped__)
         except BaseException as error:
-            blames_numbers = inputs.numbers and isinstance(error, TypeError) and not isinstance(error, TraceError)
-            if blames_numbers and not trace.effects and not reach.changes():
-                # Some code takes only true ints and floats.
+            if not reach.changes() and trace.may_have_caused(error):
                 trace.undo()
-                self._numbers.must_be_constants = True
+                if inputs.numbers and not trace.refusal:
+                    self._numbers.must_be_constants = True
+                else:
+                    self._give_up(trace.refusal or f"it needs NumPy's own arrays ({error!r})")
                 return Miss(None)
             trace.keep_writes()
-            reach.changes()
             raise
         trace.keep_writes()
         result = trace.released(result)

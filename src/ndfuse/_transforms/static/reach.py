@@ -7,13 +7,22 @@ library code, but does look inside the wrappers and objects that libraries make.
 from __future__ import annotations
 
 import builtins
+import gc
 import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from importlib.util import resolve_name
-from types import BuiltinMethodType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -35,10 +44,11 @@ MAX_ITEMS = 1_000_000  # in all containers together
 # Our own objects from these modules never change, or tell the recorders when they are used.
 _SETTLED = tuple(f"ndfuse.{name}" for name in ("_core", "_graph", "_ops", "_runtime", "_transforms.function", "random"))
 _NEEDS_A_MENTION = frozenset({"__init__", "__post_init__", "__new__", "__del__", "__repr__", "__init_subclass__"})
+_CACHE: Any = type(lru_cache(len))
 _APPENDS = ("append", "extend")
 _PARTS: tuple[tuple[Any, tuple[str, ...]], ...] = (
     (MethodType, ("__func__", "__self__")),
-    (BuiltinMethodType, ("__self__",)),
+    (BuiltinMethodType | MethodWrapperType, ("__self__",)),
     (partial, ("func", "args", "keywords")),
     (staticmethod | classmethod, ("__func__",)),
     (property, ("fget", "fset", "fdel")),
@@ -76,6 +86,9 @@ class Reach:
 
     def has(self, value: Any) -> bool:
         return id(value) in self._seen
+
+    def mentions(self, *names: str) -> bool:
+        return self._names.issuperset(names)
 
     def changes(self) -> list[Guard]:
         """The guards that a call has just broken. A list that it only appended to is not guarded from now on."""
@@ -147,6 +160,11 @@ class Reach:
             self._visit_class(value)
         elif type(value) is list:
             self._lists.append((value, place))
+        elif type(value) is _CACHE and not is_library(value.__module__):
+            self.guards.append(
+                Guard("{0}.cache_info().misses == {1}", (value, value.cache_info().misses), place, value)
+            )
+            self._queue.extend((x, place) for x in gc.get_referents(value))  # the function, and what it has returned
         elif isinstance(value, weakref.ref):
             self._found(value(), place, "", "{0}()", value)
         elif not isinstance(value, ufunc) and not type(value).__module__.startswith(_SETTLED):

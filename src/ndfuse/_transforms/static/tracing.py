@@ -14,6 +14,7 @@ from ndfuse._array.bridge import evaluate_arrays, from_node, peek, view_of, with
 from ndfuse._array.cell import Cell
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import CANONICAL
+from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import changed_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import constant
@@ -109,6 +110,15 @@ class Trace(Recording):
                 old.clear()
                 old.update((key, originals.get(id(x), x)) for key, x in new.items())
 
+    def may_have_caused(self, error: BaseException) -> bool:
+        """Whether the call should start again, since it may have failed only on what stood for its arguments."""
+        if self.effects or isinstance(error, TraceError) or not isinstance(error, Exception):
+            return False
+        if self.wants_numpy and (self.refusal or isinstance(error, AttributeError)):
+            return True
+        has_stand_ins = self.wants_numpy or any(type(x) is Number for x in self._leaves)
+        return has_stand_ins and isinstance(error, TypeError)
+
     def undo(self) -> None:
         """Put arrays and generators back as they were."""
         give_back(self.taken)
@@ -133,7 +143,8 @@ class Trace(Recording):
         given = {id(new): leaf for leaf, new in zip(self._call.leaves, self._leaves, strict=True)}
         bases: dict[Cell, Any] = {}
         new = [given[id(x)] if id(x) in given else given.setdefault(id(x), self._released(x, bases)) for x in old]
-        self._inputs.clear()  # a changing number may keep this trace alive, and it must hold no memory
+        self._inputs.clear()
+        self._leaves.clear()  # changing numbers refer back to this trace, and the cycle would hold the arguments
         return result if all(a is b for a, b in zip(old, new, strict=True)) else structure.unflatten(new)
 
     def _released(self, value: Any, bases: dict[Cell, Any]) -> Any:
