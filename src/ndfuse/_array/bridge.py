@@ -22,7 +22,7 @@ from ndfuse._core.devices import ACCELERATORS, CPU, Device, mixed_devices
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
 from ndfuse._core.errors import ArgumentError, TraceError
 from ndfuse._core.layout import Layout, contiguous, inverse_order, memory_order
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import Check, bind, constant, evaluated, is_conditional
 from ndfuse._graph.node import Node, next_serial
@@ -99,7 +99,8 @@ def moved(x: Array, device: Device) -> Array:
     """A copy on another device, made now, with the same memory order. Derivatives pass through it."""
     layout = layout_of(x)
     order = memory_order([layout])
-    node = bind(TRANSFER, (to_node(x, layout.permuted(order)),), x.device, device)
+    with changed_mode(device=x.device):
+        node = bind(TRANSFER, (to_node(x, layout.permuted(order)),), x.device, device)
     result = from_node(node, order, scalar=isinstance(x, Scalar))
     evaluate_arrays([result])
     return result
@@ -226,6 +227,9 @@ def to_node(x: Array, layout: Layout | None = None) -> Node:
         distinct = layout._replace(shape=tuple(n if s else min(n, 1) for n, s in zip(*layout[:2], strict=True)))
         return nodes.broadcast(leaf(host_copy(distinct.over(cell.host, view.dtype), view.dtype)), layout.shape)
     node = cell.node
+    if ACCELERATORS and isinstance(x, Scalar) and node is not None and node.device is CPU is not current_mode().device:
+        # An evaluated scalar on the CPU is a number, which goes with any device, so a pending one must too.
+        node = bind(TRANSFER, (node,), CPU, current_mode().device)
     return nodes.view(node if node is not None and node.dtype is view.dtype else base_node(x), layout)
 
 
