@@ -299,7 +299,7 @@ def test_indexes_are_as_wide_as_sizes_need():
         kernel = Kernel(
             (loop_over(row), loop_over(column)), (Op("position", np.dtype("int64"), at=at),), (Store(0, at, 0),)
         )
-        return lowering.lowered(kernel, Target(), in_place=False).code.signature.index
+        return lowering.lowered(kernel, Target(), in_place=False).code.signature.index_dtype
 
     assert [index_dtype(2**20, 2**10), index_dtype(3, 2**30), index_dtype(2**29, 4)] == ["int32", "int64", "int64"]
 
@@ -308,7 +308,7 @@ def test_wide_indexes(launches):
     with nf.use_device("opencl"):
         part = nf.roll(nf.arange(2**33), 5)[:: 2**29 + 1] + 1
     assert_same(part, (np.arange(0, 2**33, 2**29 + 1) - 5) % 2**33 + 1)
-    assert launches[-1].work.code.signature.index == "int64"
+    assert launches[-1].work.code.signature.index_dtype == "int64"
 
 
 def test_arguments_beyond_the_limit_go_through_memory(launches):

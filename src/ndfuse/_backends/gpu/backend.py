@@ -93,7 +93,7 @@ class CrowdedLaunch(GpuLaunch):
 
 def _in_turn(calls: Sequence[Call], held: object) -> Callable[[], None]:
     """One call that makes them all without running any Python."""
-    bound = partial(deque(maxlen=0).extend, map(operator.call, calls))
+    bound = partial(deque[object](maxlen=0).extend, map(operator.call, calls))
     vars(bound)["held"] = held
     return bound
 

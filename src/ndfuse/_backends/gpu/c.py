@@ -34,8 +34,10 @@ class Unit:
         self.target, self.signature = target, signature
         self.names: dict[object, str] = {}
         scalars = f"u64 scalars[{len(signature.scalars)}]; " if signature.scalars else ""
-        numbers = (signature.structure_bytes - SLOT * len(signature.scalars)) // signature.index.itemsize
-        self.parts = [f"typedef struct {{ {scalars}{self.type(signature.index)} numbers[{numbers}]; }} Arguments;"]
+        numbers = (signature.structure_bytes - SLOT * len(signature.scalars)) // signature.index_dtype.itemsize
+        self.parts = [
+            f"typedef struct {{ {scalars}{self.type(signature.index_dtype)} numbers[{numbers}]; }} Arguments;"
+        ]
 
     def __str__(self) -> str:
         return "\n".join([*self.parts, ""])
@@ -187,7 +189,7 @@ class Function(Builder):
         return Value(self, dtype, f"given{'->' if self.unit.signature.is_spilled(self.unit.target) else '.'}{field}")
 
     def number(self, k: int) -> Value:
-        return self._given(self.unit.signature.index, f"numbers[{k}]")
+        return self._given(self.unit.signature.index_dtype, f"numbers[{k}]")
 
     def scalar(self, k: int) -> Value:
         """As it would be stored."""
@@ -195,11 +197,11 @@ class Function(Builder):
         return self.bitcast(self.cast(self._given(UINT64, f"scalars[{k}]"), dtypes.unsigned_dtype(dtype)), dtype)
 
     def integer(self, number: int) -> Value:
-        return self.constant(number, self.unit.signature.index)
+        return self.constant(number, self.unit.signature.index_dtype)
 
     def builtin(self, name: str) -> Value:
         """THREAD, BLOCK or BLOCKS."""
-        index = self.unit.signature.index
+        index = self.unit.signature.index_dtype
         return self.value(index, f"({self.type(index)}){name}")
 
     def divmod(self, x: Value, divisor: Operand) -> tuple[Value, Value]:
@@ -233,7 +235,7 @@ class Function(Builder):
     def count(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
         """Run the block for each number of `range(start, stop, step)`, where the step is positive."""
         first, end, stride = (x.code if isinstance(x, Value) else x for x in (start, stop, step))
-        index, name = self.unit.signature.index, self.name("turn")
+        index, name = self.unit.signature.index_dtype, self.name("turn")
         with self.block(f"for ({self.type(index)} {name} = {first}; {name} < {end}; {name} += {stride})"):
             yield Value(self, index, name)
 

@@ -68,7 +68,7 @@ class Emitter:
             factors = [] if atom is None else [self._atom(atom, scope).code]
             factors += [self.f.number(term.argument).code] if isinstance(term, Scaled) else []
             terms.append(" * ".join(factors if factor == 1 else [str(factor), *factors]))
-        return self.f.value(INT64 if looked_up(index) else self.f.unit.signature.index, " + ".join(terms))
+        return self.f.value(INT64 if looked_up(index) else self.f.unit.signature.index_dtype, " + ".join(terms))
 
     def _atom(self, atom: Atom, scope: Scope) -> Value:
         f = self.f
@@ -76,7 +76,7 @@ class Emitter:
             return scope.values[atom.position]
         if atom not in scope.atoms:
             if isinstance(atom, Step):
-                scope.atoms[atom] = f.cast(self.index(atom.operand, scope) >= 0, f.unit.signature.index)
+                scope.atoms[atom] = f.cast(self.index(atom.operand, scope) >= 0, f.unit.signature.index_dtype)
             elif isinstance(atom, Quotient):
                 operand = self.index(atom.operand, scope)
                 sign = operand >> (8 * operand.dtype.itemsize - 1)  # floor(x / d) is ~(~x / d) for a negative x

@@ -75,7 +75,7 @@ def lowered(kernel: Kernel, target: Target, *, in_place: bool) -> Work:
         scratch=tuple(dtype for _, dtype in choice.scratch),
         scalars=tuple({op.detail: op.dtype for op in ops if op.kind == "scalar"}.values()),
         numbers=max(len(numbers), 1),
-        index=_index_dtype(kernel, numbers),
+        index_dtype=_index_dtype(kernel, numbers),
         may_alias=in_place,
     )
     lanes = {nest[-1].axis: tuning.lanes(nest[-1].axis) for nest in kernel.nests()[1:]} | choice.lanes

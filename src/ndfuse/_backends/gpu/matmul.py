@@ -16,7 +16,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import INT32, INT64, DType
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._graph.builder import Value
-from ndfuse._graph.index import ZERO, Axis, of, ravel
+from ndfuse._graph.index import ZERO, Atom, Axis, Index, of, ravel
 from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
 from ndfuse._graph.primitives.conversion import CAST
 
@@ -44,7 +44,7 @@ def as_reduction(a: Layout, b: Layout, dtype: DType) -> Kernel:
     )
     store = Store(2, ravel((*batch, row, column), contiguous(shape).strides), 4)
     kernel = Kernel(tuple(loop_over(axis) for axis in axes if axis.extent > 1), ops, (store,))
-    single = {axis: ZERO for axis in axes if axis.extent == 1}
+    single: dict[Atom, Index] = {axis: ZERO for axis in axes if axis.extent == 1}
     return simplified(kernel.mapped(lambda index: index.substitute(single), lambda loops: loops))
 
 
@@ -85,7 +85,8 @@ class TiledProduct:
     def _write(self, f: Function) -> None:
         dtype, sides = self.signature.buffers[0], _sides(f.unit.target)
         extents, depth, slab = [f.number(0), f.number(1)], f.number(2), 16 if dtype.itemsize < 8 else 8
-        batch, corners, starts = f.builtin("BLOCK"), [], [f.number(3), f.number(6)]
+        batch, starts = f.builtin("BLOCK"), [f.number(3), f.number(6)]
+        corners: list[Value] = []
         for k in (1, 0):
             width = sides[k] * PATCH
             batch, tile = f.divmod(batch, f.divmod(extents[k] + (width - 1), width)[0])

@@ -81,7 +81,8 @@ class Tiles:
         f, ops, threads = emitter.f, emitter.ops, emitter.f.unit.target.threads
         square, others = _parted(emitter, (self.across, len(emitter.kernel.loops) - 1))
         stops = [emitter.stop(loop, Scope()) for loop in square]
-        rest, corner = f.builtin("BLOCK"), []
+        rest = f.builtin("BLOCK")
+        corner: list[Value] = []
         for stop in reversed(stops):
             rest, tile = f.divmod(rest, f.divmod(stop + (TILE - 1), TILE)[0])
             corner.insert(0, tile * TILE)
@@ -114,6 +115,7 @@ class TeamScan:
 
     `totals` folds the chunks into the scratch memory, and `scan` starts each chunk from the totals before it.
     The settings are a `TeamShape` and the turns in a chunk, which are whole steps of the team.
+    Float sums and products round differently from a scan in order, though alike in every run.
     """
 
     entries = ("totals", "scan")

@@ -24,18 +24,18 @@ class Signature(NamedTuple):
     scratch: tuple[DType, ...]
     scalars: tuple[DType, ...]
     numbers: int
-    index: DType
+    index_dtype: DType
     may_alias: bool = False
 
     @property
     def structure_bytes(self) -> int:
-        return SLOT * (len(self.scalars) + -(-self.numbers * self.index.itemsize // SLOT))
+        return SLOT * (len(self.scalars) + -(-self.numbers * self.index_dtype.itemsize // SLOT))
 
     def is_spilled(self, target: Target) -> bool:
         return SLOT * (len(self.buffers) + len(self.scratch)) + self.structure_bytes > target.argument_bytes
 
     def packed_numbers(self, numbers: Sequence[int]) -> bytes:
-        packed = struct.pack(f"<{len(numbers)}{'i' if self.index.itemsize == 4 else 'q'}", *numbers)
+        packed = struct.pack(f"<{len(numbers)}{'i' if self.index_dtype.itemsize == 4 else 'q'}", *numbers)
         return packed + bytes(-len(packed) % SLOT)
 
     def packed_scalars(self, scalars: Sequence[Any]) -> bytes:
