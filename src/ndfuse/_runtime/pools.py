@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from bisect import insort
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -97,6 +98,13 @@ class AcceleratorPool(ManagedPool[Any], DevicePool):
     def __init__(self, driver: Driver, device: Device, size_of: Callable[[Any], int]) -> None:
         DevicePool.__init__(self, driver)
         self.device, self._size_of, self._lent = device, size_of, {}
+
+    def give_back(self, size: int, block: Any) -> None:
+        """Spare blocks are taken in one fixed order, so a loop soon repeats its addresses, which CUDA graphs need."""
+        with self._lock:
+            super().give_back(size, block)
+            if self._blocks:
+                insort(self._blocks, self._blocks.pop(), key=lambda spare: id(spare[1]))
 
     def reserve(self, nbytes: int) -> Any:
         return self._driver.reserve(nbytes)
