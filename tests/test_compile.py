@@ -235,6 +235,7 @@ def test_changing_numbers_become_launch_arguments(any_mode):
         lambda x, n: x * (n - 2.5) ** 0.5,
         lambda x, n: x * int.__add__(n, 1),
         lambda x, n: nf.roll(x, n) ** n,
+        lambda x, n: nf.linspace(x, n, 3) + nf.percentile(x, 25 * n) + nf.logspace(0 * x, 0, 3, base=n),
         lambda x, n: x + nf.atleast_1d(n) + nf.linspace(0, n, 3),
     ],
 )

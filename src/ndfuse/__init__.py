@@ -32,7 +32,7 @@ from ndfuse._transforms.gradients import *  # noqa: F403
 from ndfuse._transforms.graph import *  # noqa: F403
 from ndfuse._transforms.static.callback import *  # noqa: F403
 from ndfuse._transforms.static.compiled import *  # noqa: F403
-from ndfuse._transforms.static.explain import *  # type: ignore[assignment]  # noqa: F403
+from ndfuse._transforms.static.explain import *  # noqa: F403
 from ndfuse._transforms.vectorize import *  # noqa: F403
 
 # isort: split

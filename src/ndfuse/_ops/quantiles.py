@@ -151,7 +151,7 @@ def _quantile(a: Any, q: Any, axis: Any, out: Any, method: str, keepdims: bool, 
     if not rows.size:
         result = ops.full(shape, np.nan, mean_dtype(x, None))
     elif weights is None:
-        result = _unweighted(rows, fractions, method, skip_nan, weak=type(q) in (int, float))
+        result = _unweighted(rows, fractions, method, skip_nan, weak=q.__class__ in (int, float))
     else:
         weights = ops.broadcast_to(aligned_weights(weights, x, axis, call), x.shape)
         result = _weighted(rows, lanes(weights, axes), fractions, skip_nan, call)

@@ -135,7 +135,7 @@ def linspace(
         small = small_result(count, np.linspace, start, stop, count, endpoint, dtype=dtype)
         if small is not None:
             return small
-    ends = [x if type(x) in WEAK else operand(x) for x in (start, stop)]
+    ends = [x if x.__class__ in WEAK else operand(x) for x in (start, stop)]
     working = promote([0.0, *(x.dtype if isinstance(x, Array) else x for x in ends)])
     first, last = (astype(x, working) if isinstance(x, Array) else silently(working.type, x) for x in ends)
     with np.errstate(all="ignore"):
@@ -150,7 +150,7 @@ def logspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
 ) -> Array:
     """`base` to the powers that `linspace` gives."""
-    if type(base) not in WEAK and (base := operand(base)).ndim:
+    if base.__class__ not in WEAK and (base := operand(base)).ndim:
         ndim = len(shapes.broadcast([operand(x).shape for x in (start, stop, base)], "logspace"))
         start, stop = (ops.array(x, ndmin=ndim) for x in (start, stop))
     powers = ops.power(base, linspace(start, stop, _count(num, "logspace"), endpoint))
