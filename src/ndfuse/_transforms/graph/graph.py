@@ -19,12 +19,16 @@ from ndfuse._array.bridge import from_node, to_node
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
+from ndfuse._core.devices import Device
 from ndfuse._core.errors import ArgumentError, DTypeError, ExportError, ShapeError
 from ndfuse._core.files import PathLike, as_path
-from ndfuse._graph.bind import Equation, keeper, placeholder
+from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._graph.bind import Equation, bind, keeper, placeholder
+from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Spec
 from ndfuse._graph.primitives.sampling import SEEDED
 from ndfuse._graph.primitives.sorting import TRUE_POSITIONS
+from ndfuse._graph.primitives.transfer import TRANSFER
 from ndfuse._ops.broadcasting import typed
 from ndfuse._transforms import trees
 from ndfuse._transforms.function import Tracer
@@ -105,6 +109,7 @@ class Graph:
         if not isinstance(definition, Definition):
             raise DTypeError("Graph: make one with nf.trace(f, *examples) or nf.Graph.load(path)")
         self._definition = definition
+        self._copies: dict[Device, Node] = {}  # keepers of the constants on other devices
         self.__name__ = definition.name
 
     @placed
@@ -117,7 +122,19 @@ class Graph:
                 f"graph {graph.name}: it takes arguments of the form {_form(graph.arguments)}, not {_form(given)}"
             )
         arrays = list(map(self._argument, leaves, graph.input_names, graph.function.specs))
-        return trees.unflatten_nodes(graph.results, graph.function(*map(to_node, arrays), *graph.constants))
+        return trees.unflatten_nodes(graph.results, graph.function(*map(to_node, arrays), *self._constants_here()))
+
+    def _constants_here(self) -> tuple[Node, ...]:
+        """The constants on the default device. Those that lie elsewhere are copied there once."""
+        device, constants = current_mode().device, self._definition.constants
+        if all(x.device is device or x.device is None for x in constants):
+            return constants
+        if device not in self._copies:
+            with changed_mode(recorders=()):
+                self._copies[device] = keeper(
+                    [x if x.device in (None, device) else bind(TRANSFER, (x,), x.device, device) for x in constants]
+                )
+        return self._copies[device].inputs
 
     def _argument(self, leaf: Any, name: str, spec: Spec) -> Array:
         call = f"graph {self.__name__}"

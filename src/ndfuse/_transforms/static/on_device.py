@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import evaluate_arrays, from_node, set_view, view_of, with_layout, write
+from ndfuse._array.bridge import evaluate_arrays, from_node, peek, set_view, view_of, with_layout, write
 from ndfuse._array.cell import Cell, on_device
 from ndfuse._array.placement import device_among
+from ndfuse._array.scalar import Scalar
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import DType
@@ -95,7 +96,7 @@ class DeviceCall(Call):
     whole_cell, part_of_cell = DeviceCell, DevicePart
 
     def __init__(self, call: Call) -> None:
-        uploads = {id(x): _uploaded(x) for x in call.leaves if is_array(x) and not isinstance(x, Array)}
+        uploads = {id(x): _uploaded(x) for x in call.leaves if is_array(x) and _is_foreign(x)}
         leaves = (uploads.get(id(x), x) for x in call.leaves)
         super().__init__(*replaced((call.args, call.kwargs), call.structure, leaves, []))
 
@@ -124,9 +125,13 @@ class DeviceCall(Call):
         return super().key(changing, captured, is_known)._replace(device=current_mode().device)
 
 
+def _is_foreign(x: Any) -> bool:
+    return not isinstance(x, Array) or (isinstance(x, Scalar) and x.device is CPU)
+
+
 def _uploaded(x: Any) -> Array:
-    if isinstance(x, np.generic):
-        return operand(x)
+    if isinstance(x, Scalar | np.generic):
+        return operand(peek(x) if isinstance(x, Scalar) else x)
     if type(x) is not np.ndarray:
         raise Refusal(f"it was given a {type(x).__name__}, which has rules of its own")
     array = asarray(x)
