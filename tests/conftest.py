@@ -1,6 +1,10 @@
-"""Tests run with `eager_below` at 0, so that the compiler is what they test, unless they ask for `any_mode`."""
+"""Tests run with `eager_below` at 0, so that the compiler is what they test, unless they ask for `any_mode`.
+
+They run on the default device. On a GPU, those marked `cpu_only`, or named in cpu_only.txt, are skipped.
+"""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +12,23 @@ import pytest
 import ndfuse as nf
 
 nf.config.eager_below = int(os.environ.get("NDFUSE_EAGER_BELOW", 0))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: it is about the CPU's kernels, its short paths, or host memory")
+
+
+def pytest_collection_modifyitems(items):
+    if nf.config.device.backend == "cpu":
+        return
+    lines = Path(__file__).with_name("cpu_only.txt").read_text().splitlines()
+    listed = {line for line in lines if line and not line.startswith("#")}
+    for item in items:
+        is_listed = not listed.isdisjoint({item.path.name, f"{item.path.name}::{item.originalname}"})
+        # A GPU has no short paths, so that mode would only repeat the other.
+        is_repeat = hasattr(item, "callspec") and item.callspec.params.get("any_mode")
+        if is_listed or is_repeat or item.get_closest_marker("cpu_only"):
+            item.add_marker(pytest.mark.skip(reason="only for the CPU"))
 
 
 @pytest.fixture

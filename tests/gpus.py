@@ -1,0 +1,38 @@
+"""Opening a GPU for the tests of one module, and leaving the process as it was."""
+
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+import ndfuse as nf
+from ndfuse._core import devices
+
+_CUDA_MODULES = ("_runtime.accelerators.cuda", "_backends.gpu.cuda", "_backends.gpu.cuda_libraries")
+
+
+def has_backend(backend):
+    return any(device.backend == backend for device in nf.devices())
+
+
+@contextmanager
+def opened(backend):
+    """A back end's first device, with the CPU as the default. Where there is no CUDA, a fake of CuPy stands in."""
+    before = set(devices.ACCELERATORS)
+    with pytest.MonkeyPatch.context() as patch:
+        is_fake = backend == "cuda" and not has_backend("cuda")
+        if not has_backend("opencl" if is_fake else backend):
+            pytest.skip("there is no OpenCL device")
+        patch.setattr(devices, "_FOUND", {name: list(found) for name, found in devices._FOUND.items()})
+        if is_fake:
+            import fake_cupy
+
+            for name, module in fake_cupy.MODULES.items():
+                patch.setitem(sys.modules, name, module)
+        try:
+            with nf.config.override(device="cpu"):
+                yield devices.find_device(backend)
+        finally:
+            devices.ACCELERATORS.intersection_update(before)
+            for name in _CUDA_MODULES if is_fake else ():
+                sys.modules.pop(f"ndfuse.{name}", None)

@@ -1,0 +1,148 @@
+"""The CUDA back end's use of CuPy: on a GPU if there is one, and otherwise against a fake."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.linalg
+from gpus import opened
+from oracle import assert_same
+
+import ndfuse as nf
+
+DATA = np.arange(12.0)
+MATRIX = np.array([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]])
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    with opened("cuda") as device:
+        yield device
+
+
+@pytest.fixture
+def cupy(gpu):
+    return sys.modules["cupy"]
+
+
+@pytest.fixture
+def fake(cupy):
+    if cupy.__version__ != "fake":
+        pytest.skip("it counts calls, or takes away memory, which only the fake allows")
+    state = sys.modules["fake_cupy"].state
+    state.calls.clear()
+    return state
+
+
+def on_host(cupy, array):
+    return array.view().copy() if cupy.__version__ == "fake" else array.get()
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda xp, a: a.T @ a[::-1],
+        lambda xp, a: xp.linalg.qr(a, mode="r"),
+        lambda xp, a: tuple(xp.linalg.slogdet(a)),
+        lambda xp, a: xp.fft.rfft2(a),
+        lambda xp, a: (xp.sort(a), xp.argsort(a, stable=True)),
+    ],
+)
+def test_library_call_stays_on_the_device(gpu, program):
+    a = nf.asarray(MATRIX, device=gpu)
+    with nf.profile() as profile:
+        nf.eval(result := program(nf, a))
+    assert profile.transfers == 0
+    assert_same(result, program(np, MATRIX), exact=False)
+
+
+def test_factorizations_read_back_only_their_flags(gpu):
+    a = nf.asarray(MATRIX, device=gpu)
+    with nf.profile() as profile:
+        results = nf.linalg.solve(a, a), nf.linalg.cholesky(a), nf.linalg.svdvals(a), nf.linalg.eigvalsh(a)
+    assert f"from {gpu}, 4 bytes" in str(profile) and f"to {gpu}" not in str(profile)
+    wanted = np.eye(3), np.linalg.cholesky(MATRIX), np.linalg.svdvals(MATRIX), np.linalg.eigvalsh(MATRIX)
+    assert_same(results, wanted, exact=False)
+    assert_same(nf.linalg.solve_triangular(a, a), scipy.linalg.solve_triangular(MATRIX, MATRIX), exact=False)
+    with pytest.raises(np.linalg.LinAlgError):
+        nf.linalg.cholesky(nf.asarray(-MATRIX, device=gpu))
+
+
+def test_library_results_come_from_our_pool(gpu):
+    a = nf.asarray(np.ones((128, 128)), device=gpu)
+    before = nf.memory.stats(gpu).bytes_in_use
+    nf.eval(product := a @ a)
+    assert nf.memory.stats(gpu).bytes_in_use == before + product.nbytes
+    del product
+    assert nf.memory.stats(gpu).bytes_in_use == before
+
+
+@pytest.mark.parametrize("protocol", ["from_dlpack", "asarray"])
+def test_consumer_waits_for_our_stream(gpu, cupy, protocol):
+    x = nf.asarray(DATA, device=gpu)
+    with cupy.cuda.Stream(non_blocking=True):
+        theirs = getattr(cupy, protocol)((y := x + x)[::-2])
+        np.testing.assert_array_equal(on_host(cupy, theirs), 2 * DATA[::-2])
+        y += y
+        np.testing.assert_array_equal(on_host(cupy, theirs), 4 * DATA[::-2])
+
+
+def test_sharing_leaves_earlier_readers_alone(gpu, cupy):
+    x = nf.asarray(DATA, device=gpu)
+    earlier, copy = x + x, x.copy()
+    alias = nf.memory.from_pointer(x.data_ptr(), 12, float, device=gpu, owner=x)
+    alias += alias
+    assert_same((x, earlier, copy), (2 * DATA, 2 * DATA, DATA))
+
+
+def test_foreign_array_is_shared_or_copied(gpu, cupy):
+    theirs = cupy.array(DATA)
+    described = SimpleNamespace(__cuda_array_interface__=theirs.__cuda_array_interface__)
+    shared, also_shared = nf.from_dlpack(theirs), nf.asarray(described, copy=False)
+    copied, moved = nf.asarray(theirs), nf.asarray(theirs, device="cpu")
+    shared += shared
+    np.testing.assert_array_equal(on_host(cupy, theirs), 2 * DATA)
+    assert [x.device.backend for x in (also_shared, copied, moved)] == ["cuda", "cuda", "cpu"]
+    assert_same((also_shared, copied, moved), (2 * DATA, DATA, DATA))
+
+
+def test_pinned_and_staged_uploads(gpu, monkeypatch):
+    monkeypatch.setattr(sys.modules["ndfuse._backends.gpu.cuda"], "STAGE_BYTES", 300_000)
+    pinned = nf.cuda.pinned((512, 512))
+    assert not pinned.any() and nf.cuda.stream().ptr
+    pinned.flat = np.arange(pinned.size)
+    for source in (pinned, pinned.copy()):
+        assert_same(nf.asarray(source, device=gpu), pinned)
+
+
+def test_compiled_function_replays_as_a_graph(gpu, fake):
+    def program(a, b):
+        for _ in range(3):
+            a = a + b
+            a = a + a[::-1]
+        return a, a[:4] + b[:4]
+
+    compiled, b = nf.compile(program), nf.asarray(DATA, device=gpu)
+    for turn in range(12):
+        fake.calls.clear()
+        result = compiled(nf.asarray(DATA * turn, device=gpu), b)
+        assert_same(result, program(DATA * turn, DATA))
+        if turn == 5:
+            kept = result
+    assert fake.calls == ["graph"] and compiled.traces == 1
+    assert_same(kept, program(DATA * 5, DATA))
+
+
+def test_out_of_memory_empties_the_pool_and_tries_again(gpu, fake):
+    nf.memory.empty_cache()
+    nf.asarray(np.ones(1 << 16), device=gpu)
+    withheld, fake.free_bytes = fake.free_bytes, 0
+    try:
+        x = nf.asarray(np.ones(1 << 15), device=gpu)
+        assert nf.memory.stats(gpu).bytes_cached == 0
+        with pytest.raises(MemoryError, match="unable to allocate"):
+            nf.asarray(np.ones(1 << 16), device=gpu)
+    finally:
+        fake.free_bytes += withheld
+    assert_same(x, np.ones(1 << 15))
