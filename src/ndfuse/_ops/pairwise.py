@@ -13,7 +13,7 @@ from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.layout import Layout, contiguous, memory_order
 from ndfuse._core.shapes import Shape
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import bind
+from ndfuse._graph.bind import bind, is_conditional
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
@@ -26,6 +26,7 @@ Labels: TypeAlias = Sequence[int]
 MAX_FUSED_INNER = 4
 MAX_FUSED_RESULTS = 9
 MAX_FUSED_WORK = 8**3
+MAX_FUSED_WORK_IN_BODY = 128**2  # of a loop or branch, which one call of BLAS would keep from being native code
 
 
 def aligned(x: Array, labels: Labels, wanted: Labels) -> Layout:
@@ -45,7 +46,8 @@ def _is_fused(x: Array, y: Array, rows: int, inner: int, columns: int) -> bool:
     """
     if not dtypes.is_inexact(x.dtype) or inner <= MAX_FUSED_INNER:
         return True
-    if rows * columns <= MAX_FUSED_RESULTS or rows * inner * columns <= MAX_FUSED_WORK:
+    most_work = MAX_FUSED_WORK_IN_BODY if is_conditional() else MAX_FUSED_WORK
+    if rows * columns <= MAX_FUSED_RESULTS or rows * inner * columns <= most_work:
         return True
     matrix = pending_node(x if columns == 1 else y) if 1 in (rows, columns) else None
     return matrix is not None and isinstance(matrix.primitive, Elementwise)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +18,15 @@ from ndfuse._graph import nodes
 from ndfuse._graph.bind import Check, Equation, keeper, placeholder
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Typed
+from ndfuse._graph.primitives.sources import CONSTANT
 from ndfuse._runtime.checks import enforce
 from ndfuse._transforms.function import Function, Tracer
 from ndfuse._transforms.static.segment import segment_for
+
+
+def _is_integer(x: Node) -> bool:
+    """Unsigned constants do not count: a random stream's key and counter change when a compiled function replays."""
+    return x.primitive is CONSTANT and x.dtype.kind in "bi"
 
 
 class BodyTracer(Tracer):
@@ -29,6 +37,7 @@ class BodyTracer(Tracer):
     def __init__(self, examples: Sequence[Typed]) -> None:
         super().__init__([placeholder(x.shape, x.dtype) for x in examples], everything=True)
         self.abstract = True
+        self._integers: dict[Any, Node] = {}
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -36,10 +45,14 @@ class BodyTracer(Tracer):
             yield
 
     def record(self, equation: Equation) -> None:
-        super().record(equation)
+        super().record(equation._replace(inputs=tuple(map(self._shared, equation.inputs))))
         for node in equation.outputs:
             if not node.is_abstract:
                 node.depth = 0  # or a long chain from captured arrays would be cut, and so computed
+
+    def _shared(self, x: Node) -> Node:
+        """One node for equal integers. Each is an operand of the construct, and indexing brings them by the dozen."""
+        return self._integers.setdefault((x.dtype, *x.params), x) if _is_integer(x) else x
 
     def check(self, check: Check) -> None:
         for recorder in self.inner_recorders():
@@ -48,9 +61,13 @@ class BodyTracer(Tracer):
             self.checks.append(check)
 
     def take_checks(self) -> list[Check]:
-        """The checks so far, which the caller must turn into results."""
+        """The checks so far, one for each message, which the caller must turn into results."""
         checks, self.checks = self.checks, []
-        return checks
+        conditions = defaultdict(list)
+        for condition, error, message in checks:
+            conditions[error, message].append(condition)
+        with self.recording():
+            return [Check(reduce(and_, alike), *failure) for failure, alike in conditions.items()]
 
 
 def enforced(results: Sequence[Node], checks: Sequence[Check], conditions: Sequence[Node]) -> list[Node]:

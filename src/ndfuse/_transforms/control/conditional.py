@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import host_of, to_node
 from ndfuse._array.placement import placed
+from ndfuse._backends.cpu.driver import Place
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.mode import current_mode
@@ -22,6 +23,7 @@ from ndfuse._ops.conversion import operand
 from ndfuse._transforms import trees
 from ndfuse._transforms.control.bodies import BodyTracer, enforced
 from ndfuse._transforms.control.masks import any_member, is_harmless, safe_arguments, select
+from ndfuse._transforms.control.native import NATIVE_FORMS, Writer
 from ndfuse._transforms.control.values import Values, as_predicate
 from ndfuse._transforms.differentiate import Tangent, Tape, or_zeros
 from ndfuse._transforms.function import Function
@@ -99,6 +101,12 @@ def _reference(predicate: HostArray, *rest: Any) -> tuple[HostArray, ...]:
     return tuple(segment_for(on_true if predicate else on_false)(*operands))
 
 
+def _native(writer: Writer, operands: Sequence[Place], spare: Collection[int], *branches: Function) -> list[Place]:
+    predicate, *arguments = operands
+    given = [k - 1 for k in spare if k]
+    return writer.either(predicate, *(partial(writer.apply, branch, arguments, given) for branch in branches))
+
+
 def _spec(*arguments: Any) -> Any:
     return arguments[-1].output_specs
 
@@ -148,3 +156,4 @@ def _batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, *branches
 
 # The operands are a 0-d boolean and the branches' arguments. The parameters are the true and the false branch.
 COND = Library("cond", _reference, _spec, jvp=_jvp, vjp=_vjp, batch=_batch)
+NATIVE_FORMS[COND] = _native

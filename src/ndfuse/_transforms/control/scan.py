@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ndfuse._array.placement import placed
+from ndfuse._backends.cpu.driver import Place
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
@@ -22,6 +23,7 @@ from ndfuse._transforms import trees
 from ndfuse._transforms.batching import apply_batched
 from ndfuse._transforms.control.bodies import LoopTracer, dense, own_copies, settled_carries, turn_for
 from ndfuse._transforms.control.carries import Carry
+from ndfuse._transforms.control.native import NATIVE_FORMS, Writer, run_natively
 from ndfuse._transforms.differentiate import Tangent, Tape, or_zeros
 from ndfuse._transforms.function import Function, NodeFunction
 from ndfuse._transforms.nested import listed, positions, present, pull_back, push_forward, with_batch_axis
@@ -106,6 +108,8 @@ def _split(values: Sequence[Any], carries: int, sequences: int) -> tuple[Sequenc
 
 def _reference(*arguments: Any) -> tuple[HostArray, ...]:
     *operands, body, carries, sequences, length, reverse = arguments
+    if (native := run_natively(_native, operands, carries, *arguments[len(operands) :])) is not None:
+        return native
     carry, xs, fixed = _split(operands, carries, sequences)
     carry, xs, fixed, turn = own_copies(carry), dense(xs), dense(fixed), turn_for(body, carries)
     stacks = [np.empty((length, *shape), dtype) for shape, dtype in body.output_specs[carries:]]
@@ -116,6 +120,21 @@ def _reference(*arguments: Any) -> tuple[HostArray, ...]:
             stack[index] = results[k]
         carry = results[:carries]
     return (*carry, *stacks)
+
+
+def _native(
+    writer: Writer, operands: Sequence[Place], spare: Collection[int], body: Function, *params: Any
+) -> list[Place]:
+    carries, sequences, length, reverse = params
+    initial, xs, fixed = _split(operands, carries, sequences)
+    carry, driver = writer.owned(initial, spare), writer.driver
+    stacks = [writer.place(spec) for spec in _spec(body, *params)[carries:]]
+    with driver.count(length, reverse) as index:
+        results = writer.apply(body, [*carry, *(driver.item(x, index) for x in xs), *fixed], range(carries))
+        for stack, item in zip(stacks, results[carries:], strict=True):
+            driver.set_item(stack, index, item)
+        driver.move(carry, results[:carries])
+    return [*carry, *stacks]
 
 
 def _spec(*arguments: Any) -> Any:
@@ -218,3 +237,4 @@ def _batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, body: Fun
 # The operands are the carry, the sequences and the body's other arguments. The parameters are the body, the numbers
 # of carries and of sequences, the length, and whether to run backwards. The body gives the next carry and the items.
 SCAN_LOOP = Library("scan_loop", _reference, _spec, jvp=_jvp, vjp=_vjp, batch=_batch)
+NATIVE_FORMS[SCAN_LOOP] = _native

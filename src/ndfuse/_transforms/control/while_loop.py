@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 from operator import and_
 from typing import Any, NoReturn
 
 from ndfuse._array.bridge import to_node
 from ndfuse._array.placement import placed
+from ndfuse._backends.cpu.driver import Place
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import TraceError
@@ -20,6 +21,7 @@ from ndfuse._transforms.batching import apply_batched
 from ndfuse._transforms.control.bodies import LoopTracer, dense, own_copies, settled_carries, turn_for
 from ndfuse._transforms.control.carries import Carry
 from ndfuse._transforms.control.masks import any_member, safe_arguments, select
+from ndfuse._transforms.control.native import NATIVE_FORMS, Writer, run_natively
 from ndfuse._transforms.control.values import as_predicate
 from ndfuse._transforms.differentiate import Tangent, or_zeros
 from ndfuse._transforms.function import Function, NodeFunction
@@ -64,10 +66,20 @@ def while_nodes(turn: NodeFunction, carry: Sequence[Node]) -> list[Node]:
 def _reference(*arguments: Any) -> tuple[HostArray, ...]:
     *operands, body = arguments
     count = len(body.outputs)
+    if (native := run_natively(_native, operands, count, body)) is not None:
+        return native
     carry, fixed, turn = own_copies(operands[:count]), dense(operands[count:]), turn_for(body, count)
     while carry[0]:
         carry = turn(*carry, *fixed)
     return tuple(carry)
+
+
+def _native(writer: Writer, operands: Sequence[Place], spare: Collection[int], body: Function) -> list[Place]:
+    count = len(body.outputs)
+    carry = writer.owned(operands[:count], spare)
+    with writer.driver.repeat(carry[0]):
+        writer.driver.move(carry, writer.apply(body, [*carry, *operands[count:]], range(count)))
+    return carry
 
 
 def _spec(*arguments: Any) -> Any:
@@ -120,3 +132,4 @@ def _batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, body: Fun
 # The operands are the carry and the body's other arguments. The body, which is the parameter, gives the next carry.
 # The first of the carry is a 0-d boolean, and the body runs while it is true.
 WHILE = Library("while_loop", _reference, _spec, jvp=_jvp, vjp=_vjp, batch=_batch)
+NATIVE_FORMS[WHILE] = _native

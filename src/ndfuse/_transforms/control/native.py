@@ -1,0 +1,157 @@
+"""Loops as native code, for bodies made of kernels that need one thread, and of other such loops and branches.
+
+A body keeps the plan and the kernels that it has when Python runs it. A value is *spare* if its memory is the
+driver's own and nothing will read it afterwards, so that whatever is given it may write there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ndfuse._backends.cpu.backend import CpuLaunch
+from ndfuse._backends.cpu.driver import Driver, DriverWriter, Place
+from ndfuse._compiler.memory import Task
+from ndfuse._core.dtypes import HostArray
+from ndfuse._core.layout import Layout
+from ndfuse._graph.primitive import Primitive, Spec
+from ndfuse._graph.primitives.movement import VIEW
+from ndfuse._graph.primitives.sources import ALIAS
+from ndfuse._graph.program import Program
+from ndfuse._runtime.backends import HOST, kernel_code
+from ndfuse._runtime.executable import MAX_PLANS
+from ndfuse._transforms.control.bodies import dense
+from ndfuse._transforms.function import Function, Step
+from ndfuse._transforms.static.segment import Segment
+
+# It takes a `Writer`, the operands' places, the positions of the spare ones and the parameters, and gives the
+# results in distinct places, which are spare operands or come from the writer.
+NativeForm: TypeAlias = Callable[..., list[Place]]
+NATIVE_FORMS: dict[Primitive, NativeForm] = {}
+_load = partial(kernel_code, HOST)
+
+
+class _NeedsPythonError(Exception):
+    """The body calls a library, or has work for several threads."""
+
+
+class _Body(Segment):
+    """A plan that may use its spare arguments for anything, since nobody sees them if it is interrupted."""
+
+    def __init__(self, function: Function, spare: Collection[int]) -> None:
+        super().__init__(function, frozenset(), tuple((k, k) for k in spare))
+        self.arguments, self.results, self.constants = self._arguments, self._results, self._constants
+
+    def _overwrites_safely(self, argument: int) -> bool:
+        return True
+
+
+class Writer:
+    """Writes functions into a driver. Arrays share regions with those that are no longer in use."""
+
+    def __init__(self, driver: DriverWriter) -> None:
+        self.driver = driver
+        self._arrays: list[Place] = []
+        self._busy: set[Place] = set()
+
+    def place(self, spec: Spec) -> Place:
+        place = next((x for x in self._arrays if x.spec == spec and x not in self._busy), None)
+        if place is None:
+            place = self.driver.place(spec)
+            self._arrays += [place] if spec.shape else []
+        self._busy.add(place)
+        return place
+
+    def owned(self, places: Sequence[Place], spare: Collection[int]) -> list[Place]:
+        """The same values in places that may be written."""
+        owned = [x if k in spare else self.place(x.spec) for k, x in enumerate(places)]
+        for target, source in zip(owned, places, strict=True):
+            if target != source:
+                self.driver.copy(target, source)
+        return owned
+
+    def either(
+        self, flag: Place, on_true: Callable[[], list[Place]], on_false: Callable[[], list[Place]]
+    ) -> list[Place]:
+        """The results of one of two pieces of code."""
+        busy, results = set(self._busy), list[Place]()
+
+        def otherwise() -> None:
+            self._busy = busy
+            self.driver.move(results, on_false())
+
+        self.driver.branch(flag, lambda: results.extend(on_true()), otherwise)
+        return results
+
+    def apply(self, function: Function, arguments: Sequence[Place], spare: Collection[int]) -> list[Place]:
+        """A function's results, in distinct places."""
+        if function.conditions:
+            raise _NeedsPythonError
+        body = _Body(function, spare)
+        program, plan = body.executable.program, body.executable.plan
+        places = {buffer: arguments[k] for k, buffer in body.arguments.items()}
+        borrowed = {buffer for k, buffer in body.arguments.items() if k not in spare}
+        for task, launch in zip(plan.tasks, body.executable.launches, strict=True):
+            finished = {places[k] for k in task.releases if k not in borrowed}
+            if task.call is not None:
+                results = self._call(program, task, places, finished)
+                places.update((k, results[program[k].params[0]]) for k in task.writes)
+            else:
+                for k in task.writes:
+                    places[k] = places[task.reuses[k]] if k in task.reuses else self.place(plan.specs[k])
+                if task.kernel and not _copies_onto_itself(program, task):
+                    # A streaming store needs a pool's alignment, and comes with far too much work to gain here.
+                    if not isinstance(launch, CpuLaunch) or not launch.is_serial or launch.source.streaming:
+                        raise _NeedsPythonError
+                    scalars = [body.constants[k] for k in launch.scalars]
+                    self.driver.launch(task.kernel, launch, [places[k] for k in launch.buffers], scalars)
+            self._busy = self._busy - finished | {places[k] for k in task.writes}
+        return [places[k] for k in body.results]
+
+    def _call(self, program: Program, task: Task, places: dict[int, Place], finished: set[Place]) -> list[Place]:
+        assert task.call is not None
+        call, busy = program[task.call], set(self._busy)
+        if call.primitive not in NATIVE_FORMS:
+            raise _NeedsPythonError
+        operands = [places[k] if view is None else self._viewed(places[k], view) for k, view in task.operands]
+        spare = {
+            k
+            for k, (x, (_, view)) in enumerate(zip(operands, task.operands, strict=True))
+            if view is not None or (x in finished and operands.count(x) == 1)
+        }
+        results = NATIVE_FORMS[call.primitive](self, operands, spare, *call.params)
+        self._busy = busy
+        return results
+
+    def _viewed(self, base: Place, view: Layout) -> Place:
+        """A dense copy."""
+        specs = base.spec, Spec(view.shape, base.spec.dtype)
+        return self.apply(Function(1, specs, (Step(VIEW, (0,), (view,), (1,), False),), (1,)), [base], ())[0]
+
+
+def _copies_onto_itself(program: Program, task: Task) -> bool:
+    """As a branch does that returns a spare argument unchanged."""
+    return all(
+        k in task.reuses and k < len(program) and program[k].primitive is ALIAS and task.reuses[k] in program[k].inputs
+        for k in task.writes
+    )
+
+
+@lru_cache(maxsize=MAX_PLANS)
+def _driver_for(form: NativeForm, operands: tuple[Spec, ...], carries: int, params: tuple[Any, ...]) -> Driver | None:
+    driver = DriverWriter(HOST.target, _load, operands, range(carries, len(operands)))
+    try:
+        return driver.finish(form(Writer(driver), driver.operands, (), *params))
+    except _NeedsPythonError:
+        return None
+
+
+def run_natively(
+    form: NativeForm, operands: Sequence[HostArray], carries: int, *params: Any
+) -> tuple[HostArray, ...] | None:
+    """A loop's results, or None if Python must run its turns. The first operands are the carries."""
+    driver = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, params)
+    return driver and tuple(driver(dense(operands), [np.empty(*spec) for spec in driver.regions]))
