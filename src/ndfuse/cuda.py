@@ -5,6 +5,8 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import HostArray
@@ -27,4 +29,4 @@ def pinned(shape: Any, dtype: Any = float) -> HostArray:
     shape, dtype = shapes.as_shape(shape, call), dtypes.as_dtype(dtype)
     memory: HostArray = accelerator_of("cuda", None, call).pinned_bytes(prod(shape) * dtype.itemsize)
     memory[:] = 0
-    return memory.view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory)

@@ -39,7 +39,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
         if is_on_cuda(x) and (device is None or find_device(device) is not CPU):
             shared = from_cuda(x)
         else:
-            place = None if device is None else "cpu"
+            place: Literal["cpu"] | None = None if device is None else "cpu"
             shared = from_shared(np.from_dlpack(x, device=place, copy=False if copy is False else None))
     except (BufferError, RuntimeError) as error:
         raise _refusal(error, "from_dlpack") from None

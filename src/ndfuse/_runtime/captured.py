@@ -59,7 +59,7 @@ class CapturedRun:
     def execute(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         """`Executable.execute`. A graph is made the second time that the same addresses and scalars come."""
         allocate, specs = self.backend.allocate, self.part.plan.specs
-        memory = {k: buffers[k] for k in self.given} | {k: allocate(*specs[k]) for k in self.fresh}
+        memory: dict[int, Any] = {k: buffers[k] for k in self.given} | {k: allocate(*specs[k]) for k in self.fresh}
         key = (*[x.handle.ptr for x in memory.values()], *[np.asarray(numbers[k]).tobytes() for k in self.scalars])
         graph = self._graphs.get(key)
         if graph is None:

@@ -28,7 +28,7 @@ class OpenClAccelerator(Accelerator, OpenClBackend):
         return event
 
     def queue_after(self, event: cl.Event) -> None:
-        if event.context == self.queue.context:
+        if event.get_info(cl.event_info.CONTEXT) == self.queue.context:
             cl.enqueue_barrier(self.queue, [event])
         else:  # OpenCL has no order between contexts
             event.wait()
@@ -44,7 +44,7 @@ class OpenClAccelerator(Accelerator, OpenClBackend):
             raise DeviceError(f"elapsed_time: the queue of {self.place} was made without PROFILING_ENABLE")
         return (second.profile.end - first.profile.end) / 1e9
 
-    def user_function(self, source: str, name: str) -> cl.Kernel:
+    def user_function(self, source: str, name: str) -> Any:
         try:
             return self._code_for(self, UserSource(self, source, name))
         except cl.Error as error:

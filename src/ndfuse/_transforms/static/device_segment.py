@@ -24,7 +24,7 @@ class DeviceSegment(Segment):
         self._runner = CapturedPlan(self.executable) if accelerator.can_capture else self.executable
 
     def run(self, *arguments: Any) -> list[Any]:
-        buffers, numbers = {}, dict(self._constants)
+        buffers, numbers = dict[int, Any](), dict(self._constants)
         for k, place in self._arguments.items():
             (numbers if k in self.numbers else buffers)[place] = arguments[k]
         with EVALUATING:
