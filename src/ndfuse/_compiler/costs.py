@@ -21,10 +21,12 @@ ROW_ROUND_TRIP = 40  # the same, where it also breaks up a kernel that reads eac
 CHEAP_GENERATOR = 400
 MAX_KERNEL_COST = 800  # bounds the time to compile
 MAX_KERNEL_BUFFERS = 24  # bounds the streams that the prefetcher must follow
+MAX_INDEX_STEPS = 24  # comparisons and divisions in one address, which can double with each roll or reshape
 
 _HUGE = 1e9
 
 MAX_UNROLLED = 9  # terms of a reduction that are written out
+MAX_TERMS = 128  # the same, over all the elements of it that kernels read, since nested ones multiply
 MIN_UNROLLED_RESULTS = 64
 SHORT_REDUCTION = 64
 MIN_ROWS = 16  # enough to share among threads
@@ -118,13 +120,18 @@ def _kept(program: Program, costs: list[float], largest: int) -> set[int]:
             demands[program[position].inputs[0]] |= demands[position] & READ
     kept = set()
     generated: list[bool] = []  # comes from numbers and counters alone, and has not been computed before
+    repeats: set[int] = set()  # would redo work of an earlier evaluation, if they were computed once more
     for position, (instruction, demand, cost) in enumerate(zip(program, demands, costs, strict=True)):
         primitive = instruction.primitive
         fresh = primitive is not REDUCE and not must_be_stored(instruction) and not demand & REPEATED
         cheap = fresh and cost <= CHEAP_GENERATOR and all(generated[k] for k in instruction.inputs)
         generated.append(cheap or cost == 0)
         for_array = demand & HELD and not generated[position]
-        for_reader = demand & READ and demand & REPEATED and primitive is not VIEW and cost > 0
+        # Readers that are evaluated in turn would otherwise each compute a longer chain from the same start.
+        again = cost > 0 and ((demand & REPEATED and primitive is not VIEW) or repeats.intersection(instruction.inputs))
+        for_reader = demand & READ and again and primitive is not VIEW
         if demand & WANTED or ((for_array or for_reader) and instruction.nbytes <= largest):
             kept.add(position)
+        elif again:
+            repeats.add(position)
     return kept

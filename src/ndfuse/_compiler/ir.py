@@ -41,7 +41,7 @@ class Op(NamedTuple):
     load      element `at` of the buffer `detail`; nothing is read, and any value results, if a guard is 0
     apply     `primitive` of `args`, with the parameters `detail`
     reduce    `args[0]` folded with `primitive` over `loops`, in any order; `detail` asks for compensation
-    product   the sum over `loops` of the product of two loads; the last two parallel loops are its rows and columns
+    product   the sum over `loops` of the product of two loads; `at` names its rows and columns, the last two loops
     recall    element `at` of what the reduction `args[0]` kept, which is its own `args[1]` for each turn
     scan      `args[0]` folded with `primitive` up to here along the axis `at`, which is the innermost loop
     ========  ==========================================================================================
@@ -107,7 +107,7 @@ class Kernel(NamedTuple):
             op
             if op.kind in ("apply", "scalar", "literal")
             else op._replace(
-                at=change(op.at) if op.kind in ("position", "load", "recall", "scan") else ZERO,
+                at=ZERO if op.kind in ("test", "reduce") else change(op.at),
                 guards=tuple(map(change, op.guards)),
                 loops=op.loops and loops(op.loops),
             )

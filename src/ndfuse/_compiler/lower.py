@@ -112,7 +112,8 @@ class _Lowering:
             base = library_operand(self.program, k, self.stored)
             layout = contiguous(self.program[k].shape) if base == k else self.program[k].params[0]
             loads.append(self._load(base, ravel(at, layout.strides, layout.offset), ()))
-        return self._emit(Op("product", instruction.dtype, tuple(loads), loops=(loop_over(term),)))
+        place = combine([(row, 1), (column, 1)])  # the loads of broadcast operands do not name these axes
+        return self._emit(Op("product", instruction.dtype, tuple(loads), at=place, loops=(loop_over(term),)))
 
     def _indirect(self, base: int, layout: Layout, access: Access, offset: int) -> Index:
         """The layout's position plus an offset from data, clamped so that the sum is inside the base."""

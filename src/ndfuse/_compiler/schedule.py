@@ -91,6 +91,11 @@ def _axes(access: Access) -> frozenset[Axis]:
     return axes_of((*access.coordinates, *access.guards))
 
 
+def _is_tangled(access: Access) -> bool:
+    atoms = (atom for index in (*access.coordinates, *access.guards) for atom in index.atoms())
+    return sum(not isinstance(atom, Axis) for atom in atoms) > costs.MAX_INDEX_STEPS
+
+
 def schedule(
     program: Program, estimates: costs.Estimates, also_stored: Collection[int], products: Collection[int]
 ) -> list[Group]:
@@ -139,6 +144,9 @@ class _Scheduler:
         primitive = instruction.primitive
         if position in self.stored or position in self.whole_readers or costs.must_be_stored(instruction):
             return True
+        if isinstance(primitive, Movement) and any(_is_tangled(access) for _, access in uses):
+            # A broadcast or a window may be far larger than its base, and adds little to an address.
+            return primitive is not VIEW or instruction.size <= self.program[instruction.inputs[0]].size
         if primitive is VIEW or self.estimates.cost[position] == 0:
             return False
         if any(group.is_full for group, _ in uses):
@@ -149,6 +157,8 @@ class _Scheduler:
                 return True
             if not outermost and not costs.may_nest(self.program, instruction):
                 return True
+        elif primitive is REDUCE and len(uses) * costs.reduced_extent(self.program, instruction) > costs.MAX_TERMS:
+            return True
         if len(uses) == 1 and all(access is group.own for group, access in uses):
             return False
         times = sum(group.evaluations(access) for group, access in uses) / instruction.size

@@ -11,7 +11,7 @@ from typing import Any
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitives.sources import INPUT
-from ndfuse._graph.program import OUTSIDE, Program
+from ndfuse._graph.program import OUTSIDE, REPEATED, Program
 from ndfuse._runtime import profile
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.reference import interpret, owned
@@ -44,6 +44,8 @@ def _history(operations: tuple[Any, ...]) -> _History:
 def is_not_worth_a_plan(program: Program, members: Sequence[Node]) -> bool:
     work = 0
     for instruction, node in zip(program, members, strict=True):
+        if instruction.demand & REPEATED:  # a kernel has computed it, and NumPy might round it otherwise
+            return False
         work += 0 if instruction.primitive is INPUT else node.size
     if work >= WORK_PER_PLAN * current_mode().eager_below:
         return False
