@@ -339,10 +339,10 @@ def share(x: Array) -> HostArray:
 
 
 def share_on_device(x: Array, purpose: str) -> Any:
-    """`share`, for an array on a GPU: the buffer of its whole base. A scalar shares a copy."""
+    """`share`, for an array on a GPU: the buffer of its whole base."""
     for recorder in current_mode().recorders:
         recorder.exported(base_node(x), purpose)
-    return (with_layout(x, layout_of(x)) if isinstance(x, Scalar) else x)._cell.expose()
+    return x._cell.expose()
 
 
 def _check_reach(cell: Cell, abstract: bool) -> None:
@@ -397,10 +397,17 @@ class _Pin:
         self.__array_interface__ = {**host.__array_interface__, "data": (host.ctypes.data, True)}
 
 
+def _is_small_part(host: HostArray, cell: Cell) -> bool:
+    return cell is not ALONE and 16 * host.nbytes < cell.readable().nbytes
+
+
 def snapshot(x: Array) -> HostArray:
-    """A read-only NumPy array with the present value, which later writes leave alone. A large one is no copy."""
+    """A read-only NumPy array with the present value, which later writes leave alone.
+
+    It is a copy only if it is small, or a small part of its base, all of which a view would keep from being reused.
+    """
     host = export(x, "conversion to a NumPy array")
-    if x._cell.shared or host.size < 1024 or x.device is not CPU:
+    if x._cell.shared or host.size < 1024 or x.device is not CPU or _is_small_part(host, x._cell):
         copy = np.array(host, copy=x.device is CPU or None)
         copy.flags.writeable = False
         return copy

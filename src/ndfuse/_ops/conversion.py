@@ -175,7 +175,8 @@ def asarray(
     if not isinstance(a, Array):
         if hasattr(a, "__cuda_array_interface__"):
             return ops.asarray(from_cuda(a), dtype, order, device=device, copy=copy is not False)
-        return _from_foreign(a, dtype, order, copy, "asarray")
+        made = _from_foreign(a, dtype, order, copy, "asarray")
+        return made if device is None else asarray(made, device=device)  # a list may hold arrays of another device
     if device is not None and a.device is not find_device(device):
         if copy is False:
             raise ArgumentError(f"asarray: an array on {a.device} cannot go to {find_device(device)} without a copy")

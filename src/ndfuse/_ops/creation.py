@@ -51,6 +51,8 @@ def _filled(shape: shapes.Shape, value: Any, dtype: DType, axes: tuple[int, ...]
         stored = tuple(shape[k] for k in axes) if axes else shape
         return from_node(nodes.broadcast(number_node(value, dtype, call), stored), axes, scalar=False)
     fill = operand(value)
+    if fill.device is not current_mode().device:
+        fill = fill.to_device(current_mode().device)
     extra = max(fill.ndim - len(shape), 0)
     if not shapes.fits(fill.shape, (1,) * extra + shape):
         raise ShapeError(f"{call}: could not broadcast a fill value of shape {fill.shape} into the shape {shape}")

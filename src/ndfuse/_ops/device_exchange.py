@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ndfuse import _ops as ops
 from ndfuse._array.array import Array, View
 from ndfuse._array.bridge import from_device_memory, layout_of, share_on_device, view_of
+from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.devices import find_device
 from ndfuse._core.errors import DeviceError, ExchangeError
@@ -36,6 +38,10 @@ def device_address(x: Array) -> int:
     return int(array.data.ptr)
 
 
+def _is_read_only(x: Array) -> bool:
+    return isinstance(x, Scalar) or not view_of(x).writeable
+
+
 def _as_cupy(x: Array, purpose: str) -> tuple[Any, Any]:
     accelerator = accelerator_of("cuda", x.device, purpose)
     return accelerator, accelerator.as_cupy(share_on_device(x, purpose), layout_of(x), x.dtype)
@@ -43,8 +49,8 @@ def _as_cupy(x: Array, purpose: str) -> tuple[Any, Any]:
 
 def cuda_capsule(x: Array, stream: Any, max_version: Any) -> Any:
     """The consumer's stream waits for all that has been launched on ours."""
-    if not view_of(x).writeable:  # CuPy cannot mark a capsule as read-only
-        x = x.copy()
+    if _is_read_only(x):  # CuPy cannot mark a capsule so
+        x = ops.array(x)
     accelerator, array = _as_cupy(x, "DLPack")
     with accelerator.current():
         return array.__dlpack__(stream=stream, max_version=max_version)
@@ -57,7 +63,7 @@ def cuda_interface(x: Array) -> dict[str, Any]:
     accelerator, array = _as_cupy(x, "__cuda_array_interface__")
     with accelerator.current():
         interface: dict[str, Any] = array.__cuda_array_interface__
-    return interface | {"data": (interface["data"][0], not view_of(x).writeable)}
+    return interface | {"data": (interface["data"][0], _is_read_only(x))}
 
 
 def from_cuda(foreign: Any) -> Array:

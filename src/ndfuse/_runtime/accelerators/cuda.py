@@ -29,6 +29,8 @@ class CudaAccelerator(Accelerator, CudaBackend):
 
     def from_dlpack(self, foreign: Any) -> Any:
         """CuPy's array over it. CuPy names the current stream to the producer, which makes that stream wait."""
+        with cupy.cuda.Device(self.index):  # if the producer is CuPy, it would take our stream for its own
+            self.stream.wait_event(cupy.cuda.get_current_stream().record())
         with self.current():
             return cupy.from_dlpack(foreign)
 
