@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, and needs only Python 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test lint race test-opencl test-gpu race-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ndfuse demo
@@ -15,8 +15,25 @@ lint: .venv-lint/ready
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
 
+race: .venv-race/ready
+	.venv-race/bin/python benchmarks/race.py $(ARGS)
+	.venv-race/bin/python benchmarks/report.py
+
+test-opencl: .venv-test/ready
+	NDFUSE_DEVICE=opencl .venv-test/bin/pytest --numprocesses=auto @tests/opencl_sample.txt $(ARGS)
+
+# These two need an NVIDIA GPU.
+test-gpu: .venv-test-gpu/ready
+	NDFUSE_DEVICE=cuda .venv-test-gpu/bin/pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
+
+race-gpu: .venv-race-gpu/ready
+	.venv-race-gpu/bin/python benchmarks/gpu_race.py $(ARGS)
+
 EXTRAS_test = [test]
+EXTRAS_test-gpu = [test,cuda]
+EXTRAS_race-gpu = [race-gpu]
 EXTRAS_lint = [lint]
+EXTRAS_race = [race]
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
