@@ -262,3 +262,19 @@ def test_profile_prints_a_row_for_each_kernel():
     _, row, total = str(profile).splitlines()
     assert row.split()[0] == "3" and "tanh" in row
     assert total.startswith("3 launches")
+
+
+@pytest.mark.parametrize("length", [7, 4_200_003])
+@pytest.mark.parametrize("key", ["k", ":, k"])
+def test_filling_an_array_part_by_part_is_one_kernel(rng, key, length):
+    def program(xp, x, parts):
+        out = xp.ones((3, length) if key == "k" else (length, 3), "float32")
+        for k in parts:
+            exec(f"out[{key}] = x * k", {"out": out, "x": x, "k": k})
+        return out
+
+    data = rng.random(length, "float32")
+    for parts, kernels in (((2, 0, 1), 1), ((0, 2), 2), ((1, 0, 1), 3)):
+        result = program(nf, nf.asarray(data), parts)
+        assert launches(result) == kernels
+        assert_same(result, program(np, data, parts))

@@ -15,7 +15,7 @@ from ndfuse._graph.primitive import Elementwise, Movement
 from ndfuse._graph.primitives.arithmetic import ADD, MAXIMUM, MINIMUM
 from ndfuse._graph.primitives.comparison import WHERE
 from ndfuse._graph.primitives.contraction import MATMUL
-from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
+from ndfuse._graph.primitives.indirect import GATHER, SCATTER
 from ndfuse._graph.primitives.reduction import REDUCE, SCAN
 from ndfuse._graph.primitives.sources import CONSTANT, IOTA
 from ndfuse._graph.program import Instruction, Program
@@ -33,17 +33,17 @@ class _Lowering:
 
     def kernel(self) -> Kernel:
         group, root = self.group, self.program[self.group.roots[0]]
-        writes = root.primitive is UPDATE or root.primitive is SCATTER
+        writes = group.writes
         for member in reversed(group.members[1:] if writes else group.members):
             self.values[member.position, member.access] = self._element(member)
         axes = list(group.axes)
         if root.primitive is SCAN:
             axes.sort(key=lambda axis: of(axis) == group.own.coordinates[root.params[1]])
         if writes:
-            stores = [self._write(root)]
+            stores = [self._write(self.program[k]) for k in writes.positions]
         else:
             stores = [Store(k, self._address(k, group.own), self.values[k, group.own]) for k in reversed(group.roots)]
-        ordered = writes and (root.primitive is SCATTER or root.params[0].may_overlap)
+        ordered = writes is not None and (root.primitive is SCATTER or root.params[0].may_overlap)
         return Kernel(tuple(map(loop_over, axes)), tuple(self.ops), tuple(stores), ordered)
 
     def _emit(self, op: Op) -> int:

@@ -33,13 +33,16 @@ class Task:
 
 def kernel_task(kernel: Kernel, base: int | None = None) -> Task:
     reads = kernel.reads() if base is None else kernel.reads() | {base}
-    return Task(kernel, reads, [store.buffer for store in kernel.stores], base=base)
+    return Task(kernel, reads, list(dict.fromkeys(store.buffer for store in kernel.stores)), base=base)
 
 
-def may_overwrite(kernel: Kernel, store: Store, buffer: int) -> bool:
-    """Whether no turn of the kernel would read from `buffer` what another turn has stored there."""
+def may_overwrite(kernel: Kernel, result: int, buffer: int) -> bool:
+    """Whether, with a result stored over `buffer`, no turn would read there what another turn has stored."""
     indexes = [op.at for op in kernel.ops if op.kind == "load" and op.detail == buffer]
-    return all((index == store.at and not kernel.ordered) or _disjoint(index, store.at) for index in indexes)
+    places = [store.at for store in kernel.stores if store.buffer == result]
+    return all(
+        (index in places and not kernel.ordered) or all(_disjoint(index, at) for at in places) for index in indexes
+    )
 
 
 def _disjoint(first: Index, second: Index) -> bool:
@@ -71,18 +74,18 @@ def plan_memory(program: Program, tasks: Sequence[Task], specs: list[Spec], kept
         given = (k for k in task.releases if k < len(program) and program[k].primitive is INPUT)
         free = sorted(set(task.releases).difference(k for k in given if k in reachable))
         if task.kernel and task.base is not None:
-            (store,), source = task.kernel.stores, task.base
-            if source not in free or not may_overwrite(task.kernel, store, source):
+            (result,), source = task.writes, task.base
+            if source not in free or not may_overwrite(task.kernel, result, source):
                 source = len(specs)
                 specs.append(specs[task.base])
                 planned.append(kernel_task(_copy(task.base, source, program[task.base].size, specs[source])))
                 task.releases.append(source)
-            task.reuses[store.buffer] = source
+            task.reuses[result] = source
         elif task.kernel:
-            for store in task.kernel.stores:
+            for result in task.writes:
                 for buffer in free:
-                    if specs[buffer] == specs[store.buffer] and may_overwrite(task.kernel, store, buffer):
-                        task.reuses[store.buffer] = buffer
+                    if specs[buffer] == specs[result] and may_overwrite(task.kernel, result, buffer):
+                        task.reuses[result] = buffer
                         free.remove(buffer)
                         break
         planned.append(task)

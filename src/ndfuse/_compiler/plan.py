@@ -13,7 +13,6 @@ from ndfuse._compiler.schedule import Group, library_operand, schedule
 from ndfuse._core.dtypes import DType
 from ndfuse._graph.primitive import Library, Spec
 from ndfuse._graph.primitives.contraction import MATMUL
-from ndfuse._graph.primitives.indirect import SCATTER, UPDATE
 from ndfuse._graph.primitives.sources import INPUT, PART
 from ndfuse._graph.program import OUTSIDE, Program, share_repeats
 
@@ -75,19 +74,19 @@ def _task(program: Program, group: Group, stored: set[int]) -> Task:
         return Task(None, group.buffers, group.roots, call, operands)
     if not root.size:
         return Task(None, set(), group.roots)
-    base = root.inputs[0] if root.primitive in (UPDATE, SCATTER) else None
-    return kernel_task(simplified(lower(program, group, stored)), base)
+    return kernel_task(simplified(lower(program, group, stored)), group.writes.base if group.writes else None)
 
 
 def _values_to_stage(program: Program, tasks: list[Task]) -> set[int]:
     """The operands of partial writes that read what they overwrite. Storing those costs less than copying the base."""
-    return {
-        operand
-        for task in tasks
-        if task.kernel and task.base is not None and not may_overwrite(task.kernel, task.kernel.stores[0], task.base)
-        for operand in program[task.writes[0]].inputs[1:]
-        if program[operand].size <= program[task.base].size
-    }
+    staged: set[int] = set()
+    for task in tasks:
+        if task.kernel and task.base is not None and not may_overwrite(task.kernel, task.writes[0], task.base):
+            write = program[task.writes[0]]
+            for _ in task.kernel.stores:
+                staged.update(k for k in write.inputs[1:] if program[k].size <= write.size)
+                write = program[write.inputs[0]]
+    return staged
 
 
 def _split(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:

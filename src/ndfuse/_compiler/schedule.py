@@ -7,7 +7,7 @@ not stored. A stored value becomes a root of some group, and each group becomes 
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from ndfuse._compiler import costs
 from ndfuse._compiler.ir import axes_of
+from ndfuse._compiler.writes import WriteRun, write_run
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index, of
 from ndfuse._graph.primitive import Library, Movement
@@ -55,6 +56,7 @@ class Group:
     cost: int = 0
     sources: int = 0
     has_product: bool = False
+    writes: WriteRun | None = None
 
     def __post_init__(self) -> None:
         self.turns: dict[Axis, int] = {}  # how often the body of each loop runs
@@ -109,6 +111,7 @@ class _Scheduler:
     ) -> None:
         self.program, self.estimates, self.products = program, estimates, products
         self.stored = estimates.kept.union(also_stored)
+        self.readers = Counter(k for instruction in program for k in instruction.inputs)
         self.groups: list[Group] = []
         self.open_groups: dict[tuple[Shape, int], list[Group]] = defaultdict(list)
         # For each value: the elements that groups need, each with whether a reduction's loop reads it.
@@ -187,8 +190,11 @@ class _Scheduler:
             return group
         if primitive is UPDATE or primitive is SCATTER:
             group = self._new_group(instruction.params[0].shape, level, accepts_roots=False)
-            self._read_whole(group, inputs[0])
-            self._add(group, Member(position, group.own, tuple((k, group.own) for k in inputs[1:])), nested=False)
+            run = group.writes = write_run(self.program, position, self.readers, self.stored)
+            if run.base is not None:
+                self._read_whole(group, run.base)
+            values = tuple((k, group.own) for write in run.positions for k in self.program[write].inputs[1:])
+            self._add(group, Member(position, group.own, values), nested=False)
         else:
             group = (
                 host

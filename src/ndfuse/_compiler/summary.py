@@ -33,7 +33,9 @@ def bytes_moved(plan: Plan, task: Task) -> int:
     """What the task must read and write if the caches serve every element that it reads again."""
     sizes = {k: prod(plan.specs[k].shape) for k in (*task.reads, *task.writes)}
     if task.kernel:
-        touched = dict.fromkeys(sizes, 0) | dict.fromkeys(task.writes, turns(task.kernel.loops))
+        touched = dict.fromkeys(sizes, 0)
+        for store in task.kernel.stores:
+            touched[store.buffer] += turns(task.kernel.loops)
         for op in task.kernel.ops:
             if op.kind == "load":
                 direct = prod(axis.extent for axis in axes_of([op.at]))

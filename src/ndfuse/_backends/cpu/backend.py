@@ -44,7 +44,7 @@ class CpuLaunch:
         sizes = [(loop.axis.extent, tile) for loop, tile in zip(kernel.loops, tuning.tiles(), strict=True)]
         self._tiles = prod(-(-extent // tile) for extent, tile in sizes)
         grid = [self._tiles, len(sizes), *(number for pair in sizes for number in pair), *generic.numbers]
-        self._grid = struct.pack(f"={len(grid)}q", *grid)
+        self.grid = struct.pack(f"={len(grid)}q", *grid)
         formats = "".join(_SCALAR_FORMATS[dtypes.kind(op.dtype)] for op in generic.kernel.ops if op.kind == "scalar")
         self._pack = struct.Struct(f"={len(self.buffers)}Q{formats}").pack
         self.pack_scalars = struct.Struct(f"={formats}").pack
@@ -54,11 +54,11 @@ class CpuLaunch:
         pool, threads = self._backend.threads, min(self._tiles, config.num_threads)
         pool.reserve(threads)
         arguments = self._pack(*[buffer.address for buffer in buffers], *scalars)
-        return partial(pool.launch, pool.state, code["kernel"], self._grid, arguments, threads)
+        return partial(pool.launch, pool.state, code["kernel"], self.grid, arguments, threads)
 
     def builtin(self, code: Any) -> Callable[..., None]:
         """The launch on one thread, as a function of NumPy arrays and then the result of `pack_scalars`."""
-        return self._backend.caller.builtin(self._backend.threads.launch, code, self._grid)
+        return self._backend.caller.builtin(self._backend.threads.launch, code, self.grid)
 
 
 class CpuBackend:

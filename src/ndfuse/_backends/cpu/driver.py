@@ -26,7 +26,7 @@ import numpy as np
 from ndfuse._backends.base import Source
 from ndfuse._backends.cpu.backend import CpuLaunch
 from ndfuse._backends.cpu.llvm import Function, Module, Variable, type_of, typed
-from ndfuse._backends.cpu.target import NativeSource, Target, _machine, link, machine_code
+from ndfuse._backends.cpu.target import NativeSource, Target, link, machine_code, machine_for
 from ndfuse._backends.storage import stored_as
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import turns
@@ -60,7 +60,7 @@ class DriverSource(NativeSource):
             module.link_in(kernel)
             module.get_function(name).linkage = "internal"
             module.get_function(name).add_function_attribute("alwaysinline")
-        machine = _machine(self.target)
+        machine = machine_for(self.target)
         module.triple, module.data_layout = self.target.triple, str(machine.target_data)
         options = llvm.create_pipeline_tuning_options(speed_level=1)
         options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
@@ -279,7 +279,7 @@ class DriverWriter:
     def launch(self, kernel: Kernel, launch: CpuLaunch, buffers: Sequence[Place], scalars: Sequence[Any]) -> None:
         """Run a launch that has one tile."""
         f, self._work = self._f, self._work + _work(kernel)
-        grid = np.frombuffer(launch._grid, INT64).tolist()
+        grid = np.frombuffer(launch.grid, INT64).tolist()
         numbers = grid[len(grid) - launch.source.numbers :]
         words = np.frombuffer(launch.pack_scalars(*scalars), INT64).tolist()
         pointers = [f"ptr {self._address(place)}" for place in buffers]

@@ -50,7 +50,7 @@ def host_target() -> Target:
 
 
 @cache
-def _machine(target: Target) -> Any:
+def machine_for(target: Target) -> Any:
     _llvm().initialize_all_targets()
     _llvm().initialize_all_asmprinters()
     return (
@@ -64,7 +64,7 @@ def _machine(target: Target) -> Any:
 
 def _prepared(source: str, target: Target) -> Any:
     """Parse a module and put its variables in registers. The code is explicit enough to need no other pass."""
-    machine = _machine(target)
+    machine = machine_for(target)
     module = _llvm().parse_assembly(source)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
@@ -76,16 +76,16 @@ def _prepared(source: str, target: Target) -> Any:
 
 def machine_code(source: str, target: Target) -> bytes:
     """An object file for a module of LLVM IR."""
-    return bytes(_machine(target).emit_object(_prepared(source, target)))
+    return bytes(machine_for(target).emit_object(_prepared(source, target)))
 
 
 def assembly(source: str, target: Target) -> str:
-    return str(_machine(target).emit_assembly(_prepared(source, target)))
+    return str(machine_for(target).emit_assembly(_prepared(source, target)))
 
 
 @cache
 def _jit() -> Any:
-    return _llvm().create_lljit_compiler(_machine(host_target()), suppress_errors=True)
+    return _llvm().create_lljit_compiler(machine_for(host_target()), suppress_errors=True)
 
 
 _library_numbers = count()

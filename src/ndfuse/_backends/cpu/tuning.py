@@ -174,7 +174,9 @@ class Tuning:
             return False
         stepped = any(isinstance(atom, Step | Quotient) for index in kernel.indexes() for atom in index.atoms())
         lanes = self.stages(self.parallel[-1])[0].lanes
-        aligned = len(self.parallel) == 1 or self.parallel[-1].extent % lanes == 0
+        inner = self.parallel[-1]
+        jumps = [n for _, at, *_ in kernel.stores for n in (at.constant, *(f for axis, f in at.terms if axis != inner))]
+        aligned = all(store.at.coefficient(inner) == 1 for store in kernel.stores) and not any(n % lanes for n in jumps)
         return self.target.is_x86 and aligned and not stepped and lanes * width >= 32
 
     # Reductions

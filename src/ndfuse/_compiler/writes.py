@@ -1,0 +1,43 @@
+"""Runs of partial writes that one kernel can make together, as when `out[i] = ...` fills an array part by part."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from math import gcd
+from typing import NamedTuple
+
+from ndfuse._core.layout import Layout
+from ndfuse._graph.primitives.indirect import UPDATE
+from ndfuse._graph.program import Program
+
+MAX_RUN = 12
+
+
+class WriteRun(NamedTuple):
+    positions: tuple[int, ...]  # first to last
+    base: int | None  # the value that they start from, unless they leave nothing of it
+
+
+def write_run(program: Program, last: int, readers: Counter[int], stored: Collection[int]) -> WriteRun:
+    """The write at `last`, and those before it to other regions of its shape, whose results nothing else reads."""
+    run, regions = [last], [program[last].params[0]]
+    base = program[last].inputs[0]
+    if program[last].primitive is not UPDATE or regions[0].may_overlap:
+        return WriteRun((last,), base)
+    while len(run) < MAX_RUN and program[base].primitive is UPDATE and readers[base] == 1 and base not in stored:
+        region = program[base].params[0]
+        if program[base].demand or region[:2] != regions[0][:2] or not all(_apart(region, other) for other in regions):
+            break
+        run.append(base)
+        regions.append(region)
+        base = program[base].inputs[0]
+    return WriteRun(tuple(reversed(run)), None if len(run) * regions[0].size == program[last].size else base)
+
+
+def _apart(first: Layout, second: Layout) -> bool:
+    """Whether two regions of the same shape and strides are sure to share no element."""
+    low, high = first.span
+    distance = abs(first.offset - second.offset)
+    period = gcd(*(stride for n, stride in zip(first.shape, first.strides, strict=True) if n > 1))
+    return distance > high - low or bool(period and distance % period)
