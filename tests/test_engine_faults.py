@@ -70,3 +70,13 @@ def test_generated_value_is_the_same_when_computed_again(monkeypatch):
     monkeypatch.setattr(churn, "PATIENCE", -1)
     with nf.config.override(eager_below=1000):
         np.testing.assert_array_equal(np.asarray(x), want)
+
+
+def test_snapshots_of_a_row_do_not_keep_the_whole_array(any_mode):
+    x, rows = nf.zeros((100, 1100)), []
+    with nf.profile() as profile:
+        for _ in range(20):
+            x += 1
+            rows.append(np.asarray(x[5]))
+    assert [row[0] for row in rows] == list(range(1, 21))
+    assert profile.peak_bytes < 3 * x.nbytes
