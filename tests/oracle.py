@@ -44,7 +44,7 @@ def assert_same(got, want, *, exact=True):
 
 
 def agree(program, *inputs, exact=True):
-    """Run `program(xp, *arrays)` in both libraries, on copies of NumPy inputs, with nothing falling back to the host."""
+    """Run `program(xp, *arrays)` in both libraries, on copies of NumPy inputs. Nothing may use the fallback."""
     with np.errstate(all="ignore"):
         want = program(np, *(np.array(x) for x in inputs))
     with nf.profile() as profile:

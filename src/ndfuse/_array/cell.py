@@ -111,7 +111,7 @@ class Cell:
 class _ClosedCell(Cell):
     __slots__ = ()
 
-    def _refuse(self, *arguments: Any) -> NoReturn:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ClosedError("this array was closed, by close() or by the end of a Scope that did not keep() it")
 
     assign = current = readable = writable = _refuse

@@ -100,7 +100,7 @@ class _Emitter:
         f, ((term, (depth,)),) = self.f, product.loops
         *_, row, column = self.bounds
         corner = scope.inner()
-        corner.atoms.update({axis: start for axis, (start, _) in self.bounds.items()} | {term: f.integer(0)})
+        corner.atoms.update([*((axis, start) for axis, (start, _) in self.bounds.items()), (term, f.integer(0))])
 
         def operand(position: int, *axes: Axis) -> Matrix:
             load = self.ops[position]
