@@ -312,6 +312,7 @@ cuda = _module(
         destroyProgram=lambda program: None,
     ),
     pinned_memory=SimpleNamespace(is_memory_pinned=lambda address: address in _pinned),
+    get_current_stream=get_current_stream,
     alloc_pinned_memory=_alloc_pinned,
     using_allocator=lambda allocator: _setting("allocator", allocator),
     get_elapsed_time=lambda first, second: second.time - first.time,

@@ -85,6 +85,8 @@ def test_new_arrays_go_to_the_named_or_default_device(gpu, x, any_mode):
     with nf.use_device(gpu):
         assert {a.device for a in (*made(), nf.random.default_rng(0).random(3))} == {gpu}
         assert {a.device.backend for a in made(device="cpu")} == {"cpu"}
+    here = nf.asarray(DATA)
+    assert nf.full(12, here, device=gpu).device is nf.asarray([here, here], device=gpu).device is gpu
     assert nf.zeros_like(x).device is gpu and nf.zeros_like(x, device="cpu").device.backend == "cpu"
 
 

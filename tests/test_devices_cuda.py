@@ -107,6 +107,14 @@ def test_foreign_array_is_shared_or_copied(gpu, cupy):
     assert_same((also_shared, copied, moved), (2 * DATA, DATA, DATA))
 
 
+def test_we_wait_for_the_producers_stream(gpu, cupy):
+    source, target, runtime = cupy.array(DATA), cupy.array(0 * DATA), cupy.cuda.runtime
+    with cupy.cuda.Stream(non_blocking=True):
+        stream = cupy.cuda.get_current_stream().ptr
+        runtime.memcpyAsync(target.data.ptr, source.data.ptr, DATA.nbytes, runtime.memcpyDeviceToDevice, stream)
+        assert_same(nf.from_dlpack(target), DATA)
+
+
 def test_pinned_and_staged_uploads(gpu, monkeypatch):
     monkeypatch.setattr(sys.modules["ndfuse._backends.gpu.cuda"], "STAGE_BYTES", 300_000)
     pinned = nf.cuda.pinned((512, 512))
@@ -124,7 +132,7 @@ def test_compiled_function_replays_as_a_graph(gpu, fake):
         return a, a[:4] + b[:4]
 
     compiled, b = nf.compile(program), nf.asarray(DATA, device=gpu)
-    for turn in range(12):
+    for turn in range(20):
         fake.calls.clear()
         result = compiled(nf.asarray(DATA * turn, device=gpu), b)
         assert_same(result, program(DATA * turn, DATA))
