@@ -16,6 +16,7 @@ from ndfuse._core.devices import ACCELERATORS, Device, find_device, survey
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.settings import config
 from ndfuse._core.version import __version__
+from ndfuse._graph.bind import report_unrepeatable
 from ndfuse._runtime import disk_cache
 from ndfuse._runtime.backends import backend_for
 from ndfuse._runtime.explain import explain_nodes
@@ -92,7 +93,9 @@ class errstate(ContextDecorator):
                 stack.enter_context(np.errstate(all="ignore"))
             stack.enter_context(np.errstate(**self._settings))
             if "raise" in np.geterr().values():
-                stack.enter_context(changed_mode(eager_below=2**62, lazy=False, run=_call, run_fast=_call))
+                report_unrepeatable("asks for floating-point errors to be raised")
+                eager_below = 0 if current_mode().recorders else 2**62  # no transform sees what goes straight to NumPy
+                stack.enter_context(changed_mode(eager_below=eager_below, lazy=False, run=_call, run_fast=_call))
             self._entered.append(stack.pop_all())
 
     def __exit__(self, *exception: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -31,8 +32,8 @@ def advance(node: Node) -> None:
     if node.size < mode.eager_below and node.data is None and node.device is CPU:
         _run_if_small(node, mode)
     if not mode.lazy:
-        if mode.run is not silently and node.device is not CPU and node.data is None:
-            _run_if_small(node, replace(mode, device=CPU))  # only NumPy reports floating-point errors
+        if mode.run is not silently and node.data is None:  # only NumPy reports floating-point errors
+            _run_if_small(node, replace(mode, device=CPU, cpu_eager_below=sys.maxsize))
         evaluate((node,))
     elif node.depth > MAX_DEPTH:
         _cut(node)
