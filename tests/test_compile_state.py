@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 import random
 import time
 import types
@@ -320,15 +319,15 @@ def container_argument_that_is_changed(decorate):
 
 @scenario(warning="could not be found")
 def state_inside_an_opaque_object(decorate):
-    fetch = operator.methodcaller("get", None, nf.zeros(3))
+    box = slice(nf.zeros(3))
 
     @decorate
     def f(x):
-        fetch({})[...] = x
+        box.stop[...] = x
 
     for k in range(3):
         f(ones() * k)
-        yield fetch({}).tolist()
+        yield box.stop.tolist()
 
 
 @scenario(traces=2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
@@ -32,6 +33,8 @@ def _strings(constants: tuple[Any, ...]) -> Iterator[str]:
             yield from _strings(constant)
         elif isinstance(constant, str) and constant.isidentifier():
             yield constant
+        elif isinstance(constant, str) and "{" in constant:  # the attributes that `str.format` would read
+            yield from re.findall(r"\.(\w+)", constant)
 
 
 @lru_cache(maxsize=4096)

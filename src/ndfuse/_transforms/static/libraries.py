@@ -6,12 +6,13 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-_LIBRARIES = sys.stdlib_module_names | {"ndfuse", "numpy", "scipy", "ml_dtypes", "optree"}
+_PACKAGES = frozenset({"ndfuse", "numpy", "scipy", "ml_dtypes", "optree"})
+_STANDARD_FOLDER = threading.__file__.removesuffix("threading.py")
 _VOLATILE_MODULES = (
     "time", "random", "_random", "secrets", "uuid", "os", "posix", "nt", "pathlib", "glob", "subprocess", "socket",
     "urllib", "sqlite3", "queue", "_queue", "concurrent", "multiprocessing", "numpy.random", "scipy.io", "scipy.stats",
@@ -19,6 +20,7 @@ _VOLATILE_MODULES = (
 )  # fmt: skip
 _VOLATILE_FUNCTIONS = {
     "builtins": {"input", "eval", "exec", "globals", "__import__"},
+    "importlib": {"import_module"},
     "io": {"open"},
     "_io": {"open"},
     "threading": {"Thread", "get_ident"},
@@ -29,19 +31,30 @@ _VOLATILE_TYPES = (Iterator, ContextVar, threading.local, bytearray, memoryview)
 _HEAP_TYPE = 1 << 9
 
 # A function that mentions one of these may read attributes whose names it does not mention.
-REFLECTION = frozenset(
-    {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller", "asdict", "astuple", "getmembers"}
-)
+REFLECTION = frozenset({
+    "getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller", "asdict", "astuple", "getmembers",
+    "dumps",
+})  # fmt: skip
 
 
 def is_library(module: Any) -> bool:
     """Whether the module of this name belongs to Python, to us or to what we build on."""
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+    package = module.partition(".")[0] if isinstance(module, str) else ""
+    if package not in sys.stdlib_module_names:
+        return package in _PACKAGES
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return not file.endswith(".py") or file.startswith(_STANDARD_FOLDER)  # a user's `code.py` hides Python's
 
 
 def is_library_class(cls: type) -> bool:
     made_by_exec = cls.__module__ == "builtins" and cls.__flags__ & _HEAP_TYPE
     return is_library(cls.__module__) and not made_by_exec
+
+
+def has_unread_methods(cls: type) -> bool:
+    """Whether library code may compute with an instance's attributes. Logging, like printing, is no computation."""
+    methods = (name for base in cls.__mro__ for name, x in vars(base).items() if isinstance(x, FunctionType))
+    return is_library_class(cls) and cls.__module__ != "logging" and any(not x.startswith("_") for x in methods)
 
 
 def is_volatile_module(module: Any) -> bool:

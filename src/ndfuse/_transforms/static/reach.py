@@ -11,9 +11,10 @@ import gc
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MappingView, Sequence
 from functools import lru_cache, partial
 from importlib.util import resolve_name
+from operator import attrgetter, methodcaller
 from types import (
     BuiltinMethodType,
     FunctionType,
@@ -44,6 +45,7 @@ MAX_ITEMS = 1_000_000  # in all containers together
 # Our own objects from these modules never change, or tell the recorders when they are used.
 _SETTLED = tuple(f"ndfuse.{name}" for name in ("_core", "_graph", "_ops", "_runtime", "_transforms.function", "random"))
 _NEEDS_A_MENTION = frozenset({"__init__", "__post_init__", "__new__", "__del__", "__repr__", "__init_subclass__"})
+_MAY_CONSTRUCT = ("type", "__class__", "replace")  # these make an instance of a class that they do not name
 _CACHE: Any = type(lru_cache(len))
 _APPENDS = ("append", "extend")
 _PARTS: tuple[tuple[Any, tuple[str, ...]], ...] = (
@@ -76,9 +78,14 @@ class Reach:
         self._namespaces: list[tuple[set[str], Callable[[str], None]]] = []  # the names that nothing mentions yet
         self._variables: set[tuple[int, str]] = set()
         self._lists: list[tuple[list[Any], str]] = []  # those that no code found so far does more than append to
+        self._classes: list[type] = []  # the user's own
         self._items = 0
-        self._queue = deque([(function, ""), *((x, type(x).__name__) for x in objects)])
+        self._queue = deque[tuple[Any, str]]()
+        self._follow(function, "")
+        for x in objects:
+            self._follow(x, type(x).__name__)
         self._walk()
+        self._guard_bare_functions()
         self._refuse_volatile()
         self.cells = {x._cell: x for x in self.arrays}
         self.captured = list(self.cells.values())  # an array for each cell
@@ -129,11 +136,35 @@ class Reach:
                     self._lists.append((items, place))
                 elif id(items) not in self._logs:
                     self._visit_container(items, place)
+            self._mention_special_methods()
             reflects = not libraries.REFLECTION.isdisjoint(self._names)
             for waiting, follow in self._namespaces:
                 for name in sorted(x for x in waiting if x in self._names or (reflects and not x.startswith("__"))):
                     waiting.remove(name)
                     follow(name)
+
+    def _mention_special_methods(self) -> None:
+        """Python calls these unasked, but a constructor only if the code can get hold of its class."""
+        has_any_class = any(names[-1] in _MAY_CONSTRUCT for names, _ in self._chains) or any(
+            isinstance(value, classmethod) for value, _ in self._seen.values()
+        )
+        for cls in self._classes:
+            special = [name for name, x in vars(cls).items() if name.startswith("__") and callable(x)]
+            is_held = has_any_class or any(id(x) in self._labels for x in self._classes if cls in x.__mro__)
+            self._names.update(name for name in special if is_held or name not in _NEEDS_A_MENTION)
+
+    def _guard_bare_functions(self) -> None:
+        """Code that can ask for a missing attribute would notice a function's first."""
+        if self.mentions("getattr") or self.mentions("hasattr"):
+            for value, place in self._seen.values():
+                if isinstance(value, FunctionType) and not vars(value):
+                    self.guards.append(Guard("not {0}.__dict__", (value,), f"the attributes of {place}", MISSING))
+
+    def _follow(self, value: Any, place: str) -> None:
+        """Visit an object that code can get hold of under no name of its own."""
+        if type(value) is list or isinstance(value, type):
+            self._labels.setdefault(id(value), set()).add("")
+        self._queue.append((value, place))
 
     def _found(self, value: Any, place: str, label: str, lookup: str, *objects: Any) -> None:
         self.guards.append(holding(lookup, objects, place, value))
@@ -165,12 +196,19 @@ class Reach:
                 Guard("{0}.cache_info().misses == {1}", (value, value.cache_info().misses), place, value)
             )
             self._queue.extend((x, place) for x in gc.get_referents(value))  # the function, and what it has returned
+        elif isinstance(value, attrgetter | methodcaller | MappingView) and is_library_class(type(value)):
+            self._names.add(type(value).__name__)  # the first two are among the names of reflection
+            self._queue.extend((x, place) for x in gc.get_referents(value))
+        elif isinstance(value, np.ufunc):  # `frompyfunc` makes one that holds a function
+            self._queue.extend((x, place) for x in gc.get_referents(value) if callable(x))
         elif isinstance(value, weakref.ref):
             self._found(value(), place, "", "{0}()", value)
         elif not isinstance(value, ufunc) and not type(value).__module__.startswith(_SETTLED):
-            for kind, parts in _PARTS:
-                if isinstance(value, kind):
-                    self._queue.extend((getattr(value, part), place or "self") for part in parts)
+            for kind, names in _PARTS:
+                for part in (getattr(value, name) for name in names if isinstance(value, kind)):
+                    if isinstance(part, type):
+                        self._labels.setdefault(id(part), set())
+                    self._queue.append((part, place or "self"))
             self._visit_container(value, place)
             self._visit_instance(value, place or "self")
 
@@ -227,11 +265,9 @@ class Reach:
             methods = (x for name, x in vars(cls).items() if isinstance(x, FunctionType) and name != "__init__")
             self._names.update(*(mentions(x.__code__).names - libraries.REFLECTION for x in methods))
         elif not is_library_class(cls):
-            special = [name for name, x in vars(cls).items() if name.startswith("__") and callable(x)]
-            is_named = id(cls) in self._labels
-            self._names.update(name for name in special if is_named or name not in _NEEDS_A_MENTION)
+            self._classes.append(cls)
             self._open(cls, cls.__name__)
-        self._queue.extend((base, base.__name__) for base in cls.__bases__)
+        self._queue.extend((base, base.__name__) for base in (*cls.__bases__, type(cls)))
 
     def _visit_container(self, value: Any, place: str) -> None:
         if isinstance(value, dict | MappingProxyType):
@@ -249,17 +285,19 @@ class Reach:
     def _follow_items(self, items: Collection[Any], keys: Collection[Any], place: str) -> None:
         self._items += len(items)
         for key, item in zip(keys, items, strict=True):
-            if type(item) is list:
-                self._labels.setdefault(id(item), set()).add("")
             if value_key(item) is None:
-                self._queue.append((item, f"{place}[{key!r}]" if isinstance(key, str | int) else f"{place}[...]"))
+                self._follow(item, f"{place}[{key!r}]" if isinstance(key, str | int) else f"{place}[...]")
 
     def _visit_instance(self, value: Any, place: str) -> None:
         cls = type(value)
         self._queue.append((cls, cls.__name__))
+        if not is_library_class(cls):
+            self.guards.append(holding("type({0})", (value,), f"the class of {place}", cls))
         # Library code is not read, so where it is what uses the attributes, all of them count.
-        everything = any(base.__module__.startswith(("ndfuse.", "collections")) for base in cls.__mro__) or (
-            is_library_class(cls) and (callable(value) or hasattr(cls, "__get__"))
+        everything = (
+            any(base.__module__.startswith(("ndfuse.", "collections")) for base in cls.__mro__)
+            or (is_library_class(cls) and (callable(value) or hasattr(cls, "__get__")))
+            or libraries.has_unread_methods(cls)
         )
         slots = {
             name
@@ -287,7 +325,10 @@ class Reach:
 
         if not isinstance(owner, FunctionType) or attributes:
             test = f"len({{0}}.__dict__) == {len(attributes)}"
-            self.guards.append(Guard(test, (owner,), f"the attributes of {place}", MISSING))
+            if attributes and not isinstance(owner, type | ModuleType):  # one may have gone as another came
+                test = f"({test} and next(reversed({{0}}.__dict__)) == {{1}})"
+            last = next(reversed(attributes), None)
+            self.guards.append(Guard(test, (owner, last), f"the attributes of {place}", MISSING))
         self._wait({name for name in attributes if isinstance(name, str)}, follow, everything)
 
     def _wait(self, names: set[str], follow: Callable[[str], None], everything: bool) -> None:
