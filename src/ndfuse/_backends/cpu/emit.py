@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
-from ndfuse._backends.accumulate import BLOCK
 from ndfuse._backends.cpu.access import Memory, Place
 from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
@@ -27,6 +26,7 @@ from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
 from ndfuse._graph.builder import Value
 from ndfuse._graph.index import Axis, Index, Quotient, Step, of
 
+LANE_BLOCK = 8  # terms that a lane of a compensated sum adds plainly: half of what NumPy's pairwise sum does
 ROW_BYTES = 1 << 16  # of scratch memory, on the stack
 
 
@@ -151,8 +151,8 @@ class _Emitter:
         if nest.end_block is None or len(loops) > 1:
             run(start, stop)
         else:
-            with f.count(start, stop, BLOCK * stage.lanes) as block:
-                run(block, f.min(block + BLOCK * stage.lanes, stop))
+            with f.count(start, stop, LANE_BLOCK * stage.lanes) as block:
+                run(block, f.min(block + LANE_BLOCK * stage.lanes, stop))
                 nest.end_block(scope)
 
     @contextmanager

@@ -84,7 +84,7 @@ class OpenClBackend(GpuBackend):
 
     @property
     def total_memory(self) -> int:
-        return self.device.global_mem_size
+        return int(self.device.global_mem_size)
 
     def describe(self) -> str:
         device, missing = self.device, "" if self.target.has_float64 else ", no float64"

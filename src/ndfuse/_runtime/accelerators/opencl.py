@@ -42,7 +42,7 @@ class OpenClAccelerator(Accelerator, OpenClBackend):
     def seconds_between(self, first: cl.Event, second: cl.Event) -> float:
         if not self.queue.properties & cl.command_queue_properties.PROFILING_ENABLE:
             raise DeviceError(f"elapsed_time: the queue of {self.place} was made without PROFILING_ENABLE")
-        return (second.profile.end - first.profile.end) / 1e9
+        return float(second.profile.end - first.profile.end) / 1e9
 
     def user_function(self, source: str, name: str) -> Any:
         try:
