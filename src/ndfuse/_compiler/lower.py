@@ -8,13 +8,14 @@ from typing import Any
 
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._compiler.schedule import Access, Group, Member, library_operand
-from ndfuse._core.dtypes import BOOL, INT64, DType
+from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._graph.index import Axis, Index, Lookup, combine, of, ravel
 from ndfuse._graph.primitive import Elementwise, Movement
-from ndfuse._graph.primitives.arithmetic import ADD, MAXIMUM, MINIMUM
+from ndfuse._graph.primitives.arithmetic import ADD, MINIMUM
 from ndfuse._graph.primitives.comparison import WHERE
 from ndfuse._graph.primitives.contraction import MATMUL
+from ndfuse._graph.primitives.conversion import CAST
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER
 from ndfuse._graph.primitives.reduction import REDUCE, SCAN
 from ndfuse._graph.primitives.sources import CONSTANT, IOTA
@@ -118,9 +119,13 @@ class _Lowering:
     def _indirect(self, base: int, layout: Layout, access: Access, offset: int) -> Index:
         """The layout's position plus an offset from data, clamped so that the sum is inside the base."""
         low, high = layout.span
-        for bound, limit in ((MAXIMUM, -low), (MINIMUM, self.program[base].size - 1 - high)):
-            offset = self._apply(bound, INT64, offset, self._emit(Op("position", INT64, at=Index(limit))))
-        return combine([(ravel(access.coordinates, layout.strides, layout.offset), 1), (of(Lookup(offset)), 1)])
+        below, room = (
+            self._emit(Op("position", INT64, at=Index(n))) for n in (low, self.program[base].size - 1 - high + low)
+        )
+        # Without a sign, one comparison tests both ends.
+        ends = (self._apply(CAST, UINT64, x, params=(UINT64,)) for x in (self._apply(ADD, INT64, offset, below), room))
+        lowest = self._apply(CAST, INT64, self._apply(MINIMUM, UINT64, *ends), params=(INT64,))
+        return combine([(ravel(access.coordinates, layout.strides, layout.offset - low), 1), (of(Lookup(lowest)), 1)])
 
     def _write(self, root: Instruction) -> Store:
         own, layout = self.group.own, root.params[0]

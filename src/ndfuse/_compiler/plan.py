@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
 from ndfuse._compiler.costs import Estimates
@@ -13,8 +14,12 @@ from ndfuse._compiler.schedule import Group, library_operand, schedule
 from ndfuse._core.dtypes import DType
 from ndfuse._graph.primitive import Library, Spec
 from ndfuse._graph.primitives.contraction import MATMUL
+from ndfuse._graph.primitives.indirect import GATHER
+from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.primitives.sources import INPUT, PART
 from ndfuse._graph.program import OUTSIDE, Program, share_repeats
+
+MAX_EARLY_READS = 32  # of one base; each is a launch
 
 
 class Preferences(Protocol):
@@ -42,8 +47,9 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     products = {k for k in range(len(program)) if _is_generated_product(program, k, backend)}
     kept = {k for k in estimates.kept if program[k].primitive is not INPUT}
     tasks = _tasks(program, estimates, set(), products)
-    if staged := _values_to_stage(program, tasks):
-        tasks = _tasks(program, estimates, staged, products)
+    staged, early = _values_to_stage(program, tasks), _early_reads(program, tasks)
+    if staged or early:
+        tasks = _tasks(program, estimates, staged | early, products, early)
     # What had to be stored anyway is kept too, if anything outside could ask for it.
     kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
@@ -59,9 +65,11 @@ def _is_generated_product(program: Program, position: int, backend: Preferences)
     return min(rows, depth, columns) > 1 and backend.generates_product(instruction.dtype, rows, depth, columns)
 
 
-def _tasks(program: Program, estimates: Estimates, staged: set[int], products: set[int]) -> list[Task]:
+def _tasks(
+    program: Program, estimates: Estimates, staged: set[int], products: set[int], early: Collection[int] = ()
+) -> list[Task]:
     stored = estimates.kept | staged
-    return [_task(program, group, stored) for group in schedule(program, estimates, staged, products)]
+    return [_task(program, group, stored) for group in schedule(program, estimates, staged, products, early)]
 
 
 def _task(program: Program, group: Group, stored: set[int]) -> Task:
@@ -87,6 +95,24 @@ def _values_to_stage(program: Program, tasks: list[Task]) -> set[int]:
                 staged.update(k for k in write.inputs[1:] if program[k].size <= write.size)
                 write = program[write.inputs[0]]
     return staged
+
+
+def _early_reads(program: Program, tasks: list[Task]) -> set[int]:
+    """Small reads of a base that would still be wanted after a write to it. Storing those saves copying the base.
+
+    A call with several results may be a loop or a branch, and those write to an operand that is like a result.
+    """
+    last_reader = {buffer: task for task in tasks for buffer in task.reads}
+    reads: dict[int, list[int]] = {}
+    for task in tasks:
+        parts = [program[k].params[1:] for k in task.writes if program[k].primitive is PART]
+        bases = [k for k in task.reads if k == task.base or (program[k].shape, program[k].dtype) in parts]
+        reads.update((k, []) for k in bases if last_reader[k] is not task)
+    for position, (primitive, inputs, *_) in enumerate(program if reads else ()):
+        if primitive in (GATHER, VIEW) and inputs[0] in reads and 4 * program[position].size <= program[inputs[0]].size:
+            reads[inputs[0]].append(position)
+    used = {k for instruction in program for k in instruction.inputs} if reads else set()
+    return {k for found in reads.values() if len(found) <= MAX_EARLY_READS for k in found if k in used}
 
 
 def _split(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:

@@ -99,17 +99,29 @@ def _is_tangled(access: Access) -> bool:
 
 
 def schedule(
-    program: Program, estimates: costs.Estimates, also_stored: Collection[int], products: Collection[int]
+    program: Program,
+    estimates: costs.Estimates,
+    also_stored: Collection[int],
+    products: Collection[int],
+    early: Collection[int],
 ) -> list[Group]:
-    """The groups, in the order in which they run. `products` are the matrix products that kernels compute."""
-    return _in_order(_Scheduler(program, estimates, also_stored, products).run())
+    """The groups, in the order in which they run. `products` are the matrix products that kernels compute.
+
+    Each of `early` has a kernel of its own, so that it runs where it stands in the program.
+    """
+    return _in_order(_Scheduler(program, estimates, also_stored, products, early).run())
 
 
 class _Scheduler:
     def __init__(
-        self, program: Program, estimates: costs.Estimates, also_stored: Collection[int], products: Collection[int]
+        self,
+        program: Program,
+        estimates: costs.Estimates,
+        also_stored: Collection[int],
+        products: Collection[int],
+        early: Collection[int],
     ) -> None:
-        self.program, self.estimates, self.products = program, estimates, products
+        self.program, self.estimates, self.products, self.early = program, estimates, products, early
         self.stored = estimates.kept.union(also_stored)
         self.readers = Counter(k for instruction in program for k in instruction.inputs)
         self.groups: list[Group] = []
@@ -195,6 +207,10 @@ class _Scheduler:
                 self._read_whole(group, run.base)
             values = tuple((k, group.own) for write in run.positions for k in self.program[write].inputs[1:])
             self._add(group, Member(position, group.own, values), nested=False)
+        elif position in self.early:
+            group = self._new_group(instruction.shape, level, accepts_roots=False)
+            if instruction.size:
+                self._expand(group, position, group.own, nested=False)
         else:
             group = (
                 host
