@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from math import prod
 from typing import Any, cast
 
@@ -23,6 +24,8 @@ from ndfuse._array.bridge import (
 )
 from ndfuse._array.eager import NUMBERS, OUR_CLASSES
 from ndfuse._array.placement import call_on, other_device
+from ndfuse._array.relay import is_relayed, relaying
+from ndfuse._array.scalar import IntegerScalar
 from ndfuse._core import shapes
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import DType
@@ -31,7 +34,7 @@ from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph.changing import ChangingNumber
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._ops import masks
-from ndfuse._ops.advanced_indexing import gather, locate, scatter
+from ndfuse._ops.advanced_indexing import Selection, gather, locate, scatter
 from ndfuse._ops.broadcasting import number_node
 from ndfuse._ops.conversion import asarray, small_copy
 from ndfuse._ops.keys import parse
@@ -94,12 +97,20 @@ def get_item(x: Array, key: Any) -> Array:
             result = masks.read_dense(with_layout(x, layout), mask)
             if result is not None:
                 return result
-        return gather(x, locate(parsed), scalar=not parsed.has_ellipsis)
+        selection = locate(parsed)
+        result = gather(x, selection, scalar=not parsed.has_ellipsis)
+        is_view = type(result) is Array and all(isinstance(index.array, IntegerScalar) for index in parsed.arrays)
+        return relaying(result, x, key, partial(_store, x, selection)) if is_view else result
     if layout.shape or parsed.has_ellipsis:
         return with_layout(x, layout)
     if limit and x.shape:
         return from_host(host_of(with_layout(x, layout))[()])
     return from_node(to_node(x, layout))
+
+
+def _store(x: Array, selection: Selection, value: Array) -> None:
+    check_writeable(x, "assignment")
+    scatter(x, selection, value)
 
 
 def _value_array(value: Any, dtype: DType) -> Array:
@@ -152,7 +163,7 @@ def set_item(x: Array, key: Any, value: Any) -> None:
         x[key] = small
         return
     check_writeable(x, "assignment")
-    if _stored_by_numpy(operator.setitem, x, key, value):
+    if _stored_by_numpy(operator.setitem, x, key, value) or is_relayed(value, x, key):
         return
     parsed = parse(layout_of(x), key)
     if not parsed.arrays:
