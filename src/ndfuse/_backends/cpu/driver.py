@@ -82,7 +82,7 @@ class _Code:
     def library(self, integers: dict[str, int]) -> Any:
         known, library = self._latest or (integers, None)
         if library is None or not known.items() <= integers.items():
-            known = {name: number for name, number in known.items() if integers[name] == number}
+            known = {name: number for name, number in known.items() if integers.get(name) == number}
             library = self._load(replace(self._source, known=tuple(known.items())))
             self._latest = known, library
         return library
@@ -136,7 +136,7 @@ class Driver:
         )
         by_address = {region.ctypes.data: region for region in regions}
         addresses = [*(x.ctypes.data for x in operands), *by_address]
-        memory = (ctypes.c_void_p * len(addresses))(*addresses)
+        memory = (ctypes.c_size_t * len(addresses))(*addresses)
         _ENTRY(library["drive"])(self.words, memory)
         return [by_address[address] for address in memory[: self.results]]
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from dataclasses import replace
+from functools import lru_cache, reduce
 from operator import and_
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Typed
 from ndfuse._graph.primitives.sources import CONSTANT
 from ndfuse._runtime.checks import enforce
+from ndfuse._runtime.executable import MAX_PLANS
 from ndfuse._transforms.function import Function, Tracer
 from ndfuse._transforms.static.segment import segment_for
 
@@ -148,9 +150,22 @@ def settled_carries(body: Function, carries: int, start: set[int], **options: An
     return found
 
 
+@lru_cache(maxsize=MAX_PLANS)
+def without_repeats(body: Function) -> Function:
+    """Equal steps become one. A plan shares them too, but then never writes over what they read."""
+    first: dict[tuple[Any, ...], int] = {}
+    twins: dict[int, int] = {}
+    steps = []
+    for step in body.steps:
+        steps.append(step._replace(inputs=tuple(twins.get(k, k) for k in step.inputs)))
+        if not step.several:
+            twins[step.outputs[0]] = first.setdefault((step.primitive, steps[-1].inputs, step.params), step.outputs[0])
+    return replace(body, steps=tuple(steps))
+
+
 def turn_for(body: Function, carries: int) -> Callable[..., list[HostArray]]:
     """One turn, on C-contiguous arrays. It may write the next carry over the one that it is given."""
-    return segment_for(body, frozenset(), tuple((k, k) for k in range(carries))).run
+    return segment_for(without_repeats(body), frozenset(), tuple((k, k) for k in range(carries))).run
 
 
 def own_copies(arrays: Sequence[HostArray]) -> list[HostArray]:

@@ -23,7 +23,7 @@ from ndfuse._graph.primitives.sources import ALIAS
 from ndfuse._graph.program import Program
 from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.executable import MAX_PLANS
-from ndfuse._transforms.control.bodies import dense
+from ndfuse._transforms.control.bodies import dense, without_repeats
 from ndfuse._transforms.function import Function, Step
 from ndfuse._transforms.static.segment import Segment
 
@@ -42,7 +42,7 @@ class _Body(Segment):
     """A plan that may use its spare arguments for anything, since nobody sees them if it is interrupted."""
 
     def __init__(self, function: Function, spare: Collection[int]) -> None:
-        super().__init__(function, frozenset(), tuple((k, k) for k in spare))
+        super().__init__(without_repeats(function), frozenset(), tuple((k, k) for k in spare))
         self.arguments, self.results, self.constants = self._arguments, self._results, self._constants
 
     def _overwrites_safely(self, argument: int) -> bool:
@@ -154,4 +154,4 @@ def run_natively(
 ) -> tuple[HostArray, ...] | None:
     """A loop's results, or None if Python must run its turns. The first operands are the carries."""
     driver = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, params)
-    return driver and tuple(driver(dense(operands), [np.empty(*spec) for spec in driver.regions]))
+    return None if driver is None else tuple(driver(dense(operands), [np.empty(*spec) for spec in driver.regions]))
