@@ -169,3 +169,14 @@ def test_reshape_of_a_broadcast_needs_no_division(rng):
     doubled = nf.repeat(nf.asarray(data), 2, axis=1) + 1
     assert "//" not in nf.explain(doubled, source=True)
     assert_same(doubled, np.repeat(data, 2, axis=1) + 1)
+
+
+@pytest.mark.parametrize(("features", "dtype"), [(3, "float32"), (16, "float32"), (21, "int64")])
+def test_small_operand_is_repacked_for_the_vector_axis(rng, features, dtype):
+    def program(xp, points, centres):
+        return xp.min(xp.sum((points[:, None] - centres[::-1]) ** 2, axis=-1), axis=1)
+
+    points, centres = (rng.integers(-9, 9, (n, features)).astype(dtype) for n in (20_001, 67))
+    nearest = program(nf, nf.asarray(points), nf.asarray(centres))
+    assert "copy over" in nf.explain(nearest)
+    assert_same(nearest, program(np, points, centres))

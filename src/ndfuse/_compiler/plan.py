@@ -10,8 +10,10 @@ from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
 from ndfuse._compiler.lower import lower
 from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
+from ndfuse._compiler.repack import repacked
 from ndfuse._compiler.schedule import Group, library_operand, schedule
 from ndfuse._core.dtypes import DType
+from ndfuse._graph.index import Axis
 from ndfuse._graph.primitive import Library, Spec
 from ndfuse._graph.primitives.contraction import MATMUL
 from ndfuse._graph.primitives.indirect import GATHER
@@ -30,6 +32,9 @@ class Preferences(Protocol):
 
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         """The turns of a reduction's outer loop in a block, or None to keep it whole. Not a matter of threads."""
+
+    def loads_to_repack(self, kernel: Kernel) -> list[tuple[int, Axis]]:
+        """The loads that should read a copy, each with the axis along which the copy is to be dense."""
 
     def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
         """Whether a kernel computes such a matrix product, with what follows it, in place of a library."""
@@ -53,6 +58,7 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     # What had to be stored anyway is kept too, if anything outside could ask for it.
     kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
+    tasks = [part for task in tasks for part in _repack(task, backend, specs)]
     tasks = [part for task in tasks for part in _split(task, backend, specs)]
     return Plan(plan_memory(program, tasks, specs, kept), specs, sorted(kept))
 
@@ -113,6 +119,17 @@ def _early_reads(program: Program, tasks: list[Task]) -> set[int]:
             reads[inputs[0]].append(position)
     used = {k for instruction in program for k in instruction.inputs} if reads else set()
     return {k for found in reads.values() if len(found) <= MAX_EARLY_READS for k in found if k in used}
+
+
+def _repack(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:
+    kernel, copies = task.kernel, []
+    if kernel is None:
+        return [task]
+    for position, axis in backend.loads_to_repack(kernel):
+        copy, kernel = repacked(kernel, position, axis, len(specs))
+        specs.append(Spec((turns(copy.loops),), copy.ops[0].dtype))
+        copies.append(kernel_task(copy))
+    return [*copies, kernel_task(kernel, task.base)] if copies else [task]
 
 
 def _split(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:

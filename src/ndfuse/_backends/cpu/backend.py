@@ -24,6 +24,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
+from ndfuse._graph.index import Axis
 from ndfuse._graph.primitive import Library
 
 _SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
@@ -102,6 +103,11 @@ class CpuBackend:
 
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         return Tuning(kernel, self.target).block_size(reduction)
+
+    def loads_to_repack(self, kernel: Kernel) -> list[tuple[int, Axis]]:
+        if kernel.product() or sum(map(len, kernel.nests())) < 2:
+            return []
+        return Tuning(kernel, self.target).loads_to_repack()
 
     def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
         return is_generated(self.target, dtype, rows, columns)

@@ -14,6 +14,7 @@ from ndfuse._backends.cpu.product import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
+from ndfuse._compiler.repack import may_repack
 from ndfuse._compiler.reuse import with_rows_kept
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
@@ -58,6 +59,7 @@ class Tuning:
             if op.kind == "load"
         ]
         self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.stores]
+        self._repackable = {k: op.at for k, op in enumerate(kernel.ops) if may_repack(op, self._runs(self.free[k]))}
         self.vector_axes = vector_axes or self._vector_axes()
 
     def _runs(self, axes: frozenset[Axis]) -> int:
@@ -93,7 +95,7 @@ class Tuning:
         gain = sum(_cost(op) * self._runs(free) for op, free in self._varying(axis) if op.kind != "load") * (1 - share)
         for _, free, index, guards in self.accesses:
             if axis in free:
-                stride = self._stride(axis, index, guards)
+                stride = 1 if index in self._repackable.values() else self._stride(axis, index, guards)
                 apart = (
                     3 * lanes
                     if stride is None
@@ -147,6 +149,11 @@ class Tuning:
         if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, stride in accesses):
             return main, Stage(lanes, masked=True)
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
+
+    def loads_to_repack(self) -> list[tuple[int, Axis]]:
+        """The small operands that the choice of vector axes has taken to be dense, and that are not."""
+        loads = self._repackable.items()
+        return [(k, axis) for k, at in loads for axis in self.vector_axes if abs(at.coefficient(axis)) > 1]
 
     def short_strides(self) -> frozenset[tuple[Axis, int]]:
         """The strides that are worth compiling in, since shuffles can then replace loads of single elements."""

@@ -27,6 +27,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, UINT8, DType, HostArray
 from ndfuse._core.layout import contiguous
 from ndfuse._core.shapes import Shape
+from ndfuse._graph.index import Axis
 from ndfuse._graph.primitive import Library
 from ndfuse._graph.primitives.contraction import MATMUL
 
@@ -159,6 +160,9 @@ class GpuBackend(ABC):
         if array.size:
             self.upload(buffer.handle, array)
         return buffer
+
+    def loads_to_repack(self, kernel: Kernel) -> list[tuple[int, Axis]]:
+        return []
 
     def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
         return False
