@@ -11,6 +11,10 @@ import pytest
 
 import ndfuse as nf
 
+# Some tests walk the table of primitives, so load the modules that are otherwise imported on first use.
+for name in nf._LATER_NAMES:
+    getattr(nf, name)
+
 nf.config.eager_below = int(os.environ.get("NDFUSE_EAGER_BELOW", 0))
 
 

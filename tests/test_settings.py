@@ -29,7 +29,7 @@ def test_bad_variable_is_named():
 
 def test_import_leaves_the_slow_libraries_alone():
     done = run_python(
-        "import sys, ndfuse; print([name for name in ('scipy', 'optree', 'torch') if name in sys.modules])"
+        "import sys, ndfuse; print([name for name in ('scipy', 'optree', 'llvmlite.binding') if name in sys.modules])"
     )
     assert done.stdout.strip() == "[]"
 
@@ -71,3 +71,17 @@ def test_demo_gives_right_results(monkeypatch, capsys):
     assert main(["demo"]) == 0
     text = capsys.readouterr().out
     assert "result   3.1" in text and "the same board as NumPy's" in text and "100 launched" in text
+
+
+def test_each_transform_works_as_the_first_that_a_process_uses(tmp_path):
+    path = str(tmp_path / "graph.safetensors")
+    nf.trace(
+        lambda x: nf.scan(lambda c, v: (nf.cond(v > 0, lambda: c + v, lambda: c), None), 0.0, x)[0], np.ones(3)
+    ).save(path)
+    assert (
+        run_python(f"import ndfuse as nf; print(nf.Graph.load({path!r})(nf.asarray([1.0, -2, 4])))").stdout == "5.0\n"
+    )
+    source = (
+        "import ndfuse as nf; f = nf.compile(lambda x: nf.grad(nf.sin)(x)); print(f(nf.zeros(())), f(nf.ones(())) < 1)"
+    )
+    assert run_python(source).stdout == "1.0 True\n"

@@ -4,13 +4,10 @@ from ndfuse._ops import *  # noqa: F403
 
 # isort: split
 from ndfuse import blas as blas
-from ndfuse import cuda as cuda
 from ndfuse import fft as fft
-from ndfuse import io as io
 from ndfuse import lib as lib
 from ndfuse import linalg as linalg
 from ndfuse import memory as memory
-from ndfuse import opencl as opencl
 from ndfuse import random as random
 from ndfuse import special as special
 from ndfuse import stats as stats
@@ -23,20 +20,10 @@ from ndfuse._core.version import __version__ as __version__
 from ndfuse._ops.ufunc import ufunc as ufunc
 from ndfuse._runtime.profile import Profile as Profile
 from ndfuse._runtime.profile import profile as profile
-from ndfuse._transforms.checkpoint import *  # noqa: F403
-from ndfuse._transforms.control.conditional import *  # noqa: F403
-from ndfuse._transforms.control.scan import *  # noqa: F403
-from ndfuse._transforms.control.while_loop import *  # noqa: F403
-from ndfuse._transforms.custom.rules import *  # noqa: F403
-from ndfuse._transforms.gradients import *  # noqa: F403
-from ndfuse._transforms.graph import *  # noqa: F403
-from ndfuse._transforms.static.callback import *  # noqa: F403
-from ndfuse._transforms.static.compiled import *  # noqa: F403
-from ndfuse._transforms.static.explain import *  # noqa: F403
-from ndfuse._transforms.vectorize import *  # noqa: F403
 
 # isort: split
 import typing as _typing
+from importlib import import_module as _import_module
 
 import numpy as _np
 
@@ -52,11 +39,56 @@ _dispatch.register(_np.lib.stride_tricks, _ops)
 _dispatch.register(_np.linalg, linalg)
 _dispatch.register(_np.fft, fft)
 
-__getattr__ = _fallback.module_fallback(_np)
+# These are imported on first use, to keep `import ndfuse` quick. `random` is not: its global generator
+# must be older than any trace, or it would not be live state there.
+_LATER_MODULES = ("cuda", "io", "opencl")
+_LATER_NAMES = {
+    name: module
+    for module, names in {
+        "_transforms.checkpoint": "checkpoint remat",
+        "_transforms.control.conditional": "cond",
+        "_transforms.control.scan": "scan",
+        "_transforms.control.while_loop": "while_loop",
+        "_transforms.custom.rules": "custom_jvp custom_vjp",
+        "_transforms.gradients": "grad hessian jacfwd jacrev jvp stop_gradient value_and_grad vjp",
+        "_transforms.graph": "Graph trace",
+        "_transforms.static.callback": "callback",
+        "_transforms.static.compiled": "compile",
+        "_transforms.static.explain": "explain",
+        "_transforms.vectorize": "vmap",
+    }.items()
+    for name in names.split()
+}
+_numpy_name = _fallback.module_fallback(_np)
 
-if not _typing.TYPE_CHECKING:  # type checkers follow the imports above
-    __all__ = _fallback.star_names(list(globals()))
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _LATER_MODULES:
+        return _import_module(f"ndfuse.{name}")
+    if name in _LATER_NAMES:
+        return globals().setdefault(name, getattr(_import_module(f"ndfuse.{_LATER_NAMES[name]}"), name))
+    return _numpy_name(name)
 
 
 def __dir__() -> list[str]:
-    return _fallback.public_names(globals())
+    return _fallback.public_names([*globals(), *_LATER_MODULES, *_LATER_NAMES])
+
+
+if _typing.TYPE_CHECKING:
+    from ndfuse import cuda as cuda
+    from ndfuse import io as io
+    from ndfuse import opencl as opencl
+    from ndfuse._transforms.checkpoint import *  # noqa: F403
+    from ndfuse._transforms.control.conditional import *  # noqa: F403
+    from ndfuse._transforms.control.scan import *  # noqa: F403
+    from ndfuse._transforms.control.while_loop import *  # noqa: F403
+    from ndfuse._transforms.custom.rules import *  # noqa: F403
+    from ndfuse._transforms.gradients import *  # noqa: F403
+    from ndfuse._transforms.graph import *  # noqa: F403
+    from ndfuse._transforms.static.callback import *  # noqa: F403
+    from ndfuse._transforms.static.compiled import *  # noqa: F403
+    from ndfuse._transforms.static.explain import *  # noqa: F403
+    from ndfuse._transforms.vectorize import *  # noqa: F403
+else:
+    del explain, trace  # noqa: F821 (the transforms' versions also take functions)
+    __all__ = _fallback.star_names(__dir__())

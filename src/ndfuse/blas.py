@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import layout_of, same_memory, with_layout, write
+from ndfuse._array.bridge import layout_of, same_memory, with_layout
+from ndfuse._array.writing import write
 from ndfuse._core.errors import ArgumentError, IndexingError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import as_integer

@@ -6,7 +6,7 @@ can evaluate, which includes `from_node` and `write`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from weakref import ref
 
@@ -18,28 +18,26 @@ from ndfuse._array.eager import wrap
 from ndfuse._array.host_views import host_order, in_memory_order, own_cell
 from ndfuse._array.scalar import FALSE, SCALAR_CLASSES, TRUE, Scalar
 from ndfuse._core import dtypes
-from ndfuse._core.devices import ACCELERATORS, CPU, Device, mixed_devices
+from ndfuse._core.devices import ACCELERATORS, CPU, Device
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
-from ndfuse._core.errors import ArgumentError, TraceError
-from ndfuse._core.layout import Layout, contiguous, inverse_order, memory_order
-from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._core.errors import ArgumentError
+from ndfuse._core.layout import Layout, contiguous, inverse_order
+from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Check, bind, constant, evaluated, is_conditional
+from ndfuse._graph.bind import bind, constant, evaluated
 from ndfuse._graph.node import Node, next_serial
 from ndfuse._graph.primitives.sources import CONSTANT
 from ndfuse._graph.primitives.transfer import TRANSFER
 from ndfuse._runtime.backends import accelerator_for, backend_for, host_copy
-from ndfuse._runtime.checks import enforce
 from ndfuse._runtime.evaluate import evaluate
 
 _new = object.__new__
-_STALE = object()
-_SHARED_WRITE = "a write to shared memory"
+STALE = object()
 
 
 def _make(cls: type[Array], cell: Cell, view: View) -> Array:
     x = _new(cls)
-    x._host, x._cell, x._stamp, x._view = None, cell, _STALE, view
+    x._host, x._cell, x._stamp, x._view = None, cell, STALE, view
     scope = current_mode().scope
     if scope is not None:
         scope.enrol(x)
@@ -82,7 +80,7 @@ def from_host(value: Any) -> Array:
     x, recorders = wrap(value) if mode.device is CPU else _uploaded(value, mode.device), mode.recorders
     if dtype is BFLOAT16 or recorders:
         view_of(x)
-        x._stamp, x._cell.born = _STALE, next_serial()
+        x._stamp, x._cell.born = STALE, next_serial()
     for recorder in recorders:
         recorder.created(x._cell.current())
     return x
@@ -93,17 +91,6 @@ def _uploaded(host: HostArray, device: Device) -> Array:
     order = None if host.flags.c_contiguous else host_order(host)
     buffer = backend_for(device).adopt(host if order is None else host.transpose(order))
     return from_node(on_device(buffer, device), order, scalar=False)
-
-
-def moved(x: Array, device: Device) -> Array:
-    """A copy on another device, made now, with the same memory order. Derivatives pass through it."""
-    layout = layout_of(x)
-    order = memory_order([layout])
-    with changed_mode(device=x.device):
-        node = bind(TRANSFER, (to_node(x, layout.permuted(order)),), x.device, device)
-    result = from_node(node, order, scalar=isinstance(x, Scalar))
-    evaluate_arrays([result])
-    return result
 
 
 def from_device_memory(buffer: Any, device: Device, view: View) -> Array:
@@ -150,13 +137,13 @@ def view_of(x: Array) -> View:
 def set_view(x: Array, view: View) -> None:
     """Change how an array itself reads its base."""
     view_of(x)
-    x._view, x._host, x._stamp = view, None, _STALE
+    x._view, x._host, x._stamp = view, None, STALE
 
 
 def become(x: Array, other: Array) -> Array:
     """Make `x` the same view of the same memory as another array. Its earlier views keep the memory that it had."""
     x._view, x._cell = view_of(other), other._cell
-    x._host, x._stamp = None, _STALE
+    x._host, x._stamp = None, STALE
     return x
 
 
@@ -309,85 +296,6 @@ def small_host(x: Array, limit: int) -> Any:
     return host_of(x) if node is None or node.size >= limit or not current_mode().lazy else None
 
 
-def check_writeable(x: Array, call: str) -> None:
-    if isinstance(x, Scalar) or not view_of(x).writeable:
-        what = "a scalar" if isinstance(x, Scalar) else "a read-only view, such as a broadcast or a sliding window"
-        raise ArgumentError(f"{call}: the destination is read-only: it is {what}")
-
-
-def writable_host(x: Array) -> HostArray:
-    """A NumPy view through which a writeable array may be changed, until the next operation on its base."""
-    if current_mode().recorders:
-        export(x, "a write on the host")
-        _check_reach(x._cell, abstract=False)
-    if x._cell is not ALONE:
-        x._cell.writable()
-    host: HostArray = peek(x)
-    return host
-
-
-def share(x: Array) -> HostArray:
-    """A NumPy view that stays in step with the array for good. Pending readers keep the value that they saw."""
-    value = export(x, "sharing its memory")
-    if isinstance(x, Scalar):
-        return np.array(value)
-    view_of(x)
-    x._cell.writable()
-    x._cell.shared = True
-    host: HostArray = peek(x)
-    return host.view()
-
-
-def share_on_device(x: Array, purpose: str) -> Any:
-    """`share`, for an array on a GPU: the buffer of its whole base."""
-    for recorder in current_mode().recorders:
-        recorder.exported(base_node(x), purpose)
-    return x._cell.expose()
-
-
-def _check_reach(cell: Cell, abstract: bool) -> None:
-    """Refuse a write that a transform around it could not repeat as the function means it."""
-    for recorder in current_mode().recorders:
-        if cell.born < recorder.start and (recorder.conditional or (abstract and recorder.abstract)):
-            raise TraceError(
-                "a function inside vmap, trace, cond, while_loop or scan cannot make this write to an array "
-                "from outside it; return the value instead"
-            )
-
-
-def replace_base(x: Array, node: Node) -> None:
-    """Give a writeable array's base a new value, made from `base_node(x)`."""
-    cell = x._cell
-    _check_reach(cell, node.is_abstract)
-    for recorder in current_mode().recorders:
-        recorder.wrote(cell)
-    whole = cell.host if cell.node is None else cell.node
-    node = nodes.reshape(nodes.reinterpret(node, CANONICAL[whole.dtype]), whole.shape)
-    if ACCELERATORS and node.device is not None and node.device is not x.device:
-        raise mixed_devices("assignment", x.device, node.device)
-    if cell.shared and cell.node is not None:
-        cell.overwrite(node)
-    elif cell.shared:
-        np.copyto(cell.host, export(from_node(node, scalar=False), _SHARED_WRITE))
-    else:
-        x._host, x._stamp = None, _STALE
-        del whole
-        cell.assign(node)
-
-
-def write(target: Array, value: Array) -> None:
-    """Set a writeable array's elements, with any cast. The value's shape broadcasts to the target's."""
-    (layout, dtype, _), mode = view_of(target), current_mode()
-    if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
-        return
-    if (target._cell.shared or layout.size < mode.eager_below) and target.device is CPU:
-        source = export(value, _SHARED_WRITE)
-        source = source.real if dtype.kind not in "cb" else source
-        mode.run(np.copyto, writable_host(target), source, "unsafe")
-    else:
-        replace_base(target, nodes.update(base_node(target), nodes.cast(to_node(value), dtype), layout))
-
-
 class _Pin:
     """Holds a node for as long as NumPy views its memory, so that no write goes there."""
 
@@ -414,32 +322,3 @@ def snapshot(x: Array) -> HostArray:
     view_of(x)
     pinned: HostArray = np.asarray(_Pin(x._cell.current(), host)).view(host.dtype)
     return pinned
-
-
-def evaluate_arrays(arrays: Sequence[Array]) -> None:
-    """Arrays that have no value yet, inside a transform, are left to be evaluated with the function's results."""
-    pending = [node for x in arrays if (node := pending_node(x)) is not None and not node.is_abstract]
-    for recorder in current_mode().recorders:
-        recorder.forced(pending)
-    if not is_conditional():
-        _reporting_failure(evaluate, pending)
-
-
-def _reporting_failure(function: Callable[..., None], *args: Any) -> None:
-    try:
-        function(*args)
-    except Exception:
-        for recorder in current_mode().recorders:
-            recorder.failed()
-        raise
-
-
-def require(condition: Array, error: type[Exception], message: str, details: Callable[[], str] | None = None) -> None:
-    """Raise unless a 0-d boolean is true. Unlike `if`, this works inside every transform, and cuts no trace.
-
-    `details` may read values for a better message. It is called only if the condition is known to be false.
-    """
-    if current_mode().recorders:
-        _reporting_failure(enforce, Check(to_node(condition), error, message), details)
-    elif not host_of(condition):
-        raise error(details() if details else message)

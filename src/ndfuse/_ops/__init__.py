@@ -10,8 +10,8 @@ import numpy as np
 
 from ndfuse._array.bridge import close as close
 from ndfuse._array.bridge import host_of as host_of
-from ndfuse._array.bridge import share as share
 from ndfuse._array.bridge import snapshot as snapshot
+from ndfuse._array.writing import share as share
 from ndfuse._ops import attributes as attributes
 from ndfuse._ops import device_exchange as device_exchange
 from ndfuse._ops import entry as entry

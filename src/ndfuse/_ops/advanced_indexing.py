@@ -12,19 +12,17 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import (
     base_node,
-    evaluate_arrays,
     from_host,
     from_node,
     host_of,
     layout_of,
     peek,
-    replace_base,
-    require,
     small_host,
     to_node,
     with_layout,
-    writable_host,
 )
+from ndfuse._array.demands import evaluate_arrays, require
+from ndfuse._array.writing import replace_base, writable_host
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import IndexingError, ShapeError

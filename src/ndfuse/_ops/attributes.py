@@ -9,8 +9,9 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_of as base_of
-from ndfuse._array.bridge import become, check_writeable, layout_of, set_view, share, view_of
+from ndfuse._array.bridge import become, layout_of, set_view, view_of
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.writing import check_writeable, share
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError, FixedShapeError, ForeignDTypeError
 from ndfuse._ops.array_flags import Flags as Flags

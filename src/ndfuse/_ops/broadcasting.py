@@ -9,17 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import (
-    check_writeable,
-    from_host,
-    from_node,
-    from_shared,
-    layout_of,
-    small_host,
-    to_node,
-    write,
-)
+from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.writing import check_writeable, write
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, RangeError, ShapeError

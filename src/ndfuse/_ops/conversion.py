@@ -9,7 +9,8 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, moved, small_host, to_node
+from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
+from ndfuse._array.demands import moved
 from ndfuse._array.eager import OUR_CLASSES, wrap
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes

@@ -9,7 +9,8 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, require
+from ndfuse._array.bridge import from_host
+from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.errors import ArgumentError

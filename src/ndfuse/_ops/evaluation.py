@@ -11,7 +11,8 @@ import llvmlite
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import evaluate_arrays, pending_node
+from ndfuse._array.bridge import pending_node
+from ndfuse._array.demands import evaluate_arrays
 from ndfuse._core.devices import ACCELERATORS, Device, find_device, survey
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.settings import config

@@ -11,8 +11,9 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_shared, share, snapshot, view_of
+from ndfuse._array.bridge import from_host, from_shared, snapshot, view_of
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.writing import share
 from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU, find_device
 from ndfuse._core.dtypes import HostArray

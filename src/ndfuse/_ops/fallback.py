@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import share
+from ndfuse._array.writing import share
 from ndfuse._ops.dispatch import counterpart
 from ndfuse._ops.host import call_on_host, map_nested
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import check_writeable, layout_of
+from ndfuse._array.bridge import layout_of
 from ndfuse._array.scalar import IntegerScalar
+from ndfuse._array.writing import check_writeable
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import IndexingError
 from ndfuse._ops.conversion import asarray, copy

@@ -10,7 +10,8 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, require
+from ndfuse._array.bridge import from_host
+from ndfuse._array.demands import require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, COMPLEX128, FLOAT32, FLOAT64, INT64, UINT8, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, translated

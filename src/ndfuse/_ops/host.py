@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import evaluate_arrays, export, from_host, snapshot, view_of, write
+from ndfuse._array.bridge import export, from_host, snapshot, view_of
+from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.writing import write
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import current_mode, silently

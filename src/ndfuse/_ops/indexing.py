@@ -10,22 +10,12 @@ from typing import Any, cast
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import (
-    check_writeable,
-    from_host,
-    from_node,
-    host_of,
-    layout_of,
-    small_host,
-    to_node,
-    with_layout,
-    writable_host,
-    write,
-)
+from ndfuse._array.bridge import from_host, from_node, host_of, layout_of, small_host, to_node, with_layout
 from ndfuse._array.eager import NUMBERS, OUR_CLASSES
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.relay import is_relayed, relaying
 from ndfuse._array.scalar import IntegerScalar
+from ndfuse._array.writing import check_writeable, writable_host, write
 from ndfuse._core import shapes
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import DType

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import base_node, evaluate_arrays, from_host, from_node, peek, to_node
+from ndfuse._array.bridge import base_node, from_host, from_node, peek, to_node
+from ndfuse._array.demands import evaluate_arrays
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph.bind import bind, bind_several
 from ndfuse._graph.primitive import Library

@@ -8,7 +8,8 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, layout_of, pending_node, small_host, to_node, with_layout, write
+from ndfuse._array.bridge import from_node, layout_of, pending_node, small_host, to_node, with_layout
+from ndfuse._array.writing import write
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.layout import Layout, inverse_order

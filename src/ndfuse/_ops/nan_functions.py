@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import require
+from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._ops.broadcasting import deliver, scalar_if_0d

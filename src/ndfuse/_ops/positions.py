@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import require
+from ndfuse._array.demands import require
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError

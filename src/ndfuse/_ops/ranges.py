@@ -9,7 +9,8 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import export, from_host, host_of, require
+from ndfuse._array.bridge import export, from_host, host_of
+from ndfuse._array.demands import require
 from ndfuse._array.eager import wrap
 from ndfuse._array.scalar import RealScalar
 from ndfuse._core import dtypes, shapes

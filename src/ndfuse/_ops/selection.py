@@ -10,7 +10,8 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import check_writeable, layout_of, small_host, with_layout, writable_host, write
+from ndfuse._array.bridge import layout_of, small_host, with_layout
+from ndfuse._array.writing import check_writeable, writable_host, write
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import evaluate_arrays, from_host, snapshot
+from ndfuse._array.bridge import from_host, snapshot
+from ndfuse._array.demands import evaluate_arrays
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, Error, FileFormatError, MissingKeyError, translated
 from ndfuse._core.files import PathLike, as_path, replacing

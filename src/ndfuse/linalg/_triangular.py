@@ -7,7 +7,7 @@ from typing import Any
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import require
+from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT32, INT32, DType
 from ndfuse._core.errors import ArgumentError, MatrixError

@@ -11,7 +11,8 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import check_writeable, host_of, write
+from ndfuse._array.bridge import host_of
+from ndfuse._array.writing import check_writeable, write
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError

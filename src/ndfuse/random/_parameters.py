@@ -10,7 +10,8 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import require, small_host
+from ndfuse._array.bridge import small_host
+from ndfuse._array.demands import require
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, Error, ShapeError, translated

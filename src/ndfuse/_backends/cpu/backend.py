@@ -1,65 +1,28 @@
-"""The CPU as a `Backend`."""
+"""The CPU as a `Backend`. The code generator is imported when a kernel is first planned, to keep our import quick."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from math import prod
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import llvmlite
 
 from ndfuse._backends.base import LibraryOperand, Source
-from ndfuse._backends.cpu.emit import KernelSource
 from ndfuse._backends.cpu.memory import HostBuffer, Pool
-from ndfuse._backends.cpu.product import is_generated
-from ndfuse._backends.cpu.replay import Caller, CallerSource
 from ndfuse._backends.cpu.target import Target, host_target
-from ndfuse._backends.cpu.threads import PoolSource, ThreadPool
-from ndfuse._backends.cpu.tuning import Tuning, tuned
-from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.ir import Kernel
-from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
 from ndfuse._graph.index import Axis
 from ndfuse._graph.primitive import Library
 
-_SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
-
-
-class CpuLaunch:
-    def __init__(self, backend: CpuBackend, kernel: Kernel, in_place: bool) -> None:
-        tuning = tuned(kernel, backend.target)
-        generic = generalized(tuning.compensated(), tuning.short_strides())
-        vectors = tuple(sorted((generic.axes[axis], tuning.stages(axis)) for axis in tuning.vector_axes))
-        # A result that is written in place is in cache already, and its memory may not be aligned.
-        streaming = not in_place and tuning.streams()
-        self.source = KernelSource(
-            backend.target, generic.kernel, len(generic.numbers), vectors, streaming, tuning.prefetched()
-        )
-        self.buffers, self.scalars = generic.buffers, generic.scalars
-        self._backend = backend
-        sizes = [(loop.axis.extent, tile) for loop, tile in zip(kernel.loops, tuning.tiles(), strict=True)]
-        self._tiles = prod(-(-extent // tile) for extent, tile in sizes)
-        grid = [self._tiles, len(sizes), *(number for pair in sizes for number in pair), *generic.numbers]
-        self.grid = struct.pack(f"={len(grid)}q", *grid)
-        formats = "".join(_SCALAR_FORMATS[dtypes.kind(op.dtype)] for op in generic.kernel.ops if op.kind == "scalar")
-        self._pack = struct.Struct(f"={len(self.buffers)}Q{formats}").pack
-        self.pack_scalars = struct.Struct(f"={formats}").pack
-        self.is_serial = self._tiles == 1
-
-    def bind(self, code: Any, buffers: Sequence[HostBuffer], scalars: Sequence[Any]) -> Callable[[], None]:
-        pool, threads = self._backend.threads, min(self._tiles, config.num_threads)
-        pool.reserve(threads)
-        arguments = self._pack(*[buffer.address for buffer in buffers], *scalars)
-        return partial(pool.launch, pool.state, code["kernel"], self.grid, arguments, threads)
-
-    def builtin(self, code: Any) -> Callable[..., None]:
-        """The launch on one thread, as a function of NumPy arrays and then the result of `pack_scalars`."""
-        return self._backend.caller.builtin(self._backend.threads.launch, code, self.grid)
+if TYPE_CHECKING:
+    from ndfuse._backends.cpu.launch import CpuLaunch
+    from ndfuse._backends.cpu.replay import Caller
+    from ndfuse._backends.cpu.threads import ThreadPool
+    from ndfuse._backends.cpu.tuning import Tuning
 
 
 class CpuBackend:
@@ -76,11 +39,15 @@ class CpuBackend:
 
     @cached_property
     def threads(self) -> ThreadPool:
+        from ndfuse._backends.cpu.threads import PoolSource
+
         pool: ThreadPool = self._load(self.identity, PoolSource(host_target()))
         return pool
 
     @cached_property
     def caller(self) -> Caller:
+        from ndfuse._backends.cpu.replay import CallerSource
+
         caller: Caller = self._load(self.identity, CallerSource(host_target()))
         return caller
 
@@ -101,18 +68,27 @@ class CpuBackend:
     def adopt(self, array: HostArray) -> HostBuffer:
         return HostBuffer(array)
 
+    def _tuning(self, kernel: Kernel) -> Tuning:
+        from ndfuse._backends.cpu.tuning import Tuning
+
+        return Tuning(kernel, self.target)
+
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
-        return Tuning(kernel, self.target).block_size(reduction)
+        return self._tuning(kernel).block_size(reduction)
 
     def loads_to_repack(self, kernel: Kernel) -> list[tuple[int, Axis]]:
         if kernel.product() or sum(map(len, kernel.nests())) < 2:
             return []
-        return Tuning(kernel, self.target).loads_to_repack()
+        return self._tuning(kernel).loads_to_repack()
 
     def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
+        from ndfuse._backends.cpu.product import is_generated
+
         return is_generated(self.target, dtype, rows, columns)
 
     def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
+        from ndfuse._backends.cpu.launch import CpuLaunch
+
         return CpuLaunch(self, kernel, in_place)
 
     def call_library(self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]) -> None:

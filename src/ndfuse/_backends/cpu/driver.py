@@ -20,13 +20,12 @@ from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from ndfuse._backends.base import Source
-from ndfuse._backends.cpu.backend import CpuLaunch
+from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._backends.cpu.llvm import Function, Module, Variable, type_of, typed
-from ndfuse._backends.cpu.target import NativeSource, Target, link, machine_code, machine_for
+from ndfuse._backends.cpu.target import NativeSource, Target, binding, link, machine_code, machine_for
 from ndfuse._backends.storage import stored_as
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import turns
@@ -54,6 +53,7 @@ class DriverSource(NativeSource):
         return _NEXT_MODULE.join([driver, *(source.text() for source in self.inlined)])
 
     def binary(self, text: str) -> bytes:
+        llvm = binding()
         module, *kernels = map(llvm.parse_assembly, text.split(_NEXT_MODULE))
         for number, kernel in enumerate(kernels):
             kernel.get_function("kernel").name = name = f"kernel{number}"
@@ -138,7 +138,7 @@ class Driver:
         addresses = [*(x.ctypes.data for x in operands), *by_address]
         memory = (ctypes.c_size_t * len(addresses))(*addresses)
         _ENTRY(library["drive"])(self.words, memory)
-        return [by_address[address] for address in memory[: self.results]]
+        return [by_address[address or 0] for address in memory[: self.results]]
 
 
 class DriverWriter:

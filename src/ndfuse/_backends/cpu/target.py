@@ -39,22 +39,24 @@ class Target:
 
 
 @cache
-def _llvm() -> Any:
+def binding() -> Any:
     """Loading LLVM takes a fifth of the time to import us, and a program with small arrays never needs it."""
     return import_module("llvmlite.binding")
 
 
 @cache
 def host_target() -> Target:
-    return Target(_llvm().get_process_triple(), _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten())
+    return Target(
+        binding().get_process_triple(), binding().get_host_cpu_name(), binding().get_host_cpu_features().flatten()
+    )
 
 
 @cache
 def machine_for(target: Target) -> Any:
-    _llvm().initialize_all_targets()
-    _llvm().initialize_all_asmprinters()
+    binding().initialize_all_targets()
+    binding().initialize_all_asmprinters()
     return (
-        _llvm()
+        binding()
         .Target.from_triple(target.triple)
         .create_target_machine(
             cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
@@ -65,12 +67,12 @@ def machine_for(target: Target) -> Any:
 def _prepared(source: str, target: Target) -> Any:
     """Parse a module and put its variables in registers. The code is explicit enough to need no other pass."""
     machine = machine_for(target)
-    module = _llvm().parse_assembly(source)
+    module = binding().parse_assembly(source)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    passes = _llvm().create_new_module_pass_manager()
+    passes = binding().create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.run(module, _llvm().create_pass_builder(machine, _llvm().create_pipeline_tuning_options()))
+    passes.run(module, binding().create_pass_builder(machine, binding().create_pipeline_tuning_options()))
     return module
 
 
@@ -85,7 +87,7 @@ def assembly(source: str, target: Target) -> str:
 
 @cache
 def _jit() -> Any:
-    return _llvm().create_lljit_compiler(machine_for(host_target()), suppress_errors=True)
+    return binding().create_lljit_compiler(machine_for(host_target()), suppress_errors=True)
 
 
 _library_numbers = count()
@@ -93,7 +95,7 @@ _library_numbers = count()
 
 def link(code: bytes, *symbols: str) -> Any:
     """Load an object file. The result maps each symbol to its address, and unloads the code when it is dropped."""
-    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = binding().JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol in symbols:
         builder.export_symbol(symbol)
     return builder.link(_jit(), f"library{next(_library_numbers)}")

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ndfuse._backends.cpu.backend import CpuLaunch
 from ndfuse._backends.cpu.driver import Driver, DriverWriter, Place
+from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._compiler.memory import Task
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import Layout
@@ -154,4 +154,6 @@ def run_natively(
 ) -> tuple[HostArray, ...] | None:
     """A loop's results, or None if Python must run its turns. The first operands are the carries."""
     driver = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, params)
-    return None if driver is None else tuple(driver(dense(operands), [np.empty(*spec) for spec in driver.regions]))
+    if driver is None:
+        return None
+    return tuple(driver(dense(operands), [np.empty(*spec) for spec in driver.regions]))

@@ -14,6 +14,7 @@ from ndfuse._core.errors import ExportError
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import MAX_DIMS, MAX_SIZE, Shape, checked_size
 from ndfuse._graph.primitive import PRIMITIVES, Primitive, Spec, Typed
+from ndfuse._transforms.control import conditional, scan, while_loop  # noqa: F401 (files name their primitives)
 from ndfuse._transforms.function import Condition, Function, Step
 from ndfuse._transforms.graph.definition import type_text
 from ndfuse._transforms.graph.operations import SIGNATURES, named_parameters, result_specs

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse._array.array import Array, View
-from ndfuse._array.bridge import evaluate_arrays, from_shared, view_of
+from ndfuse._array.bridge import from_shared, view_of
 from ndfuse._array.cell import Cell
+from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import CANONICAL

@@ -10,10 +10,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import evaluate_arrays, from_node, peek, set_view, view_of, with_layout, write
+from ndfuse._array.bridge import from_node, peek, set_view, view_of, with_layout
 from ndfuse._array.cell import Cell, on_device
+from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.placement import device_among
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.writing import write
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import DType

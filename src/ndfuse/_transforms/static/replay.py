@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import evaluate_arrays, view_of
+from ndfuse._array.bridge import view_of
+from ndfuse._array.demands import evaluate_arrays
 from ndfuse._transforms.static.arguments import Call
 from ndfuse._transforms.static.decisions import Values
 from ndfuse._transforms.static.memory import Member, Memory

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._backends.cpu.backend import CpuLaunch
+from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._backends.cpu.memory import POOLED_FROM, HostBuffer
 from ndfuse._compiler.memory import Task
 from ndfuse._core.dtypes import HostArray

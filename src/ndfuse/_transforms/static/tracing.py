@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import evaluate_arrays, from_node, peek, view_of, with_layout
+from ndfuse._array.bridge import from_node, peek, view_of, with_layout
 from ndfuse._array.cell import Cell
+from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import CANONICAL
 from ndfuse._core.errors import TraceError

@@ -1,0 +1,63 @@
+"""Asking for arrays to be computed or moved, or for a condition to hold, in ways that transforms can follow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import (
+    from_node,
+    host_of,
+    layout_of,
+    pending_node,
+    to_node,
+)
+from ndfuse._array.scalar import Scalar
+from ndfuse._core.devices import Device
+from ndfuse._core.layout import memory_order
+from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._graph.bind import Check, bind, is_conditional
+from ndfuse._graph.primitives.transfer import TRANSFER
+from ndfuse._runtime.checks import enforce
+from ndfuse._runtime.evaluate import evaluate
+
+
+def evaluate_arrays(arrays: Sequence[Array]) -> None:
+    """Arrays that have no value yet, inside a transform, are left to be evaluated with the function's results."""
+    pending = [node for x in arrays if (node := pending_node(x)) is not None and not node.is_abstract]
+    for recorder in current_mode().recorders:
+        recorder.forced(pending)
+    if not is_conditional():
+        _reporting_failure(evaluate, pending)
+
+
+def _reporting_failure(function: Callable[..., None], *args: Any) -> None:
+    try:
+        function(*args)
+    except Exception:
+        for recorder in current_mode().recorders:
+            recorder.failed()
+        raise
+
+
+def moved(x: Array, device: Device) -> Array:
+    """A copy on another device, made now, with the same memory order. Derivatives pass through it."""
+    layout = layout_of(x)
+    order = memory_order([layout])
+    with changed_mode(device=x.device):
+        node = bind(TRANSFER, (to_node(x, layout.permuted(order)),), x.device, device)
+    result = from_node(node, order, scalar=isinstance(x, Scalar))
+    evaluate_arrays([result])
+    return result
+
+
+def require(condition: Array, error: type[Exception], message: str, details: Callable[[], str] | None = None) -> None:
+    """Raise unless a 0-d boolean is true. Unlike `if`, this works inside every transform, and cuts no trace.
+
+    `details` may read values for a better message. It is called only if the condition is known to be false.
+    """
+    if current_mode().recorders:
+        _reporting_failure(enforce, Check(to_node(condition), error, message), details)
+    elif not host_of(condition):
+        raise error(details() if details else message)

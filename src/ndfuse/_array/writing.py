@@ -1,0 +1,108 @@
+"""Changing an array's elements: with a new node, directly on the host, or through memory that others share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import (
+    STALE,
+    base_node,
+    export,
+    from_node,
+    peek,
+    same_memory,
+    to_node,
+    view_of,
+)
+from ndfuse._array.cell import ALONE, Cell
+from ndfuse._array.scalar import Scalar
+from ndfuse._core.devices import ACCELERATORS, CPU, mixed_devices
+from ndfuse._core.dtypes import CANONICAL, HostArray
+from ndfuse._core.errors import ArgumentError, TraceError
+from ndfuse._core.mode import current_mode
+from ndfuse._graph import nodes
+from ndfuse._graph.node import Node
+
+_SHARED_WRITE = "a write to shared memory"
+
+
+def check_writeable(x: Array, call: str) -> None:
+    if isinstance(x, Scalar) or not view_of(x).writeable:
+        what = "a scalar" if isinstance(x, Scalar) else "a read-only view, such as a broadcast or a sliding window"
+        raise ArgumentError(f"{call}: the destination is read-only: it is {what}")
+
+
+def writable_host(x: Array) -> HostArray:
+    """A NumPy view through which a writeable array may be changed, until the next operation on its base."""
+    if current_mode().recorders:
+        export(x, "a write on the host")
+        _check_reach(x._cell, abstract=False)
+    if x._cell is not ALONE:
+        x._cell.writable()
+    host: HostArray = peek(x)
+    return host
+
+
+def share(x: Array) -> HostArray:
+    """A NumPy view that stays in step with the array for good. Pending readers keep the value that they saw."""
+    value = export(x, "sharing its memory")
+    if isinstance(x, Scalar):
+        return np.array(value)
+    view_of(x)
+    x._cell.writable()
+    x._cell.shared = True
+    host: HostArray = peek(x)
+    return host.view()
+
+
+def share_on_device(x: Array, purpose: str) -> Any:
+    """`share`, for an array on a GPU: the buffer of its whole base."""
+    for recorder in current_mode().recorders:
+        recorder.exported(base_node(x), purpose)
+    return x._cell.expose()
+
+
+def _check_reach(cell: Cell, abstract: bool) -> None:
+    """Refuse a write that a transform around it could not repeat as the function means it."""
+    for recorder in current_mode().recorders:
+        if cell.born < recorder.start and (recorder.conditional or (abstract and recorder.abstract)):
+            raise TraceError(
+                "a function inside vmap, trace, cond, while_loop or scan cannot make this write to an array "
+                "from outside it; return the value instead"
+            )
+
+
+def replace_base(x: Array, node: Node) -> None:
+    """Give a writeable array's base a new value, made from `base_node(x)`."""
+    cell = x._cell
+    _check_reach(cell, node.is_abstract)
+    for recorder in current_mode().recorders:
+        recorder.wrote(cell)
+    whole = cell.host if cell.node is None else cell.node
+    node = nodes.reshape(nodes.reinterpret(node, CANONICAL[whole.dtype]), whole.shape)
+    if ACCELERATORS and node.device is not None and node.device is not x.device:
+        raise mixed_devices("assignment", x.device, node.device)
+    if cell.shared and cell.node is not None:
+        cell.overwrite(node)
+    elif cell.shared:
+        np.copyto(cell.host, export(from_node(node, scalar=False), _SHARED_WRITE))
+    else:
+        x._host, x._stamp = None, STALE
+        del whole
+        cell.assign(node)
+
+
+def write(target: Array, value: Array) -> None:
+    """Set a writeable array's elements, with any cast. The value's shape broadcasts to the target's."""
+    (layout, dtype, _), mode = view_of(target), current_mode()
+    if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
+        return
+    if (target._cell.shared or layout.size < mode.eager_below) and target.device is CPU:
+        source = export(value, _SHARED_WRITE)
+        source = source.real if dtype.kind not in "cb" else source
+        mode.run(np.copyto, writable_host(target), source, "unsafe")
+    else:
+        replace_base(target, nodes.update(base_node(target), nodes.cast(to_node(value), dtype), layout))

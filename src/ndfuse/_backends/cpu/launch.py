@@ -1,0 +1,54 @@
+"""A kernel with its sizes fixed, ready for the thread pool."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from ndfuse._backends.cpu.emit import KernelSource
+from ndfuse._backends.cpu.memory import HostBuffer
+from ndfuse._backends.cpu.tuning import tuned
+from ndfuse._compiler.generic import generalized
+from ndfuse._compiler.ir import Kernel
+from ndfuse._core import dtypes
+from ndfuse._core.settings import config
+
+if TYPE_CHECKING:
+    from ndfuse._backends.cpu.backend import CpuBackend
+
+_SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
+
+
+class CpuLaunch:
+    def __init__(self, backend: CpuBackend, kernel: Kernel, in_place: bool) -> None:
+        tuning = tuned(kernel, backend.target)
+        generic = generalized(tuning.compensated(), tuning.short_strides())
+        vectors = tuple(sorted((generic.axes[axis], tuning.stages(axis)) for axis in tuning.vector_axes))
+        # A result that is written in place is in cache already, and its memory may not be aligned.
+        streaming = not in_place and tuning.streams()
+        self.source = KernelSource(
+            backend.target, generic.kernel, len(generic.numbers), vectors, streaming, tuning.prefetched()
+        )
+        self.buffers, self.scalars = generic.buffers, generic.scalars
+        self._backend = backend
+        sizes = [(loop.axis.extent, tile) for loop, tile in zip(kernel.loops, tuning.tiles(), strict=True)]
+        self._tiles = prod(-(-extent // tile) for extent, tile in sizes)
+        grid = [self._tiles, len(sizes), *(number for pair in sizes for number in pair), *generic.numbers]
+        self.grid = struct.pack(f"={len(grid)}q", *grid)
+        formats = "".join(_SCALAR_FORMATS[dtypes.kind(op.dtype)] for op in generic.kernel.ops if op.kind == "scalar")
+        self._pack = struct.Struct(f"={len(self.buffers)}Q{formats}").pack
+        self.pack_scalars = struct.Struct(f"={formats}").pack
+        self.is_serial = self._tiles == 1
+
+    def bind(self, code: Any, buffers: Sequence[HostBuffer], scalars: Sequence[Any]) -> Callable[[], None]:
+        pool, threads = self._backend.threads, min(self._tiles, config.num_threads)
+        pool.reserve(threads)
+        arguments = self._pack(*[buffer.address for buffer in buffers], *scalars)
+        return partial(pool.launch, pool.state, code["kernel"], self.grid, arguments, threads)
+
+    def builtin(self, code: Any) -> Callable[..., None]:
+        """The launch on one thread, as a function of NumPy arrays and then the result of `pack_scalars`."""
+        return self._backend.caller.builtin(self._backend.threads.launch, code, self.grid)
