@@ -7,8 +7,6 @@ from ndfuse import blas as blas
 from ndfuse import fft as fft
 from ndfuse import lib as lib
 from ndfuse import linalg as linalg
-from ndfuse import memory as memory
-from ndfuse import random as random
 from ndfuse import special as special
 from ndfuse import stats as stats
 from ndfuse._array.array import Array as Array
@@ -39,9 +37,8 @@ _dispatch.register(_np.lib.stride_tricks, _ops)
 _dispatch.register(_np.linalg, linalg)
 _dispatch.register(_np.fft, fft)
 
-# These are imported on first use, to keep `import ndfuse` quick. `random` is not: its global generator
-# must be older than any trace, or it would not be live state there.
-_LATER_MODULES = ("cuda", "io", "opencl")
+# These are imported on first use, to keep `import ndfuse` quick.
+_LATER_MODULES = ("cuda", "io", "memory", "opencl", "random")
 _LATER_NAMES = {
     name: module
     for module, names in {
@@ -66,6 +63,7 @@ def __getattr__(name: str) -> _typing.Any:
     if name in _LATER_MODULES:
         return _import_module(f"ndfuse.{name}")
     if name in _LATER_NAMES:
+        _import_module("ndfuse.random")  # its global generator must be older than any trace, to be live state there
         return globals().setdefault(name, getattr(_import_module(f"ndfuse.{_LATER_NAMES[name]}"), name))
     return _numpy_name(name)
 
@@ -77,7 +75,9 @@ def __dir__() -> list[str]:
 if _typing.TYPE_CHECKING:
     from ndfuse import cuda as cuda
     from ndfuse import io as io
+    from ndfuse import memory as memory
     from ndfuse import opencl as opencl
+    from ndfuse import random as random
     from ndfuse._transforms.checkpoint import *  # noqa: F403
     from ndfuse._transforms.control.conditional import *  # noqa: F403
     from ndfuse._transforms.control.scan import *  # noqa: F403

@@ -129,8 +129,11 @@ class Array(Operators, Methods, Protocols):
         position, length = 0, len(self)
         while position < length:
             host, stamp = self._host, self._stamp
-            for element in host[position:] if stamp is self._cell.host and host.ndim == 1 else ():
-                if self._host is not host or stamp is not self._cell.host or not current_mode().eager_below:
+            cell = self._cell
+            for element in (
+                host[position:] if stamp is cell.host and host.ndim == 1 and current_mode().eager_below else ()
+            ):
+                if self._host is not host or stamp is not cell.host:
                     break
                 result = _new(cls)
                 result._host, result._cell = element, ALONE

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from contextlib import suppress
 from hashlib import sha256
 from itertools import count
@@ -43,6 +42,8 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, binary: bytes) -> None:
+    import tempfile  # slow to import, and not needed once the cache is warm
+
     folder = directory()
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
