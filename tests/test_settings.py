@@ -88,5 +88,5 @@ def test_each_transform_works_as_the_first_that_a_process_uses(tmp_path):
 
 
 def test_random_is_live_state_even_if_a_trace_is_the_first_to_use_it():
-    source = "import ndfuse as nf; f = nf.compile(lambda: nf.random.uniform(size=2)); print(len({str(f()) for _ in range(3)}))"
-    assert run_python(source).stdout == "3\n"
+    source = "import ndfuse as nf; f = nf.compile(lambda: nf.random.uniform(size=2))"
+    assert run_python(source + "; print(len({str(f()) for _ in range(3)}))").stdout == "3\n"
