@@ -9,6 +9,8 @@ import pytest
 import ulp
 from ml_dtypes import bfloat16
 
+import ndfuse as nf
+
 BY_NAME = {function.name: function for function in ulp.FUNCTIONS}
 # Float32 has NumPy for an oracle, which is far quicker than mpmath.
 SAMPLES = {"float32": 30_000, "float64": 400}
@@ -138,3 +140,11 @@ def test_every_half_float_is_within_one_step(name, dtype):
         np.testing.assert_array_equal(~np.isnan(got), defined)
     assert got.dtype == dtype
     assert np.abs(got.view(np.uint16).astype(int) - want.view(np.uint16))[defined].max() <= 1
+
+
+@pytest.mark.parametrize("exponent", [3, 4, 5])
+def test_powers_that_are_multiplied_out_are_within_4_ulp(rng, exponent):
+    x = rng.uniform(-2, 2, 500_000).astype(np.float32)
+    want = x.astype(np.float64) ** exponent
+    got = np.asarray(nf.asarray(x) ** exponent)
+    assert np.max(np.abs(got - want) / np.spacing(np.abs(want).astype(np.float32))) <= 4

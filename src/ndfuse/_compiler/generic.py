@@ -43,6 +43,10 @@ def generalized(kernel: Kernel, short_strides: frozenset[tuple[Axis, int]] = fro
         return atoms[atom]
 
     def generic_index(index: Index) -> Index:
+        if index.constant in (0, 1) and len(index.terms) == 1 and isinstance(index.terms[0][0], Step):
+            ((step, sign),) = index.terms
+            if abs(sign) == 1:  # a guard, which stays equal to its twins so that it is tested once
+                return Index(index.constant, ((generic_atom(step), sign),))
         terms = [argument(None, index.constant)]
         for atom, factor in index.terms:
             literal = factor in (1, -1) or (atom, factor) in short_strides

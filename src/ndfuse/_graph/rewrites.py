@@ -33,7 +33,7 @@ def rewrite(primitive: Primitive) -> Callable[[Rule], Rule]:
 def multiply_out_small_power(x: Node, exponent: Node) -> Node | None:
     """NumPy itself squares, inverts and takes the root for 2, -1 and 0.5.
 
-    Cubes and fourth powers round two and three times, which is within the 4 ULP that `power` promises.
+    Powers up to the fifth are off by at most four roundings, which is within the 4 ULP that `power` promises.
     """
     parts = exponent.inputs if exponent.primitive is COMPLEX else (exponent,)
     if not parts or any(part.primitive is not CONSTANT for part in parts) or x.dtype in dtypes.HALF:
@@ -41,9 +41,10 @@ def multiply_out_small_power(x: Node, exponent: Node) -> Node | None:
     value = complex(*(part.params[0] for part in parts))
     if len(parts) == 2 and value not in (1, 2):
         return None
-    if value in (2, 3, 4):
+    if value in (2, 3, 4, 5):
         square = bind(MULTIPLY, (x, x))
-        return square if value == 2 else bind(MULTIPLY, (square, x if value == 3 else square))
+        even = square if value in (2, 3) else bind(MULTIPLY, (square, square))
+        return bind(MULTIPLY, (even, x)) if value in (3, 5) else even
     if value == -1 and dtypes.is_floating(x.dtype):
         return bind(DIVIDE, (nodes.number(1, x.dtype), x))
     return x if value == 1 else bind(SQRT, (x,)) if value == 0.5 else None

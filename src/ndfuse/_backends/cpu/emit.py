@@ -160,7 +160,8 @@ class _Emitter:
         self, axis: Axis, nest: _Nest, scope: Scope, start: Value, stop: Value
     ) -> Iterator[tuple[Scope, Value, Value]]:
         """Cut a vector loop where its guards and wraps change, so that borders and interior each run without them."""
-        indexes = [index for k in needed(self.ops, nest.roots, scope.values) for index in self.ops[k].indexes()]
+        ops = [self.ops[k] for k in needed(self.ops, nest.roots, scope.values)]
+        indexes = [index for op in ops for index in op.indexes()]
         steps: dict[Step | Quotient, None] = {}
         for index in (*indexes, *nest.indexes):
             for atom in reversed(list(index.atoms())):
@@ -173,6 +174,9 @@ class _Emitter:
         with self.f.repeat(lambda: position.get() < stop):
             segment, first = scope.inner(), position.get()
             end = first + self.f.min(segment.freeze(steps, axis, first), stop - first)
+            for op in ops:  # guards that hold or fail for the whole segment are tested outside its loops
+                if axes_of(op.guards).difference(scope.atoms) == {axis}:
+                    segment.test(op.guards)
             yield segment, first, end
             position.set(end)
 

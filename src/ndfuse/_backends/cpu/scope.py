@@ -24,12 +24,13 @@ class Scope:
     numbers: list[Value]
     atoms: dict[Atom, Value] = field(default_factory=dict)
     values: dict[int, Value] = field(default_factory=dict)
+    tests: dict[tuple[Index, ...], Value] = field(default_factory=dict)
     vector: Axis | None = None
     lanes: int = 1
     mask: Value | None = None
 
     def inner(self) -> Scope:
-        return replace(self, atoms=dict(self.atoms), values=dict(self.values))
+        return replace(self, atoms=dict(self.atoms), values=dict(self.values), tests=dict(self.tests))
 
     def place(self, index: Index) -> Place:
         f = self.f
@@ -49,9 +50,10 @@ class Scope:
         """The index in each lane, or as a scalar if they all agree."""
         return self.place(index).spread(self.f, self.lanes)
 
-    def test(self, guards: Iterable[Index]) -> Value | None:
-        tests = [self.index(guard) != 0 for guard in guards]
-        return reduce(and_, tests) if tests else None
+    def test(self, guards: tuple[Index, ...]) -> Value | None:
+        if guards and guards not in self.tests:
+            self.tests[guards] = reduce(and_, [self.index(guard) != 0 for guard in guards])
+        return self.tests.get(guards)
 
     def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, Lookup):

@@ -62,7 +62,7 @@ class Emitter:
 
     def index(self, index: Index, scope: Scope) -> Value:
         """No sum here overflows: the index dtype is chosen to hold them all, and lookups are added as int64."""
-        terms = []
+        terms = [str(index.constant)] if index.constant else []
         for term, factor in sorted(index.terms, key=lambda term: isinstance(unscaled(term[0]), Lookup)):
             atom = unscaled(term)
             factors = [] if atom is None else [self._atom(atom, scope).code]
