@@ -35,6 +35,15 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="only for the CPU"))
 
 
+@pytest.fixture(autouse=nf.config.device.backend == "opencl")
+def cuda_form_compiles():
+    """What runs on OpenCL is the nearest that a machine without a GPU has to CUDA, so it must compile as that too."""
+    from cuda_source import also_compiled_as_cuda
+
+    with also_compiled_as_cuda():
+        yield
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(20261225)

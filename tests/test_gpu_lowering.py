@@ -9,25 +9,24 @@ import random
 import re
 import weakref
 from contextlib import contextmanager
-from functools import cache
 from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pyopencl as cl
 import pytest
-from cuda.bindings import nvrtc
+from cuda_source import also_compiled_as_cuda, ptx
 from oracle import assert_same
 from programs import Program, data
 
 import ndfuse as nf
 from ndfuse._backends.gpu import lowering, opencl
-from ndfuse._backends.gpu.backend import CrowdedLaunch, GpuLaunch
+from ndfuse._backends.gpu.backend import CrowdedLaunch
 from ndfuse._backends.gpu.matmul import TiledProduct
 from ndfuse._backends.gpu.memory import DevicePool
 from ndfuse._backends.gpu.scatter import AtomicSum, LastWriter, OrderedFold
 from ndfuse._backends.gpu.schedules import Teams, TeamScan, Threads, Tiles
-from ndfuse._backends.gpu.target import CUDA, Target
+from ndfuse._backends.gpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.devices import find_device
 from ndfuse._core.errors import DeviceError, OutOfMemoryError
@@ -35,39 +34,12 @@ from ndfuse._graph.index import Axis, of, ravel
 from ndfuse._runtime.backends import backend_for, kernel_code
 from ndfuse._runtime.executable import executable_for
 
-ARCHITECTURES = "sm_80", "sm_90"
-
-
-@cache
-def ptx(code, architecture):
-    """NVRTC goes on to machine code for a real architecture, so this checks the assembler's limits too."""
-    _, program = nvrtc.nvrtcCreateProgram((CUDA.prelude + code.text(Target())).encode(), b"kernel.cu", 0, [], [])
-    options = [option.encode() for option in (*CUDA.options, f"--gpu-architecture={architecture}")]
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    text = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
-    nvrtc.nvrtcGetPTX(program, text)
-    nvrtc.nvrtcDestroyProgram(program)
-    return text.decode()
-
 
 @pytest.fixture
-def launches(monkeypatch):
-    """What the test launches. Afterwards, all of it must compile as CUDA."""
-    seen, bind = [], GpuLaunch.bind
-
-    def recorded(launch, *arguments):
-        seen.append(launch)
-        return bind(launch, *arguments)
-
-    monkeypatch.setattr(GpuLaunch, "bind", recorded)
-    yield seen
+def launches():
+    with also_compiled_as_cuda() as seen:
+        yield seen
     assert seen
-    for code in {launch.work.code for launch in seen}:
-        for architecture in ARCHITECTURES:
-            assert all(f".entry {entry}(" in ptx(code, architecture) for entry in code.entries)
 
 
 def schedules(launches):
