@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import Any
 
@@ -24,6 +24,14 @@ from ndfuse._graph.program import Instruction, Program
 
 def lower(program: Program, group: Group, stored: Collection[int]) -> Kernel:
     return _Lowering(program, group, stored).kernel()
+
+
+def largest_offset(ops: Sequence[Op], lookup: int) -> int:
+    """The limit to which `_Lowering._indirect` has clamped an offset from data. The least offset is 0."""
+    (minimum,) = ops[lookup].args
+    _, unsigned_limit = ops[minimum].args
+    (limit,) = ops[unsigned_limit].args
+    return ops[limit].at.constant
 
 
 class _Lowering:

@@ -16,6 +16,7 @@ from ndfuse._backends.gpu.work import Pass, Signature, Work
 from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.ir import Kernel, Loop, looked_up
 from ndfuse._compiler.loops import turns
+from ndfuse._compiler.lower import largest_offset
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import INT32, INT64, DType
 from ndfuse._graph.index import Axis, Index, Lookup, of
@@ -90,12 +91,9 @@ def _without_lookups(index: Index) -> Index:
 
 
 def reach(kernel: Kernel, index: Index) -> tuple[int, int]:
-    """The bounds of an index. An offset from data is clamped between two fixed positions, the upper one last."""
-    ops, (low, high) = kernel.ops, _without_lookups(index).bounds()
-    for k in looked_up(index):
-        raised, limit = ops[k].args
-        low, high = low + ops[ops[raised].args[1]].at.constant, high + ops[limit].at.constant
-    return low, high
+    """The bounds of an index, with any offset from data."""
+    low, high = _without_lookups(index).bounds()
+    return low, high + sum(largest_offset(kernel.ops, k) for k in looked_up(index))
 
 
 def _index_dtype(kernel: Kernel, numbers: tuple[int, ...]) -> DType:
