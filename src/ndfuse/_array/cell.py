@@ -40,7 +40,7 @@ class Cell:
             node.device = current_mode().device
             if node.device.lacks and node.primitive is not CONSTANT:
                 for part in pending_ancestors((node,)):
-                    node.device.check_holds(part.dtype, part.primitive.name)
+                    part.check_runs_on(node.device)
         self.hold(node)
         advance(node)
 

@@ -14,7 +14,8 @@ from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph import nodes
-from ndfuse._graph.primitive import Primitive, Transfer
+from ndfuse._graph.precision import working_dtypes
+from ndfuse._graph.primitive import Elementwise, Primitive, Transfer
 
 ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
 
@@ -94,10 +95,18 @@ class Node:
                     device = operand.device
             if type(primitive) is Transfer:
                 device = params[1]
-            if device is not CPU and device is not None:
-                device.check_holds(dtype, primitive.name)
+            if device is not CPU and device is not None and device.lacks:
+                self.check_runs_on(device)
         self.depth: int = depth  # at least the longest chain of pending nodes below
         self.device: Device | None = device
+
+    def check_runs_on(self, device: Device) -> None:
+        """Refuse a result, or work towards it, in a dtype that the device lacks."""
+        primitive, needed = self.primitive, {self.dtype}
+        if isinstance(primitive, Elementwise):
+            needed |= working_dtypes(primitive, tuple(x.dtype for x in self.inputs), self.params)
+        for dtype in needed:
+            device.check_holds(dtype, primitive.name)
 
     def __repr__(self) -> str:
         return f"<{self.primitive} {self.dtype}{list(self.shape)}>"
