@@ -38,7 +38,10 @@ _dispatch.register(_np.linalg, linalg)
 _dispatch.register(_np.fft, fft)
 
 # These are imported on first use, to keep `import ndfuse` quick.
-_LATER_MODULES = ("cuda", "io", "memory", "opencl", "random")
+_LATER_MODULES = (
+    *("cuda", "darknet", "distributed", "image", "io", "memory", "nn", "opencl", "optim", "random"),
+    *("signal", "sparse", "vision", "viz"),
+)
 _LATER_NAMES = {
     name: module
     for module, names in {
@@ -74,10 +77,19 @@ def __dir__() -> list[str]:
 
 if _typing.TYPE_CHECKING:
     from ndfuse import cuda as cuda
+    from ndfuse import darknet as darknet
+    from ndfuse import distributed as distributed
+    from ndfuse import image as image
     from ndfuse import io as io
     from ndfuse import memory as memory
+    from ndfuse import nn as nn
     from ndfuse import opencl as opencl
+    from ndfuse import optim as optim
     from ndfuse import random as random
+    from ndfuse import signal as signal
+    from ndfuse import sparse as sparse
+    from ndfuse import vision as vision
+    from ndfuse import viz as viz
     from ndfuse._transforms.checkpoint import *  # noqa: F403
     from ndfuse._transforms.control.conditional import *  # noqa: F403
     from ndfuse._transforms.control.scan import *  # noqa: F403
