@@ -1,0 +1,306 @@
+"""`Module`, the base of every layer and network."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import textwrap
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import become
+from ndfuse._array.placement import placed
+from ndfuse._core import dtypes
+from ndfuse._core.devices import Device
+from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse.nn import _tree
+from ndfuse.nn._loading import UnmatchedKeys, load
+from ndfuse.nn._parameter import Parameter, marked
+
+T = TypeVar("T")
+
+_TABLES = ("_parameters", "_buffers", "_modules")
+_call = placed(operator.call)
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _distinct(named: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
+    """Each object once, under the first of its names."""
+    first: dict[int, tuple[str, T]] = {}
+    for name, value in named:
+        first.setdefault(id(value), (name, value))
+    return iter(first.values())
+
+
+class Module:
+    """A layer or network. A subclass assigns its layers and `Parameter`s to attributes, and defines `forward`.
+
+    To the transforms it is a tree whose leaves are its distinct parameters. So its gradient is a module of the same
+    class, with each parameter's gradient in that parameter's place.
+    """
+
+    training: bool
+    _parameters: dict[str, Array | None]
+    _buffers: dict[str, Array | None]
+    _modules: dict[str, Module | None]
+    _frozen: frozenset[str] = frozenset()  # parameters
+    _transient: frozenset[str] = frozenset()  # buffers that the state dict leaves out
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _tree.register(cls)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        vars(module).update(training=True, _parameters={}, _buffers={}, _modules={})
+        return module
+
+    def __init__(self) -> None:
+        pass
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(self.forward, *args, **kwargs)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What calling the module computes."""
+        raise NotImplementedError(f"{type(self).__name__} has no forward method")
+
+    def __getattr__(self, name: str) -> Any:
+        attributes = vars(self)
+        for table in _TABLES:
+            if name in attributes[table]:
+                return attributes[table][name]
+        return object.__getattribute__(self, name)  # which raises, with the cause if that was inside a property
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._buffers and not isinstance(value, Parameter):
+            self.register_buffer(name, value, name not in self._transient)
+        elif name in self._parameters or isinstance(value, Parameter):
+            self.register_parameter(name, value)
+        elif name in self._modules or isinstance(value, Module):
+            self.add_module(name, value)
+        else:
+            object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        holder = next((table for table in self._tables() if name in table), None)
+        if holder is None:
+            object.__delattr__(self, name)
+        else:
+            del holder[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(name for table in self._tables() for name in table if name.isidentifier())]
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, **{table: dict(attributes[table]) for table in _TABLES})
+        for value in self._parameters.values():
+            if value is not None:
+                marked(value)
+
+    def _tables(self) -> tuple[dict[str, Any], ...]:
+        return self._parameters, self._buffers, self._modules
+
+    def _enter(self, table: dict[str, Any], name: str, value: Any) -> None:
+        if not isinstance(name, str) or not name or "." in name:
+            raise ArgumentError(f"{type(self).__name__}: a member needs a name without dots, not {name!r}")
+        if hasattr(type(self), name):
+            raise ArgumentError(
+                f"{type(self).__name__}: the class has an attribute {name!r}, which would hide a member"
+            )
+        for other in (vars(self), *self._tables()):
+            if other is not table:
+                other.pop(name, None)
+        table[name] = value
+
+    def register_parameter(self, name: str, param: Any) -> None:
+        """Make an array, or None, a parameter."""
+        self._enter(self._parameters, name, None if param is None else marked(ops.asarray(param)))
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Keep an array, or None, as state that is not trained. The state dict has it if it is `persistent`."""
+        self._enter(self._buffers, name, None if tensor is None else ops.asarray(tensor))
+        if persistent == (name in self._transient):
+            self._transient ^= {name}
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Make a module, or None, a child."""
+        if module is not None and not isinstance(module, Module):
+            raise DTypeError(f"{type(self).__name__}: the child {name!r} must be a Module, not {module!r}")
+        self._enter(self._modules, name, module)
+
+    register_module = add_module
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly inside this one, with their names."""
+        return _distinct((name, child) for name, child in self._modules.items() if child is not None)
+
+    def children(self) -> Iterator[Module]:
+        """The modules directly inside this one."""
+        return (child for _, child in self.named_children())
+
+    def _descendants(self, prefix: str) -> Iterator[tuple[str, Module]]:
+        yield prefix, self
+        for name, child in self._modules.items():
+            if child is not None:
+                yield from child._descendants(_joined(prefix, name))
+
+    def named_modules(self, *, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, Module]]:
+        """This module and all inside it, with their dotted names."""
+        return _distinct(self._descendants(prefix)) if remove_duplicate else self._descendants(prefix)
+
+    def modules(self) -> Iterator[Module]:
+        """This module and all inside it."""
+        return (module for _, module in self.named_modules())
+
+    def _members(self, table: str, prefix: str, recurse: bool, once: bool) -> Iterator[tuple[str, Array]]:
+        members = (
+            (_joined(path, name), value)
+            for path, module in (self._descendants(prefix) if recurse else [(prefix, self)])
+            for name, value in vars(module)[table].items()
+            if value is not None
+        )
+        return _distinct(members) if once else members
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Array]]:
+        """The parameters, with their dotted names. One that is tied comes once, under its first name."""
+        return self._members("_parameters", prefix, recurse, remove_duplicate)
+
+    def named_trainable_parameters(self) -> Iterator[tuple[str, Array]]:
+        """`named_parameters`, without those that `requires_grad_` has frozen."""
+        frozen = {id(module._parameters.get(name)) for module in self.modules() for name in module._frozen}
+        return ((name, value) for name, value in self.named_parameters() if id(value) not in frozen)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Array]:
+        """The distinct parameters."""
+        return (value for _, value in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Array]]:
+        """The buffers, with their dotted names."""
+        return self._members("_buffers", prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Array]:
+        """The distinct buffers."""
+        return (value for _, value in self.named_buffers(recurse=recurse))
+
+    def get_submodule(self, target: str) -> Module:
+        """The module of this dotted name."""
+        return self._look_up("module", target, self._descendants(""))
+
+    def get_parameter(self, target: str) -> Array:
+        """The parameter of this dotted name."""
+        return self._look_up("parameter", target, self.named_parameters(remove_duplicate=False))
+
+    def get_buffer(self, target: str) -> Array:
+        """The buffer of this dotted name."""
+        return self._look_up("buffer", target, self.named_buffers(remove_duplicate=False))
+
+    def _look_up(self, kind: str, target: str, members: Iterable[tuple[str, T]]) -> T:
+        for name, member in members:
+            if name == target:
+                return member
+        raise AttributeError(f"{type(self).__name__} has no {kind} {target!r}")
+
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Call a function on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout, batch norm and the like to training, or with False to evaluation."""
+        if not isinstance(mode, bool):
+            raise ArgumentError(f"train: mode must be True or False, not {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True, *, names: Iterable[str] | None = None) -> Self:
+        """With False, freeze all parameters, or those of these dotted names. A frozen parameter's gradient is zero."""
+        chosen = {id(value) for value in (self.parameters() if names is None else map(self.get_parameter, names))}
+        for module in self.modules():
+            own = {name for name, value in module._parameters.items() if id(value) in chosen}
+            module._frozen = module._frozen - own if requires_grad else module._frozen | own
+        return self
+
+    def to(self, *targets: Any, device: Any = None, dtype: Any = None) -> Self:
+        """Move the parameters and buffers to a device, or cast the floating ones, or both. Each keeps its identity."""
+        for target in targets:
+            if isinstance(target, Array):
+                device, dtype = target.device, target.dtype
+            elif isinstance(target, Device) or (isinstance(target, str) and "float" not in target):
+                device = target
+            else:
+                dtype = target
+        if dtype is not None and not dtypes.is_inexact(dtype := dtypes.as_dtype(dtype)):
+            raise DTypeError(f"to: a module's dtype must be floating or complex, not {dtype}")
+        arrays = [*self.parameters(), *self.buffers()]
+        wanted = [dtype if dtype is not None and dtypes.is_inexact(x.dtype) else x.dtype for x in arrays]
+        moved = [ops.astype(x, kind, copy=False, device=device) for x, kind in zip(arrays, wanted, strict=True)]
+        for x, new in zip(arrays, moved, strict=True):
+            if new is not x:
+                become(x, new)
+        return self
+
+    def float(self) -> Self:
+        """`to(float32)`."""
+        return self.to(dtypes.FLOAT32)
+
+    def double(self) -> Self:
+        """`to(float64)`."""
+        return self.to(dtypes.FLOAT64)
+
+    def half(self) -> Self:
+        """`to(float16)`."""
+        return self.to(dtypes.FLOAT16)
+
+    def bfloat16(self) -> Self:
+        """`to(bfloat16)`."""
+        return self.to(dtypes.BFLOAT16)
+
+    def state_dict(self, *, prefix: str = "") -> OrderedDict[str, Array]:
+        """The parameters and persistent buffers themselves, not copies, under all their dotted names."""
+        return OrderedDict(
+            (prefix + _joined(path, name), value)
+            for path, module in self._descendants("")
+            for name, value in (*module._parameters.items(), *module._buffers.items())
+            if value is not None and name not in module._transient
+        )
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> UnmatchedKeys:
+        """Copy in our arrays, NumPy's or PyTorch's. After an error, nothing has changed.
+
+        A wrong shape is an error. So is a missing or unexpected name, unless `strict` is false.
+        """
+        return load(type(self).__name__, self.state_dict(), state_dict, strict)
+
+    def extra_repr(self) -> str:
+        """What `repr` shows beside the children: the attributes that are named as the constructor's arguments."""
+        attributes = vars(self) | {name: x is not None for name, x in self._parameters.items()}
+        names = inspect.signature(type(self).__init__).parameters
+        shown = (name for name in names if name in attributes and not isinstance(attributes[name], Array))
+        return ", ".join(f"{name}={attributes[name]!r}" for name in shown)
+
+    def __repr__(self) -> str:
+        extra, children = self.extra_repr(), [f"({name}): {child!r}" for name, child in self._modules.items()]
+        inside = "\n" + textwrap.indent("\n".join(filter(None, [extra, *children])), "  ") + "\n" if children else extra
+        return f"{type(self).__name__}({inside})"
+
+
+_tree.register(Module)

@@ -1,0 +1,44 @@
+"""`Parameter`, the mark that makes a module train an array."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import WeakValueDictionary
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._core import dtypes
+from ndfuse._core.errors import DTypeError
+
+# By identity. A parameter is a plain `Array`, so that it takes the engine's short paths like any other.
+_MARKED: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+
+class _IsMarked(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return id(value) in _MARKED
+
+
+class Parameter(Array, metaclass=_IsMarked):
+    """`Parameter(data)` is a copy of `data`. Assigned to an attribute of a `Module`, it is one of its parameters."""
+
+    def __new__(cls, data: Any) -> Any:
+        return marked(ops.array(data))
+
+
+def marked(x: Array) -> Array:
+    """The array itself, which is a `Parameter` from now on."""
+    if not dtypes.is_inexact(x.dtype):
+        raise DTypeError(f"Parameter: only floating and complex arrays have gradients, not {x.dtype}; use a buffer")
+    _MARKED[id(x)] = x
+    return x
+
+
+def filled(shape: tuple[int, ...], value: float, device: Any, dtype: Any) -> Array:
+    """An array for a layer's state. It is float32 unless `dtype` is given."""
+    return ops.full(shape, value, dtypes.FLOAT32 if dtype is None else dtype, device=device)
+
+
+def new_parameter(shape: tuple[int, ...], device: Any = None, dtype: Any = None) -> Array:
+    """A parameter of zeros for a layer to initialise. It is float32 unless `dtype` is given."""
+    return marked(filled(shape, 0, device, dtype))
