@@ -40,11 +40,15 @@ def convolve_by_taps(xp: Any, board: Any) -> Any:
 def life(xp: Any, start: Any, convolve: Callable[[Any, Any], Any], generations: int = GENERATIONS) -> Any:
     board = xp.asarray(start)
     for _ in range(generations):
-        board = _next_generation(xp, board, convolve(xp, board))
+        board = next_generation(xp, board, convolve(xp, board))
     return np.asarray(board)
 
 
-def _next_generation(xp: Any, board: Any, neighbours: Any) -> Any:
+def first_generation() -> Any:
+    return (np.random.default_rng(0).random((SIDE, SIDE)) < 0.3).astype(np.uint8)
+
+
+def next_generation(xp: Any, board: Any, neighbours: Any) -> Any:
     return ((neighbours == 3) | ((neighbours == 2) & (board == 1))).astype(xp.uint8)
 
 
@@ -79,7 +83,7 @@ def run_demo() -> int:
     pi_is_right = abs(got - math.pi) < 6 * math.sqrt(math.pi * (4 - math.pi) / POINTS)
 
     print(f"\nThe Game of Life: {GENERATIONS} generations on a board of {SIDE} x {SIDE}")
-    start = (np.random.default_rng(0).random((SIDE, SIDE)) < 0.3).astype(np.uint8)
+    start = first_generation()
     got, wanted, report = _race(lambda: life(nf, start, convolve_at_once), lambda: life(np, start, convolve_by_taps))
     life_is_right = np.array_equal(got, wanted)
     verdict = "the same board as NumPy's" if life_is_right else "NOT the same board as NumPy's"

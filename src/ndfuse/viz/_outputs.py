@@ -1,0 +1,147 @@
+"""Where frames go: to a window on the desktop, to a notebook's cell, or to files."""
+
+from __future__ import annotations
+
+import io
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.backends import backend_registry
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from ndfuse._core.errors import ArgumentError
+from ndfuse._core.files import PathLike, as_path, replacing
+
+DPI = 100
+_FRAME_NUMBER = re.compile(r"\{(:0?\d*d?)?\}")
+
+
+class Offscreen:
+    """A figure that nobody watches. The other screens add to it."""
+
+    is_watched = False
+
+    def __init__(self) -> None:
+        self.figure = Figure(dpi=DPI, layout="none")
+        FigureCanvasAgg(self.figure)
+
+    def present(self, frame: Any) -> None:
+        """Pass on what the canvas holds. `frame()` gives it as an image."""
+
+    def resize(self, width: int, height: int) -> None:
+        self.figure.set_size_inches(width / DPI, height / DPI)
+
+    def move(self, x: int, y: int) -> None:
+        pass
+
+    def set_visible(self, visible: bool) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Notebook(Offscreen):
+    """One output of a cell, which each frame replaces."""
+
+    is_watched = True
+    _handle: Any = None
+
+    def present(self, frame: Any) -> None:
+        file = io.BytesIO()
+        frame().save(file, "PNG", compress_level=1)
+        display = sys.modules["IPython"].display
+        picture = display.Image(file.getvalue())
+        if self._handle is None:
+            self._handle = display.display(picture, display_id=True)
+        else:
+            self._handle.update(picture)
+
+
+class Desktop(Offscreen):
+    """A window of the toolkit that Matplotlib has chosen."""
+
+    is_watched = True
+
+    def __init__(self, toolkit: str) -> None:
+        from matplotlib import pyplot
+
+        with matplotlib.rc_context({"toolbar": "none", "interactive": False}):
+            self.figure = pyplot.figure(dpi=DPI, layout="none")
+        self._toolkit = toolkit
+        self._manager: Any = self.figure.canvas.manager
+
+    def present(self, frame: Any) -> None:
+        self.figure.canvas.blit()
+
+    def move(self, x: int, y: int) -> None:
+        if self._toolkit == "tk":
+            self._window("set_position").geometry(f"+{x}+{y}")
+        else:
+            self._window("set_position").move(x, y)
+
+    def set_visible(self, visible: bool) -> None:
+        if visible:
+            self._manager.show()
+        elif self._toolkit == "tk":
+            self._window("set_visibility").withdraw()
+        else:
+            self._window("set_visibility").hide()
+
+    def close(self) -> None:
+        from matplotlib import pyplot
+
+        pyplot.close(self.figure)
+        self.figure.canvas.flush_events()  # Tk takes a window down only when it is next idle
+
+    def _window(self, method: str) -> Any:
+        if self._toolkit not in ("tk", "qt"):
+            raise ArgumentError(f"viz.Window.{method} works with Tk and Qt, but Matplotlib uses {self._toolkit}")
+        return self._manager.window
+
+
+def open_screen() -> Offscreen:
+    toolkit = backend_registry.resolve_backend(matplotlib.get_backend())[1]
+    if toolkit not in (None, "nbagg", "webagg"):
+        return Desktop(str(toolkit))
+    in_kernel = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    return Notebook() if in_kernel else Offscreen()
+
+
+class Recording:
+    """Frames for a GIF, for a PNG of the last, or for a PNG of each if the name has a `{}` for its number."""
+
+    def __init__(self, path: PathLike, fps: float, call: str) -> None:
+        self._path = as_path(path, call).absolute()
+        self._format = self._path.suffix[1:].upper()
+        if self._format not in ("GIF", "PNG"):
+            raise ArgumentError(f"{call}: the file's name must end in .png or .gif, but it is {self._path.name!r}")
+        if not 0 < fps <= 100:
+            raise ArgumentError(f"{call}: fps must be above 0 and at most 100, not {fps}")
+        self._path.parent.stat()  # a missing folder is better found before the run than after it
+        self._milliseconds = 10 * round(100 / fps)  # a GIF counts in hundredths of a second
+        self._frames: list[Image.Image] = []
+
+    def add(self, frame: Image.Image, number: int) -> None:
+        name = _FRAME_NUMBER.sub(lambda field: field[0].format(number), self._path.name)
+        if name != self._path.name:
+            self._write(self._path.with_name(name), [frame])
+        elif self._format == "GIF":
+            self._frames.append(frame.quantize(method=Image.Quantize.MAXCOVERAGE))
+        else:
+            self._frames = [frame]
+
+    def finish(self) -> None:
+        if self._frames:
+            self._write(self._path, self._frames)
+        self._frames = []
+
+    def _write(self, path: Path, frames: list[Image.Image]) -> None:
+        animation = {"save_all": True, "append_images": frames[1:], "duration": self._milliseconds, "loop": 0}
+        with replacing(path) as draft:
+            frames[0].save(draft, self._format, **(animation if self._format == "GIF" else {}))
