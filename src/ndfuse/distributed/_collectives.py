@@ -1,0 +1,99 @@
+"""The public collectives, on arrays and trees of arrays."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._core.dtypes import is_inexact
+from ndfuse._core.errors import ArgumentError
+from ndfuse._core.shapes import as_integer
+from ndfuse._transforms import trees
+from ndfuse.distributed._exchanges import BUCKET_BYTES
+from ndfuse.distributed._job import job
+
+# MPI's own minimum and maximum lose NaN, on some ranks and not others, and none of the three would have a gradient.
+_AFTER_GATHERING = ("min", "max", "prod")
+_OPERATIONS = ("sum", "mean", *_AFTER_GATHERING)
+
+
+def rank() -> int:
+    """This process's number in the job, from 0."""
+    return job().rank
+
+
+def size() -> int:
+    """The number of processes in the job, which is 1 without `mpiexec`."""
+    return job().size
+
+
+def barrier() -> None:
+    """Wait until every rank has come here. Pending arrays stay pending."""
+    _linear().gathered("barrier()", [])
+
+
+@trees.placed
+def all_reduce(x: Any, op: str = "sum") -> Any:
+    """The elementwise "sum", "mean", "min", "max" or "prod" over the ranks of an array, or of each one in a tree.
+
+    The dtype stays, except that a sum or product of booleans is int64, and a mean of them or of integers is float64.
+    """
+    if op not in _OPERATIONS:
+        raise ArgumentError(f"all_reduce: op must be one of {', '.join(map(repr, _OPERATIONS))}, not {op!r}")
+    return _reduced(f"all_reduce({{}}, op={op!r})", x, op, BUCKET_BYTES)
+
+
+@trees.placed
+def average_gradients(gradients: Any, bucket_bytes: int = BUCKET_BYTES) -> Any:
+    """The mean over the ranks of each array in a tree. Those of one dtype travel together, `bucket_bytes` at a time."""
+    bucket_bytes = as_integer(bucket_bytes, "average_gradients", "bucket_bytes")
+    if bucket_bytes < 1:
+        raise ArgumentError(f"average_gradients: bucket_bytes must be positive, not {bucket_bytes}")
+    return _reduced(f"average_gradients({{}}, bucket_bytes={bucket_bytes})", gradients, "mean", bucket_bytes)
+
+
+@trees.placed
+def broadcast(x: Any, root: int = 0) -> Any:
+    """A copy of the array or tree that rank `root` gives. The other ranks give one of the same shapes and dtypes."""
+    root = as_integer(root, "broadcast", "root")
+    if not 0 <= root < size():
+        raise ArgumentError(f"broadcast: root must be a rank, from 0 to {size() - 1}, not {root}")
+    call, arrays, structure = _opened(f"broadcast({{}}, root={root})", x)
+    return structure.unflatten(_linear().copied(call, arrays, root))
+
+
+@trees.placed
+def all_gather(x: Any) -> Any:
+    """Every rank's array, stacked along a new first axis; or that for each array in a tree."""
+    call, arrays, structure = _opened("all_gather({})", x)
+    return structure.unflatten(_linear().gathered(call, arrays))
+
+
+def _linear() -> Any:
+    """It is imported on first use, since `import dask` imports this package, and the transforms are slow to load."""
+    return import_module("ndfuse.distributed._linear")
+
+
+def _opened(template: str, tree: Any) -> tuple[str, list[Array], trees.Structure]:
+    """The call in words, with each array's place in the tree, its dtype and its shape; and the tree taken apart."""
+    arrays, structure = trees.flatten(tree, template.partition("(")[0])
+    places = ["".join(f"{key}: " for key in [".".join(map(str, path))] if key) for path in structure.paths()]
+    described = (f"{place}{x.dtype} of shape {x.shape}" for place, x in zip(places, arrays, strict=True))
+    return template.format(", ".join(described)), arrays, structure
+
+
+def _reduced(template: str, tree: Any, op: str, bucket_bytes: int) -> Any:
+    call, arrays, structure = _opened(template, tree)
+    if op in _AFTER_GATHERING:
+        results = [getattr(ops, op)(rows, axis=0) for rows in _linear().gathered(call, arrays)]
+    elif op == "mean":
+        arrays = [x if is_inexact(x.dtype) else ops.astype(x, float) for x in arrays]
+        results = [total / size() for total in _linear().summed(call, arrays, bucket_bytes)]
+    else:
+        results = _linear().summed(call, arrays)
+    return structure.unflatten(
+        result if x.dtype.kind == "b" else ops.astype(result, x.dtype, copy=False)
+        for x, result in zip(arrays, results, strict=True)
+    )

@@ -1,0 +1,38 @@
+"""What `import dask` loads, through the entry point `dask.sizeof`. It makes every task evaluate its result."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import layout_of
+from ndfuse._core.shapes import Shape
+from ndfuse._ops.evaluation import eval as evaluate
+from ndfuse.distributed._after_import import import_after
+
+
+def distinct_shape(x: Array) -> Shape:
+    """The shape with each broadcast axis cut to one element."""
+    return tuple(n if stride else min(n, 1) for n, stride in zip(x.shape, layout_of(x).strides, strict=True))
+
+
+def _evaluated_size(x: Array) -> int:
+    """A worker measures a result on the task's thread, as its last step. No other hook runs there."""
+    evaluate(x)
+    return prod(distinct_shape(x)) * x.itemsize
+
+
+def _after_local_task(key: Any, result: Any, *scheduler_state: Any) -> None:
+    evaluate(result)
+
+
+def register(sizeof: Any) -> None:
+    """Dask calls this early in its own import, and has no entry point for the parts that it imports later."""
+    from dask.callbacks import Callback
+
+    sizeof.register(Array, _evaluated_size)
+    Callback(posttask=_after_local_task).register()
+    import_after("dask.array", "ndfuse.distributed._dask_arrays")
+    import_after("distributed", "ndfuse.distributed._dask_frames")
+    import_after("distributed", "ndfuse.distributed._dask_worker")

@@ -1,0 +1,123 @@
+"""The MPI job: starting it, checking that its ranks make the same calls, and ending it when one of them fails."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import time
+from functools import cache
+from hashlib import blake2b
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ndfuse._core.errors import ShapeError
+from ndfuse.distributed._cores import LIMITS, Claim
+
+EXITED = "has exited"
+SPIN_SECONDS = 0.002
+NAP_SECONDS = 0.0002
+LAST_WORDS_SECONDS = 0.2  # for the launcher to pass on what was printed, since an abort drops the rest
+
+
+class MismatchError(ShapeError):
+    """The ranks of a job made different collective calls, or made them on different shapes or dtypes."""
+
+
+class Job:
+    """MPI's world, with a communicator of our own so that our messages never meet the user's."""
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except ImportError as error:
+            raise ImportError(f'nf.distributed needs mpi4py: pip install "ndfuse[distributed]" ({error})') from None
+        self.mpi: Any = MPI
+        self.communicator: Any = MPI.COMM_WORLD.Dup()
+        self.rank: int = self.communicator.rank
+        self.size: int = self.communicator.size
+        self.status = 0
+        self._process = os.getpid()
+        if self.size > 1:
+            self._end_with_any_rank()
+            self._divide_cores()
+
+    def agree(self, call: str) -> None:
+        """Wait for every rank to describe its next call. If they differ, all raise, and can go on to another."""
+        calls = self._calls_if_different(call)
+        if calls:
+            first = {text: rank for rank, text in reversed(list(enumerate(calls)))}
+            lines = "".join(f"\n  rank {rank} {calls[rank]}" for rank in sorted(first.values()))
+            raise MismatchError(
+                f"every rank must make the same collective calls, on the same shapes and dtypes:{lines}"
+            )
+
+    def _calls_if_different(self, call: str) -> list[str]:
+        own = np.frombuffer(blake2b(call.encode(), digest_size=8).digest(), np.uint64)
+        digests = np.empty(self.size, np.uint64)
+        request, start = self.communicator.Iallgather(own, digests), time.monotonic()
+        while not request.Test():  # MPI's own wait would take a whole core, and be deaf to Ctrl-C
+            if time.monotonic() - start > SPIN_SECONDS:
+                time.sleep(NAP_SECONDS)
+        return [] if (digests == own).all() else list(self.communicator.allgather(call))
+
+    def _divide_cores(self) -> None:
+        machine, claim = self.communicator.Split_type(self.mpi.COMM_TYPE_SHARED), Claim.of_this_process()
+        threads = claim.threads_among(machine.allgather(claim))
+        machine.Free()
+        LIMITS.limit_kernels(threads)
+        LIMITS.limit_blas(threads)
+
+    def _end_with_any_rank(self) -> None:
+        report = sys.excepthook
+
+        def report_and_abort(*exception: Any) -> None:
+            try:
+                report(*exception)
+            finally:
+                self._abort(1)
+
+        sys.excepthook, sys.exit = report_and_abort, _exit
+        atexit.register(self._leave)
+
+    def _leave(self) -> None:
+        """Answer every collective that the others still make, so that it raises there and does not wait."""
+        if self.status:
+            self._abort(self.status)
+        while self._is_running and self._calls_if_different(EXITED):
+            pass
+
+    @property
+    def _is_running(self) -> bool:
+        return os.getpid() == self._process and not self.mpi.Is_finalized()
+
+    def _abort(self, status: int) -> None:
+        if self._is_running:
+            try:
+                print(f"ndfuse: rank {self.rank} of {self.size} failed, which ends the job", file=sys.stderr)
+                sys.stderr.flush()
+                sys.stdout.flush()
+                time.sleep(LAST_WORDS_SECONDS)
+            finally:
+                self.mpi.COMM_WORLD.Abort(status)
+
+
+class _Exit(SystemExit):
+    """Python tells no hook of the exit status. But it reads `code`, from no Python frame, if nothing caught this."""
+
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        if name == "code" and value is not None and sys._getframe().f_back is None:
+            job().status = value if isinstance(value, int) else 1
+        return value
+
+
+def _exit(status: Any = None, /) -> NoReturn:
+    raise _Exit(status)
+
+
+@cache
+def job() -> Job:
+    """The first call starts MPI, and waits for the first call on every other rank."""
+    return Job()
