@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ndfuse._core.shapes import as_integer
@@ -43,3 +44,59 @@ def shaped(call: str, name: str, x: Any, shape: tuple[int, ...]) -> Array:
     if array.shape != shape:
         raise ShapeError(f"{call}: the {name} must have the shape {shape}, not {array.shape}")
     return array
+
+
+def widened(x: Array) -> Array:
+    """The array in at least float32, for a formula of several steps."""
+    return ops.astype(x, dtypes.FLOAT32) if x.dtype in dtypes.HALF else x
+
+
+def narrowed(result: Array, like: Array) -> Array:
+    """The result of a formula of `widened(like)`, in half precision again if that was."""
+    return ops.astype(result, like.dtype) if like.dtype in dtypes.HALF else result
+
+
+def delivered(result: Array, input: Any, inplace: bool) -> Array:
+    """The result, or the input with the result written to it."""
+    if not inplace or not isinstance(input, Array):
+        return result
+    input[...] = result
+    return input
+
+
+def batch_axes(call: str, x: Array, rank: int) -> int:
+    """1 if an array of channels over `rank` spatial axes is a batch, and 0 if it is one example."""
+    if x.ndim - rank not in (1, 2):
+        raise ShapeError(
+            f"{call}: expected (batch, channels) or (channels,) and then {rank} spatial axes, not the shape {x.shape}"
+        )
+    return x.ndim - rank - 1
+
+
+def indices_below(call: str, name: str, x: Any, count: int, exempt: int | None = None) -> Array:
+    """Integers from 0 to `count - 1`, or `exempt`. A traced function checks them each time that it runs."""
+    indices = ops.asarray(x)
+    if not dtypes.is_integer(indices.dtype):
+        raise DTypeError(f"{call}: the {name} must hold integers, not {indices.dtype}")
+    fits = (indices >= 0) & (indices < count)
+    fits = fits if exempt is None else fits | (indices == exempt)
+    problem = f"out of range; it must be from 0 to {count - 1}"
+    require(
+        ops.all(fits),
+        IndexingError,
+        f"{call}: a value of the {name} is {problem}",
+        lambda: f"{call}: the value {int(indices[~fits][0])} of the {name} is {problem}",
+    )
+    return indices
+
+
+def check_probability(call: str, name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise ArgumentError(f"{call}: {name} must be between 0 and 1, not {value}")
+
+
+def padding_row(call: str, padding_idx: int | None, rows: int) -> int | None:
+    """The row of an embedding that stands for padding, counted from the start."""
+    if padding_idx is not None and not -rows <= padding_idx < rows:
+        raise ArgumentError(f"{call}: padding_idx {padding_idx} is not among the {rows} rows")
+    return None if padding_idx is None else padding_idx % rows

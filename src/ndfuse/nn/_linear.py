@@ -17,9 +17,9 @@ class Weighted(Module):
     weight: Array
     bias: Array | None
 
-    def __init__(self, weight: tuple[int, ...], bias: tuple[int, ...] | None, device: Any, dtype: Any) -> None:
-        self.weight = new_parameter(weight, device, dtype)
-        self.register_parameter("bias", None if bias is None else new_parameter(bias, device, dtype))
+    def __init__(self, weight: Array, bias_shape: tuple[int, ...] | None) -> None:
+        self.register_parameter("weight", weight)
+        self.register_parameter("bias", bias_shape and new_parameter(bias_shape, weight.device, weight.dtype))
         self.reset_parameters()
 
     def _fan_in(self) -> int:
@@ -50,7 +50,7 @@ class Linear(Weighted):
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
-        super().__init__((out_features, in_features), (out_features,) if bias else None, device, dtype)
+        super().__init__(new_parameter((out_features, in_features), device, dtype), (out_features,) if bias else None)
 
     def forward(self, input: Any) -> Array:
         return functional.linear(input, self.weight, self.bias)
@@ -69,7 +69,8 @@ class Bilinear(Weighted):
         dtype: Any = None,
     ) -> None:
         self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
-        super().__init__((out_features, in1_features, in2_features), (out_features,) if bias else None, device, dtype)
+        weight = new_parameter((out_features, in1_features, in2_features), device, dtype)
+        super().__init__(weight, (out_features,) if bias else None)
 
     def _fan_in(self) -> int:
         return self.in1_features

@@ -7,7 +7,8 @@ import operator
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar, dataclass_transform
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
@@ -304,3 +305,9 @@ class Module:
 
 
 _tree.register(Module)
+
+
+@dataclass_transform(eq_default=False)
+def settings(cls: type[T]) -> type[T]:
+    """Give a layer a constructor that takes its annotated attributes."""
+    return dataclass(cls, eq=False, repr=False)  # type: ignore[call-overload, no-any-return]
