@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import ndfuse as nf
 from ndfuse.cli import _show
 from ndfuse.cli._demo import run_demo
+from ndfuse.cli._detect import add_detect_arguments, run_detect
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,10 +16,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"ndfuse {nf.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     _show.add_options(commands.add_parser("demo", help="estimate pi and run the Game of Life, timed beside NumPy"))
+    add_detect_arguments(commands.add_parser("detect", help="find the objects in photos with a Darknet model"))
     commands.add_parser("info", help="show versions, devices, settings and the kernel cache")
     options = parser.parse_args(arguments)
     if options.command == "demo":
         is_shown = options.show or options.frames or options.record
         return _show.show_life(options.frames, options.record) if is_shown else run_demo()
+    if options.command == "detect":
+        return run_detect(options)
     print(nf.info())
     return 0

@@ -1,0 +1,149 @@
+"""The layers without weights. Those that only move data are index arithmetic, and keep the channels last in memory."""
+
+from __future__ import annotations
+
+from ndfuse import _ops as ops
+from ndfuse import nn
+from ndfuse._array.array import Array
+from ndfuse.darknet._activations import ACTIVATIONS
+from ndfuse.darknet._layer import Layer, as_flat, as_image, channels_first, channels_last
+
+
+class Activation(Layer):
+    def __init__(self, activation: str) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, x: Array) -> Array:
+        return ACTIVATIONS[self.activation](x)
+
+
+class Dropout(Layer):
+    def __init__(self, probability: float) -> None:
+        super().__init__()
+        self.probability = probability
+
+    def forward(self, x: Array) -> Array:
+        return nn.functional.dropout(x, self.probability, self.training)
+
+
+class Softmax(Layer):
+    def __init__(self, groups: int, temperature: float) -> None:
+        super().__init__()
+        self.groups, self.temperature = groups, temperature
+
+    def forward(self, x: Array) -> Array:
+        examples, length = as_flat(x).shape
+        parts = x.reshape(examples, self.groups, length // self.groups)
+        return as_flat(nn.functional.softmax(parts / self.temperature, dim=-1))
+
+
+class L2Norm(Layer):
+    def forward(self, x: Array) -> Array:
+        x = channels_last(x)
+        return channels_first(x / ops.sqrt(ops.sum(x * x, axis=-1, keepdims=True)))
+
+
+class Normalization(Layer):
+    """Local response normalisation. Darknet's running sum loses channel `size // 2`, so that is taken from all sums."""
+
+    def __init__(self, size: int, alpha: float, beta: float, kappa: float) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.kappa = size, alpha, beta, kappa
+
+    def forward(self, x: Array) -> Array:
+        x, half = channels_last(x), self.size // 2
+        squares = x * x
+        padded = ops.pad(squares, [(0, 0)] * 3 + [((self.size - 1) // 2, half)])
+        sums = ops.sliding_window_view(padded, self.size, axis=-1).sum(axis=-1) - squares[..., half : half + 1]
+        return channels_first(x * (self.kappa + self.alpha * sums) ** -self.beta)
+
+
+class MaxPool(Layer):
+    """`padding` is the total over both sides of an axis."""
+
+    def __init__(self, size: int, strides: tuple[int, int], padding: int) -> None:
+        super().__init__()
+        self.size, self.strides, self.padding = size, strides, padding
+
+    def forward(self, x: Array) -> Array:
+        x, before = channels_last(x), self.padding // 2
+        padding = [(0, 0)] * 4
+        for axis, stride in enumerate(self.strides, 1):
+            spare = (x.shape[axis] + self.padding - self.size) % stride  # cells after the last window
+            padding[axis] = before, max(0, self.padding - before - spare)
+        padded = ops.pad(x, padding, constant_values=float(ops.finfo(x.dtype).min))
+        return nn.functional.max_pool2d(channels_first(padded), self.size, self.strides)
+
+
+class AveragePool(Layer):
+    def forward(self, x: Array) -> Array:
+        return as_image(ops.mean(channels_last(x), axis=(1, 2)))
+
+
+class Upsample(Layer):
+    def __init__(self, stride: int, scale: float) -> None:
+        super().__init__()
+        self.stride, self.scale = stride, scale
+
+    def forward(self, x: Array) -> Array:
+        x, stride = channels_last(x), self.stride
+        examples, height, width, channels = x.shape
+        cells = ops.broadcast_to(x[:, :, None, :, None], (examples, height, stride, width, stride, channels))
+        return channels_first(cells.reshape(examples, height * stride, width * stride, channels) * self.scale)
+
+
+class Reorg(Layer):
+    """Darknet's shuffle of an image's buffer, which differs from the usual exchange of space and depth."""
+
+    def __init__(self, stride: int, reverse: bool) -> None:
+        super().__init__()
+        self.stride, self.reverse = stride, reverse
+
+    def forward(self, x: Array) -> Array:
+        (examples, channels, height, width), stride = as_image(x).shape, self.stride
+        depth = channels // stride**2
+        if self.reverse:
+            moved = x.reshape(examples, stride, stride, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
+            return moved.reshape(examples, depth, height * stride, width * stride)
+        moved = x.reshape(examples, depth, height, stride, width, stride).transpose(0, 3, 5, 1, 2, 4)
+        return moved.reshape(examples, channels * stride**2, height // stride, width // stride)
+
+
+class Route(Layer):
+    """One of `groups` runs of channels from each input, joined."""
+
+    def __init__(self, groups: int, group: int) -> None:
+        super().__init__()
+        self.groups, self.group = groups, group
+
+    def forward(self, *inputs: Array) -> Array:
+        runs = [ops.split(channels_last(x), self.groups, axis=-1)[self.group] for x in inputs]
+        return channels_first(ops.concat(runs, axis=-1))
+
+
+class Shortcut(Layer):
+    """Adds other inputs to the first. Where shapes differ, the larger image is sampled, and extra channels are left."""
+
+    def __init__(self, alpha: float, beta: float, activation: str) -> None:
+        super().__init__()
+        self.alpha, self.beta, self.activation = alpha, beta, activation
+
+    def forward(self, x: Array, *others: Array) -> Array:
+        x = channels_last(x)
+        for other in others:
+            x = self._add(x, channels_last(other))
+        return ACTIVATIONS[self.activation](channels_first(x))
+
+    def _add(self, x: Array, other: Array) -> Array:
+        if x.shape == other.shape:
+            return self.alpha * x + self.beta * other
+        _, height, width, channels = map(min, x.shape, other.shape)
+
+        def sampled(image: Array) -> Array:
+            step = image.shape[2] // width
+            return image[:, : height * step : step, : width * step : step, :channels]
+
+        result = x.copy()
+        sampled(result)[...] = self.alpha * sampled(x) + self.beta * sampled(other)
+        return result
