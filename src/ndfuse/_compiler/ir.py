@@ -41,7 +41,7 @@ class Op(NamedTuple):
     load      element `at` of the buffer `detail`; nothing is read, and any value results, if a guard is 0
     apply     `primitive` of `args`, with the parameters `detail`
     reduce    `args[0]` folded with `primitive` over `loops`, in any order; `detail` asks for compensation
-    product   the sum over `loops` of the product of two loads; `at` names its rows and columns, the last two loops
+    product   the sum over `loops` of the product of two loads; the kernel's loops are its batch, rows and columns
     recall    element `at` of what the reduction `args[0]` kept, which is its own `args[1]` for each turn
     scan      `args[0]` folded with `primitive` up to here along the axis `at`, which is the innermost loop
     ========  ==========================================================================================

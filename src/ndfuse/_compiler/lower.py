@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
-from ndfuse._compiler.schedule import Access, Group, Member, library_operand
+from ndfuse._compiler.products import Product
+from ndfuse._compiler.schedule import Access, Group, Member
 from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._graph.index import Axis, Index, Lookup, combine, of, ravel
+from ndfuse._graph.index import Index, Lookup, combine, of, ravel
 from ndfuse._graph.primitive import Elementwise, Movement
 from ndfuse._graph.primitives.arithmetic import ADD, MINIMUM
 from ndfuse._graph.primitives.comparison import WHERE
-from ndfuse._graph.primitives.contraction import MATMUL
 from ndfuse._graph.primitives.conversion import CAST
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER
 from ndfuse._graph.primitives.reduction import REDUCE, SCAN
@@ -22,8 +22,8 @@ from ndfuse._graph.primitives.sources import CONSTANT, IOTA
 from ndfuse._graph.program import Instruction, Program
 
 
-def lower(program: Program, group: Group, stored: Collection[int]) -> Kernel:
-    return _Lowering(program, group, stored).kernel()
+def lower(program: Program, group: Group) -> Kernel:
+    return _Lowering(program, group).kernel()
 
 
 def largest_offset(ops: Sequence[Op], lookup: int) -> int:
@@ -35,8 +35,8 @@ def largest_offset(ops: Sequence[Op], lookup: int) -> int:
 
 
 class _Lowering:
-    def __init__(self, program: Program, group: Group, stored: Collection[int]) -> None:
-        self.program, self.group, self.stored = program, group, stored
+    def __init__(self, program: Program, group: Group) -> None:
+        self.program, self.group = program, group
         self.ops: dict[Op, int] = {}
         self.values: dict[tuple[int, Access], int] = {}
 
@@ -51,9 +51,19 @@ class _Lowering:
         if writes:
             stores = [self._write(self.program[k]) for k in writes.positions]
         else:
-            stores = [Store(k, self._address(k, group.own), self.values[k, group.own]) for k in reversed(group.roots)]
+            stores = [self._store(k) for k in reversed(group.roots)]
         ordered = writes is not None and (root.primitive is SCATTER or root.params[0].may_overlap)
-        return Kernel(tuple(map(loop_over, axes)), tuple(self.ops), tuple(stores), ordered)
+        kernel = Kernel(tuple(map(loop_over, axes)), tuple(self.ops), tuple(stores), ordered)
+        if product := group.product:
+            loops = tuple(map(loop_over, (product.batch, product.row, product.column)))
+            return kernel.mapped(lambda at: at.substitute(product.counters), lambda nest: nest)._replace(loops=loops)
+        return kernel
+
+    def _store(self, position: int) -> Store:
+        group = self.group
+        if group.product and group.product.position == position:  # the kernel may see it in another shape
+            return Store(position, group.product.place, self._product(group.product))
+        return Store(position, self._address(position, group.own), self.values[position, group.own])
 
     def _emit(self, op: Op) -> int:
         return self.ops.setdefault(op, len(self.ops))
@@ -81,8 +91,8 @@ class _Lowering:
             return self._emit(Op("position", INT64, at=self._address(position, access)))
         if primitive is REDUCE:
             return self._reduction(member, args, params[0], dtype)
-        if primitive is MATMUL:
-            return self._product(instruction, access, member.axes[0])
+        if self.group.product and self.group.product.position == position:
+            return self._product(self.group.product)
         if primitive is SCAN:
             return self._emit(Op("scan", dtype, tuple(args), params[0], at=access.coordinates[params[1]]))
         if primitive is GATHER:
@@ -114,15 +124,12 @@ class _Lowering:
             args = [self._emit(Op("literal", dtype, detail=0)), *args]
         return reduce(lambda total, term: self._apply(combiner, dtype, total, term), args)
 
-    def _product(self, instruction: Instruction, access: Access, term: Axis) -> int:
-        *batch, row, column = access.coordinates
-        loads = []
-        for k, at in zip(instruction.inputs, ((*batch, row, of(term)), (*batch, of(term), column)), strict=True):
-            base = library_operand(self.program, k, self.stored)
-            layout = contiguous(self.program[k].shape) if base == k else self.program[k].params[0]
-            loads.append(self._load(base, ravel(at, layout.strides, layout.offset), ()))
-        place = combine([(row, 1), (column, 1)])  # the loads of broadcast operands do not name these axes
-        return self._emit(Op("product", instruction.dtype, tuple(loads), at=place, loops=(loop_over(term),)))
+    def _product(self, product: Product) -> int:
+        loads = tuple(self._load(buffer, at, ()) for buffer, at in product.operands)
+        # The loads of broadcast operands do not name these axes.
+        axes = combine((of(axis), 1) for axis in (product.batch, product.row, product.column))
+        dtype = self.program[product.position].dtype
+        return self._emit(Op("product", dtype, loads, at=axes, loops=(loop_over(product.term),)))
 
     def _indirect(self, base: int, layout: Layout, access: Access, offset: int) -> Index:
         """The layout's position plus an offset from data, clamped so that the sum is inside the base."""

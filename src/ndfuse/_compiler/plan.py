@@ -68,7 +68,7 @@ def _is_generated_product(program: Program, position: int, backend: Preferences)
     if instruction.primitive is not MATMUL or not instruction.size:
         return False
     (rows, depth), columns = program[instruction.inputs[0]].shape[-2:], instruction.shape[-1]
-    return min(rows, depth, columns) > 1 and backend.generates_product(instruction.dtype, rows, depth, columns)
+    return depth > 1 and backend.generates_product(instruction.dtype, rows, depth, columns)
 
 
 def _tasks(
@@ -81,14 +81,14 @@ def _tasks(
 def _task(program: Program, group: Group, stored: set[int]) -> Task:
     position = group.roots[0]
     root = program[position]
-    if root.primitive is PART or (isinstance(root.primitive, Library) and not group.has_product):
+    if root.primitive is PART or (isinstance(root.primitive, Library) and not group.product):
         call = root.inputs[0] if root.primitive is PART else position
         bases = [(k, library_operand(program, k, stored)) for k in program[call].inputs]
         operands = tuple((base, None if base == k else program[k].params[0]) for k, base in bases)
         return Task(None, group.buffers, group.roots, call, operands)
     if not root.size:
         return Task(None, set(), group.roots)
-    return kernel_task(simplified(lower(program, group, stored)), group.writes.base if group.writes else None)
+    return kernel_task(simplified(lower(program, group)), group.writes.base if group.writes else None)
 
 
 def _values_to_stage(program: Program, tasks: list[Task]) -> set[int]:

@@ -11,14 +11,16 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
-from itertools import product
+from itertools import product as combinations
 from typing import NamedTuple
 
 from ndfuse._compiler import costs
 from ndfuse._compiler.ir import axes_of
+from ndfuse._compiler.products import Product, order_of_reading, plan_product
 from ndfuse._compiler.writes import WriteRun, write_run
+from ndfuse._core.layout import contiguous
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index, of
+from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index, of, ravel
 from ndfuse._graph.primitive import Library, Movement
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
 from ndfuse._graph.primitives.movement import VIEW
@@ -55,7 +57,7 @@ class Group:
     buffers: set[int] = field(default_factory=set)  # the stored values that it reads
     cost: int = 0
     sources: int = 0
-    has_product: bool = False
+    product: Product | None = None
     writes: WriteRun | None = None
 
     def __post_init__(self) -> None:
@@ -168,7 +170,7 @@ class _Scheduler:
             return True
         if primitive is REDUCE and not costs.is_unrolled(self.program, instruction):
             outermost = all(not nested and len(_axes(at)) == len(group.axes) for (group, at), nested in uses.items())
-            if any(group.has_product for group, _ in uses):
+            if any(group.product for group, _ in uses):
                 return True
             if not outermost and not costs.may_nest(self.program, instruction):
                 return True
@@ -189,11 +191,12 @@ class _Scheduler:
         readers = [*self.whole_readers.get(position, ()), *(group for group, _ in uses)]
         level = max((group.level + 1 for group in readers), default=0)
         first = [group for group in readers if group.level == level - 1]
+        if position in self.products:
+            access = next((at for (group, at), nested in uses.items() if [group] == first and not nested), None)
+            return self._place_product(position, level, access and (first[0], access), is_shared=len(readers) > 1)
         # The reader that runs first can compute it on the way, if that reads each element once and in its own place.
         host = first[0] if len(first) == 1 and uses.get((first[0], first[0].own)) is False else None
         host = host if host and self._fits(host, instruction) else None
-        if position in self.products:
-            return self._place_product(position, level, host, is_shared=len(readers) > 1)
         if isinstance(primitive, Library):
             group = self._new_group((), level, accepts_roots=False)
             group.roots += self.parts.get(position) or [position]
@@ -223,23 +226,30 @@ class _Scheduler:
         group.roots.append(position)
         return group
 
-    def _place_product(self, position: int, level: int, host: Group | None, is_shared: bool) -> Group:
-        """A product goes into the kernel that reads it, as long as that has no other loops."""
-        instruction = self.program[position]
-        group = host if host and len(host.turns) == len(host.axes) else self._new_group(instruction.shape, level, True)
-        if group is not host or is_shared or position in self.stored or instruction.demand & OUTSIDE:
+    def _place_product(self, position: int, level: int, use: tuple[Group, Access] | None, is_shared: bool) -> Group:
+        """A product goes into the kernel that reads it first, if that reads all of it once and has no other loops."""
+        instruction, order = self.program[position], None
+        if use:
+            group, access = use
+            is_plain = group.accepts_roots and not group.product and len(group.turns) == len(group.axes)
+            if is_plain and not group.is_full and not access.guards:
+                place = ravel(access.coordinates, contiguous(instruction.shape).strides)
+                order = order_of_reading(place, group.axes, instruction.size)
+        if order is None:
+            group = self._new_group(instruction.shape, level, accepts_roots=True)
+            access, order, is_shared = group.own, list(group.axes), True
+        if is_shared or position in self.stored or instruction.demand & OUTSIDE:
             group.roots.append(position)
-        group.has_product = True
-        depth = group.reduction_loops(group.own, self.program[instruction.inputs[0]].shape[-1:])
-        group.members.append(Member(position, group.own, (), tuple(axes_of(depth))))
-        for k in instruction.inputs:
-            self._read_whole(group, library_operand(self.program, k, self.stored))
+        group.product = plan_product(self.program, position, order, self.stored)
+        group.members.append(Member(position, access, ()))
+        for operand in group.product.operands:
+            self._read_whole(group, operand.buffer)
         return group
 
     @staticmethod
     def _fits(group: Group, instruction: Instruction) -> bool:
         same_loops = group.shape == instruction.shape and instruction.primitive is not SCAN
-        if instruction.primitive is REDUCE and group.has_product:
+        if instruction.primitive is REDUCE and group.product:
             return False
         return same_loops and group.accepts_roots and not group.is_full
 
@@ -291,7 +301,7 @@ class _Scheduler:
             return operand, Access(tuple(next(inner if k in axes else outer) for k in range(len(shape))), access.guards)
 
         if costs.is_unrolled(self.program, instruction):
-            terms = product(*(map(Index, range(shape[axis])) for axis in axes))
+            terms = combinations(*(map(Index, range(shape[axis])) for axis in axes))
             self._add(group, Member(position, access, tuple(map(element, terms))), nested)
         else:
             counters = group.reduction_loops(access, tuple(shape[axis] for axis in axes))

@@ -7,6 +7,7 @@ different forms, so that no two kinds compare equal.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import gcd
 from typing import NamedTuple, TypeAlias
 
 from ndfuse._core.layout import contiguous
@@ -132,6 +133,12 @@ def divide(index: Index, divisor: int) -> Index:
     low, high = rest.bounds()
     if low // divisor == high // divisor:
         return whole.plus(low // divisor)
+    for unit in sorted({gcd(factor, divisor) for _, factor in rest.terms} - {1}, reverse=True):
+        # Terms that add up to less than a unit cannot carry into the multiples of it.
+        low, high = Index(rest.constant % unit, tuple(term for term in rest.terms if term[1] % unit)).bounds()
+        if low >= 0 and high < unit:
+            units = tuple((atom, factor // unit) for atom, factor in rest.terms if factor % unit == 0)
+            return combine([(whole, 1), (divide(Index(rest.constant // unit, units), divisor // unit), 1)])
     return combine([(whole, 1), (of(Quotient(rest, Index(divisor))), 1)])
 
 

@@ -149,7 +149,11 @@ class Memory:
             run = parts[0] if picks == list(range(lanes)) else f.shuffle(parts[0], picks, parts[-1])
             if mask is not None:
                 arguments = (type_of(self.raw, count), run.code), ("ptr", address), (type_of(BOOL, count), mask.code)
-                f.line(f.call("void", f"llvm.masked.store.{suffix_of(self.raw, count)}.p0", *arguments))
+                is_partial = f.any_lane(~mask)  # on some processors a masked store takes forty cycles
+                with f.when(is_partial):
+                    f.line(f.call("void", f"llvm.masked.store.{suffix_of(self.raw, count)}.p0", *arguments))
+                with f.when(~is_partial):
+                    f.write(address, run)
             elif streaming:
                 alignment = min(64, count * self.raw.itemsize)
                 f.line(f"store {typed(run)}, ptr {address}, align {alignment}, !nontemporal !{{i32 1}}")

@@ -26,10 +26,11 @@ if TYPE_CHECKING:
 
 
 class CpuBackend:
-    """`load` compiles the thread pool, through the runtime's caches."""
+    """`load` compiles the routines that kernels share, through the runtime's caches."""
 
     def __init__(self, load: Callable[[str, Source], Any]) -> None:
         self._load = load
+        self._multipliers: dict[Source, Any] = {}
         self.pool = Pool()
         self.allocate = self.pool.allocate
 
@@ -50,6 +51,15 @@ class CpuBackend:
 
         caller: Caller = self._load(self.identity, CallerSource(host_target()))
         return caller
+
+    def multiplier(self, dtype: DType) -> int:
+        """The address of the routine that kernels with a matrix product call. It stays loaded."""
+        from ndfuse._backends.cpu.multiply import MultiplySource
+
+        source = MultiplySource(self.target, dtype)
+        if source not in self._multipliers:
+            self._multipliers.setdefault(source, self._load(self.identity, source))
+        return int(self._multipliers[source]["multiply"])
 
     @property
     def identity(self) -> str:

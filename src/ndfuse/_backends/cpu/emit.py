@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
-from ndfuse._backends.cpu.access import Memory, Place
+from ndfuse._backends.cpu.access import Memory
 from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
-from ndfuse._backends.cpu.product import TILE_ROW_BYTES, Matrix, multiply_tile
-from ndfuse._backends.cpu.scope import Scope
+from ndfuse._backends.cpu.product import ProductTile
+from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import NativeSource, link
 from ndfuse._backends.placement import batches
 from ndfuse._backends.storage import literal, rounded
@@ -24,7 +24,7 @@ from ndfuse._compiler.ir import Kernel, Loop, Op, axes_of, free_axes, needed, st
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
 from ndfuse._graph.builder import Value
-from ndfuse._graph.index import Axis, Index, Quotient, Step, of
+from ndfuse._graph.index import Axis, Index, of
 
 LANE_BLOCK = 8  # terms that a lane of a compensated sum adds plainly: half of what NumPy's pairwise sum does
 ROW_BYTES = 1 << 16  # of scratch memory, on the stack
@@ -86,8 +86,6 @@ class _Emitter:
     def module_text(self) -> str:
         f, stores = self.f, self.kernel.stores
         scope = Scope(f, [f.read(self._word("%numbers", k), INT64) for k in range(self.source.numbers)])
-        if product := self.kernel.product():
-            self.product_tile = self._multiply(product, scope)
         self._nest(
             self.kernel.loops, _Nest(store_operands(stores), self._stores, None, tuple(s.at for s in stores)), scope
         )
@@ -95,26 +93,11 @@ class _Emitter:
             f.line(f.call("void", "llvm.x86.sse.sfence"))
         return str(f.module)
 
-    def _multiply(self, product: Op, scope: Scope) -> str:
-        """The product for this tile, which has one matrix of a batch."""
-        f, ((term, (depth,)),) = self.f, product.loops
-        *_, row, column = self.bounds
-        corner = scope.inner()
-        corner.atoms.update([*((axis, start) for axis, (start, _) in self.bounds.items()), (term, f.integer(0))])
-
-        def operand(position: int, *axes: Axis) -> Matrix:
-            load = self.ops[position]
-            strides = [replace(corner, vector=axis, lanes=2).place(load.at).stride for axis in axes]
-            first = f.element(self.buffers[load.detail], load.dtype, corner.index(load.at))
-            return Matrix(first, *(f.integer(s) if isinstance(s, int) else s for s in strides))
-
-        rows, columns = (stop - start for start, stop in (self.bounds[row], self.bounds[column]))
-        left, right = operand(product.args[0], row, term), operand(product.args[1], term, column)
-        return multiply_tile(f, self.source.target, product.dtype, left, right, (rows, scope.index(depth), columns))
-
     # Loops
 
     def _nest(self, loops: Sequence[Loop], nest: _Nest, scope: Scope) -> None:
+        if len(loops) == 2 and (product := self.kernel.product()):
+            self.product = ProductTile(self.kernel, product, self.buffers, self.bounds, scope)
         self._compute(nest.roots, scope)
         if not loops:
             nest.body(scope)
@@ -161,24 +144,12 @@ class _Emitter:
     ) -> Iterator[tuple[Scope, Value, Value]]:
         """Cut a vector loop where its guards and wraps change, so that borders and interior each run without them."""
         ops = [self.ops[k] for k in needed(self.ops, nest.roots, scope.values)]
-        indexes = [index for op in ops for index in op.indexes()]
-        steps: dict[Step | Quotient, None] = {}
-        for index in (*indexes, *nest.indexes):
-            for atom in reversed(list(index.atoms())):
-                if isinstance(atom, Step | Quotient) and axes_of([atom.operand]).difference(scope.atoms) == {axis}:
-                    steps[atom] = None
-        if not steps:
-            yield scope, start, stop
-            return
-        position = Variable(self.f, start)
-        with self.f.repeat(lambda: position.get() < stop):
-            segment, first = scope.inner(), position.get()
-            end = first + self.f.min(segment.freeze(steps, axis, first), stop - first)
+        steps = steps_along((*(index for op in ops for index in op.indexes()), *nest.indexes), axis, scope)
+        with scope.segments(steps, axis, start, stop) as (segment, first, end):
             for op in ops:  # guards that hold or fail for the whole segment are tested outside its loops
                 if axes_of(op.guards).difference(scope.atoms) == {axis}:
                     segment.test(op.guards)
             yield segment, first, end
-            position.set(end)
 
     # Operations
 
@@ -212,9 +183,7 @@ class _Emitter:
                     memory.prefetch(scope.place(op.at))
                 return memory.load(scope.place(op.at), scope.test(op.guards))
             case "product":
-                row, column = (scope.atoms[axis] - start for axis, (start, _) in list(self.bounds.items())[-2:])
-                place = Place(row * (TILE_ROW_BYTES // op.dtype.itemsize) + column, int(scope.lanes > 1))
-                return Memory(f, self.product_tile, op.dtype, scope.lanes, None).load(place, None)
+                return self.product.read(scope)
             case "recall":
                 return self._kept_row(op.dtype, scope).load(scope.place(op.at), None)
             case "scan":

@@ -29,14 +29,17 @@ class CpuLaunch:
         vectors = tuple(sorted((generic.axes[axis], tuning.stages(axis)) for axis in tuning.vector_axes))
         # A result that is written in place is in cache already, and its memory may not be aligned.
         streaming = not in_place and tuning.streams()
+        numbers = generic.numbers
+        if product := kernel.product():
+            numbers += (backend.multiplier(product.dtype),)
         self.source = KernelSource(
-            backend.target, generic.kernel, len(generic.numbers), vectors, streaming, tuning.prefetched()
+            backend.target, generic.kernel, len(numbers), vectors, streaming, tuning.prefetched()
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
         self._backend = backend
         sizes = [(loop.axis.extent, tile) for loop, tile in zip(kernel.loops, tuning.tiles(), strict=True)]
         self._tiles = prod(-(-extent // tile) for extent, tile in sizes)
-        grid = [self._tiles, len(sizes), *(number for pair in sizes for number in pair), *generic.numbers]
+        grid = [self._tiles, len(sizes), *(number for pair in sizes for number in pair), *numbers]
         self.grid = struct.pack(f"={len(grid)}q", *grid)
         formats = "".join(_SCALAR_FORMATS[dtypes.kind(op.dtype)] for op in generic.kernel.ops if op.kind == "scalar")
         self._pack = struct.Struct(f"={len(self.buffers)}Q{formats}").pack

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add, and_
 
 from ndfuse._backends.cpu.access import Place
-from ndfuse._backends.cpu.llvm import Function
+from ndfuse._backends.cpu.llvm import Function, Variable
+from ndfuse._compiler.ir import axes_of
 from ndfuse._core.dtypes import INT64
 from ndfuse._graph.builder import Value
 from ndfuse._graph.index import Atom, Axis, Index, Lookup, Quotient, Scaled, Step, unscaled
@@ -66,7 +68,22 @@ class Scope:
                 self.atoms[atom] = operand / divisor - self.f.cast(operand % divisor < 0, INT64)
         return self.atoms[atom]
 
-    def freeze(self, atoms: Iterable[Step | Quotient], axis: Axis, start: Value) -> Value:
+    @contextmanager
+    def segments(
+        self, steps: Sequence[Step | Quotient], axis: Axis, start: Value, stop: Value
+    ) -> Iterator[tuple[Scope, Value, Value]]:
+        """Run the block for each stretch of an axis over which some step functions are constant."""
+        if not steps:
+            yield self, start, stop
+            return
+        position = Variable(self.f, start)
+        with self.f.repeat(lambda: position.get() < stop):
+            segment, first = self.inner(), position.get()
+            end = first + self.f.min(segment._freeze(steps, axis, first), stop - first)
+            yield segment, first, end
+            position.set(end)
+
+    def _freeze(self, atoms: Iterable[Step | Quotient], axis: Axis, start: Value) -> Value:
         """Fix step functions at their values for `axis = start`, and give the number of turns for which they all hold.
 
         Inside such a segment a wrapped or guarded access is an ordinary one. Inner atoms must come first.
@@ -91,3 +108,10 @@ class Scope:
             elif slope:
                 length = f.min(length, (above if slope > 0 else beneath) / abs(slope) + 1)
         return length
+
+
+def steps_along(indexes: Iterable[Index], axis: Axis, scope: Scope) -> list[Step | Quotient]:
+    """The step functions that need only this axis beyond a scope's own, inner ones first."""
+    atoms = dict.fromkeys(atom for index in indexes for atom in reversed(list(index.atoms())))
+    steps = (atom for atom in atoms if isinstance(atom, Step | Quotient))
+    return [atom for atom in steps if axes_of([atom.operand]).difference(scope.atoms) == {axis}]

@@ -10,7 +10,7 @@ from math import prod
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import ROW_BYTES, Stage
-from ndfuse._backends.cpu.product import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
+from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
@@ -29,7 +29,9 @@ STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data ou
 TRANSPOSE_TILE = 64, 256
 CONFLICTING_STRIDE = 2048  # bytes; lines a multiple of this apart compete for a few cache sets, so tiles are square
 FAR_ROW_BYTES = 1024
-PRODUCT_SPEED = 2  # multiply-adds in the time of one other instruction
+PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
+TERM_SETUP = 16  # the rest of the work for one result, in the same
+MIN_PRODUCT_ROWS = 4 * ROWS
 MIN_PRODUCT_TILES = 8
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
@@ -265,22 +267,26 @@ class ProductTuning(Tuning):
         return frozenset()
 
     def tiles(self) -> list[int]:
-        """As large as the scratch memory allows, and narrower while there are too few to share among threads."""
-        *batch, rows, columns = (axis.extent for axis in self.parallel)
-        height = _even_share(rows, TILE_ROWS, ROWS)
-        work = turns(self.kernel.loops) * self._term.extent // PRODUCT_SPEED
-        wanted = min(work // TILE_WORK, MIN_PRODUCT_TILES) // (prod(batch) * -(-rows // height))
-        grain = max(panel_width(self.target, self._dtype), self.stages(self.parallel[-1])[0].lanes)
-        width = max(min(TILE_ROW_BYTES // self._dtype.itemsize, columns // max(wanted, 1)), 2 * grain)
-        return [1] * len(batch) + [
-            height,
-            min(_even_share(columns, width, grain), TILE_ROW_BYTES // self._dtype.itemsize),
-        ]
+        """As large as the scratch memory allows, and smaller while there are too few to share among threads."""
+        matrices, rows, columns = (axis.extent for axis in self.parallel)
+        worthwhile = max(turns(self.kernel.loops) * (self._term.extent + TERM_SETUP) // PRODUCT_TILE_WORK, 1)
+        wanted = -(-min(worthwhile, MIN_PRODUCT_TILES) // matrices)
+        panel, widest = panel_width(self.target, self._dtype), TILE_ROW_BYTES // self._dtype.itemsize
+        grain = max(panel, self.stages(self.parallel[-1])[0].lanes)
+        down, across = -(-rows // TILE_ROWS), -(-columns // widest)
+        while down * across < wanted:  # each tile packs its own columns, so more rows of tiles are the dearer
+            if columns >= 2 * across * grain and columns / across >= rows / down / 2:
+                across *= 2
+            elif rows >= 2 * down * MIN_PRODUCT_ROWS:
+                down *= 2
+            else:
+                break
+        together = -(-matrices // min(worthwhile, MAX_TILES))
+        return [together, _share(rows, down, ROWS), _share(columns, across, grain)]
 
 
-def _even_share(total: int, most: int, grain: int) -> int:
-    """The size of the fewest equal parts of about `most`, as a multiple of the grain."""
-    parts = -(-total // most)
+def _share(total: int, parts: int, grain: int) -> int:
+    """The size of so many equal parts, as a multiple of the grain."""
     return -(-total // (parts * grain)) * grain
 
 

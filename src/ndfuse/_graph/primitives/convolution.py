@@ -12,7 +12,9 @@ The primitive takes two of them, in that order, and gives the third. So its tran
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from itertools import product
+from math import gcd, prod
+from operator import mul, sub
 from typing import NamedTuple
 
 from ndfuse._core.dtypes import compute_dtype
@@ -147,17 +149,59 @@ def _filters(images: Node, maps: Node, geometry: Geometry) -> Node:
     return _groups_back(nodes.reshape(total, (groups, *geometry.filters, inputs, outputs)))
 
 
+class _Phase(NamedTuple):
+    """Along one axis, the taps that reach every so-manyth place of an image, turned round to be a convolution."""
+
+    taps: slice
+    count: int
+    dilation: int
+    before: int
+
+
+def _phases(taps: int, stride: int, dilation: int, before: int) -> list[_Phase]:
+    common, found = gcd(stride, dilation), []
+    for remainder in range(stride):
+        reaching = [k for k in range(taps) if (k * dilation - before - remainder) % stride == 0]
+        last = reaching[-1] if reaching else 0
+        margin = (last * dilation - before - remainder) // stride
+        found.append(_Phase(slice(last, None, -stride // common), len(reaching), dilation // common, margin))
+    return found
+
+
 def _images(filters: Node, maps: Node, geometry: Geometry) -> Node:
-    rank, (inputs, groups, outputs) = len(geometry.maps), filters.shape[-3:]
-    if set(geometry.strides) == {1}:  # the convolution with each filter turned round
+    """The places of an image that have the same remainders by the strides come from one convolution of the maps."""
+    if prod(geometry.strides) > nodes.MAX_FUSED_PARTS:
+        return _images_from_windows(filters, maps, geometry)
+    rank, (inputs, groups, _) = len(geometry.maps), filters.shape[-3:]
+    axes = list(map(_phases, geometry.filters, geometry.strides, geometry.dilations, geometry.before))
+    size = tuple(-(-n // stride) for n, stride in zip(geometry.images, geometry.strides, strict=True))
+    margins = [max(phase.before for phase in phases) for phases in axes]
+    reaches = [max((phase.count - 1) * phase.dilation - phase.before for phase in phases) for phases in axes]
+    padded = _shifted(maps, tuple(max(sum(parts), 1) for parts in zip(size, margins, reaches, strict=True)), margins)
+    parts, part_shape = [], (maps.shape[0], *size, groups, inputs)
+    for phases in product(*axes):
         turned = contiguous(filters.shape).permuted([*range(rank), rank + 2, rank + 1, rank])
-        for axis in range(rank):
-            turned = turned.sliced(axis, slice(None, None, -1))
-        axes = zip(geometry.filters, geometry.dilations, geometry.before, strict=True)
-        before = tuple((taps - 1) * dilation - pad for taps, dilation, pad in axes)
-        backwards = geometry._replace(images=geometry.maps, maps=geometry.images, before=before)
-        return _maps(maps, nodes.view(filters, turned), backwards)
-    # Each place of a map gives a window, and the windows add up where they overlap.
+        for axis, phase in enumerate(phases):
+            turned = turned.sliced(axis, phase.taps)
+        _, counts, dilations, before = zip(*phases, strict=True)
+        backwards = Geometry(padded.shape[1:-2], counts, size, (1,) * rank, dilations, (*map(sub, before, margins),))
+        part = (
+            _maps(padded, nodes.view(filters, turned), backwards)
+            if all(counts)
+            else nodes.full(part_shape, 0, maps.dtype)
+        )
+        parts.append(nodes.reshape(part, (1, *part_shape)))
+    stacked = nodes.reshape(nodes.concat(parts, 0), (*geometry.strides, *part_shape))
+    woven = nodes.permute(
+        stacked, [rank, *(a for k in range(rank) for a in (rank + 1 + k, k)), 2 * rank + 1, 2 * rank + 2]
+    )
+    whole = nodes.reshape(woven, (maps.shape[0], *map(mul, size, geometry.strides), groups, inputs))
+    return _shifted(whole, geometry.images, [0] * rank)
+
+
+def _images_from_windows(filters: Node, maps: Node, geometry: Geometry) -> Node:
+    """Each place of a map gives a window, and the windows add up where they overlap."""
+    inputs, groups, outputs = filters.shape[-3:]
     padded = (maps.shape[0], *geometry.reach, groups, inputs)
     layout = _window_layout(padded, geometry)
     if _is_thin(groups, inputs, outputs):
@@ -165,8 +209,8 @@ def _images(filters: Node, maps: Node, geometry: Geometry) -> Node:
     else:
         left = nodes.reshape(_groups_first(maps), (groups, prod(maps.shape[:-2]), outputs))
         right = nodes.reshape(_groups_first(filters), (groups, prod(geometry.filters) * inputs, outputs))
-        product = nodes.matmul(left, nodes.matrix_transpose(right))
-        windows = _groups_back(nodes.reshape(product, (groups, *layout.shape[:-2], inputs)))
+        terms = nodes.matmul(left, nodes.matrix_transpose(right))
+        windows = _groups_back(nodes.reshape(terms, (groups, *layout.shape[:-2], inputs)))
     return _shifted(sum_into_base(windows, layout, padded), geometry.images, [-pad for pad in geometry.before])
 
 

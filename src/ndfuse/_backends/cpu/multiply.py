@@ -1,0 +1,197 @@
+"""The routine that all matrix products share. It multiplies one block of terms for one tile of results.
+
+Operands are given as tables: an element is at the sum of the offsets of its term and of its row or column. The right
+operand is packed so that it stays in the second cache. A few rows of the left one stay in the first, and their results
+in registers. Terms are added in the same order for any tiling, with fused multiply-adds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ndfuse._backends.cpu.llvm import Function, Module, Variable
+from ndfuse._backends.cpu.target import NativeSource, Target, link
+from ndfuse._core.dtypes import INT64, DType
+from ndfuse._graph.builder import Value
+
+ROWS = 6  # of results in registers
+DEPTH = 288  # the most terms in a block
+TILE_ROWS = 40 * ROWS
+TILE_ROW_BYTES = 1024
+POINTERS = "result", "left", "row_offsets", "left_terms", "right", "right_terms", "column_offsets"
+NUMBERS = "pitch", "rows", "terms", "columns", "continues"
+
+_UNROLL = 4
+_STRIP_PITCH = 8
+_PACKED_FROM = 3  # panels that read a transposed left operand
+
+
+def panel_width(target: Target, dtype: DType) -> int:
+    """The columns of results in registers: two vectors for each row, or four where there are 32 registers."""
+    return (2 if target.is_x86 and target.vector_bytes < 64 else 4) * target.vector_bytes // dtype.itemsize
+
+
+@dataclass(frozen=True)
+class MultiplySource(NativeSource):
+    """`multiply(*POINTERS, *NUMBERS)`. It sets whole vectors of an even number of rows, or adds if it `continues`."""
+
+    dtype: DType
+
+    def text(self) -> str:
+        module = Module()
+        _Multiplier(module, self.target, self.dtype).write()
+        return str(module)
+
+    def load(self, binary: bytes) -> Any:
+        return link(binary, "multiply")
+
+
+class _Multiplier:
+    def __init__(self, module: Module, target: Target, dtype: DType) -> None:
+        parameters = [*(f"ptr %{name}" for name in POINTERS), *(f"i64 %{name}" for name in NUMBERS)]
+        self.f = f = Function(module, f"void @multiply({', '.join(parameters)})")
+        self.pitch, self.rows, self.terms, self.columns, self.continues = (Value(f, INT64, f"%{n}") for n in NUMBERS)
+        self.dtype, self.lanes, self.width = dtype, target.vector_bytes // dtype.itemsize, panel_width(target, dtype)
+        self.padded = (self.columns + (self.lanes - 1)) & -self.lanes
+        self.panels = f.stack(f"[{DEPTH * TILE_ROW_BYTES} x i8], align 64")
+        self.strip = f.stack(f"[{_STRIP_PITCH * DEPTH * dtype.itemsize} x i8], align 64")
+        self.strip_terms = module.table(np.arange(DEPTH, dtype=INT64) * _STRIP_PITCH)
+
+    def _at(self, pointer: str, offset: Value | int) -> str:
+        return self.f.element(pointer, self.dtype, offset if isinstance(offset, Value) else self.f.integer(offset))
+
+    def _offset(self, table: str, k: Value, lanes: int = 1) -> Value:
+        return self.f.read(self.f.element(table, INT64, k), INT64, lanes)
+
+    def _are_neighbours(self, table: str, first: Value, count: int) -> Value:
+        apart = self._offset(table, first, count) != self._offset(table, first) + self.f.lane_numbers(count)
+        return ~self.f.any_lane(apart)
+
+    def _either(self, condition: Value, x: str, y: str) -> str:
+        return self.f.assign(f"select i1 {condition.code}, ptr {x}, ptr {y}")
+
+    def write(self) -> None:
+        f = self.f
+        self._pack_right()
+        with f.count(f.integer(0), self.rows, ROWS) as row:
+            starts, terms = self._left_rows(row)
+            height = f.min((self.rows - row + 1) & -2, ROWS)
+            for rows in range(ROWS, 0, -2):
+                with f.when(height == rows):
+                    for column, width in self._panels():
+                        if (rows, width) == (ROWS, self.width):
+                            self._prefetch_left(row + ROWS, column)
+                        self._multiply(starts[:rows], terms, row, column, width)
+
+    def _panels(self) -> Iterator[tuple[Value, int]]:
+        """Loops over the whole panels, and then over halves of one, down to a vector."""
+        start, width = self.f.integer(0), self.width
+        while width >= self.lanes:
+            stop = self.padded & -width
+            with self.f.count(start, stop, width) as column:
+                yield column, width
+            start, width = stop, width // 2
+
+    def _packed(self, column: Value) -> str:
+        """A column's first term. A panel holds `width` columns, a term after another."""
+        within = column & (self.width - 1)
+        return self._at(self.panels, (column - within) * DEPTH + within)
+
+    def _pack_right(self) -> None:
+        """The last vector is filled up with the last column."""
+        f, zero, lanes = self.f, self.f.integer(0), self.lanes
+        first, run = self._offset("%column_offsets", zero), Variable(f, zero)
+
+        def run_goes_on() -> Value:
+            return self._offset("%column_offsets", f.min(run.get(), self.columns - 1)) == first + run.get()
+
+        with f.repeat(lambda: run_goes_on() & (run.get() < self.columns)):
+            run.set(run.get() + 1)
+        dense, start = run.get() & -lanes, self._at("%right", first)
+        with f.count(zero, f.select(dense > 0, self.terms, 0)) as term:
+            source = self._at(start, self._offset("%right_terms", term))
+            ahead = self._at(start, self._offset("%right_terms", f.min(term + 4, self.terms - 1)))
+            with f.count(zero, dense, lanes) as column:
+                x = f.read(self._at(source, column), self.dtype, lanes)
+                f.write(self._at(self._packed(column), term * self.width), x)
+                f.prefetch(self._at(ahead, column))
+        with f.count(dense, self.padded, 4) as column:
+            self._pack_four_columns(column)
+
+    def _pack_four_columns(self, column: Value) -> None:
+        f, lanes, panel = self.f, self.lanes, self._packed(column)
+        last = self.columns - 1
+        sources = [self._at("%right", self._offset("%column_offsets", f.min(column + k, last))) for k in range(4)]
+        with f.count(f.integer(0), self.terms, lanes) as term:
+            across = (term + lanes <= self.terms) & self._are_neighbours("%right_terms", term, lanes)
+            with f.when(across):  # the operand is transposed, so shuffle it back
+                offset = self._offset("%right_terms", term)
+                a, b, c, d = (f.read(self._at(source, offset), self.dtype, lanes) for source in sources)
+                pairs = [f.shuffle(x, range(2 * lanes), y) for x, y in ((a, b), (c, d))]
+                mixed = f.shuffle(pairs[0], [lane + k * lanes for lane in range(lanes) for k in range(4)], pairs[1])
+                for lane in range(lanes):
+                    f.write(
+                        self._at(panel, (term + lane) * self.width), f.shuffle(mixed, range(4 * lane, 4 * lane + 4))
+                    )
+            with f.count(term, f.select(across, term, f.min(term + lanes, self.terms))) as single:
+                offset = self._offset("%right_terms", single)
+                scalars = [f.read(self._at(source, offset), self.dtype) for source in sources]
+                f.write(self._at(panel, single * self.width), f.pack(scalars))
+
+    def _left_row(self, row: Value) -> str:
+        """The last row is repeated as often as needed."""
+        return self._at("%left", self._offset("%row_offsets", self.f.min(row, self.rows - 1)))
+
+    def _left_rows(self, row: Value) -> tuple[list[str], str]:
+        """The addresses of ROWS rows, and their table of terms. Those of a transposed operand are copied first.
+
+        Each of its terms is in another cache line, and such lines often compete for a few sets.
+        """
+        f, starts = self.f, [self._left_row(row + k) for k in range(ROWS)]
+        is_packed = (row + ROWS <= self.rows) & (self.columns >= _PACKED_FROM * self.width)
+        is_packed &= self._are_neighbours("%row_offsets", row, ROWS)
+        with f.count(f.integer(0), f.select(is_packed, self.terms, 0)) as term:
+            source = self._at(starts[0], self._offset("%left_terms", term))
+            f.write(self._at(self.strip, term * _STRIP_PITCH), f.read(source, self.dtype, ROWS))
+            f.prefetch(self._at(source, 3 * ROWS))
+        starts = [self._either(is_packed, self._at(self.strip, k), start) for k, start in enumerate(starts)]
+        return starts, self._either(is_packed, self.strip_terms, "%left_terms")
+
+    def _prefetch_left(self, row: Value, column: Value) -> None:
+        """A part of the next rows with each panel."""
+        offset = self._offset("%left_terms", self.f.min(column, self.terms - 1))
+        for k in range(ROWS):
+            self.f.prefetch(self._at(self._left_row(row + k), offset))
+
+    def _multiply(self, starts: list[str], terms: str, row: Value, column: Value, width: int) -> None:
+        f, dtype, lanes, panel = self.f, self.dtype, self.lanes, self._packed(column)
+        offsets, zero = range(0, width, lanes), f.widen(f.constant(0, dtype), lanes)
+        totals = [[Variable(f, zero) for _ in offsets] for _ in starts]
+        unrolled = self.terms & -_UNROLL
+        stages = [(f.integer(0), unrolled, _UNROLL), (unrolled, self.terms, 1)]
+        for start, stop, count in stages if len(starts) == ROWS else [(f.integer(0), self.terms, 1)]:
+            with f.count(start, stop, count) as term:
+                right, table = self._at(panel, term * self.width), f.element(terms, INT64, term)
+                for k in range(count):
+                    vectors = [f.read(self._at(right, k * self.width + offset), dtype, lanes) for offset in offsets]
+                    offset = self._offset(table, f.integer(k))
+                    for left, sums in zip(starts, totals, strict=True):
+                        x = f.widen(f.read(self._at(left, offset), dtype), lanes)
+                        for total, y in zip(sums, vectors, strict=True):
+                            total.set(f.fma(x, y, total.get()))
+        corner = self._at("%result", row * self.pitch + column)
+        lines = [self._at(corner, self.pitch * k) for k in range(len(starts))]
+        places = [
+            (self._at(line, offset), total)
+            for line, sums in zip(lines, totals, strict=True)
+            for offset, total in zip(offsets, sums, strict=True)
+        ]
+        with f.when(self.continues != 0):
+            for place, total in places:
+                total.set(total.get() + f.read(place, dtype, lanes))
+        for place, total in places:
+            f.write(place, total.get())
