@@ -55,10 +55,10 @@ def test_code_is_not_loaded_from_a_folder_that_others_can_write(folder):
 
 def test_trimming_removes_the_oldest(folder):
     for age, name in enumerate("cba"):
-        disk_cache.write(name, bytes(100))
-        os.utime(folder / name, (0, 1000 - age))
+        disk_cache.write(name * 64, bytes(100))
+        os.utime(folder / (name * 64), (0, 1000 - age))
     disk_cache.trim(300)
-    assert sorted(entry.name for entry in folder.iterdir()) == ["b", "c"]
+    assert sorted(entry.name[0] for entry in folder.iterdir()) == ["b", "c"]
 
 
 def test_equal_graphs_share_a_plan():

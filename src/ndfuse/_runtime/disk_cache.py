@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import os
+import re
+import stat
 from contextlib import suppress
+from functools import cache
 from hashlib import sha256
-from itertools import count
 from pathlib import Path
 
 from ndfuse._core.settings import config
+from ndfuse._core.version import __version__
 
 MAX_BYTES = 1 << 28
-_WRITES_BETWEEN_TRIMS = 512
-_writes = count()
+_SLACK = 16  # a trim leaves this share of the limit free, for the writes until the next
+
+# The modules that turn a text into a binary. A change to any other that matters shows in the text.
+_PACKAGE = Path(__file__).parents[1]
+COMPILERS = ("cpu/target.py", "cpu/driver.py", "gpu/cuda.py", "gpu/opencl.py")
+
+# Entries, and drafts that a killed process left. Nothing else in the folder is counted or removed.
+_OUR_FILES = re.compile(r"[0-9a-f]{64}(\.\w+\.draft)?")
+_room: dict[Path, int] = {}  # the bytes that this process may write to a folder before it trims again
 
 
 def directory() -> Path:
     return config.cache_dir / "kernels"
 
 
-def _is_private(folder: Path) -> bool:
-    """Whether only this user can put files there. We run what they hold."""
-    status = folder.stat()
+def is_private(status: os.stat_result) -> bool:
+    """Whether only this user can change a file or folder. We run what they hold."""
     return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
@@ -29,52 +38,75 @@ def _checksum(name: str, binary: bytes) -> bytes:
     return sha256(name.encode() + binary).digest()
 
 
+@cache
+def _release() -> bytes:
+    """What tells our releases apart, and two checkouts with one version number. A frozen program has no sources."""
+    digest = sha256(__version__.encode())
+    for name in COMPILERS:
+        with suppress(OSError):
+            digest.update((_PACKAGE / "_backends" / name).read_bytes())
+    return digest.digest()
+
+
 def entry_name(identity: str, text: str) -> str:
-    return sha256(f"{identity}\n{text}".encode()).hexdigest()
+    return sha256(_release() + f"{identity}\n{text}".encode()).hexdigest()
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 def read(name: str) -> bytes | None:
-    try:
-        stored = (directory() / name).read_bytes() if _is_private(directory()) else b""
-    except OSError:
-        return None
+    """The open file is checked too, since whoever can write to a folder above ours could swap ours meanwhile."""
+    folder, stored = directory(), b""
+    with suppress(OSError), open(folder / name, "rb", opener=_open_without_waiting) as file:
+        status = os.fstat(file.fileno())
+        is_plausible = stat.S_ISREG(status.st_mode) and status.st_size <= MAX_BYTES
+        if is_plausible and is_private(status) and is_private(folder.stat()):
+            stored = file.read()
     return stored[32:] if stored[:32] == _checksum(name, stored[32:]) else None
 
 
 def write(name: str, binary: bytes) -> None:
     import tempfile  # slow to import, and not needed once the cache is warm
 
-    folder = directory()
+    folder, stored = directory(), _checksum(name, binary) + binary
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if next(_writes) % _WRITES_BETWEEN_TRIMS == 0:
-            trim(MAX_BYTES)
-        handle, temporary = tempfile.mkstemp(dir=folder)
+        if not is_private(folder.stat()):
+            return
+        _room[folder] = _room.get(folder, 0) - len(stored)
+        if _room[folder] < 0:
+            _room[folder] = MAX_BYTES // _SLACK
+            trim(MAX_BYTES - _room[folder] - len(stored))
+        handle, draft = tempfile.mkstemp(".draft", f"{name}.", folder)
         try:
             with open(handle, "wb") as file:
-                file.write(_checksum(name, binary) + binary)
-            os.replace(temporary, folder / name)
+                file.write(stored)
+            os.replace(draft, folder / name)
         finally:
-            Path(temporary).unlink(missing_ok=True)
+            Path(draft).unlink(missing_ok=True)
 
 
 def entries() -> list[tuple[float, int, str]]:
-    """The time, size and path of each entry, oldest first."""
+    """The time of last use, as far as the system records it, the size and the path of each entry, oldest first."""
     found = []
     with suppress(OSError), os.scandir(directory()) as listing:
         for entry in listing:
             with suppress(OSError):  # another process may be trimming too
-                status = entry.stat()
-                found.append((status.st_mtime, status.st_size, entry.path))
+                if _OUR_FILES.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                    status = entry.stat()
+                    found.append((max(status.st_mtime, status.st_atime), status.st_size, entry.path))
     return sorted(found)
 
 
 def trim(limit: int) -> None:
-    """Remove the oldest entries until the rest take at most `limit` bytes."""
+    """Remove the oldest entries until the rest take less than `limit` bytes, or cannot be removed."""
     found = entries()
     excess = sum(size for _, size, _ in found) - limit
     for _, size, path in found:
-        if excess <= 0:
+        if excess < 0:
             break
-        Path(path).unlink(missing_ok=True)
+        with suppress(OSError):
+            os.unlink(path)
         excess -= size
