@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
 from platformdirs import user_cache_path
@@ -38,11 +39,23 @@ def _stream(value: Any) -> str:
     return {"ndfuse": "ndfuse", "numpy": "numpy"}[str(value).lower()]
 
 
+def _usual_cache_dir() -> Path:
+    """A container can run as a user who has no home."""
+    try:
+        return user_cache_path("ndfuse").expanduser()
+    except RuntimeError:
+        return Path(gettempdir(), "ndfuse")
+
+
 # name: (parser, what it takes, default)
 _SETTINGS: dict[str, tuple[Callable[[Any], Any], str, Any]] = {
     "device": (find_device, "one of nf.devices()", "cpu"),
-    "num_threads": (_whole_number(1, MAX_THREADS), f"a whole number from 1 to {MAX_THREADS}", usable_cores()),
-    "cache_dir": (lambda path: Path(path).expanduser().absolute(), "a path", user_cache_path("ndfuse")),
+    "num_threads": (
+        _whole_number(1, MAX_THREADS),
+        f"a whole number from 1 to {MAX_THREADS}",
+        min(usable_cores(), MAX_THREADS),
+    ),
+    "cache_dir": (lambda path: Path(path).expanduser().absolute(), "a path", _usual_cache_dir()),
     "eager_below": (_whole_number(0, 2**62), "a whole number, 0 or more", 32_768),
     "lazy": (_switch, "0 or 1", True),
     "check": (_switch, "0 or 1", False),
@@ -91,7 +104,7 @@ class Config:
             parsed = parse(value)
         except DeviceError as error:
             raise DeviceError(f"{label} must be {expected}: {error}") from None
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, RuntimeError, TypeError, ValueError):
             raise ArgumentError(f"{label} must be {expected}, not {value!r}") from None
         super().__setattr__(name, parsed)
         if hasattr(DEFAULT_MODE, name):

@@ -6,30 +6,48 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from pathlib import Path, PurePosixPath
+
+CONTROL_GROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIPS = Path("/proc/self/cgroup")
 
 
-def _control_group(name: str) -> list[int]:
-    """The numbers in one of the container's limit files; none if it sets no limit."""
+def _text(path: Path) -> str:
     try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):
-        return []
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control groups, of either version, and of all the groups that contain them."""
+    for line in _text(MEMBERSHIPS).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = PurePosixPath(name.lstrip("/"))
+            yield from (CONTROL_GROUPS / (controllers and controller) / part for part in (group, *group.parents))
+
+
+def _limit(group: Path, *names: str) -> list[int]:
+    """The numbers in some files of a group; none if it sets no limit, which is written "max" or -1."""
+    words = [word for name in names for word in _text(group / name).split()]
+    return list(map(int, words)) if all(map(str.isdecimal, words)) else []
 
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _control_group("cpu.max")
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+    quotas = (_limit(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us") for group in _groups("cpu"))
+    return min([cores, *(math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)])
 
 
 @cache
 def usable_memory() -> int:
     """Bytes of memory. Where the system does not say, it also does not overcommit, so allocation itself fails."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else sys.maxsize
-    return min([installed, *_control_group("memory.max")])
+    limits = (limit for group in _groups("memory") for limit in _limit(group, "memory.max", "memory.limit_in_bytes"))
+    return min([installed, *limits])
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
@@ -38,8 +56,47 @@ def at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
+_LOCKS: list[threading.RLock] = []
+_TAKEN_FOR_FORK: list[threading.RLock] = []
+
+
 def fork_safe_lock() -> threading.RLock:
-    """A lock that no other thread holds during a fork. A fork takes the newest lock first."""
+    """A lock that no other thread holds during a fork."""
     lock = threading.RLock()
-    at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    _LOCKS.append(lock)
     return lock
+
+
+def _take_all_locks() -> None:
+    """Threads nest these locks in many orders, so this never waits for one while it holds another."""
+    taken: list[threading.RLock] = []
+    while missing := [lock for lock in _LOCKS if lock not in taken]:
+        lock = missing[0]
+        if not lock.acquire(blocking=False):
+            _release(taken)
+            lock.acquire()
+        taken.append(lock)
+    _TAKEN_FOR_FORK.extend(taken)
+
+
+def _release(locks: list[threading.RLock]) -> None:
+    while locks:
+        locks.pop().release()
+
+
+def _unlock_cached_properties() -> None:
+    """Python 3.11 gives each `cached_property` one lock for all instances, which a child could inherit locked."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("ndfuse.") and module]
+    for cls in {x for module in modules for x in vars(module).values() if issubclass(type(x), type)}:
+        for attribute in vars(cls).values():
+            if type(attribute) is cached_property:
+                vars(attribute)["lock"] = threading.RLock()
+
+
+def _release_all_locks() -> None:
+    _release(_TAKEN_FOR_FORK)
+
+
+at_fork(before=_take_all_locks, after_in_parent=_release_all_locks, after_in_child=_release_all_locks)
+if sys.version_info < (3, 12):
+    at_fork(after_in_child=_unlock_cached_properties)

@@ -20,6 +20,7 @@ from ndfuse._core.errors import DeviceError
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
+from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph.node import Buffer
 from ndfuse._graph.primitive import Library
 from ndfuse._runtime import disk_cache, profile
@@ -35,17 +36,22 @@ _LIBRARIES = {"cuda": "CuPy", "opencl": "pyopencl"}
 DEVICE_FORMS: dict[Library, Callable[..., Sequence[Any]]] = {}
 
 
+# A child must not inherit a compiler in the middle of its work.
+_COMPILING = fork_safe_lock()
+
+
 def _load(identity: str, source: Source, *, counted: bool = False) -> Any:
-    start = perf_counter()
-    text = source.text()
-    name = disk_cache.entry_name(identity, text)
-    binary = disk_cache.read(name)
-    if binary is None:
-        binary = source.binary(text)
-        disk_cache.write(name, binary)
-        if counted:
-            profile.record_compile(perf_counter() - start)
-    return source.load(binary)
+    with _COMPILING:
+        start = perf_counter()
+        text = source.text()
+        name = disk_cache.entry_name(identity, text)
+        binary = disk_cache.read(name)
+        if binary is None:
+            binary = source.binary(text)
+            disk_cache.write(name, binary)
+            if counted:
+                profile.record_compile(perf_counter() - start)
+        return source.load(binary)
 
 
 @lru_cache(maxsize=MAX_LOADED_KERNELS)

@@ -9,6 +9,7 @@ never take the interpreter's lock.
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from ndfuse._core.system import at_fork
 from ndfuse._graph.builder import Value
 
 SPINS = 1 << 14  # a few hundred microseconds: enough to bridge the Python between two launches
+STACK_BYTES = 1 << 23  # of a worker, whatever the program has set for its own threads
 
 # The pool's state is an array of int64. Words that different threads write are on different cache lines.
 _LINE = 16
@@ -206,4 +208,8 @@ class ThreadPool:
             _acquire_lock(lock, 1)
             self._words[seat + _LOCK : seat + _NUMBER + 1] = [lock, self.state, self._threads]
             self._threads += 1
-            _start_thread(self._worker, self.state + 8 * seat)
+            usual = threading.stack_size(STACK_BYTES)
+            try:
+                _start_thread(self._worker, self.state + 8 * seat)
+            finally:
+                threading.stack_size(usual)
