@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+from _thread import interrupt_main
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from collections.abc import Callable, Generator
+from typing import Any, Generic, TypeVar
+from weakref import ref
 
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import OutOfMemoryError
@@ -11,12 +15,27 @@ from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 
 Block = TypeVar("Block")
+Owner = TypeVar("Owner")
 
 
 def size_class(nbytes: int) -> int:
     """The size of the block for at least 8 bytes. It wastes at most an eighth."""
     grain = 1 << (nbytes.bit_length() - 4)
     return -(-nbytes // grain) * grain
+
+
+class _Loan(ref[Any]):
+    """A weak reference to the owner of a block, with the block's size."""
+
+    __slots__ = ("size",)
+    __hash__ = object.__hash__
+    size: int
+
+
+class _Interrupt:
+    """Dropping one is like pressing Ctrl-C, and runs no Python in which that could land."""
+
+    __del__ = staticmethod(interrupt_main)
 
 
 class BlockPool(ABC, Generic[Block]):
@@ -26,6 +45,7 @@ class BlockPool(ABC, Generic[Block]):
         self.in_use = 0
         self.spare = 0
         self._blocks: list[tuple[int, Block]] = []  # spare ones with their sizes, oldest first
+        self._loans: dict[_Loan, Generator[None, None, object]] = {}
         self._lock = fork_safe_lock()
 
     @property
@@ -40,6 +60,47 @@ class BlockPool(ABC, Generic[Block]):
     @abstractmethod
     def _fresh(self, size: int, room: int) -> Block:
         """A new block, or `MemoryError`. `room` is what the capacity then leaves for spare blocks."""
+
+    def lend(self, size: int, owner_of: Callable[[Block], Owner]) -> tuple[Owner, Block]:
+        """A block, and an owner that is made from it. The block comes back when the owner goes."""
+        with self._lock:
+            try:
+                block = self.take(size)
+                owner, finalizer = owner_of(block), self._finalizer(size, block)
+                loan = _Loan(owner, self._loans.pop)
+                loan.size = size
+                for _ in finalizer:  # which starts it and stores it, with no place for an interrupt between
+                    self._loans[loan] = finalizer
+                    break
+            except BaseException:
+                self._recount()
+                raise
+        return owner, block
+
+    def _finalizer(
+        self, size: int, block: Block, is_exiting: Callable[[], bool] = sys.is_finalizing
+    ) -> Generator[None, None, object]:
+        """It gives the block back when it is dropped.
+
+        Python discards what a finalizer raises, Ctrl-C included. A function can be interrupted before it reaches
+        its `try`, but a generator resumes inside it, and so can always pass the interrupt on.
+        """
+        try:
+            yield
+        except GeneratorExit:
+            try:
+                if not is_exiting():
+                    self.give_back(size, block)
+            except KeyboardInterrupt:
+                self._recount()
+                return _Interrupt()
+        return None
+
+    def _recount(self) -> None:
+        """Mend the totals after an interrupt. A block that was on its way is left to the system."""
+        with self._lock:
+            self.in_use = sum(loan.size for loan in list(self._loans))
+            self.spare = sum(size for size, _ in self._blocks)
 
     def take(self, size: int) -> Block:
         with self._lock:
@@ -67,8 +128,8 @@ class BlockPool(ABC, Generic[Block]):
         """Return the oldest spare blocks to the system until at most `spare` bytes are left."""
         with self._lock:
             while self._blocks and self.spare > spare:
-                size, _ = self._blocks.pop(0)
-                self.spare -= size
+                self.spare -= self._blocks[0][0]
+                self._blocks.pop(0)
 
     def exhausted(self, nbytes: int, shape: Shape, dtype: DType) -> OutOfMemoryError:
         return OutOfMemoryError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from math import prod
-from weakref import finalize
 
 import numpy as np
 
@@ -47,12 +46,12 @@ class Pool(BlockPool[tuple[HostArray, int]]):
         if nbytes < POOLED_FROM:
             return HostBuffer(np.empty(shape, dtype))
         try:
-            block, address = self.take(size_class(nbytes))
+            # NumPy makes views refer to the last array before a foreign object, so every view keeps the lease alive.
+            lease, (_, address) = self.lend(
+                size_class(nbytes), lambda block: np.frombuffer(block[0].data, UINT8, nbytes)
+            )
         except MemoryError:
             raise self.exhausted(nbytes, shape, dtype) from None
-        # NumPy makes views refer to the last array before a foreign object, so every view keeps the lease alive.
-        lease = np.frombuffer(block.data, UINT8, nbytes)
-        finalize(lease, self.give_back, block.size, (block, address)).atexit = False
         return HostBuffer(np.ndarray(shape, dtype, lease), address)
 
     def _fresh(self, size: int, room: int) -> tuple[HostArray, int]:
