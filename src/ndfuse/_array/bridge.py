@@ -6,6 +6,7 @@ can evaluate, which includes `from_node` and `write`.
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from typing import Any
 from weakref import ref
@@ -13,8 +14,9 @@ from weakref import ref
 import numpy as np
 
 from ndfuse._array.array import Array, View
-from ndfuse._array.cell import ALONE, CLOSED, Cell, leaf, on_device
+from ndfuse._array.cell import ALONE, CLOSED, Cell, keep_for_good, leaf, on_device
 from ndfuse._array.eager import wrap
+from ndfuse._array.former_memory import FORMER_MEMORY, SMALLEST
 from ndfuse._array.host_views import host_order, in_memory_order, own_cell
 from ndfuse._array.scalar import FALSE, SCALAR_CLASSES, TRUE, Scalar
 from ndfuse._core import dtypes
@@ -117,16 +119,16 @@ def from_shared(foreign: HostArray) -> Array:
 
 def view_of(x: Array) -> View:
     """An array's layout, dtype and right to write."""
-    view = x._view
+    view, host, stamp = x._view, x._host, x._stamp  # together, since another thread that reads `x` may change them
     if view is None:
-        host, width = x._host, x._host.itemsize
+        width = host.itemsize
         if isinstance(x, Scalar):
             return View(contiguous(()), CANONICAL[host.dtype], False)
         offset = 0
-        if x._cell is ALONE:
+        if stamp is ALONE.host:
             own_cell(x)
-        elif host.size and host is not x._stamp:
-            offset = (host.ctypes.data - x._stamp.ctypes.data) // width
+        elif host.size and host is not stamp:
+            offset = (host.ctypes.data - stamp.ctypes.data) // width
         layout = Layout(host.shape, tuple([stride // width for stride in host.strides]), offset)
         view = x._view = View(
             layout if host.size else contiguous(host.shape), CANONICAL[host.dtype], host.flags.writeable
@@ -198,9 +200,9 @@ def same_memory(x: Array, y: Array) -> bool:
 
 def base_node(x: Array) -> Node:
     """The current value of all the memory that `layout_of(x)` counts in, with the dtype of `x`."""
-    if x._cell is ALONE and isinstance(x, Scalar):
-        return constant(x._host)
     dtype, cell = view_of(x).dtype, x._cell
+    if cell is ALONE:  # only a scalar still is
+        return constant(x._host)
     return nodes.reinterpret(cell.snapshot() if cell.shared else cell.current(), dtype)
 
 
@@ -251,12 +253,15 @@ def peek(x: Array) -> Any:
         return x._host
     if cell.node is not None and cell.node.device is not CPU:
         return _downloaded(x)
+    if cell is ALONE:  # another thread has just given it a cell
+        return peek(x)
     view, base = view_of(x), cell.readable()
     host = view.layout.over(base, view.dtype)
     # The short paths tell transforms nothing, and NumPy widens bfloat16 beside a Python float.
     remembered = view.dtype is not BFLOAT16 and not current_mode().recorders
     if isinstance(x, Scalar):
         if remembered:
+            keep_for_good(cell.current())
             x._host, x._cell, x._stamp, x._view = host[()], ALONE, ALONE.host, None
         return host[()]
     if not view.writeable:
@@ -265,7 +270,15 @@ def peek(x: Array) -> Any:
         cell.owner = ref(x)
     if remembered:
         x._host, x._stamp = host, base
+        if base.nbytes >= SMALLEST and (moved := FORMER_MEMORY.enter(base, cell)):
+            _forget_former_memory(moved)
     return host
+
+
+def _forget_former_memory(cells: Sequence[Cell]) -> None:
+    for x in gc.get_referrers(*cells):
+        if type(x) is Array and x._stamp is not x._cell.host:
+            set_view(x, view_of(x))
 
 
 def _downloaded(x: Array) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 from weakref import ref
 
 from ndfuse._core.devices import CPU, Device
@@ -46,28 +46,33 @@ class Cell:
 
     def hold(self, node: Node, host: Any = None) -> None:
         """`assign`, with nothing evaluated. `host` is the node's memory, if that is known."""
-        self.node, self.host = node, host
-        node.add_user(ref(self))
+        try:
+            self.node, self.host = node, host
+            node.add_user(ref(self))
+        except BaseException:  # an interrupt must not leave a value that an evaluation would feel free to overwrite
+            node.add_user(ref(self))
+            raise
 
     def current(self) -> Node:
         node = self.node
         if node is None:
-            node = self.node = leaf(self.host)
-            node.add_user(ref(self))
+            fresh = leaf(self.host)
+            fresh.add_user(ref(self))
+            # Threads that read at once must get one node: the memory of any other would seem free to overwrite.
+            node = self.node = fresh if self.node is None else self.node
         return node
 
     def readable(self) -> HostArray:
         """The value on the host, evaluated if it was pending. From a GPU it is a new copy each time."""
-        node = self.node
-        if self.host is None and node is not None:
+        node, host = self.node, self.host
+        if host is None and node is not None:
             if node.data is None:
                 evaluate((node,))
             assert node.data is not None
-            if node.device is not CPU:
-                return node.data.host
-            self.host = node.data.host
-        host: HostArray = self.host
-        return host
+            host = node.data.host
+            if node.device is CPU and self.node is node:  # a trace in another thread swaps nodes of equal value
+                self.host = host
+        return cast(HostArray, host)
 
     def writable(self) -> HostArray:
         """The value in memory that nothing else reads. It is copied only if it is small or has another holder."""
@@ -115,6 +120,24 @@ class _ClosedCell(Cell):
         raise ClosedError("this array was closed, by close() or by the end of a Scope that did not keep() it")
 
     assign = current = readable = writable = _refuse
+
+
+class _Keeper(ref[Node]):
+    """Among a node's users, it stands for a holder that lives as long as the node does."""
+
+    def __call__(self) -> Any:
+        return self
+
+    @property
+    def node(self) -> Node | None:
+        return super().__call__()
+
+
+def keep_for_good(node: Node) -> None:
+    """Never overwrite a node. A cell that drops one without a write must say this, since another thread may have just
+    taken the node, and not yet be among its users."""
+    if _Keeper not in map(type, node.users):
+        node.add_user(cast(Any, _Keeper(node)))
 
 
 def leaf(host: HostArray) -> Node:

@@ -43,6 +43,8 @@ def advance(node: Node) -> None:
 
 def _run_if_small(node: Node, mode: Mode) -> None:
     with EVALUATING:
+        if node.data is not None:  # another thread got there first
+            return
         small, stack, all_small = {node}, [node], True
         while stack:
             reader = stack.pop()

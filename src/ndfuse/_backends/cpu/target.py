@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from itertools import count
 from typing import Any
 
 from ndfuse._core.dtypes import DType
+
+LIBRARIES_PER_LINKER = 32
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,9 @@ def assembly(source: str, target: Target) -> str:
     return str(machine_for(target).emit_assembly(_prepared(source, target)))
 
 
-@cache
-def _jit() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """It keeps some kilobytes for each library that it has ever loaded, and is freed with the last of them."""
     return binding().create_lljit_compiler(machine_for(host_target()), suppress_errors=True)
 
 
@@ -98,7 +101,8 @@ def link(code: bytes, *symbols: str) -> Any:
     builder = binding().JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol in symbols:
         builder.export_symbol(symbol)
-    return builder.link(_jit(), f"library{next(_library_numbers)}")
+    number = next(_library_numbers)
+    return builder.link(_linker(number // LIBRARIES_PER_LINKER), f"library{number}")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, peek, view_of, with_layout
-from ndfuse._array.cell import Cell
+from ndfuse._array.cell import Cell, keep_for_good
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import CANONICAL
@@ -79,6 +79,7 @@ class Trace(Recording):
         before, marker = Cell(), nodes.alias(cell.current())
         before.hold(cell.current(), cell.host)
         self._inputs[cell] = _Input(self.new_variable(marker), cell, marker, before, stands_for)
+        keep_for_good(marker)
         cell.hold(marker)
 
     def run(self, function: Callable[..., Any]) -> Any:
