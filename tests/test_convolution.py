@@ -1,6 +1,7 @@
 """The convolution under `nn`, with its transposes and batches, against PyTorch."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -55,3 +56,18 @@ def test_batches_of_gradients_match_pytorch(rng, axes):
     gradient = torch.func.grad(lambda *a: (in_torch(*a, *options) ** 2).sum(), (0, 1))
     for ours, theirs in zip(got, torch.vmap(gradient, axes)(*map(torch.tensor, given)), strict=True):
         assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("case", ["strided", "grouped and dilated", "depthwise"])
+def test_graph_files_and_onnx_hold_it_with_its_transposes(rng, tmp_path, case):
+    images, filters, *options = CASES[case]
+    x, weight = (rng.standard_normal(shape, np.float32) for shape in (images, filters))
+    graph = nf.trace(nf.grad(lambda x, w: (correlate(x, w, *options) ** 2).sum(), (0, 1)), x, weight)
+    graph.save(tmp_path / "saved.ndgraph")
+    graph.to_onnx(tmp_path / "model.onnx")
+    exported = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x, "w": weight})
+    gradient = torch.func.grad(lambda *a: (in_torch(*a, *options) ** 2).sum(), (0, 1))
+    for results in (nf.Graph.load(tmp_path / "saved.ndgraph")(x, weight), exported):
+        for ours, theirs in zip(results, gradient(torch.tensor(x), torch.tensor(weight)), strict=True):
+            assert_close(ours, theirs)
+    assert b"Conv" in (tmp_path / "model.onnx").read_bytes()

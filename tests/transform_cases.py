@@ -197,6 +197,7 @@ FOLDS = {
 LINEAR_ALGEBRA = {
     "small matmul": case(nf.matmul, CUBE, real(2, 4, 2)),
     "matmul": case(nf.matmul, real(2, 9, 7), real(2, 7, 10)),
+    "convolution": case(lambda x, w: nf.nn.functional.conv1d(x, w, stride=2, padding=1), real(2, 2, 7), real(3, 2, 3)),
     "matmul, shared": case(nf.matmul, real(2, 9, 7), complex_(7, 10)),
     "matrix and vector": case(nf.matmul, real(30, 20), real(20)),
     **{

@@ -14,6 +14,7 @@ from ndfuse._core.errors import ExportError
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import MAX_DIMS, MAX_SIZE, Shape, checked_size
 from ndfuse._graph.primitive import PRIMITIVES, Primitive, Spec, Typed
+from ndfuse._graph.primitives.convolution import IMAGES, MAPS, Geometry
 from ndfuse._transforms.control import conditional, scan, while_loop  # noqa: F401 (files name their primitives)
 from ndfuse._transforms.function import Condition, Function, Step
 from ndfuse._transforms.graph.definition import type_text
@@ -81,7 +82,7 @@ def _encode_parameters(step: Step) -> dict[str, Any]:
 def _encode_value(value: Any) -> Any:
     if isinstance(value, Function):
         return encode(value)
-    if isinstance(value, Layout):
+    if isinstance(value, Layout | Geometry):
         return {key: _encode_value(field) for key, field in value._asdict().items()}
     if isinstance(value, tuple):
         return list(map(_encode_value, value))
@@ -147,6 +148,11 @@ def _layout(value: Any) -> Layout:
     return layout
 
 
+def _geometry(value: Any) -> Geometry:
+    *sizes, before = fields(value, *Geometry._fields)
+    return Geometry._make([*map(_shape, sizes), _per_axis(before, -MAX_SIZE)])
+
+
 _PARAMETERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys("axis shift before after bins rows carries sequences length".split(), _integer),  # noqa: SIM905
     **dict.fromkeys(("stable", "lower", "unit_diagonal", "full", "vectors", "reverse"), lambda x: typed(x, bool)),
@@ -155,6 +161,8 @@ _PARAMETERS: dict[str, Callable[[Any], Any]] = {
     "ranks": _integers,
     "dtype": _dtype,
     "layout": _layout,
+    "geometry": _geometry,
+    "result": lambda role: _integer(role, IMAGES, MAPS),
     "combiner": lambda name: None if name is None else PRIMITIVES[_choice(name, SIGNATURES, "combiner")],
     "side": lambda side: _choice(side, ("left", "right"), "side"),
     "triangle": lambda triangle: _choice(triangle, ("L", "U"), "triangle"),

@@ -16,9 +16,10 @@ import numpy as np
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, HALF, INT32, INT64, UINT64, DType
 from ndfuse._core.layout import Layout
-from ndfuse._core.shapes import Shape
+from ndfuse._core.shapes import MAX_SIZE, Shape
 from ndfuse._graph.primitive import PRIMITIVES, Primitive, Spec
 from ndfuse._graph.primitives.arithmetic import FMAX, FMIN
+from ndfuse._graph.primitives.convolution import FILTERS, IMAGES, MAPS, Geometry, operand_roles, result_shape
 from ndfuse._graph.primitives.movement import is_box
 from ndfuse._graph.primitives.reduction import IDENTITIES
 from ndfuse._transforms.function import Function, Step
@@ -27,6 +28,8 @@ Rule = TypeVar("Rule", bound=Callable[..., bool])
 
 # The operations that only guide transforms, and which operand is their result.
 MARKS = {"stop_gradient": 0, "barrier": 0, "surrogate": 0, "pseudo_inverse": 1}
+
+MAX_CONVOLVED_AXES = 3
 
 _FLAG = Spec((), BOOL)
 _LAPACK = (FLOAT32, FLOAT64, *dtypes.COMPLEX)
@@ -302,6 +305,25 @@ def _matmul(a: Spec, b: Spec) -> bool:
     return _matrices(a, b) and a.shape[-1] == b.shape[-2]
 
 
+@_operation("convolution", several=True)
+def _convolution(first: Spec, second: Spec, *, result: int, geometry: Geometry) -> bool:
+    if not (_same(first.dtype, second.dtype) and dtypes.is_inexact(first.dtype) and _same(*map(len, geometry))):
+        return False
+    rank, steps = len(geometry.maps), (*geometry.filters, *geometry.strides, *geometry.dilations)
+    if not (0 < rank <= MAX_CONVOLVED_AXES and min(steps) > 0 and _same(rank + 3, len(first.shape), len(second.shape))):
+        return False
+    shapes = dict(zip(operand_roles(result), (first.shape, second.shape), strict=True))
+    shapes[result] = result_shape(first.shape, second.shape, result, geometry)
+    images, maps = shapes[IMAGES], shapes[MAPS]
+    largest = max(prod(geometry.filters) * prod(geometry.maps), prod(geometry.reach))
+    return (
+        images == (maps[0], *geometry.images, maps[-2], images[-1])
+        and maps[1:-2] == geometry.maps
+        and shapes[FILTERS] == (*geometry.filters, images[-1], *maps[-2:])
+        and largest * images[0] * prod(shapes[FILTERS][-3:]) <= MAX_SIZE
+    )
+
+
 @_operation("lu", several=True)
 def _factorises(a: Spec) -> bool:
     return _matrices(a) and a.dtype in _LAPACK
@@ -413,6 +435,8 @@ def result_specs(name: str, operands: list[Spec], params: tuple[Any, ...]) -> li
     """The types of the results of an operation whose signature holds."""
     if name in MARKS:
         return [operands[MARKS[name]]]
+    if name == "convolution":
+        return [Spec(result_shape(operands[0].shape, operands[1].shape, *params), operands[0].dtype)]
     if SIGNATURES[name].accepts is _call:
         return list(params[0].output_specs)
     found: Any = PRIMITIVES[name].infer(operands, params)

@@ -39,6 +39,7 @@ class Builder:
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
         self.checks: list[str] = []
+        self.reshaped: dict[str, Tensor] = {}  # what each result of a reshape was before, so that a chain is one
         self._numbers = count()
 
     def tensor(self, shape: Shape, dtype: DType) -> Tensor:
@@ -173,7 +174,12 @@ class Tensor:
         return self.cast(dtype).cast(carrier(dtype))
 
     def reshape(self, shape: Shape) -> Tensor:
-        return self if shape == self.shape else self.moved("Reshape", shape, shape, allowzero=1)
+        source = self.builder.reshaped.get(self.name, self)
+        if shape in (self.shape, source.shape):
+            return self if shape == self.shape else source
+        result = source.moved("Reshape", shape, shape, allowzero=1)
+        self.builder.reshaped[result.name] = source
+        return result
 
     def flat(self) -> Tensor:
         return self.reshape((self.size,))

@@ -15,9 +15,9 @@ from ndfuse._core.errors import ExportError
 from ndfuse._graph.bind import keeper
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise, Primitive, Spec
-from ndfuse._transforms.function import Function, Step
+from ndfuse._transforms.function import Function, Step, trace_nodes
 from ndfuse._transforms.graph.definition import value_of
-from ndfuse._transforms.graph.onnx import complex_numbers, elementwise, folds, movement, sorting
+from ndfuse._transforms.graph.onnx import complex_numbers, convolution, elementwise, folds, movement, sorting
 from ndfuse._transforms.graph.onnx.tensors import Builder, Pair, Tensor, Value, carrier, concat, join, parts, partwise
 from ndfuse._transforms.graph.operations import MARKS
 from ndfuse._transforms.graph.portable import portable
@@ -84,6 +84,11 @@ class Translator(Builder):
                 return [operands[MARKS[name]]]
             case "checkpoint" | "without_derivative":
                 return self.function(step.params[0], operands)
+            case "convolution" if convolution.is_native(given[0], *step.params):
+                return [convolution.convolve(operands[0], operands[1], step.params[1]).rounded(wanted[0].dtype)]
+            case "convolution":
+                expanded, numbers = trace_nodes(lambda *x: step.primitive.reference(*x, *step.params), given)
+                return self.function(expanded, operands, numbers.inputs)
             case "cond":
                 return self._cond(operands[0], operands[1:], *step.params)
             case "while_loop":
