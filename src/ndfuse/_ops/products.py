@@ -139,6 +139,10 @@ def matmul(
     order: str = "K",
 ) -> Array:
     """The matrix product over the last two axes. A vector counts as a row on the left and a column on the right."""
+    if any(getattr(x, "__array_ufunc__", False) is None for x in (x1, x2)):  # a sparse array, with its own product
+        if axes is not None or dtype is not None:
+            raise ArgumentError("matmul: axes and dtype are not supported with a sparse operand")
+        return deliver(x1 @ x2, out, "matmul", casting)
     a, b = operand(x1), operand(x2)
     return _over_core_axes("matmul", (a, b), (a.ndim > 1, b.ndim > 1), out, axes, dtype, casting, order)
 

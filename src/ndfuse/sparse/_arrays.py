@@ -1,0 +1,417 @@
+"""The sparse array classes. To the transforms each is a tree, whose one leaf is `data`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, ClassVar, cast
+
+import optree
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._array.placement import call_on, device_among
+from ndfuse._core import dtypes, shapes
+from ndfuse._core.devices import Device, find_device
+from ndfuse._core.dtypes import DType
+from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse._core.mode import current_mode
+from ndfuse._core.shapes import Shape
+from ndfuse._ops.broadcasting import deliver, weak_or_array
+from ndfuse._ops.conversion import operand
+from ndfuse._transforms.trees import NAMESPACE, placed
+from ndfuse.sparse import _entries
+from ndfuse.sparse._construction import entries_from, is_scipys
+from ndfuse.sparse._entries import Entries
+from ndfuse.sparse._pattern import Indices, Pattern, checked_format, checked_shape, from_coordinates
+from ndfuse.sparse._product import times_dense
+
+
+class sparray:
+    """A matrix that stores some of its elements, and is zero elsewhere. `data` may be written; the indices may not."""
+
+    __slots__ = ("_data", "_pattern")
+    __array_ufunc__ = None  # so that a dense array leaves its operators to us
+    format: ClassVar[str]
+    ndim = 2
+
+    def __init__(
+        self, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, *, device: Any = None
+    ) -> None:
+        """From a shape, a matrix, `(data, (row, col))` or, except for COO, `(data, indices, indptr)`."""
+        call = f"sparse.{type(self).__name__}"
+        shape = None if shape is None else checked_shape(shape, call)
+        if isinstance(arg1, sparray):
+            made = arg1.asformat(self.format).astype(arg1.dtype if dtype is None else dtype, copy=False)
+        else:
+            home = device_among([arg1]) or (current_mode().device if device is None else find_device(device))
+            made = _made(*call_on(home, entries_from, self.format, arg1, shape, dtype, call))
+        if shape not in (None, made.shape):
+            raise ShapeError(f"{call}: the matrix has the shape {made.shape}, not {shape}")
+        made = made if device is None else made.to_device(device)
+        self._pattern: Pattern = made._pattern
+        self._data: Array = made.data.copy() if copy else made.data
+
+    @property
+    def data(self) -> Array:
+        """The stored values."""
+        return self._data
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        self._data = self.with_data(values).data
+
+    @property
+    def shape(self) -> Shape:
+        return self._pattern.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._pattern.rows.array.device
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored values, zeros and duplicates included."""
+        return len(self._pattern)
+
+    size = nnz
+
+    @property
+    def _entries(self) -> Entries:
+        return Entries(self._pattern, self._data)
+
+    def _with(self, values: Array) -> sparray:
+        return _made(self._pattern, values)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} of shape {self.shape} with {self.nnz} stored {self.dtype} values on {self.device}>"
+        )
+
+    def __reduce__(self) -> Any:
+        return _restored, (self._pattern, self._data)
+
+    def __bool__(self) -> bool:
+        raise ArgumentError("the truth value of a sparse array is ambiguous; use nnz or count_nonzero()")
+
+    # Conversion
+
+    def with_data(self, values: Any) -> sparray:
+        """The same entries with other values. No index is checked or copied."""
+        data = ops.asarray(values, device=self.device)
+        if data.shape != (self.nnz,):
+            raise ShapeError(f"sparse: data must have the shape {(self.nnz,)}, not {data.shape}")
+        return self._with(data)
+
+    def copy(self) -> sparray:
+        return self._with(self._data.copy())
+
+    def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> sparray:
+        return self._with(self._data.astype(dtype, casting=casting, copy=copy))
+
+    def to_device(self, device: Any) -> sparray:
+        target = find_device(device)
+        return self if target is self.device else _restored(self._pattern, self._data.to_device(target))
+
+    @placed
+    def asformat(self, format: str | None, copy: bool = False) -> sparray:
+        """As "csr", "csc" or "coo". A conversion to the first two sums duplicates."""
+        if format in (None, self.format):
+            return self.copy() if copy else self
+        format = checked_format(format, "sparse.asformat")
+        if format == "coo":
+            return _made(
+                Pattern(format, self.shape, self._pattern.rows, self._pattern.columns, None), self._data.copy()
+            )
+        return _made(*_entries.gathered(format, self.shape, *self._pattern.coordinates, self._data))
+
+    def tocsr(self, copy: bool = False) -> csr_array:
+        return cast(csr_array, self.asformat("csr", copy))
+
+    def tocsc(self, copy: bool = False) -> csc_array:
+        return cast(csc_array, self.asformat("csc", copy))
+
+    def tocoo(self, copy: bool = False) -> coo_array:
+        return cast(coo_array, self.asformat("coo", copy))
+
+    @placed
+    def toarray(self, order: str | None = None, out: Any = None) -> Array:
+        """The dense array."""
+        return deliver(ops.asarray(_entries.to_dense(self._entries), order=order), out, "sparse.toarray")
+
+    todense = toarray
+
+    def to_scipy(self) -> Any:
+        """A copy as SciPy's array of the same format."""
+        import scipy.sparse
+
+        pattern, values = self._pattern, self._data.__array__()
+        rows, columns = pattern.coordinates
+        if pattern.pointers is None:
+            return scipy.sparse.coo_array((values, (rows, columns)), self.shape, copy=True)
+        parts = values, columns if self.format == "csr" else rows, pattern.pointers.host
+        return getattr(scipy.sparse, f"{self.format}_array")(parts, self.shape, copy=True)
+
+    def transpose(self, axes: Any = None, copy: bool = False) -> sparray:
+        """The transpose, which shares `data` unless `copy`. That of CSR is CSC, and the reverse."""
+        if axes is not None and tuple(axes) != (1, 0):
+            raise ArgumentError(f"sparse.transpose: axes must be None or (1, 0), not {axes}")
+        return _made(self._pattern.transposed(), self._data.copy() if copy else self._data)
+
+    T = mT = property(transpose)
+
+    @placed
+    def sum_duplicates(self) -> None:
+        """Sort the entries and merge those at one place, in place."""
+        self._pattern, self._data = _entries.canonical(self._entries)
+
+    @placed
+    def eliminate_zeros(self) -> None:
+        """Drop the entries that are zero, in place."""
+        self._pattern, self._data = _entries.without_zeros(self._entries)
+
+    # Elementwise
+
+    @placed
+    def _mapped(self, function: Callable[[Array], Array]) -> sparray:
+        """A function that is not linear, and so must see sums of duplicates."""
+        pattern, values = _entries.canonical(self._entries)
+        return _made(pattern, function(values))
+
+    def __neg__(self) -> sparray:
+        return self._with(-self._data)
+
+    def __abs__(self) -> sparray:
+        return self._mapped(abs)
+
+    def conj(self) -> sparray:
+        return self._with(ops.conjugate(self._data) if dtypes.is_complex(self.dtype) else self._data.copy())
+
+    conjugate = conj
+
+    @property
+    def real(self) -> sparray:
+        return self._with(self._data.real)
+
+    @property
+    def imag(self) -> sparray:
+        return self._with(self._data.imag)
+
+    def power(self, n: Any) -> sparray:
+        """Each stored element to a power."""
+        if operand(n).ndim or n == 0:
+            raise ArgumentError(f"sparse.power: the exponent must be one number other than 0, not {n}")
+        return self._mapped(lambda values: values**n)
+
+    __pow__ = power
+
+    def _like(self, other: Any, call: str) -> Entries:
+        matrix = _ours(other)
+        if matrix.shape != self.shape:
+            raise ShapeError(f"{call}: the sparse arrays have the shapes {self.shape} and {matrix.shape}")
+        return matrix._entries
+
+    def _at_entries(self, dense: Any, call: str) -> Any:
+        """A number, or the elements of a dense array that meet the stored values."""
+        x = weak_or_array(dense)
+        if not isinstance(x, Array) or not x.ndim:
+            return x
+        if not shapes.fits(x.shape, self.shape):
+            raise ShapeError(f"{call}: an array of shape {x.shape} does not broadcast to the sparse one, {self.shape}")
+        x, indices = ops.atleast_2d(x), (self._pattern.rows.array, self._pattern.columns.array)
+        return x[tuple(0 if n == 1 else index for n, index in zip(x.shape, indices, strict=True))]
+
+    @placed
+    def __add__(self, other: Any) -> Any:
+        """Sparse for a sparse operand, and dense for a dense one."""
+        if issparse(other):
+            return _made(*_entries.added(self._entries, self._like(other, "sparse.add")))
+        dense = operand(other)
+        if not dense.ndim and dense != 0:
+            raise ArgumentError("sparse.add: adding a number other than 0 would fill the array; use toarray()")
+        return self.toarray() + dense if dense.ndim else self.copy()
+
+    __radd__ = __add__
+
+    @placed
+    def __sub__(self, other: Any) -> Any:
+        other = _sparse_or_dense(other)
+        return self + -other.astype(ops.result_type(self.dtype, other.dtype), copy=False)
+
+    @placed
+    def __rsub__(self, other: Any) -> Any:
+        other = _sparse_or_dense(other)
+        return other + -self.astype(ops.result_type(self.dtype, other.dtype), copy=False)
+
+    @placed
+    def multiply(self, other: Any) -> sparray:
+        """The elementwise product with a number, or with a dense or sparse array that broadcasts to this one."""
+        if issparse(other) and other.shape == self.shape:
+            return _made(*_entries.multiplied(self._entries, _ours(other)._entries))
+        if issparse(other) and shapes.fits(self.shape, other.shape):
+            return _ours(other).multiply(self.toarray())
+        dense = _ours(other).toarray() if issparse(other) else other
+        return self._with(self._data * self._at_entries(dense, "sparse.multiply"))
+
+    __mul__ = __rmul__ = multiply
+
+    @placed
+    def __truediv__(self, other: Any) -> Any:
+        """The stored values over a number or a dense array. Over a sparse array, the result is dense."""
+        if issparse(other):
+            return self.toarray() / _entries.to_dense(self._like(other, "sparse.divide"))
+        return self._with(self._data / self._at_entries(other, "sparse.divide"))
+
+    # Products and reductions
+
+    @placed
+    def __matmul__(self, other: Any) -> Any:
+        """Sparse for a sparse operand. A dense one is a vector, a matrix or a stack of matrices."""
+        other = _sparse_or_dense(other)
+        _check_product(self.shape, other.shape)
+        if isinstance(other, sparray):
+            shape = checked_shape((self.shape[0], other.shape[1]), "matmul")
+            return _made(*_entries.matrix_product(self._entries, other._entries, shape))
+        return self._along(other, max(other.ndim - 2, 0))
+
+    @placed
+    def __rmatmul__(self, other: Any) -> Any:
+        if issparse(other):
+            return _ours(other) @ self
+        dense = operand(other)
+        _check_product(dense.shape, self.shape)
+        return self.transpose()._along(dense, dense.ndim - 1)
+
+    def _along(self, dense: Array, axis: int) -> Array:
+        """The product with each of the dense array's lines along an axis."""
+        lines = ops.moveaxis(dense, axis, 0)
+        found = times_dense(self._pattern, self._data, ops.reshape(lines, (len(lines), prod(lines.shape[1:]))))
+        result: Array = ops.moveaxis(ops.reshape(found, (self.shape[0], *lines.shape[1:])), 0, axis)
+        return result
+
+    def dot(self, other: Any) -> Any:
+        """`@`, or `*` for a number."""
+        return self @ other if issparse(other) or operand(other).ndim else self * other
+
+    @placed
+    def sum(self, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+        """The sum of all elements, or a dense vector of those along an axis."""
+        axes, total = shapes.normalize_axes(axis, 2, "sparse.sum"), ops.sum(self._data, dtype=dtype)
+        if len(axes) == 1:
+            ones = ops.ones(self.shape[axes[0]], total.dtype)
+            total = (self if axes[0] else self.transpose()).astype(total.dtype, copy=False) @ ones
+        return deliver(total if axes else self.toarray(), out, "sparse.sum")
+
+    @placed
+    def mean(self, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+        count = prod(self.shape[k] for k in shapes.normalize_axes(axis, 2, "sparse.mean"))
+        means = self.sum(axis) / count
+        return deliver(means if dtype is None else means.astype(dtype), out, "sparse.mean")
+
+    @placed
+    def diagonal(self, k: int = 0) -> Array:
+        """The dense vector of the elements `[i, i + k]`."""
+        return _entries.diagonal(self._entries, shapes.as_integer(k, "sparse.diagonal", "k"))
+
+    def trace(self, offset: int = 0) -> Array:
+        return self.diagonal(offset).sum()
+
+    def count_nonzero(self) -> int:
+        return int(ops.count_nonzero(self._mapped(lambda values: values != 0).data))
+
+
+class _Compressed(sparray):
+    __slots__ = ()
+
+    @property
+    def indices(self) -> Array:
+        """The column of each entry of CSR, or the row of each of CSC."""
+        return (self._pattern.columns if self.format == "csr" else self._pattern.rows).public()
+
+    @property
+    def indptr(self) -> Array:
+        """Where each row of CSR, or column of CSC, starts among the entries, and where the last ends."""
+        return cast(Indices, self._pattern.pointers).public()
+
+
+class csr_array(_Compressed):
+    """Compressed sparse rows."""
+
+    __slots__ = ()
+    format = "csr"
+
+
+class csc_array(_Compressed):
+    """Compressed sparse columns."""
+
+    __slots__ = ()
+    format = "csc"
+
+
+class coo_array(sparray):
+    """A list of entries in any order. Those at one place add up."""
+
+    __slots__ = ()
+    format = "coo"
+
+    @property
+    def row(self) -> Array:
+        return self._pattern.rows.public()
+
+    @property
+    def col(self) -> Array:
+        return self._pattern.columns.public()
+
+    @property
+    def coords(self) -> tuple[Array, Array]:
+        return self.row, self.col
+
+
+CLASSES: dict[str, type[sparray]] = {cls.format: cls for cls in (csr_array, csc_array, coo_array)}
+
+
+def issparse(x: Any) -> bool:
+    """Whether this is a sparse array, ours or SciPy's."""
+    return isinstance(x, sparray) or is_scipys(x)
+
+
+def _made(pattern: Pattern, values: Any) -> sparray:
+    """Nothing is checked, since a transform may put anything in place of a leaf."""
+    matrix = object.__new__(CLASSES[pattern.format])
+    matrix._pattern, matrix._data = pattern, values
+    return matrix
+
+
+def _restored(pattern: Pattern, values: Array) -> sparray:
+    """With the indices on the device of the values."""
+    if pattern.rows.array.device is not values.device:
+        pattern = from_coordinates(pattern.format, pattern.shape, *pattern.coordinates, values.device)
+    return _made(pattern, values)
+
+
+def _ours(matrix: Any) -> sparray:
+    return matrix if isinstance(matrix, sparray) else CLASSES.get(matrix.format, csr_array)(matrix)
+
+
+def _sparse_or_dense(x: Any) -> sparray | Array:
+    return _ours(x) if issparse(x) else operand(x)
+
+
+def _check_product(left: Shape, right: Shape) -> None:
+    if not (left and right):
+        raise ShapeError("matmul: a sparse array needs a vector or a matrix. Use * to multiply by a number.")
+    if left[-1] != (rows := right[max(len(right) - 2, 0)]):
+        raise ShapeError(f"matmul: x1 {left} has {left[-1]} columns but x2 {right} has {rows} rows.")
+
+
+for _class in CLASSES.values():
+    optree.register_pytree_node(
+        cast(Any, _class),
+        lambda matrix: ((matrix.data,), matrix._pattern),
+        lambda pattern, leaves: _made(cast(Pattern, pattern), *leaves),
+        namespace=NAMESPACE,
+    )

@@ -1,0 +1,106 @@
+"""A pattern with its values, and the operations that give another pattern."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._core.dtypes import INT64, HostArray
+from ndfuse._core.shapes import Shape
+from ndfuse.sparse._moves import summed
+from ndfuse.sparse._pattern import Pattern, from_coordinates, from_keys, is_increasing, keys, on_host
+
+
+class Entries(NamedTuple):
+    pattern: Pattern
+    values: Array
+
+
+def _keys(pattern: Pattern, format: str) -> HostArray:
+    return keys(format, pattern.shape, *pattern.coordinates)
+
+
+def taken(values: Array, positions: HostArray) -> Array:
+    result: Array = ops.take(values, ops.asarray(positions), mode="clip") if positions.size else values[:0].copy()
+    return result
+
+
+def _collected(format: str, shape: Shape, positions: HostArray, values: Array) -> Entries:
+    """Entries at some `keys`, put in order, with those at one place summed."""
+    if is_increasing(positions):
+        return Entries(from_keys(format, shape, positions), values.copy())
+    distinct, slots = np.unique(positions, return_inverse=True)
+    return Entries(from_keys(format, shape, distinct), summed(values, ops.asarray(slots), len(distinct)))
+
+
+def gathered(format: str, shape: Shape, rows: HostArray, columns: HostArray, values: Array) -> Entries:
+    """Entries in any order. COO keeps them as they are; the other formats sort them and sum duplicates."""
+    if format == "coo":
+        return Entries(from_coordinates(format, shape, rows, columns), values)
+    return _collected(format, shape, keys(format, shape, rows, columns), values)
+
+
+def canonical(x: Entries) -> Entries:
+    """In order and without duplicates."""
+    format, shape = x.pattern.format, x.pattern.shape
+    positions = _keys(x.pattern, format)
+    return x if is_increasing(positions) else _collected(format, shape, positions, x.values)
+
+
+def from_dense(format: str, dense: Array) -> Entries:
+    lines = ops.reshape(dense.T if format == "csc" else dense, -1)
+    positions = np.flatnonzero(on_host(lines != 0))
+    return Entries(from_keys(format, dense.shape, positions), taken(lines, positions))
+
+
+def to_dense(x: Entries) -> Array:
+    pattern, values = x
+    positions = ops.astype(pattern.rows.array, INT64) * pattern.shape[1] + pattern.columns.array
+    result: Array = ops.reshape(summed(values, positions, prod(pattern.shape)), pattern.shape)
+    return result
+
+
+def without_zeros(x: Entries) -> Entries:
+    pattern, kept = x.pattern, np.flatnonzero(on_host(x.values != 0))
+    rows, columns = (indices[kept] for indices in pattern.coordinates)
+    return Entries(from_coordinates(pattern.format, pattern.shape, rows, columns), taken(x.values, kept))
+
+
+def added(a: Entries, b: Entries) -> Entries:
+    """Of one shape. The result has the format of `a`, and an entry wherever either has one."""
+    if a.pattern == b.pattern:
+        return Entries(a.pattern, a.values + b.values)
+    format = a.pattern.format
+    positions = np.concatenate([_keys(x.pattern, format) for x in (a, b)])
+    return _collected(format, a.pattern.shape, positions, ops.concatenate([a.values, b.values]))
+
+
+def multiplied(a: Entries, b: Entries) -> Entries:
+    """Of one shape. The result has the format of `a`, and an entry wherever both have one."""
+    a, b, format = canonical(a), canonical(b), a.pattern.format
+    if a.pattern == b.pattern:
+        return Entries(a.pattern, a.values * b.values)
+    shared, in_a, in_b = np.intersect1d(_keys(a.pattern, format), _keys(b.pattern, format), True, True)
+    return Entries(from_keys(format, a.pattern.shape, shared), taken(a.values, in_a) * taken(b.values, in_b))
+
+
+def matrix_product(a: Entries, b: Entries, shape: Shape) -> Entries:
+    """Each entry of `a` meets those in the row of `b` that is its column. The result has the format of `a`."""
+    (rows, inner), (lines, columns), format = a.pattern.coordinates, b.pattern.coordinates, a.pattern.format
+    by_row, sizes = np.argsort(lines, kind="stable"), np.bincount(lines, minlength=b.pattern.shape[0])
+    counts = sizes[inner]
+    in_a = np.repeat(np.arange(len(inner)), counts)
+    in_b = by_row[np.arange(len(in_a)) + (np.cumsum(sizes)[inner] - np.cumsum(counts))[in_a]]
+    terms = taken(a.values, in_a) * taken(b.values, in_b)
+    return _collected(format, shape, keys(format, shape, rows[in_a], columns[in_b]), terms)
+
+
+def diagonal(x: Entries, offset: int) -> Array:
+    (height, width), (rows, columns) = x.pattern.shape, x.pattern.coordinates
+    found = np.flatnonzero(columns.astype(INT64) - rows == offset)
+    length = max(min(height + min(offset, 0), width - max(offset, 0)), 0)
+    return summed(taken(x.values, found), ops.asarray(np.minimum(rows[found], columns[found])), length)
