@@ -236,7 +236,8 @@ def test_derivatives_match_finite_differences(rng, function):
 def test_reverse_mode_recomputes_a_history_that_was_not_stored(rng, monkeypatch):
     w, xs = rng.normal(size=(2, 2)), rng.normal(size=(3, 2))
     stored = nf.grad(recurrent)(w, xs)
-    monkeypatch.setattr("ndfuse._transforms.control.scan.MAX_EARLY_HISTORY_BYTES", 0)
+    for limit in ("MAX_STORED_BYTES", "MAX_STORED_SHARE"):
+        monkeypatch.setattr(f"ndfuse._transforms.control.products.{limit}", 0)
     assert_close(nf.grad(recurrent)(w, xs), stored)
 
 
@@ -308,7 +309,8 @@ def test_a_gradient_sees_the_draws_of_the_forward_pass(monkeypatch):
     def product(x):
         return nf.scan(lambda c, _: (c * nf.random.random(()), None), x, length=4)[0]
 
-    monkeypatch.setattr("ndfuse._transforms.control.scan.MAX_EARLY_HISTORY_BYTES", 0)
+    for limit in ("MAX_STORED_BYTES", "MAX_STORED_SHARE"):
+        monkeypatch.setattr(f"ndfuse._transforms.control.products.{limit}", 0)
     assert_close(*nf.value_and_grad(product)(1.0))
 
 

@@ -202,13 +202,19 @@ def test_other_lengths_and_numbers_need_no_machine_code():
     assert profile.compiles == 0
 
 
-@pytest.mark.parametrize("step", [nf.sort, lambda x: nf.sin(x) + 1], ids=["library", "threads"])
-def test_python_runs_the_turns_of_other_bodies(rng, step):
+@pytest.mark.parametrize("threads", [1, 3])
+def test_kernels_of_a_native_loop_may_use_threads(same_bits, rng, threads):
+    x = nf.asarray(rng.random(100_000))
+    with nf.config.override(num_threads=threads):
+        same_bits(lambda: nf.scan(lambda x, _: (nf.sin(x[::-1]) + 1, x[0]), x, length=5))
+
+
+def test_python_runs_the_turns_of_a_body_that_calls_a_library(rng):
     want = x = nf.asarray(rng.random(100_000))
     for _ in range(5):
-        want = step(want[::-1])
+        want = nf.sort(want[::-1])
     nf.eval(want)
-    (got,), profile = profiled(lambda: nf.scan(lambda x, _: (step(x[::-1]), None), x, length=5)[0])
+    (got,), profile = profiled(lambda: nf.scan(lambda x, _: (nf.sort(x[::-1]), None), x, length=5)[0])
     np.testing.assert_array_equal(got, want)
     assert profile.launches > 5
 

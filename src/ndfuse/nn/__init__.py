@@ -1,6 +1,6 @@
 """Neural networks, with the names, arguments, initialisation and state dict keys of `torch.nn`."""
 
-from ndfuse.nn import functional, init
+from ndfuse.nn import functional, init, utils
 from ndfuse.nn._activations import (
     CELU,
     ELU,
@@ -29,6 +29,7 @@ from ndfuse.nn._activations import (
     Tanhshrink,
     Threshold,
 )
+from ndfuse.nn._attention import MultiheadAttention
 from ndfuse.nn._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from ndfuse.nn._convolution import (
     Conv1d,
@@ -107,13 +108,24 @@ from ndfuse.nn._pooling import (
     MaxPool2d,
     MaxPool3d,
 )
+from ndfuse.nn._recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from ndfuse.nn._shaping import Flatten, PixelShuffle, PixelUnshuffle, Unflatten, Upsample
+from ndfuse.nn._transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 
 __all__ = [
     "CELU",
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -151,6 +163,7 @@ __all__ = [
     "Dropout3d",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Hardshrink",
     "Hardsigmoid",
@@ -164,6 +177,7 @@ __all__ = [
     "InstanceNorm3d",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -182,6 +196,7 @@ __all__ = [
     "ModuleDict",
     "ModuleList",
     "MultiMarginLoss",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "PairwiseDistance",
@@ -191,6 +206,7 @@ __all__ = [
     "PixelShuffle",
     "PixelUnshuffle",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",
@@ -212,6 +228,11 @@ __all__ = [
     "Tanh",
     "Tanhshrink",
     "Threshold",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "TripletMarginLoss",
     "Unflatten",
     "Upsample",
@@ -220,4 +241,5 @@ __all__ = [
     "ZeroPad3d",
     "functional",
     "init",
+    "utils",
 ]

@@ -1,4 +1,4 @@
-"""Loops as native code, for bodies made of kernels that need one thread, and of other such loops and branches.
+"""Loops as native code, for bodies made of kernels, and of other such loops and branches.
 
 A body keeps the plan and the kernels that it has when Python runs it. A value is *spare* if its memory is the
 driver's own and nothing will read it afterwards, so that whatever is given it may write there.
@@ -7,23 +7,25 @@ driver's own and nothing will read it afterwards, so that whatever is given it m
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from ndfuse._backends.cpu.driver import Driver, DriverWriter, Place
 from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._compiler.memory import Task
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import Layout
+from ndfuse._core.settings import config
 from ndfuse._graph.primitive import Primitive, Spec
 from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.primitives.sources import ALIAS
 from ndfuse._graph.program import Program
 from ndfuse._runtime.backends import HOST, kernel_code
+from ndfuse._runtime.evaluate import EVALUATING
 from ndfuse._runtime.executable import MAX_PLANS
 from ndfuse._transforms.control.bodies import dense, without_repeats
+from ndfuse._transforms.control.team import Team, TeamWriter
 from ndfuse._transforms.function import Function, Step
 from ndfuse._transforms.static.segment import Segment
 
@@ -35,7 +37,7 @@ _load = partial(kernel_code, HOST)
 
 
 class _NeedsPythonError(Exception):
-    """The body calls a library, or has work for several threads."""
+    """The body calls a library, or stores around the caches."""
 
 
 class _Body(Segment):
@@ -104,7 +106,7 @@ class Writer:
                     places[k] = places[task.reuses[k]] if k in task.reuses else self.place(plan.specs[k])
                 if task.kernel and not _copies_onto_itself(program, task):
                     # A streaming store needs a pool's alignment, and comes with far too much work to gain here.
-                    if not isinstance(launch, CpuLaunch) or not launch.is_serial or launch.source.streaming:
+                    if not isinstance(launch, CpuLaunch) or launch.source.streaming:
                         raise _NeedsPythonError
                     scalars = [body.constants[k] for k in launch.scalars]
                     self.driver.launch(task.kernel, launch, [places[k] for k in launch.buffers], scalars)
@@ -141,10 +143,13 @@ def _copies_onto_itself(program: Program, task: Task) -> bool:
 
 
 @lru_cache(maxsize=MAX_PLANS)
-def _driver_for(form: NativeForm, operands: tuple[Spec, ...], carries: int, params: tuple[Any, ...]) -> Driver | None:
-    driver = DriverWriter(HOST.target, _load, operands, range(carries, len(operands)))
+def _driver_for(
+    form: NativeForm, operands: tuple[Spec, ...], carries: int, params: tuple[Any, ...], team: Team
+) -> tuple[Driver, bool] | None:
+    """The driver, and whether it uses the thread pool."""
+    driver = TeamWriter(HOST.target, _load, operands, range(carries, len(operands)), team)
     try:
-        return driver.finish(form(Writer(driver), driver.operands, (), *params))
+        return driver.finish(form(Writer(driver), driver.operands, (), *params)), driver.uses_pool
     except _NeedsPythonError:
         return None
 
@@ -153,7 +158,10 @@ def run_natively(
     form: NativeForm, operands: Sequence[HostArray], carries: int, *params: Any
 ) -> tuple[HostArray, ...] | None:
     """A loop's results, or None if Python must run its turns. The first operands are the carries."""
-    driver = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, params)
-    if driver is None:
+    team = Team(HOST.threads, HOST.threads.state, config.num_threads)
+    found = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, params, team)
+    if found is None:
         return None
-    return tuple(driver(dense(operands), [np.empty(*spec) for spec in driver.regions]))
+    driver, uses_pool = found
+    with EVALUATING if uses_pool else nullcontext():
+        return tuple(driver(dense(operands), [HOST.allocate(*spec).host for spec in driver.regions]))

@@ -24,15 +24,12 @@ from ndfuse._transforms.batching import apply_batched
 from ndfuse._transforms.control.bodies import LoopTracer, dense, own_copies, settled_carries, turn_for
 from ndfuse._transforms.control.carries import Carry
 from ndfuse._transforms.control.native import NATIVE_FORMS, Writer, run_natively
+from ndfuse._transforms.control.products import SteadyFactors, can_store, residuals
 from ndfuse._transforms.differentiate import Tangent, Tape, or_zeros
 from ndfuse._transforms.function import Function, NodeFunction
-from ndfuse._transforms.nested import listed, positions, present, pull_back, push_forward, with_batch_axis
+from ndfuse._transforms.nested import listed, positions, present, push_forward, with_batch_axis
 
 __all__ = ["scan"]
-
-# While a gradient is being recorded, a scan stores every turn's carry if they fit in this. Otherwise reverse mode
-# runs the loop again to get them. Forward mode records in the same way and never needs them, hence the bound.
-MAX_EARLY_HISTORY_BYTES = 1 << 26
 
 
 @placed
@@ -95,11 +92,15 @@ def scan_nodes(
     loop = tracer.loop(outputs)
     body, count, operands = loop.body, len(loop.initial), (*loop.initial, *sequences, *loop.fixed)
     tapes = [recorder for recorder in current_mode().recorders if isinstance(recorder, Tape)]
-    history_bytes = length * sum(x.nbytes for x in loop.initial)
-    if history_bytes <= MAX_EARLY_HISTORY_BYTES and any(not tape.active.isdisjoint(operands) for tape in tapes):
-        body = replace(body, outputs=(*body.outputs, *(k for k in range(count) if k not in body.outputs[count:])))
+    stacked = list(body.outputs[count:])
+    if any(not tape.active.isdisjoint(operands) for tape in tapes):
+        # Without room, reverse mode runs the loop again. Forward mode records in the same way, and needs none of this.
+        wanted = residuals(body, count, len(sequences), length)
+        stacked += wanted if can_store(body, wanted, count, len(sequences), length) else []
+    body = replace(body, outputs=(*body.outputs[:count], *dict.fromkeys(stacked)))
     results = bind_several(SCAN_LOOP, operands, body, count, len(sequences), length, reverse)
-    return loop.finish(results[: len(loop.body.outputs)])
+    stacks = dict(zip(body.outputs[count:], results[count:], strict=True))
+    return loop.finish([*results[:count], *(stacks[k] for k in loop.body.outputs[count:])])
 
 
 def _split(values: Sequence[Any], carries: int, sequences: int) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
@@ -165,18 +166,16 @@ def _jvp(
     return listed(present(results[carries:], carried + stacked), len(out))
 
 
-def _history(out: Sequence[Node], inputs: Sequence[Node], body: Function, *params: Any) -> Sequence[Node]:
-    """The carry that each turn was given."""
+def _history(out: Sequence[Node], inputs: Sequence[Node], body: Function, *params: Any) -> dict[int, Node]:
+    """The residuals of every turn, by variable."""
     carries, sequences, length, reverse = params
-    stacks = dict(zip(body.outputs[carries:], out[carries:], strict=True))
-    if all(k in stacks for k in range(carries)):
-        return [stacks[k] for k in range(carries)]
+    wanted, stacks = residuals(body, *params[:3]), dict(zip(body.outputs[carries:], out[carries:], strict=True))
+    if all(k in stacks for k in wanted):
+        return {k: stacks[k] for k in wanted}
     initial, xs, fixed = _split(inputs, carries, sequences)
-
-    def turn(*arguments: Node) -> list[Node]:
-        return [*body(*arguments, *fixed)[:carries], *arguments[:carries]]
-
-    return scan_nodes(turn, initial, xs, length, reverse)[carries : 2 * carries]
+    storing = replace(body, outputs=(*body.outputs[:carries], *wanted))
+    results = scan_nodes(lambda *arguments: storing(*arguments, *fixed), initial, xs, length, reverse)
+    return dict(zip(wanted, results[carries:], strict=True))
 
 
 def _vjp(
@@ -189,28 +188,35 @@ def _vjp(
 ) -> list[Tangent]:
     """A scan the other way. It carries the carry's cotangents, and the sums of those of the fixed operands."""
     carries, sequences, length, reverse = params
-    _, xs, fixed = _split(inputs, carries, sequences)
+    _, xs, fixed = _split(list(enumerate(inputs)), carries, sequences)
     reached = settled_carries(body, carries, set(positions(wanted)), passes=dtypes.is_inexact)
     carried, scanned, summed = (
         [k for k in part if k in reached] for part in _split(range(len(inputs)), carries, sequences)
     )
     stacked = {k: c for k, c in present(cotangents).items() if k >= carries}
+    stored = _history(out, inputs, body, *params) | dict(xs)
+    factors = SteadyFactors(body, inputs, reached, carries, sequences, length)
+    products, unstored = [step.outputs[0] for step in factors.deferred], sorted({*factors.partners} - {*stored})
 
     def turn(*arguments: Node) -> list[Node]:
         of_carry, sums, rest = _split(arguments, len(carried), len(summed))
-        primals = [*rest[: carries + sequences], *fixed]
-        given = present([*of_carry, *rest[carries + sequences :]], [*carried, *stacked])
-        found = pull_back(body, primals, listed(given, len(out)), carried + scanned + summed)
+        known = dict(zip(stored, rest, strict=False)) | dict(fixed)
+        given = present([*of_carry, *rest[len(stored) :]], [*carried, *stacked])
+        found, values = factors.pull_back_turn(known, listed(given, len(out)), carried + scanned + summed)
         return [
-            *(or_zeros(found.get(k), primals[k]) for k in carried),
+            *(or_zeros(found.get(k), values[k]) for k in carried),
             *(total + found[k] if k in found else total for k, total in zip(summed, sums, strict=True)),
-            *(or_zeros(found.get(k), primals[k]) for k in scanned),
+            *(or_zeros(found.get(k), values[k]) for k in scanned + products),
+            *(values[k] for k in unstored),
         ]
 
     start = [*(or_zeros(cotangents[k], inputs[k]) for k in carried), *(or_zeros(None, inputs[k]) for k in summed)]
-    stored = [*_history(out, inputs, body, *params), *xs, *stacked.values()]
-    results = scan_nodes(turn, start, stored, length, not reverse)
-    return listed(present(results, carried + summed + scanned), len(inputs))
+    results = scan_nodes(turn, start, [*stored.values(), *stacked.values()], length, not reverse)
+    of_inputs, of_products, stacks = _split(results, len(carried + summed + scanned), len(products))
+    found, histories = present(of_inputs, carried + summed + scanned), stored | present(stacks, unstored)
+    for k, amount in factors.pull_back_all([histories[k] for k in factors.partners], of_products, summed).items():
+        found[k] += amount
+    return listed(found, len(inputs))
 
 
 def _batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, body: Function, *params: Any) -> list[Node]:

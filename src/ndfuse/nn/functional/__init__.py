@@ -28,6 +28,7 @@ from ndfuse.nn.functional._activations import (
     tanhshrink,
     threshold,
 )
+from ndfuse.nn.functional._attention import scaled_dot_product_attention
 from ndfuse.nn.functional._classification import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -155,6 +156,7 @@ __all__ = [
     "relu",
     "relu6",
     "rms_norm",
+    "scaled_dot_product_attention",
     "selu",
     "sequence_mask",
     "sigmoid",

@@ -1,0 +1,21 @@
+"""Optimisers, schedules, gradient clipping and checkpoints, with the names and arguments of `torch.optim`."""
+
+from ndfuse.nn.utils import clip_grad_norm_, clip_grad_value_
+from ndfuse.optim import lr_scheduler
+from ndfuse.optim._checkpoints import load_checkpoint, save_checkpoint
+from ndfuse.optim._methods import SGD, Adagrad, Adam, AdamW, RMSprop
+from ndfuse.optim._optimizer import Optimizer
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Optimizer",
+    "RMSprop",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "load_checkpoint",
+    "lr_scheduler",
+    "save_checkpoint",
+]

@@ -1,0 +1,155 @@
+"""`Optimizer`: the groups, the step and the state that every method shares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._array.placement import call_on
+from ndfuse._core.dtypes import FLOAT32
+from ndfuse._core.errors import ArgumentError, DeviceError, DTypeError
+from ndfuse.nn._loading import StateError, load
+from ndfuse.optim._groups import ParameterGroup
+from ndfuse.optim._matching import Matcher, as_tree, parameters_in
+
+_NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value")
+
+
+class Optimizer:
+    """The base of the optimisers. `params` is a module, any tree of arrays, or a list of groups.
+
+    A group is a dict with `"params"` and the options in which it differs. A subclass gives `_slots`, `_factors`
+    and `_update`.
+    """
+
+    def __init__(self, params: Any, defaults: Mapping[str, Any]) -> None:
+        self.defaults = dict(defaults)
+        self.param_groups: list[ParameterGroup] = []
+        self._matcher = Matcher()
+        params = as_tree(params)
+        is_grouped = isinstance(params, list | tuple) and params and all(map(_is_group, params))
+        for group in params if is_grouped else [{"params": params}]:
+            self.add_param_group(group)
+
+    def _slots(self, group: ParameterGroup) -> dict[str, float]:
+        """The names and first values of the arrays that each parameter of a group needs."""
+        raise NotImplementedError
+
+    def _factors(self, group: ParameterGroup, steps: Array) -> dict[str, Any]:
+        """The numbers that `_update` needs: 0-d, or one for each parameter. `steps` includes the present one."""
+        raise NotImplementedError
+
+    def _update(
+        self, group: ParameterGroup, x: Array, gradient: Array, slots: dict[str, Array], factors: dict[str, Array]
+    ) -> Array:
+        """A parameter's next value. It writes to the slots."""
+        raise NotImplementedError
+
+    def _check(self, options: Mapping[str, Any]) -> None:
+        for name in _NEVER_NEGATIVE:
+            if name in options and not options[name] >= 0:
+                raise ArgumentError(f"{type(self).__name__}: {name} must be 0 or more, not {options[name]!r}")
+
+    def _parameters(self) -> list[Array]:
+        return [x for group in self.param_groups for x in group.parameters]
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Train more parameters, given as `"params"` in a dict with any options of their own."""
+        call = type(self).__name__
+        if not _is_group(param_group):
+            raise DTypeError(f"{call}: a group must be a dict with the key 'params'")
+        tree = as_tree(param_group["params"])
+        parameters = parameters_in(tree, call)
+        everything = [*self._parameters(), *parameters]
+        if not parameters:
+            raise ArgumentError(f"{call}: there are no parameters to train")
+        if len(set(map(id, everything))) < len(everything):
+            raise ArgumentError(f"{call}: a parameter is given twice")
+        if len({x.device for x in everything}) > 1:
+            raise DeviceError(f"{call}: the parameters are on different devices; make an optimiser for each")
+        options = self.defaults | {name: value for name, value in param_group.items() if name != "params"}
+        self._check(options)
+        self.param_groups.append(ParameterGroup(parameters, options, self._slots))
+        self._matcher.add(tree, parameters)
+
+    @property
+    def lr(self) -> Any:
+        """The first group's learning rate. Assigning it sets that of every group."""
+        return self.param_groups[0]["lr"]
+
+    @lr.setter
+    def lr(self, rate: Any) -> None:
+        for group in self.param_groups:
+            group["lr"] = rate
+
+    def step(self, grads: Any) -> None:
+        """Update the parameters in place. One that is frozen, or whose gradient is None, is left alone."""
+        call, parameters = f"{type(self).__name__}.step", self._parameters()
+        for group in self.param_groups:
+            if [(x.device, x.dtype) for x in group.parameters] != [(group.device, x) for x in group.dtypes]:
+                raise ArgumentError(f"{call}: the parameters were moved or cast; make the optimiser after that")
+        device = parameters[0].device
+        gradients = iter(call_on(device, self._matcher.gradients, grads, parameters, call))
+        for group in self.param_groups:
+            call_on(device, self._step_group, group, [next(gradients) for _ in group.parameters])
+        ops.eval(parameters, [(group.steps, group.slots) for group in self.param_groups])
+
+    def _step_group(self, group: ParameterGroup, gradients: list[Array | None]) -> None:
+        taken = [gradient is not None for gradient in gradients]
+        group.steps += 1 if all(taken) else ops.asarray(taken)
+        working = [ops.promote_types(x.dtype, FLOAT32) for x in group.parameters]
+        wide = self._factors(group, group.steps)
+        factors = {dtype: {name: ops.astype(x, dtype) for name, x in wide.items()} for dtype in dict.fromkeys(working)}
+        for k, (x, gradient, dtype) in enumerate(zip(group.parameters, gradients, working, strict=True)):
+            if gradient is not None:
+                own = {name: factor[k] if factor.ndim else factor for name, factor in factors[dtype].items()}
+                value, slope = (ops.astype(y, dtype, copy=False) for y in (x, gradient))
+                x[...] = self._update(group, value, -slope if group["maximize"] else slope, group.slots[k], own)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state, laid out as PyTorch's: arrays by parameter number, and each group's options."""
+        states = [group.state_of(k) for group in self.param_groups for k in range(len(group.slots))]
+        state = {k: {name: x.copy() for name, x in arrays.items()} for k, arrays in enumerate(states)}
+        numbers = iter(state)
+        groups = [{**group.options(), "params": [next(numbers) for _ in group.slots]} for group in self.param_groups]
+        return {"state": state, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copy in our state or PyTorch's, options included. After an error, nothing has changed."""
+        owner = type(self).__name__
+        if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= state_dict.keys():
+            raise StateError(f"load_state_dict: the state of {owner} must have the keys 'state' and 'param_groups'")
+        saved = state_dict["param_groups"]
+        theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
+        if theirs != ours:
+            raise StateError(f"load_state_dict: the groups have {theirs} parameters, but this {owner}'s have {ours}")
+        loaded = []
+        for group, options in zip(self.param_groups, saved, strict=True):
+            if missing := self.defaults.keys() - options.keys():
+                raise StateError(f"load_state_dict: this is no state of {owner}, which needs {sorted(missing)}")
+            loaded.append(self._loaded_group(group, options, state_dict["state"]))
+        for group, new in zip(self.param_groups, loaded, strict=True):
+            group.take_over(new)
+
+    def _loaded_group(self, like: ParameterGroup, saved: Mapping[str, Any], state: Mapping[int, Any]) -> ParameterGroup:
+        options = {name: value for name, value in saved.items() if name != "params"}
+        self._check(options)
+        group = ParameterGroup(like.parameters, options, self._slots)
+        targets, values = {}, {}
+        for k, number in enumerate(saved["params"]):
+            # PyTorch has no state for a parameter before its first step, and no count for SGD.
+            if given := state.get(number):
+                arrays = group.state_of(k)
+                targets.update({f"{number}.{name}": x for name, x in arrays.items()})
+                values.update({f"{number}.{name}": x for name, x in {"step": 1, **given}.items() if name in arrays})
+        load(type(self).__name__, targets, values, strict=True)
+        return group
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"
+
+
+def _is_group(item: Any) -> bool:
+    return isinstance(item, Mapping) and "params" in item

@@ -1,0 +1,53 @@
+"""Schedules that a Python function of the step gives. It runs on the host, as one operation of the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import HostArray
+from ndfuse.optim._optimizer import Optimizer
+from ndfuse.optim.lr_scheduler._base import LRScheduler
+
+Factor = Callable[[int], float]
+
+
+def _write_factors(functions: Sequence[Factor], first: int, epoch: HostArray, factors: HostArray) -> None:
+    factors[...] = [function(int(epoch)) if epoch >= first else 1 for function in functions]
+
+
+class _FromFunctions(LRScheduler):
+    _first_epoch: int  # the first that the functions are asked about
+
+    def __init__(self, optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor], last_epoch: int = -1) -> None:
+        self.lr_lambdas = self._per_group(optimizer, "lr_lambda", lr_lambda)
+        self._require(all(map(callable, self.lr_lambdas)), "lr_lambda must be a function", lr_lambda)
+        self._kernel = ops.kernel(type(self).__name__, cpu=partial(_write_factors, self.lr_lambdas, self._first_epoch))
+        super().__init__(optimizer, last_epoch)
+
+    def _factors(self) -> Array:
+        like = (len(self.lr_lambdas),), self.optimizer.lr.dtype
+        factors: Array = self._kernel(self._live["last_epoch"].to_device(CPU), outputs=like)
+        return factors.to_device(self._device)
+
+
+class LambdaLR(_FromFunctions):
+    """Sets the rate to its first value times `lr_lambda(step)`. There may be a function for each group."""
+
+    _first_epoch = 0
+
+    def get_lr(self) -> list[Any]:
+        return [rate * factor for rate, factor in zip(self.base_lrs, self._factors(), strict=True)]
+
+
+class MultiplicativeLR(_FromFunctions):
+    """Multiplies the rate by `lr_lambda(step)` at every step. There may be a function for each group."""
+
+    _first_epoch, _resumes_in_place = 1, True
+
+    def get_lr(self) -> list[Any]:
+        return [rate * factor for rate, factor in zip(self.get_last_lr(), self._factors(), strict=True)]
