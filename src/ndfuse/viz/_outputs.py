@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.backends import backend_registry
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -28,13 +29,20 @@ class Offscreen:
 
     def __init__(self) -> None:
         self.figure = Figure(dpi=DPI, layout="none")
-        FigureCanvasAgg(self.figure)
+        self.canvas: Any = FigureCanvasAgg(self.figure)
 
-    def present(self, frame: Any) -> None:
-        """Pass on what the canvas holds. `frame()` gives it as an image."""
+    def frame(self) -> Image.Image:
+        return Image.fromarray(np.asarray(self.canvas.buffer_rgba())).convert("RGB")
+
+    def present(self) -> None:
+        """Pass on what the canvas holds."""
+
+    def handle_events(self) -> None:
+        pass
 
     def resize(self, width: int, height: int) -> None:
-        self.figure.set_size_inches(width / DPI, height / DPI)
+        # Matplotlib rounds the size in pixels down.
+        self.figure.set_size_inches(np.add((width, height), 1e-6) / self.figure.dpi)
 
     def move(self, x: int, y: int) -> None:
         pass
@@ -52,9 +60,9 @@ class Notebook(Offscreen):
     is_watched = True
     _handle: Any = None
 
-    def present(self, frame: Any) -> None:
+    def present(self) -> None:
         file = io.BytesIO()
-        frame().save(file, "PNG", compress_level=1)
+        self.frame().save(file, "PNG", compress_level=1)
         display = sys.modules["IPython"].display
         picture = display.Image(file.getvalue())
         if self._handle is None:
@@ -73,11 +81,24 @@ class Desktop(Offscreen):
 
         with matplotlib.rc_context({"toolbar": "none", "interactive": False}):
             self.figure = pyplot.figure(dpi=DPI, layout="none")
-        self._toolkit = toolkit
-        self._manager: Any = self.figure.canvas.manager
+        self.canvas = self.figure.canvas  # the figure gives it up on closing, and it holds the last frame
+        self._toolkit, self._manager = toolkit, self.canvas.manager
+        self._size, self._density = (1, 1), 1.0
 
-    def present(self, frame: Any) -> None:
-        self.figure.canvas.blit()
+    def present(self) -> None:
+        self.canvas.blit()
+
+    def handle_events(self) -> None:
+        self.canvas.flush_events()
+        if self.canvas.device_pixel_ratio != self._density and self.figure.canvas is self.canvas:
+            self.resize(*self._size)  # the toolkit learns the density once the window is on a screen
+
+    def resize(self, width: int, height: int) -> None:
+        """A dense screen magnifies by a whole number, since any other would make an image's pixels uneven."""
+        self._size, self._density = (width, height), self.canvas.device_pixel_ratio
+        zoom = max(round(self._density), 1)
+        super().resize(width * zoom, height * zoom)
+        self.canvas.flush_events()
 
     def move(self, x: int, y: int) -> None:
         if self._toolkit == "tk":
@@ -97,7 +118,7 @@ class Desktop(Offscreen):
         from matplotlib import pyplot
 
         pyplot.close(self.figure)
-        self.figure.canvas.flush_events()  # Tk takes a window down only when it is next idle
+        self.canvas.flush_events()  # Tk takes a window down only when it is next idle
 
     def _window(self, method: str) -> Any:
         if self._toolkit not in ("tk", "qt"):

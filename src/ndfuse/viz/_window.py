@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
-from PIL import Image
 
 from ndfuse._core import shapes
 from ndfuse._core.errors import ArgumentError, IndexingError
@@ -88,12 +87,11 @@ class Window(Pane):
     def closed(self) -> bool:
         """Whether the user or the program has closed the window. It then shows no more frames."""
         if not self._is_closed:
-            self.figure.canvas.flush_events()
+            self._screen.handle_events()
         return self._is_closed
 
     def set_title(self, title: str) -> None:
         """Set the text of the title bar."""
-        self.figure.set_label(str(title))
         if self.figure.canvas.manager is not None and not self._is_closed:
             self.figure.canvas.manager.set_window_title(str(title))
 
@@ -141,16 +139,16 @@ class Window(Pane):
         if self.closed or not self._render():
             return
         if self._is_visible:
-            self._screen.present(self._frame)
+            self._screen.present()
         if self._recording is not None:
-            self._recording.add(self._frame(), self._frame_count)
+            self._recording.add(self._screen.frame(), self._frame_count)
         elif self._is_visible and not self.on_screen and not self._frame_count:
             warnings.warn(
                 f"{_CALL}: there is no screen. Pass record='name.gif' to keep the frames, or visible=False to use save",
                 stacklevel=2,
             )
         self._frame_count += 1
-        self.figure.canvas.flush_events()
+        self._screen.handle_events()
         if self._frame_count == self._last_frame:
             self.close()
 
@@ -158,7 +156,9 @@ class Window(Pane):
         """Write the present frame as PNG or GIF."""
         still = Recording(path, 1, f"{_CALL}.save")
         self.show()
-        still.add(self._frame(), self._frame_count)
+        if self._background is None:
+            raise ArgumentError(f"{_CALL}.save: the window was closed before it showed a frame")
+        still.add(self._screen.frame(), self._frame_count)
         still.finish()
 
     def wait(self) -> None:
@@ -198,7 +198,7 @@ class Window(Pane):
         is_changed = any(chart.is_changed and chart.layers for chart in self._all_charts())
         for chart in self._all_charts():
             chart.finish_frame()
-        canvas: Any = self.figure.canvas
+        canvas = self._screen.canvas
         if self.figure.stale or self._background is None:
             canvas.draw()
         elif is_changed:
@@ -219,10 +219,6 @@ class Window(Pane):
             for layer in chart.layers:
                 if layer.artist.get_animated():
                     self.figure.draw_artist(layer.artist)
-
-    def _frame(self) -> Image.Image:
-        canvas: Any = self.figure.canvas
-        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
     def _after_closing(self, event: Any = None) -> None:
         self._is_closed = True
