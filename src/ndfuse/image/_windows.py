@@ -1,0 +1,118 @@
+"""Windows over an image: their shapes, the borders that they need, and the shifted copies that they are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._core import shapes
+from ndfuse._core.dtypes import HostArray
+from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse.image._axes import Axes, ChannelAxis, at_least, count_of, one_of, per_axis, window_axes
+
+Combine: TypeAlias = Callable[[Array, Array], Array]
+
+# SciPy's names for borders, and those of `pad`.
+PAD_MODES = {
+    "reflect": "symmetric",
+    "constant": "constant",
+    "nearest": "edge",
+    "mirror": "reflect",
+    "wrap": "wrap",
+    "grid-mirror": "symmetric",
+    "grid-constant": "constant",
+    "grid-wrap": "wrap",
+}
+_FAN_IN = 6  # short runs in a longer one; each level is a pass over memory, which costs more than a few terms do
+
+
+class Span(NamedTuple):
+    """A window along one axis: its length, and how many of its pixels come before the one that it is for."""
+
+    axis: int
+    size: int
+    before: int
+
+    def mirrored(self) -> Span:
+        return self._replace(before=self.size - 1 - self.before)
+
+
+def centered(axes: Axes, sizes: Sequence[int], origin: Any, call: str) -> list[Span]:
+    origins = [shapes.as_integer(k, call, "origin") for k in per_axis(origin, len(axes), call, "origin")]
+    sizes = [at_least(1, n, call, "the window's size") for n in per_axis(sizes, len(axes), call, "the window")]
+    spans = [Span(axis, size, size // 2 + shift) for axis, size, shift in zip(axes, sizes, origins, strict=True)]
+    if not all(0 <= span.before < span.size for span in spans):
+        raise ArgumentError(f"{call}: the origin {origin} is outside a window of size {tuple(sizes)}")
+    return spans
+
+
+def flat_window(
+    x: Array, size: Any, footprint: Any, origin: Any, axes: Any, channel_axis: ChannelAxis, call: str
+) -> tuple[list[Span], HostArray | None]:
+    """The spans of a window, and its mask unless it is a full box. A mask may also be given as the size."""
+    if footprint is None and np.ndim(size) > 1:
+        size, footprint = None, size
+    if (size is None) == (footprint is None):
+        raise ArgumentError(f"{call}: give either a size or a footprint")
+    if footprint is None:
+        return centered(window_axes(x, count_of(size), axes, channel_axis, call), size, origin, call), None
+    mask = np.asarray(footprint, bool)
+    if not mask.ndim or not mask.any():
+        raise ShapeError(f"{call}: the footprint, of shape {mask.shape}, covers no pixel")
+    spans = centered(window_axes(x, mask.ndim, axes, channel_axis, call), mask.shape, origin, call)
+    return spans, None if mask.all() else mask
+
+
+def padded(x: Array, spans: Sequence[Span], mode: Any, cval: Any, call: str) -> Array:
+    """The image with the border that a window needs in order to give a result for each pixel."""
+    for span, name in zip(spans, per_axis(mode, len(spans), call, "mode"), strict=True):
+        kind = PAD_MODES[one_of(PAD_MODES, name, call, "mode")]
+        if span.size > 1:
+            options = {"constant_values": cval} if kind == "constant" else {}
+            x = ops.pad(x, {span.axis: (span.before, span.size - 1 - span.before)}, kind, **options)
+    return x
+
+
+def shifted(x: Array, spans: Sequence[Span], place: Sequence[int]) -> Array:
+    """The pixel at one place in each window of a padded image."""
+    key = [slice(None)] * x.ndim
+    for span, k in zip(spans, place, strict=True):
+        key[span.axis] = slice(int(k), x.shape[span.axis] - span.size + 1 + int(k))
+    return x[tuple(key)]
+
+
+def windows(x: Array, spans: Sequence[Span]) -> tuple[Array, Axes]:
+    """Each window of a padded image, along new last axes, and the numbers of those."""
+    view = ops.sliding_window_view(x, tuple(span.size for span in spans), tuple(span.axis for span in spans))
+    return view, tuple(range(x.ndim, view.ndim))
+
+
+def combined(terms: Sequence[Array], combine: Combine) -> Array:
+    """Terms joined in pairs, since a long chain of operations would be cut in two."""
+    if len(terms) == 1:
+        return terms[0]
+    half = len(terms) // 2
+    return combine(combined(terms[:half], combine), combined(terms[half:], combine))
+
+
+def along_runs(x: Array, axis: int, size: int, combine: Combine, *, may_overlap: bool) -> Array:
+    """Each run of `size` pixels along an axis, combined. Long runs are made of shorter ones, for log(size) work."""
+    count, leftovers = x.shape[axis] - size + 1, []
+
+    def piece(start: int, length: int) -> Array:
+        return x[(*[slice(None)] * axis, slice(start, start + length))]
+
+    covered = 1  # each element of x stands for a run of this length
+    while size > 2 * _FAN_IN * covered:
+        if not may_overlap:
+            whole = size - size % (_FAN_IN * covered)
+            leftovers += [piece(start, count) for start in range(whole, size, covered)]
+            size = whole
+        length = x.shape[axis] - (_FAN_IN - 1) * covered
+        x = combined([piece(k * covered, length) for k in range(_FAN_IN)], combine)
+        covered *= _FAN_IN
+    return combined([piece(min(k, size - covered), count) for k in range(0, size, covered)] + leftovers, combine)
