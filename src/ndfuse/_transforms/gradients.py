@@ -12,11 +12,12 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, to_node
+from ndfuse._array.bridge import from_node, layout_of, to_node
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.layout import memory_order
 from ndfuse._core.shapes import as_integer
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import keeper
@@ -39,6 +40,7 @@ class _Run(NamedTuple):
     outputs: list[Node]
     codomain: Structure
     aux: Any
+    orders: list[tuple[int, ...]]  # of each argument's axes in memory, which its gradient shares
 
     def forward(self, *tangents: Node) -> list[Node]:
         return list(map(or_zeros, self.tape.forward(tangents, self.outputs, paced=True), self.outputs))
@@ -68,7 +70,7 @@ def _run(call: str, fun: Callable[[Any], Any], primals: Any, has_aux: bool, allo
             result, aux = result
         outputs, codomain = trees.flatten_nodes(result, call)
     tape.keep(outputs)
-    return _Run(tape, domain, outputs, codomain, aux)
+    return _Run(tape, domain, outputs, codomain, aux, [memory_order([layout_of(x)]) for x in arrays])
 
 
 def _of_chosen(
@@ -146,9 +148,9 @@ def grad(
     @trees.placed
     def gradient(*args: Any, **kwargs: Any) -> Any:
         run = _run("grad", *_of_chosen("grad", fun, argnums, args, kwargs), has_aux, allow_int)
-        found, domain, aux = _gradient("grad", run, holomorphic), run.domain, run.aux
+        found, domain, aux, orders = _gradient("grad", run, holomorphic), run.domain, run.aux, run.orders
         del run  # or its tape would keep alive what the backward pass can free
-        result = trees.unflatten_nodes(domain, found)
+        result = domain.unflatten(trees.arrays_from(found, orders))
         return (result, aux) if has_aux else result
 
     return gradient
@@ -169,9 +171,9 @@ def value_and_grad(
     @trees.placed
     def both(*args: Any, **kwargs: Any) -> Any:
         run = _run(call, *_of_chosen(call, fun, argnums, args, kwargs), has_aux, allow_int)
-        found, domain, aux = run.outputs + _gradient(call, run, holomorphic), run.domain, run.aux
+        found, domain, aux, orders = _gradient(call, run, holomorphic) + run.outputs, run.domain, run.aux, run.orders
         del run
-        value, *gradients = trees.arrays_from(found)
+        *gradients, value = trees.arrays_from(found, orders)
         return (value, aux) if has_aux else value, domain.unflatten(gradients)
 
     return both

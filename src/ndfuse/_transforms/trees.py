@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import import_module
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import keeper
 from ndfuse._graph.node import Node
+from ndfuse._graph.nodes import permute
 from ndfuse._ops.conversion import asarray
 from ndfuse._runtime.evaluate import evaluate
 
@@ -76,16 +78,17 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return structure.unflatten(leaves)
 
 
-def arrays_from(nodes: Sequence[Node]) -> list[Array]:
-    """A new array for each node.
+def arrays_from(nodes: Sequence[Node], orders: Sequence[Sequence[int]] = ()) -> list[Array]:
+    """A new array for each node. The first have their axes in memory in these `orders`, and the rest in C order.
 
     A small array is computed as soon as it is made. Several results are then computed together, since each alone
     would repeat the work that they share.
     """
+    nodes = [*map(permute, nodes, orders), *nodes[len(orders) :]]
     kept, limit = keeper(nodes), current_mode().eager_below
     if len(nodes) > 1 and any(node.data is None and node.size < limit for node in nodes):
         evaluate(node for node in nodes if not node.is_abstract)
-    return [from_node(node) for node in kept.inputs]
+    return [from_node(node, order) for node, order in zip_longest(kept.inputs, orders)]
 
 
 def unflatten_nodes(structure: Structure, nodes: Sequence[Node]) -> Any:

@@ -10,6 +10,7 @@ from ndfuse._core.dtypes import HostArray, compute_dtype
 from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Library
+from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.rules import chain
 
 
@@ -24,6 +25,10 @@ def _jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node | None]) -> 
 
 
 def _transpose(cotangent: Node, inputs: Sequence[Node], k: int) -> Node:
+    """The cotangent of a transposed view is made in the order of that view's base, which is where it goes next."""
+    if inputs[k].primitive is VIEW and inputs[k].params[0].strides[-2] == 1 < inputs[k].params[0].strides[-1]:
+        turned = nodes.matrix_transpose(cotangent)
+        return nodes.matrix_transpose(nodes.matmul(turned, inputs[0]) if k else nodes.matmul(inputs[1], turned))
     other = nodes.matrix_transpose(inputs[1 - k])
     return nodes.matmul(other, cotangent) if k else nodes.matmul(cotangent, other)
 
