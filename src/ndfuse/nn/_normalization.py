@@ -82,6 +82,8 @@ class _ChannelNorm(_Affine):
 
 
 class _BatchNorm(_ChannelNorm):
+    """With a `momentum` of None, the running moments are plain means over all batches."""
+
     def forward(self, input: Any) -> Array:
         running = (
             (self.running_mean, self.running_var) if self.track_running_stats or not self.training else (None, None)
@@ -123,19 +125,19 @@ class _InstanceNorm(_ChannelNorm):
 
 
 class BatchNorm1d(_BatchNorm):
-    """`functional.batch_norm` of `(batch, channels[, length])`. With no momentum, all batches count alike."""
+    """`functional.batch_norm` of `(batch, channels[, length])`."""
 
     _ranks = 2, 3
 
 
 class BatchNorm2d(_BatchNorm):
-    """`functional.batch_norm` of `(batch, channels, height, width)`. With no momentum, all batches count alike."""
+    """`functional.batch_norm` of `(batch, channels, height, width)`."""
 
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
-    """`functional.batch_norm` of `(batch, channels, depth, height, width)`. With no momentum, all batches count alike."""
+    """`functional.batch_norm` of `(batch, channels, depth, height, width)`."""
 
     _ranks = (5,)
 

@@ -22,7 +22,7 @@ def register(cls: type[Module]) -> None:
 
 
 class _Outline:
-    """What it takes to make a module again around other leaves. Two are equal if their classes and leaves' names are."""
+    """What makes a module again around other leaves. Two are equal if their classes and leaves' names are."""
 
     def __init__(self, root: Module) -> None:
         self.leaves = dict(root.named_parameters())

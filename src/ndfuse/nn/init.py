@@ -134,7 +134,7 @@ def kaiming_normal_(
 
 
 def orthogonal_(tensor: Array, gain: float = 1.0, generator: Any = None) -> Array:
-    """A random matrix whose rows or columns, whichever are fewer, are orthonormal. Axes after the first count as one."""
+    """A random matrix whose rows or columns, whichever are fewer, are orthonormal. The later axes count as one."""
     rows, columns = len(tensor), _fans("orthogonal_", tensor)["fan_in"]
     tall = normal_(ops.empty((max(rows, columns), min(rows, columns)), _drawn_as(tensor)), generator=generator)
     q, r = linalg.qr(tall)

@@ -19,26 +19,33 @@ from ndfuse.nn._norms import vector_norm
 _PIVOT_SHARE = 16
 
 
-def _moments(x: Array, axes: tuple[int, ...], sample: Array) -> tuple[Array, Array]:
-    """The mean and variance, from one pass about the mean of a sample.
+def _standardized(
+    x: Array, axes: tuple[int, ...], eps: float, weight: Any = None, bias: Any = None, sample: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """The result, the mean and the variance. The weight and bias broadcast against those moments.
 
-    Neither depends on that pivot, so it is a constant. Then the backward pass too has all its sums in one pass.
+    The moments take one pass, about the mean of a sample. No result depends on that pivot, so it is a constant, and
+    then the backward pass too has all its sums in one pass.
     """
-    pivot = stop_gradient(ops.mean(sample, axes, keepdims=True))
-    shifted = x - pivot
-    offset = ops.mean(shifted, axes, keepdims=True)
-    variance = ops.mean(shifted * shifted, axes, keepdims=True) - offset * offset
-    return pivot + offset, ops.where(variance < 0, 0, variance)
+    pivot = stop_gradient(ops.mean(x if sample is None else sample, axes))
+    shifted = x - ops.expand_dims(pivot, axes)
+    offset = ops.mean(shifted, axes)
+    variance = ops.mean(shifted * shifted, axes) - offset * offset
+    variance = ops.where(variance < 0, 0, variance)
+    scale, shift = _scale_and_shift(offset, variance, weight, bias, eps)
+    return shifted * ops.expand_dims(scale, axes) + ops.expand_dims(shift, axes), pivot + offset, variance
 
 
-def _standardized(x: Array, axes: tuple[int, ...], eps: float) -> Array:
-    mean, variance = _moments(x, axes, x)
-    return (x - mean) * (1 / ops.sqrt(variance + eps))
+def _scale_and_shift(mean: Array, variance: Array, weight: Any, bias: Any, eps: float) -> tuple[Array, Array]:
+    scale = (1 if weight is None else weight) / ops.sqrt(variance + eps)
+    return scale, (0 if bias is None else bias) - mean * scale
 
 
-def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
+def _affine(x: Array, weight: Array | None, bias: Array | None, trailing: int = 0) -> Array:
+    """The weight and bias are constant along the last `trailing` axes."""
+    spread = (..., *[None] * trailing)
+    x = x if weight is None else x * weight[spread]
+    return x if bias is None else x + bias[spread]
 
 
 def _with_channels(call: str, input: Any, least: int = 2) -> Array:
@@ -48,19 +55,16 @@ def _with_channels(call: str, input: Any, least: int = 2) -> Array:
     return x
 
 
-def _per_channel(call: str, x: Array, **vectors: Any) -> list[Any]:
-    """Each vector that is not None, shaped to broadcast along the channels."""
-    shape = (x.shape[1], *[1] * (x.ndim - 2))
-    return [v if v is None else ops.reshape(shaped(call, name, v, shape[:1]), shape) for name, v in vectors.items()]
+def _shaped(call: str, shape: tuple[int, ...], **arrays: Any) -> list[Any]:
+    return [x if x is None else shaped(call, name, x, shape) for name, x in arrays.items()]
 
 
 def _by_running_moments(call: str, x: Array, mean: Any, variance: Any, weight: Any, bias: Any, eps: float) -> Array:
     """One product and one sum for each element, which a convolution before it does as it stores its result."""
     if mean is None or variance is None:
         raise ArgumentError(f"{call}: running_mean and running_var are needed where the input's own are not used")
-    mean, variance = _per_channel(call, x, running_mean=mean, running_var=variance)
-    scale = (1 if weight is None else weight) / ops.sqrt(widened(variance) + eps)
-    return narrowed(x * scale + ((0 if bias is None else bias) - mean * scale), x)
+    mean, variance = _shaped(call, x.shape[1:2], running_mean=mean, running_var=variance)
+    return narrowed(_affine(x, *_scale_and_shift(mean, widened(variance), weight, bias, eps), x.ndim - 2), x)
 
 
 def _by_own_moments(
@@ -70,16 +74,15 @@ def _by_own_moments(
     count = prod(x.shape[axis] for axis in axes)
     if count == 1:
         raise ShapeError(f"{call}: training needs more than one value per channel, but the input is {x.shape}")
+    _shaped(call, x.shape[1:2], running_mean=running[0], running_var=running[1])
     if not x.size:
-        return _affine(x, weight, bias)
-    mean, variance = _moments(wide, axes, wide if per_example else wide[: -(-len(x) // _PIVOT_SHARE)])
-    _per_channel(call, x, running_mean=running[0], running_var=running[1])
+        return ops.copy(x)
+    sample = None if per_example else wide[: -(-len(x) // _PIVOT_SHARE)]
+    result, mean, variance = _standardized(wide, axes, eps, weight, bias, sample)
     for kept, moment in zip(running, stop_gradient((mean, variance * (count / (count - 1)))), strict=True):
         if kept is not None:
-            rows = ops.reshape(moment, moment.shape[:2])
-            kept[...] = kept + (ops.mean(rows, 0) - kept) * momentum
-    scale = (1 if weight is None else weight) / ops.sqrt(variance + eps)
-    return narrowed(_affine(wide - mean, scale, bias), x)
+            kept[...] = kept + ((ops.mean(moment, 0) if per_example else moment) - kept) * momentum
+    return narrowed(result, x)
 
 
 def batch_norm(
@@ -95,7 +98,7 @@ def batch_norm(
     """Standardise each channel: in training by the batch's moments, which are then blended into the running ones."""
     call = "batch_norm"
     x = _with_channels(call, input)
-    weight, bias = _per_channel(call, x, weight=weight, bias=bias)
+    weight, bias = _shaped(call, x.shape[1:2], weight=weight, bias=bias)
     if training:
         return _by_own_moments(call, x, False, (running_mean, running_var), weight, bias, momentum, eps)
     return _by_running_moments(call, x, running_mean, running_var, weight, bias, eps)
@@ -114,7 +117,7 @@ def instance_norm(
     """`batch_norm`, with the moments of each example by itself."""
     call = "instance_norm"
     x = _with_channels(call, input, 3)
-    weight, bias = _per_channel(call, x, weight=weight, bias=bias)
+    weight, bias = _shaped(call, x.shape[1:2], weight=weight, bias=bias)
     if use_input_stats:
         return _by_own_moments(call, x, True, (running_mean, running_var), weight, bias, momentum, eps)
     return _by_running_moments(call, x, running_mean, running_var, weight, bias, eps)
@@ -127,8 +130,8 @@ def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None
     if num_groups < 1 or x.shape[1] % num_groups:
         raise ShapeError(f"{call}: the input {x.shape} does not have its channels in {num_groups} equal groups")
     groups = ops.reshape(widened(x), (len(x), num_groups, x.shape[1] // num_groups, *x.shape[2:]))
-    standard = ops.reshape(_standardized(groups, tuple(range(2, groups.ndim)), eps), x.shape)
-    return narrowed(_affine(standard, *_per_channel(call, x, weight=weight, bias=bias)), x)
+    standard = ops.reshape(_standardized(groups, tuple(range(2, groups.ndim)), eps)[0], x.shape)
+    return narrowed(_affine(standard, *_shaped(call, x.shape[1:2], weight=weight, bias=bias), x.ndim - 2), x)
 
 
 def _features(call: str, x: Array, normalized_shape: Sizes, **factors: Any) -> tuple[tuple[int, ...], list[Any]]:
@@ -136,14 +139,14 @@ def _features(call: str, x: Array, normalized_shape: Sizes, **factors: Any) -> t
     shape = as_shape(normalized_shape, call)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ShapeError(f"{call}: the input {x.shape} does not end in the normalized_shape {shape}")
-    return tuple(range(-len(shape), 0)), [v if v is None else shaped(call, k, v, shape) for k, v in factors.items()]
+    return tuple(range(-len(shape), 0)), _shaped(call, shape, **factors)
 
 
 def layer_norm(input: Any, normalized_shape: Sizes, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Array:
     """Standardise over the last axes, which have `normalized_shape`."""
     x = floating("layer_norm", input)
     axes, factors = _features("layer_norm", x, normalized_shape, weight=weight, bias=bias)
-    return narrowed(_affine(_standardized(widened(x), axes, eps), *factors), x)
+    return narrowed(_affine(_standardized(widened(x), axes, eps)[0], *factors), x)
 
 
 def rms_norm(input: Any, normalized_shape: Sizes, weight: Any = None, eps: float | None = None) -> Array:

@@ -96,7 +96,9 @@ def _maxima(x: Array, windows: _Windows, return_indices: bool) -> Any:
 
     def places_and_first() -> tuple[Array, Array]:
         places = windows.of(ops.reshape(ops.arange(prod(size), dtype=dtypes.INT32), size), prod(size))
-        return places, ops.min(ops.where(values < peaks, prod(size), places), axes, keepdims=True)
+        return places, ops.min(
+            ops.where((values == peaks) | ops.isnan(values), places, prod(size)), axes, keepdims=True
+        )
 
     def picked() -> Array:
         places, first = places_and_first()
