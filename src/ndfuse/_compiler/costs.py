@@ -29,6 +29,8 @@ MAX_UNROLLED = 9  # terms of a reduction that are written out
 MAX_TERMS = 128  # the same, over all the elements of it that kernels read, since nested ones multiply
 MIN_UNROLLED_RESULTS = 64
 SHORT_REDUCTION = 64
+MIN_SHARED_PASS = 1 << 15  # elements, for which two reductions are moved into one kernel
+MAX_RAISED_GROUPS = 64  # that move with them
 MIN_ROWS = 16  # enough to share among threads
 
 

@@ -10,6 +10,8 @@ from ndfuse._compiler.ir import Kernel, Loop, Op, Store, free_axes, loop_over, n
 from ndfuse._core.layout import contiguous
 from ndfuse._graph.index import ZERO, Atom, Axis, Index, Quotient, combine, of, ravel
 
+SHORT_LOOP = 4
+
 
 def turns(loops: tuple[Loop, ...]) -> int:
     return prod(loop.axis.extent for loop in loops)
@@ -78,12 +80,21 @@ def _reordered(kernel: Kernel) -> Kernel:
 
     def order(nest: tuple[Loop, ...]) -> tuple[Loop, ...]:
         if nest != kernel.loops:
-            return tuple(sorted(nest, key=lambda loop: -strides[loop.axis]))
+            return _long_loop_inside(sorted(nest, key=lambda loop: -strides[loop.axis]), strides)
         if kernel.ordered or kernel.carried_axis():
             return nest
         return tuple(sorted(nest, key=lambda loop: -abs(written.coefficient(loop.axis))))
 
     return kernel.mapped(lambda index: index, order)
+
+
+def _long_loop_inside(nest: list[Loop], strides: Counter[Atom]) -> tuple[Loop, ...]:
+    """A few turns would not repay entering a loop. Those that walk memory as one with the next are merged later."""
+    if len(nest) > 1:
+        (outer, _), (inner, _) = nest[-2:]
+        if inner.extent <= SHORT_LOOP < outer.extent and strides[outer] != strides[inner] * inner.extent:
+            return *nest[:-2], nest[-1], nest[-2]
+    return tuple(nest)
 
 
 def outermost_reductions(kernel: Kernel) -> list[int]:

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ndfuse._compiler.costs import MAX_INDEX_STEPS
 from ndfuse._compiler.ir import axes_of
 from ndfuse._core.layout import contiguous
+from ndfuse._core.shapes import Shape
 from ndfuse._graph.index import ZERO, Atom, Axis, Coordinates, Index, of, ravel, unravel
 from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.program import Program
+
+T = TypeVar("T")
 
 
 class Operand(NamedTuple):
@@ -38,7 +41,7 @@ class Product(NamedTuple):
 
     @property
     def place(self) -> Index:
-        """Of the element in the product's own memory."""
+        """Of the element in the product's own memory, unless it is transposed."""
         return _flat((self.batch, self.row, self.column))
 
 
@@ -50,23 +53,38 @@ def _flat(axes: Sequence[Axis]) -> Index:
     return ravel(tuple(map(_counter, axes)), contiguous(tuple(axis.extent for axis in axes)).strides)
 
 
-def order_of_reading(place: Index, axes: Sequence[Axis], size: int) -> list[Axis] | None:
-    """The loops from outermost to innermost in a value's memory, if they read all of it once and along its rows."""
-    order = sorted(axes, key=lambda axis: -place.coefficient(axis))
-    dense = _flat(order)
-    is_whole = not place.constant and set(place.terms) == set(dense.terms) and prod(a.extent for a in axes) == size
-    return order if is_whole and order[-1:] == list(axes[-1:]) else None
+class Reading(NamedTuple):
+    """How a kernel's loops walk a product: from the outermost to the innermost in it, or in its transpose."""
+
+    order: Sequence[Axis]
+    transposed: bool = False
 
 
-def plan_product(program: Program, position: int, order: Sequence[Axis], stored: Collection[int]) -> Product:
-    """The product at a position, in a kernel whose loops walk its memory in some order."""
-    (*stack, rows, columns), (left, right) = program[position].shape, program[position].inputs
-    extents = prod(stack), rows, columns, program[left].shape[-1]
+def find_reading(shape: Shape, at: Coordinates, axes: Sequence[Axis]) -> Reading | None:
+    """None unless the loops read each element once, and the last of them runs along rows or columns."""
+    for transposed in (False, True):
+        place = ravel(_turned(at, transposed), contiguous(_turned(shape, transposed)).strides)
+        order = sorted(axes, key=place.coefficient, reverse=True)
+        is_dense = not place.constant and set(place.terms) == set(_flat(order).terms)
+        if is_dense and prod(axis.extent for axis in axes) == prod(shape) and order[-1:] == list(axes[-1:]):
+            return Reading(order, transposed)
+    return None
+
+
+def _turned(axes: tuple[T, ...], transposed: bool) -> tuple[T, ...]:
+    return (*axes[:-2], axes[-1], axes[-2]) if transposed else axes
+
+
+def plan_product(program: Program, position: int, reading: Reading, stored: Collection[int]) -> Product:
+    """A product that is read transposed is computed so, from its operands' transposes."""
+    (order, transposed), inputs = reading, program[position].inputs
+    *stack, rows, columns = _turned(program[position].shape, transposed)
+    extents = prod(stack), rows, columns, program[inputs[0]].shape[-1]
     batch, row, column, term = (Axis(len(order) + k, n) for k, n in enumerate(extents))
     matrix = unravel(_counter(batch), tuple(stack))
     operands = tuple(
-        _operand(program, k, (*matrix, *map(_counter, own)), frozenset(own), stored)
-        for k, own in ((left, (row, term)), (right, (term, column)))
+        _operand(program, k, _turned((*matrix, *map(_counter, own)), transposed), frozenset(own), stored)
+        for k, own in zip(_turned(inputs, transposed), ((row, term), (term, column)), strict=True)
     )
     coordinates = unravel(_flat((batch, row, column)), tuple(axis.extent for axis in order))
     return Product(position, batch, row, column, term, operands, dict(zip(order, coordinates, strict=True)))

@@ -12,15 +12,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 from itertools import product as combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ndfuse._compiler import costs
 from ndfuse._compiler.ir import axes_of
-from ndfuse._compiler.products import Product, order_of_reading, plan_product
+from ndfuse._compiler.products import Product, Reading, find_reading, plan_product
 from ndfuse._compiler.writes import WriteRun, write_run
-from ndfuse._core.layout import contiguous
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index, of, ravel
+from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index, of
 from ndfuse._graph.primitive import Library, Movement
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
 from ndfuse._graph.primitives.movement import VIEW
@@ -128,6 +127,8 @@ class _Scheduler:
         self.readers = Counter(k for instruction in program for k in instruction.inputs)
         self.groups: list[Group] = []
         self.open_groups: dict[tuple[Shape, int], list[Group]] = defaultdict(list)
+        self.folding_groups: dict[tuple[Any, ...], list[Group]] = defaultdict(list)  # by what they reduce
+        self.makers: dict[int, Group] = {}
         # For each value: the elements that groups need, each with whether a reduction's loop reads it.
         self.uses: dict[int, dict[tuple[Group, Access], bool]] = defaultdict(dict)
         self.whole_readers: dict[int, list[Group]] = defaultdict(list)
@@ -149,6 +150,7 @@ class _Scheduler:
                         self._expand(group, position, access, nested)
                     continue
                 home = self._place(position, uses)
+                self.makers.update(dict.fromkeys([position, *self.parts.get(position, ())], home))
             for group, access in uses:
                 if group is not home:
                     group.members.append(Member(position, access, None))
@@ -216,11 +218,14 @@ class _Scheduler:
                 self._expand(group, position, group.own, nested=False)
         else:
             group = (
-                host
+                self._like_reduction(position, level, readers)
+                or host
                 or self._sibling(position, level)
                 or self._new_group(instruction.shape, level, primitive is not SCAN)
             )
             group.sources |= self.estimates.sources[position]
+            if primitive is REDUCE:
+                self.folding_groups[self._fold(instruction)].append(group)
             if instruction.size:
                 self._expand(group, position, group.own, nested=False)
         group.roots.append(position)
@@ -228,19 +233,19 @@ class _Scheduler:
 
     def _place_product(self, position: int, level: int, use: tuple[Group, Access] | None, is_shared: bool) -> Group:
         """A product goes into the kernel that reads it first, if that reads all of it once and has no other loops."""
-        instruction, order = self.program[position], None
+        instruction, reading = self.program[position], None
+        is_root = bool(is_shared or position in self.stored or instruction.demand & OUTSIDE)
         if use:
             group, access = use
             is_plain = group.accepts_roots and not group.product and len(group.turns) == len(group.axes)
             if is_plain and not group.is_full and not access.guards:
-                place = ravel(access.coordinates, contiguous(instruction.shape).strides)
-                order = order_of_reading(place, group.axes, instruction.size)
-        if order is None:
+                reading = find_reading(instruction.shape, access.coordinates, group.axes)
+        if reading is None or (reading.transposed and is_root):
             group = self._new_group(instruction.shape, level, accepts_roots=True)
-            access, order, is_shared = group.own, list(group.axes), True
-        if is_shared or position in self.stored or instruction.demand & OUTSIDE:
+            access, reading, is_root = group.own, Reading(group.axes), True
+        if is_root:
             group.roots.append(position)
-        group.product = plan_product(self.program, position, order, self.stored)
+        group.product = plan_product(self.program, position, reading, self.stored)
         group.members.append(Member(position, access, ()))
         for operand in group.product.operands:
             self._read_whole(group, operand.buffer)
@@ -258,6 +263,39 @@ class _Scheduler:
         recent = self.open_groups[instruction.shape, level][-4:]
         related = (group for group in recent if group.sources & self.estimates.sources[position])
         return next((group for group in related if self._fits(group, instruction)), None)
+
+    def _like_reduction(self, position: int, level: int, readers: Collection[Group]) -> Group | None:
+        """A kernel that folds the same large arrays alike, and that can run early enough to share its pass."""
+        instruction = self.program[position]
+        if instruction.primitive is not REDUCE or self.program[instruction.inputs[0]].size < costs.MIN_SHARED_PASS:
+            return None
+        for group in self.folding_groups[self._fold(instruction)][-2:]:
+            related = group.sources & self.estimates.sources[position]
+            if related and self._fits(group, instruction) and self._raise(group, level, readers):
+                return group
+        return None
+
+    def _fold(self, reduction: Instruction) -> tuple[Any, ...]:
+        return self.program[reduction.inputs[0]].shape, reduction.params[1]
+
+    def _raise(self, group: Group, level: int, later: Collection[Group]) -> bool:
+        """Give a group at least this level, and higher ones to those it waits for, unless one of those is `later`."""
+        levels: dict[Group, int] = {}
+        stack = [(group, level)]
+        while stack:
+            group, level = stack.pop()
+            if group in later or len(levels) > costs.MAX_RAISED_GROUPS:
+                return False
+            if level > levels.get(group, group.level):
+                levels[group] = level
+                stack += [
+                    (maker, level + 1) for k in group.buffers if (maker := self.makers.get(k, group)) is not group
+                ]
+        for group, level in levels.items():
+            self.open_groups[group.shape, group.level].remove(group)
+            self.open_groups[group.shape, level].append(group)
+            group.level = level
+        return True
 
     def _new_group(self, shape: Shape, level: int, accepts_roots: bool) -> Group:
         group = Group(shape, level, accepts_roots)

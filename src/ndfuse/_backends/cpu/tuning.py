@@ -106,6 +106,9 @@ class Tuning:
                     else 2 * abs(stride) - 1
                 )
                 gain += (2 - max(apart, 1) * share - (apart > 2 * MAX_SHUFFLED_STRIDE)) * self._runs(free)
+        folded = {loop.axis for op, _ in self._varying(axis) for loop in op.loops}
+        shared = (free for _, free, *_ in self.accesses if axis not in free and not folded.isdisjoint(free))
+        gain += 2 * sum(map(self._runs, shared)) * (1 - share)  # one load then serves all the lanes
         for op, free in zip(self.kernel.ops, self.free, strict=True):
             if any(loop.axis == axis for loop in op.loops):
                 gain += (self.turns[axis] * (1 - share)) - FOLD_COST * self._runs(free)
@@ -206,7 +209,8 @@ class Tuning:
         op = self.kernel.ops[reduction]
         outer, results = op.loops[0].axis, turns(self.kernel.loops)
         inner = turns(op.loops) // outer.extent
-        row = max((abs(index.coefficient(outer)) * dtype.itemsize for dtype, _, index, _ in self.accesses), default=0)
+        streams = ((dtype, index) for dtype, free, index, _ in self.accesses if free.issuperset(self.parallel))
+        row = max((abs(index.coefficient(outer)) * dtype.itemsize for dtype, index in streams), default=0)
         if len(op.loops[0].stops) > 1:  # it is a block already
             return None
         if not set(self.vector_axes).isdisjoint(self.parallel) and row * outer.extent > 16 * COLUMN_BLOCK_BYTES:
