@@ -24,8 +24,8 @@ def live_numbers(values: Any, device: Device) -> Array:
 class ParameterGroup(Mapping[str, Any]):
     """It reads and is assigned to like one of PyTorch's dicts. A live option reads as a 0-d array, or a pair of them.
 
-    `steps` counts each parameter's updates, and `slots` has its other state by name. `new_slots` gives the names and
-    first values that the group's present options call for.
+    `steps` counts each parameter's updates, and `factors` has what follows from those counts, and `slots` has each
+    parameter's other state. `new_slots` gives the names and first values that the group's present options call for.
     """
 
     def __init__(
@@ -38,6 +38,7 @@ class ParameterGroup(Mapping[str, Any]):
         self.dtypes = tuple(x.dtype for x in parameters)
         self.steps = live_numbers([0] * len(parameters), self.device)
         self.slots: list[dict[str, Array]] = [{} for _ in parameters]
+        self.factors: dict[str, Array] = {}
         self.live = {name: live_numbers(options[name], self.device) for name in LIVE_OPTIONS if name in options}
         self._plain = {name: value for name, value in options.items() if name not in self.live}
         self._off = {name: not options[name] for name in _OFF_AT_ZERO if name in options}
@@ -48,7 +49,7 @@ class ParameterGroup(Mapping[str, Any]):
         for name, first in self._new_slots(self).items():
             for x, slots in zip(self.parameters, self.slots, strict=True):
                 if name not in slots:
-                    slots[name] = ops.full(x.shape, first, ops.promote_types(x.dtype, FLOAT32), device=x.device)
+                    slots[name] = ops.full_like(x, first, ops.promote_types(x.dtype, FLOAT32))
 
     def state_of(self, k: int) -> dict[str, Array]:
         """The arrays that make up a parameter's state. Its count is a view of `steps`."""

@@ -46,8 +46,9 @@ class SGD(Optimizer):
     def _slots(self, group: ParameterGroup) -> dict[str, float]:
         return {"momentum_buffer": 0} if group.uses("momentum") else {}
 
-    def _factors(self, group: ParameterGroup, steps: Array) -> Arrays:
-        return group.live | {"share": 1 - ops.minimum(steps - 1, 1) * group["dampening"]}  # the first is not dampened
+    def _factors(self, group: ParameterGroup) -> Arrays:
+        is_later = ops.minimum(group.steps - 1, 1)  # the first gradient is not dampened
+        return group.live | {"share": 1 - is_later * group["dampening"]}
 
     def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Array:
         gradient = _penalized(group, x, gradient, factors)
@@ -90,15 +91,15 @@ class Adam(Optimizer):
     def _slots(self, group: ParameterGroup) -> dict[str, float]:
         return {"exp_avg": 0, "exp_avg_sq": 0} | ({"max_exp_avg_sq": 0} if group["amsgrad"] else {})
 
-    def _factors(self, group: ParameterGroup, steps: Array) -> Arrays:
+    def _factors(self, group: ParameterGroup) -> Arrays:
         (first, second), rate, decay = group["betas"], group["lr"], group["weight_decay"]
         return {
             "weight_decay": 1 - rate * decay if group["decoupled_weight_decay"] else decay,
             "first_share": 1 - first,
             "second": second,
             "second_share": 1 - second,
-            "step_size": rate / (1 - first**steps),
-            "correction": 1 / ops.sqrt(1 - second**steps),
+            "step_size": rate / (1 - first**group.steps),
+            "correction": 1 / ops.sqrt(1 - second**group.steps),
         }
 
     def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Array:
@@ -157,7 +158,7 @@ class RMSprop(Optimizer):
         wanted = {"square_avg": True, "momentum_buffer": group.uses("momentum"), "grad_avg": group["centered"]}
         return {name: 0 for name, is_wanted in wanted.items() if is_wanted}
 
-    def _factors(self, group: ParameterGroup, steps: Array) -> Arrays:
+    def _factors(self, group: ParameterGroup) -> Arrays:
         return group.live
 
     def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Array:
@@ -195,8 +196,8 @@ class Adagrad(Optimizer):
     def _slots(self, group: ParameterGroup) -> dict[str, float]:
         return {"sum": group["initial_accumulator_value"]}
 
-    def _factors(self, group: ParameterGroup, steps: Array) -> Arrays:
-        return group.live | {"lr": group["lr"] / (1 + (steps - 1) * group["lr_decay"])}
+    def _factors(self, group: ParameterGroup) -> Arrays:
+        return group.live | {"lr": group["lr"] / (1 + (group.steps - 1) * group["lr_decay"])}
 
     def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Array:
         gradient, total = _penalized(group, x, gradient, factors), slots["sum"]

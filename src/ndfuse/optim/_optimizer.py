@@ -15,6 +15,7 @@ from ndfuse.optim._groups import ParameterGroup
 from ndfuse.optim._matching import Matcher, as_tree, parameters_in
 
 _NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value")
+_IMPLEMENTATIONS = ("foreach", "fused", "capturable", "differentiable")  # options that only PyTorch needs
 
 
 class Optimizer:
@@ -37,8 +38,8 @@ class Optimizer:
         """The names and first values of the arrays that each parameter of a group needs."""
         raise NotImplementedError
 
-    def _factors(self, group: ParameterGroup, steps: Array) -> dict[str, Any]:
-        """The numbers that `_update` needs: 0-d, or one for each parameter. `steps` includes the present one."""
+    def _factors(self, group: ParameterGroup) -> dict[str, Array]:
+        """The numbers that `_update` needs: 0-d, or one for each parameter. This step is counted already."""
         raise NotImplementedError
 
     def _update(
@@ -71,7 +72,10 @@ class Optimizer:
             raise DeviceError(f"{call}: the parameters are on different devices; make an optimiser for each")
         options = self.defaults | {name: value for name, value in param_group.items() if name != "params"}
         self._check(options)
-        self.param_groups.append(ParameterGroup(parameters, options, self._slots))
+        group = ParameterGroup(parameters, options, self._slots)
+        factors = call_on(group.device, self._factors, group)
+        group.factors = {name: ops.zeros_like(x) for name, x in factors.items() if x.ndim}
+        self.param_groups.append(group)
         self._matcher.add(tree, parameters)
 
     @property
@@ -100,7 +104,9 @@ class Optimizer:
         taken = [gradient is not None for gradient in gradients]
         group.steps += 1 if all(taken) else ops.asarray(taken)
         working = [ops.promote_types(x.dtype, FLOAT32) for x in group.parameters]
-        wide = self._factors(group, group.steps)
+        wide = self._factors(group)
+        for name, stored in group.factors.items():  # one kernel stores them, so the parameters' own only read them
+            stored[...] = wide[name]
         factors = {dtype: {name: ops.astype(x, dtype) for name, x in wide.items()} for dtype in dict.fromkeys(working)}
         for k, (x, gradient, dtype) in enumerate(zip(group.parameters, gradients, working, strict=True)):
             if gradient is not None:
@@ -134,7 +140,7 @@ class Optimizer:
             group.take_over(new)
 
     def _loaded_group(self, like: ParameterGroup, saved: Mapping[str, Any], state: Mapping[int, Any]) -> ParameterGroup:
-        options = {name: value for name, value in saved.items() if name != "params"}
+        options = {name: value for name, value in saved.items() if name not in ("params", *_IMPLEMENTATIONS)}
         self._check(options)
         group = ParameterGroup(like.parameters, options, self._slots)
         targets, values = {}, {}

@@ -32,11 +32,8 @@ class ReduceLROnPlateau(Schedule):
         check_choice("ReduceLROnPlateau", "threshold_mode", threshold_mode, ("rel", "abs"))
         self._require(factor < 1, "factor must be less than 1", factor)
         self.mode, self.factor, self.patience, self.cooldown, self.eps = mode, factor, patience, cooldown, eps
-        self.threshold, self.threshold_mode, self.min_lrs = (
-            threshold,
-            threshold_mode,
-            self._per_group(optimizer, "min_lr", min_lr),
-        )
+        self.threshold, self.threshold_mode = threshold, threshold_mode
+        self.min_lrs = self._per_group(optimizer, "min_lr", min_lr)
         self._live["best"] = self._floats(math.inf if mode == "min" else -math.inf)
         self._live.update((name, self._live["last_epoch"].copy()) for name in ("num_bad_epochs", "cooldown_counter"))
 
