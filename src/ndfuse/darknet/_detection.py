@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse.darknet._photos import resized
 
 Floats = NDArray[np.floating[Any]]
 
@@ -22,14 +23,6 @@ class Detection(NamedTuple):
     box: tuple[float, float, float, float]
 
 
-def _resized(image: Array, length: int, axis: int) -> Array:
-    """Linear interpolation with the corners aligned and no antialiasing, which the weights were trained on."""
-    places = np.linspace(0, image.shape[axis] - 1, length)
-    below, above = (ops.take(image, nearest(places).astype(np.int32), axis) for nearest in (np.floor, np.ceil))
-    share = ops.asarray((places % 1).reshape(-1, *[1] * (image.ndim - 1 - axis)), image.dtype)
-    return below + share * (above - below)
-
-
 class Frame:
     """Where a photo lies in a network's input: over all of it, or centred with its aspect ratio kept."""
 
@@ -40,10 +33,10 @@ class Frame:
             tight = np.argmin(self._network / self._photo)
             self._size = np.maximum(self._photo * self._network[tight] // self._photo[tight], 1)
 
-    def fill(self, pixels: Array) -> Array:
-        """The batch of one for pixels of shape (height, width, channels)."""
-        for axis, length in enumerate(self._size.tolist()):
-            pixels = _resized(pixels, length, axis)
+    def fill(self, pixels: Array, channels: int) -> Array:
+        """The network's input, a batch of one."""
+        height, width = self._size.tolist()
+        pixels = resized(pixels, height, width, channels)
         margins = [(spare // 2, spare - spare // 2) for spare in (self._network - self._size).tolist()]
         return ops.pad(pixels, [*margins, (0, 0)], constant_values=0.5).transpose(2, 0, 1)[None]
 

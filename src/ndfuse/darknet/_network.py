@@ -98,13 +98,11 @@ class Network(nn.Module):
     def _look_at(self, image: Any) -> tuple[Frame, list[tuple[Array, Array]]]:
         pixels = as_pixels(image, self.input_shape[0])
         frame = Frame(pixels.shape[:2], self.input_shape[1:], self.letterbox)
-        batch = frame.fill(pixels)
-        del pixels  # or the whole photo would be stored as floats
         # A copy of a network starts with the original's function, which reads the original's weights.
         if self._compiled_candidates is None or self._compiled_candidates.__wrapped__ != self._candidates:
             self._compiled_candidates = compile(self._candidates)
         with _evaluating(self):
-            return frame, self._compiled_candidates(batch)
+            return frame, self._compiled_candidates(frame.fill(pixels, self.input_shape[0]))
 
     def stored(self) -> list[Array]:
         """The parameters and running statistics, as a .weights file lists them."""

@@ -18,7 +18,7 @@ _FOR_TRAINING = {
             mosaic_bound notruth num_sigmas_reject_badlabels optimized_memory policy power random resize_step
             saturation scale scales seq_scales sequential_subdivisions sgdr_cycle sgdr_mult show_receptive_field step
             steps subdivisions time_steps track try_fix_nan unsupervised use_cuda_graph weights_reject_freq
-            workspace_size_limit_MB""",
+            workspace_size_limit_MB max_epochs seen""",
         "convolutional": "angle assisted_excitation dot grad_centr reverse rotate stretch stretch_sway sway",
         "cost": "noobj ratio scale thresh type",
         "dropout": "dropblock dropblock_size_abs dropblock_size_rel",

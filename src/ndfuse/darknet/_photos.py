@@ -10,9 +10,10 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse.io._images import imread
+from ndfuse.io import imread
 
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+_LUMA = 0.299, 0.587, 0.114
+_WHITE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 
 
 def _as_array(image: Any) -> Array:
@@ -28,7 +29,7 @@ def _as_array(image: Any) -> Array:
 
 
 def as_pixels(image: Any, channels: int) -> Array:
-    """float32 from 0 to 1, of shape (height, width, channels). Transparency is dropped, as Darknet drops it."""
+    """An array of shape (height, width, its own channels) that suits a network of so many `channels`."""
     given = _as_array(image)
     pixels = given[..., None] if given.ndim == 2 else given
     if pixels.ndim != 3 or not pixels.size or pixels.shape[2] not in ({1, 3, 4} if channels in (1, 3) else {channels}):
@@ -36,13 +37,28 @@ def as_pixels(image: Any, channels: int) -> Array:
             f"detect: the network takes {channels} channels, so an image must have a shape such as "
             f"(height, width, {channels}), not {given.shape}"
         )
-    if pixels.dtype in (ops.uint8, ops.uint16):
-        pixels = pixels.astype(ops.float32) / ops.iinfo(pixels.dtype).max
-    elif not ops.isdtype(pixels.dtype, "real floating"):
+    if ops.isdtype(pixels.dtype, "real floating"):
+        if (brightest := float(pixels.max())) > 2:  # filters overshoot 1 a little
+            raise ArgumentError(f"detect: a floating image must be from 0 to 1, but this reaches {brightest:g}")
+    elif pixels.dtype not in _WHITE:
         raise DTypeError(f"detect: an image must be uint8, uint16 or floating, not {pixels.dtype}")
-    elif (brightest := float(pixels.max())) > 2:  # filters overshoot 1 a little
-        raise ArgumentError(f"detect: a floating image must be from 0 to 1, but this reaches {brightest:g}")
-    pixels = pixels.astype(ops.float32, copy=False)
-    if channels == 1 and pixels.shape[2] > 1:
-        return pixels[..., :3] @ ops.asarray(_LUMA)
-    return ops.broadcast_to(pixels[..., :channels], (*pixels.shape[:2], channels))
+    return pixels
+
+
+def _stretched(pixels: Array, length: int, axis: int) -> Array:
+    """Linear interpolation with the corners aligned and no antialiasing, which the weights were trained on."""
+    places = np.linspace(0, pixels.shape[axis] - 1, length)
+    below, above = (
+        ops.take(pixels, nearest(places).astype(np.int32), axis, mode="clip").astype(ops.float32)
+        for nearest in (np.floor, np.ceil)
+    )
+    share = ops.asarray((places % 1).reshape(-1, *[1] * (pixels.ndim - 1 - axis)), ops.float32)
+    return below + share * (above - below)
+
+
+def resized(pixels: Array, height: int, width: int, channels: int) -> Array:
+    """float32 from 0 to 1, of this shape. Transparency is dropped, as Darknet drops it."""
+    small = _stretched(_stretched(pixels, height, 0), width, 1) / _WHITE.get(pixels.dtype, 1)
+    if channels == 1 and small.shape[2] > 1:
+        return ops.sum(small[..., :3] * ops.asarray(_LUMA, ops.float32), axis=-1, keepdims=True)
+    return ops.broadcast_to(small[..., :channels], (height, width, channels))

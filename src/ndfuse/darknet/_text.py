@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import reprlib
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -19,6 +18,11 @@ _COMMENT = re.compile("[#;]")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}(?![0-9])")
 _REAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _LARGEST_REAL = 1e30
+_LONGEST_QUOTE = 60
+
+
+def _quoted(text: str) -> str:
+    return repr(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}...")
 
 
 @dataclass
@@ -34,7 +38,7 @@ class Section:
 
     def _located(self, message: str, key: str | None) -> str:
         if key in self.values:
-            setting = reprlib.repr(f"{key}={self.values[key]}")
+            setting = _quoted(f"{key}={self.values[key][:_LONGEST_QUOTE]}")
             return f"{self.path}, line {self.lines[key]}: {setting} in [{self.kind}] {message}"
         return f"{self.path}, line {self.line}: [{self.kind}] {message}"
 
@@ -91,9 +95,9 @@ class Section:
         """The number at the start of a text, which is all that Darknet reads of it."""
         match = pattern.match(text)
         if match is None:
-            raise self.error(f"has {reprlib.repr(text)} where {what} must be", key)
+            raise self.error(f"has {_quoted(text)} where {what} must be", key)
         if match[0] != text:
-            self.warn(f"is read as Darknet reads it: {reprlib.repr(text)} counts as {match[0]}", key)
+            self.warn(f"is read as Darknet reads it: {_quoted(text)} counts as {match[0]}", key)
         return match[0]
 
 
@@ -124,7 +128,7 @@ def read_sections(path: Path) -> list[Section]:
             sections[-1].unread.add(key)
         elif line:
             expected = "[section] or key=value" if sections else "[net]"
-            raise FileFormatError(f"{path}, line {number}: expected {expected}, not {reprlib.repr(written.strip())}")
+            raise FileFormatError(f"{path}, line {number}: expected {expected}, not {_quoted(written.strip())}")
     return sections
 
 
