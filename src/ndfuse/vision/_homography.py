@@ -117,7 +117,9 @@ def _refined(matrix: Floats, source: Floats, target: Floats, limit: float) -> Fl
         # The last entry of the result pins the matrix's scale, which the distances leave free.
         return np.append(_misses(entries.reshape(3, 3), source[inliers], target[inliers]), entries @ entries - 1)
 
-    entries: Floats = least_squares(misses, matrix.ravel(), method="lm").x
+    # Keypoints of coarse scales are placed far worse than the others, so the errors have heavy tails.
+    typical = math.sqrt(np.median(_squared_errors(matrix, source, target)[inliers])) or 1
+    entries: Floats = least_squares(misses, matrix.ravel(), loss="cauchy", f_scale=typical, max_nfev=30).x
     return entries.reshape(3, 3)
 
 

@@ -26,9 +26,9 @@ _BITS = 256
 _RADIUS = 15  # of the patch that gives the orientation and the descriptor
 _DRIFT = 2  # the farthest that a corner moves to the peak of Harris's measure
 _EDGE = _RADIUS + _DRIFT + 1
-_BLUR = 1.5  # under the descriptor's samples
-_HARRIS_RADIUS, _HARRIS_SIGMA, _HARRIS_K = 6, 1.5, 0.04
-_SHARPNESS = 8  # of the weights whose centre is taken for that peak
+_BLUR = 2  # under the descriptor's samples
+_HARRIS_RADIUS, _HARRIS_SIGMA, _HARRIS_K = 6, 1.3, 0.04
+_SHARPNESS = 3  # of the weights whose centre is taken for that peak
 _BLOCK = 512
 
 
@@ -157,7 +157,10 @@ def orb(
     chosen = ops.sort(_shared_out(score, level, scale_factor, 2 * most))
     level, row, column = (take_found(values, chosen) for values in (level, row, column))
     score, row, column = in_blocks(partial(_polished, sheet, white), _BLOCK, row, column)
-    chosen = _shared_out(score, level, scale_factor, most)
+    # Neighbouring corners can move to one peak, and twins would fail each other's ratio test.
+    pixel = ops.rint(row).astype(INT64) * x.shape[1] + ops.rint(column).astype(INT64)
+    chosen = ops.unique(pixel, return_index=True)[1]
+    chosen = take_found(chosen, _shared_out(take_found(score, chosen), take_found(level, chosen), scale_factor, most))
     level, row, column, score = (take_found(values, chosen) for values in (level, row, column, score))
 
     sheet = sheet.astype(FLOAT32)
