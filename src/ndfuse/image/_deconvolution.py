@@ -14,9 +14,10 @@ from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._ops.conversion import asarray
 from ndfuse.image._axes import Axes, ChannelAxis, as_image, at_least, laid_along, one_of, positive, window_axes
+from ndfuse.image._borders import PAD_MODES, padded
 from ndfuse.image._linear import as_weights, weighted_sums
 from ndfuse.image._pixels import as_float
-from ndfuse.image._windows import PAD_MODES, Span, centered, padded, shifted
+from ndfuse.image._windows import Span, centered, shifted
 
 _MAX_DIRECT = 400  # taps; Fourier transforms are quicker for more
 

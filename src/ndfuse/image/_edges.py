@@ -26,12 +26,13 @@ from ndfuse.image._axes import (
     spatial_axes,
     window_axes,
 )
+from ndfuse.image._borders import padded
 from ndfuse.image._histograms import threshold_otsu
 from ndfuse.image._linear import gaussian_filter, weighted_sums
 from ndfuse.image._morphology import minimum_filter
 from ndfuse.image._pixels import as_float, as_unit_float, cast
 from ndfuse.image._regions import connected_to
-from ndfuse.image._windows import Span, padded, shifted
+from ndfuse.image._windows import Span, shifted
 
 _GRADIENT = (0, 1), (1, 0)  # the orders along (y, x) of the derivatives along x and y
 _MAX_KSIZE = 31
@@ -47,7 +48,7 @@ def _sobel_taps(size: int, order: int) -> HostArray:
 
 
 def _derivatives(
-    x: Array, axes: Axes, orders: Sequence[Sequence[int]], ksize: Any, mode: str, cval: float, call: str
+    x: Array, axes: Axes, orders: Sequence[Sequence[int]], ksize: Any, mode: str, call: str
 ) -> list[Array]:
     """A derivative for each list of orders along the axes, all from one padded image."""
     size = at_least(1, ksize, call, "ksize")
@@ -56,7 +57,7 @@ def _derivatives(
     spans = [Span(axis, max(size, 3), max(size, 3) // 2) for axis in axes]
     if max(map(max, orders)) >= spans[0].size:
         raise ArgumentError(f"{call}: a ksize of {size} is too small for the order {max(map(max, orders))}")
-    x = padded(as_float(x, FLOAT32 if x.itemsize <= 2 else FLOAT64), spans, mode, cval, call)
+    x = padded(as_float(x, FLOAT32 if x.itemsize <= 2 else FLOAT64), spans, mode, 0, call)
     results = []
     for each in orders:
         result, taps = x, [_sobel_taps(size, order) for order in each]
@@ -86,7 +87,6 @@ def sobel(
     ksize: int = 3,
     magnitude: str | bool = False,
     mode: str | None = None,
-    cval: float = 0.0,
     channel_axis: ChannelAxis = "auto",
 ) -> Any:
     """The pair of derivatives (along x, along y), or with `magnitude` their norm: "l2", or the quicker "l1".
@@ -101,13 +101,13 @@ def sobel(
     if axis is not None:
         axes, axis = window_axes(x, None, None, channel_axis, call), shapes.normalize_axis(axis, x.ndim, call)
         orders = [int(each == one_of(axes, axis, call, "axis")) for each in axes]
-        return _derivatives(x, axes, [orders], ksize, mode or "reflect", cval, call)[0]
+        return _derivatives(x, axes, [orders], ksize, mode or "reflect", call)[0]
     plane, border = spatial_axes(x, channel_axis, call), mode or "mirror"
     if has_orders:
         orders = [at_least(0, dy or 0, call, "dy"), at_least(0, dx or 0, call, "dx")]
         at_least(1, sum(orders), call, "dx + dy")
-        return _derivatives(x, plane, [orders], ksize, border, cval, call)[0]
-    across, down = _derivatives(x, plane, _GRADIENT, ksize, border, cval, call)
+        return _derivatives(x, plane, [orders], ksize, border, call)[0]
+    across, down = _derivatives(x, plane, _GRADIENT, ksize, border, call)
     return _magnitude(across, down, magnitude, call) if magnitude else (across, down)
 
 
@@ -181,7 +181,7 @@ def canny(
         pixels = blurred(ops.where(valid, pixels, 0)) / (
             blurred(cast(valid, pixels.dtype)) + np.finfo(pixels.dtype).eps
         )
-    across, down = _derivatives(pixels, plane, _GRADIENT, ksize, "reflect", 0, call)
+    across, down = _derivatives(pixels, plane, _GRADIENT, ksize, "reflect", call)
     strength = _magnitude(across, down, magnitude, call)
     top = np.iinfo(x.dtype).max if dtypes.is_integer(x.dtype) else 1
     kind = "quantile" if use_quantiles else thresholds

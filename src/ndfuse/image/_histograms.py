@@ -139,7 +139,7 @@ def equalize_hist(
 ) -> Array:
     """For each pixel, the share of the image that is no brighter: floats up to 1, with a flat histogram.
 
-    Only pixels under the `mask` are counted. `hist` gives the counts, over the image's range or all of an integer dtype.
+    Only pixels under the `mask` count. `hist` gives the counts, over the image's range or all of an integer dtype.
     """
     call = "image.equalize_hist"
     x, chosen = _pixels(image, axes, channel_axis, call)
@@ -154,8 +154,8 @@ def equalize_hist(
         counts = ops.broadcast_to(counts, (*_kept(x, chosen), counts.shape[-1]))
         bins = _bins_of_given(x, chosen, counts.shape[-1], call)
     totals = ops.cumsum(cast(counts, FLOAT64), -1)
-    # Pixels below all the counted ones go with the darkest of those.
-    totals = ops.maximum(totals, ops.min(totals, -1, keepdims=True, where=totals > 0, initial=np.inf))
+    if bins.are_levels and mask is not None:  # pixels below all the counted ones go with the darkest of those
+        totals = ops.maximum(totals, ops.min(totals, -1, keepdims=True, where=totals > 0, initial=np.inf))
     shares = ops.ravel(cast(totals / totals[..., -1:], float_dtype(x.dtype)))
     starts = _row_starts(x, chosen, bins.total)
     if bins.are_levels:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from math import comb, factorial, pi
 from typing import Any, NamedTuple
@@ -11,14 +11,18 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._core import dtypes
+from ndfuse._array.bridge import from_node, to_node
+from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, INT32, INT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
-from ndfuse._ops.advanced_indexing import take_found
+from ndfuse._core.layout import Layout, contiguous
+from ndfuse._graph import nodes
+from ndfuse._ops.conversion import operand
 from ndfuse.image._axes import Axes, laid_along, one_of
+from ndfuse.image._borders import PAD_MODES, padded
 from ndfuse.image._linear import weighted_sums
-from ndfuse.image._pixels import as_float, as_unit_float, cast
-from ndfuse.image._windows import PAD_MODES, Span, combined, padded
+from ndfuse.image._pixels import as_float, as_unit_float, cast, rounded
+from ndfuse.image._windows import Span, combined
 
 Method = int | str  # the degree of a B-spline, or "lower", "cosine" or "cubic"
 
@@ -40,14 +44,6 @@ GRID_MODES = {
     "wrap": "grid-wrap",
 }
 _SPLINE_MARGIN = 12  # pixels, as in SciPy
-
-
-class Tap(NamedTuple):
-    """One of the pixels that positions draw on along an axis."""
-
-    index: Array
-    weight: Array | None  # None if it is the only one
-    inside: Array | None  # None if the border is made of pixels
 
 
 class Sampler(NamedTuple):
@@ -85,53 +81,80 @@ class Sampler(NamedTuple):
             x = weighted_sums(padded(x, span, extension, 0, "image"), span, taps)
         return x, margin
 
-    def taps(self, position: Array, length: int) -> list[Tap]:
-        if self.mode == "wrap" and length > 1:  # the first pixel and the last are one
-            position = ops.where((position < 0) | (position > length - 1), position % (length - 1), position)
-        within = (position >= 0) & (position <= length - 1) if self.mode == "constant" else None
-        is_centered = isinstance(self.method, int) and self.method % 2 == 0
-        start = ops.floor(position + 0.5 if is_centered else position)
-        weights = _weights(self.method, position - start)
-        # A position that is not finite must still give an index that is in range.
-        limit = 2.0 ** (30 if length < 2**28 else 60)
-        first = cast(ops.fmin(ops.fmax(start, -limit), limit), INT32 if length < 2**28 else INT64)
-        taps = []
-        for k, weight in enumerate(weights, -((len(weights) - 1) // 2)):
-            index = first + k if k else first
-            inside = (index >= 0) & (index < length) if self.mode == "grid-constant" else within
-            taps.append(Tap(_folded(index, length, self.extension), weight, inside))
-        return taps
+    @property
+    def support(self) -> int:
+        """How many pixels a position draws on, along each axis."""
+        return self.method + 1 if isinstance(self.method, int) else {"lower": 1, "cosine": 2, "cubic": 4}[self.method]
 
-    def blended(self, taps: Sequence[Tap], values: Sequence[Array]) -> Array:
-        terms = []
-        for (_, weight, inside), value in zip(taps, values, strict=True):
-            value = value if inside is None else ops.where(inside, value, ops.asarray(self.cval).astype(value.dtype))
-            terms.append(value if weight is None else value * cast(weight, value.dtype))
-        return combined(terms, ops.add)
+    def _wrapped(self, position: Array, length: int) -> Array:
+        """In the mode "wrap", the first pixel and the last are one."""
+        if self.mode != "wrap" or length == 1:
+            return position
+        return ops.where((position < 0) | (position > length - 1), position % (length - 1), position)
 
-    def along_axis(self, x: Array, axis: int, positions: Array) -> Array:
+    def _taps(self, position: Array) -> tuple[Array, Sequence[Array]]:
+        """The first of the consecutive pixels that a position draws on, as a float, and their weights."""
+        middle = ops.floor(position + 0.5 if self.method in (0, 2, 4) else position)
+        back = (self.support - 1) // 2
+        return middle - back if back else middle, _weights(self.method, position - middle)
+
+    def _bordered(self, values: Array, position: Array, length: int) -> Array:
+        return ops.where((position >= 0) & (position <= length - 1), values, rounded(operand(self.cval), values.dtype))
+
+    def along_axis(self, x: Array, axis: int, position: Array) -> Array:
         """The values at a vector of positions along one axis, for every line of the image."""
-        taps = self.taps(positions, x.shape[axis])
-        # The taps are few and each is read for every line, so they are computed once.
-        ops.eval(taps)
-        values = [take_found(x, (*[slice(None)] * axis, tap.index)) for tap in taps]
-        spread = [[None if part is None else laid_along(part, (axis,), x.ndim) for part in tap[1:]] for tap in taps]
-        return self.blended([Tap(tap.index, *parts) for tap, parts in zip(taps, spread, strict=True)], values)
+        length, position = x.shape[axis], laid_along(self._wrapped(position, x.shape[axis]), (axis,), x.ndim)
+        first, weights = self._taps(position)
+        weights, terms = [cast(weight, x.dtype) for weight in weights], []
+        for k in range(self.support):
+            index = _clamped(_folded(first + k, length, self.extension), 0, length - 1)
+            terms.append(_gathered(x, {axis: cast(index, INT64)})((0,)))
+            if self.mode == "grid-constant":
+                terms[k] = self._bordered(terms[k], first + k, length)
+        result = _blended(terms, weights)
+        return self._bordered(result, position, length) if self.mode == "constant" else result
 
-    def at(self, x: Array, axes: Axes, positions: Sequence[Array], others: Sequence[Any]) -> Array:
-        """The values at positions along some axes. `others` is the index for each of the remaining axes."""
-        each = [self.taps(position, x.shape[axis]) for axis, position in zip(axes, positions, strict=True)]
+    def at(self, x: Array, positions: Mapping[int, Array]) -> Array:
+        """The values at positions along some axes. Those broadcast against the image's other axes.
 
-        def value(indices: tuple[Array, ...]) -> Array:
-            if len(indices) == len(axes):
-                chosen, rest = dict(zip(axes, indices, strict=True)), iter(others)
-                return take_found(x, tuple(chosen[axis] if axis in chosen else next(rest) for axis in range(x.ndim)))
-            taps = each[len(indices)]
-            return self.blended(taps, [value((*indices, tap.index)) for tap in taps])
+        The image gets a margin, so that each position is brought into range once, and not for each of its pixels.
+        """
+        lengths, margin, reach = x.shape, self.support + 1, self.support / 2 + 1
+        spans = [Span(axis, 2 * margin + 1, margin) for axis in positions]
+        x = padded(x, spans, self.extension, rounded(operand(self.cval), x.dtype), "image")
+        firsts, weights = {}, []
+        for axis, position in positions.items():
+            position = self._wrapped(position, lengths[axis])
+            position = position if self.blends else self._taps(position)[0]  # so that a mirror does not turn a tie
+            position = _clamped(_folded(position, lengths[axis], self.extension), -reach, lengths[axis] - 1 + reach)
+            first, shares = self._taps(position)
+            firsts[axis] = cast(first, INT32 if x.size < 2**31 else INT64) + margin
+            weights.append([cast(share, x.dtype) for share in shares])
+        values = list(map(_gathered(x, firsts), np.ndindex((self.support,) * len(positions))))
+        for each in reversed(weights):
+            values = [_blended(values[k : k + self.support], each) for k in range(0, len(values), self.support)]
+        for axis, position in positions.items() if self.mode == "constant" else ():
+            values[0] = self._bordered(values[0], position, lengths[axis])
+        return values[0]
 
-        result = value(())
-        each.clear()  # arrays that are still held get stored, and a recursive closure outlives its call
-        return result
+
+def _blended(values: Sequence[Array], weights: Sequence[Array]) -> Array:
+    return combined(list(map(ops.multiply, values, weights)), ops.add) if weights else values[0]
+
+
+def _gathered(x: Array, indices: Mapping[int, Array]) -> Callable[[Sequence[int]], Array]:
+    """The function that reads the pixels at some steps from indices that are in range. All steps share one address."""
+    node, strides = to_node(x), contiguous(x.shape).strides
+    offsets = cast(combined([index * strides[axis] for axis, index in indices.items()], ops.add), INT64)
+    shape = shapes.broadcast([offsets.shape, tuple(1 if k in indices else n for k, n in enumerate(x.shape))], "image")
+    kept = [0 if axis in indices or x.shape[axis] == 1 else stride for axis, stride in enumerate(strides)]
+    region = Layout(shape, (*[0] * (len(shape) - x.ndim), *kept))
+
+    def read(steps: Sequence[int]) -> Array:
+        start = sum(step * strides[axis] for axis, step in zip(indices, steps, strict=True))
+        return from_node(nodes.gather(node, to_node(offsets), region._replace(offset=start)))
+
+    return read
 
 
 def sampler(x: Array, order: Any, mode: Any, cval: Any, call: str) -> Sampler:
@@ -150,16 +173,22 @@ def grid_sampler(x: Array, order: Any, mode: Any, cval: Any, preserve_range: boo
     return as_float(x) if preserve_range else as_unit_float(x), found
 
 
-def _folded(index: Array, length: int, extension: str) -> Array:
-    """The pixel that stands at an index of the extended image."""
+def _clamped(position: Array, low: float, high: float) -> Array:
+    """The nearest position in a range. A NaN, too, must give an index."""
+    position = ops.where(position >= low, position, low)
+    return ops.where(position <= high, position, high)
+
+
+def _folded(position: Array, length: int, extension: str) -> Array:
+    """The position in the image that stands for one in its repeating extension."""
     if extension in ("nearest", "grid-constant") or length == 1:
-        return ops.minimum(ops.maximum(index, 0), length - 1)
+        return position
     if extension == "grid-wrap":
-        return index % length
-    repeats_edge = extension == "reflect"
-    period = 2 * (length - 1 + repeats_edge)
-    index = index % period
-    return ops.minimum(index, period - repeats_edge - index)
+        return position - ops.floor(position / length) * length
+    mirror = 0.5 if extension == "reflect" else 0  # how far it is beyond the middle of the last pixel
+    period = 2 * (length - 1 + 2 * mirror)
+    position = position - ops.floor((position + mirror) / period) * period
+    return ops.minimum(position, period - 2 * mirror - position)
 
 
 def _spline(degree: int, distance: Any) -> Any:
@@ -168,10 +197,13 @@ def _spline(degree: int, distance: Any) -> Any:
     return sum((-1) ** k * comb(degree + 1, k) / factorial(degree) * (u * (u > 0)) ** degree for k, u in terms)
 
 
-def _weights(method: Method, fraction: Array) -> Sequence[Array | None]:
-    """The weights of consecutive pixels, for a position that is `fraction` past the middle or lower middle one."""
+def _weights(method: Method, fraction: Array) -> Sequence[Array]:
+    """The weights of consecutive pixels, for a position that is `fraction` past the middle or lower middle one.
+
+    A pixel that is just picked has none.
+    """
     if method in (0, "lower"):
-        return [None]
+        return []
     if method in (1, "cosine"):
         share = fraction if method == 1 else 0.5 - 0.5 * ops.cos(pi * fraction)
         return [1 - share, share]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import isfinite
 from typing import Any
 
@@ -16,41 +16,47 @@ from ndfuse._core.dtypes import FLOAT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ops.conversion import asarray, holds_arrays
 from ndfuse.image._axes import ChannelAxis, as_image, at_least, count_of, per_axis, positive, window_axes
+from ndfuse.image._borders import padded
 from ndfuse.image._pixels import cast, delivered, float_dtype, output_dtype, truncated
-from ndfuse.image._windows import Span, along_runs, centered, padded, shifted, windows
+from ndfuse.image._windows import Span, along_runs, centered, shifted
 
-_MAX_WRITTEN_OUT = 81  # taps; more make a loop
-
-
-def _scaled(term: Array, weight: float) -> Array:
-    return term if weight == 1 else term * weight
+_TERMS_AT_ONCE = 32  # a longer sum goes in equal parts, which share their machine code
 
 
-def _terms(x: Array, spans: Sequence[Span], weights: HostArray) -> list[Array]:
+def _scaled(term: Array, weight: Any) -> Array:
+    return term if isinstance(weight, float) and weight == 1 else term * weight
+
+
+def _terms(x: Array, spans: Sequence[Span], weights: Array | HostArray) -> Iterator[Array]:
     """The weighted pixels, in SciPy's order. The last bit of their sum decides how an integer result is truncated."""
-    if weights.ndim == 1 and len(weights) % 2:
+    is_constant = isinstance(weights, np.ndarray)
+    if is_constant and weights.ndim == 1 and len(weights) % 2:
         middle, taps = len(weights) // 2, weights.tolist()
         for sign, pair in ((1, ops.add), (-1, ops.subtract)):
             if taps[:middle] == [sign * weight for weight in taps[:middle:-1]]:
-                terms = [_scaled(shifted(x, spans, [middle]), taps[middle])] if taps[middle] else []
-                return terms + [
-                    _scaled(pair(shifted(x, spans, [k]), shifted(x, spans, [2 * middle - k])), taps[k])
-                    for k in range(middle)
-                    if taps[k]
-                ]
-    places = np.argwhere(weights)
-    if weights.ndim == 1 and weights[-1]:
-        places = np.roll(places, 1, axis=0)
-    return [_scaled(shifted(x, spans, place), float(weights[tuple(place)])) for place in places]
+                yield _scaled(shifted(x, spans, [middle]), taps[middle])
+                for k in range(middle):
+                    yield _scaled(pair(shifted(x, spans, [k]), shifted(x, spans, [2 * middle - k])), taps[k])
+                return
+    values: Any = weights if is_constant else cast(asarray(weights), x.dtype)
+    places = [tuple(place) for place in np.argwhere(values)] if is_constant else list(np.ndindex(weights.shape))
+    if weights.ndim == 1:
+        places = places[-1:] + places[:-1]
+    for place in places or [(0,) * weights.ndim]:
+        yield _scaled(shifted(x, spans, place), float(values[place]) if is_constant else values[place])
 
 
 def weighted_sums(x: Array, spans: Sequence[Span], weights: Array | HostArray) -> Array:
     """The correlation of a padded float image with weights."""
-    if isinstance(weights, np.ndarray) and 0 < np.count_nonzero(weights) <= _MAX_WRITTEN_OUT:
-        first, *others = _terms(x, spans, weights)
-        return sum(others, first)
-    view, axes = windows(x, spans)
-    return ops.sum(view * asarray(weights, x.dtype), axes)
+    terms = _terms(x, spans, weights)
+    total = next(terms)
+    for count in range(1, weights.size):
+        if (term := next(terms, None)) is None:
+            break
+        total, term = total + term, None  # a term that is still held would be stored
+        if count % _TERMS_AT_ONCE == 0:
+            ops.eval(total)
+    return total
 
 
 def _working_dtype(x: Array, result: DType) -> DType:

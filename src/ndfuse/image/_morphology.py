@@ -13,8 +13,9 @@ from ndfuse._array.array import Array
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ShapeError
 from ndfuse.image._axes import ChannelAxis, as_image
+from ndfuse.image._borders import padded
 from ndfuse.image._pixels import as_float, delivered, output_dtype, truncated
-from ndfuse.image._windows import Combine, Span, along_runs, combined, flat_window, padded, shifted
+from ndfuse.image._windows import Combine, Span, along_runs, combined, flat_window, shifted
 
 
 class _Element(NamedTuple):

@@ -17,26 +17,26 @@ from ndfuse._ops.advanced_indexing import take_found
 from ndfuse._ops.conversion import asarray
 from ndfuse._ops.indexing import scatter_at
 from ndfuse.image._axes import ChannelAxis, as_image
+from ndfuse.image._borders import padded
 from ndfuse.image._networks import selection
 from ndfuse.image._pixels import cast, delivered, output_dtype, truncated
-from ndfuse.image._windows import Span, flat_window, padded, shifted, windows
+from ndfuse.image._windows import Span, flat_window, shifted, windows
 
 _MAX_NETWORK = 49  # pixels in a window; the network for more would not fit in one kernel
+_MAX_UNSHARED = 25  # up to here, sorting a column again is quicker than storing it
 
 
 def _by_network(x: Array, spans: Sequence[Span], mask: HostArray | None, rank: int) -> Array:
-    if mask is not None:
-        pixels = [shifted(x, spans, place) for place in np.argwhere(mask)]
+    sizes = [span.size for span in spans]
+    if mask is not None or len(spans) == 1 or prod(sizes) <= _MAX_UNSHARED:
+        places = np.ndindex(*sizes) if mask is None else np.argwhere(mask)
+        pixels = [shifted(x, spans, place) for place in places]
         return selection((1,) * len(pixels), rank, rank)(pixels)[0]
     # A sorted column of a box serves each window that it is part of.
     column, *others = spans
-    pixels = [shifted(x, [column], [k]) for k in range(column.size)]
-    places = list(np.ndindex(*(span.size for span in others)))
-    if len(places) == 1:
-        return selection((1,) * column.size, rank, rank)(pixels)[0]
-    pixels = selection((1,) * column.size, 0, column.size - 1)(pixels)
-    pixels = [shifted(plane, others, place) for place in places for plane in pixels]
-    return selection((column.size,) * len(places), rank, rank)(pixels)[0]
+    planes = selection((1,) * column.size, 0, column.size - 1)([shifted(x, [column], [k]) for k in range(column.size)])
+    pixels = [shifted(plane, others, place) for place in np.ndindex(*sizes[1:]) for plane in planes]
+    return selection((column.size,) * prod(sizes[1:]), rank, rank)(pixels)[0]
 
 
 def _by_bisection(keys: Array, bits: int, spans: Sequence[Span], mask: HostArray | None, rank: int) -> Array:

@@ -24,8 +24,9 @@ from ndfuse.image._axes import (
     positive,
     spatial_axes,
 )
+from ndfuse.image._borders import padded
 from ndfuse.image._pixels import as_float, cast, rounded
-from ndfuse.image._windows import Span, combined, padded, shifted, windows
+from ndfuse.image._windows import Span, combined, shifted, windows
 
 
 def _as_values(x: Array) -> Array:

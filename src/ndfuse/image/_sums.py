@@ -17,7 +17,7 @@ from ndfuse.image._pixels import as_float
 def moments(
     image: Any, order: int = 3, *, spacing: Any = None, axes: Any = None, channel_axis: ChannelAxis = "auto"
 ) -> Array:
-    """`M[i, j]`, the sum of `row**i * column**j * image`, for powers up to `order`. Batch axes and channels come first."""
+    """`M[i, j]`, the sum of `row**i * column**j * image`, up to `order`. Batch axes and channels come first."""
     call = "image.moments"
     x = as_float(as_image(image, call, 1))
     chosen, powers = window_axes(x, None, axes, channel_axis, call), np.arange(at_least(0, order, call, "order") + 1)

@@ -14,7 +14,7 @@ from ndfuse._core import shapes
 from ndfuse._core.dtypes import FLOAT64
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._ops.conversion import asarray, operand
-from ndfuse.image._axes import ChannelAxis, as_image, channels, laid_along, per_axis, spatial_axes
+from ndfuse.image._axes import ChannelAxis, as_image, channels, per_axis, spatial_axes
 from ndfuse.image._interpolation import Sampler, as_size, clipped, grid_sampler, sampler
 from ndfuse.image._pixels import as_float, cast, delivered, output_dtype, rounded
 
@@ -53,7 +53,8 @@ def _at_coordinates(x: Array, coordinates: Any, how: Sampler, prefilter: bool, c
     if positions.shape[:1] != (x.ndim,):
         raise ShapeError(f"{call}: an image of {x.ndim} axes needs {x.ndim} rows of coordinates, not {positions.shape}")
     x, margin = how.coefficients(x, axes) if prefilter else (x, 0)
-    return how.at(x, axes, [row + margin if margin else row for row in positions], ())
+    rows = dict(enumerate(positions + margin if margin else positions))
+    return ops.reshape(how.at(x, rows), positions.shape[1:])
 
 
 def map_coordinates(
@@ -92,26 +93,29 @@ def _warped(
     size = [x.shape[axis] for axis in plane] if output_shape is None else as_size(output_shape, call)
     if len(size) < 2 or tuple(size[2:]) not in ((), tuple(x.shape[axis] for axis in colours)):
         raise ShapeError(f"{call}: output_shape must be (height, width), not {output_shape}")
-    whole = tuple(sorted(plane + colours))
+    if colours:  # vectors run along rows, which must not be broken up by channels
+        x = ops.moveaxis(x, colours[0], -3)
+    plane, whole = (x.ndim - 2, x.ndim - 1), tuple(range(x.ndim - 2 - len(colours), x.ndim))
     # Picking is all or nothing, so it needs every bit of the position.
     dtype = x.dtype if how.blends else FLOAT64
-    rows, columns = (laid_along(ops.arange(n, dtype=dtype), (k,), x.ndim) for k, n in zip(plane, size, strict=False))
+    rows, columns = ops.arange(size[0], dtype=dtype)[:, None], ops.arange(size[1], dtype=dtype)
     if is_matrix:
-        batch = [n for axis, n in enumerate(x.shape) if axis not in whole]
-        shapes.broadcast([tuple(batch), source.shape[:-2]], f"{call}: the batches of images and matrices")
-        source = source[(*[None] * (len(batch) + 2 - source.ndim), ...)]
-        spread = ops.expand_dims(cast(source, dtype), tuple(axis - x.ndim - 2 for axis in whole))
-        columns, rows = _projected(spread, columns, rows)
+        shapes.broadcast([x.shape[: whole[0]], source.shape[:-2]], f"{call}: the batches of images and matrices")
+        columns, rows = _projected(
+            cast(source, dtype)[(..., *[None] * len(whole), slice(None), slice(None))], columns, rows
+        )
     else:
         points = ops.stack(ops.broadcast_arrays(columns, rows), -1)
         moved = operand(source(ops.reshape(points, (-1, 2))))
         if moved.shape != (points.size // 2, 2):
             raise ShapeError(f"{call}: the function must return one (x, y) for each, but gave shape {moved.shape}")
         columns, rows = ops.unstack(ops.reshape(as_float(moved), points.shape), axis=-1)
-    others = [laid_along(ops.arange(n), (axis,), x.ndim) for axis, n in enumerate(x.shape) if axis not in plane]
     pixels, margin = how.coefficients(x, plane)
-    result = how.at(pixels, plane, [rows + margin, columns + margin] if margin else [rows, columns], others)
-    return clipped(result, x, whole, how) if clip else result
+    result = how.at(
+        pixels, {axis: at + margin if margin else at for axis, at in zip(plane, (rows, columns), strict=True)}
+    )
+    result = clipped(result, x, whole, how) if clip else result
+    return ops.copy(ops.moveaxis(result, -3, colours[0] - x.ndim), "C") if colours else result
 
 
 def warp(

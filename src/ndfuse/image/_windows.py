@@ -1,4 +1,4 @@
-"""Windows over an image: their shapes, the borders that they need, and the shifted copies that they are made of."""
+"""Windows over an image: their shapes, and the shifted copies that they are made of."""
 
 from __future__ import annotations
 
@@ -12,21 +12,10 @@ from ndfuse._array.array import Array
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse.image._axes import Axes, ChannelAxis, at_least, count_of, one_of, per_axis, window_axes
+from ndfuse.image._axes import Axes, ChannelAxis, at_least, count_of, per_axis, window_axes
 
 Combine: TypeAlias = Callable[[Array, Array], Array]
 
-# SciPy's names for borders, and those of `pad`.
-PAD_MODES = {
-    "reflect": "symmetric",
-    "constant": "constant",
-    "nearest": "edge",
-    "mirror": "reflect",
-    "wrap": "wrap",
-    "grid-mirror": "symmetric",
-    "grid-constant": "constant",
-    "grid-wrap": "wrap",
-}
 _FAN_IN = 6  # short runs in a longer one; each level is a pass over memory, which costs more than a few terms do
 
 
@@ -37,8 +26,12 @@ class Span(NamedTuple):
     size: int
     before: int
 
+    @property
+    def margins(self) -> tuple[int, int]:
+        return self.before, self.size - 1 - self.before
+
     def mirrored(self) -> Span:
-        return self._replace(before=self.size - 1 - self.before)
+        return self._replace(before=self.margins[1])
 
 
 def centered(axes: Axes, sizes: Sequence[int], origin: Any, call: str) -> list[Span]:
@@ -65,16 +58,6 @@ def flat_window(
         raise ShapeError(f"{call}: the footprint, of shape {mask.shape}, covers no pixel")
     spans = centered(window_axes(x, mask.ndim, axes, channel_axis, call), mask.shape, origin, call)
     return spans, None if mask.all() else mask
-
-
-def padded(x: Array, spans: Sequence[Span], mode: Any, cval: Any, call: str) -> Array:
-    """The image with the border that a window needs in order to give a result for each pixel."""
-    for span, name in zip(spans, per_axis(mode, len(spans), call, "mode"), strict=True):
-        kind = PAD_MODES[one_of(PAD_MODES, name, call, "mode")]
-        if span.size > 1:
-            options = {"constant_values": cval} if kind == "constant" else {}
-            x = ops.pad(x, {span.axis: (span.before, span.size - 1 - span.before)}, kind, **options)
-    return x
 
 
 def shifted(x: Array, spans: Sequence[Span], place: Sequence[int]) -> Array:

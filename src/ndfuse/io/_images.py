@@ -144,7 +144,7 @@ def _samples(image: Any, kind: str) -> HostArray:
 def imsave(target: PathLike | BinaryIO | None, image: Any, format: str | None = None, **options: Any) -> bytes | None:
     """Write an image to a path or a binary file object, or return its bytes if `target` is None.
 
-    The `format`, such as "png", defaults to the path's suffix, and `options`, such as `quality`, go to Pillow's encoder.
+    The `format`, such as "png", defaults to the path's suffix. `options`, such as `quality`, go to Pillow's encoder.
     Floats from 0 to 1 and booleans become 8 bits, except that grey TIFF keeps floats. A path is replaced in one step.
     """
     path: Path | None = None if target is None or hasattr(target, "write") else as_path(target, "io.imsave")
