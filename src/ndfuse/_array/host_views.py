@@ -34,8 +34,11 @@ def in_memory_order(host: HostArray) -> HostArray:
 
 def own_cell(x: Any) -> Cell:
     """Give a cell to an array that was alone with its memory, so that it can have views."""
-    cell = x._cell = Cell(in_memory_order(x._host))
-    cell.owner, cell.born, x._stamp = ref(x), -1, cell.host
+    cell = Cell(in_memory_order(x._host))
+    cell.owner, cell.born = ref(x), -1
+    if x._cell is ALONE:  # another thread may have got there first, and two cells must not own one memory
+        x._cell, x._stamp = cell, cell.host
+    cell = x._cell
     return cell
 
 

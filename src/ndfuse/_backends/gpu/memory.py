@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from math import prod
 from typing import Any, Protocol
-from weakref import finalize
 
 import numpy as np
 
@@ -66,12 +65,9 @@ class DevicePool(BlockPool[Any]):
         nbytes = prod(shape) * dtype.itemsize
         size = size_class(max(nbytes, SMALLEST_BLOCK))
         try:
-            handle = self.take(size)
+            return self.lend(size, lambda handle: DeviceBuffer(self._driver, handle, shape, dtype))[0]
         except MemoryError:
             raise self.exhausted(nbytes, shape, dtype) from None
-        buffer = DeviceBuffer(self._driver, handle, shape, dtype)
-        finalize(buffer, self.give_back, size, handle).atexit = False
-        return buffer
 
     def _fresh(self, size: int, room: int) -> Any:
         self.trim(room)
