@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ndfuse._compiler.ir import Kernel, Loop
-from ndfuse._graph.index import Atom, Axis, Index, Lookup, Quotient, Scaled, Step
+from ndfuse._graph.index import ZERO, Atom, Axis, Index, Lookup, Quotient, Scaled, Step
 
 
 class Generic(NamedTuple):
@@ -39,7 +39,7 @@ def generalized(kernel: Kernel, short_strides: frozenset[tuple[Axis, int]] = fro
             elif isinstance(atom, Quotient):
                 atoms[atom] = Quotient(generic_index(atom.operand), generic_index(atom.divisor))
             elif isinstance(atom, Lookup):
-                return atom
+                return Lookup(atom.position, ZERO)
         return atoms[atom]
 
     def generic_index(index: Index) -> Index:

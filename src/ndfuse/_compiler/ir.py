@@ -165,8 +165,9 @@ def pruned(kernel: Kernel) -> Kernel:
 
 def renumbered(kernel: Kernel, moved: dict[int, int]) -> Kernel:
     """Only the operations in `moved`, in its order, referring to each other by their new positions."""
-    lookups: dict[Atom, Index] = {Lookup(old): of(Lookup(new)) for old, new in moved.items()}
     ops = [kernel.ops[k] for k in moved]
+    atoms = (atom for at in (*(op.at for op in ops), *(s.at for s in kernel.stores)) for atom, _ in at.terms)
+    lookups: dict[Atom, Index] = {x: of(x._replace(position=moved[x.position])) for x in atoms if isinstance(x, Lookup)}
     return kernel._replace(
         ops=tuple(op._replace(args=tuple(moved[k] for k in op.args), at=op.at.substitute(lookups)) for op in ops),
         stores=tuple(s._replace(value=moved[s.value], at=s.at.substitute(lookups)) for s in kernel.stores),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -24,14 +23,6 @@ from ndfuse._graph.program import Instruction, Program
 
 def lower(program: Program, group: Group) -> Kernel:
     return _Lowering(program, group).kernel()
-
-
-def largest_offset(ops: Sequence[Op], lookup: int) -> int:
-    """The limit to which `_Lowering._indirect` has clamped an offset from data. The least offset is 0."""
-    (minimum,) = ops[lookup].args
-    _, unsigned_limit = ops[minimum].args
-    (limit,) = ops[unsigned_limit].args
-    return ops[limit].at.constant
 
 
 class _Lowering:
@@ -134,13 +125,13 @@ class _Lowering:
     def _indirect(self, base: int, layout: Layout, access: Access, offset: int) -> Index:
         """The layout's position plus an offset from data, clamped so that the sum is inside the base."""
         low, high = layout.span
-        below, room = (
-            self._emit(Op("position", INT64, at=Index(n))) for n in (low, self.program[base].size - 1 - high + low)
-        )
+        largest = Index(self.program[base].size - 1 - high + low)
+        below, room = (self._emit(Op("position", INT64, at=at)) for at in (Index(low), largest))
         # Without a sign, one comparison tests both ends.
         ends = (self._apply(CAST, UINT64, x, params=(UINT64,)) for x in (self._apply(ADD, INT64, offset, below), room))
         lowest = self._apply(CAST, INT64, self._apply(MINIMUM, UINT64, *ends), params=(INT64,))
-        return combine([(ravel(access.coordinates, layout.strides, layout.offset - low), 1), (of(Lookup(lowest)), 1)])
+        start = ravel(access.coordinates, layout.strides, layout.offset - low)
+        return combine([(start, 1), (of(Lookup(lowest, largest)), 1)])
 
     def _write(self, root: Instruction) -> Store:
         own, layout = self.group.own, root.params[0]

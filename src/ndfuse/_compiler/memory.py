@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from math import gcd
 
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.layout import Layout
-from ndfuse._graph.index import Axis, Index, of
+from ndfuse._graph.index import Axis, are_apart, of
 from ndfuse._graph.primitive import Spec
 from ndfuse._graph.primitives.sources import INPUT
 from ndfuse._graph.program import OUTSIDE, Program
@@ -41,14 +40,8 @@ def may_overwrite(kernel: Kernel, result: int, buffer: int) -> bool:
     indexes = [op.at for op in kernel.ops if op.kind == "load" and op.detail == buffer]
     places = [store.at for store in kernel.stores if store.buffer == result]
     return all(
-        (index in places and not kernel.ordered) or all(_disjoint(index, at) for at in places) for index in indexes
+        (index in places and not kernel.ordered) or all(are_apart(index, at) for at in places) for index in indexes
     )
-
-
-def _disjoint(first: Index, second: Index) -> bool:
-    (low, high), (other_low, other_high) = first.bounds(), second.bounds()
-    period = gcd(*(factor for _, factor in first.terms + second.terms))
-    return high < other_low or other_high < low or bool(period and (first.constant - second.constant) % period)
 
 
 def _still_needed(program: Program, kept: Collection[int]) -> set[int]:

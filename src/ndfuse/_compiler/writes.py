@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
-from math import gcd
 from typing import NamedTuple
 
 from ndfuse._core.layout import Layout
+from ndfuse._graph.index import ZERO, Axis, are_apart, of, ravel
 from ndfuse._graph.primitives.indirect import UPDATE
 from ndfuse._graph.program import Program
 
@@ -36,8 +36,5 @@ def write_run(program: Program, last: int, readers: Counter[int], stored: Collec
 
 
 def _apart(first: Layout, second: Layout) -> bool:
-    """Whether two regions of the same shape and strides are sure to share no element."""
-    low, high = first.span
-    distance = abs(first.offset - second.offset)
-    period = gcd(*(stride for n, stride in zip(first.shape, first.strides, strict=True) if n > 1))
-    return distance > high - low or bool(period and distance % period)
+    counters = tuple(of(Axis(k, n)) if n > 1 else ZERO for k, n in enumerate(first.shape))
+    return are_apart(*(ravel(counters, region.strides, region.offset) for region in (first, second)))

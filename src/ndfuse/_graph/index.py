@@ -13,8 +13,6 @@ from typing import NamedTuple, TypeAlias
 from ndfuse._core.layout import contiguous
 from ndfuse._core.shapes import Shape
 
-UNBOUNDED = 2**63
-
 
 class Axis(NamedTuple):
     """A loop counter, from 0 up to its extent."""
@@ -37,9 +35,10 @@ class Quotient(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """An int64 that the kernel computes, named by the position of its operation."""
+    """An int64 that the kernel computes, named by the position of its operation. It is from 0 to a constant."""
 
     position: int
+    largest: Index
 
 
 class Scaled(NamedTuple):
@@ -126,6 +125,13 @@ def below(index: Index, limit: int) -> Index:
     return combine([(at_least(index, limit), -1)], 1)
 
 
+def are_apart(first: Index, second: Index) -> bool:
+    """Whether two indexes are sure never to be equal, whatever the counters of each."""
+    (low, high), (other_low, other_high) = first.bounds(), second.bounds()
+    period = gcd(*(factor for _, factor in first.terms + second.terms))
+    return high < other_low or other_high < low or bool(period and (first.constant - second.constant) % period)
+
+
 def divide(index: Index, divisor: int) -> Index:
     """index // divisor, with whole multiples of the divisor taken out of the division."""
     whole = Index(0, tuple((atom, factor // divisor) for atom, factor in index.terms if factor % divisor == 0))
@@ -164,7 +170,8 @@ def _bounds(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Quotient):
         low, high = atom.operand.bounds()
         return low // atom.divisor.constant, high // atom.divisor.constant
-    return -UNBOUNDED, UNBOUNDED
+    assert isinstance(atom, Lookup), "a generic index has no bounds"
+    return 0, atom.largest.constant
 
 
 def _substitute(atom: Atom, mapping: Mapping[Atom, Index]) -> Index:

@@ -5,6 +5,8 @@ They depend on the kernel and the processor, and never on the number of threads.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import cache, cached_property, lru_cache
 from math import prod
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
@@ -37,6 +39,7 @@ REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
 MIN_COLUMN_BLOCK = 16
+MAX_REMEMBERED = 64
 
 
 def _cost(op: Op) -> int:
@@ -44,7 +47,7 @@ def _cost(op: Op) -> int:
 
 
 class Tuning:
-    def __init__(self, kernel: Kernel, target: Target, vector_axes: list[Axis] | None = None) -> None:
+    def __init__(self, kernel: Kernel, target: Target, vector_axes: Sequence[Axis] | None = None) -> None:
         self.kernel, self.target = kernel, target
         self.free = free_axes(kernel.ops)
         self.parallel = [loop.axis for loop in kernel.loops]
@@ -62,7 +65,17 @@ class Tuning:
         ]
         self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.stores]
         self._repackable = {k: op.at for k, op in enumerate(kernel.ops) if may_repack(op, self._runs(self.free[k]))}
-        self.vector_axes = vector_axes or self._vector_axes()
+        self._stride = cache(self._find_stride)
+        self._given_axes = vector_axes
+
+    @cached_property
+    def vector_axes(self) -> Sequence[Axis]:
+        if self._given_axes is not None:
+            return self._given_axes
+        # The steps of a loop differ only in the names of their buffers and scalars.
+        ops = tuple(op._replace(detail=None) if op.kind in ("load", "scalar") else op for op in self.kernel.ops)
+        stores = tuple(store._replace(buffer=0) for store in self.kernel.stores)
+        return _best_axes(self.kernel._replace(ops=ops, stores=stores), self.target)
 
     def _runs(self, axes: frozenset[Axis]) -> int:
         return max((self.turns.get(axis, 1) for axis in axes), default=1)
@@ -79,7 +92,7 @@ class Tuning:
         widest = max((dtypes.compute_dtype(dtypes.real_dtype(dtype)).itemsize for dtype in used), default=8)
         return self.target.vector_bytes // widest
 
-    def _stride(self, axis: Axis, index: Index, guards: tuple[Index, ...]) -> int | None:
+    def _find_stride(self, axis: Axis, index: Index, guards: tuple[Index, ...]) -> int | None:
         """The distance between an access's lanes, or None if they are not evenly spaced within a segment."""
         if any(axis in self.free[k] for k in looked_up(index)):
             return None
@@ -116,7 +129,7 @@ class Tuning:
                 gain += self._runs(frozenset(loop.axis for loop in op.loops)) * (1 - share)
         return gain - LOOP_COST * self.turns[axis] / axis.extent
 
-    def _vector_axes(self) -> list[Axis]:
+    def choose_vector_axes(self) -> list[Axis]:
         kernel = self.kernel
         # All lanes run the same inner loops, so an axis that bounds one cannot be spread over them.
         bounding = axes_of(stop for op in kernel.ops for loop in op.loops for stop in loop.stops)
@@ -257,6 +270,11 @@ class Tuning:
             if stride >= 64 and dense:
                 sizes[dense[0]], sizes[-1] = rows, columns if stride % CONFLICTING_STRIDE else rows
                 return
+
+
+@lru_cache(maxsize=MAX_REMEMBERED)
+def _best_axes(kernel: Kernel, target: Target) -> Sequence[Axis]:
+    return tuple(Tuning(kernel, target).choose_vector_axes())
 
 
 class ProductTuning(Tuning):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ndfuse._backends.gpu.c import PACK_BYTES
-from ndfuse._backends.gpu.lowering import reach
 from ndfuse._backends.gpu.target import Target
 from ndfuse._backends.gpu.work import SLOT
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
@@ -46,7 +45,7 @@ def gathered(kernel: Kernel, target: Target) -> Crowd:
     spans: dict[int, tuple[int, int, DType]] = {}
     for op in kernel.ops:
         if op.kind == "load":
-            low, high = reach(kernel, op.at)
+            low, high = op.at.bounds()
             start, stop, _ = spans.get(op.detail, (low, high, op.dtype))
             spans[op.detail] = max(min(start, low), 0), max(stop, high + 1), op.dtype
     numbers = {dtype: -1 - k for k, dtype in enumerate(dict.fromkeys(dtype for *_, dtype in spans.values()))}

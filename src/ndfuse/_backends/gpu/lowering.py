@@ -14,9 +14,8 @@ from ndfuse._backends.gpu.target import Target
 from ndfuse._backends.gpu.tuning import BUSY, Tuning
 from ndfuse._backends.gpu.work import Pass, Signature, Work
 from ndfuse._compiler.generic import generalized
-from ndfuse._compiler.ir import Kernel, Loop, looked_up
+from ndfuse._compiler.ir import Kernel, Loop
 from ndfuse._compiler.loops import turns
-from ndfuse._compiler.lower import largest_offset
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import INT32, INT64, DType
 from ndfuse._graph.index import Axis, Index, Lookup, of
@@ -90,12 +89,6 @@ def _without_lookups(index: Index) -> Index:
     return Index(index.constant, tuple(term for term in index.terms if not isinstance(term[0], Lookup)))
 
 
-def reach(kernel: Kernel, index: Index) -> tuple[int, int]:
-    """The bounds of an index, with any offset from data."""
-    low, high = _without_lookups(index).bounds()
-    return low, high + sum(largest_offset(kernel.ops, k) for k in looked_up(index))
-
-
 def _index_dtype(kernel: Kernel, numbers: tuple[int, ...]) -> DType:
     """int32, if it holds every counter and every partial sum of an index."""
     parts = (_without_lookups(part) for index in kernel.indexes() for part in index.parts())
@@ -167,7 +160,7 @@ def _scatter(tuning: Tuning) -> _Choice:
         return _Choice(AtomicSum(), (blocks,), {})
     if not SERIAL_SCATTER < count <= MAX_SHORT_TURNS:
         return _Choice(Threads(()), (1,), {})
-    elements = (reach(kernel, store.at)[1] + 1, INT32)
+    elements = (store.at.bounds()[1] + 1, INT32)
     if store.combiner is None:
         return _Choice(LastWriter(), (blocks,) * 3, {}, scratch=(elements,))
     longest = max(count // LONG_LISTS, SERIAL_SCATTER)
