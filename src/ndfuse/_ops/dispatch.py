@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Iterable
 from types import ModuleType
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import snapshot
-from ndfuse._core.errors import Error
+from ndfuse._core.errors import Error, ForeignDTypeError
 from ndfuse._graph.changing import ChangingNumber
 from ndfuse._ops.host import call_on_host
 from ndfuse._runtime import profile
@@ -44,6 +45,11 @@ def _qualified_name(function: Any) -> str:
 def _has_foreign(types: Iterable[type]) -> bool:
     """Whether a type has rules that we would drop, as a masked array or a pandas series has."""
     return any(kind is not np.ndarray and not issubclass(kind, Array | ChangingNumber) for kind in types)
+
+
+def _caller() -> str:
+    """The module whose call of a NumPy function is being dispatched."""
+    return str(sys._getframe(3).f_globals.get("__name__"))
 
 
 def _run(
@@ -96,6 +102,9 @@ def dispatch_function(function: Any, types: Collection[type], args: tuple[Any, .
         return theirs(*[snapshot(x).copy("K") if isinstance(x, Array) else x for x in args])
     if function is np.may_share_memory and any(type(x) is np.ndarray and not x.flags.writeable for x in args):
         return True  # it may be `np.asarray(x)`, and libraries ask this to learn whether to copy before they write
+    if function is np.empty_like and isinstance(kwargs.get("dtype"), list) and _caller() == "dask.array.reductions":
+        # Dask asks whether chunks can hold records. A host call would turn the result of its `argmax` to NumPy.
+        raise ForeignDTypeError("empty_like: our arrays cannot hold records")
     target = args[0] if args and function in _WRITE_TO_FIRST else kwargs.get("out")
     ours = None if isinstance(target, np.ndarray) else _OURS.get(function)
     return _run(ours, theirs, name, args, {key: value for key, value in kwargs.items() if value is not _NOT_GIVEN})

@@ -1,11 +1,6 @@
 """Collectives among the processes of an MPI job. The support for Dask here has no public names: Dask loads it."""
 
-import sys
-
-from ndfuse._ops import entry
 from ndfuse.distributed._collectives import all_gather, all_reduce, average_gradients, barrier, broadcast, rank, size
 from ndfuse.distributed._job import MismatchError
 
 __all__ = ["MismatchError", "all_gather", "all_reduce", "average_gradients", "barrier", "broadcast", "rank", "size"]
-
-entry.install(sys.modules[__name__], __name__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -28,12 +29,21 @@ class _Follower:
             def execute_and_follow(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == name:  # an archive has one loader for all its modules
-                    import_module(self._follower)
+                    self._follow()
 
             loader.exec_module = execute_and_follow
         return spec
 
+    def _follow(self) -> None:
+        try:
+            import_module(self._follower)
+        except (AttributeError, ImportError) as error:  # programs that never use ndfuse come here too
+            warnings.warn(f"ndfuse cannot plug into this version of {self._leader}: {error}", stacklevel=1)
+
 
 def import_after(leader: str, follower: str) -> None:
-    """Import `follower` whenever an import of `leader` ends."""
-    sys.meta_path.insert(0, _Follower(leader, follower))
+    """Import `follower` when the import of `leader` ends, or now if that has begun."""
+    if leader in sys.modules:
+        import_module(follower)
+    else:
+        sys.meta_path.insert(0, _Follower(leader, follower))

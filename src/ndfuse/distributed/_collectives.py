@@ -7,7 +7,7 @@ from typing import Any
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._core.dtypes import is_inexact
+from ndfuse._core.dtypes import BOOL, is_inexact
 from ndfuse._core.errors import ArgumentError
 from ndfuse._core.shapes import as_integer
 from ndfuse._transforms import trees
@@ -79,7 +79,7 @@ def _linear() -> Any:
 def _opened(template: str, tree: Any) -> tuple[str, list[Array], trees.Structure]:
     """The call in words, with each array's place in the tree, its dtype and its shape; and the tree taken apart."""
     arrays, structure = trees.flatten(tree, template.partition("(")[0])
-    places = ["".join(f"{key}: " for key in [".".join(map(str, path))] if key) for path in structure.paths()]
+    places = [".".join(map(str, path)) + ": " * bool(path) for path in structure.paths()]
     described = (f"{place}{x.dtype} of shape {x.shape}" for place, x in zip(places, arrays, strict=True))
     return template.format(", ".join(described)), arrays, structure
 
@@ -93,7 +93,5 @@ def _reduced(template: str, tree: Any, op: str, bucket_bytes: int) -> Any:
         results = [total / size() for total in _linear().summed(call, arrays, bucket_bytes)]
     else:
         results = _linear().summed(call, arrays)
-    return structure.unflatten(
-        result if x.dtype.kind == "b" else ops.astype(result, x.dtype, copy=False)
-        for x, result in zip(arrays, results, strict=True)
-    )
+    kept = (y if x.dtype == BOOL else ops.astype(y, x.dtype, copy=False) for x, y in zip(arrays, results, strict=True))
+    return structure.unflatten(y if y.ndim else y[()] for y in kept)

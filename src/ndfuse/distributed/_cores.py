@@ -6,8 +6,6 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from threadpoolctl import ThreadpoolController
-
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_cores
 
@@ -44,6 +42,7 @@ class ThreadLimits:
     def limit_blas(self, threads: int) -> None:
         if threads != self._blas_threads and not any(map(os.environ.get, _BLAS_VARIABLES)):
             import scipy.linalg  # noqa: F401 (it has a BLAS of its own, and only a loaded one can be limited)
+            from threadpoolctl import ThreadpoolController
 
             for library in ThreadpoolController().select(user_api="blas").lib_controllers:
                 library.set_num_threads(threads if self._blas_threads else min(threads, library.num_threads))

@@ -33,6 +33,10 @@ def register(sizeof: Any) -> None:
 
     sizeof.register(Array, _evaluated_size)
     Callback(posttask=_after_local_task).register()
+    import_after("ndfuse._transforms.static.compiled", "ndfuse.distributed._dask_functions")
     import_after("dask.array", "ndfuse.distributed._dask_arrays")
-    import_after("distributed", "ndfuse.distributed._dask_frames")
-    import_after("distributed", "ndfuse.distributed._dask_worker")
+    # `distributed` itself is no leader, since its import may be the one that is in progress.
+    import_after("distributed.protocol", "ndfuse.distributed._dask_frames")
+    import_after("distributed.scheduler", "ndfuse.distributed._dask_scheduler")
+    import_after("distributed.shuffle", "ndfuse.distributed._dask_shuffle")
+    import_after("distributed.worker", "ndfuse.distributed._dask_worker")

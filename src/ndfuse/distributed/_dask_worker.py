@@ -1,4 +1,4 @@
-"""Keeping a worker within its share of the cores and its memory limit. Importing this adds it to new clusters."""
+"""Keeping a worker within its share of the cores and its memory limit. Importing this adds it to new workers."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-import distributed.scheduler
-import distributed.worker
-from distributed.compatibility import PeriodicCallback
+from distributed.worker import DEFAULT_EXTENSIONS
+from tornado.ioloop import PeriodicCallback
 
 from ndfuse._core.system import usable_cores
 from ndfuse._runtime.backends import HOST
@@ -17,19 +16,6 @@ from ndfuse.distributed._cores import LIMITS, Claim
 TURN_MILLISECONDS = 100  # as often as a worker measures its memory
 RECOUNT_SECONDS = 5
 SPARE_FRACTION = 16  # of the memory limit, for freed buffers
-
-
-class SchedulerExtension:
-    """Tells a worker who else is on its machine."""
-
-    def __init__(self, scheduler: Any) -> None:
-        self._scheduler = scheduler
-        scheduler.handlers["ndfuse_claims"] = self._claims
-
-    def _claims(self, address: str) -> list[tuple[Any, int]]:
-        workers = self._scheduler.workers
-        neighbours = self._scheduler.host_info[workers[address].host]["addresses"] if address in workers else ()
-        return [(workers[x].extra.get("ndfuse_cores", ()), workers[x].nthreads) for x in neighbours]
 
 
 class WorkerExtension:
@@ -62,5 +48,4 @@ class WorkerExtension:
                 LIMITS.limit_blas(threads)
 
 
-distributed.scheduler.DEFAULT_EXTENSIONS["ndfuse"] = SchedulerExtension
-distributed.worker.DEFAULT_EXTENSIONS["ndfuse"] = WorkerExtension
+DEFAULT_EXTENSIONS["ndfuse"] = WorkerExtension

@@ -16,6 +16,7 @@ from ndfuse._core.errors import ShapeError
 from ndfuse.distributed._cores import LIMITS, Claim
 
 EXITED = "has exited"
+SHOWN_CHARACTERS = 200
 SPIN_SECONDS = 0.002
 NAP_SECONDS = 0.0002
 LAST_WORDS_SECONDS = 0.2  # for the launcher to pass on what was printed, since an abort drops the rest
@@ -23,6 +24,17 @@ LAST_WORDS_SECONDS = 0.2  # for the launcher to pass on what was printed, since 
 
 class MismatchError(ShapeError):
     """The ranks of a job made different collective calls, or made them on different shapes or dtypes."""
+
+
+def _comparison(calls: list[str]) -> str:
+    """A line for the first rank with each call. A call on a large tree is cut to the part that differs."""
+    lines = ["all ranks must make the same collective calls, on the same shapes and dtypes:"]
+    common = next((k for k, letters in enumerate(zip(*calls, strict=False)) if len({*letters}) > 1), 0)
+    start = max(common - SHOWN_CHARACTERS // 2, 0)
+    end = start + SHOWN_CHARACTERS
+    for call in dict.fromkeys(calls):
+        lines.append(f"  rank {calls.index(call)} {'...' * (start > 0)}{call[start:end]}{'...' * (end < len(call))}")
+    return "\n".join(lines)
 
 
 class Job:
@@ -47,11 +59,7 @@ class Job:
         """Wait for every rank to describe its next call. If they differ, all raise, and can go on to another."""
         calls = self._calls_if_different(call)
         if calls:
-            first = {text: rank for rank, text in reversed(list(enumerate(calls)))}
-            lines = "".join(f"\n  rank {rank} {calls[rank]}" for rank in sorted(first.values()))
-            raise MismatchError(
-                f"every rank must make the same collective calls, on the same shapes and dtypes:{lines}"
-            )
+            raise MismatchError(_comparison(calls))
 
     def _calls_if_different(self, call: str) -> list[str]:
         own = np.frombuffer(blake2b(call.encode(), digest_size=8).digest(), np.uint64)
