@@ -8,7 +8,7 @@ from functools import partial
 from math import prod
 from pathlib import Path
 from typing import IO, BinaryIO
-from zipfile import ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
 from numpy.lib import format as npy
@@ -50,6 +50,8 @@ def _write_npy(path: Path, arrays: Mapping[str, HostArray]) -> None:
 
 
 def _read_member(archive: ZipFile, member: ZipInfo, archive_size: int) -> HostArray:
+    if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # zipfile unpacks the others with no bound on memory
+        raise ValueError("it is compressed by a method that NumPy does not write")
     size = member.file_size
     with archive.open(member) as stream:
         if size > archive_size:  # either it is compressed or the claim is false, and only unpacking tells which

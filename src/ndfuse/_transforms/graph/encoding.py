@@ -15,6 +15,7 @@ from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import MAX_DIMS, MAX_SIZE, Shape, checked_size
 from ndfuse._graph.primitive import PRIMITIVES, Primitive, Spec, Typed
 from ndfuse._graph.primitives.convolution import IMAGES, MAPS, Geometry
+from ndfuse._transforms import checkpoint  # noqa: F401 (files name its primitives)
 from ndfuse._transforms.control import conditional, scan, while_loop  # noqa: F401 (files name their primitives)
 from ndfuse._transforms.function import Condition, Function, Step
 from ndfuse._transforms.graph.definition import type_text
