@@ -77,7 +77,14 @@ def test_arithmetic(rng, format):
     ours, theirs = zip(pair(rng, format), pair(rng, "csc"), strict=True)
     for program in programs:
         assert_matrix(program(*ours), program(*(x.copy() for x in theirs)))
-    assert_matrix(ours[0] + theirs[1], theirs[0] + theirs[1])
+    assert_matrix(ours[0] + theirs[1].asformat(format), theirs[0] + theirs[1])
+
+
+def test_a_shape_too_large_to_pack_an_order_beside_its_positions():
+    last, count = 2**29 - 1, 40
+    a = sparse.coo_array((np.arange(count), (last - np.arange(count) % 2, np.full(count, last))))
+    a.sum_duplicates()
+    assert (a.row.tolist(), a.data.tolist()) == ([last - 1, last], [400, 380])
 
 
 def test_zeros_stay_until_they_are_eliminated(rng):
@@ -136,6 +143,8 @@ def test_a_compiled_product_sees_new_values_and_new_indices(rng):
         assert_same(product(ours, x), factor * want, exact=False)
         ours.data[...] *= 2
     assert product.traces == 1
+    ours.data = nf.asarray(theirs.data)
+    assert_same(product(ours, x), 2 * want, exact=False)
 
     built = nf.compile(lambda *parts: sparse.csr_array(parts, (7, 9)) @ x)
     for ours, theirs in (pair(rng, "csr"), pair(rng, "csr")) * 2:

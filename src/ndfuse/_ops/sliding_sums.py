@@ -55,7 +55,8 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
     """The convolution of two vectors: wherever they overlap, at the longer length, or where one covers the other."""
     x, y = _vector(a, "convolve"), _vector(v, "convolve")
     signal, taps = (x, y) if x.size >= y.size else (y, x)
-    return _sliding_products(signal, taps[::-1], mode, "convolve")
+    # A short copy is made at once, which saves reversing the taps for every window.
+    return _sliding_products(signal, ops.copy(taps[::-1]), mode, "convolve")
 
 
 @shortcut(np.correlate)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
+from ndfuse._compiler.costs import MAX_UNROLLED
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._graph import nodes
@@ -32,8 +34,11 @@ def window_sums(x: Array, kernel: Array, axes: Sequence[int]) -> Array:
     if not axes:
         return x * kernel
     last = tuple(range(-len(axes), 0))
-    taps = ops.expand_dims(ops.moveaxis(ops.flip(kernel, axes), axes, last), axes)
-    sums: Array = ops.sum(ops.sliding_window_view(x, taps.shape[x.ndim :], axes) * taps, last, x.dtype)
+    taps = ops.expand_dims(ops.copy(ops.moveaxis(ops.flip(kernel, axes), axes, last), "C"), axes)
+    terms = ops.sliding_window_view(x, taps.shape[x.ndim :], axes) * taps
+    if len(axes) > 1 and taps.shape[-1] <= MAX_UNROLLED < prod(taps.shape[x.ndim :]):
+        terms, last = ops.sum(terms, -1, x.dtype), last[1:]  # each row is written out, inside a loop over the rows
+    sums: Array = ops.sum(terms, last, x.dtype)
     return sums
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64
+from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ops.broadcasting import promote
 from ndfuse._ops.conversion import operand
@@ -81,6 +81,7 @@ def _interpolated(
     is_inside = reduce(and_, [(x >= 0) & (x <= n - 1) for x, n in zip(points, lengths, strict=True)])
     values = ops.moveaxis(ops.astype(values, wide, copy=False), axes, range(first, first + len(axes)))
     index: Any = 0
+    index_dtype = INT32 if prod(n + 2 for n in lengths) < 2**31 else INT64
     stencils: list[tuple[int, list[Array]]] = []
     for axis, (x, n) in enumerate(zip(points, lengths, strict=True), first):
         x, weights = ops.where(is_inside, x, 0), []
@@ -90,7 +91,7 @@ def _interpolated(
             low = ops.minimum(ops.floor(x), n - 2)
             weights = _WEIGHTS[method](ops.astype(x - low, dtypes.real_dtype(wide))[trailing])
             values = _extrapolated(values, axis) if len(weights) > 2 else values
-        index = index * values.shape[axis] + ops.astype(low, INT64)
+        index = index * values.shape[axis] + ops.astype(low, index_dtype)
         stencils = [(stride * values.shape[axis], others) for stride, others in stencils]
         stencils += [(1, weights)] if weights else []
     before, merged, after = values.shape[:first], values.shape[first:][: len(axes)], values.shape[first + len(axes) :]

@@ -10,7 +10,7 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 
 # Up to this order, each delay is a variable of its own, which is quicker for one signal than a vector of them.
-MAX_UNROLLED_ORDER = 10
+MAX_UNROLLED_ORDER = 16
 
 
 class Section(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from math import prod
 from typing import Any, ClassVar, cast
 
+import numpy as np
 import optree
 
 from ndfuse import _ops as ops
@@ -147,14 +148,7 @@ class sparray:
 
     def to_scipy(self) -> Any:
         """A copy as SciPy's array of the same format."""
-        import scipy.sparse
-
-        pattern, values = self._pattern, self._data.__array__()
-        rows, columns = pattern.coordinates
-        if pattern.pointers is None:
-            return scipy.sparse.coo_array((values, (rows, columns)), self.shape, copy=True)
-        parts = values, columns if self.format == "csr" else rows, pattern.pointers.host
-        return getattr(scipy.sparse, f"{self.format}_array")(parts, self.shape, copy=True)
+        return self._pattern.to_scipy(np.asarray(self._data)).copy()
 
     def transpose(self, axes: Any = None, copy: bool = False) -> sparray:
         """The transpose, which shares `data` unless `copy`. That of CSR is CSC, and the reverse."""

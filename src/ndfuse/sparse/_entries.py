@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._core.dtypes import INT64, HostArray
+from ndfuse._core.dtypes import INT8, INT64, HostArray
 from ndfuse._core.shapes import Shape
 from ndfuse.sparse._moves import summed
 from ndfuse.sparse._pattern import Pattern, from_coordinates, from_keys, is_increasing, keys, on_host
@@ -29,12 +29,27 @@ def taken(values: Array, positions: HostArray) -> Array:
     return result
 
 
+def _sorted(positions: HostArray) -> tuple[HostArray, HostArray]:
+    """The sorted keys and their stable order. Sorting words that hold both is several times quicker than `argsort`."""
+    bits = len(positions).bit_length()
+    if int(positions.max()).bit_length() + bits > 63:
+        order = np.argsort(positions, kind="stable")
+        return positions[order], order
+    words = (positions << bits) | np.arange(len(positions))
+    words.sort()
+    return words >> bits, words & ((1 << bits) - 1)
+
+
 def _collected(format: str, shape: Shape, positions: HostArray, values: Array) -> Entries:
     """Entries at some `keys`, put in order, with those at one place summed."""
     if is_increasing(positions):
         return Entries(from_keys(format, shape, positions), values.copy())
-    distinct, slots = np.unique(positions, return_inverse=True)
-    return Entries(from_keys(format, shape, distinct), summed(values, ops.asarray(slots), len(distinct)))
+    positions, order = _sorted(positions)
+    is_first = np.concatenate([[True], positions[1:] != positions[:-1]])
+    if is_first.all():
+        return Entries(from_keys(format, shape, positions), taken(values, order))
+    pattern, slots = from_keys(format, shape, positions[is_first]), ops.cumsum(ops.asarray(is_first)) - 1
+    return Entries(pattern, summed(taken(values, order), slots, len(pattern)))
 
 
 def gathered(format: str, shape: Shape, rows: HostArray, columns: HostArray, values: Array) -> Entries:
@@ -74,9 +89,15 @@ def added(a: Entries, b: Entries) -> Entries:
     """Of one shape. The result has the format of `a`, and an entry wherever either has one."""
     if a.pattern == b.pattern:
         return Entries(a.pattern, a.values + b.values)
-    format = a.pattern.format
-    positions = np.concatenate([_keys(x.pattern, format) for x in (a, b)])
-    return _collected(format, a.pattern.shape, positions, ops.concatenate([a.values, b.values]))
+    format, shape, values = a.pattern.format, a.pattern.shape, ops.concatenate([a.values, b.values])
+    if format == b.pattern.format != "coo":
+        # SciPy merges sorted lines in one pass. Each operand's entries carry a bit, which shows where they went.
+        left, right = (x.pattern.to_scipy(np.full(len(x.pattern), bit, INT8)) for x, bit in ((a, 1), (b, 2)))
+        if left.has_canonical_format and right.has_canonical_format:
+            union = (left + right).tocoo(copy=False)
+            slots = ops.concatenate([ops.asarray(np.flatnonzero(union.data & bit > 0)) for bit in (1, 2)])
+            return Entries(from_coordinates(format, shape, *union.coords), summed(values, slots, union.nnz))
+    return _collected(format, shape, np.concatenate([_keys(x.pattern, format) for x in (a, b)]), values)
 
 
 def multiplied(a: Entries, b: Entries) -> Entries:

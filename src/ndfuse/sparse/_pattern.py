@@ -63,6 +63,15 @@ class Pattern:
     def coordinates(self) -> tuple[HostArray, HostArray]:
         return self.rows.host, self.columns.host
 
+    def to_scipy(self, values: HostArray) -> Any:
+        """SciPy's array of the same format, which shares the read-only indices."""
+        import scipy.sparse
+
+        if self.pointers is None:
+            return scipy.sparse.coo_array((values, self.coordinates), self.shape)
+        indices = self.columns if self.format == "csr" else self.rows
+        return getattr(scipy.sparse, f"{self.format}_array")((values, indices.host, self.pointers.host), self.shape)
+
     def transposed(self) -> Pattern:
         return Pattern(TRANSPOSED[self.format], self.shape[::-1], self.columns, self.rows, self.pointers)
 
@@ -134,5 +143,7 @@ def is_increasing(vector: HostArray) -> bool:
 
 def from_keys(format: str, shape: Shape, positions: HostArray) -> Pattern:
     """Of entries whose `keys` are in order."""
-    major, minor = np.divmod(positions, max(shape[format != "csc"], 1))
+    length = max(shape[0] if format == "csc" else shape[1], 1)
+    major = positions // length
+    minor = positions - major * length  # NumPy's remainder, unlike its quotient, is not vectorised
     return from_coordinates(format, shape, *((minor, major) if format == "csc" else (major, minor)))

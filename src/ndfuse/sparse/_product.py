@@ -30,39 +30,39 @@ from ndfuse.sparse._pattern import TRANSPOSED, Pattern
 MIN_WORK_PER_THREAD = 1 << 19  # multiplications
 
 
-def _compressed_rows(values: HostArray, dense: HostArray, columns: HostArray, pointers: HostArray) -> HostArray:
-    """Threads take whole rows, with equal numbers of entries, so their number changes no result."""
-    from scipy.sparse import csr_array
+def _by_scipy(format: str, length: int, dense: HostArray, **parts: Any) -> HostArray:
+    """SciPy's constructors would check or copy the parts, which can take as long as the product."""
+    import scipy.sparse
 
-    def block(bounds: tuple[int, int]) -> Any:
-        starts = pointers[bounds[0] : bounds[1] + 1]
-        # The constructor would copy a slice of the entries, and needs the first start to be 0.
-        part = csr_array((len(starts) - 1, len(dense)))
-        part.data, part.indices, part.indptr = values, columns, starts
-        return part @ dense
+    matrix = getattr(scipy.sparse, f"{format}_array")((length, len(dense)))
+    vars(matrix).update(parts)
+    return np.reshape(matrix @ dense, (length, dense.shape[1]))
+
+
+def _by_rows(values: HostArray, dense: HostArray, columns: HostArray, pointers: HostArray) -> HostArray:
+    """Threads take whole rows, with equal numbers of entries, so their number changes no result."""
+
+    def block(bounds: tuple[int, int]) -> HostArray:
+        first, stop = bounds
+        return _by_scipy("csr", stop - first, dense, data=values, indices=columns, indptr=pointers[first : stop + 1])
 
     length, threads = len(pointers) - 1, min(config.num_threads, values.size * dense.shape[1] // MIN_WORK_PER_THREAD)
     if threads < 2:
-        return np.asarray(block((0, length)))
+        return block((0, length))
     cuts = np.searchsorted(pointers, np.arange(threads, dtype=pointers.dtype) * (values.size // threads))
-    first, *others = pairwise([*cuts, length])
+    own, *others = pairwise([*cuts.tolist(), length])
     with ThreadPoolExecutor(threads - 1) as pool:
         later = pool.map(block, others)
-        return np.concatenate([block(first), *later])
+        return np.concatenate([block(own), *later])
 
 
 def _reference(*arguments: Any) -> HostArray:
-    from scipy.sparse import coo_array, csc_array
-
     *operands, format, length = arguments
     values, dense, rows, columns, *pointers = map(np.ascontiguousarray, operands)
     if format == "csr":
-        return _compressed_rows(values, dense, columns, *pointers)
-    if format == "csc":
-        return np.asarray(csc_array((values, rows, *pointers), (length, len(dense))) @ dense)
-    matrix = coo_array((length, len(dense)))  # the constructor would check every index again
-    matrix.data, matrix.coords = values, (rows, columns)
-    return np.reshape(matrix @ dense, (length, dense.shape[1]))
+        return _by_rows(values, dense, columns, *pointers)
+    parts = {"coords": (rows, columns)} if format == "coo" else {"indices": rows, "indptr": pointers[0]}
+    return _by_scipy(format, length, dense, data=values, **parts)
 
 
 def _spec(values: Typed, dense: Typed, *rest: Any) -> tuple[Shape, DType]:
