@@ -1,7 +1,8 @@
 # Each target makes its own virtual environment, and needs only Python 3.11 or later.
 PYTHON ?= python3
+FUZZ_SECONDS ?= 120
 
-.PHONY: demo test lint race test-opencl test-gpu race-gpu
+.PHONY: demo test lint fuzz race test-opencl test-gpu race-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ndfuse demo
@@ -14,6 +15,11 @@ lint: .venv-lint/ready
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
+
+fuzz: .venv-fuzz/ready
+	for target in fuzz/*.py; do \
+		.venv-fuzz/bin/python $$target -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=.venv-fuzz/ || exit; \
+	done
 
 race: .venv-race/ready
 	.venv-race/bin/python benchmarks/race.py $(ARGS)
@@ -32,6 +38,7 @@ race-gpu: .venv-race-gpu/ready
 EXTRAS_test = [test]
 EXTRAS_test-gpu = [test,cuda]
 EXTRAS_race-gpu = [race-gpu]
+EXTRAS_fuzz = [fuzz]
 EXTRAS_lint = [lint]
 EXTRAS_race = [race]
 
