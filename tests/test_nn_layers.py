@@ -38,8 +38,8 @@ ACTIVATIONS = (
     "Hardswish Softsign Tanhshrink Hardshrink Softshrink Identity"
 )
 
-# These also run as float32 kernels, on an input with its channels last in memory.
-MAIN_CASES = [
+# These run in float32, on an input with its channels last in memory.
+FLOAT32_CASES = [
     Case("Linear", 9, 3, on=LINE),
     Case("Embedding", 5, 3, padding_idx=-3, on=LABELS.reshape(2, 3)),
     Case("Conv2d", 4, 6, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2, on=IMAGE),
@@ -61,8 +61,7 @@ MAIN_CASES = [
     Case("CrossEntropyLoss", weight=WEIGHTS, ignore_index=2, label_smoothing=0.2, on=[ROWS, LABELS]),
     Case("BCEWithLogitsLoss", weight=WEIGHTS, pos_weight=WEIGHTS[::-1], on=[ROWS, SHARES]),
 ]
-CASES = [
-    *MAIN_CASES,
+FLOAT64_CASES = [
     *(Case(name, on=KINKS) for name in ACTIVATIONS.split()),
     Case("Threshold", 0.5, -2, on=KINKS),
     Case("ELU", 0.3, on=KINKS),
@@ -199,14 +198,14 @@ def compare(case, rng, dtype, channels_last=False):
     assert_close(listed(got)[0], listed(want)[0], "the result in evaluation")
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_formula_agrees_with_pytorch(case, rng):
-    with nf.config.override(eager_below=16_384):  # compiling every case would take minutes
+@pytest.mark.parametrize("case", FLOAT64_CASES, ids=str)
+def test_float64_agrees_with_pytorch(case, rng):
+    with nf.config.override(eager_below=16_384):  # which takes the short paths, outside `grad`
         compare(case, rng, "float64")
 
 
-@pytest.mark.parametrize("case", MAIN_CASES, ids=str)
-def test_kernels_agree_with_pytorch(case, rng):
+@pytest.mark.parametrize("case", FLOAT32_CASES, ids=str)
+def test_float32_with_channels_last_agrees_with_pytorch(case, rng):
     compare(case, rng, "float32", channels_last=True)
 
 

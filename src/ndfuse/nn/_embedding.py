@@ -32,12 +32,12 @@ class Embedding(Module):
     @classmethod
     def from_pretrained(cls, embeddings: Any, freeze: bool = True, padding_idx: int | None = None) -> Embedding:
         """An embedding with a copy of a table."""
-        table = Parameter(embeddings)
+        table = Parameter(embeddings, not freeze)
         if table.ndim != 2:
             raise ShapeError(f"Embedding.from_pretrained: expected a matrix, but got the shape {table.shape}")
         layer = cls(table.shape[0], table.shape[1], padding_idx)
         layer.weight = table
-        return layer.requires_grad_(not freeze)
+        return layer
 
     def reset_parameters(self) -> None:
         """Draw the vectors anew, from the standard normal distribution."""

@@ -19,7 +19,7 @@ from ndfuse._core.devices import Device
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse.nn import _tree
 from ndfuse.nn._loading import UnmatchedKeys, load
-from ndfuse.nn._parameter import Parameter, marked
+from ndfuse.nn._parameter import Parameter, marked, starts_frozen
 
 T = TypeVar("T")
 
@@ -122,7 +122,10 @@ class Module:
 
     def register_parameter(self, name: str, param: Any) -> None:
         """Make an array, or None, a parameter."""
+        is_new = param is not self._parameters.get(name)  # `self.weight -= step` assigns the same array again
         self._enter(self._parameters, name, None if param is None else marked(ops.asarray(param)))
+        if is_new and starts_frozen(param) != (name in self._frozen):
+            self._frozen ^= {name}
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep an array, or None, as state that is not trained. The state dict has it if it is `persistent`."""

@@ -12,6 +12,7 @@ from ndfuse._core.errors import DTypeError
 
 # By identity. A parameter is a plain `Array`, so that it takes the engine's short paths like any other.
 _MARKED: WeakValueDictionary[int, Array] = WeakValueDictionary()
+_BORN_FROZEN: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
 class _IsMarked(type):
@@ -20,10 +21,20 @@ class _IsMarked(type):
 
 
 class Parameter(Array, metaclass=_IsMarked):
-    """`Parameter(data)` is a copy of `data`. Assigned to an attribute of a `Module`, it is one of its parameters."""
+    """`Parameter(data)` is a copy of `data`. Assigned to an attribute of a `Module`, it is one of its parameters.
 
-    def __new__(cls, data: Any) -> Any:
-        return marked(ops.array(data))
+    Without `requires_grad`, that module starts with it frozen.
+    """
+
+    def __new__(cls, data: Any, requires_grad: bool = True) -> Any:
+        parameter = marked(ops.array(data))
+        if not requires_grad:
+            _BORN_FROZEN[id(parameter)] = parameter
+        return parameter
+
+
+def starts_frozen(x: Any) -> bool:
+    return id(x) in _BORN_FROZEN
 
 
 def marked(x: Array) -> Array:

@@ -24,6 +24,9 @@ def pad(input: Any, pad: Sequence[int], mode: str = "constant", value: float | N
     if value and mode != "constant":
         raise ArgumentError(f"pad: mode {mode!r} takes no value")
     pairs = list(zip(widths[-2::-2], widths[::-2], strict=True))
+    if mode == "circular" and min(widths, default=0) < 0:  # it is what is left after cropping that wraps around
+        x = x[..., *(slice(max(-before, 0), min(after, 0) or None) for before, after in pairs)]
+        pairs = [(max(before, 0), max(after, 0)) for before, after in pairs]
     kept = []
     for n, (before, after) in zip(x.shape[x.ndim - len(pairs) :], pairs, strict=True):
         widest = {"reflect": n - 1, "circular": n}.get(mode)

@@ -45,7 +45,7 @@ def _regular(
     counts_padding: bool = True,
 ) -> _Windows:
     size, kernel = x.shape[batch_axes(call, x, rank) + 1 :], per_axis(call, "kernel_size", kernel_size, rank, 1)
-    strides = kernel if stride in (None, (), []) else per_axis(call, "stride", stride, rank, 1)
+    strides = per_axis(call, "stride", stride, rank, 1) if np.size(() if stride is None else stride) else kernel
     pads, dilations = per_axis(call, "padding", padding, rank, 0), per_axis(call, "dilation", dilation, rank, 1)
     if any(2 * pad > taps for pad, taps in zip(pads, kernel, strict=True)):
         raise ArgumentError(f"{call}: the padding {pads} must be at most half of the kernel_size {kernel}")

@@ -109,11 +109,11 @@ def interpolate(
         return pool(x, [count for count, _ in axes])
     result = widened(floating(call, x)) if mode in _RANKS else x
     for axis, (count, step) in enumerate(axes, 2):
-        if mode in _RANKS:
-            result = _blended(result, axis, count, step, mode == "bicubic", bool(align_corners), antialias)
-        else:
+        if mode not in _RANKS:
             result = _nearest(result, axis, count, step, mode == "nearest-exact")
-    return narrowed(result, x)
+        elif count != x.shape[axis] or (mode == "bicubic" and not antialias):
+            result = _blended(result, axis, count, step, mode == "bicubic", bool(align_corners), antialias)
+    return ops.copy(x) if result is x else narrowed(result, x)
 
 
 def pixel_shuffle(input: Any, upscale_factor: int) -> Array:
