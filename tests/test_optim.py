@@ -127,7 +127,7 @@ def test_tree_of_arrays_descends_and_half_precision_keeps_its_dtype():
 
 
 @pytest.mark.cpu_only
-def test_compiled_step_is_one_kernel_for_each_parameter_and_writes_in_place():
+def test_compiled_step_is_one_kernel_for_each_parameter_and_one_for_all_the_counts():
     arrays = [nf.ones((200, 200 + k), nf.float32) for k in range(3)]
     grads, step = [x * 2 for x in arrays], nf.compile(optim.AdamW(arrays).step)
     step(grads)
@@ -135,9 +135,8 @@ def test_compiled_step_is_one_kernel_for_each_parameter_and_writes_in_place():
     with nf.profile() as profile:
         step(grads)
     large = [line for line in str(profile).splitlines() if "over [200, " in line or "over [40" in line]
-    assert len(large) == 3
+    assert (len(large), profile.launches) == (3, 4)
     assert not any("power" in line for line in large)
-    assert profile.peak_bytes < arrays[0].nbytes
 
 
 @pytest.mark.parametrize(

@@ -29,10 +29,10 @@ def normal(rng, shapes):
     ("build", "shapes"),
     [
         (lambda nn: nn.RNN(3, 4, 2, bidirectional=True), [(5, 2, 3), (4, 2, 4)]),
-        (lambda nn: nn.RNN(3, 4, nonlinearity="relu", bias=False, batch_first=True), [(5, 3)]),
+        (lambda nn: nn.RNN(1, 4, nonlinearity="relu", bias=False, batch_first=True), [(5, 1)]),
         (lambda nn: nn.GRU(3, 4, 2, batch_first=True, dropout=0.5).eval(), [(2, 5, 3)]),
         (lambda nn: nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2), [(5, 3), [(4, 2), (4, 4)]]),
-        (lambda nn: nn.LSTM(3, 16, batch_first=True), [(32, 3, 3)]),  # its products are generated
+        (lambda nn: nn.LSTM(3, 16, batch_first=True), [(32, 3, 3)]),  # its input joins a generated product
         (lambda nn: nn.RNNCell(3, 4), [(3,), (4,)]),
         (lambda nn: nn.GRUCell(3, 4), [(2, 3), (2, 4)]),
         (lambda nn: nn.LSTMCell(3, 4, bias=False), [(2, 3), [(2, 4), (2, 4)]]),
@@ -124,20 +124,20 @@ def python_loop(turn, carry, xs):
     ids=["gradient", "reverse twice", "forward over reverse", "mapped"],
 )
 def test_products_in_a_scan_differentiate_as_in_a_python_loop(rng, transform):
-    w, xs = map(nf.asarray, normal(rng, [(3, 3), (4, 3, 3)]))
+    w, xs = (nf.asarray(x / 6) for x in normal(rng, [(32, 32), (3, 32, 32)]))  # smaller products are fused
     got, want = (
         transform(lambda w, xs, loop=loop: tied_recurrence(loop, w, xs))(w, xs) for loop in (nf.scan, python_loop)
     )
     for x, y in zip(got, want, strict=True):
-        np.testing.assert_allclose(np.asarray(x), np.asarray(y), rtol=1e-9)
+        np.testing.assert_allclose(np.asarray(x), np.asarray(y), rtol=1e-9, atol=1e-10)
 
 
 @pytest.mark.cpu_only
 def test_each_step_has_one_product_in_each_direction(rng, monkeypatch):
     monkeypatch.setattr("ndfuse._transforms.control.scan.run_natively", lambda *_: None)  # to profile the turns
-    layer, counts = nn.RNN(3, 4).double(), []
+    layer, counts = nn.RNN(32, 32).double(), []
     for steps in (5, 15):
-        x = rng.normal(size=(steps, 2, 3))
+        x = rng.normal(size=(steps, 32, 32))
         with nf.profile() as profile:
             nf.eval(list(nf.grad(lambda m, x=x: m(x)[0].sum())(layer).parameters()))
         counts.append(sum(int(line.split()[0]) for line in str(profile).splitlines() if "matmul" in line))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._transforms.control.scan import scan
@@ -13,11 +15,18 @@ from ndfuse.special import expit
 
 State: TypeAlias = tuple[Array, ...]  # the hidden values, and for an LSTM also the cell's
 
+# An input this many times narrower than the hidden values joins each step's product. That costs less than to store
+# its projection for all steps.
+NARROW_INPUT = 4
+
 
 def _lstm(from_input: Array, from_hidden: Array, state: State) -> State:
-    admit, keep, candidate, show = ops.split(from_hidden + from_input, 4, axis=-1)
-    cell = expit(keep) * state[1] + expit(admit) * ops.tanh(candidate)
-    return expit(show) * ops.tanh(cell), cell
+    # sigmoid(x) is (1 + tanh(x / 2)) / 2. So one tanh serves all gates, ends the product's kernel, and is all that
+    # the reverse pass needs of it.
+    scales = ops.asarray(np.repeat([0.5, 0.5, 1, 0.5], state[1].shape[-1]), from_hidden.dtype)
+    admit, keep, candidate, show = ops.split(ops.tanh((from_hidden + from_input) * scales), 4, axis=-1)
+    cell = 0.5 * ((1 + keep) * state[1] + (1 + admit) * candidate)
+    return 0.5 * (1 + show) * ops.tanh(cell), cell
 
 
 def _gru(from_input: Array, from_hidden: Array, state: State) -> State:
@@ -53,37 +62,51 @@ KINDS = {
 }
 
 
-class Cell:
-    """One layer's arithmetic in one direction. A loop repeats only `step`, so all else is prepared outside it."""
+class Cell(NamedTuple):
+    """One layer's weights in one direction."""
 
-    def __init__(
-        self, kind: Kind, weight_ih: Array, weight_hh: Array, bias_ih: Any, bias_hh: Any, weight_hr: Any = None
-    ) -> None:
-        if kind.adds_projections and bias_hh is not None:
-            bias_ih, bias_hh = bias_ih + bias_hh, None
-        self._kind, self._weight_ih, self._bias_ih, self._bias_hh = kind, weight_ih, bias_ih, bias_hh
-        self._recurrent = ops.ascontiguousarray(weight_hh.T)
-        self._narrowing = None if weight_hr is None else ops.ascontiguousarray(weight_hr.T)
+    kind: Kind
+    weight_ih: Array
+    weight_hh: Array
+    bias_ih: Any
+    bias_hh: Any
+    weight_hr: Any
 
-    def project(self, x: Array) -> Array:
-        return linear(x, self._weight_ih, self._bias_ih)
+    def step(self, x: Array, state: State) -> State:
+        """The next state."""
+        from_hidden = linear(state[0], self.weight_hh, self.bias_hh)
+        return self._next(linear(x, self.weight_ih, self.bias_ih), from_hidden, state)
 
-    def step(self, from_input: Array, state: State) -> State:
-        from_hidden = state[0] @ self._recurrent
-        hidden, *rest = self._kind.step(
-            from_input, from_hidden if self._bias_hh is None else from_hidden + self._bias_hh, state
-        )
-        return hidden if self._narrowing is None else hidden @ self._narrowing, *rest
+    def _next(self, from_input: Array, from_hidden: Array, state: State) -> State:
+        hidden, *rest = self.kind.step(from_input, from_hidden, state)
+        return hidden if self.weight_hr is None else linear(hidden, self.weight_hr), *rest
+
+    def _loop(self, x: Array) -> tuple[Array, Callable[[Array, State], State]]:
+        """The sequence to loop over, and the step for an item of it. All that can be is done before the loop."""
+        outer, inner = self.bias_ih, self.bias_hh
+        if self.kind.adds_projections and inner is not None:
+            outer, inner = outer + inner, None
+        if self.kind.adds_projections and NARROW_INPUT * x.shape[-1] <= self.weight_hh.shape[1]:
+            both = ops.concat([self.weight_hh.T, self.weight_ih.T])
+            both, bias = ops.ascontiguousarray(both), ops.zeros((), both.dtype) if outer is None else outer
+            return x, lambda item, state: self._next(bias, ops.concat([state[0], item], axis=1) @ both, state)
+        recurrent = ops.ascontiguousarray(self.weight_hh.T).T
+
+        def step(item: Array, state: State) -> State:
+            return self._next(item, linear(state[0], recurrent, inner), state)
+
+        return linear(x, self.weight_ih, outer), step
 
     def run(self, x: Array, state: State, present: Array | None, reverse: bool) -> tuple[State, Array]:
         """The last state, and every step's hidden values. Where `present` is false the state stays, and those are 0."""
+        sequence, step = self._loop(x)
 
-        def turn(old: State, item: tuple[Array, Array | None]) -> tuple[State, Array]:
-            from_input, is_present = item
-            new = self.step(from_input, old)
+        def turn(old: State, items: tuple[Array, Array | None]) -> tuple[State, Array]:
+            item, is_present = items
+            new = step(item, old)
             if is_present is None:
                 return new, new[0]
             kept = tuple(ops.where(is_present, *pair) for pair in zip(new, old, strict=True))
             return kept, ops.where(is_present, new[0], 0)
 
-        return scan(turn, state, (self.project(x), present), reverse=reverse)
+        return scan(turn, state, (sequence, present), reverse=reverse)

@@ -85,8 +85,8 @@ class RNNCellBase(_Recurrent):
 
     def forward(self, input: Any, hx: Any = None) -> Any:
         """The next state, from an input of `(batch, input_size)` or `(input_size,)`. The first defaults to zeros."""
-        x, cell = self._input(input, 2), self._cell("")
-        return _unwrapped(cell.step(cell.project(x), self._first_state(hx, x.shape[:-1], x)))
+        x = self._input(input, 2)
+        return _unwrapped(self._cell("").step(x, self._first_state(hx, x.shape[:-1], x)))
 
 
 class RNNCell(RNNCellBase):

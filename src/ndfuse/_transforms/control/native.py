@@ -6,7 +6,7 @@ driver's own and nothing will read it afterwards, so that whatever is given it m
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
@@ -88,23 +88,32 @@ class Writer:
         self.driver.branch(flag, lambda: results.extend(on_true()), otherwise)
         return results
 
-    def apply(self, function: Function, arguments: Sequence[Place], spare: Collection[int]) -> list[Place]:
-        """A function's results, in distinct places."""
+    def apply(
+        self,
+        function: Function,
+        arguments: Sequence[Place],
+        spare: Collection[int],
+        targets: Mapping[int, Place] | None = None,
+    ) -> list[Place]:
+        """A function's results, in distinct places. One that a kernel writes whole goes to its place in `targets`."""
         if function.conditions:
             raise _NeedsPythonError
         body = _Body(function, spare)
         program, plan = body.executable.program, body.executable.plan
         places = {buffer: arguments[k] for k, buffer in body.arguments.items()}
         borrowed = {buffer for k, buffer in body.arguments.items() if k not in spare}
+        chosen = {body.results[k]: place for k, place in (targets or {}).items()}
         for task, launch in zip(plan.tasks, body.executable.launches, strict=True):
             finished = {places[k] for k in task.releases if k not in borrowed}
             if task.call is not None:
                 results = self._call(program, task, places, finished)
                 places.update((k, results[program[k].params[0]]) for k in task.writes)
             else:
+                direct = {k: chosen[k] for k in task.writes if k in chosen and task.base is None}
                 for k in task.writes:
-                    places[k] = places[task.reuses[k]] if k in task.reuses else self.place(plan.specs[k])
-                if task.kernel and not _copies_onto_itself(program, task):
+                    reused = places[task.reuses[k]] if k in task.reuses else None
+                    places[k] = direct.get(k) or reused or self.place(plan.specs[k])
+                if task.kernel and (direct or not _copies_onto_itself(program, task)):
                     # A streaming store needs a pool's alignment, and comes with far too much work to gain here.
                     if not isinstance(launch, CpuLaunch) or launch.source.streaming:
                         raise _NeedsPythonError

@@ -13,8 +13,9 @@ from math import prod
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import Equation
 from ndfuse._graph.node import Node
-from ndfuse._graph.primitives.arithmetic import ADD
+from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
 from ndfuse._graph.primitives.contraction import MATMUL
+from ndfuse._graph.primitives.transcendental import TANH
 from ndfuse._transforms.differentiate import Tangent, Tape
 from ndfuse._transforms.function import Function, Step
 from ndfuse._transforms.nested import present, pull_back
@@ -40,15 +41,29 @@ def _products(body: Function, carries: int, sequences: int, length: int) -> list
 
 
 def residuals(body: Function, carries: int, sequences: int, length: int) -> list[int]:
-    """The variables that the reverse pass wants of each turn: the carries, and products with what is added to them."""
-    found = list(range(carries))
-    for step in _products(body, carries, sequences, length):
-        while readers := [other for other in body.steps if step.outputs[0] in other.inputs]:
-            if len(readers) > 1 or readers[0].primitive is not ADD:
-                found.append(step.outputs[0])
-                break
-            step = readers[0]
-    return list(dict.fromkeys(found))
+    """The variables that the reverse pass wants of each turn: the carries, and one for each product."""
+    varying = body.dependents(range(carries + sequences))
+    found = (_residual(body, step.outputs[0], varying) for step in _products(body, carries, sequences, length))
+    return list(dict.fromkeys([*range(carries), *(k for k in found if k is not None)]))
+
+
+def _residual(body: Function, variable: int, varying: set[int]) -> int | None:
+    """A product, or the last value that stands in for it: after sums, steady scales and a `tanh`. None if unread."""
+    while len(readers := [step for step in body.steps if variable in step.inputs]) == 1:
+        primitive, inputs, _, outputs, _ = readers[0]
+        if primitive is TANH:
+            return outputs[0]
+        if primitive is not ADD and (primitive is not MULTIPLY or varying.issuperset(inputs)):
+            break
+        variable = outputs[0]
+    return variable if readers else None
+
+
+def _linearized(step: Step, operands: Sequence[Node], result: Node) -> Equation:
+    """An equation with the derivative of a step whose result is stored. That of `tanh` then needs no operand."""
+    if step.primitive is TANH:
+        return Equation(MULTIPLY, (operands[0], (1 - result) * (1 + result)), (), (result,))
+    return Equation(step.primitive, tuple(operands), step.params, (result,))
 
 
 class SteadyFactors:
@@ -96,7 +111,7 @@ class SteadyFactors:
                     operands[self.sides[step]] = nodes.matrix_transpose(self._transposes[step])
                 if first in known:
                     values[first] = nodes.alias(known[first])
-                    tape.record(Equation(step.primitive, tuple(operands), step.params, (values[first],)))
+                    tape.record(_linearized(step, operands, values[first]))
                 else:
                     values.update(zip(step.outputs, step.apply(operands), strict=True))
                 if first in varied:

@@ -131,9 +131,11 @@ def _native(
     carry, driver = writer.owned(initial, spare), writer.driver
     stacks = [writer.place(spec) for spec in _spec(body, *params)[carries:]]
     with driver.count(length, reverse) as index:
-        results = writer.apply(body, [*carry, *(driver.item(x, index) for x in xs), *fixed], range(carries))
-        for stack, item in zip(stacks, results[carries:], strict=True):
-            driver.set_item(stack, index, item)
+        targets = {k: driver.item(stack, index) for k, stack in enumerate(stacks, carries) if stack.spec.shape[1:]}
+        results = writer.apply(body, [*carry, *(driver.item(x, index) for x in xs), *fixed], range(carries), targets)
+        for k, stack in enumerate(stacks, carries):
+            if results[k] != targets.get(k):
+                driver.set_item(stack, index, results[k])
         driver.move(carry, results[:carries])
     return [*carry, *stacks]
 
