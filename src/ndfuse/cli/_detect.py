@@ -50,7 +50,7 @@ def _printable(text: str) -> str:
     return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def _complain(problem: object, *_: object, **__: object) -> None:
+def _complain(problem: object) -> None:
     from tqdm import tqdm
 
     if isinstance(problem, OSError) and problem.filename:
@@ -138,6 +138,6 @@ def _detect_all(options: argparse.Namespace, failures: list[Exception]) -> None:
 def run_detect(options: argparse.Namespace) -> int:
     failures: list[Exception] = []
     with warnings.catch_warnings(), _reporting(failures):
-        warnings.showwarning = _complain
+        warnings.showwarning = lambda message, *_, **__: _complain(message)
         _detect_all(options, failures)
     return 1 if failures else 0

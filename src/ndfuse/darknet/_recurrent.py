@@ -14,7 +14,7 @@ from ndfuse.darknet._weights import Dialect
 from ndfuse.nn.functional import sigmoid
 
 
-def _stored(blocks: Iterable[Layer]) -> list[Array]:
+def _stored(blocks: Iterable[nn.Module]) -> list[Array]:
     return [array for block in blocks for array in block.stored()]
 
 

@@ -73,7 +73,8 @@ class MaxPool(Layer):
             spare = (x.shape[axis] + self.padding - self.size) % stride  # cells after the last window
             padding[axis] = before, max(0, self.padding - before - spare)
         padded = ops.pad(x, padding, constant_values=float(ops.finfo(x.dtype).min))
-        return nn.functional.max_pool2d(channels_first(padded), self.size, self.strides)
+        result: Array = nn.functional.max_pool2d(channels_first(padded), self.size, self.strides)
+        return result
 
 
 class AveragePool(Layer):
