@@ -9,7 +9,15 @@ import pytest
 import ndfuse as nf
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "docs/graphs.md", "docs/evaluation.md", "docs/training.md", "docs/signal.md", "docs/sparse.md"]
+PAGES = [
+    "README.md",
+    "docs/graphs.md",
+    "docs/evaluation.md",
+    "docs/nn.md",
+    "docs/training.md",
+    "docs/signal.md",
+    "docs/sparse.md",
+]
 
 # A warning from `compile` would mean that code shown as static runs dynamically.
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
