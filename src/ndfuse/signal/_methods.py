@@ -34,7 +34,7 @@ def _products(problem: Problem) -> int:
 
 
 def _fourier_cost(problem: Problem) -> float:
-    return FOURIER_START / problem.count + FOURIER_STEP * _fourier.work(problem)
+    return FOURIER_START / problem.batch_size + FOURIER_STEP * _fourier.work(problem)
 
 
 def prefers_fourier(problem: Problem) -> bool:
@@ -73,7 +73,7 @@ def _fourier_if(is_safe: Array, problem: Problem) -> Array:
 def _factors(problem: Problem, kernel: HostArray | None) -> list[Array]:
     """The factors of a kernel that came from the host, if it has them and they are the cheapest way."""
     cost = _results(problem) * sum(span.taps + PASS for span in problem.spans if span.taps > 1)
-    pays = cost < min(_products(problem) - MIN_SEPARABLE_WORK / problem.count, _fourier_cost(problem))
+    pays = cost < min(_products(problem) - MIN_SEPARABLE_WORK / problem.batch_size, _fourier_cost(problem))
     if kernel is None or not pays or kernel.dtype != problem.dtype:
         return []
     leading = (None,) * (problem.kernel.ndim - kernel.ndim)

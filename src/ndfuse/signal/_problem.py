@@ -50,7 +50,7 @@ class Problem(NamedTuple):
         return common_dtype([self.signal, self.kernel])
 
     @property
-    def count(self) -> int:
+    def batch_size(self) -> int:
         """The number of convolutions in the batch."""
         pairs = enumerate(zip(self.signal.shape, self.kernel.shape, strict=True))
         return prod(max(pair) for axis, pair in pairs if axis not in self.axes)

@@ -52,7 +52,7 @@ def run(sections: Sequence[Section], samples: Array) -> tuple[Array, list[Array]
     """The samples, whose first axis is time, after a cascade of sections of one order; and their final delays."""
     order, finals = len(sections[0].delays), []
     if order > MAX_UNROLLED_ORDER:
-        return _vectorized(*sections, samples)
+        return _vectorized(sections[0], samples)  # only `lfilter` has such an order, and it has one section
     together = MAX_UNROLLED_ORDER // order
     for first in range(0, len(sections), together):
         samples, delays = _unrolled(sections[first : first + together], samples)

@@ -402,10 +402,13 @@ def _check_product(left: Shape, right: Shape) -> None:
         raise ShapeError(f"matmul: x1 {left} has {left[-1]} columns but x2 {right} has {rows} rows.")
 
 
+def _flatten(matrix: Any) -> Any:
+    return (matrix.data,), matrix._pattern
+
+
+def _unflatten(pattern: Any, leaves: Any) -> Any:
+    return _made(pattern, *leaves)
+
+
 for _class in CLASSES.values():
-    optree.register_pytree_node(
-        cast(Any, _class),
-        lambda matrix: ((matrix.data,), matrix._pattern),
-        lambda pattern, leaves: _made(cast(Pattern, pattern), *leaves),
-        namespace=NAMESPACE,
-    )
+    optree.register_pytree_node(cast(Any, _class), _flatten, _unflatten, namespace=NAMESPACE)
