@@ -63,17 +63,29 @@ def test_names_stay_out_of_generated_python(any_mode):
     assert compiled.traces == 1
 
 
-def test_message_from_a_file_stays_text_in_a_replay(tmp_path):
-    path = tmp_path / "graph.safetensors"
-    nf.trace(lambda x, i: x[i], np.ones(3), np.array([0])).save(path)
+def save_edited(graph, path, edit):
+    """The file gets a right checksum."""
+    graph.save(path)
     with safe_open(path, framework="np") as file:
-        metadata, tensors = file.metadata(), [file.get_tensor(f"constant.{k}") for k in range(len(file.keys()))]
-    description = json.loads(metadata["graph"])
-    description["function"]["checks"][0]["message"] = NAME
+        metadata, names = file.metadata(), [f"constant.{k}" for k in range(len(file.keys()))]
+        tensors = {name: file.get_tensor(name) for name in names}
+    edit(description := json.loads(metadata["graph"]))
     text = json.dumps(description)
-    checksum = zlib.crc32(text.encode() + b"".join(x.tobytes() for x in tensors))
-    named = {f"constant.{k}": x for k, x in enumerate(tensors)}
-    save_file(named, path, metadata | {"graph": text, "crc32": f"{checksum:08x}"})
+    checksum = zlib.crc32(text.encode() + b"".join(x.tobytes() for x in tensors.values()))
+    save_file(tensors, path, metadata | {"graph": text, "crc32": f"{checksum:08x}"})
+
+
+@pytest.mark.parametrize("keys", [["a"] * 50_001, "a " * 50_001], ids=["list", "string"])
+def test_named_tuple_with_too_many_fields_is_refused(keys, tmp_path):
+    tree = {"type": "namedtuple", "name": "wide", "keys": keys, "items": []}
+    save_edited(nf.trace(lambda: None), tmp_path / "graph", lambda description: description.update(results=tree))
+    with pytest.raises(nf.io.FileFormatError, match="more than 50000 fields"):
+        nf.Graph.load(tmp_path / "graph")
+
+
+def test_message_from_a_file_stays_text_in_a_replay(tmp_path):
+    path, graph = tmp_path / "graph", nf.trace(lambda x, i: x[i], np.ones(3), np.array([0]))
+    save_edited(graph, path, lambda description: description["function"]["checks"][0].update(message=NAME))
     compiled = nf.compile(nf.Graph.load(path))
     assert [compiled(np.arange(3.0), np.array([2])) for _ in range(3)] == [2] * 3
     with pytest.raises(IndexError, match="<script>"):

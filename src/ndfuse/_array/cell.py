@@ -134,8 +134,10 @@ class _Keeper(ref[Node]):
 
 
 def keep_for_good(node: Node) -> None:
-    """Never overwrite a node. A cell that drops one without a write must say this, since another thread may have just
-    taken the node, and not yet be among its users."""
+    """Never overwrite a node.
+
+    A cell that drops one without a write needs this: another thread may have just taken it, and not yet be its user.
+    """
     if _Keeper not in map(type, node.users):
         node.add_user(cast(Any, _Keeper(node)))
 

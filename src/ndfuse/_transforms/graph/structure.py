@@ -12,6 +12,7 @@ from ndfuse._transforms.trees import Structure, flatten_leaves
 
 MAX_CONTAINERS = 10_000
 MAX_DEPTH = 64
+MAX_FIELDS = 50_000  # of all named tuples together: making the class takes kilobytes for each
 
 _LEAF = "array"
 _SEQUENCES = {"tuple": tuple, "list": list}
@@ -74,20 +75,22 @@ def alike(given: Structure, expected: Structure) -> bool:
 
 def rebuild(description: Any) -> Structure:
     """The inverse of `describe`."""
-    structure: Structure = flatten_leaves(_example(description, 0, count(1)))[1]
+    structure: Structure = flatten_leaves(_example(description, 0, count(1), count(1)))[1]
     if describe(structure) != description:
         raise ValueError("a tree is malformed, or the keys of a dict are not in order")
     return structure
 
 
-def _example(description: Any, depth: int, containers: Iterator[int]) -> Any:
+def _example(description: Any, depth: int, containers: Iterator[int], fields: Iterator[int]) -> Any:
     if description is None or description == _LEAF:
         return description
     if depth >= MAX_DEPTH or next(containers) > MAX_CONTAINERS:
         raise ValueError(f"a tree has more than {MAX_DEPTH} levels or {MAX_CONTAINERS} containers")
     kind = description["type"]
-    items: Sequence[Any] = [_example(item, depth + 1, containers) for item in description["items"]]
+    items: Sequence[Any] = [_example(item, depth + 1, containers, fields) for item in description["items"]]
     if kind == "namedtuple":
+        if any(next(fields) > MAX_FIELDS for _ in description["keys"]):
+            raise ValueError(f"the named tuples of a tree have more than {MAX_FIELDS} fields")
         return namedtuple(description["name"], description["keys"], rename=True)(*items)
     if kind in _MAPPINGS:
         return _MAPPINGS[kind](zip(description["keys"], items, strict=True))
