@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import time
+from unittest.mock import patch
 
 import dask
 import dask.array as da
@@ -25,12 +26,11 @@ pytestmark = pytest.mark.cpu_only
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     settings = {"distributed.comm.timeouts.connect": "120s", "distributed.worker.profile.enabled": False}
-    with pytest.MonkeyPatch.context() as patch, dask.config.set(settings):
-        # A nanny writes the workers' variables into this process's environment, where they would outlive it.
-        for name, value in dask.config.get("distributed.nanny.pre-spawn-environ").items():
-            patch.setenv(name, str(value))
-        patch.delenv("NDFUSE_NUM_THREADS", raising=False)
-        with Client(
+    # A nanny writes the workers' variables into this process's environment, where they would outlive it.
+    with (
+        patch.dict(os.environ, NDFUSE_NUM_THREADS=""),
+        dask.config.set(settings),
+        Client(
             n_workers=2,
             threads_per_worker=2,
             memory_limit=MEMORY_LIMIT,
@@ -39,8 +39,9 @@ def client(tmp_path_factory):
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             local_directory=tmp_path_factory.mktemp("workers"),
             timeout=TIMEOUT,
-        ) as client:
-            yield client
+        ) as client,
+    ):
+        yield client
 
 
 def computed(client, collection):

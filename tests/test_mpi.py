@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,10 +23,10 @@ CHECKS = [
 pytestmark = pytest.mark.cpu_only
 
 
-def run(script, *arguments, ranks=None, **variables):
+def run(script, *arguments, ranks=None):
     command = [sys.executable, "-W", "error::RuntimeWarning", SCRIPTS / script, *arguments]
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
-    environment |= {"MPIEXEC_TIMEOUT": str(TIMEOUT), "UCX_TLS": "self,sm", "FI_PROVIDER": "shm", **variables}
+    environment |= {"MPIEXEC_TIMEOUT": str(TIMEOUT), "UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
     launcher = [*LAUNCHER, "-n", str(ranks)] if ranks else []
     return subprocess.run([*launcher, *command], env=environment, capture_output=True, text=True, timeout=TIMEOUT + 30)
 
@@ -61,5 +62,8 @@ def test_the_end_of_one_rank_ends_the_job_with_its_message(ending, waiting, mess
     assert all(message in job.stderr for message in messages), job.stderr
 
 
-def test_a_caught_exit_and_a_successful_one_abort_nothing():
-    assert run("failing.py", "caught", "all_reduce", ranks=2).returncode == 0
+def test_the_manuals_examples_run_as_one_rank(tmp_path):
+    page = (Path(__file__).parents[1] / "docs" / "scaling.md").read_text(encoding="utf-8")
+    with_dask, with_mpi = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    (script := tmp_path / "manual.py").write_text(with_dask + with_mpi)
+    passed(run(script))

@@ -161,6 +161,12 @@ def check_bad_calls_are_refused_before_anything_is_sent():
             call()
 
 
+def check_a_caught_exit_aborts_nothing():
+    with pytest.raises(SystemExit) as caught:
+        sys.exit(2)
+    assert caught.value.code == 2
+
+
 def check_ranks_divide_the_cores():
     share = max(usable_cores() // SIZE, 1)
     assert nf.config.num_threads == share
@@ -183,3 +189,4 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or CHECKS:
         CHECKS[name]()
         os.write(1, f"{RANK} {name}\n".encode())  # one write, so that the ranks' lines do not mix
+    sys.exit(0)

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from contextlib import suppress
 
 import ndfuse as nf
 
@@ -15,8 +14,3 @@ elif ending == "exit":
     sys.exit("the data is missing")
 elif ending == "system-exit":
     raise SystemExit("the data is missing")
-elif ending == "caught":
-    with suppress(SystemExit):
-        sys.exit(2)
-    nf.distributed.all_reduce(nf.ones(3))
-    sys.exit(0)

@@ -54,7 +54,7 @@ def _creation(name: str, example: str) -> Callable[..., Any]:
     return create
 
 
-class Backend(backends.ArrayBackendEntrypoint):
+class Backend(backends.ArrayBackendEntrypoint):  # type: ignore[misc]
     """What `dask.config.set({"array.backend": "ndfuse"})` and `x.to_backend("ndfuse")` use."""
 
     RandomState = RandomState
