@@ -57,7 +57,16 @@ def test_the_first_format_still_loads(any_mode):
 def test_every_primitive_can_be_stored_or_is_known_not_to():
     """A new primitive needs a rule in graph/operations.py, and a row in docs/graph-files.md."""
     never_steps = {"input", "placeholder", "constant", "part", "keep"}
-    not_stored = {"custom_jvp", "custom_vjp", "transfer", "kernel", "seeded", "true_positions", "sparse_product"}
+    not_stored = {
+        "custom_jvp",
+        "custom_vjp",
+        "transfer",
+        "kernel",
+        "schedule_factors",
+        "seeded",
+        "true_positions",
+        "sparse_product",
+    }
     assert set(PRIMITIVES) - never_steps - not_stored == set(SIGNATURES)
     documented = set(re.findall(r"\w+", (Path(__file__).parents[1] / "docs" / "graph-files.md").read_text()))
     assert {word for name, rule in SIGNATURES.items() for word in (name, *rule.parameters)} <= documented

@@ -49,7 +49,7 @@ class Matcher:
 
     def __init__(self) -> None:
         self._trees: list[Any] = []  # of each group
-        self._homes: list[tuple[Any, str, Array]] = []
+        self._homes: list[tuple[Module, str, Array]] = []
 
     def add(self, tree: Any, parameters: Sequence[Array]) -> None:
         self._trees.append(tree)
@@ -61,7 +61,7 @@ class Matcher:
         wanted = set(map(id, parameters))
         for module in modules:
             members = vars(module).get("_parameters", {}).items()
-            self._homes += [(module._buffers, name, x) for name, x in members if id(x) in wanted]
+            self._homes += [(module, name, x) for name, x in members if id(x) in wanted]
 
     def gradients(self, grads: Any, parameters: Sequence[Array], call: str) -> list[Array | None]:
         """The gradient of each parameter, or None if that is to be left alone."""
@@ -79,8 +79,8 @@ class Matcher:
         copies = {id(module._buffers): module for module in modules}
         return {
             id(x): None if name in copy._frozen else copy._parameters[name]
-            for table, name, x in self._homes
-            if (copy := copies.get(id(table))) is not None and name in copy._parameters
+            for home, name, x in self._homes
+            if (copy := copies.get(id(home._buffers))) is not None and name in copy._parameters
         }
 
     def _by_position(self, grads: Any, count: int, call: str) -> list[Any]:

@@ -6,18 +6,27 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ndfuse import _ops as ops
+import numpy as np
+
 from ndfuse._array.array import Array
-from ndfuse._core.devices import CPU
-from ndfuse._core.dtypes import HostArray
+from ndfuse._graph.primitive import Library, Spec
+from ndfuse._ops import library
 from ndfuse.optim._optimizer import Optimizer
 from ndfuse.optim.lr_scheduler._base import LRScheduler
 
 Factor = Callable[[int], float]
 
 
-def _write_factors(functions: Sequence[Factor], first: int, epoch: HostArray, factors: HostArray) -> None:
-    factors[...] = [function(int(epoch)) if epoch >= first else 1 for function in functions]
+def _factors_at(functions: Sequence[Factor], first: int, epoch: int) -> list[float]:
+    return [function(epoch) if epoch >= first else 1 for function in functions]
+
+
+# The parameters are a function from the epoch to the factors, and the result's `Spec`.
+SCHEDULE_FACTORS = Library(
+    "schedule_factors",
+    lambda epoch, factors_at, spec: np.array(factors_at(int(epoch)), spec.dtype),
+    lambda epoch, factors_at, spec: spec,
+)
 
 
 class _FromFunctions(LRScheduler):
@@ -26,13 +35,12 @@ class _FromFunctions(LRScheduler):
     def __init__(self, optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor], last_epoch: int = -1) -> None:
         self.lr_lambdas = self._per_group(optimizer, "lr_lambda", lr_lambda)
         self._require(all(map(callable, self.lr_lambdas)), "lr_lambda must be a function", lr_lambda)
-        self._kernel = ops.kernel(type(self).__name__, cpu=partial(_write_factors, self.lr_lambdas, self._first_epoch))
+        self._factors_at = partial(_factors_at, self.lr_lambdas, self._first_epoch)
         super().__init__(optimizer, last_epoch)
 
     def _factors(self) -> Array:
-        like = (len(self.lr_lambdas),), self.optimizer.lr.dtype
-        factors: Array = self._kernel(self._live["last_epoch"].to_device(CPU), outputs=like)
-        return factors.to_device(self._device)
+        spec = Spec((len(self.lr_lambdas),), self.optimizer.lr.dtype)
+        return library.call(SCHEDULE_FACTORS, [self._live["last_epoch"]], self._factors_at, spec, now=True)
 
 
 class LambdaLR(_FromFunctions):
