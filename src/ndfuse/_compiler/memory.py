@@ -15,6 +15,8 @@ from ndfuse._graph.primitive import Spec
 from ndfuse._graph.primitives.sources import INPUT
 from ndfuse._graph.program import OUTSIDE, Program
 
+MAX_STEPS_BACK = 8
+
 
 @dataclass
 class Task:
@@ -75,14 +77,26 @@ def plan_memory(program: Program, tasks: Sequence[Task], specs: list[Spec], kept
                 task.releases.append(source)
             task.reuses[result] = source
         elif task.kernel:
-            for result in task.writes:
-                for buffer in free:
-                    if specs[buffer] == specs[result] and may_overwrite(task.kernel, result, buffer):
-                        task.reuses[result] = buffer
-                        free.remove(buffer)
-                        break
+            pairs = [(result, k) for result in task.writes for k in free if specs[k] == specs[result]]
+            if len(pairs) > 1:  # an update keeps its own memory, so that a compiled function can do it in place
+                steps = {result: _steps_back(program, result) for result in task.writes}
+                pairs.sort(key=lambda pair: steps[pair[0]].get(pair[1], MAX_STEPS_BACK))
+            for result, buffer in pairs:
+                if result not in task.reuses and buffer in free and may_overwrite(task.kernel, result, buffer):
+                    task.reuses[result] = buffer
+                    free.remove(buffer)
         planned.append(task)
     return planned
+
+
+def _steps_back(program: Program, result: int) -> dict[int, int]:
+    """The values that are a few operations before a result, each with their number."""
+    steps: dict[int, int] = {}
+    latest = {result} if result < len(program) else set()
+    for distance in range(MAX_STEPS_BACK):
+        steps.update(dict.fromkeys(latest, distance))
+        latest = {k for position in latest for k in program[position].inputs}.difference(steps)
+    return steps
 
 
 def _copy(source: int, target: int, size: int, spec: Spec) -> Kernel:

@@ -57,11 +57,11 @@ class Memory:
             parts = self._gather(place, guard)
         return f.complex(*parts) if self.words == 2 else from_memory(f, parts[0], self.dtype)
 
-    def prefetch(self, place: Place) -> None:
+    def prefetch(self, place: Place, distance: int = PREFETCH_BYTES) -> None:
         """Ask for what these contiguous lanes will read some turns from now."""
         f = self.f
         for line in range(0, self.lanes * self.dtype.itemsize, 64):
-            f.prefetch(f.element(self._address(place.first, None), UINT8, f.integer(PREFETCH_BYTES + line)))
+            f.prefetch(f.element(self._address(place.first, None), UINT8, f.integer(distance + line)))
 
     def _address(self, element: Value, guard: Value | None) -> str:
         f = self.f

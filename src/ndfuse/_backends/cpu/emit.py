@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -181,6 +181,7 @@ class _Emitter:
                 memory = Memory(f, self.buffers[op.detail], op.dtype, scope.lanes, scope.mask)
                 if position in self.source.prefetched and scope.mask is None:
                     memory.prefetch(scope.place(op.at))
+                self._prefetch_next_row(memory, op.at, scope)
                 return memory.load(scope.place(op.at), scope.test(op.guards))
             case "product":
                 return self.product.read(scope)
@@ -193,6 +194,15 @@ class _Emitter:
                 return total
             case _:
                 return self._apply(op, [scope.values[k] for k in op.args], self.ops[op.args[0]].dtype, *op.detail)
+
+    def _prefetch_next_row(self, memory: Memory, index: Index, scope: Scope) -> None:
+        """The rows of a product's tile are too short for the processor to see them coming."""
+        if self.kernel.product() and scope.lanes > 1 and scope.mask is None and not self.source.streaming:
+            place = scope.place(index)
+            row = self.kernel.loops[-2].axis
+            if place.first.lanes == 1 and isinstance(place.stride, int) and row in axes_of([index]):
+                down = replace(scope, vector=row, lanes=2).place(index).stride
+                memory.prefetch(place._replace(first=place.first + 2 * down), 0)
 
     def _kept_row(self, dtype: DType, scope: Scope) -> Memory:
         """It has room to spare, so lanes past the end of the row need no mask."""
@@ -238,6 +248,7 @@ class _Emitter:
         for buffer, index, position, combiner in self.kernel.stores:
             value, dtype, place = scope.values[position], self.ops[position].dtype, scope.place(index)
             memory = Memory(self.f, self.buffers[buffer], dtype, scope.lanes, scope.mask)
+            self._prefetch_next_row(memory, index, scope)
             if combiner is not None:
                 value = self._apply(Op("apply", dtype, primitive=combiner), [memory.load(place, None), value], dtype)
             memory.store(place, value, streaming=self.source.streaming)

@@ -26,7 +26,8 @@ POINTERS = "result", "left", "row_offsets", "left_terms", "right", "right_terms"
 NUMBERS = "pitch", "rows", "terms", "columns", "continues"
 
 _UNROLL = 4
-_STRIP_PITCH = 8
+_STRIPS = 8  # of ROWS rows, that are packed together
+_AHEAD = 8  # terms that are asked for early while packing
 _PACKED_FROM = 3  # panels that read a transposed left operand
 
 
@@ -37,7 +38,10 @@ def panel_width(target: Target, dtype: DType) -> int:
 
 @dataclass(frozen=True)
 class MultiplySource(NativeSource):
-    """`multiply(*POINTERS, *NUMBERS)`. It sets whole vectors of an even number of rows, or adds if it `continues`."""
+    """`multiply(*POINTERS, *NUMBERS)`. It sets whole vectors of an even number of rows, or adds if it `continues`.
+
+    A table must be readable for a vector beyond its end.
+    """
 
     dtype: DType
 
@@ -58,8 +62,8 @@ class _Multiplier:
         self.dtype, self.lanes, self.width = dtype, target.vector_bytes // dtype.itemsize, panel_width(target, dtype)
         self.padded = (self.columns + (self.lanes - 1)) & -self.lanes
         self.panels = f.stack(f"[{DEPTH * TILE_ROW_BYTES} x i8], align 64")
-        self.strip = f.stack(f"[{_STRIP_PITCH * DEPTH * dtype.itemsize} x i8], align 64")
-        self.strip_terms = module.table(np.arange(DEPTH, dtype=INT64) * _STRIP_PITCH)
+        self.strips = f.stack(f"[{_STRIPS * ROWS * DEPTH * dtype.itemsize} x i8], align 64")
+        self.strip_terms = module.table(np.arange(DEPTH, dtype=INT64) * ROWS)
 
     def _at(self, pointer: str, offset: Value | int) -> str:
         return self.f.element(pointer, self.dtype, offset if isinstance(offset, Value) else self.f.integer(offset))
@@ -71,21 +75,34 @@ class _Multiplier:
         apart = self._offset(table, first, count) != self._offset(table, first) + self.f.lane_numbers(count)
         return ~self.f.any_lane(apart)
 
+    def _run(self, table: str, start: Value, stop: Value) -> Value:
+        """How many entries from the start are neighbours in memory."""
+        f, base, end = self.f, self._offset(table, start) - start, Variable(self.f, start)
+        with f.repeat(lambda: (end.get() < stop) & (self._offset(table, end.get()) == base + end.get())):
+            end.set(end.get() + 1)
+        return end.get() - start
+
     def _either(self, condition: Value, x: str, y: str) -> str:
         return self.f.assign(f"select i1 {condition.code}, ptr {x}, ptr {y}")
 
     def write(self) -> None:
         f = self.f
         self._pack_right()
-        with f.count(f.integer(0), self.rows, ROWS) as row:
-            starts, terms = self._left_rows(row)
-            height = f.min((self.rows - row + 1) & -2, ROWS)
-            for rows in range(ROWS, 0, -2):
-                with f.when(height == rows):
-                    for column, width in self._panels():
-                        if (rows, width) == (ROWS, self.width):
-                            self._prefetch_left(row + ROWS, column)
-                        self._multiply(starts[:rows], terms, row, column, width)
+        with f.count(f.integer(0), self.rows, _STRIPS * ROWS) as first:
+            packed = self._pack_left(first)
+            with f.count(first, f.min(first + _STRIPS * ROWS, self.rows), ROWS) as row:
+                self._multiply_strip(row, self._at(self.strips, (row - first) * DEPTH), row < first + packed)
+
+    def _multiply_strip(self, row: Value, copy: str, is_packed: Value) -> None:
+        f, height = self.f, self.f.min((self.rows - row + 1) & -2, ROWS)
+        starts = [self._either(is_packed, self._at(copy, k), self._left_row(row + k)) for k in range(ROWS)]
+        terms = self._either(is_packed, self.strip_terms, "%left_terms")
+        for rows in range(ROWS, 0, -2):
+            with f.when(height == rows):
+                for column, width in self._panels():
+                    if (rows, width) == (ROWS, self.width):
+                        self._prefetch_left(row + ROWS, column)
+                    self._multiply(starts[:rows], terms, row, column, width)
 
     def _panels(self) -> Iterator[tuple[Value, int]]:
         """Loops over the whole panels, and then over halves of one, down to a vector."""
@@ -104,17 +121,11 @@ class _Multiplier:
     def _pack_right(self) -> None:
         """The last vector is filled up with the last column."""
         f, zero, lanes = self.f, self.f.integer(0), self.lanes
-        first, run = self._offset("%column_offsets", zero), Variable(f, zero)
-
-        def run_goes_on() -> Value:
-            return self._offset("%column_offsets", f.min(run.get(), self.columns - 1)) == first + run.get()
-
-        with f.repeat(lambda: run_goes_on() & (run.get() < self.columns)):
-            run.set(run.get() + 1)
-        dense, start = run.get() & -lanes, self._at("%right", first)
+        dense = self._run("%column_offsets", zero, self.columns) & -lanes
+        start = self._at("%right", self._offset("%column_offsets", zero))
         with f.count(zero, f.select(dense > 0, self.terms, 0)) as term:
             source = self._at(start, self._offset("%right_terms", term))
-            ahead = self._at(start, self._offset("%right_terms", f.min(term + 4, self.terms - 1)))
+            ahead = self._at(start, self._offset("%right_terms", f.min(term + _AHEAD, self.terms - 1)))
             with f.count(zero, dense, lanes) as column:
                 x = f.read(self._at(source, column), self.dtype, lanes)
                 f.write(self._at(self._packed(column), term * self.width), x)
@@ -146,20 +157,24 @@ class _Multiplier:
         """The last row is repeated as often as needed."""
         return self._at("%left", self._offset("%row_offsets", self.f.min(row, self.rows - 1)))
 
-    def _left_rows(self, row: Value) -> tuple[list[str], str]:
-        """The addresses of ROWS rows, and their table of terms. Those of a transposed operand are copied first.
+    def _pack_left(self, first: Value) -> Value:
+        """Copy some strips of a transposed operand, a term after another, and give the number of rows.
 
-        Each of its terms is in another cache line, and such lines often compete for a few sets.
+        Each term is in other cache lines, and such lines often compete for a few sets.
         """
-        f, starts = self.f, [self._left_row(row + k) for k in range(ROWS)]
-        is_packed = (row + ROWS <= self.rows) & (self.columns >= _PACKED_FROM * self.width)
-        is_packed &= self._are_neighbours("%row_offsets", row, ROWS)
-        with f.count(f.integer(0), f.select(is_packed, self.terms, 0)) as term:
-            source = self._at(starts[0], self._offset("%left_terms", term))
-            f.write(self._at(self.strip, term * _STRIP_PITCH), f.read(source, self.dtype, ROWS))
-            f.prefetch(self._at(source, 3 * ROWS))
-        starts = [self._either(is_packed, self._at(self.strip, k), start) for k, start in enumerate(starts)]
-        return starts, self._either(is_packed, self.strip_terms, "%left_terms")
+        f, zero = self.f, self.f.integer(0)
+        run = self._run("%row_offsets", first, f.min(self.rows, first + _STRIPS * ROWS))
+        rows = f.select(self.columns >= _PACKED_FROM * self.width, run - run % ROWS, 0)
+        start = self._left_row(first)
+        with f.count(zero, f.select(rows > 0, self.terms, 0)) as term:
+            source = self._at(start, self._offset("%left_terms", term))
+            ahead = self._at(start, self._offset("%left_terms", f.min(term + _AHEAD, self.terms - 1)))
+            for line in range(0, _STRIPS * ROWS + 1, 64 // self.dtype.itemsize):
+                f.prefetch(self._at(ahead, line))
+            with f.count(zero, rows, ROWS) as row:
+                x = f.read(self._at(source, row), self.dtype, ROWS)
+                f.write(self._at(self.strips, row * DEPTH + term * ROWS), x)
+        return rows
 
     def _prefetch_left(self, row: Value, column: Value) -> None:
         """A part of the next rows with each panel."""

@@ -1,6 +1,6 @@
 """Choices that only affect speed: the vector axes and their widths, blocks of reductions, and tiles for threads.
 
-They depend on the kernel and the processor, and never on the number of threads.
+None that affects the order of a sum depends on the number of threads.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from ndfuse._compiler.repack import may_repack
 from ndfuse._compiler.reuse import with_rows_kept
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
+from ndfuse._core.settings import config
 from ndfuse._graph.index import Axis, Index, Quotient, Step
 
 # Work is counted in simple instructions on one element.
@@ -34,7 +35,7 @@ FAR_ROW_BYTES = 1024
 PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
 TERM_SETUP = 16  # the rest of the work for one result, in the same
 MIN_PRODUCT_ROWS = 4 * ROWS
-MIN_PRODUCT_TILES = 8
+TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
@@ -141,6 +142,8 @@ class Tuning:
         if len(self.turns) == 1:  # not a matter of cost, so that every length gets the same kernel
             return parallel + reduced
         gains = {axis: self._gain(axis) for axis in parallel + reduced}
+        if down > threads and matrices * across % threads:  # so that the threads end together
+            down += -down % threads
         together = [
             frozenset(loop.axis for loop in op.loops) | free for op, free in zip(kernel.ops, self.free, strict=True)
         ]
@@ -226,7 +229,7 @@ class Tuning:
         row = max((abs(index.coefficient(outer)) * dtype.itemsize for dtype, index in streams), default=0)
         if len(op.loops[0].stops) > 1:  # it is a block already
             return None
-        if not set(self.vector_axes).isdisjoint(self.parallel) and row * outer.extent > 16 * COLUMN_BLOCK_BYTES:
+        if not set(self.vector_axes).isdisjoint(self.parallel) and row * outer.extent > 8 * COLUMN_BLOCK_BYTES:
             # Each vector of results walks down the rows, so take no more rows than stay in cache for the next.
             block = max(COLUMN_BLOCK_BYTES // row, MIN_COLUMN_BLOCK // inner, 1)
         elif results < ENOUGH_RESULTS:
@@ -292,7 +295,8 @@ class ProductTuning(Tuning):
         """As large as the scratch memory allows, and smaller while there are too few to share among threads."""
         matrices, rows, columns = (axis.extent for axis in self.parallel)
         worthwhile = max(turns(self.kernel.loops) * (self._term.extent + TERM_SETUP) // PRODUCT_TILE_WORK, 1)
-        wanted = -(-min(worthwhile, MIN_PRODUCT_TILES) // matrices)
+        threads = max(config.num_threads, 2)
+        wanted = -(-min(worthwhile, TILES_PER_THREAD * threads) // matrices)
         panel, widest = panel_width(self.target, self._dtype), TILE_ROW_BYTES // self._dtype.itemsize
         grain = max(panel, self.stages(self.parallel[-1])[0].lanes)
         down, across = -(-rows // TILE_ROWS), -(-columns // widest)
