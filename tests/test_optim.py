@@ -1,5 +1,6 @@
 """Optimisers, schedules and clipping, against PyTorch's."""
 
+import copy
 import math
 
 import numpy as np
@@ -124,6 +125,23 @@ def test_tree_of_arrays_descends_and_half_precision_keeps_its_dtype():
     opt.step(nf.grad(lambda p: 1e-4 * p["w"].sum() + p["rest"][0] ** 2)(tree))
     assert (tree["w"].dtype, tree["w"].tolist()) == (nf.float16, [1.5] * 3)
     assert float(tree["rest"][0]) == pytest.approx(-0.5)
+
+
+def test_copied_optimiser_trains_its_copy_of_the_model_with_clipped_scalar_gradients(any_mode):
+    original = nn.Module()
+    original.scale = nn.Parameter(3.0)
+    model, opt = copy.deepcopy((original, optim.SGD(original.parameters(), lr=0.5)))
+
+    @nf.compile
+    def step():
+        grads = nf.grad(lambda m: m.scale**2)(model)
+        optim.clip_grad_value_(grads, 4)
+        opt.step(grads)
+
+    step()
+    assert model.scale == 1
+    step()
+    assert (model.scale, original.scale, step.traces) == (0, 3, 1)
 
 
 @pytest.mark.cpu_only

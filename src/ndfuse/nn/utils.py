@@ -9,7 +9,9 @@ from typing import Any
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import become
 from ndfuse._array.placement import placed
+from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import FLOAT32
 from ndfuse._core.errors import ArgumentError, DTypeError, Error
 from ndfuse._transforms import trees
@@ -34,6 +36,13 @@ def _gradients(tree: Any, call: str) -> list[Array]:
         if not isinstance(leaf, Array):
             raise DTypeError(f"{call}: it writes in place, so it needs ndfuse's arrays, not a {type(leaf).__name__}")
     return leaves
+
+
+def _replace(gradient: Array, value: Array) -> None:
+    if isinstance(gradient, Scalar):  # that of a 0-d parameter, which takes no assignment
+        become(gradient, ops.array(value, gradient.dtype))
+    else:
+        gradient[...] = value
 
 
 @placed
@@ -62,11 +71,11 @@ def clip_grad_norm_(grads: Any, max_norm: Any, norm_type: float | str = 2.0, err
     norm = get_total_norm(gradients, norm_type, error_if_nonfinite)
     scale = ops.minimum(max_norm / (norm + 1e-6), 1)
     for x in gradients:
-        x[...] = x * scale
+        _replace(x, x * scale)
     return norm
 
 
 def clip_grad_value_(grads: Any, clip_value: Any) -> None:
     """Limit each element of the gradients, in place, to within `clip_value` of zero."""
     for x in _gradients(grads, "clip_grad_value_"):
-        x[...] = ops.clip(x, -clip_value, clip_value)
+        _replace(x, ops.clip(x, -clip_value, clip_value))
