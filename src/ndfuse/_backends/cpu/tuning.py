@@ -142,8 +142,6 @@ class Tuning:
         if len(self.turns) == 1:  # not a matter of cost, so that every length gets the same kernel
             return parallel + reduced
         gains = {axis: self._gain(axis) for axis in parallel + reduced}
-        if down > threads and matrices * across % threads:  # so that the threads end together
-            down += -down % threads
         together = [
             frozenset(loop.axis for loop in op.loops) | free for op, free in zip(kernel.ops, self.free, strict=True)
         ]
@@ -307,6 +305,8 @@ class ProductTuning(Tuning):
                 down *= 2
             else:
                 break
+        if down > threads and matrices * across % threads:  # so that the threads end together
+            down += -down % threads
         together = -(-matrices // min(worthwhile, MAX_TILES))
         return [together, _share(rows, down, ROWS), _share(columns, across, grain)]
 
