@@ -400,6 +400,8 @@ def test_pipeline_compiles_maps_and_takes_new_parameters_without_new_code():
         ("rank_filter", (NOISE, 9, 3), {}, "no rank 9"),
         ("maximum_filter", (NOISE, 3), {"origin": 2}, "origin"),
         ("maximum_filter", (NOISE, 3), {"mode": "edge"}, "mode must be one of"),
+        ("median_filter", (NOISE, (2, 5)), {"axes": (1, 0)}, "ascending"),
+        ("rescale", (NOISE, np.inf), {}, "positive, finite"),
         ("erode", (NOISE, np.zeros((3, 3))), {}, "covers no pixel"),
         ("convolve", (NOISE, [1, 2]), {}, "1 axes does not fit"),
         ("sobel", (NOISE,), {"ksize": 4}, "odd"),

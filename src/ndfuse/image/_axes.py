@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
+from numbers import Real
 from typing import Any, Literal, TypeAlias
 
 from ndfuse._array.array import Array
@@ -95,8 +97,10 @@ def at_least(least: int, value: Any, call: str, name: str) -> int:
 
 def positive(value: Any, call: str, name: str) -> Any:
     """The value as it is, so that an array can be differentiated."""
-    if count_of(value) is not None or not (isinstance(value, Array) or value > 0):
-        raise ArgumentError(f"{call}: {name} must be one positive number, not {value}")
+    if count_of(value) is not None or not (
+        isinstance(value, Array) or (isinstance(value, Real) and 0 < float(value) < inf)
+    ):
+        raise ArgumentError(f"{call}: {name} must be one positive, finite number, not {value!r}")
     return value
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import BOOL, FLOAT32, FLOAT64, HostArray
+from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._ops.surrogates import with_derivative_of
 from ndfuse.image._axes import (
@@ -30,7 +30,7 @@ from ndfuse.image._borders import padded
 from ndfuse.image._histograms import threshold_otsu
 from ndfuse.image._linear import gaussian_filter, weighted_sums
 from ndfuse.image._morphology import minimum_filter
-from ndfuse.image._pixels import as_float, as_unit_float, cast
+from ndfuse.image._pixels import as_narrow_float, as_unit_float, cast
 from ndfuse.image._regions import connected_to
 from ndfuse.image._windows import Span, shifted
 
@@ -57,7 +57,7 @@ def _derivatives(
     spans = [Span(axis, max(size, 3), max(size, 3) // 2) for axis in axes]
     if max(map(max, orders)) >= spans[0].size:
         raise ArgumentError(f"{call}: a ksize of {size} is too small for the order {max(map(max, orders))}")
-    x = padded(as_float(x, FLOAT32 if x.itemsize <= 2 else FLOAT64), spans, mode, 0, call)
+    x = padded(as_narrow_float(x), spans, mode, 0, call)
     results = []
     for each in orders:
         result, taps = x, [_sobel_taps(size, order) for order in each]

@@ -133,9 +133,11 @@ class Sampler(NamedTuple):
         values = list(map(_gathered(x, firsts), np.ndindex((self.support,) * len(positions))))
         for each in reversed(weights):
             values = [_blended(values[k : k + self.support], each) for k in range(0, len(values), self.support)]
-        for axis, position in positions.items() if self.mode == "constant" else ():
-            values[0] = self._bordered(values[0], position, lengths[axis])
-        return values[0]
+        (result,) = values
+        if self.mode == "constant":
+            for axis, position in positions.items():
+                result = self._bordered(result, position, lengths[axis])
+        return result
 
 
 def _blended(values: Sequence[Array], weights: Sequence[Array]) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import isfinite
 from typing import Any
 
@@ -50,12 +51,10 @@ def weighted_sums(x: Array, spans: Sequence[Span], weights: Array | HostArray) -
     """The correlation of a padded float image with weights."""
     terms = _terms(x, spans, weights)
     total = next(terms)
-    for count in range(1, weights.size):
-        if (term := next(terms, None)) is None:
-            break
-        total, term = total + term, None  # a term that is still held would be stored
-        if count % _TERMS_AT_ONCE == 0:
+    for done in range(0, weights.size - 1, _TERMS_AT_ONCE):
+        if done:
             ops.eval(total)
+        total = sum(islice(terms, _TERMS_AT_ONCE), total)
     return total
 
 

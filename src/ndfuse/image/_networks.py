@@ -7,8 +7,10 @@ from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
-from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_node, to_node
+from ndfuse._graph.bind import bind
+from ndfuse._graph.primitives.arithmetic import MAXIMUM, MINIMUM
 
 
 class Network(NamedTuple):
@@ -18,10 +20,10 @@ class Network(NamedTuple):
     outputs: list[int]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        values = dict(enumerate(inputs))
+        values = dict(enumerate(map(to_node, inputs)))  # an array for each step would cost more time than the kernel
         for number, (is_maximum, a, b) in self.steps.items():
-            values[number] = (ops.maximum if is_maximum else ops.minimum)(values[a], values[b])
-        return [values[number] for number in self.outputs]
+            values[number] = bind(MAXIMUM if is_maximum else MINIMUM, (values[a], values[b]))
+        return [from_node(values[number]) for number in self.outputs]
 
 
 @lru_cache(256)

@@ -25,9 +25,14 @@ def float_dtype(dtype: DType, otherwise: DType = FLOAT64) -> DType:
     return dtypes.compute_dtype(dtype) if dtypes.is_floating(dtype) else otherwise
 
 
-def as_float(x: Array, otherwise: DType = FLOAT64) -> Array:
+def as_float(x: Array) -> Array:
     """The same values as floats."""
-    return cast(x, float_dtype(x.dtype, otherwise))
+    return cast(x, float_dtype(x.dtype))
+
+
+def as_narrow_float(x: Array) -> Array:
+    """`as_float`, in float32 for the integers that it holds exactly."""
+    return cast(x, float_dtype(x.dtype, FLOAT32 if x.itemsize <= 2 else FLOAT64))
 
 
 def as_unit_float(x: Array, dtype: DType | None = None) -> Array:

@@ -23,7 +23,7 @@ from ndfuse.image._pixels import cast, delivered, output_dtype, truncated
 from ndfuse.image._windows import Span, flat_window, shifted, windows
 
 _MAX_NETWORK = 49  # pixels in a window; the network for more would not fit in one kernel
-_MAX_UNSHARED = 25  # up to here, sorting a column again is quicker than storing it
+_MAX_UNSHARED = 25  # up to here, sorting a column again is as quick as storing it
 
 
 def _by_network(x: Array, spans: Sequence[Span], mask: HostArray | None, rank: int) -> Array:

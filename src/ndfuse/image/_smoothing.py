@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT32
+from ndfuse._core.dtypes import INT32
 from ndfuse._ops.advanced_indexing import take_found
 from ndfuse._ops.conversion import asarray
 from ndfuse.image._axes import (
@@ -25,12 +25,8 @@ from ndfuse.image._axes import (
     spatial_axes,
 )
 from ndfuse.image._borders import padded
-from ndfuse.image._pixels import as_float, cast, rounded
+from ndfuse.image._pixels import as_narrow_float, cast, rounded
 from ndfuse.image._windows import Span, combined, shifted, windows
-
-
-def _as_values(x: Array) -> Array:
-    return as_float(x, FLOAT32 if x.itemsize <= 2 else FLOAT64)
 
 
 def _planes(x: Array, color: bool, channel_axis: ChannelAxis, call: str) -> tuple[list[Array], Axes]:
@@ -64,7 +60,7 @@ def bilateral(
     plane, width = spatial_axes(x, channel_axis, call), float(positive(sigma_spatial, call, "sigma_spatial"))
     by_sigma = win_size is None or win_size in (0, -1)  # OpenCV's ways to leave it out
     radius = max(round(1.5 * width) if by_sigma else at_least(1, win_size, call, "win_size") // 2, 1)
-    spans, values = [Span(axis, 2 * radius + 1, radius) for axis in plane], _as_values(x)
+    spans, values = [Span(axis, 2 * radius + 1, radius) for axis in plane], as_narrow_float(x)
     centres, axis = _planes(values, color, channel_axis, call)
     if sigma_color is None:
         spread = ops.std(values, plane + axis, keepdims=True)
@@ -104,7 +100,7 @@ def mean_shift(
         [Span(axis, 2 * radius + 1, radius) for axis in plane],
         positive(sigma_color, call, "sigma_color") ** 2,
     )
-    modes, axis = _planes(_as_values(x), color, channel_axis, call)
+    modes, axis = _planes(as_narrow_float(x), color, channel_axis, call)
     # Nothing is like a NaN, so the border is never counted.
     views = [windows(padded(values, spans, "constant", nan, call), spans)[0] for values in modes]
     places = [laid_along(ops.arange(n, dtype=INT32), (k,), x.ndim) for k, n in enumerate(modes[0].shape)]
@@ -170,7 +166,7 @@ def anisotropic_diffusion(
     times the image's root mean square gradient. Steps of up to 0.25, or 0.125 for curvature, are stable.
     """
     call = "image.anisotropic_diffusion"
-    x = _as_values(as_image(image, call))
+    x = as_narrow_float(as_image(image, call))
     plane = spatial_axes(x, channel_axis, call)
     positive(time_step, call, "time_step")
     settings = (

@@ -178,8 +178,8 @@ def rotate(
     pivot = ((width - 1) / 2, (height - 1) / 2) if center is None or resize else per_axis(center, 2, call, "center")
     target, size = pivot, None
     if resize:
-        if turn.ndim:
-            raise ShapeError(f"{call}: with resize there must be one angle, but their shape is {turn.shape}")
+        if turn.ndim or not ops.isfinite(turn):
+            raise ArgumentError(f"{call}: with resize there must be one finite angle, not {angle}")
         target = abs(cos) * pivot[0] + abs(sin) * pivot[1], abs(sin) * pivot[0] + abs(cos) * pivot[1]
         size = [round(2 * float(half) + 1) for half in reversed(target)]
     matrix = _affine(

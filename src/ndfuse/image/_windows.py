@@ -35,6 +35,8 @@ class Span(NamedTuple):
 
 
 def centered(axes: Axes, sizes: Sequence[int], origin: Any, call: str) -> list[Span]:
+    if list(axes) != sorted(axes):  # SciPy's filters differ in which side of the window they then take for which
+        raise ArgumentError(f"{call}: the axes must be in ascending order, not {axes}")
     origins = [shapes.as_integer(k, call, "origin") for k in per_axis(origin, len(axes), call, "origin")]
     sizes = [at_least(1, n, call, "the window's size") for n in per_axis(sizes, len(axes), call, "the window")]
     spans = [Span(axis, size, size // 2 + shift) for axis, size, shift in zip(axes, sizes, origins, strict=True)]
