@@ -138,8 +138,9 @@ def test_layers_keep_channels_last_in_memory():
 @pytest.mark.cpu_only
 def test_max_pool_differentiates_in_elementwise_kernels(rng):
     x = nf.asarray(rng.standard_normal((8, 16, 16, 16), np.float32))
-    slopes = nf.grad(lambda x: nf.sum(F.max_pool2d(nf.moveaxis(x, -1, 1), 2)))(x)
-    assert "scatter" not in nf.explain(slopes)
+    gradient = nf.grad(lambda x: nf.sum(F.max_pool2d(nf.moveaxis(x, -1, 1), 2)))
+    assert "scatter" not in str(nf.trace(gradient, x))
+    slopes = gradient(x)
     with nf.profile() as profile:
         nf.eval(slopes)
     assert profile.launches <= 3

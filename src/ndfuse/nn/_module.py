@@ -313,4 +313,4 @@ _tree.register(Module)
 @dataclass_transform(eq_default=False)
 def settings(cls: type[T]) -> type[T]:
     """Give a layer a constructor that takes its annotated attributes."""
-    return dataclass(cls, eq=False, repr=False)  # type: ignore[call-overload, no-any-return]
+    return dataclass(eq=False, repr=False)(cls)

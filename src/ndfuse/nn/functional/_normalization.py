@@ -131,7 +131,8 @@ def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None
         raise ShapeError(f"{call}: the input {x.shape} does not have its channels in {num_groups} equal groups")
     groups = ops.reshape(widened(x), (len(x), num_groups, x.shape[1] // num_groups, *x.shape[2:]))
     standard = ops.reshape(_standardized(groups, tuple(range(2, groups.ndim)), eps)[0], x.shape)
-    return narrowed(_affine(standard, *_shaped(call, x.shape[1:2], weight=weight, bias=bias), x.ndim - 2), x)
+    weight, bias = _shaped(call, x.shape[1:2], weight=weight, bias=bias)
+    return narrowed(_affine(standard, weight, bias, x.ndim - 2), x)
 
 
 def _features(call: str, x: Array, normalized_shape: Sizes, **factors: Any) -> tuple[tuple[int, ...], list[Any]]:

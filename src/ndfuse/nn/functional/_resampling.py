@@ -45,7 +45,7 @@ def _filter(distance: HostArray, cubic: bool, antialias: bool) -> HostArray:
     """The tent, or Keys' cubic with the slope that PyTorch takes."""
     d, slope = np.abs(distance), -0.5 if antialias else -0.75
     if not cubic:
-        return np.maximum(1 - d, 0)
+        return np.where(d < 1, 1 - d, 0)
     near, far = ((slope + 2) * d - (slope + 3)) * d * d + 1, slope * (d - 1) * (d - 2) ** 2
     return np.where(d <= 1, near, np.where(d < 2, far, 0))
 
