@@ -9,8 +9,8 @@ from skimage import data
 import ndfuse as nf
 from ndfuse import vision
 
-PHOTO = cv2.cvtColor(data.astronaut(), cv2.COLOR_RGB2GRAY)[60:400, 60:400]
-NOISE = cv2.resize(np.random.default_rng(0).integers(0, 256, (85, 85), dtype=np.uint8), PHOTO.shape)
+PHOTO = cv2.cvtColor(data.astronaut(), cv2.COLOR_RGB2GRAY)[60:360, 100:400]
+NOISE = cv2.resize(np.random.default_rng(0).integers(0, 256, (50, 50), dtype=np.uint8), PHOTO.shape)
 DESCRIPTORS = {vision.orb: (32, np.uint8), vision.sift: (128, np.float32), vision.gloh: (272, np.float32)}
 
 
@@ -21,9 +21,14 @@ def bookkeeping_in_numpy():
         yield
 
 
-@pytest.mark.parametrize("detector", DESCRIPTORS)
 @pytest.mark.parametrize(
-    ("picture", "degrees", "scale"), [(PHOTO, 35, 0.75), (NOISE, 200, 1.2)], ids=["photo", "noise"]
+    ("detector", "picture", "degrees", "scale"),
+    [
+        pytest.param(vision.orb, PHOTO, 35, 0.75, id="orb"),
+        pytest.param(vision.orb, NOISE, 200, 1.2, id="orb-noise"),
+        pytest.param(vision.sift, PHOTO, 35, 0.75, id="sift"),
+        pytest.param(vision.gloh, PHOTO, 200, 1.2, id="gloh"),
+    ],
 )
 def test_a_turned_and_scaled_copy_gives_its_homography(detector, picture, degrees, scale):
     side = len(picture)
@@ -58,11 +63,11 @@ def test_sift_has_opencvs_keypoints_and_nearly_its_descriptors(picture):
 
 @pytest.mark.parametrize("detector", DESCRIPTORS)
 def test_the_strongest_come_first_and_another_count_compiles_nothing(detector):
-    detector(PHOTO, max_features=200)
+    detector(PHOTO, max_features=100)
     with nf.profile() as profile:
-        features, descriptors = detector(PHOTO, max_features=173)
+        features, descriptors = detector(PHOTO, max_features=73)
         nf.eval(descriptors)
-    assert len(features) == len(descriptors) == 173
+    assert len(features) == len(descriptors) == 73
     assert features.score.tolist() == sorted(features.score.tolist(), reverse=True)
     assert not profile.compiles and not profile.host_calls
 

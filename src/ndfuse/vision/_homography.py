@@ -48,7 +48,7 @@ def _normalizer(points: Floats) -> Floats:
     """The similarity that centres points at a typical distance of 1, which keeps the fit well conditioned."""
     x, y, _ = centre = np.median(points, axis=0)
     spread = np.median(np.linalg.norm(points - centre, axis=1)) or 1
-    return np.array([[1, 0, -x], [0, 1, -y], [0, 0, spread]]) / spread
+    return np.array([[1 / spread, 0, -x / spread], [0, 1 / spread, -y / spread], [0, 0, 1]])
 
 
 def _linear_fit(source: Floats, target: Floats) -> Floats:
@@ -70,7 +70,7 @@ def _squared_errors(matrices: Floats, source: Floats, target: Floats) -> Floats:
 
 def _guesses(source: Floats, target: Floats, count: int, random: np.random.Generator) -> Floats:
     """The exact fits to random samples, leaving out samples with three points in line or that would fold the plane."""
-    samples = random.integers(len(source), size=(count, _SAMPLE))
+    samples = np.array([random.choice(len(source), _SAMPLE, replace=False) for _ in range(count)])
     triangles = samples[:, list(combinations(range(_SAMPLE), 3))]
     before, after = np.linalg.det(source[triangles]), np.linalg.det(target[triangles])
     is_spread = (np.minimum(abs(before), abs(after)) > 1e-6).all(axis=1)
@@ -83,11 +83,12 @@ def _best_guess(
 ) -> tuple[Floats, float]:
     """The guess of least cost: the median of the squared errors, or their sum if each is capped at a `limit`."""
     random, best, least, tried = np.random.default_rng(seed), None, math.inf, 0
+    middle = min((len(source) + _SAMPLE) // 2, len(source) - 1)  # the median, without the sample's own exact fits
     while tried < iterations:
         guesses = _guesses(source, target, min(_BATCH, iterations - tried), random)
         tried += _BATCH
         errors = _squared_errors(guesses, source, target)
-        costs = np.median(errors, axis=1) if limit is None else np.minimum(errors, limit).sum(axis=1)
+        costs = np.partition(errors, middle)[:, middle] if limit is None else np.minimum(errors, limit).sum(axis=1)
         if costs.min(initial=math.inf) < least:
             best, least = guesses[costs.argmin()], costs.min()
             if limit is not None:
@@ -100,7 +101,7 @@ def _best_guess(
 
 
 def _refined(matrix: Floats, source: Floats, target: Floats, limit: float) -> Floats:
-    """Fit the inliers until they stay the same, then minimise their distances from their targets."""
+    """Fit the inliers until they stay the same, then bring them as near as can be to their targets."""
     from scipy.optimize import least_squares
 
     inliers = _squared_errors(matrix, source, target) <= limit
@@ -143,6 +144,7 @@ def find_homography(
         raise ShapeError(f"{_CALL} needs 4 or more pairs of points, but has {len(starts)} and {len(ends)} points")
     is_ransac = choice(method, "method", _CALL, ("ransac", "lmeds")) == "ransac"
     threshold, iterations = number(threshold, "threshold", _CALL, above=0), whole(iterations, "iterations", _CALL, 1)
+    seed = None if seed is None else whole(seed, "seed", _CALL, 0)
     before, after = _normalizer(starts), _normalizer(ends)
     starts, ends, limit = starts @ before.T, ends @ after.T, (threshold * after[0, 0]) ** 2
     with np.errstate(all="ignore"):
@@ -153,6 +155,6 @@ def find_homography(
             limit = max(2.5 * deviation, 1e-5) ** 2
         matrix = _refined(matrix, starts, ends, limit)
         inliers = _squared_errors(matrix, starts, ends) <= limit
-    matrix = np.linalg.solve(after, matrix @ before)
+    in_pixels = np.linalg.solve(after, matrix @ before)
     dtype = FLOAT32 if given[0].dtype == given[1].dtype == FLOAT32 else None
-    return Homography(ops.asarray(matrix / matrix[2, 2], dtype), ops.asarray(inliers))
+    return Homography(ops.asarray(in_pixels / in_pixels[2, 2], dtype), ops.asarray(inliers))

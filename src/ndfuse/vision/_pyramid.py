@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -37,7 +38,11 @@ class Pyramid:
         return take_found(self._pixels, start + (up * height + row[:, None] + down) * width + column[:, None] + across)
 
     def sample(self, level: Array, y: Array, x: Array) -> Array:
-        return interpolated(self._pixels, *self.layout(level), y, x)
+        """Values between pixels, and NaN beyond a border."""
+        start, height, width = self.layout(level)
+        bottom, right = (height - 1).astype(y.dtype), (width - 1).astype(x.dtype)
+        is_inside = (y >= 0) & (y <= bottom) & (x >= 0) & (x <= right)
+        return ops.where(is_inside, interpolated(self._pixels, start, height, width, y, x), math.nan)
 
 
 def interpolated(pixels: Array, start: Any, height: Any, width: Any, y: Array, x: Array) -> Array:

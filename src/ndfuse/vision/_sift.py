@@ -86,6 +86,7 @@ def _gradients(pyramid: Pyramid, side: int, *keypoints: Array) -> tuple[Array, A
     across = along[:, None]
     ops.eval(patches := pyramid.sample(level, y + along * sin + across * cos, x + along * cos - across * sin))
     dy, dx = patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1], patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]
+    dy, dx = (ops.where(ops.isfinite(dx + dy), change, 0) for change in (dy, dx))  # what is outside has no say
     length, turns = ops.sqrt(dx * dx + dy * dy), ops.arctan2(dy, dx) * (1 / math.tau)
     return length.reshape(-1, side * side), turns.reshape(-1, side * side)
 

@@ -92,9 +92,9 @@ class Chart:
             self.axes.set_axis_off()
 
     def _place(self, axes: Any, renderer: Any) -> Bbox:
-        gap = _GAP if self._kind == "image" and self._cell.size.min() < 1 else 0
+        gap = _GAP if self._kind == "image" and min(self._cell.size) < 1 else 0
         margins = np.add(_MARGINS[self._kind], (gap, gap, gap, gap + _TITLE_HEIGHT * bool(self.title)))
-        shares = np.minimum(margins.reshape(2, 2) / self.figure.get_size_inches(), self._cell.size / 3)
+        shares = np.minimum(margins.reshape(2, 2) / self.figure.get_size_inches(), np.divide(self._cell.size, 3))
         return Bbox(self._cell.get_points() + shares * [[1], [-1]])
 
     def _fitted_limits(self) -> Floats:

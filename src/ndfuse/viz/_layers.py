@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Colormap
-from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
+from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection  # type: ignore[import-untyped]
 from PIL.Image import Image
 
 from ndfuse.viz._data import Floats, bounds
@@ -61,7 +61,8 @@ def arrow_strokes(origins: Floats, directions: Floats, scale: float | None) -> F
     across[:, 0], across[:, 1] = np.hypot(shafts[:, 1], np.linalg.norm(shafts[:, 2:], axis=1)), shafts[:, 0]
     across[:, 0] *= np.where(shafts[:, 1] < 0, 1, -1)
     strokes = [0 * shafts, shafts, 0.7 * shafts + 0.15 * across, shafts, 0.7 * shafts - 0.15 * across]
-    return origins[:, None] + np.stack(strokes, axis=1) * sides
+    points: Floats = origins[:, None] + np.stack(strokes, axis=1) * sides
+    return points
 
 
 def arrows(axes: Any, artist: Any, strokes: Floats, color: Any) -> Any:

@@ -10,15 +10,15 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.backends import backend_registry
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.registry import backend_registry
 from matplotlib.figure import Figure
 from PIL import Image
 
 from ndfuse._core.errors import ArgumentError
 from ndfuse._core.files import PathLike, as_path, replacing
 
-DPI = 100
+_DPI = 100
 _FRAME_NUMBER = re.compile(r"\{(:0?\d*d?)?\}")
 
 
@@ -28,7 +28,7 @@ class Offscreen:
     is_watched = False
 
     def __init__(self) -> None:
-        self.figure = Figure(dpi=DPI, layout="none")
+        self.figure = Figure(dpi=_DPI)
         self.canvas: Any = FigureCanvasAgg(self.figure)
 
     def frame(self) -> Image.Image:
@@ -42,7 +42,7 @@ class Offscreen:
 
     def resize(self, width: int, height: int) -> None:
         # Matplotlib rounds the size in pixels down.
-        self.figure.set_size_inches(np.add((width, height), 1e-6) / self.figure.dpi)
+        self.figure.set_size_inches((width + 1e-6) / self.figure.dpi, (height + 1e-6) / self.figure.dpi)
 
     def move(self, x: int, y: int) -> None:
         pass
@@ -80,13 +80,16 @@ class Desktop(Offscreen):
         from matplotlib import pyplot
 
         with matplotlib.rc_context({"toolbar": "none", "interactive": False}):
-            self.figure = pyplot.figure(dpi=DPI, layout="none")
+            self.figure = pyplot.figure(dpi=_DPI)
         self.canvas = self.figure.canvas  # the figure gives it up on closing, and it holds the last frame
         self._toolkit, self._manager = toolkit, self.canvas.manager
         self._size, self._density = (1, 1), 1.0
 
     def present(self) -> None:
-        self.canvas.blit()
+        if self.canvas.supports_blit:
+            self.canvas.blit()
+        else:
+            self.canvas.draw_idle()
 
     def handle_events(self) -> None:
         self.canvas.flush_events()
@@ -127,7 +130,7 @@ class Desktop(Offscreen):
 
 
 def open_screen() -> Offscreen:
-    toolkit = backend_registry.resolve_backend(matplotlib.get_backend())[1]
+    toolkit = backend_registry.resolve_backend(matplotlib.get_backend())[1]  # type: ignore[no-untyped-call]
     if toolkit not in (None, "nbagg", "webagg"):
         return Desktop(str(toolkit))
     in_kernel = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")

@@ -79,7 +79,7 @@ class Picture(Artist):
     def draw(self, renderer: RendererBase) -> None:
         assert self.axes is not None
         to_screen = self.axes.transData
-        whole = to_screen.transform([(-0.5, -0.5), np.subtract(self._image.size, 0.5)])
+        whole = to_screen.transform(np.array([(0, 0), self._image.size]) - 0.5)
         seen = Bbox.intersection(Bbox(whole), self.axes.bbox)
         if seen is None:
             return
@@ -90,8 +90,8 @@ class Picture(Artist):
         region = np.sort(np.clip(to_screen.inverted().transform(corners) + 0.5, 0, self._image.size), axis=0)
         pixels = self._resampled(region.round(6), size)
         across, up = np.where(whole[1] > whole[0], 1, -1)
-        context = renderer.new_gc()
-        renderer.draw_image(context, *corners[0], pixels[::up, ::across])  # it takes the bottom row first
+        context, (left, bottom) = renderer.new_gc(), corners[0]
+        renderer.draw_image(context, left, bottom, pixels[::up, ::across])  # it takes the bottom row first
         context.restore()
 
     def _resampled(self, region: NDArray[Any], size: NDArray[Any]) -> NDArray[np.uint8]:

@@ -53,13 +53,15 @@ class Window(Pane):
         size, grid_shape = _counts((width, height), "width and height"), _counts(grid, "rows and columns")
         self._last_frame = None if frames is None else _counts(frames, "frames", 1)[0]
         self._recording = None if record is None else Recording(record, fps, _CALL)
-        self._finish_recording = self._recording and weakref.finalize(self, self._recording.finish)
+        self._finish_recording = weakref.finalize(self, self._recording.finish) if self._recording else None
         self._screen = open_screen()
-        self._charts: list[list[Chart]] = []
+        self._charts: list[Chart] = []
+        self._grid = (0, 0)
         self._background: Any = None
         self._frame_count = 0
         self._is_closed = False
         self._is_visible = bool(visible)
+        self.figure.set_layout_engine("none")  # whatever the user's settings say: the panes place themselves
         self.figure.canvas.mpl_connect("draw_event", self._after_full_draw)
         self.figure.canvas.mpl_connect("close_event", self._after_closing)
         self.set_size(*size)
@@ -114,25 +116,25 @@ class Window(Pane):
     def grid(self, rows: int, columns: int) -> None:
         """Divide the window into equal panes. They start empty, unless the grid is as it was."""
         rows, columns = _counts((rows, columns), "rows and columns")
-        if np.shape(self._charts) == (rows, columns):
+        if self._grid == (rows, columns):
             return
-        for chart in self._all_charts():
+        for chart in self._charts:
             chart.remove()
         width, height = 1 / columns, 1 / rows
+        self._grid = rows, columns
         self._charts = [
-            [Chart(self.figure, Bbox.from_bounds(j * width, i * height, width, height)) for j in range(columns)]
+            Chart(self.figure, Bbox.from_bounds(j * width, i * height, width, height))
             for i in reversed(range(rows))
+            for j in range(columns)
         ]
 
     def __getitem__(self, place: tuple[int, int] | int) -> Pane:
         """The pane at `[row, column]`, or the n-th in reading order."""
-        try:
-            chart = np.array(self._charts)[place] if isinstance(place, tuple) else self._all_charts()[place]
-        except (IndexError, TypeError):
-            chart = None
-        if not isinstance(chart, Chart):
-            raise IndexingError(f"{_CALL}: there is no pane {place} in a grid of shape {np.shape(self._charts)}")
-        return Pane(chart)
+        index = shapes.as_integers(place, _CALL, "a pane's place")
+        extents = self._grid if len(index) == 2 else (len(self._charts),)
+        if len(index) != len(extents) or not all(-n <= k < n for k, n in zip(index, extents, strict=True)):
+            raise IndexingError(f"{_CALL}: there is no pane {place} in a grid of shape {self._grid}")
+        return Pane(self._charts[np.ravel_multi_index(index, extents, mode="wrap")])
 
     def show(self) -> None:
         """Show and record a frame, if anything has changed since the last, and answer the user's clicks and keys."""
@@ -179,11 +181,8 @@ class Window(Pane):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _all_charts(self) -> list[Chart]:
-        return [chart for row in self._charts for chart in row]
-
     def _chart(self, call: str) -> Chart:
-        first, *others = self._all_charts()
+        first, *others = self._charts
         if others:
             raise ArgumentError(f"{call}: the window has a grid, so pick a pane first, as in window[0, 0]")
         return first
@@ -195,8 +194,8 @@ class Window(Pane):
 
     def _render(self) -> bool:
         """Bring the canvas up to date, and tell whether the panes have changed."""
-        is_changed = any(chart.is_changed and chart.layers for chart in self._all_charts())
-        for chart in self._all_charts():
+        is_changed = any(chart.is_changed and chart.layers for chart in self._charts)
+        for chart in self._charts:
             chart.finish_frame()
         canvas = self._screen.canvas
         if self.figure.stale or self._background is None:
@@ -215,7 +214,7 @@ class Window(Pane):
             self._draw_layers()
 
     def _draw_layers(self) -> None:
-        for chart in self._all_charts():
+        for chart in self._charts:
             for layer in chart.layers:
                 if layer.artist.get_animated():
                     self.figure.draw_artist(layer.artist)
