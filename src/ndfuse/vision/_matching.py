@@ -13,8 +13,8 @@ from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ops.advanced_indexing import take_found
+from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._inputs import choice, number, real_array, whole
-from ndfuse.vision._pyramid import in_blocks
 
 _METRICS = {
     "ssd": "ssd",

@@ -16,10 +16,11 @@ from ndfuse._array.array import Array
 from ndfuse._core.dtypes import FLOAT32, INT32, INT64, UINT8
 from ndfuse._core.shapes import Shape
 from ndfuse._ops.advanced_indexing import take_found
+from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._corners import fast_threshold, marked, peaks
 from ndfuse.vision._features import Features
 from ndfuse.vision._inputs import grey_image, number, whole
-from ndfuse.vision._pyramid import in_blocks, interpolated
+from ndfuse.vision._pyramid import interpolated
 from ndfuse.vision._responses import FAST_RADIUS, fast_response, shifted, structure
 
 _BITS = 256

@@ -1,9 +1,9 @@
-"""Reading around keypoints in images of many sizes, with the same kernels however many keypoints there are."""
+"""Reading around keypoints in images of many sizes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -66,18 +66,3 @@ def _split(place: Array, length: Any) -> tuple[Array, Array]:
 def _blend(a: Array, b: Array, share: Array) -> Array:
     blended: Array = a + (b - a) * share
     return blended
-
-
-def in_blocks(function: Callable[..., Sequence[Array]], size: int, *columns: Array) -> list[Array]:
-    """`function` of columns that are not empty, `size` rows at a time. The last row fills up the last block.
-
-    Memory stays bounded, and every call has the same shapes, so it is planned and compiled once.
-    """
-    count, blocks = len(columns[0]), []
-    ops.eval(columns)
-    for start in range(0, count, size):
-        rows = ops.minimum(ops.arange(size) + start, count - 1)
-        ops.eval(block := [take_found(column, rows) for column in columns])
-        blocks.append(function(*block))
-        ops.eval(blocks[-1])
-    return [ops.concatenate(parts)[:count] for parts in zip(*blocks, strict=True)]

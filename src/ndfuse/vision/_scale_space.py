@@ -17,7 +17,8 @@ from ndfuse._array.array import Array
 from ndfuse._core.dtypes import FLOAT32, INT64
 from ndfuse._ops.advanced_indexing import take_found
 from ndfuse.image._windows import along_runs
-from ndfuse.vision._pyramid import Pyramid, in_blocks
+from ndfuse.vision._blocks import in_blocks
+from ndfuse.vision._pyramid import Pyramid
 from ndfuse.vision._responses import shifted
 
 _CAMERA_BLUR = 0.5  # what a photograph is taken to have already

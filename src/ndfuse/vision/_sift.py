@@ -18,9 +18,10 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core.dtypes import FLOAT32
 from ndfuse._ops.advanced_indexing import take_found
+from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._features import Features
 from ndfuse.vision._inputs import grey_image, number, whole
-from ndfuse.vision._pyramid import Pyramid, in_blocks
+from ndfuse.vision._pyramid import Pyramid
 from ndfuse.vision._scale_space import blurred_octaves, find_blobs
 
 _BLOCK = 256
