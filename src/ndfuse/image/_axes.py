@@ -76,7 +76,7 @@ def window_axes(x: Array, count: int | None, axes: Any, channel_axis: ChannelAxi
 def count_of(setting: Any) -> int | None:
     """The length of a sequence, or None for one value."""
     is_sequence = isinstance(setting, Sequence) and not isinstance(setting, str)
-    return len(setting) if is_sequence or getattr(setting, "ndim", 0) else None
+    return len(setting) if is_sequence or getattr(setting, "shape", None) else None
 
 
 def per_axis(setting: Any, count: int, call: str, name: str) -> list[Any]:

@@ -31,7 +31,8 @@ def _three_numbers(values: Any, call: str, name: str) -> list[Any]:
 
 def _mixed(planes: Sequence[Array], weights: Sequence[Any]) -> Array:
     red, green, blue = (plane * weight for plane, weight in zip(planes, weights, strict=True))
-    return red + green + blue
+    mixed: Array = red + green + blue
+    return mixed
 
 
 def rgb2gray(rgb: Any, weights: Any = _LUMA[709], *, channel_axis: int = -1, dtype: Any = None) -> Array:

@@ -176,7 +176,8 @@ def rotate(
     turn = asarray(angle, FLOAT64) * (1 if radians else pi / 180)
     cos, sin = ops.cos(turn), ops.sin(turn)
     pivot = ((width - 1) / 2, (height - 1) / 2) if center is None or resize else per_axis(center, 2, call, "center")
-    target, size = pivot, None
+    target: Sequence[Any] = pivot
+    size = None
     if resize:
         if turn.ndim or not ops.isfinite(turn):
             raise ArgumentError(f"{call}: with resize there must be one finite angle, not {angle}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -62,7 +62,7 @@ def flat_window(
     return spans, None if mask.all() else mask
 
 
-def shifted(x: Array, spans: Sequence[Span], place: Sequence[int]) -> Array:
+def shifted(x: Array, spans: Sequence[Span], place: Iterable[Any]) -> Array:
     """The pixel at one place in each window of a padded image."""
     key = [slice(None)] * x.ndim
     for span, k in zip(spans, place, strict=True):

@@ -64,7 +64,8 @@ def _decoded(data: bytes, mode: str | None) -> HostArray:
 
         picture = fromarray((pixels >> 8).astype(np.uint8))
     elif is_deep_colour and mode is None:
-        return np.array(picture).astype(np.uint16) << 8 | np.array(_opened(data, lower_bytes=True)[0])
+        upper, lower = (np.array(half, np.uint16) for half in (picture, _opened(data, lower_bytes=True)[0]))
+        return np.asarray(upper << 8 | lower)
     colours = "L" if picture.mode in ("1", "L", "LA", "La") else "RGB"
     own = colours + "A" if picture.has_transparency_data else colours
     picture = picture.convert(own)
@@ -132,7 +133,7 @@ def _samples(image: Any, kind: str) -> HostArray:
                 f"io.imsave: floats must be between 0 and 1 for {kind}, and these are from {low:g} to {high:g}. "
                 "Scale or clip them, or cast values from 0 to 255 to uint8"
             )
-        return np.rint(255 * pixels).astype(np.uint8)
+        return np.asarray(np.rint(255 * pixels), np.uint8)
     if pixels.dtype != np.uint8 and (pixels.ndim > 2 or kind not in _DEEP_FORMATS.get(pixels.dtype.name, ())):
         raise DTypeError(
             f"io.imsave: {kind} cannot be written from {pixels.dtype} of shape {pixels.shape}. Convert it to uint8; "
