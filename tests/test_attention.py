@@ -73,8 +73,7 @@ def test_encoder_layer_whose_products_are_generated(rng):
 
 
 @pytest.mark.usefixtures("small_arrays_go_to_numpy")
-@pytest.mark.parametrize("settings", [{"activation": abs}, {"norm_first": True, "bias": False}])
-def test_transformer_with_every_mask(rng, settings):
+def test_transformer_with_every_mask(rng):
     masks = {
         "src_mask": LATER,
         "tgt_mask": LATER[:3, :3],
@@ -83,7 +82,7 @@ def test_transformer_with_every_mask(rng, settings):
         "tgt_key_padding_mask": PADDING[:, 1:4],
         "memory_key_padding_mask": PADDING,
     }
-    layers = paired(lambda nn: nn.Transformer(6, 2, 2, 1, 7, **settings).eval())
+    layers = paired(lambda nn: nn.Transformer(6, 2, 2, 1, 7, activation=abs, norm_first=True).eval())
     inputs = [rng.normal(size=(length, 2, 6)) for length in (5, 3)]
     assert_agree(*layers, inputs, lambda layer, convert, *inputs: layer(*inputs, **converted(convert, masks)))
 

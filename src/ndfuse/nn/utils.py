@@ -51,8 +51,8 @@ def _norm(arrays: list[Array], order: float) -> Array:
     if not sizes:
         return ops.zeros((), FLOAT32)
     if order == math.inf:
-        return reduce(ops.maximum, map(ops.max, sizes))  # type: ignore[no-any-return]
-    return reduce(ops.add, (ops.sum(x**order) for x in sizes)) ** (1 / order)  # type: ignore[no-any-return]
+        return reduce(ops.maximum, map(ops.max, sizes))
+    return reduce(ops.add, (ops.sum(x**order) for x in sizes)) ** (1 / order)
 
 
 def get_total_norm(tensors: Any, norm_type: float | str = 2.0, error_if_nonfinite: bool = False) -> Array:

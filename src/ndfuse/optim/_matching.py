@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable, Iterator, MappingView, Sequence
+from collections.abc import Iterable, Iterator, Sequence, ValuesView
 from typing import Any
 
 from ndfuse._array.array import Array
@@ -16,7 +16,7 @@ from ndfuse.nn import Module, Parameter
 
 def as_tree(given: Any) -> Any:
     """What `parameters()` or a dict's `values()` gives, as a list. Any other tree stays as it is."""
-    return list(given) if isinstance(given, Iterator | MappingView) else given  # type: ignore[call-overload]
+    return list(given) if isinstance(given, Iterator | ValuesView) else given
 
 
 def parameters_in(tree: Any, call: str) -> list[Array]:

@@ -50,7 +50,7 @@ class SGD(Optimizer):
         is_later = ops.minimum(group.steps - 1, 1)  # the first gradient is not dampened
         return group.live | {"share": 1 - is_later * group["dampening"]}
 
-    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Array:
+    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
         gradient = _penalized(group, x, gradient, factors)
         if group.uses("momentum"):
             velocity, momentum = slots["momentum_buffer"], factors["momentum"]
@@ -102,7 +102,7 @@ class Adam(Optimizer):
             "correction": 1 / ops.sqrt(1 - second**group.steps),
         }
 
-    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Array:
+    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
         if not group["decoupled_weight_decay"]:
             gradient = _penalized(group, x, gradient, factors)
         elif group.uses("weight_decay"):
@@ -161,7 +161,7 @@ class RMSprop(Optimizer):
     def _factors(self, group: ParameterGroup) -> Arrays:
         return group.live
 
-    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Array:
+    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
         gradient, alpha, square = _penalized(group, x, gradient, factors), group["alpha"], slots["square_avg"]
         square[...] = alpha * square + (1 - alpha) * gradient * gradient
         if group["centered"]:
@@ -199,7 +199,7 @@ class Adagrad(Optimizer):
     def _factors(self, group: ParameterGroup) -> Arrays:
         return group.live | {"lr": group["lr"] / (1 + (group.steps - 1) * group["lr_decay"])}
 
-    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Array:
+    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
         gradient, total = _penalized(group, x, gradient, factors), slots["sum"]
         total += gradient * gradient
         return x - factors["lr"] * gradient / (ops.sqrt(total) + group["eps"])

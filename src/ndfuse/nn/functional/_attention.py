@@ -33,7 +33,7 @@ def attention_weights(
 ) -> Array:
     """The share of each key in each query's result. A query that may see no key gets zeros."""
     scores = (query @ key.mT) * (1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale)
-    visible = ops.tri(*scores.shape[-2:], dtype=dtypes.BOOL) if is_causal else None
+    visible = ops.tri(query.shape[-2], key.shape[-2], dtype=dtypes.BOOL) if is_causal else None
     if not scores.size:
         return scores
     if offsets is None:
