@@ -181,8 +181,8 @@ def test_interrupts_at_random_moments_leave_every_array_usable(eager_below):
     script = """
         import gc, random
 
-        def work(x, held):
-            while True:
+        def work(x, held, turns):
+            for _ in range(turns):
                 x += 1
                 held[:] = [(x * 2, x[::-1] + x), *held[:2]]
                 nf.eval(held[0][0] - 1)
@@ -194,16 +194,23 @@ def test_interrupts_at_random_moments_leave_every_array_usable(eager_below):
                 steps = np.asarray(double) / 2 - base
                 assert (steps == steps[0]).all() and (np.asarray(mirrored) == base[-1] + 2 * steps).all()
 
+        def lost(event):
+            if "llvmlite" not in event.exc_traceback.tb_frame.f_code.co_filename:
+                print("lost")
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+
+        sys.unraisablehook = lost
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         base, moments = np.arange(40_000.0), random.Random(0)
         x, held = nf.asarray(base), []
+        work(x, held, 5)
         for turn in range(500):
             try:
                 signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3))
-                work(x, held)
+                work(x, held, 10**9)
             except KeyboardInterrupt:
                 check(x, held)
-        print(float(x[0]) > 10)
+        print(float(x[0]) > 20)
         del x, held
         gc.collect()
         print(nf.memory.stats().bytes_in_use)
