@@ -543,3 +543,23 @@ def test_bad_input():
         nf.callback(3)
     with pytest.raises(TypeError, match="callback: inside vmap"):
         nf.vmap(lambda x: nf.callback(print, x))(vector(1))
+
+
+def test_many_launches_share_one_block_of_memory(rng):
+    """Results, state that is written in place and library calls lie between temporaries of several lifetimes."""
+
+    def step(xp, state, x, scale):
+        early = xp.tanh(x @ x.T * scale)
+        middle = xp.sort(early, axis=0) + xp.cumsum(early, axis=1)
+        state += (middle @ early)[::-1]
+        return early.T, xp.cumsum(middle - state.mean(axis=0), axis=0)
+
+    ours, theirs = nf.zeros((150, 150)), np.zeros((150, 150))
+    compiled, earlier = nf.compile(lambda x, scale: step(nf, ours, x, scale)), []
+    for scale in (0.1, 0.2, 0.3, 0.4, 0.5):
+        x = rng.standard_normal((150, 20))
+        earlier.append((compiled(nf.asarray(x), scale), step(np, theirs, x, scale)))
+    for got, want in [*earlier, ([ours], [theirs])]:
+        for a, b in zip(got, want, strict=True):
+            np.testing.assert_allclose(np.asarray(a), b, rtol=1e-9, atol=1e-7)
+    assert compiled.traces == 2

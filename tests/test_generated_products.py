@@ -52,6 +52,20 @@ def test_batched_products_among_other_work(rng, program):
     agree(program, whole_numbers(rng, (3, 50, 140)), whole_numbers(rng, (3, 140, 140)), exact=False)
 
 
+def test_convolutions_copy_no_windows_and_take_in_their_activations(rng):
+    functional = nf.nn.functional
+    x, w, bias = (nf.asarray(rng.standard_normal(s, "float32")) for s in ((2, 20, 20, 16), (3, 3, 16, 16), 16))
+
+    def layer(x):
+        return functional.leaky_relu(functional.conv2d(x, w.transpose(3, 2, 0, 1), bias, padding=1))
+
+    with nf.profile() as profile:
+        nf.eval(layer(layer(x.transpose(0, 3, 1, 2))))
+    assert profile.launches == 4  # two paddings, and two products
+    assert profile.peak_bytes < 3 * x.nbytes
+    assert all("add" in line for line in str(profile).splitlines() if "matmul" in line)
+
+
 def test_epilogue_is_part_of_the_product_and_threads_change_nothing(rng):
     x, w, bias = (nf.asarray(rng.standard_normal(shape, "float32")) for shape in ((300, 700), (700, 400), 400))
     results = []

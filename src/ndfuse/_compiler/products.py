@@ -6,6 +6,7 @@ transposed and merged axes, copies nothing.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from math import prod
 from typing import NamedTuple, TypeVar
@@ -15,6 +16,7 @@ from ndfuse._compiler.ir import axes_of
 from ndfuse._core.layout import contiguous
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.index import ZERO, Atom, Axis, Coordinates, Index, of, ravel, unravel
+from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.program import Program
 
@@ -103,3 +105,25 @@ def _operand(
             found = Operand(base, index)
         position, at = base, VIEW.pieces(at, program[base], layout)[0].coordinates
     return found
+
+
+def epilogue_ends(program: Program, products: Collection[int], stored: Collection[int]) -> set[int]:
+    """For each product, the last elementwise value through which all else reads it, to be stored in its place."""
+    readers = Counter(k for instruction in program for k in instruction.inputs)
+    sources: dict[int, int] = {}  # the product that each value of an epilogue comes from
+    loose: Counter[int] = Counter()  # for each product, the reads of its epilogue from outside it
+    ends: dict[int, int] = {}
+    for position, (primitive, inputs, params, _, dtype, _) in enumerate(program if products else ()):
+        is_reshape = primitive is VIEW and params[0].is_contiguous and params[0].size == program[inputs[0]].size
+        if position in products:
+            source = position
+        elif (is_reshape or isinstance(primitive, Elementwise)) and any(k in sources for k in inputs):
+            source = max(sources[k] for k in inputs if k in sources)
+            loose[source] -= sum(sources.get(k) == source for k in inputs)
+            if not (loose[source] or is_reshape) and dtype.itemsize <= program[source].dtype.itemsize:
+                ends[source] = position
+        else:
+            continue
+        sources[position] = source
+        loose[source] += readers[position] + (position in stored)
+    return set(ends.values())

@@ -1,24 +1,32 @@
-"""Copying a small operand into another order before a kernel that reads it many times over."""
+"""Copying an operand into another order before a kernel that reads it many times over."""
 
 from __future__ import annotations
 
-from math import prod
+from math import inf, prod
 
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.layout import contiguous
 from ndfuse._graph.index import Axis, of, ravel
 
-MAX_ELEMENTS = 1 << 16
+FEW_ELEMENTS = 1 << 16
 MIN_READS = 1 << 20  # fewer would not pay for another launch
-MIN_REUSE = 32
+MIN_REUSE = 4
+AMPLE_REUSE = 32
 
 
 def may_repack(load: Op, reads: int) -> bool:
-    """Whether a load that runs `reads` times is small and plain enough."""
-    if load.kind != "load" or load.guards or reads < MIN_READS:
-        return False
+    """Whether a load that runs `reads` times is plain, and repeats itself enough for a copy to pay."""
+    return reads >= MIN_READS and MIN_REUSE * _elements(load) <= reads
+
+
+def is_free_to_repack(load: Op, reads: int) -> bool:
+    """Whether the copy would cost next to nothing beside the kernel."""
+    return reads >= MIN_READS and _elements(load) <= min(FEW_ELEMENTS, reads // AMPLE_REUSE)
+
+
+def _elements(load: Op) -> float:
     extents = [atom.extent for atom, _ in load.at.terms if isinstance(atom, Axis)]
-    return len(extents) == len(load.at.terms) and prod(extents) <= min(MAX_ELEMENTS, reads // MIN_REUSE)
+    return prod(extents) if load.kind == "load" and not load.guards and len(extents) == len(load.at.terms) else inf
 
 
 def repacked(kernel: Kernel, position: int, dense: Axis, buffer: int) -> tuple[Kernel, Kernel]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ndfuse._compiler import costs
 from ndfuse._compiler.ir import axes_of
-from ndfuse._compiler.products import Product, Reading, find_reading, plan_product
+from ndfuse._compiler.products import Product, Reading, epilogue_ends, find_reading, plan_product
 from ndfuse._compiler.writes import WriteRun, write_run
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index, of
@@ -99,6 +99,16 @@ def _is_tangled(access: Access) -> bool:
     return sum(not isinstance(atom, Axis) for atom in atoms) > costs.MAX_INDEX_STEPS
 
 
+def _reading(shape: Shape, group: Group, access: Access) -> Reading | None:
+    """How a group could take in a product: it must read all of it once, and have no other loops."""
+    is_plain = group.accepts_roots and not group.product and len(group.turns) == len(group.axes)
+    return (
+        find_reading(shape, access.coordinates, group.axes)
+        if is_plain and not (group.is_full or access.guards)
+        else None
+    )
+
+
 def schedule(
     program: Program,
     estimates: costs.Estimates,
@@ -125,6 +135,7 @@ class _Scheduler:
         self.program, self.estimates, self.products, self.early = program, estimates, products, early
         self.stored = estimates.kept.union(also_stored)
         self.readers = Counter(k for instruction in program for k in instruction.inputs)
+        self.epilogue_ends = epilogue_ends(program, products, self.stored)
         self.groups: list[Group] = []
         self.open_groups: dict[tuple[Shape, int], list[Group]] = defaultdict(list)
         self.folding_groups: dict[tuple[Any, ...], list[Group]] = defaultdict(list)  # by what they reduce
@@ -170,6 +181,8 @@ class _Scheduler:
             return False
         if any(group.is_full for group, _ in uses):
             return True
+        if position in self.epilogue_ends:
+            return len(uses) > 1 or not all(_reading(instruction.shape, *use) for use in uses)
         if primitive is REDUCE and not costs.is_unrolled(self.program, instruction):
             outermost = all(not nested and len(_axes(at)) == len(group.axes) for (group, at), nested in uses.items())
             if any(group.product for group, _ in uses):
@@ -232,14 +245,12 @@ class _Scheduler:
         return group
 
     def _place_product(self, position: int, level: int, use: tuple[Group, Access] | None, is_shared: bool) -> Group:
-        """A product goes into the kernel that reads it first, if that reads all of it once and has no other loops."""
+        """A product goes into the kernel that reads it first, if it can."""
         instruction, reading = self.program[position], None
         is_root = bool(is_shared or position in self.stored or instruction.demand & OUTSIDE)
         if use:
             group, access = use
-            is_plain = group.accepts_roots and not group.product and len(group.turns) == len(group.axes)
-            if is_plain and not group.is_full and not access.guards:
-                reading = find_reading(instruction.shape, access.coordinates, group.axes)
+            reading = _reading(instruction.shape, group, access)
         if reading is None or (reading.transposed and is_root):
             group = self._new_group(instruction.shape, level, accepts_roots=True)
             access, reading, is_root = group.own, Reading(group.axes), True

@@ -86,5 +86,5 @@ def exchanged(exchange: Exchange, operands: Sequence[Array]) -> list[Array]:
         needs = tuple(map(trace.variable, (ticket, *map(to_node, operands))))
         made = tuple(trace.new_variable(base_node(x)) for x in results)
         # `searched` would do, but for `strict`, which forbids only cuts whose answers can change.
-        trace._decide(Search(needs, exchange.call, run, made), tuple((x.shape, x.dtype) for x in results))
+        trace.decide(Search(needs, exchange.call, run, made), tuple((x.shape, x.dtype) for x in results))
     return results

@@ -52,6 +52,12 @@ class CpuBackend:
         caller: Caller = self._load(self.identity, CallerSource(host_target()))
         return caller
 
+    @cached_property
+    def sequence(self) -> Any:
+        from ndfuse._backends.cpu.sequence import SequenceSource
+
+        return self._load(self.identity, SequenceSource(host_target()))
+
     def multiplier(self, dtype: DType) -> int:
         """The address of the routine that kernels with a matrix product call. It stays loaded."""
         from ndfuse._backends.cpu.multiply import MultiplySource

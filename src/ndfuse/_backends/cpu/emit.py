@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ndfuse._backends.cpu.access import Memory
 from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
-from ndfuse._backends.cpu.product import ProductTile
+from ndfuse._backends.cpu.product import ROW_LOOP, ProductTile
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import NativeSource, link
 from ndfuse._backends.placement import batches
@@ -43,7 +43,8 @@ class KernelSource(NativeSource):
     numbers: int
     vectors: tuple[tuple[Axis, tuple[Stage, ...]], ...]  # no operation depends on two of these axes
     streaming: bool
-    prefetched: frozenset[int]  # loads whose next cache lines are asked for early
+    # Loads that ask early for what they read in the next turn of a numbered parallel loop, or else a little later.
+    prefetched: tuple[tuple[int, int | None], ...]
 
     def text(self) -> str:
         return _Emitter(self).module_text()
@@ -70,7 +71,7 @@ class _Emitter:
     def __init__(self, source: KernelSource) -> None:
         self.source, self.kernel, self.ops = source, source.kernel, source.kernel.ops
         self.free = free_axes(self.ops)
-        self.stages = dict(source.vectors)
+        self.stages, self.prefetched = dict(source.vectors), dict(source.prefetched)
         self.carries: dict[int, Variable] = {}
         self.f = f = Function(Module(), "void @kernel(ptr %bounds, ptr %numbers, ptr %arguments)")
         count = len(self.kernel.reads() | {store.buffer for store in self.kernel.stores})
@@ -179,9 +180,8 @@ class _Emitter:
                 return f.constant(True, dtypes.BOOL) if test is None else test
             case "load":
                 memory = Memory(f, self.buffers[op.detail], op.dtype, scope.lanes, scope.mask)
-                if position in self.source.prefetched and scope.mask is None:
-                    memory.prefetch(scope.place(op.at))
-                self._prefetch_next_row(memory, op.at, scope)
+                if position in self.prefetched:
+                    self._prefetch(memory, op.at, self.prefetched[position], scope)
                 return memory.load(scope.place(op.at), scope.test(op.guards))
             case "product":
                 return self.product.read(scope)
@@ -195,14 +195,13 @@ class _Emitter:
             case _:
                 return self._apply(op, [scope.values[k] for k in op.args], self.ops[op.args[0]].dtype, *op.detail)
 
-    def _prefetch_next_row(self, memory: Memory, index: Index, scope: Scope) -> None:
-        """The rows of a product's tile are too short for the processor to see them coming."""
-        if self.kernel.product() and scope.lanes > 1 and scope.mask is None and not self.source.streaming:
-            place = scope.place(index)
-            row = self.kernel.loops[-2].axis
-            if place.first.lanes == 1 and isinstance(place.stride, int) and row in axes_of([index]):
-                down = replace(scope, vector=row, lanes=2).place(index).stride
-                memory.prefetch(place._replace(first=place.first + 2 * down), 0)
+    def _prefetch(self, memory: Memory, index: Index, loop: int | None, scope: Scope) -> None:
+        place = scope.place(index)
+        if loop is None and scope.mask is None:
+            memory.prefetch(place)
+        elif loop is not None and place.first.lanes == 1:
+            step = replace(scope, vector=self.kernel.loops[loop].axis, lanes=2).place(index).stride
+            memory.prefetch(place._replace(first=place.first + step), 0)
 
     def _kept_row(self, dtype: DType, scope: Scope) -> Memory:
         """It has room to spare, so lanes past the end of the row need no mask."""
@@ -248,7 +247,8 @@ class _Emitter:
         for buffer, index, position, combiner in self.kernel.stores:
             value, dtype, place = scope.values[position], self.ops[position].dtype, scope.place(index)
             memory = Memory(self.f, self.buffers[buffer], dtype, scope.lanes, scope.mask)
-            self._prefetch_next_row(memory, index, scope)
+            if self.kernel.product() and not self.source.streaming:
+                self._prefetch(memory, index, ROW_LOOP, scope)
             if combiner is not None:
                 value = self._apply(Op("apply", dtype, primitive=combiner), [memory.load(place, None), value], dtype)
             memory.store(place, value, streaming=self.source.streaming)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from ndfuse._backends.cpu.backend import CpuBackend
 
 _SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
+
+
+def scalar_packer(kinds: Iterable[dtypes.DType]) -> Callable[..., bytes]:
+    """A function from numbers of these dtypes to eight bytes for each."""
+    return struct.Struct("=" + "".join(_SCALAR_FORMATS[dtypes.kind(dtype)] for dtype in kinds)).pack
 
 
 class CpuLaunch:
@@ -41,9 +46,9 @@ class CpuLaunch:
         self._tiles = prod(-(-extent // tile) for extent, tile in sizes)
         grid = [self._tiles, len(sizes), *(number for pair in sizes for number in pair), *numbers]
         self.grid = struct.pack(f"={len(grid)}q", *grid)
-        formats = "".join(_SCALAR_FORMATS[dtypes.kind(op.dtype)] for op in generic.kernel.ops if op.kind == "scalar")
-        self._pack = struct.Struct(f"={len(self.buffers)}Q{formats}").pack
-        self.pack_scalars = struct.Struct(f"={formats}").pack
+        scalars = [op.dtype for op in generic.kernel.ops if op.kind == "scalar"]
+        self._pack = scalar_packer([*[dtypes.UINT64] * len(self.buffers), *scalars])
+        self.pack_scalars = scalar_packer(scalars)
         self.is_serial = self._tiles == 1
 
     def bind(self, code: Any, buffers: Sequence[HostBuffer], scalars: Sequence[Any]) -> Callable[[], None]:

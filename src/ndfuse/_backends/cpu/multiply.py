@@ -182,15 +182,31 @@ class _Multiplier:
         for k in range(ROWS):
             self.f.prefetch(self._at(self._left_row(row + k), offset))
 
+    def _next_block(self, row: Value, column: Value) -> tuple[Variable, Value]:
+        """Where a strip starts to ask for the right operand's next block, and its step from term to term.
+
+        The first strips take a part each. With few rows, packing would otherwise wait for memory half of the time.
+        """
+        f, zero = self.f, self.f.integer(0)
+        first = self._offset("%right_terms", zero)
+        step = f.select(row < _UNROLL * ROWS, self._offset("%right_terms", f.integer(1)) - first, 0)
+        term = self.terms + row / ROWS * (self.terms / _UNROLL)
+        return Variable(f, first + self._offset("%column_offsets", column) + term * step), step
+
     def _multiply(self, starts: list[str], terms: str, row: Value, column: Value, width: int) -> None:
         f, dtype, lanes, panel = self.f, self.dtype, self.lanes, self._packed(column)
         offsets, zero = range(0, width, lanes), f.widen(f.constant(0, dtype), lanes)
         totals = [[Variable(f, zero) for _ in offsets] for _ in starts]
         unrolled = self.terms & -_UNROLL
+        ahead, step = self._next_block(row, column)
         stages = [(f.integer(0), unrolled, _UNROLL), (unrolled, self.terms, 1)]
         for start, stop, count in stages if len(starts) == ROWS else [(f.integer(0), self.terms, 1)]:
             with f.count(start, stop, count) as term:
                 right, table = self._at(panel, term * self.width), f.element(terms, INT64, term)
+                if count == _UNROLL:
+                    for line in range(0, width, 64 // dtype.itemsize):
+                        f.prefetch(self._at(self._at("%right", ahead.get()), line))
+                    ahead.set(ahead.get() + step)
                 for k in range(count):
                     vectors = [f.read(self._at(right, k * self.width + offset), dtype, lanes) for offset in offsets]
                     offset = self._offset(table, f.integer(k))

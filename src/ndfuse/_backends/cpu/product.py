@@ -15,6 +15,7 @@ from ndfuse._graph.builder import Value
 from ndfuse._graph.index import Axis, Index, of
 
 MIN_ROWS = 8
+ROW_LOOP = 1  # of a kernel's three
 _LINE = 64
 _LANES = 4  # of offsets
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from ndfuse._backends.cpu.target import NativeSource, link
 
-_ARRAY_DATA = object.__basicsize__  # the data pointer is the first field of NumPy's array
+ARRAY_DATA = object.__basicsize__  # the data pointer is the first field of NumPy's array
 _BYTES_DATA = bytes.__basicsize__ - 1
 _BYTES_SIZE = object.__basicsize__
 _METH_FASTCALL = 0x80
@@ -44,7 +44,7 @@ test:
 copy:
   %array_at = getelementptr ptr, ptr %objects, i64 %k
   %array = load ptr, ptr %array_at
-  %data_at = getelementptr i8, ptr %array, i64 {_ARRAY_DATA}
+  %data_at = getelementptr i8, ptr %array, i64 {ARRAY_DATA}
   %data = load ptr, ptr %data_at
   store ptr %data, ptr %slot
   %next = add i64 %k, 1

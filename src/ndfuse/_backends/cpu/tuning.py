@@ -13,10 +13,11 @@ from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import ROW_BYTES, Stage
 from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
+from ndfuse._backends.cpu.product import ROW_LOOP
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
-from ndfuse._compiler.repack import may_repack
+from ndfuse._compiler.repack import is_free_to_repack, may_repack
 from ndfuse._compiler.reuse import with_rows_kept
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
@@ -32,6 +33,7 @@ STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data ou
 TRANSPOSE_TILE = 64, 256
 CONFLICTING_STRIDE = 2048  # bytes; lines a multiple of this apart compete for a few cache sets, so tiles are square
 FAR_ROW_BYTES = 1024
+MAX_PREFETCHED_BLOCK = 1 << 17  # bytes
 PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
 TERM_SETUP = 16  # the rest of the work for one result, in the same
 MIN_PRODUCT_ROWS = 4 * ROWS
@@ -65,7 +67,9 @@ class Tuning:
             if op.kind == "load"
         ]
         self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.stores]
-        self._repackable = {k: op.at for k, op in enumerate(kernel.ops) if may_repack(op, self._runs(self.free[k]))}
+        self._repackable = {
+            k: op.at for k, op in enumerate(kernel.ops) if is_free_to_repack(op, self._runs(self.free[k]))
+        }
         self._stride = cache(self._find_stride)
         self._given_axes = vector_axes
 
@@ -170,27 +174,39 @@ class Tuning:
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
 
     def loads_to_repack(self) -> list[tuple[int, Axis]]:
-        """The small operands that the choice of vector axes has taken to be dense, and that are not."""
-        loads = self._repackable.items()
-        return [(k, axis) for k, at in loads for axis in self.vector_axes if abs(at.coefficient(axis)) > 1]
+        """Loads that the choice of vector axes took to be dense, or that fetch single elements again and again."""
+        return [
+            (k, axis)
+            for k, op in enumerate(self.kernel.ops)
+            if may_repack(op, self._runs(self.free[k]))
+            for axis in self.vector_axes
+            if abs(op.at.coefficient(axis)) > (1 if k in self._repackable else MAX_SHUFFLED_STRIDE)
+        ]
 
     def short_strides(self) -> frozenset[tuple[Axis, int]]:
         """The strides that are worth compiling in, since shuffles can then replace loads of single elements."""
         found = ((axis, index.coefficient(axis)) for axis in self.vector_axes for *_, index, _ in self.accesses)
         return frozenset(pair for pair in found if abs(pair[1]) <= MAX_SHUFFLED_STRIDE)
 
-    def prefetched(self) -> frozenset[int]:
-        """Loads that walk down many rows before they step along them, which is more than the processor can follow."""
+    def prefetched(self) -> tuple[tuple[int, int | None], ...]:
+        """Loads that walk down many rows before they step along them, which is more than the processor can follow.
 
-        def walks_down(op: Op, axis: Axis) -> bool:
-            inner = (atom for atom, _ in op.at.terms if isinstance(atom, Axis) and self.turns[atom] > self.turns[axis])
-            far = any(abs(op.at.coefficient(atom)) * op.dtype.itemsize >= FAR_ROW_BYTES for atom in inner)
-            return far and self._stride(axis, op.at, op.guards) == 1
-
+        Long rows are asked for a little further along, and blocks of short ones a block ahead.
+        """
+        found: list[tuple[int, int | None]] = []
         loads = [(k, op) for k, op in enumerate(self.kernel.ops) if op.kind == "load"]
-        return frozenset(
-            k for k, op in loads for axis in self.vector_axes if axis in self.free[k] and walks_down(op, axis)
-        )
+        for k, op, axis in ((k, op, axis) for k, op in loads for axis in self.vector_axes if axis in self.free[k]):
+            if self._stride(axis, op.at, op.guards) != 1:
+                continue
+            steps = {atom: abs(n) * op.dtype.itemsize for atom, n in op.at.terms if isinstance(atom, Axis)}
+            down = [step for atom, step in steps.items() if self.turns[atom] > self.turns[axis]]
+            outer = self.parallel.index(axis) - 1 if axis in self.parallel else -1
+            block = steps.get(self.parallel[outer], 0) if outer >= 0 else 0
+            if down and min(down) < FAR_ROW_BYTES and max(down) < block <= MAX_PREFETCHED_BLOCK:
+                found.append((k, outer))
+            elif down and max(down) >= FAR_ROW_BYTES:
+                found.append((k, None))
+        return tuple(found)
 
     def streams(self) -> bool:
         """Whether to store around the caches: the results are large, and each vector of them is aligned."""
@@ -223,13 +239,16 @@ class Tuning:
         op = self.kernel.ops[reduction]
         outer, results = op.loops[0].axis, turns(self.kernel.loops)
         inner = turns(op.loops) // outer.extent
-        streams = ((dtype, index) for dtype, free, index, _ in self.accesses if free.issuperset(self.parallel))
+        streams = [(dtype, index) for dtype, free, index, _ in self.accesses if free.issuperset(self.parallel)]
+        spans = (high - low for low, high in (index.bounds() for _, index in streams if index.coefficient(outer)))
         row = max((abs(index.coefficient(outer)) * dtype.itemsize for dtype, index in streams), default=0)
         if len(op.loops[0].stops) > 1:  # it is a block already
             return None
         if not set(self.vector_axes).isdisjoint(self.parallel) and row * outer.extent > 8 * COLUMN_BLOCK_BYTES:
             # Each vector of results walks down the rows, so take no more rows than stay in cache for the next.
             block = max(COLUMN_BLOCK_BYTES // row, MIN_COLUMN_BLOCK // inner, 1)
+            if results * outer.extent // block > max(spans):  # the rows are windows, which stay in cache anyway
+                return None
         elif results < ENOUGH_RESULTS:
             block = max(REDUCTION_BLOCK // inner, 1)
         else:
@@ -286,8 +305,11 @@ class ProductTuning(Tuning):
         self._dtype, self._term = product.dtype, product.loops[0].axis
         self.accesses = [access for access in self.accesses if self._term not in access[1]]
 
-    def prefetched(self) -> frozenset[int]:
-        return frozenset()
+    def prefetched(self) -> tuple[tuple[int, int | None], ...]:
+        """The rows of a tile are too short for the processor to see them coming."""
+        _, row, column = self.parallel
+        loads = ((k, op.at) for k, op in enumerate(self.kernel.ops) if op.kind == "load")
+        return tuple((k, ROW_LOOP) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
 
     def tiles(self) -> list[int]:
         """As large as the scratch memory allows, and smaller while there are too few to share among threads."""

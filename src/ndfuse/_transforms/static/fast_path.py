@@ -1,6 +1,6 @@
 """A tree as one generated function, guards included. It hands every other call to the general path.
 
-It covers arguments whose arrays are contiguous, and results that are whole arrays.
+It covers arguments whose arrays are contiguous, and results that are not views of those.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from ndfuse._core.mode import DEFAULT_MODE, current_mode
 from ndfuse._runtime import profile
 from ndfuse._transforms.static import outcome
 from ndfuse._transforms.static.arguments import Call, Structure, is_array
-from ndfuse._transforms.static.decisions import Observation, Test
+from ndfuse._transforms.static.decisions import Observation, Search, Test
 from ndfuse._transforms.static.guards import is_same, value_key
 from ndfuse._transforms.static.memory import host_array
 from ndfuse._transforms.static.reach import Reach
@@ -202,18 +202,26 @@ class _Writer(Source):
         if stage.effects:
             self._finish(stage)
             return
-        _require(isinstance(leg.decision, Observation | Test))
-        assert leg.decision is not None
-        value = f"v{leg.decision.needs[0]}"
-        self.add(
-            f"answer = {value}.tobytes()"
-            if isinstance(leg.decision, Observation)
-            else f"answer = {name(value_key)}({value})"
-        )
+        self._answer(stage)
         for answer, child in stage.children.items():
             with self.block(f"if answer == {name(answer)}"):
                 self._stage(child)
         self.add("break")
+
+    def _answer(self, stage: Stage) -> None:
+        match decision := stage.leg.decision:
+            case Observation((variable,)):
+                self.add(f"answer = v{variable}.tobytes()")
+            case Test((variable,)):
+                self.add(f"answer = {self.name(value_key)}(v{variable})")
+            case Search(needs, results=results):
+                operands = zip(needs, self._values(stage, needs), strict=True)
+                self.add(f"found = {{{listed(f'{k}: {value}' for k, value in operands)}}}")
+                with self.block("try"):
+                    self.add(f"answer = {self.name(decision.answer)}(found)", *(f"v{k} = found[{k}]" for k in results))
+                self.add("except MemoryError: raise", "except Exception: break")
+            case None:  # the stage only makes the checks that must come before writes in place
+                self.add("answer = None")
 
     def _values(self, stage: Stage, variables: Sequence[int]) -> list[str]:
         return [self.name(stage.constants[k]) if k in stage.constants else f"v{k}" for k in variables]
@@ -231,16 +239,21 @@ class _Writer(Source):
 
     def _finish(self, stage: Stage) -> None:
         _require(len(stage.effects) == 1)
-        ((writes, _, (structure, recipes)),) = stage.effects
+        ((writes, _, template),) = stage.effects
+        structure, recipes = template
+        _require(not any(isinstance(recipe, outcome.Within) for recipe in recipes))
         for old, new in writes:
             if old < self._inputs.first_captured:
                 self.add(f"v{old}[...] = v{new}")
                 continue
             cell = self.name(self._inputs.captured(old)._cell)
             self.add(f"{cell}.node = None", f"{cell}.host = v{new}")
-        for k, recipe in enumerate(recipes):
-            self._result(f"r{k}", recipe)
         self.add(f"{self.name(self._replays)}.count += 1")
+        if not all(self._result(f"r{k}", recipe) for k, recipe in enumerate(recipes)):
+            values = listed(f"{k}: v{k}" for k in template.variables)
+            given = listed(f"x{k}" for k in range(len(self._call.leaves)))
+            self.add(f"return {self.name(template.build)}({{{values}}}, {self._call.wants_numpy}, ({given}), {{}})")
+            return
         results = listed(f"r{k}" for k in range(len(recipes)))
         if structure.is_leaf():
             self.add("return r0")
@@ -249,7 +262,8 @@ class _Writer(Source):
         else:
             self.add(f"return {self.name(structure.unflatten)}(({results}))")
 
-    def _result(self, r: str, recipe: outcome.Recipe) -> None:
+    def _result(self, r: str, recipe: outcome.Recipe) -> bool:
+        """Write the code for a result, if it is of a usual kind."""
         name, numpy = self.name, self._call.wants_numpy
         match recipe:
             case outcome.Same(value) if not (numpy and isinstance(value, Array)):
@@ -264,9 +278,10 @@ class _Writer(Source):
                 value = f"v{variable}[()]" if is_scalar else f"v{variable}"
                 if numpy:
                     self.add(f"{r} = {value}")
-                    return
+                    return True
                 cls = CLASS_FOR[view.dtype.type if is_scalar else np.ndarray]
                 self.add(f"{r} = {name(object.__new__)}({name(cls)})", f"{r}._host = {value}", f"{r}._view = None")
                 self.add(f"{r}._cell = {name(ALONE)}", f"{r}._stamp = {name(ALONE.host)}")
             case _:
-                raise _Uncovered
+                return False
+        return True

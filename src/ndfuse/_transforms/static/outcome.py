@@ -12,7 +12,6 @@ from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import contiguous
 from ndfuse._transforms import trees
-from ndfuse._transforms.static.arguments import Call
 from ndfuse._transforms.static.decisions import Values
 from ndfuse._transforms.static.memory import Memory, numpy_view
 
@@ -90,8 +89,9 @@ class Template(NamedTuple):
     def variables(self) -> list[int]:
         return [recipe.variable for recipe in self.recipes if isinstance(recipe, Fresh | Computed)]
 
-    def build(self, values: Values, call: Call, memories: Mapping[int, Memory]) -> Any:
-        numpy, leaves = call.wants_numpy, list[Any]()
+    def build(self, values: Values, numpy: bool, given: Sequence[Any], memories: Mapping[int, Memory]) -> Any:
+        """`given` are the leaves of the arguments."""
+        leaves: list[Any] = []
         owners = {} if numpy else self._owners(values)
         for recipe in self.recipes:
             match recipe:
@@ -108,7 +108,7 @@ class Template(NamedTuple):
                 case Copied(value):
                     leaf = value.copy("K")
                 case Given(position):
-                    leaf = call.leaves[position]
+                    leaf = given[position]
                 case Computed(variable):
                     leaf = values[variable]
                 case Repeated(earlier):

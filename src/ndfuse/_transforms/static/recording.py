@@ -144,7 +144,7 @@ class Recording(Recorder):
             raise TraceError(f"compile(strict=True): the function cannot be one static graph, since {reason}")
         self.refusal = self.refusal or reason
 
-    def _decide(self, decision: Decision, answer: Hashable) -> None:
+    def decide(self, decision: Decision, answer: Hashable) -> None:
         leg = self.legs[-1]
         leg.decision, leg.answer = decision, answer
         leg.history.append((type(decision), decision.needs))
@@ -170,7 +170,7 @@ class Recording(Recorder):
 
     def test(self, variable: int, value: Any) -> None:
         if not self.refusal:
-            self._decide(Test((variable,), _user_line()), value_key(value))
+            self.decide(Test((variable,), _user_line()), value_key(value))
 
     def launch_argument(self, variable: int, value: np.generic) -> Node:
         """A node for a variable that holds a NumPy scalar. It is no constant, so no rewrite looks at its value."""
@@ -213,13 +213,13 @@ class Recording(Recorder):
             return
         if variable not in self._observed:
             self._observed.add(variable)
-            self._decide(Observation((variable,), self._cut("the value of an array")), value.tobytes())
+            self.decide(Observation((variable,), self._cut("the value of an array")), value.tobytes())
 
     def searched(self, search: Callable[..., Any], operands: Sequence[Node], results: Sequence[Node]) -> None:
         if not self.refusal and not self.settled.issuperset(needs := tuple(map(self.variable, operands))):
             line = self._cut("a shape that depends on values")
             decision = Search(needs, line, search, tuple(map(self.new_variable, results)))
-            self._decide(decision, tuple((x.shape, x.dtype) for x in results))
+            self.decide(decision, tuple((x.shape, x.dtype) for x in results))
 
     def exported(self, node: Node, purpose: str) -> None:
         self.refuse(f"an array leaves the graph for {purpose}, at {_user_line()}")

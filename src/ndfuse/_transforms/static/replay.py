@@ -65,7 +65,7 @@ def replay(root: Stage, call: Call, inputs: Inputs) -> Any:
         for old, new in writes:
             if values[new] is not values.get(old):
                 inputs[old].write(values[new])
-        result = template.build(values, call, inputs)
+        result = template.build(values, call.wants_numpy, call.leaves, inputs)
         if callback is not None:
             callback(*result[0], **result[1])
     return result

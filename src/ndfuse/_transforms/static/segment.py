@@ -24,8 +24,11 @@ from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.evaluate import EVALUATING
 from ndfuse._runtime.executable import MAX_PLANS, executable_for
 from ndfuse._runtime.reference import owned
+from ndfuse._runtime.sequenced import SequencedPlan
 from ndfuse._transforms.function import Function
 from ndfuse._transforms.static.source import Source, listed
+
+SEQUENCED_FROM = 3  # tasks
 
 _NO_DATA = HostBuffer(np.empty(0))
 
@@ -58,6 +61,7 @@ class Segment:
         del kept
         position = {node: k for k, node in enumerate(members)}
         self._arguments = {k: position[x] for k, x in enumerate(arguments) if x in position}
+        self._arrays = {k: place for k, place in self._arguments.items() if k not in self.numbers}
         self._results = [position[x] for x in results]
         self._constants = {k: x.params[0] for k, x in enumerate(members) if x.primitive is CONSTANT}
         launched = {place for k, place in self._arguments.items() if k in self.numbers}
@@ -84,19 +88,33 @@ class Segment:
         if self.is_small and not profile.ACTIVE:
             results: list[HostArray] = self._straight_line(*arguments)
             return results
-        buffers, numbers = {}, dict(self._constants)
-        for k, place in self._arguments.items():
-            if k in self.numbers:
-                numbers[place] = arguments[k]
-            else:
-                buffers[place] = HOST.adopt(arguments[k])
         with EVALUATING:
-            self.executable.execute(buffers, numbers, [])
-        results, count = [buffers[k].host for k in self._results], len(self.function.outputs)
+            results = (self._one_by_one if profile.ACTIVE or not self._sequenced else self._in_sequence)(arguments)
+        count = len(self.function.outputs)
         for holds, (_, error, message) in zip(results[count:], self.function.conditions, strict=True):
             if not holds:
                 raise error(message)
         return results[:count]
+
+    def _numbers(self, arguments: Sequence[Any]) -> dict[int, Any]:
+        return self._constants | {self._arguments[k]: arguments[k] for k in self.numbers if k in self._arguments}
+
+    def _one_by_one(self, arguments: Sequence[Any]) -> list[HostArray]:
+        buffers = {place: HOST.adopt(arguments[k]) for k, place in self._arrays.items()}
+        self.executable.execute(buffers, self._numbers(arguments), [])
+        return [buffers[k].host for k in self._results]
+
+    def _in_sequence(self, arguments: Sequence[Any]) -> list[HostArray]:
+        plan, numbers = self._sequenced, self._numbers(arguments)
+        assert plan is not None
+        return plan.run([arguments[k] for k in self._arrays], plan.pack_scalars(*[numbers[k] for k in plan.scalars]))
+
+    @cached_property
+    def _sequenced(self) -> SequencedPlan | None:
+        if len(self.executable.plan.tasks) < SEQUENCED_FROM:
+            return None
+        plan = SequencedPlan(self.executable, list(self._arrays.values()), self._results)
+        return plan if plan.is_worthwhile else None
 
     @property
     def can_fail(self) -> bool:

@@ -1,0 +1,95 @@
+"""A CPU plan that is run many times, with its temporaries in one block and its launches in one native call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ndfuse._backends.cpu.launch import scalar_packer
+from ndfuse._backends.cpu.sequence import Call, table_for
+from ndfuse._compiler.arena import plan_arena
+from ndfuse._compiler.loops import turns
+from ndfuse._compiler.memory import Task
+from ndfuse._core.dtypes import UINT8, HostArray
+from ndfuse._core.settings import config
+from ndfuse._graph.primitive import Library
+from ndfuse._runtime.backends import HOST
+from ndfuse._runtime.executable import Executable
+
+# All temporaries live as long as the run, and an interrupt waits for it.
+# Larger plans gain nothing to make up for that.
+MAX_HELD = 1 << 28
+MAX_WORK = 1 << 33  # turns of innermost loops
+
+
+class _Launches(NamedTuple):
+    fresh: list[int]  # the buffers to allocate first
+    table: HostArray
+    address: int  # of the table
+
+
+class SequencedPlan:
+    """`arguments` and `results` are buffers. The first array that kernels get is the block."""
+
+    def __init__(self, executable: Executable, arguments: Sequence[int], results: Sequence[int]) -> None:
+        self._executable, self._specs, self._results = executable, executable.plan.specs, results
+        self._arena = arena = plan_arena(executable.plan, results)
+        written = (k for task in executable.plan.tasks for k in task.writes)
+        others = [k for k in written if k not in arena.offsets and k not in arena.owners]
+        self._slots = {k: slot for slot, k in enumerate([*arguments, *others], 1)}
+        self._spare = [None] * len(others)
+        self.scalars = list(dict.fromkeys(k for launch in executable.launches if launch for k in launch.scalars))
+        self.pack_scalars = scalar_packer(executable.program[k].dtype for k in self.scalars)
+        self._steps: list[_Launches | Task] = []
+        for is_call, run in groupby(executable.steps, lambda step: step[0].call is not None):
+            steps = list(run)
+            self._steps += [task for task, *_ in steps] if is_call else [self._launches(steps)]
+        tasks = executable.plan.tasks
+        work = sum(
+            turns(task.kernel.loops) * max(map(turns, task.kernel.nests()[1:]), default=1)
+            for task in tasks
+            if task.kernel
+        )
+        held = sum(executable.program[k].nbytes for task in tasks if task.call is not None for k in task.writes)
+        self.is_worthwhile = arena.size + held <= MAX_HELD and work <= MAX_WORK
+
+    def _place(self, buffer: int) -> tuple[int, int]:
+        owner = self._arena.owners.get(buffer, buffer)
+        return (self._slots[owner], 0) if owner in self._slots else (0, self._arena.offsets[owner])
+
+    def _launches(self, steps: Iterable[tuple[Task, Any, Any]]) -> _Launches:
+        fresh: list[int] = []
+        calls, words = [], {k: position for position, k in enumerate(self.scalars)}
+        for task, launch, code in steps:
+            fresh += [k for k in task.writes if k in self._slots]
+            if launch:
+                calls.append(
+                    Call(launch, code, [*map(self._place, launch.buffers)], [words[k] for k in launch.scalars])
+                )
+        table = table_for(calls)
+        return _Launches(fresh, table, table.ctypes.data)
+
+    def _array(self, buffer: int, arrays: Sequence[Any]) -> HostArray:
+        slot, offset = self._place(buffer)
+        return arrays[slot] if slot else np.ndarray(*self._specs[buffer], arrays[0], offset)
+
+    def run(self, arguments: Iterable[HostArray], scalars: bytes) -> list[HostArray]:
+        """The results, while holding `EVALUATING`."""
+        pool, threads, slots = HOST.threads, config.num_threads, self._slots
+        pool.reserve(threads)
+        arrays = [HOST.allocate((self._arena.size,), UINT8).host, *arguments, *self._spare]
+        for step in self._steps:
+            if isinstance(step, Task):
+                call = self._executable.program[cast(int, step.call)]
+                HOST.call_library(cast(Library, call.primitive), (), call.params)
+                results = self._executable.call_library(step, *[self._array(k, arrays) for k, _ in step.operands])
+                for k, result in zip(step.writes, results, strict=True):
+                    arrays[slots[k]] = result
+            else:
+                for k in step.fresh:
+                    arrays[slots[k]] = HOST.allocate(*self._specs[k]).host
+                HOST.sequence(pool.launch, pool.state, step.address, tuple(arrays), scalars, threads)
+        return [self._array(k, arrays) for k in self._results]
