@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import ndfuse
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._ops.conversion import operand
+from ndfuse.image import median_filter
 
 
 def medfilt(volume: Any, kernel_size: Any = None, *, mode: str = "constant") -> Array:
@@ -23,4 +23,4 @@ def medfilt(volume: Any, kernel_size: Any = None, *, mode: str = "constant") -> 
         raise ShapeError(f"{call}: kernel_size {sizes} does not fit a volume of shape {x.shape}")
     if any(size < 1 or size % 2 == 0 for size in sizes):
         raise ArgumentError(f"{call}: each element of kernel_size should be odd and positive, not {kernel_size}")
-    return ndfuse.image.median_filter(x, sizes, mode=mode, axes=tuple(range(x.ndim)))
+    return median_filter(x, sizes, mode=mode, axes=tuple(range(x.ndim)))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from math import log, prod
 
-import ndfuse
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT64, HostArray
+from ndfuse._transforms.control.conditional import cond
 from ndfuse.signal import _direct, _fourier
 from ndfuse.signal._problem import Problem
 
@@ -66,7 +66,7 @@ def exact_fourier(problem: Problem) -> Array:
 
 
 def _fourier_if(is_safe: Array, problem: Problem) -> Array:
-    result: Array = ndfuse.cond(is_safe, lambda: fourier(problem), lambda: direct(problem))
+    result: Array = cond(is_safe, lambda: fourier(problem), lambda: direct(problem))
     return result
 
 

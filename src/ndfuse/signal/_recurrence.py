@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ndfuse
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._transforms.control.scan import scan
 
 # Up to this order, each delay is a variable of its own, which is quicker for one signal than a vector of them.
 MAX_UNROLLED_ORDER = 16
@@ -33,7 +33,7 @@ def _unrolled(sections: Sequence[Section], samples: Array) -> tuple[Array, list[
             x = y
         return following, x
 
-    states, filtered = ndfuse.scan(step, [list(section.delays) for section in sections], samples)
+    states, filtered = scan(step, [list(section.delays) for section in sections], samples)
     return filtered, [ops.stack(delays) for delays in states]
 
 
@@ -44,7 +44,7 @@ def _vectorized(section: Section, samples: Array) -> tuple[Array, list[Array]]:
         y = delays[0] + b[0] * x
         return ops.concatenate([delays[1:], ops.zeros_like(delays[:1])]) + b[1:] * x - a[1:] * y, y
 
-    final, filtered = ndfuse.scan(step, initial, samples)
+    final, filtered = scan(step, initial, samples)
     return filtered, [final]
 
 

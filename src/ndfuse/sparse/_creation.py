@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-import ndfuse
 from ndfuse import _ops as ops
 from ndfuse._core import shapes
 from ndfuse._core.errors import ArgumentError, ShapeError, translated
 from ndfuse._ops.conversion import operand
+from ndfuse.random import Generator, randint
 from ndfuse.sparse._arrays import CLASSES, sparray
 from ndfuse.sparse._pattern import checked_format, checked_shape, on_host
 
@@ -73,8 +73,8 @@ def random_array(
 
     call = "sparse.random_array"
     kind, shape = _class_for(format, call), checked_shape(shape, call)
-    if rng is None or isinstance(rng, ndfuse.random.Generator):
-        rng = int((ndfuse.random.randint if rng is None else rng.integers)(2**62, size=()))
+    if rng is None or isinstance(rng, Generator):
+        rng = int((randint if rng is None else rng.integers)(2**62, size=()))
     try:
         drawn = scipy.sparse.random_array(shape, density=density, dtype=dtype, rng=rng, data_sampler=data_sampler)
     except (TypeError, ValueError) as error:
