@@ -171,7 +171,7 @@ def test_reshape_of_a_broadcast_needs_no_division(rng):
     assert_same(doubled, np.repeat(data, 2, axis=1) + 1)
 
 
-@pytest.mark.parametrize(("features", "dtype"), [(6, "float32"), (16, "float32"), (21, "int64")])
+@pytest.mark.parametrize(("features", "dtype"), [(10, "float32"), (16, "float32"), (21, "int64")])
 def test_small_operand_is_repacked_for_the_vector_axis(rng, features, dtype):
     def program(xp, points, centres):
         return xp.min(xp.sum((points[:, None] - centres[::-1]) ** 2, axis=-1), axis=1)

@@ -33,7 +33,7 @@ STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data ou
 TRANSPOSE_TILE = 64, 256
 CONFLICTING_STRIDE = 2048  # bytes; lines a multiple of this apart compete for a few cache sets, so tiles are square
 FAR_ROW_BYTES = 1024
-MAX_PREFETCHED_BLOCK = 1 << 17  # bytes
+MIN_PREFETCHED_ROW, MAX_PREFETCHED_BLOCK = 1 << 9, 1 << 17  # bytes
 PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
 TERM_SETUP = 16  # the rest of the work for one result, in the same
 MIN_PRODUCT_ROWS = 4 * ROWS
@@ -189,24 +189,30 @@ class Tuning:
         return frozenset(pair for pair in found if abs(pair[1]) <= MAX_SHUFFLED_STRIDE)
 
     def prefetched(self) -> tuple[tuple[int, int | None], ...]:
-        """Loads that walk down many rows before they step along them, which is more than the processor can follow.
+        """The loads that the processor cannot see coming, as `KernelSource` has them."""
+        return tuple(
+            (k, loop)
+            for k, op in enumerate(self.kernel.ops)
+            for axis in self.vector_axes
+            if op.kind == "load" and axis in self.free[k] and self._stride(axis, op.at, op.guards) == 1
+            for loop in self._ways_ahead(op, axis)
+        )
 
-        Long rows are asked for a little further along, and blocks of short ones a block ahead.
-        """
-        found: list[tuple[int, int | None]] = []
-        loads = [(k, op) for k, op in enumerate(self.kernel.ops) if op.kind == "load"]
-        for k, op, axis in ((k, op, axis) for k, op in loads for axis in self.vector_axes if axis in self.free[k]):
-            if self._stride(axis, op.at, op.guards) != 1:
-                continue
-            steps = {atom: abs(n) * op.dtype.itemsize for atom, n in op.at.terms if isinstance(atom, Axis)}
-            down = [step for atom, step in steps.items() if self.turns[atom] > self.turns[axis]]
-            outer = self.parallel.index(axis) - 1 if axis in self.parallel else -1
-            block = steps.get(self.parallel[outer], 0) if outer >= 0 else 0
-            if down and min(down) < FAR_ROW_BYTES and max(down) < block <= MAX_PREFETCHED_BLOCK:
-                found.append((k, outer))
-            elif down and max(down) >= FAR_ROW_BYTES:
-                found.append((k, None))
-        return tuple(found)
+    def _ways_ahead(self, load: Op, axis: Axis) -> list[int | None]:
+        steps = {atom: abs(n) * load.dtype.itemsize for atom, n in load.at.terms if isinstance(atom, Axis)}
+        down = [step for atom, step in steps.items() if self.turns[atom] > self.turns[axis]]
+        around = [k for k, outer in enumerate(self.parallel) if outer in steps and self.turns[outer] < self.turns[axis]]
+        block = steps[self.parallel[around[-1]]] if around else 0
+        if not down:  # a row that takes several passes leaves memory idle during all but the first
+            return (
+                [around[-1]]
+                if len(self.vector_axes) > 1 and MIN_PREFETCHED_ROW <= block <= MAX_PREFETCHED_BLOCK
+                else []
+            )
+        # The load walks down many rows before it steps along them.
+        if min(down) < FAR_ROW_BYTES and max(down) < block <= MAX_PREFETCHED_BLOCK:
+            return [around[-1]]
+        return [None] if max(down) >= FAR_ROW_BYTES else []
 
     def streams(self) -> bool:
         """Whether to store around the caches: the results are large, and each vector of them is aligned."""
