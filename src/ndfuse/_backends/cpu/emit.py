@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
-from ndfuse._backends.cpu.access import Memory
+from ndfuse._backends.cpu.access import CACHE_LINE, Memory, Place
 from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
 from ndfuse._backends.cpu.product import ROW_LOOP, ProductTile
@@ -200,8 +200,14 @@ class _Emitter:
         if loop is None and scope.mask is None:
             memory.prefetch(place)
         elif loop is not None and place.first.lanes == 1:
-            step = replace(scope, vector=self.kernel.loops[loop].axis, lanes=2).place(index).stride
-            memory.prefetch(place._replace(first=place.first + step), 0)
+            axis = self.kernel.loops[loop].axis
+            if isinstance(place.stride, int):
+                memory.prefetch(
+                    place._replace(first=place.first + replace(scope, vector=axis, lanes=2).place(index).stride), 0
+                )
+            else:  # each lane walks along a line of its own, and they take turns to ask for the next
+                lane = scope.atoms[axis] & (scope.lanes - 1)
+                memory.prefetch(Place(place.first + lane * place.stride), CACHE_LINE)
 
     def _kept_row(self, dtype: DType, scope: Scope) -> Memory:
         """It has room to spare, so lanes past the end of the row need no mask."""

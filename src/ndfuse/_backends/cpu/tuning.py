@@ -10,7 +10,7 @@ from functools import cache, cached_property, lru_cache
 from math import prod
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
-from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
+from ndfuse._backends.cpu.access import CACHE_LINE, MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import ROW_BYTES, Stage
 from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
 from ndfuse._backends.cpu.product import ROW_LOOP
@@ -190,6 +190,9 @@ class Tuning:
 
     def prefetched(self) -> tuple[tuple[int, int | None], ...]:
         """The loads that the processor cannot see coming, as `KernelSource` has them."""
+        if (across := self._transposed_axis()) is not None:
+            loads = ((k, op.at) for k, op in enumerate(self.kernel.ops) if op.kind == "load")
+            return tuple((k, across) for k, at in loads if all(at.coefficient(self.parallel[n]) for n in (across, -1)))
         return tuple(
             (k, loop)
             for k, op in enumerate(self.kernel.ops)
@@ -270,9 +273,7 @@ class Tuning:
         work += 2 * turns(kernel.loops) * len(kernel.stores)
         wanted = 1 if kernel.ordered else min(work // TILE_WORK, MAX_TILES)
         # Cutting a loop that lies inside a reduction's result would compute that result in every tile.
-        shared = [
-            free for op, free in zip(kernel.ops, self.free, strict=True) if op.loops and free <= set(self.parallel)
-        ]
+        shared = self._shared_results()
         for k, axis in enumerate(self.parallel):
             if (
                 wanted <= 1
@@ -283,19 +284,26 @@ class Tuning:
             grain = self.stages(axis)[0].lanes if axis in self.vector_axes else 1
             sizes[k] = -(-axis.extent // (wanted * grain)) * grain
             wanted //= -(-axis.extent // sizes[k])
-        if len(sizes) > 1 and not (shared or kernel.ordered or kernel.carried_axis()):
-            self._tile_transpose(sizes)
+        if (across := self._transposed_axis()) is not None:
+            strides = (index.coefficient(self.parallel[-1]) * dtype.itemsize for dtype, _, index, _ in self.accesses)
+            rows, columns = TRANSPOSE_TILE
+            sizes[across], sizes[-1] = rows, rows if any(n and not n % CONFLICTING_STRIDE for n in strides) else columns
         return sizes
 
-    def _tile_transpose(self, sizes: list[int]) -> None:
-        """If the inner loop takes a new cache line in each turn, keep those lines for an outer axis that is dense."""
-        rows, columns = TRANSPOSE_TILE
+    def _shared_results(self) -> list[frozenset[Axis]]:
+        """The axes of each reduction that is inside no other."""
+        pairs = zip(self.kernel.ops, self.free, strict=True)
+        return [free for op, free in pairs if op.loops and free <= set(self.parallel)]
+
+    def _transposed_axis(self) -> int | None:
+        """If the inner loop takes a new cache line in each turn, an outer one that is dense. Tiles keep those lines."""
+        if len(self.parallel) < 2 or self.kernel.ordered or self.kernel.carried_axis() or self._shared_results():
+            return None
         for dtype, _, index, _ in self.accesses:
-            stride = abs(index.coefficient(self.parallel[-1])) * dtype.itemsize
             dense = [k for k, axis in enumerate(self.parallel[:-1]) if abs(index.coefficient(axis)) == 1]
-            if stride >= 64 and dense:
-                sizes[dense[0]], sizes[-1] = rows, columns if stride % CONFLICTING_STRIDE else rows
-                return
+            if dense and abs(index.coefficient(self.parallel[-1])) * dtype.itemsize >= CACHE_LINE:
+                return dense[0]
+        return None
 
 
 @lru_cache(maxsize=MAX_REMEMBERED)
