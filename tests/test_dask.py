@@ -49,6 +49,13 @@ def test_a_program_gives_our_array_with_the_values_of_numpys_chunks(rng, name):
     np.testing.assert_allclose(np.asarray(got), want, atol=1e-12, strict=True)
 
 
+@pytest.mark.parametrize("index", [[7, -1, 0], [k % 3 == 0 for k in range(12)]])
+def test_assignment_takes_an_index_of_our_chunks(index):
+    want, x = np.arange(12.0), da.from_array(nf.arange(12.0), 5)
+    want[index] = x[da.from_array(nf.array(index), 2)] = -1
+    assert x.compute().tolist() == want.tolist()
+
+
 def test_unique_can_still_keep_its_counts_in_records():
     values, counts = da.compute(*da.unique(da.from_array(nf.array([3, 1, 3, 3]), 2), return_counts=True))
     assert (values.tolist(), counts.tolist()) == ([1, 3], [1, 3])

@@ -51,9 +51,9 @@ def test_two_ranks_train_as_one_does_with_the_doubled_batch():
 @pytest.mark.parametrize(
     ("ending", "waiting", "messages"),
     [
-        ("raise", "all_reduce", ["RuntimeError: the data is missing", "rank 1 of 2 failed"]),
+        ("raise before any call", "all_reduce", ["RuntimeError: the data is missing", "rank 1 of 2 failed"]),
         ("exit", "sleep", ["the data is missing", "rank 1 of 2 failed"]),
-        ("system-exit", "all_reduce", ["the data is missing", "rank 0 called all_reduce", "rank 1 has exited"]),
+        ("system-exit before any call", "all_reduce", ["the data is missing", "0 called all_reduce", "1 has exited"]),
     ],
 )
 def test_the_end_of_one_rank_ends_the_job_with_its_message(ending, waiting, messages):

@@ -1,16 +1,18 @@
 """Rank 1 ends as the first argument says, while rank 0 waits as the second says."""
 
+import os
 import sys
 import time
 
-import ndfuse as nf
+from ndfuse import distributed
 
 ending, waiting = sys.argv[1:]
-if nf.distributed.rank() == 0:
-    time.sleep(600) if waiting == "sleep" else nf.distributed.all_reduce(nf.ones(3))
-elif ending == "raise":
+rank = int(os.environ["PMI_RANK"]) if ending.endswith(" before any call") else distributed.rank()
+if rank == 0:
+    time.sleep(600) if waiting == "sleep" else distributed.all_reduce([1.0])
+elif ending.startswith("raise"):
     raise RuntimeError("the data is missing")
 elif ending == "exit":
     sys.exit("the data is missing")
-elif ending == "system-exit":
+elif ending.startswith("system-exit"):
     raise SystemExit("the data is missing")

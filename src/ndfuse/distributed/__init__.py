@@ -1,4 +1,4 @@
-"""Collectives among the processes of an MPI job. The support for Dask here has no public names: Dask loads it."""
+"""Collectives among the processes of an MPI job."""
 
 from ndfuse.distributed._collectives import all_gather, all_reduce, average_gradients, barrier, broadcast, rank, size
 from ndfuse.distributed._job import MismatchError

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any
 
 from ndfuse import _ops as ops
@@ -13,6 +12,7 @@ from ndfuse._core.shapes import as_integer
 from ndfuse._transforms import trees
 from ndfuse.distributed._exchanges import BUCKET_BYTES
 from ndfuse.distributed._job import job
+from ndfuse.distributed._linear import copied, gathered, summed
 
 # MPI's own minimum and maximum lose NaN, on some ranks and not others, and none of the three would have a gradient.
 _AFTER_GATHERING = ("min", "max", "prod")
@@ -31,7 +31,7 @@ def size() -> int:
 
 def barrier() -> None:
     """Wait until every rank has come here. Pending arrays stay pending."""
-    _linear().gathered("barrier()", [])
+    gathered("barrier()", [])
 
 
 @trees.placed
@@ -61,19 +61,14 @@ def broadcast(x: Any, root: int = 0) -> Any:
     if not 0 <= root < size():
         raise ArgumentError(f"broadcast: root must be a rank, from 0 to {size() - 1}, not {root}")
     call, arrays, structure = _opened(f"broadcast({{}}, root={root})", x)
-    return structure.unflatten(_linear().copied(call, arrays, root))
+    return structure.unflatten(copied(call, arrays, root))
 
 
 @trees.placed
 def all_gather(x: Any) -> Any:
     """Every rank's array, stacked along a new first axis; or that for each array in a tree."""
     call, arrays, structure = _opened("all_gather({})", x)
-    return structure.unflatten(_linear().gathered(call, arrays))
-
-
-def _linear() -> Any:
-    """It is imported on first use, since `import dask` imports this package, and the transforms are slow to load."""
-    return import_module("ndfuse.distributed._linear")
+    return structure.unflatten(gathered(call, arrays))
 
 
 def _opened(template: str, tree: Any) -> tuple[str, list[Array], trees.Structure]:
@@ -87,11 +82,11 @@ def _opened(template: str, tree: Any) -> tuple[str, list[Array], trees.Structure
 def _reduced(template: str, tree: Any, op: str, bucket_bytes: int) -> Any:
     call, arrays, structure = _opened(template, tree)
     if op in _AFTER_GATHERING:
-        results = [getattr(ops, op)(rows, axis=0) for rows in _linear().gathered(call, arrays)]
+        results = [getattr(ops, op)(rows, axis=0) for rows in gathered(call, arrays)]
     elif op == "mean":
         arrays = [x if is_inexact(x.dtype) else ops.astype(x, float) for x in arrays]
-        results = [total / size() for total in _linear().summed(call, arrays, bucket_bytes)]
+        results = [total / size() for total in summed(call, arrays, bucket_bytes)]
     else:
-        results = _linear().summed(call, arrays)
+        results = summed(call, arrays)
     kept = (y if x.dtype == BOOL else ops.astype(y, x.dtype, copy=False) for x, y in zip(arrays, results, strict=True))
     return structure.unflatten(y if y.ndim else y[()] for y in kept)

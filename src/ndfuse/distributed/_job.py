@@ -1,25 +1,22 @@
-"""The MPI job: starting it, checking that its ranks make the same calls, and ending it when one of them fails."""
+"""The MPI job: starting it, and checking that its ranks make the same calls."""
 
 from __future__ import annotations
 
-import atexit
-import os
-import sys
 import time
 from functools import cache
 from hashlib import blake2b
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from ndfuse._core.errors import ShapeError
-from ndfuse.distributed._cores import LIMITS, Claim
+from ndfuse._runtime.cores import LIMITS, Claim
+from ndfuse.distributed._ending import end_job_with_this_rank, is_awaited
 
 EXITED = "has exited"
 SHOWN_CHARACTERS = 200
 SPIN_SECONDS = 0.002
 NAP_SECONDS = 0.0002
-LAST_WORDS_SECONDS = 0.2  # for the launcher to pass on what was printed, since an abort drops the rest
 
 
 class MismatchError(ShapeError):
@@ -49,10 +46,8 @@ class Job:
         self.communicator: Any = MPI.COMM_WORLD.Dup()
         self.rank: int = self.communicator.rank
         self.size: int = self.communicator.size
-        self.status = 0
-        self._process = os.getpid()
         if self.size > 1:
-            self._end_with_any_rank()
+            _protect()
             self._divide_cores()
 
     def agree(self, call: str) -> None:
@@ -77,55 +72,22 @@ class Job:
         LIMITS.limit_kernels(threads)
         LIMITS.limit_blas(threads)
 
-    def _end_with_any_rank(self) -> None:
-        report = sys.excepthook
-
-        def report_and_abort(*exception: Any) -> None:
-            try:
-                report(*exception)
-            finally:
-                self._abort(1)
-
-        sys.excepthook, sys.exit = report_and_abort, _exit
-        atexit.register(self._leave)
-
-    def _leave(self) -> None:
+    def leave(self) -> None:
         """Answer every collective that the others still make, so that it raises there and does not wait."""
-        if self.status:
-            self._abort(self.status)
-        while self._is_running and self._calls_if_different(EXITED):
+        while self._calls_if_different(EXITED):
             pass
-
-    @property
-    def _is_running(self) -> bool:
-        return os.getpid() == self._process and not self.mpi.Is_finalized()
-
-    def _abort(self, status: int) -> None:
-        if self._is_running:
-            try:
-                print(f"ndfuse: rank {self.rank} of {self.size} failed, which ends the job", file=sys.stderr)
-                sys.stderr.flush()
-                sys.stdout.flush()
-                time.sleep(LAST_WORDS_SECONDS)
-            finally:
-                self.mpi.COMM_WORLD.Abort(status)
-
-
-class _Exit(SystemExit):
-    """Python tells no hook of the exit status. But it reads `code`, from no Python frame, if nothing caught this."""
-
-    def __getattribute__(self, name: str) -> Any:
-        value = super().__getattribute__(name)
-        if name == "code" and value is not None and sys._getframe().f_back is None:
-            job().status = value if isinstance(value, int) else 1
-        return value
-
-
-def _exit(status: Any = None, /) -> NoReturn:
-    raise _Exit(status)
 
 
 @cache
 def job() -> Job:
     """The first call starts MPI, and waits for the first call on every other rank."""
     return Job()
+
+
+@cache
+def _protect() -> None:
+    end_job_with_this_rank(lambda: job().leave())
+
+
+if is_awaited():
+    _protect()

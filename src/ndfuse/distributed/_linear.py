@@ -14,7 +14,7 @@ from ndfuse._array.bridge import base_node
 from ndfuse._core.dtypes import FLOAT32, is_inexact
 from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import current_mode
-from ndfuse._transforms.custom.calls import _Watcher
+from ndfuse._transforms.custom.calls import Watcher
 from ndfuse._transforms.custom.rules import custom_vjp
 from ndfuse._transforms.differentiate import Tape
 from ndfuse._transforms.static.recording import Recording
@@ -49,7 +49,7 @@ def _widened(x: Array) -> Array:
 def _apply(exchange: Exchange, arrays: Sequence[Array], own_part: Callable[[Array], Array]) -> list[Array]:
     """An operand's cotangent is `own_part` of the sum over the ranks of its result's."""
     recorders = current_mode().recorders
-    if not all(isinstance(x, Tape | Recording | _Watcher) for x in recorders):  # the last is a custom rule's
+    if not all(isinstance(x, Tape | Recording | Watcher) for x in recorders):  # the last is a custom rule's
         raise TraceError(
             f"{exchange.call.partition('(')[0]}: a collective cannot be inside vmap, trace, checkpoint, cond, "
             "while_loop or scan, since they may run it never or many times; call it outside"

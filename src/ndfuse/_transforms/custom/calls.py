@@ -57,7 +57,7 @@ class LinearTracer(Tracer):
     """Records what a forward rule does with its tangents."""
 
 
-class _Watcher(Tracer):
+class Watcher(Tracer):
     """Records a user's function. The recorders around it see the same operations, and take its checks."""
 
     def __init__(self, arguments: Sequence[Node] = ()) -> None:
@@ -141,7 +141,7 @@ class CustomFunction(ABC):
         return trees.unflatten_nodes(structure, results)
 
     def _call_traced(self, outline: Outline, arguments: Sequence[Node]) -> Any:
-        watcher = _Watcher([nodes.stop_gradient(x) for x in arguments])
+        watcher = Watcher([nodes.stop_gradient(x) for x in arguments])
         with watcher.recording():
             outputs, structure = trees.flatten_nodes(self.fun(*outline.filled(watcher.arguments)), self.name)
         function, captured = watcher.function(outputs)
@@ -154,7 +154,7 @@ class CustomFunction(ABC):
                     f"{self.name} draws random numbers inside a traced function, so its rule would get others; "
                     "draw them outside it, and pass them as an argument"
                 )
-            later = _Watcher()
+            later = Watcher()
             with later.recording():
                 results, found, linear = self._linearize(outline, operands[:arity])
                 if found != structure or tuple(Spec(x.shape, x.dtype) for x in results) != function.output_specs:
@@ -167,7 +167,7 @@ class CustomFunction(ABC):
         results = bind_several(self.primitive, (*arguments, *captured), function, Rule(arity, apply))
         return trees.unflatten_nodes(structure, results)
 
-    def _rebound(self, watcher: _Watcher, outputs: Sequence[Node], now: dict[Node, Node]) -> Sequence[Node]:
+    def _rebound(self, watcher: Watcher, outputs: Sequence[Node], now: dict[Node, Node]) -> Sequence[Node]:
         """A rule's outputs, with the values that it closes over replaced by what stands for them now."""
         function, captured = watcher.function(outputs)
         arguments = [now.get(x, x) for x in captured]

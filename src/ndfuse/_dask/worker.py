@@ -11,7 +11,7 @@ from tornado.ioloop import PeriodicCallback
 
 from ndfuse._core.system import usable_cores
 from ndfuse._runtime.backends import HOST
-from ndfuse.distributed._cores import LIMITS, Claim
+from ndfuse._runtime.cores import LIMITS, Claim
 
 TURN_MILLISECONDS = 100  # as often as a worker measures its memory
 RECOUNT_SECONDS = 5

@@ -8,8 +8,8 @@ from typing import Any
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import layout_of
 from ndfuse._core.shapes import Shape
+from ndfuse._dask.after_import import import_after
 from ndfuse._ops.evaluation import eval as evaluate
-from ndfuse.distributed._after_import import import_after
 
 
 def distinct_shape(x: Array) -> Shape:
@@ -33,10 +33,10 @@ def register(sizeof: Any) -> None:
 
     sizeof.register(Array, _evaluated_size)
     Callback(posttask=_after_local_task).register()
-    import_after("ndfuse._transforms.static.compiled", "ndfuse.distributed._dask_functions")
-    import_after("dask.array", "ndfuse.distributed._dask_arrays")
+    import_after("ndfuse._transforms.static.compiled", "ndfuse._dask.functions")
+    import_after("dask.array", "ndfuse._dask.arrays")
     # `distributed` itself is no leader, since its import may be the one that is in progress.
-    import_after("distributed.protocol", "ndfuse.distributed._dask_frames")
-    import_after("distributed.scheduler", "ndfuse.distributed._dask_scheduler")
-    import_after("distributed.shuffle", "ndfuse.distributed._dask_shuffle")
-    import_after("distributed.worker", "ndfuse.distributed._dask_worker")
+    import_after("distributed.protocol", "ndfuse._dask.frames")
+    import_after("distributed.scheduler", "ndfuse._dask.scheduler")
+    import_after("distributed.shuffle", "ndfuse._dask.shuffle")
+    import_after("distributed.worker", "ndfuse._dask.worker")

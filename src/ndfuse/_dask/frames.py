@@ -11,7 +11,7 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host
 from ndfuse._core.dtypes import as_dtype
-from ndfuse.distributed._dask_plugin import distinct_shape
+from ndfuse._dask.plugin import distinct_shape
 
 
 def _serialize(x: Array) -> tuple[dict[str, Any], list[memoryview]]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.array import backends, dispatch
+from dask.array import backends, dispatch, slicing
 from dask.tokenize import normalize_token
 
 from ndfuse import _ops as ops
@@ -23,6 +24,16 @@ def _token(x: Array) -> tuple[Any, ...]:
     return type(x).__name__, x.dtype.name, str(x.device), host.strides, normalize_token(host)
 
 
+_set_block = slicing.setitem
+
+
+@wraps(_set_block)  # so that tasks name Dask's function, which a worker without ndfuse has too
+def _set_block_at_our_indices(x: Any, value: Any, indices: list[Any]) -> Any:
+    """Dask marks the indices that belong to other blocks, and drops them again only from NumPy's arrays."""
+    return _set_block(x, value, [snapshot(index) if isinstance(index, Array) else index for index in indices])
+
+
+slicing.setitem = _set_block_at_our_indices
 da.register_chunk_type(Array)
 normalize_token.register(Array, _token)
 dispatch.concatenate_lookup.register(Array, ops.concatenate)
