@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from gpu_workloads import workloads
+from gpu_workloads import network_workloads, workloads
 
 OURS = ("ndfuse", "ndfuse.compile")
 PEERS = ("cupy", "torch.compile", "jax.jit")
@@ -42,6 +42,7 @@ def engine(name, workload, device):
         import torch
 
         torch.compiler.reset()
+        torch.backends.cudnn.allow_tf32 = False
         step = torch.compile(partial(workload.run, xp), dynamic=False)
         return partial(torch.tensor, device="cuda"), step, lambda x: torch.cuda.synchronize(), lambda x: x.cpu().numpy()
     import jax
@@ -152,7 +153,8 @@ def main():
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     parser.add_argument("--answers", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    known = runpy.run_path(options.workloads)["WORKLOADS"] if options.workloads else workloads(options.scale)
+    built_in = workloads(options.scale) | network_workloads(options.scale)
+    known = runpy.run_path(options.workloads)["WORKLOADS"] if options.workloads else built_in
     rows, engines = options.only.split(",") if options.only else list(known), options.engines.split(",")
     if unknown := [*(x for x in rows if x not in known), *(x for x in engines if x not in OURS + PEERS)]:
         parser.error(f"there is no workload or engine called {unknown[0]}")

@@ -86,6 +86,24 @@ def pendulums(xp, angle, speed):
     return angle + speed * 0.01, speed
 
 
+def _convolved(xp, images, filters):
+    """Channels are last. The standard has no convolution, so each library that has one uses its own."""
+    if xp.__name__ == "jax.numpy":
+        from jax import lax
+
+        return lax.conv_general_dilated(images, filters, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    if xp.__name__ in ("ndfuse", "array_api_compat.torch"):
+        first = xp.permute_dims(images, (0, 3, 1, 2)), xp.permute_dims(filters, (3, 2, 0, 1))
+        return xp.permute_dims(xp.nn.functional.conv2d(*first), (0, 2, 3, 1))
+    rows, columns = (images.shape[1 + k] - filters.shape[k] + 1 for k in (0, 1))
+    taps = np.ndindex(filters.shape[:2])
+    return sum(xp.tensordot(images[:, i : i + rows, j : j + columns], filters[i, j], axes=1) for i, j in taps)
+
+
+def convolution_layer(xp, images, filters, bias):
+    return xp.clip(_convolved(xp, images, filters) + bias, 0, None)
+
+
 def _drawn(draw, *shapes, dtype=np.float32):
     return lambda rng: tuple(draw(rng, shape).astype(dtype) for shape in shapes)
 
@@ -123,3 +141,9 @@ def workloads(scale):
         "dense_layer": Workload(lambda xp, x, w, b: xp.tanh(0.03 * (x @ w) + b), _normal(square, square, square[0])),
         "tiny": Workload(pendulums, _normal(64, 64), steps=1000),
     }
+
+
+def network_workloads(scale):
+    """These go beyond the standard, and only the GPU race has them."""
+    images = (max(round(4 * scale), 1), 58, 58, 64)
+    return {"convolution": Workload(convolution_layer, _normal(images, (3, 3, 64, 64), 64))}

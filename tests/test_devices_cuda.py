@@ -57,6 +57,21 @@ def test_library_call_stays_on_the_device(gpu, program):
     assert_same(result, program(np, MATRIX), exact=False)
 
 
+def test_cublas_multiplies_plain_matrices_and_a_kernel_multiplies_windows(gpu):
+    def calls_cublas(program, *shapes):
+        arrays = [np.arange(np.prod(shape), dtype="float32").reshape(shape) % 5 for shape in shapes]
+        with nf.profile() as profile:
+            nf.eval(result := program(nf, *(nf.asarray(x, device=gpu) for x in arrays)))
+        assert_same(result, program(np, *arrays))
+        return "matmul of" in str(profile)
+
+    def convolution(xp, image, filters):
+        return xp.lib.stride_tricks.sliding_window_view(image, (3, 3)).reshape(-1, 9) @ filters
+
+    assert calls_cublas(lambda xp, a, b: a.T @ b[::2], (20, 30), (40, 10))
+    assert not calls_cublas(convolution, (12, 12), (9, 10))
+
+
 def test_factorizations_read_back_only_their_flags(gpu):
     a = nf.asarray(MATRIX, device=gpu)
     with nf.profile() as profile:

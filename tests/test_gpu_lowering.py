@@ -22,8 +22,8 @@ from programs import Program, data
 import ndfuse as nf
 from ndfuse._backends.gpu import lowering, opencl
 from ndfuse._backends.gpu.backend import CrowdedLaunch
-from ndfuse._backends.gpu.matmul import TiledProduct
 from ndfuse._backends.gpu.memory import DevicePool
+from ndfuse._backends.gpu.product import ProductTiles
 from ndfuse._backends.gpu.scatter import AtomicSum, LastWriter, OrderedFold
 from ndfuse._backends.gpu.schedules import Teams, TeamScan, Threads, Tiles
 from ndfuse._backends.gpu.target import Target
@@ -43,7 +43,7 @@ def launches():
 
 
 def schedules(launches):
-    return [type(getattr(launch.work.code, "schedule", launch.work.code)) for launch in launches]
+    return [type(launch.work.code.schedule) for launch in launches]
 
 
 @contextmanager
@@ -253,12 +253,39 @@ def test_floats_are_added_in_numpys_order(launches, rng):
 def test_tiled_products_take_batches_and_strides(launches, dtype):
     a, b = (whole(shape, dtype) * (1 + 2j if dtype == "complex128" else 1) for shape in ((2, 70, 133), (2, 133, 90)))
     agree(lambda xp, a, b: [a @ b, b.mT[:, ::-1, 3:] @ a.mT[:, 3:, ::2]], a, b, exact=False)
-    assert schedules(launches) == [TiledProduct] * 2
+    assert schedules(launches) == [ProductTiles] * 2
+
+
+def windows_times(xp, images, filters):
+    """A convolution with strides of 2 and 1, with its channels last."""
+    windows = xp.lib.stride_tricks.sliding_window_view(images, filters.shape[1:3], axis=(1, 2))[:, ::2]
+    return windows.reshape(-1, filters[..., 0].size) @ filters.reshape(-1, filters.shape[-1])
+
+
+def test_a_convolution_and_what_follows_it_are_one_kernel_that_stays_in_registers(launches):
+    def program(xp, images, filters, bias, residual):
+        return xp.maximum(windows_times(xp, images, filters) + bias, 0) + residual
+
+    inputs = whole((3, 21, 14, 5)), whole((5, 3, 2, 13)), whole(13), whole((3 * 10 * 13, 13))
+    agree(program, *inputs)
+    (launch,) = launches
+    assert launch.work.code.schedule.tile.lines(1) == 16
+    text = ptx(launch.work.code, "sm_90")
+    assert "ld.shared.v4" in text
+    assert ".local" not in text
+
+
+def test_few_tiles_share_out_their_terms_and_round_once(launches):
+    a, b = whole((20, 1500), "float16"), whole((1500, 9), "float16")
+    want = (a.astype("float32") @ b.astype("float32")).astype("float16") * 0.1
+    assert_same(on_device(lambda xp, a, b: a @ b * 0.1, a, b), want)
+    assert [step.entry for step in launches[0].work.passes] == ["product", "finish"]
 
 
 def test_thin_products_are_reductions(launches):
     agree(lambda xp, a, b: a @ b, whole((3, 100_000)), whole(100_000))
     assert schedules(launches) == [Teams] * 2
+    agree(lambda xp, a, b: a @ b, np.ones((9, 0)), np.ones((0, 10)))
 
 
 # Limits

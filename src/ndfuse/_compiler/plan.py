@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from math import prod
 from typing import NamedTuple, Protocol
 
 from ndfuse._compiler.costs import Estimates
@@ -24,6 +25,17 @@ from ndfuse._graph.program import OUTSIDE, Program, share_repeats
 MAX_EARLY_READS = 32  # of one base; each is a launch
 
 
+class ProductForm(NamedTuple):
+    """A batch of matrix products. It `has_windows` if a library would need a copy that is larger than its source."""
+
+    dtype: DType
+    matrices: int
+    rows: int
+    depth: int
+    columns: int
+    has_windows: bool
+
+
 class Preferences(Protocol):
     """What a plan asks of the back end that will run it."""
 
@@ -36,7 +48,7 @@ class Preferences(Protocol):
     def loads_to_repack(self, kernel: Kernel) -> list[tuple[int, Axis]]:
         """The loads that should read a copy, each with the axis along which the copy is to be dense."""
 
-    def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
+    def generates_product(self, form: ProductForm) -> bool:
         """Whether a kernel computes such a matrix product, with what follows it, in place of a library."""
 
 
@@ -67,8 +79,21 @@ def _is_generated_product(program: Program, position: int, backend: Preferences)
     instruction = program[position]
     if instruction.primitive is not MATMUL or not instruction.size:
         return False
-    (rows, depth), columns = program[instruction.inputs[0]].shape[-2:], instruction.shape[-1]
-    return depth > 1 and backend.generates_product(instruction.dtype, rows, depth, columns)
+    (*stack, rows, columns), depth = instruction.shape, program[instruction.inputs[0]].shape[-1]
+    has_windows = any(_repeats_its_base(program, k) for k in instruction.inputs)
+    form = ProductForm(instruction.dtype, prod(stack), rows, depth, columns, has_windows)
+    return depth > 1 and backend.generates_product(form)
+
+
+def _repeats_its_base(program: Program, position: int) -> bool:
+    """Whether a view on the way to an operand is larger than their base. The last may broadcast: strides say that."""
+    if program[position].primitive is not VIEW:
+        return False
+    layout = program[position].params[0]
+    largest = prod(n for n, stride in zip(layout.shape, layout.strides, strict=True) if stride)
+    while program[position := program[position].inputs[0]].primitive is VIEW:
+        largest = max(largest, program[position].size)
+    return largest > program[position].size
 
 
 def _tasks(

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ndfuse._backends.cpu.replay import Caller
     from ndfuse._backends.cpu.threads import ThreadPool
     from ndfuse._backends.cpu.tuning import Tuning
+    from ndfuse._compiler.plan import ProductForm
 
 
 class CpuBackend:
@@ -97,10 +98,10 @@ class CpuBackend:
             return []
         return self._tuning(kernel).loads_to_repack()
 
-    def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
+    def generates_product(self, form: ProductForm) -> bool:
         from ndfuse._backends.cpu.product import is_generated
 
-        return is_generated(self.target, dtype, rows, columns)
+        return is_generated(self.target, form.dtype, form.rows, form.columns)
 
     def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
         from ndfuse._backends.cpu.launch import CpuLaunch

@@ -16,13 +16,14 @@ import numpy as np
 from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.gpu.crowding import Crowd, gathered
 from ndfuse._backends.gpu.lowering import lowered
-from ndfuse._backends.gpu.matmul import as_reduction, in_tiles, is_thin
+from ndfuse._backends.gpu.matmul import as_reduction, is_thin
 from ndfuse._backends.gpu.memory import DeviceBuffer, DevicePool
 from ndfuse._backends.gpu.target import Dialect, Target
 from ndfuse._backends.gpu.tuning import Tuning
 from ndfuse._backends.gpu.work import Code, Pass, Work
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, split_reduction, turns
+from ndfuse._compiler.plan import ProductForm
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, UINT8, DType, HostArray
 from ndfuse._core.layout import contiguous
@@ -164,8 +165,8 @@ class GpuBackend(ABC):
     def loads_to_repack(self, kernel: Kernel) -> list[tuple[int, Axis]]:
         return []
 
-    def generates_product(self, dtype: DType, rows: int, depth: int, columns: int) -> bool:
-        return False
+    def generates_product(self, form: ProductForm) -> bool:
+        return not is_thin(form)
 
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         return Tuning(kernel, self.target).block_size(reduction)
@@ -182,12 +183,8 @@ class GpuBackend(ABC):
             return None
         (a, first), (b, second) = ((x, contiguous(x.shape) if view is None else view) for x, view in operands)
         buffers = [a, b, self.allocate((*first.shape[:-1], second.shape[-1]), a.dtype)]
-        if not buffers[2].nbytes:
-            return buffers[2:]
-        if is_thin(first, second):
+        if buffers[2].nbytes:
             self._reduce(as_reduction(first, second, a.dtype), buffers)
-        else:
-            self.bound(in_tiles(first, second, a.dtype, self.target), buffers)()
         return buffers[2:3]
 
     def _reduce(self, kernel: Kernel, buffers: list[DeviceBuffer]) -> None:

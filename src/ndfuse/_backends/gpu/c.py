@@ -164,14 +164,15 @@ class Function(Builder):
     def shared(self, dtype: DType, length: int) -> Elements:
         """An array that the threads of a block have in common."""
         name = self.name("shared")
-        self._shared.append(f"  SHARED {self.type(dtype)} {name}[{length}];")
+        self._shared.append(f"  SHARED ALIGNED({PACK_BYTES}) {self.type(dtype)} {name}[{length}];")
         return Elements(self, name, dtype)
 
-    def private(self, initial: Value, length: int) -> Elements:
+    def private(self, dtype: DType, length: int, initial: Value | None = None) -> Elements:
         """An array that stays in registers if only unrolled loops index it."""
         name = self.name("private")
-        self.line(f"{self.type(initial.dtype)} {name}[{length}] = {{{', '.join([initial.code] * length)}}};")
-        return Elements(self, name, initial.dtype)
+        contents = "" if initial is None else f" = {{{', '.join([initial.code] * length)}}}"
+        self.line(f"{self.type(dtype)} {name}[{length}]{contents};")
+        return Elements(self, name, dtype)
 
     def barrier(self) -> None:
         """Every thread of the block must come here, equally often."""

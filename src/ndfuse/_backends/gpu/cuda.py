@@ -15,10 +15,11 @@ from cupy.cuda import nvrtc, runtime
 
 from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.gpu.backend import Call, GpuBackend
-from ndfuse._backends.gpu.cuda_libraries import library_results
+from ndfuse._backends.gpu.cuda_libraries import has_matmul, library_results
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._backends.gpu.target import CUDA, Target
 from ndfuse._backends.gpu.work import Pass
+from ndfuse._compiler.plan import ProductForm
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DeviceError
 from ndfuse._core.layout import Layout, contiguous
@@ -188,6 +189,9 @@ class CudaBackend(GpuBackend):
 
     def synchronize(self) -> None:
         self.stream.synchronize()
+
+    def generates_product(self, form: ProductForm) -> bool:
+        return (form.has_windows or not has_matmul(form.dtype)) and super().generates_product(form)
 
     def call_library(
         self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]

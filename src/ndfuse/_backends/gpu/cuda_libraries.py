@@ -10,7 +10,7 @@ import cupyx
 import numpy as np
 
 from ndfuse._core import dtypes
-from ndfuse._core.dtypes import BFLOAT16, BOOL
+from ndfuse._core.dtypes import BFLOAT16, BOOL, DType
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.primitive import Library, Spec
 from ndfuse._graph.primitives import linalg, sorting
@@ -18,9 +18,13 @@ from ndfuse._graph.primitives.contraction import MATMUL
 from ndfuse._graph.primitives.fourier import FFT
 
 
+def has_matmul(dtype: DType) -> bool:
+    """Whether CuPy gives products of this dtype to cuBLAS."""
+    return dtypes.is_inexact(dtype) and dtype != BFLOAT16
+
+
 def _matmul(a: Any, b: Any) -> Any:
-    """cuBLAS has no products of integers, and our own kernel makes those."""
-    return cupy.matmul(a, b) if dtypes.is_inexact(a.dtype) else None
+    return cupy.matmul(a, b) if has_matmul(a.dtype) else None
 
 
 def _fft(x: Any, kind: str, axes: tuple[int, ...], lengths: Shape, norm: str | None) -> Any:

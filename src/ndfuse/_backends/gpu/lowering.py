@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from ndfuse._backends.gpu.c import Unit
 from ndfuse._backends.gpu.emit import Emitter
+from ndfuse._backends.gpu.product import PATCH, ProductTiles
 from ndfuse._backends.gpu.scatter import AtomicSum, LastWriter, OrderedFold
 from ndfuse._backends.gpu.schedules import TILE, Schedule, Teams, TeamScan, Threads, Tiles
 from ndfuse._backends.gpu.target import Target
 from ndfuse._backends.gpu.tuning import BUSY, Tuning
 from ndfuse._backends.gpu.work import Pass, Signature, Work
 from ndfuse._compiler.generic import generalized
-from ndfuse._compiler.ir import Kernel, Loop
+from ndfuse._compiler.ir import Kernel, Loop, Op
 from ndfuse._compiler.loops import turns
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import INT32, INT64, DType
@@ -65,7 +66,7 @@ class _Choice(NamedTuple):
 
 def lowered(kernel: Kernel, target: Target, *, in_place: bool) -> Work:
     tuning = Tuning(kernel, target)
-    choice = _scatter(tuning) if kernel.ordered else _scan(tuning) if kernel.carried_axis() else _parallel(tuning)
+    choice = _choose(tuning)
     generic = generalized(tuning.compensated(choice.team_rows))
     ops, stores, numbers = generic.kernel.ops, generic.kernel.stores, (*generic.numbers, *choice.settings)
     buffers = {op.detail: op.dtype for op in ops if op.kind == "load"} | {s.buffer: ops[s.value].dtype for s in stores}
@@ -78,11 +79,19 @@ def lowered(kernel: Kernel, target: Target, *, in_place: bool) -> Work:
         index_dtype=_index_dtype(kernel, numbers),
         may_alias=in_place,
     )
-    lanes = {nest[-1].axis: tuning.lanes(nest[-1].axis) for nest in kernel.nests()[1:]} | choice.lanes
+    reduced = {op.loops[-1].axis for op in kernel.ops if op.kind == "reduce"}
+    lanes = {axis: tuning.lanes(axis) for axis in reduced} | choice.lanes
     generic_lanes = tuple(sorted((generic.axes[axis], n) for axis, n in lanes.items() if n > 1))
     code = KernelCode(generic.kernel, choice.schedule, generic_lanes, signature, len(choice.settings))
     passes = tuple(Pass(entry, blocks) for entry, blocks in zip(code.entries, choice.blocks, strict=True) if blocks)
     return Work(code, passes, numbers or (0,), generic.buffers, generic.scalars, tuple(n for n, _ in choice.scratch))
+
+
+def _choose(tuning: Tuning) -> _Choice:
+    kernel = tuning.kernel
+    if product := kernel.product():
+        return _product(tuning, product)
+    return _scatter(tuning) if kernel.ordered else _scan(tuning) if kernel.carried_axis() else _parallel(tuning)
 
 
 def _without_lookups(index: Index) -> Index:
@@ -129,6 +138,22 @@ def _parallel(tuning: Tuning) -> _Choice:
     places, shared, last = _rows_of(tuning, rows)
     lanes = {axis: tuning.lanes(axis) for axis, _ in last if axis not in rows}
     return _Choice(Teams(places), (team.blocks(turns(shared), tuning.target.threads),), lanes, rows, team)
+
+
+def _product(tuning: Tuning, product: Op) -> _Choice:
+    batch, row, column = (axis for axis, _ in tuning.kernel.loops)
+    tile = tuning.product_tile(product)
+    tiles = batch.extent * tile.count(row.extent, column.extent)
+    length = tuning.product_part(product, tile, tiles)
+    parts, results = -(-turns(product.loops) // length), turns(tuning.kernel.loops)
+    settings = (length, *(int(tuning.runs_deep(product, side)) for side in (0, 1)))
+    if parts == 1:
+        return _Choice(ProductTiles(tile, is_split=False), (tiles,), {column: PATCH}, settings=settings)
+    blocks, sums = (
+        (tiles * parts, _grid(results, tuning.target)),
+        (parts * results, dtypes.compute_dtype(product.dtype)),
+    )
+    return _Choice(ProductTiles(tile, is_split=True), blocks, {}, settings=settings, scratch=(sums,))
 
 
 def _scan(tuning: Tuning) -> _Choice:

@@ -143,7 +143,7 @@ class TeamScan:
                 carry.set(emitter.continued(op, earlier > 0, carry.get(), total))
         with f.count_in_step(length, size * lanes) as offset:
             first = f.select(is_busy, start + offset + team.member * lanes, stop)
-            running, own = f.private(zero, lanes), Variable(f, zero)
+            running, own = f.private(zero.dtype, lanes, zero), Variable(f, zero)
             with emitter.packed(last, first, list(op.args), (), scope) as (each, lane):
                 own.set(emitter.continued(op, lane > 0, own.get(), each.values[op.args[0]]))
                 running[lane] = own.get()

@@ -108,3 +108,4 @@ class Target(NamedTuple):
     has_float64: bool = True
     has_long_atomics: bool = True
     rounds_division: bool = True  # whether float32 quotients and square roots are correctly rounded
+    has_registers: bool = True  # for each thread; on a CPU, what a thread keeps across a barrier is in memory

@@ -1,4 +1,4 @@
-"""The shape of the work: which loops go to threads, the size of teams, packs, and blocks of reductions.
+"""The shape of the work: which loops go to threads, the size of teams, packs, tiles, and blocks of reductions.
 
 The choices depend on the kernel and on the threads in a block, and never on how many blocks a device runs at once,
 so results repeat bit for bit.
@@ -11,12 +11,14 @@ from collections.abc import Sequence
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.gpu.c import PACK_BYTES
 from ndfuse._backends.gpu.emit import is_dense
+from ndfuse._backends.gpu.product import PATCH, Tile
 from ndfuse._backends.gpu.schedules import TILE
 from ndfuse._backends.gpu.target import Target
 from ndfuse._backends.gpu.team import TeamShape
 from ndfuse._compiler.ir import Kernel, Loop, Op, free_axes, looked_up
 from ndfuse._compiler.loops import turns
-from ndfuse._graph.index import Axis, Index, Lookup
+from ndfuse._core.dtypes import compute_dtype
+from ndfuse._graph.index import ONE, ZERO, Axis, Index, Lookup
 
 BUSY = 1 << 17  # threads that fill a large device
 WARP = 32  # threads whose accesses are served together
@@ -25,6 +27,10 @@ LEAST_SHARE = 4  # the same, where the device would otherwise be idle
 SPLIT_SHARE = 128  # the same, above which a second launch pays
 MAX_LANES = 8
 MAX_PACKED_COST = 480  # of all the lanes, whose code is repeated
+MAX_SLAB = 16  # terms of a product
+SLAB_BYTES = 64  # of one line in a slab
+STAGING_COST = 16  # of bringing an element into shared memory, in multiplications
+LEAST_PART = 256  # terms of a product that repay storing their sum
 
 
 class Tuning:
@@ -112,6 +118,41 @@ class Tuning:
             if staged and axis.extent >= TILE // 2:
                 return place, tuple(staged)
         return None
+
+    # Products
+
+    def product_tile(self, product: Op) -> Tile:
+        """The shape that costs least, with what it wastes beyond the edges of the result."""
+        batches, rows, columns = (axis.extent for axis, _ in self.kernel.loops)
+        threads, itemsize = self.target.threads, compute_dtype(product.dtype).itemsize
+        slab, square = min(MAX_SLAB, SLAB_BYTES // itemsize, threads), 1 << threads.bit_length() // 2
+        widths = [n for n in (square, square // 2, square * 2, square // 4, square * 4) if 0 < n <= threads]
+        tiles = [Tile((threads // n, n), (PATCH, PATCH), slab) for n in widths]
+        tall = tiles[0]._replace(patch=(2 * PATCH, PATCH))
+        if itemsize <= 4 and 2 * batches * tall.count(rows, columns) * threads >= BUSY:
+            tiles.append(tall)
+
+        def cost(tile: Tile) -> int:
+            height, width = tile.lines(0), tile.lines(1)
+            return tile.count(rows, columns) * (height * width + STAGING_COST * (height + width))
+
+        room = self.target.shared_bytes // (slab * itemsize)
+        return min((tile for tile in tiles if tile.pitch(0) + tile.pitch(1) <= room), key=cost)
+
+    def product_part(self, product: Op, tile: Tile, tiles: int) -> int:
+        """The terms that one block sums: all of them, unless the tiles are too few for the device."""
+        depth = turns(product.loops)
+        parts = max(min(BUSY // (2 * tiles * self.target.threads), depth // LEAST_PART), 1)
+        return -(-depth // (parts * tile.slab)) * tile.slab
+
+    def runs_deep(self, product: Op, side: int) -> bool:
+        """Whether an operand's first two terms are nearer in memory than its first two lines."""
+        at, term = self.kernel.ops[product.args[side]].at, product.loops[0].axis
+
+        def place(moved: Axis | None) -> int:
+            return at.substitute({axis: ONE if axis == moved else ZERO for axis in (*self.parallel, term)}).constant
+
+        return abs(place(term) - place(None)) < abs(place(self.kernel.loops[1 + side].axis) - place(None))
 
     # Reductions
 
