@@ -2,7 +2,7 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 120
 
-.PHONY: demo test lint fuzz race test-opencl test-gpu race-gpu
+.PHONY: demo test lint fuzz fuzz-programs race test-opencl test-gpu race-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ndfuse demo
@@ -17,9 +17,12 @@ lint: .venv-lint/ready
 	.venv-lint/bin/lint-imports
 
 fuzz: .venv-fuzz/ready
-	for target in fuzz/*.py; do \
+	for target in $(filter-out fuzz/programs.py,$(wildcard fuzz/*.py)); do \
 		.venv-fuzz/bin/python $$target -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=.venv-fuzz/ || exit; \
 	done
+
+fuzz-programs: .venv-test/ready
+	.venv-test/bin/python fuzz/programs.py --seconds=$(FUZZ_SECONDS) $(ARGS)
 
 race: .venv-race/ready
 	.venv-race/bin/python benchmarks/race.py $(ARGS)

@@ -5,6 +5,9 @@ results feed later lines are exact in any order of evaluation. Inexact lines end
 """
 
 import math
+import random
+import re
+from typing import ClassVar
 
 import numpy as np
 from oracle import assert_same
@@ -12,7 +15,6 @@ from oracle import assert_same
 import ndfuse as nf
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
-DTYPES = ["bool", *INTEGERS, "float16", *["float32", "float64"] * 3, "complex64", "complex128"]
 EXTENTS = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 9, 17, 33, 70, 131]
 MAX_SIZE = 200_000
 
@@ -50,19 +52,33 @@ def data(seed, shape, dtype):
 
 
 class Program:
-    """`choice` is a `random.Random`. Each method in `WRITERS` adds a line, or none if it finds no operands."""
+    """`choice` is a `random.Random`. Each method in `WEIGHTS` adds a line, or none if it finds no operands."""
 
-    def __init__(self, choice):
+    DTYPES = ("bool", *INTEGERS, "float16", *["float32", "float64"] * 3, "complex64", "complex128")
+    SMOOTH_DTYPES = (*["float64"] * 4, "complex128")
+    HELPERS: ClassVar = {"data": data, "tame": tame}
+    SMOOTH_HELPERS: ClassVar = HELPERS | {"tame": lambda xp, x: x}
+    WEIGHTS: ClassVar = {
+        "source": 1, "unary": 2, "binary": 6, "extreme": 1, "signs": 1, "complex_parts": 1, "select": 1, "cast": 2,
+        "view": 4, "rearrange": 4, "join": 3, "stencil": 2, "reduce": 4, "normalise": 1, "running": 1, "product": 1,
+        "gather": 1, "assign": 3, "shift": 2, "update": 2, "scatter": 1, "function": 1, "read": 2, "forget": 14,
+    }  # fmt: skip
+
+    def __init__(self, choice, side_by_side=True, smooth=False):
         self.choice = choice
+        self.dtypes = self.SMOOTH_DTYPES if smooth else self.DTYPES
         self.lines = []
         self.names = []
         self.inexact = []
-        self.theirs, self.ours = ({"xp": xp, "tame": tame, "data": data} for xp in (np, nf))
+        self.helpers = self.SMOOTH_HELPERS if smooth else self.HELPERS
+        self.theirs = {"xp": np, **self.helpers}
+        self.ours = {"xp": nf, **self.helpers} if side_by_side else None
 
     def grow(self, length):
         self.source()
+        writers = [getattr(self, name) for name, weight in self.WEIGHTS.items() for _ in range(weight)]
         for _ in range(length):
-            self.choice.choice(WRITERS)(self)
+            self.choice.choice(writers)()
 
     def run(self, line):
         """Run a line in both libraries, unless NumPy refuses it."""
@@ -72,7 +88,8 @@ class Program:
         except (TypeError, ValueError, IndexError, OverflowError):
             return False
         self.lines.append(line)
-        exec(line, self.ours)
+        if self.ours:
+            exec(line, self.ours)
         return True
 
     def define(self, expression, names=None):
@@ -93,8 +110,9 @@ class Program:
             np.testing.assert_allclose(got, want, rtol=8 * precision.eps, atol=8 * precision.eps, err_msg=name)
 
     def compare(self, name):
-        self.lines.append(f"# compare {name}")
-        assert_same(self.ours[name], self.theirs[name])
+        if self.ours:
+            self.lines.append(f"# compare {name}")
+            assert_same(self.ours[name], self.theirs[name])
 
     # Operands
 
@@ -154,7 +172,7 @@ class Program:
             shape.pop()
         if self.choice.random() < 0.1:
             shape = self.choice.choice([[70_001], [3, 40_003], [9_001, 17], [301, 257]])
-        dtype = self.choice.choice(DTYPES)
+        dtype = self.choice.choice(self.dtypes)
         counted = f"xp.astype(xp.reshape(xp.arange({math.prod(shape)}) % 50, {shape}), '{dtype}')"
         self.define(self.choice.choice([self.fresh(shape, dtype)] * 4 + [f"xp.ones({shape}, '{dtype}')", counted]))
 
@@ -208,7 +226,7 @@ class Program:
 
     def cast(self):
         name, x = self.pick()
-        dtype = np.dtype(self.choice.choice(DTYPES))
+        dtype = np.dtype(self.choice.choice(self.dtypes))
         source = f"xp.real({name})" if x.dtype.kind == "c" and dtype.kind != "c" else name
         self.define(f"xp.astype(xp.asarray({f'tame(xp, {source})' if dtype.kind in 'iu' else source}), '{dtype}')")
 
@@ -359,16 +377,47 @@ class Program:
             self.run(f"del {self.names.pop(self.choice.randrange(len(self.names) - 1))}")
 
 
+class Script:
+    """A program of some `kind` as a function. The arrays that it got from `data` become its arguments.
+
+    A `smooth` one has double precision and no `tame`, and its results are those that have derivatives.
+    """
+
+    SOURCE = re.compile(r"xp\.asarray\(data\((\d+), (\([\d, ]*\)), '(\w+)'\)\)")
+
+    def __init__(self, kind, seed, length, smooth=False):
+        self.choice = random.Random(seed)
+        program = kind(self.choice, side_by_side=False, smooth=smooth)
+        program.grow(length)
+        names = program.names
+        if smooth:
+            names = [name for name in names + program.inexact if program.theirs[name].dtype in (float, complex)]
+        self.sources = []
+        body = [self.SOURCE.sub(self._parameter, line) for line in program.lines] + [f"return [{', '.join(names)}]"]
+        text = "\n    ".join([f"def run(xp, {', '.join(f'a{k}' for k in range(len(self.sources)))}):", *body])
+        print(f"sources = {self.sources}", text, sep="\n")
+        namespace = dict(program.helpers)
+        exec(text, namespace)
+        self.function, self.data = namespace["run"], namespace["data"]
+
+    def _parameter(self, match):
+        self.sources.append((int(match[1]), eval(match[2]), match[3]))
+        return f"a{len(self.sources) - 1}"
+
+    def arguments(self, run):
+        """Other values for each run. Masks stay, since their counts decided the shapes of later lines."""
+        return [
+            np.array(self.data(seed + 1000 * run * (dtype != "bool"), shape, dtype))
+            for seed, shape, dtype in self.sources
+        ]
+
+    def results(self, xp, arguments):
+        with np.errstate(all="ignore"):
+            return self.function(xp, *arguments)
+
+
 def _broadcast_size(x, y):
     try:
         return math.prod(np.broadcast_shapes(x.shape, y.shape))
     except ValueError:
         return math.inf
-
-
-_WEIGHTS = {
-    "source": 1, "unary": 2, "binary": 6, "extreme": 1, "signs": 1, "complex_parts": 1, "select": 1, "cast": 2,
-    "view": 4, "rearrange": 4, "join": 3, "stencil": 2, "reduce": 4, "normalise": 1, "running": 1, "product": 1,
-    "gather": 1, "assign": 3, "shift": 2, "update": 2, "scatter": 1, "function": 1, "read": 2, "forget": 14,
-}  # fmt: skip
-WRITERS = [getattr(Program, name) for name, weight in _WEIGHTS.items() for _ in range(weight)]

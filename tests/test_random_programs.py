@@ -1,10 +1,12 @@
-"""Random programs give NumPy's results. Set NDFUSE_TEST_PROGRAMS for more of them, with fresh seeds."""
+"""Random programs give NumPy's results. fuzz/programs.py runs more of them, with fresh seeds."""
 
-import os
 import random
+from functools import partial
 
+import program_checks
 import pytest
-from hypothesis import HealthCheck, given, note, settings
+from heavy_programs import HeavyProgram
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from programs import Program
 
@@ -14,22 +16,11 @@ from ndfuse._graph.primitive import PRIMITIVES, Elementwise, Library, Primitive,
 from ndfuse._graph.primitives import random as random_bits
 from ndfuse._graph.primitives import sampling, special
 
-MORE = int(os.environ.get("NDFUSE_TEST_PROGRAMS", 0))
-
-
-def check(seed, length):
-    program = Program(random.Random(seed))
-    try:
-        program.grow(length)
-        program.check()
-    finally:
-        note("\n".join(program.lines))
-
 
 @pytest.mark.parametrize(("eager_below", "lazy"), [(0, True), (40, True), (16_384, True), (0, False)])
 @settings(
-    max_examples=MORE or 100,
-    derandomize=not MORE,
+    max_examples=100,
+    derandomize=True,
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),
@@ -37,7 +28,13 @@ def check(seed, length):
 @given(seed=st.integers(0, 2**32), length=st.integers(8, 40))
 def test_program_matches_numpy(eager_below, lazy, seed, length):
     with nf.config.override(eager_below=eager_below, lazy=lazy):
-        check(seed + eager_below, length if lazy else length // 3)
+        program_checks.plain(seed + eager_below, length if lazy else length // 3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("check", [program_checks.plain, partial(program_checks.compiled, threads=2)])
+def test_heavy_program_matches_numpy(check, seed):
+    check(seed, 16, HeavyProgram)
 
 
 class Census(Recorder):
