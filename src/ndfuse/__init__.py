@@ -1,6 +1,6 @@
 """NumPy's arrays and rules, fused into a few fast kernels by a JIT compiler."""
 
-from ndfuse._ops import *  # noqa: F403
+from ndfuse import _ops
 
 # isort: split
 from ndfuse import blas as blas
@@ -25,7 +25,6 @@ from importlib import import_module as _import_module
 
 import numpy as _np
 
-from ndfuse import _ops
 from ndfuse._ops import dispatch as _dispatch
 from ndfuse._ops import fallback as _fallback
 
@@ -90,17 +89,8 @@ if _typing.TYPE_CHECKING:
     from ndfuse import sparse as sparse
     from ndfuse import vision as vision
     from ndfuse import viz as viz
-    from ndfuse._transforms.checkpoint import *  # noqa: F403
-    from ndfuse._transforms.control.conditional import *  # noqa: F403
-    from ndfuse._transforms.control.scan import *  # noqa: F403
-    from ndfuse._transforms.control.while_loop import *  # noqa: F403
-    from ndfuse._transforms.custom.rules import *  # noqa: F403
-    from ndfuse._transforms.gradients import *  # noqa: F403
-    from ndfuse._transforms.graph import *  # noqa: F403
-    from ndfuse._transforms.static.callback import *  # noqa: F403
-    from ndfuse._transforms.static.compiled import *  # noqa: F403
-    from ndfuse._transforms.static.explain import *  # noqa: F403
-    from ndfuse._transforms.vectorize import *  # noqa: F403
+    from ndfuse._names import *  # noqa: F403
 else:
-    del explain, trace  # noqa: F821 (the transforms' versions also take functions)
+    # The transforms' `explain` and `trace` also take functions.
+    globals().update({name: getattr(_ops, name) for name in _ops.__all__ if name not in _LATER_NAMES})
     __all__ = _fallback.star_names(__dir__())
