@@ -56,6 +56,14 @@ def products(xp, a, b):
     return a @ b + 1, a[::-1] @ b[:, ::-1], b.T @ a.T
 
 
+def convolutions(xp, x, filters):
+    """Products of windows, and both their transposes."""
+    windows = xp.lib.stride_tricks.sliding_window_view(x, filters.shape[:2], (0, 1))
+    maps = xp.tensordot(windows, filters, ((3, 4, 2), (0, 1, 2)))
+    return maps, xp.tensordot(windows, maps, ((0, 1), (0, 1))), xp.tensordot(maps, filters, (2, 3))
+
+
+IMAGES = [[(9, 11, inputs), (3, 2, inputs, outputs)] for inputs, outputs in ((3, 5), (17, 70), (50, 9))]
 LINES = [[(n,)] for n in (15, 17, 31, 32, 33, 63, 64, 65, 127, 129, 257, 4096, 70_001)]
 GRIDS = [[shape] for shape in ((11, 17), (12, 31), (16, 64), (33, 65), (130, 129))]
 PAIRS = [[(m, k), (k, n)] for m, k, n in ((32, 16, 64), (37, 19, 65), (67, 301, 95), (241, 17, 257))]
@@ -72,6 +80,7 @@ CASES = [
     (reductions, GRIDS, ("int8", "float32")),
     (windows, LINES, ("float32",)),
     (products, PAIRS, ("float32", "float64")),
+    (convolutions, IMAGES, ("float32",)),
 ]
 
 

@@ -91,9 +91,12 @@ class Tuning:
     # Vectors
 
     def _native_lanes(self, axis: Axis) -> int:
-        used = [op.dtype for op, _ in self._varying(axis)] + [
-            dtype for dtype, free, *_ in self.accesses if axis in free
-        ]
+        """As many as fit for the widest dtype. A little work on positions does not count, and takes two registers."""
+        ops = [op for op, _ in self._varying(axis)]
+        others = [op for op in ops if op.dtype not in (dtypes.INT64, dtypes.UINT64)]
+        used = [op.dtype for op in ops] + [dtype for dtype, free, *_ in self.accesses if axis in free]
+        if 2 * sum(map(_cost, others)) > sum(map(_cost, ops)):
+            used = [dtypes.INT32 if dtype.kind in "iu" and dtype.itemsize == 8 else dtype for dtype in used]
         widest = max((dtypes.compute_dtype(dtypes.real_dtype(dtype)).itemsize for dtype in used), default=8)
         return self.target.vector_bytes // widest
 
