@@ -143,7 +143,7 @@ def _parallel(tuning: Tuning) -> _Choice:
 def _product(tuning: Tuning, product: Op) -> _Choice:
     batch, row, column = (axis for axis, _ in tuning.kernel.loops)
     tile = tuning.product_tile(product)
-    tiles = batch.extent * tile.count(row.extent, column.extent)
+    tiles = batch.extent * tile.to_cover(row.extent, column.extent)
     length = tuning.product_part(product, tile, tiles)
     parts, results = -(-turns(product.loops) // length), turns(tuning.kernel.loops)
     settings = (length, *(int(tuning.runs_deep(product, side)) for side in (0, 1)))

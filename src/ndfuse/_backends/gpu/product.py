@@ -32,7 +32,7 @@ class Tile(NamedTuple):
         """From one term to the next in shared memory. The gap spreads them over the banks, and keeps them aligned."""
         return self.lines(side) + PATCH
 
-    def count(self, rows: int, columns: int) -> int:
+    def to_cover(self, rows: int, columns: int) -> int:
         return -(-rows // self.lines(0)) * -(-columns // self.lines(1))
 
 

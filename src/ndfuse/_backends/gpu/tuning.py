@@ -129,12 +129,12 @@ class Tuning:
         widths = [n for n in (square, square // 2, square * 2, square // 4, square * 4) if 0 < n <= threads]
         tiles = [Tile((threads // n, n), (PATCH, PATCH), slab) for n in widths]
         tall = tiles[0]._replace(patch=(2 * PATCH, PATCH))
-        if itemsize <= 4 and 2 * batches * tall.count(rows, columns) * threads >= BUSY:
+        if itemsize <= 4 and 2 * batches * tall.to_cover(rows, columns) * threads >= BUSY:
             tiles.append(tall)
 
         def cost(tile: Tile) -> int:
             height, width = tile.lines(0), tile.lines(1)
-            return tile.count(rows, columns) * (height * width + STAGING_COST * (height + width))
+            return tile.to_cover(rows, columns) * (height * width + STAGING_COST * (height + width))
 
         room = self.target.shared_bytes // (slab * itemsize)
         return min((tile for tile in tiles if tile.pitch(0) + tile.pitch(1) <= room), key=cost)
