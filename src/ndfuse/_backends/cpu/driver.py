@@ -1,4 +1,4 @@
-"""Native code that runs small kernels one after another, in loops and branches.
+"""Native code that runs kernels one after another, in loops and branches.
 
 The function is `drive(words, memory)`. The words are sizes, scalars and addresses of code, so that other shapes and
 numbers need no other machine code. `memory` has the addresses of the operands and then of the regions to work in.
@@ -26,6 +26,7 @@ from ndfuse._backends.base import Source
 from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._backends.cpu.llvm import Function, Module, Variable, type_of, typed
 from ndfuse._backends.cpu.target import NativeSource, Target, binding, link, machine_code, machine_for
+from ndfuse._backends.cpu.threads import ThreadPool
 from ndfuse._backends.storage import stored_as
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import turns
@@ -106,6 +107,14 @@ class Place(NamedTuple):
         return prod(self.spec.shape) * self.spec.dtype.itemsize
 
 
+class Team(NamedTuple):
+    """The threads that a driver is written for. A forked child's pool has another state."""
+
+    pool: ThreadPool
+    state: int
+    threads: int
+
+
 class _DriverFunction(Function):
     def at_entry(self, instruction: str) -> None:
         """Run an instruction once, before all others."""
@@ -120,7 +129,10 @@ class _DriverFunction(Function):
 
 @dataclass(frozen=True)
 class Driver:
-    """Call it with C-contiguous operands and an array for each of `regions`. It gives the regions with the results."""
+    """Call it with C-contiguous operands and an array for each of `regions`. It gives the regions with the results.
+
+    Only one driver that `uses_pool` may run at a time.
+    """
 
     code: _Code
     kernels: Sequence[Any]  # which stay loaded while they are held
@@ -129,6 +141,7 @@ class Driver:
     integer_operands: dict[str, int]  # their positions
     regions: Sequence[Spec]
     results: int
+    uses_pool: bool
 
     def __call__(self, operands: Sequence[HostArray], regions: Sequence[HostArray]) -> list[HostArray]:
         library = self.code.library(
@@ -148,9 +161,14 @@ class DriverWriter:
     """
 
     def __init__(
-        self, target: Target, load: Callable[[Source], Any], operands: Sequence[Spec], steady: Collection[int]
+        self,
+        target: Target,
+        load: Callable[[Source], Any],
+        operands: Sequence[Spec],
+        steady: Collection[int],
+        team: Team,
     ) -> None:
-        self._target, self._load = target, load
+        self._target, self._load, self._team, self._uses_pool = target, load, team, False
         self._f = f = _DriverFunction(Module(), "void @drive(ptr %words, ptr %memory)")
         self._words: list[int] = []
         self._integers: dict[str, int] = {}
@@ -178,7 +196,8 @@ class DriverWriter:
         self._take_lock()
         code = _code_for(DriverSource(self._target, str(f.module), tuple(self._inlined)), self._load)
         words = np.array(self._words, INT64).tobytes()
-        return Driver(code, self._codes, words, self._integers, self._integer_operands, self._regions, len(results))
+        integers = self._integers, self._integer_operands
+        return Driver(code, self._codes, words, *integers, self._regions, len(results), self._uses_pool)
 
     # Words
 
@@ -277,17 +296,21 @@ class DriverWriter:
     # Kernels
 
     def launch(self, kernel: Kernel, launch: CpuLaunch, buffers: Sequence[Place], scalars: Sequence[Any]) -> None:
-        """Run a launch that has one tile."""
+        """Run a launch. One of several tiles goes to the thread pool."""
         f, self._work = self._f, self._work + _work(kernel)
         grid = np.frombuffer(launch.grid, INT64).tolist()
         numbers = grid[len(grid) - launch.source.numbers :]
         words = np.frombuffer(launch.pack_scalars(*scalars), INT64).tolist()
         pointers = [f"ptr {self._address(place)}" for place in buffers]
-        if any(kernel.nests()):
+        if any(kernel.nests()) or not launch.is_serial:
             self._codes.append(code := self._load(launch.source))
-            bounds = self._table([end for loop in kernel.loops for end in (0, loop.axis.extent)])
-            table, arguments = self._table(numbers), self._stacked([*pointers, *(typed(self._word(x)) for x in words)])
-            f.line(f"call void {self._function(code['kernel'])}(ptr {bounds}, ptr {table}, ptr {arguments})")
+            entry = self._function(code["kernel"])
+            arguments = self._stacked([*pointers, *(typed(self._word(x)) for x in words)])
+            if launch.is_serial:
+                bounds = self._table([end for loop in kernel.loops for end in (0, loop.axis.extent)])
+                f.line(f"call void {entry}(ptr {bounds}, ptr {self._table(numbers)}, ptr {arguments})")
+            else:
+                self._share_out(entry, grid, arguments)
             return
         # Floats are never constants: LLVM and the processor disagree on which NaN an invalid operation gives.
         exact = [op.dtype.kind in "biu" for op in launch.source.kernel.ops if op.kind == "scalar"]
@@ -296,6 +319,14 @@ class DriverWriter:
         arguments = self._stacked([*pointers, *map(typed, values)])
         name = f"kernel{self._inlined.setdefault(launch.source, len(self._inlined))}"
         f.line(f.call("void", name, ("ptr", "null"), ("ptr", table), ("ptr", arguments)))
+
+    def _share_out(self, entry: str, grid: Sequence[int], arguments: str) -> None:
+        pool, threads, self._uses_pool = self._team.pool, min(grid[0], self._team.threads), True
+        pool.reserve(threads)
+        function, state, limit = map(self._function, (_address_of(pool.launch), self._team.state, threads))
+        self._f.line(
+            f"call void {function}(ptr {state}, ptr {entry}, ptr {self._table(grid)}, ptr {arguments}, ptr {limit})"
+        )
 
     # Control flow
 
@@ -341,13 +372,17 @@ class DriverWriter:
 
     def _python(self, name: str) -> str:
         """A function of the interpreter."""
-        return self._function(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
+        return self._function(_address_of(getattr(ctypes.pythonapi, name)))
 
     def _release_lock(self) -> Value:
         return self._f.value(INT64, 1, f"call i64 {self._python('PyEval_SaveThread')}()")
 
     def _take_lock(self) -> None:
         self._f.line(f"call void {self._python('PyEval_RestoreThread')}({typed(self._thread.get())})")
+
+
+def _address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _work(kernel: Kernel) -> int:

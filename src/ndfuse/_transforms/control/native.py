@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from ndfuse._backends.cpu.driver import Driver, DriverWriter, Place
+from ndfuse._backends.cpu.driver import Driver, DriverWriter, Place, Team
 from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._compiler.memory import Task
 from ndfuse._core.dtypes import HostArray
@@ -25,7 +25,6 @@ from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.evaluate import EVALUATING
 from ndfuse._runtime.executable import MAX_PLANS
 from ndfuse._transforms.control.bodies import dense, without_repeats
-from ndfuse._transforms.control.team import Team, TeamWriter
 from ndfuse._transforms.function import Function, Step
 from ndfuse._transforms.static.segment import Segment
 
@@ -154,11 +153,10 @@ def _copies_onto_itself(program: Program, task: Task) -> bool:
 @lru_cache(maxsize=MAX_PLANS)
 def _driver_for(
     form: NativeForm, operands: tuple[Spec, ...], carries: int, params: tuple[Any, ...], team: Team
-) -> tuple[Driver, bool] | None:
-    """The driver, and whether it uses the thread pool."""
-    driver = TeamWriter(HOST.target, _load, operands, range(carries, len(operands)), team)
+) -> Driver | None:
+    driver = DriverWriter(HOST.target, _load, operands, range(carries, len(operands)), team)
     try:
-        return driver.finish(form(Writer(driver), driver.operands, (), *params)), driver.uses_pool
+        return driver.finish(form(Writer(driver), driver.operands, (), *params))
     except _NeedsPythonError:
         return None
 
@@ -168,9 +166,8 @@ def run_natively(
 ) -> tuple[HostArray, ...] | None:
     """A loop's results, or None if Python must run its turns. The first operands are the carries."""
     team = Team(HOST.threads, HOST.threads.state, config.num_threads)
-    found = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, params, team)
-    if found is None:
+    driver = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, params, team)
+    if driver is None:
         return None
-    driver, uses_pool = found
-    with EVALUATING if uses_pool else nullcontext():
+    with EVALUATING if driver.uses_pool else nullcontext():
         return tuple(driver(dense(operands), [HOST.allocate(*spec).host for spec in driver.regions]))
