@@ -156,6 +156,44 @@ def test_a_duplicate_is_independent_and_tied_alike(duplicate, x):
     assert (model.calls, other.calls) == (1, 2)
 
 
+def test_a_pickled_convolution_keeps_the_memory_order_of_its_weight():
+    layer = nn.Conv2d(2, 3, 2)
+    other = pickle.loads(pickle.dumps(layer))
+    np.testing.assert_array_equal(other.weight, layer.weight)
+    assert other.weight.strides == layer.weight.strides
+
+
+def test_hooks_change_inputs_and_outputs_until_they_are_removed(x):
+    layer = nn.Linear(3, 3)
+    plain, compiled = np.array(layer(2 * x)), nf.compile(nn.Sequential(layer))
+    compiled(x)
+    with layer.register_forward_pre_hook(lambda module, args: 2 * args[0]):
+        handle = layer.register_forward_hook(lambda module, args, output: output + module.bias)
+        layer.register_forward_hook(lambda module, args, kwargs, output: -output, prepend=True, with_kwargs=True)
+        np.testing.assert_allclose(compiled(x), layer.bias - plain, atol=1e-6)
+        assert not nf.any(nf.grad(lambda layer: layer(x).sum())(layer).bias)
+        handle.remove()
+    np.testing.assert_allclose(compiled(2 * x), -plain, atol=1e-6)
+
+
+def test_max_norm_shrinks_the_rows_that_a_training_step_reads():
+    theirs, ours = torch.nn.Embedding(5, 3, None, 0.1), nn.Embedding(5, 3, None, 0.1)
+    ours.load_state_dict(theirs.state_dict())
+    gradient = nf.compile(nf.grad(lambda table, rows: loss(table, rows) + nf.sum(table.weight**2)))
+    for rows in ([1, 3, 1], [0, 0, 3]):
+        theirs.zero_grad()
+        (theirs(torch.tensor(rows)).sin().mean() + theirs.weight.square().sum()).backward()
+        np.testing.assert_allclose(gradient(ours, nf.asarray(rows)).weight, theirs.weight.grad, atol=1e-6)
+        assert_states_close(values(ours), theirs.state_dict())
+
+
+@pytest.mark.parametrize("name", ["mse_loss", "l1_loss", "huber_loss"])
+def test_losses_of_differences_take_weights(name, rng):
+    x, y, weight = 3 * rng.random((3, 4))
+    want = getattr(torch.nn.functional, name)(torch.tensor(x), torch.tensor(y), weight=torch.tensor(weight))
+    np.testing.assert_allclose(getattr(F, name)(x, y, weight=weight), want)
+
+
 def test_tied_parameters_get_the_summed_gradient(x):
     model = Tied()
     grads = nf.grad(loss)(model, x)

@@ -155,6 +155,24 @@ def test_compiled_step_is_one_kernel_for_each_parameter_and_one_for_all_the_coun
     large = [line for line in str(profile).splitlines() if "over [200, " in line or "over [40" in line]
     assert (len(large), profile.launches) == (3, 4)
     assert not any("power" in line for line in large)
+    assert profile.peak_bytes < arrays[0].nbytes
+
+
+@pytest.mark.parametrize("form", [lambda grads: grads, lambda grads: list(grads.parameters())])
+def test_a_weight_that_one_of_its_owners_froze_does_not_decay(form):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    model[1].weight = model[0].weight
+    model[0].requires_grad_(False)
+    before = [x.copy() for x in model.parameters()]
+    opt = optim.SGD(model.parameters(), 0.1, weight_decay=0.5)
+    opt.step(form(nf.grad(lambda model: model[1].bias.sum())(model)))
+    assert [bool(nf.all(x == old)) for x, old in zip(model.parameters(), before, strict=True)] == [True, True, False]
+
+
+def step_after_replacing_a_weight(model):
+    opt = optim.SGD(model)
+    model[0].weight = nn.Parameter(model[0].weight)
+    opt.step(nf.grad(lambda model: model[0].weight.sum())(model))
 
 
 @pytest.mark.parametrize(
@@ -164,6 +182,7 @@ def test_compiled_step_is_one_kernel_for_each_parameter_and_one_for_all_the_coun
         (lambda m: optim.Adam(m).step(nn.Linear(2, 2)), TypeError, "structure"),
         (lambda m: optim.Adam(m).step(m), TypeError, "the parameters themselves"),
         (lambda m: optim.SGD([m[0].bias]).step([nf.ones(3)]), ValueError, r"shape \(2,\), but its gradient has \(3,\)"),
+        (step_after_replacing_a_weight, ValueError, "a Linear's weight was replaced"),
         (lambda m: optim.SGD([np.ones(2)]), TypeError, "must be ndfuse's arrays"),
         (lambda m: optim.SGD([nf.arange(2)]), TypeError, "real floating point"),
         (lambda m: optim.SGD([]), ValueError, "no parameters"),

@@ -1,5 +1,6 @@
 """Neural networks, with the names, arguments, initialisation and state dict keys of `torch.nn`."""
 
+from ndfuse._core.naming import claim_classes as _claim_classes
 from ndfuse.nn import functional, init, utils
 from ndfuse.nn._activations import (
     CELU,
@@ -243,3 +244,5 @@ __all__ = [
     "init",
     "utils",
 ]
+
+_claim_classes(globals())

@@ -7,6 +7,8 @@ from math import prod
 from typing import Any, ClassVar
 
 from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import become
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.layout import inverse_order
 from ndfuse._ops.correlation import filter_order
@@ -15,6 +17,11 @@ from ndfuse.nn._arguments import Sizes, batch_axes, check_choice, per_axis
 from ndfuse.nn._axes import Margins, convolution_margins, window_counts
 from ndfuse.nn._linear import Weighted
 from ndfuse.nn._parameter import filled
+
+
+def _in_filter_order(weight: Array) -> Array:
+    order = filter_order(weight.ndim)
+    return ops.transpose(ops.ascontiguousarray(ops.transpose(weight, order)), inverse_order(order))
 
 
 class _Filters(Weighted):
@@ -51,9 +58,12 @@ class _SharedFilters(_Filters):
                 f"{self.in_channels} and out_channels {self.out_channels}"
             )
         self.groups = groups
-        shape, order = (channels[0], channels[1] // groups, *self.kernel_size), filter_order(self._rank + 2)
-        weight = ops.transpose(filled(tuple(shape[axis] for axis in order), 0, device, dtype), inverse_order(order))
-        super().__init__(weight, (self.out_channels,) if bias else None)
+        weight = filled((channels[0], channels[1] // groups, *self.kernel_size), 0, device, dtype)
+        super().__init__(_in_filter_order(weight), (self.out_channels,) if bias else None)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes)
+        become(self.weight, _in_filter_order(self.weight))  # a pickle has only C's order and Fortran's
 
 
 class _Conv(_SharedFilters):

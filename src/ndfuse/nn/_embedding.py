@@ -8,8 +8,10 @@ from ndfuse._array.array import Array
 from ndfuse._core.errors import ShapeError
 from ndfuse.nn import functional, init
 from ndfuse.nn._arguments import padding_row
+from ndfuse.nn._homes import original
 from ndfuse.nn._module import Module
 from ndfuse.nn._parameter import Parameter, new_parameter
+from ndfuse.nn.functional._encoding import limit_rows
 
 
 class Embedding(Module):
@@ -20,22 +22,32 @@ class Embedding(Module):
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
         *,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
+        self.max_norm, self.norm_type = max_norm, norm_type
         self.weight = new_parameter((num_embeddings, embedding_dim), device, dtype)
         self.reset_parameters()
 
     @classmethod
-    def from_pretrained(cls, embeddings: Any, freeze: bool = True, padding_idx: int | None = None) -> Embedding:
+    def from_pretrained(
+        cls,
+        embeddings: Any,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+    ) -> Embedding:
         """An embedding with a copy of a table."""
         table = Parameter(embeddings, not freeze)
         if table.ndim != 2:
             raise ShapeError(f"Embedding.from_pretrained: expected a matrix, but got the shape {table.shape}")
-        layer = cls(table.shape[0], table.shape[1], padding_idx)
+        layer = cls(table.shape[0], table.shape[1], padding_idx, max_norm, norm_type)
         layer.weight = table
         return layer
 
@@ -46,4 +58,7 @@ class Embedding(Module):
             self.weight[self.padding_idx] = 0
 
     def forward(self, input: Any) -> Array:
-        return functional.embedding(input, self.weight, self.padding_idx)
+        rows = functional.embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)
+        if self.max_norm is not None and (stored := original(self).weight) is not self.weight:
+            limit_rows(stored, input, self.max_norm, self.norm_type)  # a transform's copy keeps its writes to itself
+        return rows

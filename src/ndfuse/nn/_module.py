@@ -18,6 +18,8 @@ from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse.nn import _tree
+from ndfuse.nn._homes import enrol
+from ndfuse.nn._hooks import Hook, RemovableHandle, hooked_forward
 from ndfuse.nn._loading import UnmatchedKeys, load
 from ndfuse.nn._parameter import Parameter, marked, starts_frozen
 
@@ -52,6 +54,7 @@ class Module:
     _modules: dict[str, Module | None]
     _frozen: frozenset[str] = frozenset()  # parameters
     _transient: frozenset[str] = frozenset()  # buffers that the state dict leaves out
+    _hooks: tuple[Hook, ...] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -66,6 +69,8 @@ class Module:
         pass
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._hooks:
+            return _call(hooked_forward, self, *args, **kwargs)
         return _call(self.forward, *args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -104,6 +109,7 @@ class Module:
         for value in self._parameters.values():
             if value is not None:
                 marked(value)
+                enrol(self)
 
     def _tables(self) -> tuple[dict[str, Any], ...]:
         return self._parameters, self._buffers, self._modules
@@ -124,6 +130,7 @@ class Module:
         """Make an array, or None, a parameter."""
         is_new = param is not self._parameters.get(name)  # `self.weight -= step` assigns the same array again
         self._enter(self._parameters, name, None if param is None else marked(ops.asarray(param)))
+        enrol(self)
         if is_new and starts_frozen(param) != (name in self._frozen):
             self._frozen ^= {name}
 
@@ -140,6 +147,18 @@ class Module:
         self._enter(self._modules, name, module)
 
     register_module = add_module
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before each `forward`. A result other than None replaces the arguments."""
+        return RemovableHandle(self, Hook(hook, True, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after each `forward`. A result other than None replaces the output."""
+        return RemovableHandle(self, Hook(hook, False, with_kwargs), prepend)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly inside this one, with their names."""

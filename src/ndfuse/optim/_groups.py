@@ -34,9 +34,9 @@ class ParameterGroup(Mapping[str, Any]):
         options: Mapping[str, Any],
         new_slots: Callable[[ParameterGroup], Mapping[str, float]],
     ) -> None:
-        self.parameters, self.device = list(parameters), parameters[0].device
+        self.parameters = list(parameters)
         self.dtypes = tuple(x.dtype for x in parameters)
-        self.steps = live_numbers([0] * len(parameters), self.device)
+        self.steps = live_numbers([0] * len(parameters), parameters[0].device)
         self.slots: list[dict[str, Array]] = [{} for _ in parameters]
         self.factors: dict[str, Array] = {}
         self.live = {name: live_numbers(options[name], self.device) for name in LIVE_OPTIONS if name in options}
@@ -44,6 +44,11 @@ class ParameterGroup(Mapping[str, Any]):
         self._off = {name: not options[name] for name in _OFF_AT_ZERO if name in options}
         self._new_slots = new_slots
         self._add_slots()
+
+    @property
+    def device(self) -> Device:
+        """Where the state is."""
+        return self.steps.device
 
     def _add_slots(self) -> None:
         for name, first in self._new_slots(self).items():

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterable, Iterator, Sequence, ValuesView
 from typing import Any
 
 from ndfuse._array.array import Array
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
-from ndfuse._core.errors import DTypeError, ShapeError
+from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._transforms import trees
-from ndfuse.nn import Module, Parameter
+from ndfuse.nn import Module
+from ndfuse.nn._homes import homes, lineage
 
 
 def as_tree(given: Any) -> Any:
@@ -44,7 +44,7 @@ def _modules_in(tree: Any) -> Iterator[Module]:
 class Matcher:
     """Gradients may come in the structure that the parameters came in, as a flat list, or inside any modules.
 
-    A module's gradient is a copy that shares its table of buffers. That table and a name identify a parameter.
+    Inside a module, a parameter is known by its name there. To go by order would confuse layers of one shape.
     """
 
     def __init__(self) -> None:
@@ -53,35 +53,37 @@ class Matcher:
 
     def add(self, tree: Any, parameters: Sequence[Array]) -> None:
         self._trees.append(tree)
-        modules: Iterable[Module] = list(_modules_in(tree))
-        held = {id(x) for module in modules for x in module._parameters.values()}
-        if any(isinstance(x, Parameter) and id(x) not in held for x in parameters):
-            # An array does not know its module. To go by order would silently confuse layers of one shape.
-            modules = (x for x in gc.get_objects() if issubclass(type(x), Module))
         wanted = set(map(id, parameters))
-        for module in modules:
-            members = vars(module).get("_parameters", {}).items()
+        for module in {id(x): x for x in (*_modules_in(tree), *homes())}.values():
+            members = list(module._parameters.items())
             self._homes += [(module, name, x) for name, x in members if id(x) in wanted]
 
     def gradients(self, grads: Any, parameters: Sequence[Array], call: str) -> list[Array | None]:
         """The gradient of each parameter, or None if that is to be left alone."""
         grads = as_tree(grads)
-        modules = list(_modules_in(grads))
-        named = self._by_name(modules)
+        named = self._by_name(_modules_in(grads), call)
         if all(id(x) in named for x in parameters):
             found = [named[id(x)] for x in parameters]
         else:
-            frozen = {id(module._parameters[name]) for module in modules for name in module._frozen}
-            found = [None if id(x) in frozen else x for x in self._by_position(grads, len(parameters), call)]
+            frozen = {id(x) for home, name, x in self._homes if name in home._frozen}
+            pairs = zip(self._by_position(grads, len(parameters), call), parameters, strict=True)
+            found = [None if id(x) in frozen else gradient for gradient, x in pairs]
         return [_checked(*pair, k, call) for k, pair in enumerate(zip(found, parameters, strict=True))]
 
-    def _by_name(self, modules: Sequence[Module]) -> dict[int, Any]:
-        copies = {id(module._buffers): module for module in modules}
-        return {
-            id(x): None if name in copy._frozen else copy._parameters[name]
-            for home, name, x in self._homes
-            if (copy := copies.get(id(home._buffers))) is not None and name in copy._parameters
-        }
+    def _by_name(self, modules: Iterable[Module], call: str) -> dict[int, Any]:
+        copies = {lineage(module): module for module in modules}
+        named, frozen, replaced = {}, [], {}
+        for home, name, x in self._homes:
+            if (copy := copies.get(lineage(home))) is not None and name in copy._parameters:
+                if home._parameters.get(name) is x:
+                    named[id(x)] = copy._parameters[name]
+                    frozen += [id(x)] if name in copy._frozen else []
+                else:
+                    replaced[id(x)] = f"{type(home).__name__}'s {name}"
+        for key, member in replaced.items():
+            if key not in named:
+                raise ArgumentError(f"{call}: a {member} was replaced by another array; make the optimiser after that")
+        return named | dict.fromkeys(frozen)
 
     def _by_position(self, grads: Any, count: int, call: str) -> list[Any]:
         _, structure = trees.flatten_leaves(self._trees[0] if len(self._trees) == 1 else self._trees)

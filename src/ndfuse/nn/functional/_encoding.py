@@ -8,16 +8,33 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core.dtypes import INT64
 from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse._ops.surrogates import with_derivative_of
 from ndfuse._transforms.gradients import stop_gradient
-from ndfuse.nn._arguments import indices_below, padding_row, shaped
+from ndfuse.nn._arguments import indices_below, narrowed, padding_row, shaped, widened
+from ndfuse.nn._norms import vector_norm
 
 
-def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Array:
-    """The rows of `weight` that `input` numbers. The row `padding_idx` gets no gradient."""
+def limit_rows(table: Array, indices: Any, max_norm: float, norm_type: float) -> None:
+    """Scale these rows in place to a norm of at most `max_norm`. Their derivatives pass through unchanged."""
+    rows = table[indices]
+    norms = vector_norm(widened(rows), norm_type, -1, keepdims=True)
+    limited = narrowed(ops.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows), rows)
+    table[indices] = with_derivative_of(limited, lambda: rows)
+
+
+def embedding(
+    input: Any, weight: Any, padding_idx: int | None = None, max_norm: float | None = None, norm_type: float = 2.0
+) -> Array:
+    """The rows of `weight` that `input` numbers. The row `padding_idx` gets no gradient.
+
+    Those of them whose norm is over `max_norm` are first scaled down to it in place, which is not differentiated.
+    """
     table = ops.asarray(weight)
     if table.ndim != 2:
         raise ShapeError(f"embedding: the weight must be a matrix, not of shape {table.shape}")
     indices = indices_below("embedding", "input", input, len(table))
+    if max_norm is not None:
+        limit_rows(table, indices, max_norm, norm_type)
     rows, fixed = ops.take(table, indices, 0, mode="clip"), padding_row("embedding", padding_idx, len(table))
     return rows if fixed is None else ops.where((indices == fixed)[..., None], stop_gradient(rows), rows)
 

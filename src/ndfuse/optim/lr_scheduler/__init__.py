@@ -1,5 +1,6 @@
 """Schedules of the learning rate. Their counts are arrays, so `step` may be called inside a compiled function."""
 
+from ndfuse._core.naming import claim_classes as _claim_classes
 from ndfuse.optim.lr_scheduler._base import LRScheduler
 from ndfuse.optim.lr_scheduler._combined import ChainedScheduler, SequentialLR
 from ndfuse.optim.lr_scheduler._cycles import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
@@ -33,3 +34,5 @@ __all__ = [
     "SequentialLR",
     "StepLR",
 ]
+
+_claim_classes(globals())

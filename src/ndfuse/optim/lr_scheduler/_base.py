@@ -9,6 +9,7 @@ from typing import Any
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on
+from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import INT64
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse.nn._loading import StateError
@@ -20,8 +21,8 @@ class Schedule:
     """`_live` has the arrays that a step changes. They and the public attributes of plain values are the state."""
 
     def __init__(self, optimizer: Optimizer, epoch: int) -> None:
-        self.optimizer, self._device = optimizer, self._groups_of(optimizer)[0].device
-        self._live = {"last_epoch": ops.array(epoch, INT64, device=self._device)}
+        self.optimizer = optimizer
+        self._live = {"last_epoch": ops.array(epoch, INT64, device=self._groups_of(optimizer)[0].device)}
 
     @property
     def last_epoch(self) -> Any:
@@ -42,6 +43,10 @@ class Schedule:
         values = list(value) if isinstance(value, list | tuple) else [value] * count
         self._require(len(values) == count, f"{name} needs one item for each of the {count} groups", value)
         return values
+
+    @property
+    def _device(self) -> Device:
+        return self._live["last_epoch"].device
 
     def _floats(self, values: Any) -> Array:
         return live_numbers(values, self._device)
