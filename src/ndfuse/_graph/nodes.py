@@ -146,15 +146,15 @@ def stacked(operands: Sequence[Node], batched: Sequence[bool], size: int) -> tup
     return tuple(x if flag else broadcast(x, (size, *x.shape)) for x, flag in zip(operands, batched, strict=True))
 
 
-def embed(x: Node, shape: Shape, starts: Sequence[int]) -> Node:
-    """Zeros, with `x` as the block that begins at some coordinates."""
+def embed(x: Node, shape: Shape, starts: Sequence[int], fill: Node | None = None) -> Node:
+    """Zeros, or a 0-d `fill`, with `x` as the block that begins at some coordinates."""
     if x.shape == shape:
         return x
     box = contiguous(shape)
     for axis, start in enumerate(starts):
         box = box.sliced(axis, slice(start, start + x.shape[axis]))
-    zeros = full(shape, 0, x.dtype)
-    return bind(OVERLAY, (zeros, x), box) if x.size else zeros
+    around = full(shape, 0, x.dtype) if fill is None else broadcast(fill, shape)
+    return bind(OVERLAY, (around, x), box) if x.size else around
 
 
 def update(base: Node, value: Node, layout: Layout) -> Node:

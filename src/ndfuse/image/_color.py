@@ -7,7 +7,7 @@ from typing import Any
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._core import dtypes
+from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import DTypeError, ShapeError
 from ndfuse.image._axes import as_image, channels, count_of, one_of
 from ndfuse.image._pixels import as_float, as_unit_float, cast, float_dtype
@@ -33,6 +33,16 @@ def _mixed(planes: Sequence[Array], weights: Sequence[Any]) -> Array:
     red, green, blue = (plane * weight for plane, weight in zip(planes, weights, strict=True))
     mixed: Array = red + green + blue
     return mixed
+
+
+def _stacked(planes: Sequence[Array], axis: int) -> Array:
+    """Writes to the channels share one kernel, where `stack` would store each costly plane and then interleave them."""
+    shape = planes[0].shape
+    axis = shapes.normalize_axis(axis, len(shape) + 1, "image")
+    result = ops.zeros((*shape[:axis], len(planes), *shape[axis:]), planes[0].dtype)
+    for k, plane in enumerate(planes):
+        result[(*[slice(None)] * axis, k)] = plane
+    return result
 
 
 def rgb2gray(rgb: Any, weights: Any = _LUMA[709], *, channel_axis: int = -1, dtype: Any = None) -> Array:
@@ -64,7 +74,7 @@ def rgb2hsv(rgb: Any, *, channel_axis: int = -1) -> Array:
     )
     hue = ops.where(is_blue, turn + 4, ops.where(is_green, turn + 2, turn)) / 6
     hue = ops.where(is_grey, 0, ops.where(hue < 0, hue + 1, hue))
-    return ops.stack([hue, spread / ops.where(is_grey, 1, value), value], channel_axis)
+    return _stacked([hue, spread / ops.where(is_grey, 1, value), value], channel_axis)
 
 
 def hsv2rgb(hsv: Any, *, channel_axis: int = -1) -> Array:
@@ -73,7 +83,7 @@ def hsv2rgb(hsv: Any, *, channel_axis: int = -1) -> Array:
     sixths = 6 * (hue - ops.floor(hue))
     # How far each primary is dimmed: not at all within a sixth of a turn from its own hue, and fully beyond two.
     dimming = 2 - abs(sixths - 3), abs(sixths - 2) - 1, abs(sixths - 4) - 1
-    return ops.stack([value * (1 - saturation * ops.clip(amount, 0, 1)) for amount in dimming], channel_axis)
+    return _stacked([value * (1 - saturation * ops.clip(amount, 0, 1)) for amount in dimming], channel_axis)
 
 
 def rgb2ycbcr(rgb: Any, standard: int = 601, *, channel_axis: int = -1) -> Array:
@@ -83,7 +93,7 @@ def rgb2ycbcr(rgb: Any, standard: int = 601, *, channel_axis: int = -1) -> Array
     planes = list(map(as_unit_float, _three_channels(rgb, channel_axis, call)))
     luma = _mixed(planes, weights)
     chromas = [128 + (planes[k] - luma) * (112 / (1 - weights[k])) for k in (2, 0)]
-    return ops.stack([16 + 219 * luma, *chromas], channel_axis)
+    return _stacked([16 + 219 * luma, *chromas], channel_axis)
 
 
 def ycbcr2rgb(ycbcr: Any, standard: int = 601, *, channel_axis: int = -1) -> Array:
@@ -93,4 +103,4 @@ def ycbcr2rgb(ycbcr: Any, standard: int = 601, *, channel_axis: int = -1) -> Arr
     luma, blueness, redness = map(as_float, _three_channels(ycbcr, channel_axis, call))
     luma = (luma - 16) / 219
     red, blue = luma + (redness - 128) * ((1 - of_red) / 112), luma + (blueness - 128) * ((1 - of_blue) / 112)
-    return ops.stack([red, (luma - of_red * red - of_blue * blue) / of_green, blue], channel_axis)
+    return _stacked([red, (luma - of_red * red - of_blue * blue) / of_green, blue], channel_axis)

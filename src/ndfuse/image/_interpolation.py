@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from math import comb, factorial, pi
+from math import comb, factorial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from ndfuse._core.dtypes import BOOL, INT32, INT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._graph import nodes
+from ndfuse._ops import blending
 from ndfuse._ops.conversion import operand
 from ndfuse.image._axes import Axes, laid_along, one_of
 from ndfuse.image._borders import PAD_MODES, padded
@@ -108,7 +109,7 @@ class Sampler(NamedTuple):
         weights, terms = [cast(weight, x.dtype) for weight in weights], []
         for k in range(self.support):
             index = _clamped(_folded(first + k, length, self.extension), 0, length - 1)
-            terms.append(_gathered(x, {axis: cast(index, INT64)})((0,)))
+            terms += _gathered(x, {axis: cast(index, INT64)})
             if self.mode == "grid-constant":
                 terms[k] = self._bordered(terms[k], first + k, length)
         result = _blended(terms, weights)
@@ -130,7 +131,7 @@ class Sampler(NamedTuple):
             first, shares = self._taps(position)
             firsts[axis] = cast(first, INT32 if x.size < 2**31 else INT64) + margin
             weights.append([cast(share, x.dtype) for share in shares])
-        values = list(map(_gathered(x, firsts), np.ndindex((self.support,) * len(positions))))
+        values = _gathered(x, firsts, self.support)
         for each in reversed(weights):
             values = [_blended(values[k : k + self.support], each) for k in range(0, len(values), self.support)]
         (result,) = values
@@ -144,19 +145,16 @@ def _blended(values: Sequence[Array], weights: Sequence[Array]) -> Array:
     return combined(list(map(ops.multiply, values, weights)), ops.add) if weights else values[0]
 
 
-def _gathered(x: Array, indices: Mapping[int, Array]) -> Callable[[Sequence[int]], Array]:
-    """The function that reads the pixels at some steps from indices that are in range. All steps share one address."""
-    node, strides = to_node(x), contiguous(x.shape).strides
+def _gathered(x: Array, indices: Mapping[int, Array], count: int = 1) -> list[Array]:
+    """The pixels at `count` steps along each axis from indices that are in range. They all share one address."""
+    strides = contiguous(x.shape).strides
     offsets = cast(combined([index * strides[axis] for axis, index in indices.items()], ops.add), INT64)
     shape = shapes.broadcast([offsets.shape, tuple(1 if k in indices else n for k, n in enumerate(x.shape))], "image")
     kept = [0 if axis in indices or x.shape[axis] == 1 else stride for axis, stride in enumerate(strides)]
-    region = Layout(shape, (*[0] * (len(shape) - x.ndim), *kept))
-
-    def read(steps: Sequence[int]) -> Array:
-        start = sum(step * strides[axis] for axis, step in zip(indices, steps, strict=True))
-        return from_node(nodes.gather(node, to_node(offsets), region._replace(offset=start)))
-
-    return read
+    steps = (count,) * len(indices)
+    region = Layout((*steps, *shape), (*(strides[axis] for axis in indices), *[0] * (len(shape) - x.ndim), *kept))
+    found = from_node(nodes.gather(to_node(x), to_node(offsets), region))
+    return [found[(*step, ...)] for step in np.ndindex(steps)]
 
 
 def sampler(x: Array, order: Any, mode: Any, cval: Any, call: str) -> Sampler:
@@ -206,13 +204,9 @@ def _weights(method: Method, fraction: Array) -> Sequence[Array]:
     """
     if method in (0, "lower"):
         return []
-    if method in (1, "cosine"):
-        share = fraction if method == 1 else 0.5 - 0.5 * ops.cos(pi * fraction)
-        return [1 - share, share]
-    if isinstance(method, int):
+    if isinstance(method, int) and method > 1:
         return [_spline(method, abs(fraction + (method // 2 - k))) for k in range(method + 1)]
-    t, u = fraction, 1 - fraction  # Catmull and Rom's cubic
-    return [-0.5 * t * u * u, 1 + t * t * (1.5 * t - 2.5), 1 + u * u * (1.5 * u - 2.5), -0.5 * u * t * t]
+    return {1: blending.linear, "cosine": blending.cosine, "cubic": blending.catmull_rom}[method](fraction)
 
 
 @cache

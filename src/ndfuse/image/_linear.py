@@ -2,59 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from math import isfinite
-from typing import Any
+from operator import add, sub
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.mode import current_mode
 from ndfuse._ops.conversion import asarray, holds_arrays
 from ndfuse.image._axes import ChannelAxis, as_image, at_least, count_of, per_axis, positive, window_axes
 from ndfuse.image._borders import padded
 from ndfuse.image._pixels import cast, delivered, float_dtype, output_dtype, truncated
-from ndfuse.image._windows import Span, along_runs, centered, shifted
+from ndfuse.image._windows import Span, along_runs, centered, node_reader, shifted
 
 _TERMS_AT_ONCE = 32  # a longer sum goes in equal parts, which share their machine code
 
 
-def _scaled(term: Array, weight: Any) -> Array:
-    return term if isinstance(weight, float) and weight == 1 else term * weight
+class _Term(NamedTuple):
+    """A weight, and its place in the window. With a `partner`, the pixel there is added or subtracted."""
+
+    weight: Any
+    place: tuple[int, ...]
+    partner: tuple[int, ...] | None = None
+    pair: Callable[[Any, Any], Any] = add
+
+    def value(self, pixel: Callable[[tuple[int, ...]], Any]) -> Any:
+        found = pixel(self.place) if self.partner is None else self.pair(pixel(self.place), pixel(self.partner))
+        return found if isinstance(self.weight, float) and self.weight == 1 else found * self.weight
 
 
-def _terms(x: Array, spans: Sequence[Span], weights: Array | HostArray) -> Iterator[Array]:
-    """The weighted pixels, in SciPy's order. The last bit of their sum decides how an integer result is truncated."""
-    is_constant = isinstance(weights, np.ndarray)
-    if is_constant and weights.ndim == 1 and len(weights) % 2:
-        middle, taps = len(weights) // 2, weights.tolist()
-        for sign, pair in ((1, ops.add), (-1, ops.subtract)):
-            if taps[:middle] == [sign * weight for weight in taps[:middle:-1]]:
-                yield _scaled(shifted(x, spans, [middle]), taps[middle])
-                for k in range(middle):
-                    yield _scaled(pair(shifted(x, spans, [k]), shifted(x, spans, [2 * middle - k])), taps[k])
-                return
-    values: Any = weights if is_constant else cast(asarray(weights), x.dtype)
-    places = [tuple(place) for place in np.argwhere(values)] if is_constant else list(np.ndindex(weights.shape))
-    if weights.ndim == 1:
-        places = places[-1:] + places[:-1]
-    for place in places or [(0,) * weights.ndim]:
-        yield _scaled(shifted(x, spans, place), float(values[place]) if is_constant else values[place])
+def _terms(weights: Array | HostArray, dtype: DType) -> list[_Term]:
+    """In float64 they are in SciPy's order, since the last bit of their sum decides how an integer is truncated."""
+    places, middle = list(np.ndindex(weights.shape)), weights.size // 2
+    if isinstance(weights, Array):
+        values = cast(weights, dtype)
+        terms = [_Term(values[place], place) for place in places]
+        return terms[-1:] + terms[:-1] if weights.ndim == 1 else terms
+    taps = weights.ravel().tolist()
+    terms = list(map(_Term, taps, places))
+    for sign, pair in ((1, add), (-1, sub)) if len(taps) % 2 and (weights.ndim == 1 or dtype != FLOAT64) else ():
+        if taps[:middle] == [sign * weight for weight in taps[:middle:-1]]:
+            terms = [terms[middle], *(_Term(taps[k], places[k], places[~k], pair) for k in range(middle))]
+            break
+    else:
+        terms = terms[-1:] + terms[:-1] if weights.ndim == 1 else terms
+    return [term for term in terms if term.weight] or terms[:1]
 
 
 def weighted_sums(x: Array, spans: Sequence[Span], weights: Array | HostArray) -> Array:
     """The correlation of a padded float image with weights."""
-    terms = _terms(x, spans, weights)
-    total = next(terms)
-    for done in range(0, weights.size - 1, _TERMS_AT_ONCE):
-        if done:
+    first, *terms = _terms(weights, x.dtype)
+    # An array for each term would take as long as the kernel does on a megapixel.
+    on_nodes = isinstance(weights, np.ndarray) and x.size >= current_mode().eager_below
+    total: Array | None = None
+    for done in range(0, len(terms) or 1, _TERMS_AT_ONCE):
+        pixel = node_reader(x, spans) if on_nodes else partial(shifted, x, spans)
+        start = first.value(pixel) if total is None else to_node(total) if on_nodes else total
+        found = reduce(add, (term.value(pixel) for term in terms[done : done + _TERMS_AT_ONCE]), start)
+        total = from_node(found) if on_nodes else found
+        if done + _TERMS_AT_ONCE < len(terms):
             ops.eval(total)
-        total = sum(islice(terms, _TERMS_AT_ONCE), total)
+    assert total is not None
     return total
 
 

@@ -38,7 +38,7 @@ def _inverted(matrix: Array) -> Array:
 
 def _projected(matrix: Array, x: Array, y: Array) -> tuple[Array, Array]:
     """Where points go. The matrix's leading axes broadcast against the points'."""
-    u, v, *scale = (row[..., 0] * x + row[..., 1] * y + row[..., 2] for row in ops.unstack(matrix, axis=-2))
+    u, v, *scale = (row[..., 0] * x + (row[..., 1] * y + row[..., 2]) for row in ops.unstack(matrix, axis=-2))
     return (u / scale[0], v / scale[0]) if scale else (u, v)
 
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import mul
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import to_node
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse._core.layout import contiguous
+from ndfuse._graph import nodes
+from ndfuse._graph.node import Node
 from ndfuse.image._axes import Axes, ChannelAxis, at_least, count_of, per_axis, window_axes
 
 Combine: TypeAlias = Callable[[Array, Array], Array]
@@ -68,6 +73,15 @@ def shifted(x: Array, spans: Sequence[Span], place: Iterable[Any]) -> Array:
     for span, k in zip(spans, place, strict=True):
         key[span.axis] = slice(int(k), x.shape[span.axis] - span.size + 1 + int(k))
     return x[tuple(key)]
+
+
+def node_reader(x: Array, spans: Sequence[Span]) -> Callable[[Iterable[Any]], Node]:
+    """`shifted` for each place, as a node. It must not be used after an evaluation."""
+    node, layout = to_node(x), contiguous(x.shape)
+    steps = [layout.strides[span.axis] for span in spans]
+    for span in spans:
+        layout = layout.sliced(span.axis, slice(x.shape[span.axis] - span.size + 1))
+    return lambda place: nodes.view(node, layout._replace(offset=int(sum(map(mul, place, steps)))))
 
 
 def windows(x: Array, spans: Sequence[Span]) -> tuple[Array, Axes]:

@@ -11,21 +11,17 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, to_node
 from ndfuse._compiler.costs import MAX_UNROLLED
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
-from ndfuse._graph import nodes
+from ndfuse._ops.borders import Border, bordered
 from ndfuse.signal._problem import Problem
 
 FACTOR_ULPS = 16  # how far the product of a kernel's factors may be from each of its elements
 
 
 def zero_padded(x: Array, margins: dict[int, tuple[int, int]]) -> Array:
-    """`pad` in one step for all the axes, which is cheap enough to fuse with a short window that reads it."""
-    widths = [margins.get(axis, (0, 0)) for axis in range(x.ndim)]
-    shape = tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True))
-    return x if shape == x.shape else from_node(nodes.embed(to_node(x), shape, [before for before, _ in widths]))
+    return bordered(x, [Border(axis, *pair, "constant") for axis, pair in margins.items()])
 
 
 def window_sums(x: Array, kernel: Array, axes: Sequence[int]) -> Array:
@@ -45,12 +41,9 @@ def window_sums(x: Array, kernel: Array, axes: Sequence[int]) -> Array:
 def convolved(problem: Problem, factors: Sequence[Array] = (), border: str = "constant", fill: Any = None) -> Array:
     """`factors` stand for the kernel, which is their product. `border` is a mode of `pad`, and no `fill` is zero."""
     dtype, wide = problem.dtype, dtypes.compute_dtype(problem.dtype)
-    x, margins = ops.astype(problem.signal, wide, copy=False), {span.axis: span.margins for span in problem.spans}
-    if border == "constant" and fill is None:
-        x = zero_padded(x, margins)
-    else:
-        options = {"constant_values": fill} if border == "constant" else {}
-        x = ops.pad(x, [margins.get(axis, (0, 0)) for axis in range(x.ndim)], border, **options)
+    borders = [Border(span.axis, *span.margins, border) for span in problem.spans]
+    fill = None if fill is None else ops.astype(fill, wide)
+    x = bordered(ops.astype(problem.signal, wide, copy=False), borders, fill)
     for factor in factors or [problem.kernel]:
         x = window_sums(x, ops.astype(factor, wide, copy=False), problem.axes)
     result: Array = ops.astype(x, dtype, copy=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import pi, prod
+from math import prod
 from operator import add, and_
 from typing import Any
 
@@ -13,35 +13,16 @@ from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._ops import blending
 from ndfuse._ops.broadcasting import promote
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.splitting import along
 
-
-def _linear(t: Array) -> list[Array]:
-    return [1 - t, t]
-
-
-def _cosine(t: Array) -> list[Array]:
-    return _linear((1 - ops.cos(t * pi)) / 2)
-
-
-def _lagrange(t: Array) -> list[Array]:
-    outer, inner = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
-    return [outer * (2 - t), inner * (t - 1), inner * -t, outer * (t + 1)]
-
-
-def _catmull_rom(t: Array) -> list[Array]:
-    u = 1 - t
-    return [-0.5 * t * u * u, 1 + t * t * (1.5 * t - 2.5), 1 + u * u * (1.5 * u - 2.5), -0.5 * u * t * t]
-
-
-# The weights of neighbouring samples, for a point that is a fraction `t` of the way between the middle two.
 _WEIGHTS: dict[str, Callable[[Array], list[Array]]] = {
-    "linear": _linear,
-    "cosine": _cosine,
-    "cubic": _lagrange,
-    "cubic_spline": _catmull_rom,
+    "linear": blending.linear,
+    "cosine": blending.cosine,
+    "cubic": blending.lagrange,
+    "cubic_spline": blending.catmull_rom,
 }
 _SHIFTS = {"nearest": 0.5, "lower": 0.0}
 _PLANAR_NAMES = {"bilinear": "linear", "bicubic": "cubic", "bicubic_spline": "cubic_spline"}
