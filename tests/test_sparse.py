@@ -80,6 +80,36 @@ def test_arithmetic(rng, format):
     assert_matrix(ours[0] + theirs[1].asformat(format), theirs[0] + theirs[1])
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_indexing(rng, format):
+    ours, theirs = pair(rng, format)
+    dense, rows = theirs.toarray(), np.array([5, 0, 5, -1])
+    for key in [np.s_[1:4], np.s_[::-2, 3:], np.s_[:0], rows, np.s_[:, rows], rows[[0] * 6 + [1]] > 0]:
+        assert ours[key].format == format
+        assert_same(ours[key].toarray(), dense[key], exact=False)
+    assert_same([ours[2].toarray(), ours[:, -1].toarray()], [dense[2:3], dense[:, -1:]], exact=False)
+    assert_same([ours[nf.asarray(rows), rows], ours[3, -2]], [dense[rows, rows], dense[3, -2]], exact=False)
+    slopes = nf.grad(lambda a: a[2:].sum())(ours.tocsr())
+    assert_same(slopes.toarray(), 1.0 * (dense != 0) * (np.arange(7) >= 2)[:, None])
+    with pytest.raises(IndexError, match="out of range"):
+        ours[7]
+
+
+@pytest.mark.parametrize("format", ["csr", "coo"])
+def test_comparisons_and_extremes(rng, format):
+    (a, left), (b, right) = pair(rng, format), pair(rng, format)
+    left, right = left.toarray(), right.toarray()
+    for test in (operator.ne, operator.lt, operator.ge):
+        for other, dense in ((b, right), (4, 4)):
+            assert_same(test(a, other).toarray(), test(left, dense))
+            assert test(a, other).nnz == test(left, dense).sum()
+    assert_same(a > right, left > right)
+    assert (a != a.copy()).nnz == 0
+    full = sparse.csr_array([[-1.0, -2.0], [0.0, -3.0]])
+    assert (full.max(1).tolist(), full.min(0).tolist(), full.max(), full[:1].max()) == ([-1, 0], [-1, -3], 0, -1)
+    assert [x.tolist() for x in full.nonzero()] == [[0, 0, 1], [0, 1, 1]]
+
+
 def test_a_shape_too_large_to_pack_an_order_beside_its_positions():
     last, count = 2**29 - 1, 40
     a = sparse.coo_array((np.arange(count), (last - np.arange(count) % 2, np.full(count, last))))

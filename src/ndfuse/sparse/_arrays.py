@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from math import prod
 from typing import Any, ClassVar, cast
@@ -15,7 +16,7 @@ from ndfuse._array.placement import call_on, device_among
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import Device, find_device
 from ndfuse._core.dtypes import DType
-from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ops.broadcasting import deliver, weak_or_array
@@ -26,6 +27,7 @@ from ndfuse.sparse._construction import entries_from, is_scipys
 from ndfuse.sparse._entries import Entries
 from ndfuse.sparse._pattern import Indices, Pattern, checked_format, checked_shape, from_coordinates
 from ndfuse.sparse._product import times_dense
+from ndfuse.sparse._selection import selected
 
 
 class sparray:
@@ -168,6 +170,62 @@ class sparray:
         """Drop the entries that are zero, in place."""
         self._pattern, self._data = _entries.without_zeros(self._entries)
 
+    # Selection
+
+    @placed
+    def __getitem__(self, key: Any) -> Any:
+        """Integers, slices, index arrays and masks pick a matrix, or dense elements if they pair rows with columns."""
+        found = selected(self._entries, key.to_scipy() if isinstance(key, sparray) else key)
+        return _made(*found) if isinstance(found, Entries) else found
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise DTypeError("a sparse array takes no assignment by index; write to its data, or add another sparse array")
+
+    @placed
+    def nonzero(self) -> tuple[Array, Array]:
+        """The rows and the columns of the entries that are not zero."""
+        pattern = _entries.without_zeros(self._entries).pattern
+        return pattern.rows.array.copy(), pattern.columns.array.copy()
+
+    # Comparisons
+
+    @placed
+    def _compared(self, other: Any, test: Callable[[Any, Any], Any]) -> Any:
+        """Dense for a dense operand. Otherwise the result is sparse, and stores just the true elements."""
+        call = f"sparse.{test.__name__}"
+        if issparse(other):
+            entries = self._like(other, call)
+            if test(0, 0):
+                return type(self)(test(self.toarray(), _entries.to_dense(entries)))
+            pattern, left, right = _entries.aligned(self._entries, entries)
+            return _made(*_entries.without_zeros(Entries(pattern, test(left, right))))
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        value = weak_or_array(other)
+        if operand(value).ndim:
+            return test(self.toarray(), value)
+        if test(ops.zeros((), self.dtype), value):
+            return type(self)(test(self.toarray(), value))
+        return _made(*_entries.without_zeros(self._mapped(lambda values: test(values, value))._entries))
+
+    def __eq__(self, other: Any) -> Any:
+        return self._compared(other, operator.eq)
+
+    def __ne__(self, other: Any) -> Any:
+        return self._compared(other, operator.ne)
+
+    def __lt__(self, other: Any) -> Any:
+        return self._compared(other, operator.lt)
+
+    def __le__(self, other: Any) -> Any:
+        return self._compared(other, operator.le)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._compared(other, operator.gt)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._compared(other, operator.ge)
+
     # Elementwise
 
     @placed
@@ -223,7 +281,8 @@ class sparray:
     def __add__(self, other: Any) -> Any:
         """Sparse for a sparse operand, and dense for a dense one."""
         if issparse(other):
-            return _made(*_entries.added(self._entries, self._like(other, "sparse.add")))
+            pattern, left, right = _entries.aligned(self._entries, self._like(other, "sparse.add"))
+            return _made(pattern, left + right)
         dense = operand(other)
         if not dense.ndim and dense != 0:
             raise ArgumentError("sparse.add: adding a number other than 0 would fill the array; use toarray()")
@@ -233,6 +292,7 @@ class sparray:
 
     @placed
     def __sub__(self, other: Any) -> Any:
+        """The difference, which is sparse where the sum is."""
         other = _sparse_or_dense(other)
         return self + -other.astype(ops.result_type(self.dtype, other.dtype), copy=False)
 
@@ -305,6 +365,16 @@ class sparray:
         count = prod(self.shape[k] for k in shapes.normalize_axes(axis, 2, "sparse.mean"))
         means = self.sum(axis) / count
         return deliver(means if dtype is None else means.astype(dtype), out, "sparse.mean")
+
+    @placed
+    def max(self, axis: Any = None) -> Array:
+        """The greatest element, or a dense vector of those along an axis. Elements that are not stored count as 0."""
+        return _entries.extremes(self._entries, ops.maximum, axis, "sparse.max")
+
+    @placed
+    def min(self, axis: Any = None) -> Array:
+        """The least element, as in `max`."""
+        return _entries.extremes(self._entries, ops.minimum, axis, "sparse.min")
 
     @placed
     def diagonal(self, k: int = 0) -> Array:

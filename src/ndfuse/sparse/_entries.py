@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._core.dtypes import INT8, INT64, HostArray
+from ndfuse._array.bridge import from_host, from_node, to_node
+from ndfuse._core import shapes
+from ndfuse._core.dtypes import INT64, HostArray
+from ndfuse._core.errors import ShapeError
+from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
+from ndfuse._graph import nodes
 from ndfuse.sparse._moves import summed
-from ndfuse.sparse._pattern import Pattern, from_coordinates, from_keys, is_increasing, keys, on_host
+from ndfuse.sparse._pattern import Pattern, from_coordinates, from_keys, from_scipy, is_increasing, keys, on_host
 
 
 class Entries(NamedTuple):
@@ -29,10 +34,19 @@ def taken(values: Array, positions: HostArray) -> Array:
     return result
 
 
+def numbered(values: Array, numbers: Array) -> Array:
+    """The values with these numbers, which count from 1. The number 0 gives zero."""
+    if not values.size:
+        return ops.zeros(numbers.shape, values.dtype)
+    positions = to_node(ops.astype(numbers - (numbers != 0), INT64, copy=False))
+    found = nodes.gather(to_node(values), positions, Layout(numbers.shape, (0,) * numbers.ndim))
+    return ops.where(numbers == 0, ops.zeros((), values.dtype), from_node(found))
+
+
 def _sorted(positions: HostArray) -> tuple[HostArray, HostArray]:
     """The sorted keys and their stable order. Sorting words that hold both is several times quicker than `argsort`."""
     bits = len(positions).bit_length()
-    if int(positions.max()).bit_length() + bits > 63:
+    if int(positions.max(initial=0)).bit_length() + bits > 63:
         order = np.argsort(positions, kind="stable")
         return positions[order], order
     words = (positions << bits) | np.arange(len(positions))
@@ -62,8 +76,7 @@ def gathered(format: str, shape: Shape, rows: HostArray, columns: HostArray, val
 def canonical(x: Entries) -> Entries:
     """In order and without duplicates."""
     format, shape = x.pattern.format, x.pattern.shape
-    positions = _keys(x.pattern, format)
-    return x if is_increasing(positions) else _collected(format, shape, positions, x.values)
+    return x if x.pattern.is_canonical else _collected(format, shape, _keys(x.pattern, format), x.values)
 
 
 def from_dense(format: str, dense: Array) -> Entries:
@@ -85,19 +98,28 @@ def without_zeros(x: Entries) -> Entries:
     return Entries(from_coordinates(pattern.format, pattern.shape, rows, columns), taken(x.values, kept))
 
 
-def added(a: Entries, b: Entries) -> Entries:
-    """Of one shape. The result has the format of `a`, and an entry wherever either has one."""
+def aligned(a: Entries, b: Entries) -> tuple[Pattern, Array, Array]:
+    """The places where either of two arrays of one shape has an entry, in the format of `a`, and their values there."""
+    format, shape = a.pattern.format, a.pattern.shape
+    a, b = canonical(a), canonical(b)
     if a.pattern == b.pattern:
-        return Entries(a.pattern, a.values + b.values)
-    format, shape, values = a.pattern.format, a.pattern.shape, ops.concatenate([a.values, b.values])
-    if format == b.pattern.format != "coo":
-        # SciPy merges sorted lines in one pass. Each operand's entries carry a bit, which shows where they went.
-        left, right = (x.pattern.to_scipy(np.full(len(x.pattern), bit, INT8)) for x, bit in ((a, 1), (b, 2)))
-        if left.has_canonical_format and right.has_canonical_format:
-            union = (left + right).tocoo(copy=False)
-            slots = ops.concatenate([ops.asarray(np.flatnonzero(union.data & bit > 0)) for bit in (1, 2)])
-            return Entries(from_coordinates(format, shape, *union.coords), summed(values, slots, union.nnz))
-    return _collected(format, shape, np.concatenate([_keys(x.pattern, format) for x in (a, b)]), values)
+        return a.pattern, a.values, b.values
+    if format == b.pattern.format != "coo" and max(len(a.pattern), len(b.pattern)) < 2**31:
+        # SciPy merges sorted lines in one pass. Each operand numbers its entries in its own half of a word.
+        left, right = (
+            x.to_scipy(np.arange(unit, (len(x) + 1) * unit, unit, INT64))
+            for x, unit in ((a.pattern, 1), (b.pattern, 1 << 32))
+        )
+        left.has_canonical_format = right.has_canonical_format = True
+        union = left + right
+        words = from_host(union.data)
+        return from_scipy(union), numbered(a.values, words & 0xFFFFFFFF), numbered(b.values, words >> 32)
+    positions, order = _sorted(np.concatenate([_keys(x.pattern, format) for x in (a, b)]))
+    is_first = np.diff(positions, prepend=-1) != 0
+    pattern, slots = from_keys(format, shape, positions[is_first]), np.empty_like(order)
+    slots[order] = np.cumsum(is_first) - 1
+    in_a, in_b = (ops.asarray(part) for part in np.split(slots, [len(a.pattern)]))
+    return pattern, summed(a.values, in_a, len(pattern)), summed(b.values, in_b, len(pattern))
 
 
 def multiplied(a: Entries, b: Entries) -> Entries:
@@ -118,6 +140,24 @@ def matrix_product(a: Entries, b: Entries, shape: Shape) -> Entries:
     in_b = by_row[np.arange(len(in_a)) + (np.cumsum(sizes)[inner] - np.cumsum(counts))[in_a]]
     terms = taken(a.values, in_a) * taken(b.values, in_b)
     return _collected(format, shape, keys(format, shape, rows[in_a], columns[in_b]), terms)
+
+
+def extremes(x: Entries, combine: Any, axis: Any, call: str) -> Array:
+    """The fold of the whole matrix, or of its rows or columns, by `maximum` or `minimum`."""
+    (pattern, values), axes = canonical(x), shapes.normalize_axes(axis, 2, call)
+    length = prod(pattern.shape[k] for k in axes)
+    if not (axes and length):
+        raise ShapeError(f"{call}: there are no elements along the axes {axes} of the shape {pattern.shape}")
+    if len(axes) == 2:
+        found: Array = combine.reduce(values, **{} if len(pattern) == length else {"initial": 0})
+        return found
+    lines, count = (pattern.columns, pattern.rows)[axes[0]], pattern.shape[1 - axes[0]]
+    # A line with no gap starts from one of its own entries, and any other from 0.
+    starts = np.zeros(count, INT64)
+    starts[lines.host] = np.arange(1, len(pattern) + 1)
+    found = numbered(values, ops.asarray(starts * (np.bincount(lines.host, minlength=count) == length)))
+    combine.at(found, lines.array, values)
+    return found
 
 
 def diagonal(x: Entries, offset: int) -> Array:

@@ -5,16 +5,20 @@ Patterns are combined on the host. Values only follow the positions found there,
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_host
+from ndfuse._array.placement import call_on
 from ndfuse._core import shapes
 from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import INT32, INT64, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 
 TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
@@ -23,10 +27,13 @@ TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
 class Indices:
     """One vector of indices, on the host and on a device. Nobody writes to either."""
 
-    def __init__(self, values: HostArray, limit: int, device: Device | None) -> None:
-        self.host = np.array(values, INT32 if limit < 2**31 else INT64)
-        self.host.flags.writeable = False
-        self.array: Array = ops.asarray(self.host, device=device)
+    def __init__(self, values: HostArray, limit: int, device: Device | None, *, adopt: bool = False) -> None:
+        """To `adopt` the values is to take over their memory. On the CPU, the host and the device share one copy."""
+        self.host = np.array(values, INT32 if limit < 2**31 else INT64, copy=None if adopt else True)
+        self.array: Array = call_on(device or current_mode().device, from_host, self.host.view())
+        for memory in (self.host, self.host.base):
+            if memory is not None:
+                memory.flags.writeable = False
 
     def public(self) -> Array:
         """A read-only copy. A product trusts the indices, so a program must not reach the array itself."""
@@ -62,6 +69,17 @@ class Pattern:
     @property
     def coordinates(self) -> tuple[HostArray, HostArray]:
         return self.rows.host, self.columns.host
+
+    @cached_property
+    def is_canonical(self) -> bool:
+        """Whether the entries are in order, with no two at one place."""
+        return is_increasing(keys(self.format, self.shape, *self.coordinates))
+
+    @cached_property
+    def numbered(self) -> Any:
+        """SciPy's CSR or CSC array of the entries' numbers, from 1."""
+        matrix = self.to_scipy(np.arange(1, len(self) + 1, dtype=self.rows.host.dtype))
+        return matrix.tocsr() if self.format == "coo" else matrix
 
     def to_scipy(self, values: HostArray) -> Any:
         """SciPy's array of the same format, which shares the read-only indices."""
@@ -103,11 +121,15 @@ def index_vector(given: Any, name: str, call: str) -> HostArray:
     return vector if vector.size else vector.astype(INT64)
 
 
+def _lines(pointers: HostArray) -> HostArray:
+    return np.repeat(np.arange(len(pointers) - 1, dtype=pointers.dtype), np.diff(pointers))
+
+
 def expanded(pointers: HostArray, count: int, call: str) -> HostArray:
     """The row of each of CSR's `count` entries, or the column of each of CSC's."""
     if not pointers.size or pointers[0] != 0 or pointers[-1] != count or (pointers[1:] < pointers[:-1]).any():
         raise ArgumentError(f"{call}: indptr must run from 0 to the number of indices, {count}, and never decrease")
-    return np.repeat(np.arange(len(pointers) - 1), np.diff(pointers.astype(INT64)))
+    return _lines(pointers.astype(INT64))
 
 
 def check_inside(rows: HostArray, columns: HostArray, shape: Shape, call: str) -> None:
@@ -121,13 +143,25 @@ def from_coordinates(
     format: str, shape: Shape, rows: HostArray, columns: HostArray, device: Device | None = None
 ) -> Pattern:
     """Of entries that are inside the shape. CSR needs their rows in order, and CSC their columns."""
-    limit, pointers = max(*shape, len(rows)), None
+    limit, pointers = max(*shape, len(rows) + 1), None
     if format != "coo":
         lines, count = (rows, shape[0]) if format == "csr" else (columns, shape[1])
         pointers = Indices(
             np.searchsorted(lines, np.arange(count + 1, dtype=np.result_type(lines, INT32))), limit, device
         )
     return Pattern(format, shape, Indices(rows, limit, device), Indices(columns, limit, device), pointers)
+
+
+def from_scipy(matrix: Any) -> Pattern:
+    """Of a CSR, CSC or COO array that SciPy has just made. It takes over the indices, and trusts them."""
+    limit, pointers = max(*matrix.shape, matrix.nnz + 1), None
+    if matrix.format == "coo":
+        coordinates = matrix.coords
+    else:
+        pointers = Indices(matrix.indptr, limit, None, adopt=True)
+        coordinates = (_lines(pointers.host), matrix.indices)[:: 1 if matrix.format == "csr" else -1]
+    rows, columns = (Indices(x, limit, None, adopt=True) for x in coordinates)
+    return Pattern(matrix.format, matrix.shape, rows, columns, pointers)
 
 
 def keys(format: str, shape: Shape, rows: HostArray, columns: HostArray) -> HostArray:
