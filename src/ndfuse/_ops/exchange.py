@@ -61,7 +61,7 @@ def to_dlpack(x: Array, copy: bool | None, **options: Any) -> Any:
     try:
         np.empty(0, x.dtype).__dlpack__(**options)  # sharing is for good, so a refusal must come before it
         return (snapshot(x).copy("K") if copy else share(x)).__dlpack__(**options)
-    except (BufferError, RuntimeError) as error:
+    except (BufferError, RuntimeError, ValueError) as error:
         raise _refusal(error, "__dlpack__") from None
 
 

@@ -22,8 +22,8 @@ _LONGEST_MEMBER_NAME = (1 << 16) - 1
 _CHUNK = 1 << 20
 
 
-def _read(stream: IO[bytes], size: int) -> HostArray:
-    """The array in a stream of `size` bytes. NumPy's reader alone would allocate whatever the header claims."""
+def _check_header(stream: IO[bytes], size: int) -> None:
+    """Of a stream of `size` bytes. NumPy's reader alone would allocate whatever the header claims."""
     head = io.BytesIO(stream.read(_LONGEST_HEADER))
     read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(head)
@@ -35,8 +35,12 @@ def _read(stream: IO[bytes], size: int) -> HostArray:
     needed, left = prod(shape) * dtype.itemsize, size - head.tell()
     if needed > left:
         raise ValueError(f"it is cut short: {dtype} of shape {shape} needs {needed:,} bytes, and {left:,} are left")
-    stream.seek(0)
-    return npy.read_array(stream, allow_pickle=False)
+
+
+def _read(file: BinaryIO, size: int) -> HostArray:
+    _check_header(file, size)
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
 
 
 def _npy_entries(file: BinaryIO, size: int) -> Iterator[Entry]:
@@ -57,7 +61,9 @@ def _read_member(archive: ZipFile, member: ZipInfo, archive_size: int) -> HostAr
         if size > archive_size:  # either it is compressed or the claim is false, and only unpacking tells which
             size = sum(map(len, iter(partial(stream.read, _CHUNK), b"")))
             stream.seek(0)
-        return _read(stream, size)
+        _check_header(stream, size)
+    with archive.open(member) as stream:  # anew, since after a seek zipfile may no longer compare the checksum
+        return npy.read_array(stream, allow_pickle=False)
 
 
 def _npz_entries(file: BinaryIO, size: int) -> Iterator[Entry]:

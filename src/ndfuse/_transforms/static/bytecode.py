@@ -9,8 +9,9 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-_SHARED_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
-_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_SHARED_LOADS = (*_GLOBAL_LOADS, "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+_GLOBALS = (*_GLOBAL_LOADS, "STORE_GLOBAL", "DELETE_GLOBAL")
 
 
 class Chain(NamedTuple):
@@ -37,6 +38,13 @@ def _strings(constants: tuple[Any, ...]) -> Iterator[str]:
             yield from re.findall(r"\.(\w+)", constant)
 
 
+def _loaded_locals(instruction: dis.Instruction, code: CodeType) -> list[str]:
+    """From Python 3.13, one instruction may load two, or store one first, and cells are loaded so to make a closure."""
+    names = (instruction.argval,) if isinstance(instruction.argval, str) else instruction.argval
+    loaded = names[-instruction.opname.count("LOAD_FAST") :]
+    return [name for name in loaded if name not in code.co_cellvars + code.co_freevars]
+
+
 @lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> Mentions:
     """What a function and the functions inside it mention."""
@@ -56,8 +64,11 @@ def mentions(code: CodeType) -> Mentions:
             variables.add(name)
         if operation in _SHARED_LOADS:
             chain = Chain((name,), operation == "LOAD_DEREF" and name in code.co_cellvars)
-        elif "LOAD_FAST" in operation:
-            chain = Chain((name if isinstance(name, str) else name[-1],), True)
+        elif "LOAD_FAST" in operation and (loaded := _loaded_locals(instruction, code)):
+            *earlier, chain = (Chain((local,), True) for local in loaded)
+            chains.update(earlier)
+        elif operation == "LOAD_SUPER_ATTR":
+            chain = Chain(("", name), True)
         elif operation == "IMPORT_NAME":
             imports.add("." * instructions[position - 2].argval + name)
         elif operation == "IMPORT_FROM":
