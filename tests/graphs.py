@@ -1,9 +1,8 @@
 """Taking a graph through a file and through ONNX, for the tests of both."""
 
 import numpy as np
-import onnx
-import onnxruntime
 import optree
+import pytest
 
 import ndfuse as nf
 
@@ -19,6 +18,7 @@ def reloaded(graph, folder):
 
 def onnx_function(graph, folder):
     """The exported model, checked and loaded into onnxruntime, as a function from trees to a list of arrays."""
+    onnx, onnxruntime = map(pytest.importorskip, ("onnx", "onnxruntime"))
     path = str(folder / "graph.onnx")
     graph.to_onnx(path)
     onnx.checker.check_model(path, full_check=True)

@@ -1,6 +1,7 @@
 """Loops whose turns run as native code: against Python's loops, and bit for bit against turns that Python runs."""
 
 import _thread
+import signal
 import sys
 import threading
 from time import process_time
@@ -219,7 +220,10 @@ def test_python_runs_the_turns_of_a_body_that_calls_a_library(rng):
     assert profile.launches > 5
 
 
-def test_endless_inner_loop_lets_threads_run_and_can_be_interrupted():
+def test_endless_inner_loop_lets_threads_run_and_can_be_interrupted(request):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore the signal
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+
     def search(start):
         def step(x, _):
             return nf.while_loop(lambda x: x > 0, lambda x: 3.5 * x * (1 - x), x), None
