@@ -8,8 +8,10 @@ from typing import Any as _Any
 import numpy.random as _numpy_random
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
+from ndfuse._core.naming import claim_classes as _claim_classes
 from ndfuse.random._generator import Generator, default_rng
 from ndfuse.random._legacy import RandomState
+from ndfuse.random._stream import Stream as Stream  # pickles name it
 
 __all__ = [
     "MT19937",
@@ -75,6 +77,8 @@ __all__ = [
     "weibull",
     "zipf",
 ]
+
+_claim_classes(globals())
 
 _global = RandomState()
 

@@ -80,6 +80,12 @@ class Source(ABC):
         self._stream, self._twin_made, self._pinned = stream, twin, twin is not None
         self._numbers = NumberDraw(stream)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_numbers"}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _numbers=NumberDraw(attributes["_stream"]))
+
     def __copy__(self) -> Self:
         return deepcopy(self)
 

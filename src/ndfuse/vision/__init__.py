@@ -2,6 +2,7 @@
 
 import sys as _sys
 
+from ndfuse._core.naming import claim_classes as _claim_classes
 from ndfuse._ops import entry as _entry
 from ndfuse.vision._corners import fast, harris, susan
 from ndfuse.vision._features import Features
@@ -30,5 +31,7 @@ __all__ = [
     "sift",
     "susan",
 ]
+
+_claim_classes(globals())
 
 _entry.install(_sys.modules[__name__], __name__)
