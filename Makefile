@@ -2,13 +2,24 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 120
 
-.PHONY: demo test lint fuzz fuzz-programs race test-opencl test-gpu race-gpu
+.PHONY: demo test test-wheel test-oldest api lint fuzz fuzz-programs race test-opencl test-gpu race-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ndfuse demo
 
 test: .venv-test/ready
 	.venv-test/bin/pytest --numprocesses=auto $(ARGS)
+
+# Runs the demo too, from a wheel and from a git URL, so it can stand in for `make demo`.
+test-wheel:
+	$(PYTHON) tools/check_install.py
+
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/pytest --numprocesses=auto $(ARGS)
+
+# After a change to a public name, signature or docstring.
+api: .venv-test/ready
+	.venv-test/bin/python tools/api.py
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
@@ -48,4 +59,11 @@ EXTRAS_race = [race]
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable ".$(EXTRAS_$*)"
+	touch $@
+
+# The lowest version of each dependency that pyproject.toml admits. PyTorch has one, which pip finds as for `make test`.
+.venv-oldest/ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-deps uv $$(grep -om1 'torch==[0-9.]*' $<)
+	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct --editable ".[test]"
 	touch $@
