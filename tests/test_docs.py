@@ -1,36 +1,56 @@
-"""The manual's code runs, and its example learns."""
+"""The manual's code runs, its links lead somewhere, and its example learns."""
 
 import re
 import runpy
-from pathlib import Path
 
 import pytest
+from children import output_of
+from pages import PAGES, ROOT, python_blocks
 
 import ndfuse as nf
-
-ROOT = Path(__file__).parents[1]
-PAGES = [
-    "README.md",
-    "docs/graphs.md",
-    "docs/evaluation.md",
-    "docs/nn.md",
-    "docs/training.md",
-    "docs/signal.md",
-    "docs/sparse.md",
-]
 
 # A warning from `compile` would mean that code shown as static runs dynamically.
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_each_python_block_runs_by_itself(page):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
-    assert blocks
-    for block in blocks:
-        lines_above = "\n" * text.count("\n", 0, block.start(1))  # so that a traceback points into the page
-        exec(compile(lines_above + block[1], ROOT / page, "exec"), {"__name__": "__main__"})
+@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
+def test_the_python_blocks_run(page, tmp_path):
+    """In a new process with the default settings, as a reader runs them. Some change what they import."""
+    script = f"""
+        import pathlib, warnings, pages
+        warnings.simplefilter("error", RuntimeWarning)
+        os.chdir({str(tmp_path)!r})
+        pages.run(pathlib.Path({str(page)!r}))
+    """
+    output_of(script, "del os.environ['NDFUSE_EAGER_BELOW'], os.environ['NDFUSE_NUM_THREADS']")
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """The file and the anchor of each link or picture, other than those on the web."""
+    text = re.sub(r"`[^`\n]*`", "", prose(page))
+    for target in re.findall(r'(?:\]\(|src=")([^)"\s]+)', text):
+        path, _, anchor = target.partition("#")
+        if "://" not in path:
+            yield (page.parent / path).resolve() if path else page, anchor
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_somewhere(page):
+    assert not [(path, name) for path, name in links(page) if not path.exists() or (name and name not in anchors(path))]
+
+
+def test_the_readme_links_to_every_page():
+    readme, *others = PAGES
+    assert {page.resolve() for page in others} <= {path for path, _ in links(readme)}
 
 
 def test_hybrid_example_learns_and_draws_the_manuals_pictures(tmp_path):
