@@ -3,6 +3,7 @@
 Other samples are opened in test_exchange.py (pickled arrays), test_graph_files.py and test_training.py (checkpoints).
 """
 
+import io
 import pickle
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from scipy.signal import correlate
 
 import ndfuse as nf
+from ndfuse import nn, optim
 
 SAMPLES = Path(__file__).with_name("samples")
 GRID = np.arange(6.0).reshape(2, 3)
@@ -54,3 +56,49 @@ def test_pickled_generators_go_on_where_they_were():
     for stored, generator in zip(unpickled("generators-0.1.pickle"), fresh, strict=True):
         generator.random(3)
         assert (stored.random(), stored.random(2).tolist()) == (generator.random(), generator.random(2).tolist())
+
+
+def step(model, optimizer, schedule):
+    optimizer.step(nf.grad(lambda model: (model(nf.asarray(IMAGE)) ** 2).sum())(model))
+    schedule.step()
+
+
+def training():
+    """What training-0.1.pickle holds."""
+    model = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2), nn.Tanh())
+    model[0].weight[...], model[0].bias[...] = [[1, -2, 3], [0.5, 1, 0]], 0
+    optimizer = optim.SGD(model, lr=0.1, momentum=0.9)
+    parts = model, optimizer, optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    step(*parts)
+    return parts
+
+
+def test_a_pickled_training_goes_on_where_it_was():
+    with nf.config.override(eager_below=32768):
+        stored, fresh = unpickled("training-0.1.pickle"), training()
+        step(*stored)
+        step(*fresh)
+        for name, want in fresh[0].state_dict().items():
+            np.testing.assert_allclose(stored[0].state_dict()[name], want, atol=1e-4)
+        assert stored[1].param_groups[0]["lr"] == pytest.approx(0.025)
+
+
+def sparse_arrays():
+    return [kind(GRID) for kind in (nf.sparse.csr_array, nf.sparse.csc_array, nf.sparse.coo_array)]
+
+
+def test_pickled_sparse_arrays():
+    stored = unpickled("sparse-0.1.pickle")
+    assert [(x.format, x.toarray().tolist()) for x in stored] == [(x, GRID.tolist()) for x in ("csr", "csc", "coo")]
+
+
+def test_pickles_name_only_public_paths():
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert not module.startswith("ndfuse") or "._" not in f"{module}.{name}"
+            return super().find_class(module, name)
+
+    layers = nn.Conv2d(1, 1, 1), nn.LSTM(1, 1), nn.TransformerEncoderLayer(2, 1, 2), nn.MaxPool2d(2)
+    with nf.config.override(eager_below=32768):
+        generators = nf.random.default_rng(), nf.random.RandomState()
+        Unpickler(io.BytesIO(pickle.dumps([nf.ones(2), generators, layers, training(), sparse_arrays()]))).load()

@@ -96,7 +96,11 @@ class sparray:
         )
 
     def __reduce__(self) -> Any:
-        return _restored, (self._pattern, self._data)
+        pattern = self._pattern
+        if pattern.pointers is None:
+            return type(self), ((self._data, pattern.coordinates), self.shape)
+        indices = pattern.columns if self.format == "csr" else pattern.rows
+        return type(self), ((self._data, indices.host, pattern.pointers.host), self.shape)
 
     def __bool__(self) -> bool:
         raise ArgumentError("the truth value of a sparse array is ambiguous; use nnz or count_nonzero()")
