@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 from weakref import ref
 
@@ -25,6 +26,7 @@ from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
 from ndfuse._core.errors import ArgumentError
 from ndfuse._core.layout import Layout, contiguous, inverse_order
 from ndfuse._core.mode import current_mode
+from ndfuse._core.shapes import Shape
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind, constant, evaluated
 from ndfuse._graph.node import Node, next_serial
@@ -46,9 +48,10 @@ def _make(cls: type[Array], cell: Cell, view: View) -> Array:
     return x
 
 
-def _ordered(shape: Sequence[int], order: Sequence[int] | None) -> Layout:
-    layout = contiguous(tuple(shape))
-    return layout if order is None else layout.permuted(inverse_order(order))
+@lru_cache(maxsize=4096)
+def _dense_view(shape: Shape, dtype: DType, order: tuple[int, ...] | None) -> View:
+    layout = contiguous(shape)
+    return View(layout if order is None else layout.permuted(inverse_order(order)), dtype)
 
 
 def from_node(node: Node, order: Sequence[int] | None = None, *, scalar: bool = True) -> Array:
@@ -58,7 +61,7 @@ def from_node(node: Node, order: Sequence[int] | None = None, *, scalar: bool = 
     """
     cell = Cell()
     cls = SCALAR_CLASSES[dtypes.kind(node.dtype)] if scalar and not node.shape else Array
-    x = _make(cls, cell, View(_ordered(node.shape, order), node.dtype))
+    x = _make(cls, cell, _dense_view(node.shape, node.dtype, None if order is None else tuple(order)))
     cell.assign(node)
     if node.data is not None and node.size < current_mode().eager_below and node.device is CPU:
         host_of(x)
@@ -220,6 +223,15 @@ def to_node(x: Array, layout: Layout | None = None) -> Node:
         # An evaluated scalar on the CPU is a number, which goes with any device, so a pending one must too.
         node = bind(TRANSFER, (node,), CPU, current_mode().device)
     return nodes.view(node if node is not None and node.dtype is view.dtype else base_node(x), layout)
+
+
+def whole_node(x: Array) -> Node | None:
+    """`to_node`, if the array's base has a node already, and the array is all of it in C order."""
+    view, cell = x._view, x._cell
+    node = cell.node
+    if node is None or view is None or cell.shared or node.dtype is not view.dtype:
+        return None
+    return node if view.layout == contiguous(node.shape) else None
 
 
 def pending_node(x: Array) -> Node | None:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import small_host
+from ndfuse._array.bridge import from_node, small_host, whole_node
 from ndfuse._array.eager import CLASS_FOR, NUMBERS, OUR_CLASSES, wrap
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._core import dtypes, shapes
@@ -16,17 +16,20 @@ from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, ForeignDTypeError
 from ndfuse._core.mode import current_mode
+from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.comparison import WHERE
 from ndfuse._ops import ufunc_methods
 from ndfuse._ops.broadcasting import (
+    WEAK,
     Operand,
     check_cast,
     deliver,
     destination,
     elementwise,
+    number_node,
     scalar_if_0d,
     typed,
     weak_or_array,
@@ -38,6 +41,9 @@ from ndfuse._ops.host import call_on_host
 
 Result = TypeVar("Result")
 Prepare = Callable[..., Sequence[Operand]]
+
+# A dtype equals the Python type that it is the default for, and that type's name, but promotes differently.
+_WEAK_KEYS: dict[type, Any] = {kind: f"Python {kind.__name__}" for kind in WEAK}
 
 
 def _method(function: F) -> F:
@@ -73,6 +79,7 @@ class ufunc(Generic[Result]):
         self.signature = None
         self.model, self.combiner = model, combiner
         self._apply, self._prepare, self._reference = apply, prepare, reference or model
+        self._primitive: Elementwise | None = None  # if binding one is all that the function does
         self._loops: dict[tuple[Any, ...], tuple[DType, ...]] = {}
 
     def __repr__(self) -> str:
@@ -99,7 +106,11 @@ class ufunc(Generic[Result]):
         if ACCELERATORS and (device := other_device((*args, out, where), {})):
             options = {"out": out, "where": where, "dtype": dtype, "casting": casting, "order": order}
             return cast(Result, call_on(device, self, *args, **options))
-        result: Result | None = self._small(args) if dtype is None and order == "K" and casting == "same_kind" else None
+        result: Result | None = None
+        if dtype is None and order == "K" and casting == "same_kind":
+            result = self._small(args)
+            if result is None:
+                result = self._of_whole_arrays(args)
         if result is None:
             try:
                 operands: Sequence[Operand] = [weak_or_array(x) for x in args]
@@ -114,6 +125,32 @@ class ufunc(Generic[Result]):
         if out is not None or where is not True:
             result = self._deliver(result, out, where, casting)
         return result
+
+    def _of_whole_arrays(self, args: tuple[Any, ...]) -> Any:
+        """The commonest lazy call: on Python numbers and arrays of one shape, each all of its base in C order."""
+        if self._primitive is None:
+            return None
+        operands, key, shape = [], [], None
+        for x in args:
+            if type(x) is Array:
+                x = whole_node(x)
+                if x is None or (shape is not None and x.shape != shape):
+                    return None
+                shape = x.shape
+                key.append(x.dtype)
+            elif type(x) in _WEAK_KEYS:
+                key.append(_WEAK_KEYS[type(x)])
+            else:
+                return None
+            operands.append(x)
+        loop = self._loops.get((*key, "same_kind"))
+        if loop is None or not shape:
+            return None
+        inputs = [
+            nodes.cast(x, dtype) if type(x) is Node else number_node(x, dtype, self.__name__)
+            for x, dtype in zip(operands, loop, strict=True)
+        ]
+        return from_node(bind(self._primitive, tuple(inputs)))
 
     def _small(self, args: tuple[Any, ...]) -> Any:
         mode = current_mode()
@@ -157,8 +194,7 @@ class ufunc(Generic[Result]):
 
     def loop(self, operands: Sequence[Operand], dtype: Any = None, casting: str = "same_kind") -> tuple[DType, ...]:
         """The dtypes that the operands are cast to."""
-        # A dtype equals the Python type that it is the default for, but promotes differently.
-        key = (*[x.dtype if isinstance(x, Array) else x.__class__.__name__ + "!" for x in operands], casting)
+        key = (*[x.dtype if isinstance(x, Array) else _WEAK_KEYS[x.__class__] for x in operands], casting)
         loop = self._loops.get(key) if dtype is None else None
         if loop is None:
             kinds = [x.dtype if isinstance(x, Array) else x.__class__ for x in operands]
@@ -204,7 +240,9 @@ def from_primitive(model: np.ufunc, primitive: Elementwise, prepare: Prepare | N
     def apply(operands: Sequence[Operand], loop: Sequence[DType], order: str) -> Array:
         return elementwise(build, operands, loop, name, order)
 
-    return ufunc(model, apply, prepare, primitive, primitive.reference if primitive.name == name else None)
+    function = ufunc(model, apply, prepare, primitive, primitive.reference if primitive.name == name else None)
+    function._primitive = None if prepare else primitive
+    return function
 
 
 def from_nodes(model: np.ufunc, build: Callable[..., Node], combiner: Elementwise | None = None) -> ufunc[Array]:
