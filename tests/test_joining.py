@@ -146,3 +146,17 @@ def test_bad_input(any_mode, call, error):
     with pytest.raises(error) as caught:
         call(nf.asarray(TABLE))
     assert isinstance(caught.value, nf.Error)
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
+def test_pad_of_a_large_pending_array_stores_only_its_result(any_mode, rng, mode):
+    data, widths = rng.integers(0, 99, (600, 500), np.int32), [(2, 0), (3, 1)]
+    for transposed in (np.transpose, lambda x: x):
+        x, want = transposed(nf.asarray(data)), np.pad(transposed(data) + 1, widths, mode)
+        with nf.profile() as building:
+            got, _ = nf.pad(x + 1, widths, mode), nf.pad(x + 1, {1: 1}, mode)
+        with nf.profile() as running:
+            nf.eval(got)
+        assert not building.launches and running.peak_bytes < 1.1 * want.nbytes
+        assert got.flags.f_contiguous == want.flags.f_contiguous
+        np.testing.assert_array_equal(got, want, strict=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from math import prod
 from typing import Any, TypeAlias
@@ -14,8 +15,10 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._graph.bind import bind
 from ndfuse._graph.primitives.periodic import WRAP
+from ndfuse._ops.borders import Border, framed
 from ndfuse._ops.conversion import asarray, astype, axis_order, copy, operand
 from ndfuse._ops.creation import full
 from ndfuse._ops.joining import concatenate
@@ -25,6 +28,8 @@ from ndfuse._ops.splitting import along
 from ndfuse._ops.views import broadcast_to, flip, moveaxis
 
 __all__ = ["pad"]
+
+SMALLEST_FRAMED = 1 << 18  # below this many elements, a copy costs less than a launch for each margin
 
 # Takes an array, an axis, the margin's width and the mode's setting, and gives the margin before the first element.
 Margin: TypeAlias = Callable[[Array, int, int, Any], Array]
@@ -150,6 +155,20 @@ def _padded_axis(x: Array, axis: int, widths: list[int], mode: str, settings: An
     return concatenate([*left, x, *right], axis)
 
 
+def _suits_a_frame(x: Array, widths: list[list[int]], mode: str) -> bool:
+    """Along one axis the margins fuse with their reader, but each further axis would store a copy of the array."""
+    narrow = all(max(pair) < n for pair, n in zip(widths, x.shape, strict=True))
+    return (
+        mode in ("edge", "reflect", "symmetric") and narrow and sum(map(any, widths)) > 1 and x.size >= SMALLEST_FRAMED
+    )
+
+
+def _framed(x: Array, widths: list[list[int]], mode: str) -> Array:
+    return framed(
+        x, [Border(axis, before, after, mode) for axis, (before, after) in enumerate(widths) if before or after]
+    )
+
+
 def _padded_by_function(x: Array, widths: list[list[int]], function: Callable[..., Any], options: Any) -> Array:
     result = pad(x, widths)
     for axis, pair in enumerate(widths):
@@ -178,7 +197,11 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Ar
     odd = keyword == "reflect_type" and setting == "odd"
     settings = _pairs(None if keyword == "reflect_type" else setting, x.ndim, keyword)
     order = "F" if axis_order([layout_of(x)], "A", "pad") else "C"
-    for axis, pair in enumerate(widths):
-        if any(pair):
-            x = _padded_axis(x, axis, pair, mode, settings[axis], odd)
+    if not odd and _suits_a_frame(x, widths, mode):
+        return copy(_framed(x.T, widths[::-1], mode).T if order == "F" else _framed(x, widths, mode), order)
+    # The short paths would evaluate a large pending array for the sake of its small margins.
+    with changed_mode(eager_below=0) if x.size >= current_mode().eager_below > 0 else nullcontext():
+        for axis, pair in enumerate(widths):
+            if any(pair):
+                x = _padded_axis(x, axis, pair, mode, settings[axis], odd)
     return copy(x, order)
