@@ -1,6 +1,7 @@
 """What `grad` and its relatives promise, and derivatives at the points where finite differences cannot tell."""
 
 import gc
+import math
 import weakref
 
 import mpmath
@@ -357,3 +358,29 @@ def test_training_step_keeps_nothing_alive(any_mode):
         assert inner[0]() is None
     finally:
         gc.enable()
+
+
+def through_an_ndarray(x):
+    a = np.zeros(2)
+    a[0] = x
+    return nf.sum(a * x)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: nf.float64(x) * x, lambda x: nf.sin(x.item()) + x, lambda x: math.sin(x), through_an_ndarray]
+)
+def test_a_derivative_lost_in_a_python_number_gets_a_warning(any_mode, function):
+    with pytest.warns(RuntimeWarning, match="grad: this line takes a Python number") as caught:
+        nf.grad(function)(1 / 3)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("x", "want"), [(1 / 3, 2), (2.0, 2), (7.0, 0)])
+def test_reading_a_value_to_log_or_to_branch_gets_no_warning(any_mode, x, want):
+    def function(x):
+        logged.append(nf.log(float(x)))
+        return 6.0 if float(x) > 6 else nf.where(x >= float(x), 2 * x, 0) + float(nf.stop_gradient(x))
+
+    logged = []
+    assert nf.grad(function)(x) == want

@@ -25,6 +25,7 @@ from ndfuse._graph.node import Node
 from ndfuse._transforms import trees
 from ndfuse._transforms.batching import map_nodes
 from ndfuse._transforms.differentiate import Tape, or_zeros
+from ndfuse._transforms.lost_derivatives import WatchfulTape
 from ndfuse._transforms.trees import Structure
 
 __all__ = ["grad", "hessian", "jacfwd", "jacrev", "jvp", "stop_gradient", "value_and_grad", "vjp"]
@@ -59,7 +60,7 @@ def _run(call: str, fun: Callable[[Any], Any], primals: Any, has_aux: bool, allo
                 f"{call}: cannot differentiate with respect to an argument of dtype {x.dtype}; "
                 "give it a floating or complex dtype, such as 2.0 in place of 2"
             )
-    tape, aux = Tape([to_node(x) for x in arrays]), None
+    tape, aux = WatchfulTape([to_node(x) for x in arrays]), None
     scalars = [isinstance(leaf, Scalar) or not hasattr(leaf, "__setitem__") for leaf in leaves]
     with tape.recording():
         copies = [from_node(node, scalar=scalar) for node, scalar in zip(tape.arguments, scalars, strict=True)]
@@ -69,6 +70,7 @@ def _run(call: str, fun: Callable[[Any], Any], primals: Any, has_aux: bool, allo
                 raise DTypeError(f"{call}: with has_aux, the function must return a pair (result, aux)")
             result, aux = result
         outputs, codomain = trees.flatten_nodes(result, call)
+    tape.warn_of_losses(call, result, outputs)
     tape.keep(outputs)
     return _Run(tape, domain, outputs, codomain, aux, [memory_order([layout_of(x)]) for x in arrays])
 
