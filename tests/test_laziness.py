@@ -278,3 +278,11 @@ def test_filling_an_array_part_by_part_is_one_kernel(rng, key, length):
         result = program(nf, nf.asarray(data), parts)
         assert launches(result) == kernels
         assert_same(result, program(np, data, parts))
+
+
+def test_eval_and_keep_reach_into_modules_and_sparse_arrays():
+    with nf.memory.Scope() as scope:
+        model = scope.keep(nf.nn.Linear(2, 2))
+    matrix = nf.sparse.eye_array(3) * 2
+    nf.eval([model, object()], matrix)
+    assert not model.weight.closed and nf.explain(model.state_dict(), matrix.data).startswith("0 kernels")

@@ -70,7 +70,7 @@ class Scope:
         return own + [x for child in self._children for x in child.arrays]
 
     def attach(self, *arrays: Any) -> None:
-        """Take over arrays, from whichever scope had them. Lists, tuples and dicts are searched."""
+        """Take over arrays, from whichever scope had them. Trees and modules are searched."""
         self._check_open()
         for x in arrays_in(arrays):
             _detach(x)

@@ -13,6 +13,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import pending_node
 from ndfuse._array.demands import evaluate_arrays
+from ndfuse._core.containers import contents
 from ndfuse._core.devices import ACCELERATORS, Device, find_device, survey
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.settings import config
@@ -31,10 +32,12 @@ def arrays_in(items: Any) -> Iterator[Array]:
             yield item
         elif isinstance(item, list | tuple | Mapping):
             yield from arrays_in(item)
+        else:
+            yield from arrays_in(contents(item))
 
 
 def eval(*arrays: Any) -> None:
-    """Compute these arrays now, together, so that they can share kernels. Lists, tuples and dicts are searched."""
+    """Compute these arrays now, together, so that they can share kernels. Trees and modules are searched."""
     evaluate_arrays(list(arrays_in(arrays)))
 
 

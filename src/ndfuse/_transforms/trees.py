@@ -17,6 +17,7 @@ from ndfuse._array import placement
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._array.placement import F
+from ndfuse._core.containers import NAMESPACE as NAMESPACE
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import keeper
@@ -28,7 +29,6 @@ from ndfuse._runtime.evaluate import evaluate
 if TYPE_CHECKING:
     from optree import PyTreeSpec
 
-NAMESPACE = "ndfuse"
 NUMERIC = (Array, np.ndarray, np.generic, bool, int, float, complex)
 
 # Hashable, and equal for trees with the same containers and keys. `structure.unflatten(leaves)` makes a tree.

@@ -23,6 +23,7 @@ from ndfuse.io._safetensors import SAFETENSORS
 
 _FORMATS = {".npy": NPY, ".npz": NPZ, ".safetensors": SAFETENSORS, ".arr": ARRAYFIRE}
 _DEFAULT_KEY = "arr_0"
+_IMAGES = "for images, use imread and imsave"
 
 
 def _identify(path: PathLike, function: str) -> tuple[Path, Format, str]:
@@ -32,7 +33,7 @@ def _identify(path: PathLike, function: str) -> tuple[Path, Format, str]:
     for suffix, kind in _FORMATS.items():
         if file.name.lower().endswith(suffix):
             return file, kind, call
-    raise ArgumentError(f"{call}: the suffix gives the format, and must be one of {', '.join(_FORMATS)}")
+    raise ArgumentError(f"{call}: the suffix gives the format, and must be one of {', '.join(_FORMATS)}; {_IMAGES}")
 
 
 def _checked(key: Any, value: Any, kind: Format, call: str) -> Array:
@@ -44,7 +45,8 @@ def _checked(key: Any, value: Any, kind: Format, call: str) -> Array:
     try:
         x = asarray(value)
     except Error as error:
-        raise type(error)(f"{subject}: {error}") from None
+        hint = ". Save a module's or optimiser's state_dict()" if hasattr(value, "state_dict") else ""
+        raise type(error)(f"{subject}: {error}{hint}") from None
     if x.dtype in kind.lacks:
         others = " or ".join(suffix for suffix, other in _FORMATS.items() if x.dtype not in other.lacks)
         raise DTypeError(f"{subject}: this format cannot hold {x.dtype}; use {others}")
