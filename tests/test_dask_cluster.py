@@ -27,8 +27,9 @@ pytestmark = pytest.mark.cpu_only
 def client(tmp_path_factory):
     settings = {"distributed.comm.timeouts.connect": "120s", "distributed.worker.profile.enabled": False}
     # A nanny writes the workers' variables into this process's environment, where they would outlive it.
+    # Without huge pages, most of the time to read a Zarr chunk goes to page faults.
     with (
-        patch.dict(os.environ, NDFUSE_NUM_THREADS=""),
+        patch.dict(os.environ, NDFUSE_NUM_THREADS="", GLIBC_TUNABLES="glibc.malloc.hugetlb=1"),
         dask.config.set(settings),
         Client(
             n_workers=2,
@@ -136,10 +137,10 @@ def test_workers_divide_the_cores_unless_the_user_has(client, data):
 def test_a_zarr_data_set_of_four_times_the_clusters_memory(client, rng, tmp_path):
     length, kinds = 1 << 20, 4
     rows = 4 * 2 * MEMORY_LIMIT // (8 * length)
-    stored = zarr.create_array(tmp_path, shape=(rows, length), chunks=(1, length), dtype="float64")
+    stored = zarr.create_array(tmp_path, shape=(rows, length), chunks=(1, length), dtype="float64", compressors=None)
     stored[:kinds] = distinct = np.tile(rng.standard_normal((kinds, 1024)), length // 1024)
-    for row in range(kinds, rows):  # copying compressed chunks is far quicker than writing them
-        shutil.copytree(tmp_path / "c" / str(row % kinds), tmp_path / "c" / str(row))
+    for row in range(kinds, rows):  # links take no time and no room on the disk
+        shutil.copytree(tmp_path / "c" / str(row % kinds), tmp_path / "c" / str(row), copy_function=os.link)
     pids = client.run(os.getpid)
     x = da.from_zarr(stored).map_blocks(nf.asarray)
     got = computed(client, (x * x + 1).mean(axis=1))

@@ -11,6 +11,8 @@ from ndfuse._core.shapes import Shape
 from ndfuse._dask.after_import import import_after
 from ndfuse._ops.evaluation import eval as evaluate
 
+MAX_SEARCHED = 10  # items of a container, as many as a worker measures
+
 
 def distinct_shape(x: Array) -> Shape:
     """The shape with each broadcast axis cut to one element."""
@@ -23,8 +25,16 @@ def _evaluated_size(x: Array) -> int:
     return prod(distinct_shape(x)) * x.itemsize
 
 
+def _chunks_in(result: Any) -> list[Array]:
+    """Every task comes here, also one that gives a million records in a program that never uses ndfuse."""
+    if type(result) in (list, tuple, dict) and len(result) <= MAX_SEARCHED:
+        return [x for item in (result.values() if type(result) is dict else result) for x in _chunks_in(item)]
+    return [result] if isinstance(result, Array) else []
+
+
 def _after_local_task(key: Any, result: Any, *scheduler_state: Any) -> None:
-    evaluate(result)
+    if chunks := _chunks_in(result):
+        evaluate(chunks)
 
 
 def register(sizeof: Any) -> None:
