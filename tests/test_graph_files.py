@@ -6,6 +6,7 @@ import random
 import re
 import zlib
 from collections import OrderedDict, deque, namedtuple
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,8 @@ def test_the_first_format_still_loads(any_mode):
 
 def test_every_primitive_can_be_stored_or_is_known_not_to():
     """A new primitive needs a rule in graph/operations.py, and a row in docs/graph-files.md."""
+    for module in (*nf._LATER_MODULES, "_transforms.graph.encoding"):  # these declare primitives of their own
+        import_module(f"ndfuse.{module}")
     never_steps = {"input", "placeholder", "constant", "part", "keep"}
     not_stored = {
         "custom_jvp",
