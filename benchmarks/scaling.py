@@ -3,9 +3,9 @@
     python benchmarks/scaling.py
     python benchmarks/scaling.py chain stencil --operations 300 3000
 
-Each figure is CPU time for a first call, in a new process with an empty kernel cache. The arrays are tiny, so that
-"recording", which is all the rest, has next to no arithmetic in it. Growth is the ratio of the times per operation:
-1 is linear.
+Each figure is CPU time for a first call, or the first three of a compiled function, in a new process with an empty
+kernel cache. The arrays are small, so that "recording", which is all the rest, has little arithmetic in it. Growth is
+the ratio of the times per operation: 1 is linear.
 """
 
 import argparse
@@ -25,51 +25,56 @@ import ndfuse as nf
 from ndfuse._runtime import executable
 
 SIDE = 32
+CALLS = 3  # of a compiled function, which prepares its replays in the second and third
 STAGES = "recording", "planning", "compiling"
 
+Weights = list[nf.Array]
 
-def chain(x: nf.Array, operations: int) -> Any:
+
+def chain(x: nf.Array, weights: Weights, operations: int) -> Any:
     for _ in range(operations // 2):
         x = nf.sqrt(x + 1)
     return x
 
 
-def wide_sum(x: nf.Array, operations: int) -> Any:
+def wide_sum(x: nf.Array, weights: Weights, operations: int) -> Any:
     terms = [x * k for k in range(operations // 2)]
     while len(terms) > 1:
         terms = [sum(terms[k + 1 : k + 2], terms[k]) for k in range(0, len(terms), 2)]
     return terms[0]
 
 
-def stencil(x: nf.Array, operations: int) -> Any:
+def stencil(x: nf.Array, weights: Weights, operations: int) -> Any:
     for _ in range(operations // 5):
         x[1:-1, 1:-1] = 0.25 * (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2])
     return x
 
 
-def reductions(x: nf.Array, operations: int) -> Any:
+def reductions(x: nf.Array, weights: Weights, operations: int) -> Any:
     """They are large enough to share passes."""
     x = nf.tile(x, (8, 4))
     return [nf.sum(x * k) for k in range(operations // 2)]
 
 
-def small_writes(x: nf.Array, operations: int) -> Any:
+def small_writes(x: nf.Array, weights: Weights, operations: int) -> Any:
     rows = nf.zeros((operations // 2, SIDE), x.dtype)
     for k in range(operations // 2):
         rows[k] = x[k % SIDE] * k
     return rows
 
 
-def mlp_gradient(x: nf.Array, operations: int) -> Any:
-    """A layer has four operations, with its weights, and six more on the way back."""
+def mlp_gradient(x: nf.Array, weights: Weights, operations: int) -> Any:
+    """A layer has three operations, five more on the way back, and two that update its weights in place."""
 
-    def loss(weights: list[nf.Array]) -> nf.Array:
+    def loss(weights: Weights) -> nf.Array:
         hidden = x
         for weight in weights:
             hidden = nf.tanh(hidden @ weight + 0.1)
         return nf.sum(hidden)
 
-    return nf.grad(loss)([x / (SIDE + k) for k in range(operations // 10)])
+    for weight, gradient in zip(weights, nf.grad(loss)(weights), strict=True):
+        weight -= 0.01 * gradient
+    return weights
 
 
 PROGRAMS = {f.__name__: f for f in (chain, wide_sum, stencil, reductions, small_writes, mlp_gradient)}
@@ -88,15 +93,21 @@ def measure(name: str, is_compiled: bool, operations: int) -> dict[str, float]:
 
         return call
 
-    def program(x: nf.Array) -> Any:
-        return PROGRAMS[name](x, operations)
+    def program(x: nf.Array, weights: Weights) -> Any:
+        return PROGRAMS[name](x, weights, operations)
+
+    def run() -> None:
+        function = nf.compile(program, strict=True) if is_compiled else program
+        for _ in range(CALLS if is_compiled else 1):
+            nf.eval(function(x, weights))
 
     nf.config.eager_below, nf.config.num_threads = 0, 1
     x = nf.asarray(np.random.default_rng(0).random((SIDE, SIDE), "float32"))
+    weights = [nf.asarray(np.eye(SIDE, dtype=x.dtype)) for _ in range(operations // 10 * (name == "mlp_gradient"))]
     nf.eval(nf.compile(nf.grad(lambda y: nf.sum(y @ y)))(x))  # imports, and the routines that all kernels share
     executable.Executable.__init__ = timed("planning", executable.Executable.__init__)
     executable.kernel_code = timed("compiling", executable.kernel_code)
-    timed("all", lambda: nf.eval((nf.compile(program, strict=True) if is_compiled else program)(x)))()
+    timed("all", run)()
     spent["recording"] = spent["all"] - spent["planning"] - spent["compiling"]
     return spent
 

@@ -67,17 +67,19 @@ class Segment:
         launched = {place for k, place in self._arguments.items() if k in self.numbers}
         program = tuple(x._replace(primitive=CONSTANT, demand=0) if k in launched else x for k, x in enumerate(program))
         self.executable = executable_for(HOST, program)
+        tasks = list(enumerate(self.executable.plan.tasks))
+        self._heirs = {source: (turn, k) for turn, task in tasks for k, source in task.reuses.items()}
+        self._last_call = max((turn for turn, task in tasks if task.call is not None), default=-1)
 
     def _overwrites_safely(self, argument: int) -> bool:
         """Whether the memory only ever holds states of its own output, and no library call can fail once it does."""
-        buffer, written = self._arguments.get(argument), False
-        for task in self.executable.plan.tasks:
-            heir = next((k for k, reused in task.reuses.items() if reused == buffer), None)
-            if written and (task.call is not None or (heir is not None and task.base is None)):
+        tasks, buffer, written = self.executable.plan.tasks, self._arguments.get(argument, -1), False
+        while buffer in self._heirs:
+            turn, buffer = self._heirs[buffer]
+            if turn < self._last_call or (written and tasks[turn].base is None):
                 return False
-            if heir is not None:
-                buffer, written = heir, True
-        return written and buffer == self._results[self.overwrites[argument]]
+            written = True
+        return buffer == self._results[self.overwrites[argument]]
 
     def __call__(self, *arguments: Any) -> list[HostArray]:
         specs, numbers = self.function.specs, self.numbers
