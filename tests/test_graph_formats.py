@@ -4,6 +4,8 @@ import os
 import random
 
 import numpy as np
+import onnx
+import onnxruntime
 import programs
 import pytest
 import scipy.special
@@ -184,6 +186,34 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_operations(name, rng, tmp_path):
     both(CASES[name], rng.standard_normal((4, 5)), np.array([3, 0, -1, 0]), folder=tmp_path)
+
+
+def pooled(x):
+    F, windows = nf.nn.functional, nf.sliding_window_view
+    return (
+        *(F.max_pool2d(x, 3, 2, 1), F.max_pool2d(F.relu(x), 2), F.max_pool2d(x, (2, 1), 1, 0, 2), F.leaky_relu(x)),
+        *(F.avg_pool2d(x, 3, 2, 1, ceil_mode=True), F.max_pool3d(x, 2, 1), windows(x[0, 0, 0], 3)[1::2].sum(1)),
+        windows(nf.pad(x, 2, constant_values=-np.inf), 2, axis=1)[..., 1::2, :].max(-1).T,
+    )
+
+
+def test_pooling_is_exact_on_awkward_values_and_gathers_nothing(rng, tmp_path):
+    x = rng.standard_normal((2, 3, 6, 7), np.float32)
+    x[0, 0, 2, 3], x[0, 1, 1, 1], x[1, 0, :3] = np.nan, np.inf, -np.inf
+    both(pooled, x, folder=tmp_path)
+    assert "Gather" not in {node.op_type for node in onnx.load(tmp_path / "graph.onnx").graph.node}
+
+
+def test_onnxruntime_fuses_batch_norm_and_activations_into_convolutions(rng, tmp_path):
+    nn = nf.nn
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.LeakyReLU(0.1), nn.Conv2d(4, 4, 3, groups=4), nn.ReLU()]
+    both(nn.Sequential(*layers).eval(), rng.standard_normal((1, 3, 7, 7), np.float32), folder=tmp_path)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.intra_op_num_threads, options.optimized_model_filepath = 1, str(tmp_path / "optimized.onnx")
+    onnxruntime.InferenceSession(tmp_path / "graph.onnx", options)
+    operators = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    assert [name for name in operators if name not in ("Reshape", "Transpose")] == ["FusedConv"] * 2
 
 
 def test_operations_that_only_a_file_holds(rng, tmp_path):

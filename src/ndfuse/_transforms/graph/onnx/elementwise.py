@@ -84,7 +84,7 @@ def _cast(x: Value, dtype: DType) -> Value:
 
 def _rule(name: str, given: DType, result: DType) -> Callable[..., Value] | None:
     if name == "where":
-        return lambda condition, x, y: partwise(partial(where, condition), x, y)
+        return lambda condition, x, y: partwise(partial(floats.choose, condition), x, y)
     if name == "cast" or (name == "bitcast" and dtypes.is_integer(given) and dtypes.is_integer(result)):
         return _cast
     if dtypes.is_complex(given):

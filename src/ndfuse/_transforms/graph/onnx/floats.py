@@ -75,6 +75,20 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     )
 
 
+def maximum(x: Tensor, y: Tensor) -> Tensor:
+    """Runtimes fuse `Relu` with a convolution before it."""
+    return x.map("Relu") if y.scalar == 0 and x.dtype == FLOAT32 else where(x.isnan | (x > y), x, y)
+
+
+def choose(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`where`. Runtimes fuse `where(x > 0, x, x * slope)` with a convolution before it, if it is `LeakyRelu`."""
+    match condition.operands_of("Greater"), y.operands_of("Mul"):
+        case [tested, zero], [scaled, slope] if tested is x is scaled and zero.scalar == 0 and x.dtype == FLOAT32:
+            if slope.scalar is not None:
+                return x.map("LeakyRelu", alpha=slope.scalar)
+    return where(condition, x, y)
+
+
 def log1p(x: Tensor) -> Tensor:
     """The last factor makes up for the rounding of 1 + x."""
     total = 1 + x
@@ -227,7 +241,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "scale": lambda x, y: where(x.equals(0) | y.equals(0), 0, x * y),
     "power": lambda x, y: x.map("Pow", y),
     "fmod": lambda x, y: x.map("Mod", y, fmod=1),
-    "maximum": lambda x, y: where(x.isnan | (x > y), x, y),
+    "maximum": maximum,
     "minimum": lambda x, y: where(x.isnan | (x < y), x, y),
     "fmax": lambda x, y: where(y.isnan | (x > y), x, y),
     "fmin": lambda x, y: where(y.isnan | (x < y), x, y),

@@ -10,7 +10,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
 from ndfuse._core.layout import inverse_order
 from ndfuse._graph.primitive import Primitive
-from ndfuse._transforms.graph.onnx import elementwise
+from ndfuse._transforms.graph.onnx import elementwise, pooling
 from ndfuse._transforms.graph.onnx.tensors import Tensor, Value, concat, join, parts, partwise, where
 
 _ANY = ("add", "maximum", "fmax", "bitwise_or")
@@ -41,6 +41,8 @@ def _extreme(x: Tensor, name: str, axes: tuple[int, ...]) -> Tensor:
 
 def reduce(x: Value, dtype: DType, combiner: Primitive, axes: tuple[int, ...]) -> Value:
     name = combiner.name
+    if isinstance(x, Tensor) and (pooled := pooling.pool(x, name, axes)):
+        return pooled
     if name == "add" and dtypes.is_inexact(dtype):
         return partwise(lambda part: part.fold("ReduceSum", axes), x)
     if isinstance(x, Tensor) and dtype == BOOL and name != "bitwise_xor":

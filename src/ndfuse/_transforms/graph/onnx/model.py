@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 
-from onnx import NodeProto, helper
+from onnx import helper
 
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ExportError
@@ -13,7 +12,7 @@ from ndfuse._core.files import replacing
 from ndfuse._core.version import __version__
 from ndfuse._graph.primitive import Spec
 from ndfuse._transforms.graph.definition import Definition
-from ndfuse._transforms.graph.onnx.tensors import Pair, Tensor, carrier, graph_of
+from ndfuse._transforms.graph.onnx.tensors import Pair, Tensor, carrier, graph_of, needed
 from ndfuse._transforms.graph.onnx.translation import Translator
 from ndfuse._transforms.graph.outline import output_names
 
@@ -41,7 +40,7 @@ def write(graph: Definition, path: Path) -> None:
     for output, x in zip(outputs, translator.function(function, arguments, graph.constants), strict=True):
         translator.emit("Identity", [x.joined() if isinstance(x, Pair) else x.cast(output.dtype)], [output])
     live = {*(x.name for x in outputs), *translator.checks}
-    main = graph_of(graph.name or "graph", _needed(translator.nodes, live), inputs, outputs)
+    main = graph_of(graph.name or "graph", needed(translator.nodes, live), inputs, outputs)
     main.initializer.extend(tensor for tensor in translator.initializers if tensor.name in live)
     model = helper.make_model(
         main,
@@ -52,20 +51,3 @@ def write(graph: Definition, path: Path) -> None:
     )
     with replacing(path) as draft:
         draft.write_bytes(model.SerializeToString())
-
-
-def _read_by(node: NodeProto) -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _read_by(inner)
-
-
-def _needed(nodes: list[NodeProto], live: set[str]) -> list[NodeProto]:
-    """The nodes that these names depend on. The names that they read are added."""
-    kept = []
-    for node in reversed(nodes):
-        if not live.isdisjoint(node.output):
-            live.update(_read_by(node))
-            kept.append(node)
-    return kept[::-1]

@@ -31,11 +31,22 @@ def displaced(offsets: Tensor, layout: Layout, size: int) -> Tensor:
 
 
 def view(x: Tensor, layout: Layout) -> Tensor:
+    result = _viewed(x, layout)
+    x.builder.views.setdefault(result.name, (x, layout))
+    return result
+
+
+def _viewed(x: Tensor, layout: Layout) -> Tensor:
     recipe = find_recipe(layout, x.shape)
     if recipe is None:
         return x.flat().take(positions(x.builder, layout))
     x = x.reshape(recipe.source).pick(dict(enumerate(recipe.picks)))
-    if recipe.permutes:
+    long, single = ([axis for axis, n in enumerate(x.shape) if (n > 1) == kind] for kind in (True, False))
+    if recipe.permutes and recipe.picked == tuple(x.shape[k] for k in long) and len(recipe.compact) == len(x.shape):
+        # Axes of length 1 stay, since runtimes cannot move a transpose past a reshape to cancel it.
+        moved, kept = (long[k] for k in recipe.order), iter(single)
+        x = x.permute([next(moved if n > 1 else kept) for n in recipe.compact])
+    elif recipe.permutes:
         x = x.reshape(recipe.picked).permute(recipe.order)
     return (x.reshape(recipe.compact) if x.size > 1 or len(x.shape) > len(layout.shape) else x).broadcast(layout.shape)
 

@@ -6,7 +6,7 @@ Runtimes implement few operators for narrow dtypes and none for complex ones. So
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
@@ -16,6 +16,7 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, INT32, INT64, UINT32, UINT64, DType
+from ndfuse._core.layout import Layout
 from ndfuse._core.mode import silently
 from ndfuse._core.shapes import Shape
 
@@ -32,14 +33,36 @@ def graph_of(name: str, nodes: Sequence[NodeProto], inputs: Sequence[Tensor], ou
     return helper.make_graph(nodes, name, [x.info for x in inputs], [x.info for x in outputs])
 
 
+def _read_by(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _read_by(inner)
+
+
+def needed(nodes: list[NodeProto], live: set[str]) -> list[NodeProto]:
+    """The nodes that these names depend on. The names that they read are added."""
+    kept = []
+    for node in reversed(nodes):
+        if not live.isdisjoint(node.output):
+            live.update(_read_by(node))
+            kept.append(node)
+    return kept[::-1]
+
+
 class Builder:
-    """Nodes go to the innermost graph that is open. Names begin with a slash, as those of parameters cannot."""
+    """Nodes go to the innermost graph that is open. Names begin with a slash, as those of parameters cannot.
+
+    It remembers how each tensor was made, so that a later node can read past it. What nothing reads is dropped.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
         self.checks: list[str] = []
-        self.reshaped: dict[str, Tensor] = {}  # what each result of a reshape was before, so that a chain is one
+        self.origins: dict[str, tuple[str, Sequence[Tensor]]] = {}  # an operator and its inputs
+        self.views: dict[str, tuple[Tensor, Layout]] = {}
+        self.scalars: dict[str, Any] = {}  # the values of 0-d constants
         self._numbers = count()
 
     def tensor(self, shape: Shape, dtype: DType) -> Tensor:
@@ -54,14 +77,18 @@ class Builder:
     def apply(self, operator: str, inputs: Sequence[Tensor], shape: Shape, dtype: DType, **attributes: Any) -> Tensor:
         result = self.tensor(shape, dtype)
         self.emit(operator, inputs, [result], **attributes)
+        self.origins[result.name] = operator, inputs
         return result
 
     def constant(self, value: Any, dtype: DType = INT64) -> Tensor:
         array = silently(np.asarray(value).astype, dtype)
-        if array.size <= _LARGEST_INLINE:
-            return self.apply("Constant", [], array.shape, dtype, value=numpy_helper.from_array(array))
         result = self.tensor(array.shape, dtype)
-        self.initializers.append(numpy_helper.from_array(array, result.name))
+        if array.size <= _LARGEST_INLINE:
+            self.emit("Constant", [], [result], value=numpy_helper.from_array(array))
+        else:
+            self.initializers.append(numpy_helper.from_array(array, result.name))
+        if not array.ndim:
+            self.scalars[result.name] = array.item()
         return result
 
     def count_to(self, length: int) -> Tensor:
@@ -74,7 +101,8 @@ class Builder:
         outer, self.nodes = self.nodes, []
         try:
             outputs = [x.map("Identity") for x in body(*inputs)]
-            return graph_of(f"body{next(self._numbers)}", self.nodes, inputs, outputs), outputs
+            nodes = needed(self.nodes, {*(x.name for x in outputs), *self.checks})
+            return graph_of(f"body{next(self._numbers)}", nodes, inputs, outputs), outputs
         finally:
             self.nodes = outer
 
@@ -151,15 +179,31 @@ class Tensor:
     def isinf(self) -> Tensor:
         return self.map("IsInf", dtype=BOOL) if self.dtype.kind == "f" else self.builder.constant(False, BOOL)
 
+    @property
+    def scalar(self) -> Any:
+        """Its value if it is a 0-d constant, and otherwise None."""
+        return self.builder.scalars.get(self.name)
+
+    def operands_of(self, operator: str) -> Sequence[Tensor]:
+        """The inputs of the node that made it, if that is this operator, and otherwise none."""
+        made_by, inputs = self.builder.origins.get(self.name, ("", ()))
+        return inputs if made_by == operator else ()
+
+    def before(self, operator: str) -> Tensor:
+        """What it was before this operator, or else itself."""
+        return next(iter(self.operands_of(operator)), self)
+
     def like(self, value: Any) -> Tensor:
         """A tensor as it is, or a number in this one's dtype."""
         return value if isinstance(value, Tensor) else self.builder.constant(value, self.dtype)
 
     def map(self, operator: str, *others: Any, dtype: DType | None = None, **attributes: Any) -> Tensor:
-        """An elementwise operator."""
-        operands = [self, *map(self.like, others)]
-        shape = np.broadcast_shapes(*(x.shape for x in operands))
-        return self.builder.apply(operator, operands, shape, self.dtype if dtype is None else dtype, **attributes)
+        """An elementwise operator. It broadcasts by itself, since runtimes fuse only factors that are small."""
+        given = [self, *map(self.like, others)]
+        operands = [x.before("Expand") for x in given]
+        shape, compact = (np.broadcast_shapes(*(x.shape for x in group)) for group in (given, operands))
+        result = self.builder.apply(operator, operands, compact, self.dtype if dtype is None else dtype, **attributes)
+        return result.broadcast(shape)
 
     def moved(self, operator: str, shape: Sequence[int], *arguments: Any, **attributes: Any) -> Tensor:
         """An operator that gives another shape. Arguments that are not tensors are integers."""
@@ -174,12 +218,10 @@ class Tensor:
         return self.cast(dtype).cast(carrier(dtype))
 
     def reshape(self, shape: Shape) -> Tensor:
-        source = self.builder.reshaped.get(self.name, self)
+        source = self.before("Reshape")
         if shape in (self.shape, source.shape):
             return self if shape == self.shape else source
-        result = source.moved("Reshape", shape, shape, allowzero=1)
-        self.builder.reshaped[result.name] = source
-        return result
+        return source.moved("Reshape", shape, shape, allowzero=1)
 
     def flat(self) -> Tensor:
         return self.reshape((self.size,))
