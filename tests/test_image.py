@@ -83,6 +83,7 @@ def uncompiled():
         case("gaussian_filter", GREY, 0.7),
         case("gaussian_filter", NOISE32, 1),
         case("convolve", NOISE32, RNG.normal(size=(6, 6))),
+        case("correlate", NOISE32, np.outer([1, 2, 1], [-1, 0, 1]), mode="mirror", origin=(1, 0)),
         case("uniform_filter", GREY, 15),
         case("median_filter", GREY, 3),
         case("median_filter", GREY, (6, 5)),
@@ -384,6 +385,14 @@ def test_pipeline_compiles_maps_and_takes_new_parameters_without_new_code():
     assert profile.compiles == 0
 
 
+@pytest.mark.cpu_only
+def test_a_colour_conversion_is_one_kernel():
+    x = nf.asarray(RGB)
+    with nf.profile() as profile:
+        nf.eval(image.rgb2hsv(x))
+    assert profile.launches == 1
+
+
 @pytest.mark.parametrize(
     ("name", "args", "options", "cause"),
     [
@@ -392,6 +401,10 @@ def test_pipeline_compiles_maps_and_takes_new_parameters_without_new_code():
         ("gaussian_filter", (NOISE * 1j, 1), {}, "must be real"),
         ("gaussian_filter", (NOISE, -1), {}, "sigma"),
         ("gaussian_filter", (NOISE, (1, 2, 3)), {}, "3 axes does not fit"),
+        ("gaussian_filter", ("photo.png", 1), {}, "imread"),
+        ("gaussian_filter", (NOISE, None), {}, "sigma must be one real number"),
+        ("rotate", (NOISE, None), {}, "angle must be one real number"),
+        ("dilate", (NOISE, 3), {"mode": "constant", "cval": [1, 2]}, "cval must be one real number"),
         ("rgb2gray", (NOISE,), {}, "3 channels"),
         ("rgb2ycbcr", (RGB, 700), {}, "standard must be one of"),
         ("median_filter", (NOISE,), {}, "size or a footprint"),
@@ -401,7 +414,7 @@ def test_pipeline_compiles_maps_and_takes_new_parameters_without_new_code():
         ("maximum_filter", (NOISE, 3), {"origin": 2}, "origin"),
         ("maximum_filter", (NOISE, 3), {"mode": "edge"}, "mode must be one of"),
         ("median_filter", (NOISE, (2, 5)), {"axes": (1, 0)}, "ascending"),
-        ("rescale", (NOISE, np.inf), {}, "positive, finite"),
+        ("rescale", (NOISE, np.inf), {}, "finite and above 0"),
         ("erode", (NOISE, np.zeros((3, 3))), {}, "covers no pixel"),
         ("convolve", (NOISE, [1, 2]), {}, "1 axes does not fit"),
         ("sobel", (NOISE,), {"ksize": 4}, "odd"),

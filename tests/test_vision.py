@@ -219,7 +219,7 @@ LINE = np.arange(20.0).reshape(10, 2)
         ("fast", (np.zeros(9),), r"\(height, width\)"),
         ("orb", (np.zeros((40, 40, 2)),), r"not \(40, 40, 2\)"),
         ("sift", (np.zeros((0, 9)),), "empty"),
-        ("susan", (np.zeros((9, 9), complex),), "real numbers"),
+        ("susan", (np.zeros((9, 9), complex),), "must be real"),
         ("fast", (PHOTO, -1), "at least 0"),
         ("fast", (PHOTO, 20, 8), "from 9 to 16"),
         ("harris", (PHOTO, 0), "max_corners"),

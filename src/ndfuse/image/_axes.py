@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import inf
-from numbers import Real
+from os import PathLike
 from typing import Any, Literal, TypeAlias
 
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
+from ndfuse._core.arguments import finite, real_number
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ops.conversion import astype, operand
 from ndfuse._ops.views import broadcast_to
@@ -21,6 +21,8 @@ MAX_CHANNELS = 4  # a longer last axis is a width, unless the caller says otherw
 
 def as_image(data: Any, call: str, least: int = 2) -> Array:
     """A real array that has pixels, and at least so many axes."""
+    if data is None or isinstance(data, str | bytes | PathLike):
+        raise DTypeError(f"{call}: the image must be an array, not {type(data).__name__}; io.imread reads files")
     x = operand(data)
     if x.ndim < least:
         raise ShapeError(f"{call}: the image must have {least} or more axes, but its shape is {x.shape}")
@@ -88,25 +90,10 @@ def per_axis(setting: Any, count: int, call: str, name: str) -> list[Any]:
     return list(setting)
 
 
-def at_least(least: int, value: Any, call: str, name: str) -> int:
-    number = shapes.as_integer(value, call, name)
-    if number < least:
-        raise ArgumentError(f"{call}: {name} must be at least {least}, not {number}")
-    return number
-
-
 def positive(value: Any, call: str, name: str) -> Any:
     """The value as it is, so that an array can be differentiated."""
-    if count_of(value) is not None or not (
-        isinstance(value, Array) or (isinstance(value, Real) and 0 < float(value) < inf)
-    ):
-        raise ArgumentError(f"{call}: {name} must be one positive, finite number, not {value!r}")
-    return value
-
-
-def one_of(choices: Any, value: Any, call: str, name: str) -> Any:
-    if value not in list(choices):
-        raise ArgumentError(f"{call}: {name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    if not isinstance(real_number(value, call, name), Array):
+        finite(value, call, name, above=0)
     return value
 
 

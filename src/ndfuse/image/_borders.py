@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ndfuse._array.array import Array
-from ndfuse._core.errors import ShapeError
+from ndfuse._core.arguments import one_of, real_number
 from ndfuse._ops.borders import Border, bordered
 from ndfuse._ops.conversion import operand
-from ndfuse.image._axes import one_of, per_axis
+from ndfuse.image._axes import per_axis
 from ndfuse.image._pixels import truncated
 from ndfuse.image._windows import Span
 
@@ -29,7 +29,5 @@ PAD_MODES = {
 def padded(x: Array, spans: Sequence[Span], mode: Any, cval: Any, call: str) -> Array:
     """The image with the border that a window needs in order to give a result for each pixel."""
     kinds = [PAD_MODES[one_of(PAD_MODES, name, call, "mode")] for name in per_axis(mode, len(spans), call, "mode")]
-    fill = truncated(operand(cval), x.dtype) if "constant" in kinds else None
-    if fill is not None and fill.ndim:
-        raise ShapeError(f"{call}: cval must be one number, but its shape is {fill.shape}")
+    fill = truncated(operand(real_number(cval, call, "cval")), x.dtype) if "constant" in kinds else None
     return bordered(x, [Border(span.axis, *span.margins, kind) for span, kind in zip(spans, kinds, strict=True)], fill)

@@ -8,8 +8,9 @@ from typing import Any
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
+from ndfuse._core.arguments import one_of
 from ndfuse._core.errors import DTypeError, ShapeError
-from ndfuse.image._axes import as_image, channels, count_of, one_of
+from ndfuse.image._axes import as_image, channels, count_of
 from ndfuse.image._pixels import as_float, as_unit_float, cast, float_dtype
 
 _LUMA = {601: (0.299, 0.587, 0.114), 709: (0.2126, 0.7152, 0.0722), 2020: (0.2627, 0.678, 0.0593)}

@@ -12,20 +12,11 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
+from ndfuse._core.arguments import at_least, one_of, real_number
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._ops.surrogates import with_derivative_of
-from ndfuse.image._axes import (
-    Axes,
-    ChannelAxis,
-    as_image,
-    as_mask,
-    at_least,
-    channels,
-    one_of,
-    spatial_axes,
-    window_axes,
-)
+from ndfuse.image._axes import Axes, ChannelAxis, as_image, as_mask, channels, spatial_axes, window_axes
 from ndfuse.image._borders import padded
 from ndfuse.image._histograms import threshold_otsu
 from ndfuse.image._linear import gaussian_filter, weighted_sums
@@ -133,7 +124,8 @@ def _thresholds(strength: Array, plane: Axes, low: Any, high: Any, kind: str, to
             raise ArgumentError(f"{call}: Otsu's method finds the high threshold, so high_threshold must be None")
         low, high = 0.5 if low is None else low, 1
     top = top if kind == "absolute" else 1
-    low, high = 0.1 if low is None else low / top, 0.2 if high is None else high / top
+    low = 0.1 if low is None else real_number(low, call, "low_threshold") / top
+    high = 0.2 if high is None else real_number(high, call, "high_threshold") / top
     if not 0 <= low <= high <= (inf if kind == "absolute" else 1):
         limit = "" if kind == "absolute" else " <= 1"
         raise ArgumentError(f"{call}: 0 <= low <= high{limit} must hold, but they are {low * top} and {high * top}")

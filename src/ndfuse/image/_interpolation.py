@@ -13,13 +13,14 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core import dtypes, shapes
+from ndfuse._core.arguments import one_of, real_number
 from ndfuse._core.dtypes import BOOL, INT32, INT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._graph import nodes
 from ndfuse._ops import blending
 from ndfuse._ops.conversion import operand
-from ndfuse.image._axes import Axes, laid_along, one_of
+from ndfuse.image._axes import Axes, laid_along
 from ndfuse.image._borders import PAD_MODES, padded
 from ndfuse.image._linear import weighted_sums
 from ndfuse.image._pixels import as_float, as_unit_float, cast, rounded
@@ -160,7 +161,7 @@ def _gathered(x: Array, indices: Mapping[int, Array], count: int = 1) -> list[Ar
 def sampler(x: Array, order: Any, mode: Any, cval: Any, call: str) -> Sampler:
     """The sampler for SciPy's arguments."""
     method = _METHODS[one_of(_METHODS, (0 if x.dtype == BOOL else 1) if order is None else order, call, "order")]
-    return Sampler(method, one_of(PAD_MODES, mode, call, "mode"), cval)
+    return Sampler(method, one_of(PAD_MODES, mode, call, "mode"), real_number(cval, call, "cval"))
 
 
 def grid_sampler(x: Array, order: Any, mode: Any, cval: Any, preserve_range: bool, call: str) -> tuple[Array, Sampler]:

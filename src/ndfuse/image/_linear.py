@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from math import isfinite
 from operator import add, sub
 from typing import Any, NamedTuple
 
@@ -15,11 +14,12 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core import dtypes
+from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.dtypes import FLOAT64, DType, HostArray
-from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.errors import DTypeError, ShapeError
 from ndfuse._core.mode import current_mode
 from ndfuse._ops.conversion import asarray, holds_arrays
-from ndfuse.image._axes import ChannelAxis, as_image, at_least, count_of, per_axis, positive, window_axes
+from ndfuse.image._axes import ChannelAxis, as_image, count_of, per_axis, positive, window_axes
 from ndfuse.image._borders import padded
 from ndfuse.image._pixels import cast, delivered, float_dtype, output_dtype, truncated
 from ndfuse.image._windows import Span, along_runs, centered, node_reader, shifted
@@ -197,12 +197,11 @@ def gaussian_filter(
     call = "image.gaussian_filter"
     x = as_image(input, call, 1)
     dtype, chosen = output_dtype(output, x.dtype, call), window_axes(x, count_of(sigma), axes, channel_axis, call)
+    truncate = finite(truncate, call, "truncate")
     settings = {"sigma": sigma, "order": order, "mode": mode, "radius": radius}
     columns = (per_axis(setting, len(chosen), call, name) for name, setting in settings.items())
     for axis, width, degree, border, reach in zip(chosen, *columns, strict=True):
-        width = float(width)
-        if width < 0 or not isfinite(width):
-            raise ArgumentError(f"{call}: sigma must be finite and not negative, but it is {sigma}")
+        width = finite(width, call, "sigma")
         if width > 1e-15:
             reach = at_least(0, int(truncate * width + 0.5) if reach is None else reach, call, "the radius")
             taps = _gaussian_taps(width, 2 * reach + 1, at_least(0, degree, call, "order"))

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
+from ndfuse._core.arguments import at_least
 from ndfuse._core.errors import ShapeError
-from ndfuse.image._axes import as_image, at_least, per_axis
+from ndfuse.image._axes import as_image, per_axis
 
 
 class _Cut(NamedTuple):

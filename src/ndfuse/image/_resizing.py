@@ -8,6 +8,7 @@ from typing import Any
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
+from ndfuse._core.arguments import real_number
 from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse.image._axes import Axes, ChannelAxis, as_image, channels, count_of, per_axis, positive, window_axes
@@ -138,6 +139,7 @@ def translate(
     how, dtype = sampler(x, order, mode, cval, call), output_dtype(output, x.dtype, call)
     axes = window_axes(x, count_of(shift), None, channel_axis, call)
     sizes, shifts = _canvas(x, axes, output_shape, call), per_axis(shift, len(axes), call, "shift")
+    shifts = [real_number(k, call, "shift") for k in shifts]
     positions = {axis: ops.arange(sizes[axis], dtype=FLOAT64) - k for axis, k in zip(axes, shifts, strict=True)}
     result = _resampled(as_float(x) if how.blends else x, positions, how, prefilter)
     return delivered(rounded(result, dtype), output, call)

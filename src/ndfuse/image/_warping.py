@@ -11,10 +11,11 @@ from ndfuse import _ops as ops
 from ndfuse import linalg
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
+from ndfuse._core.arguments import real_number
 from ndfuse._core.dtypes import FLOAT64
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._ops.conversion import asarray, operand
-from ndfuse.image._axes import ChannelAxis, as_image, channels, per_axis, spatial_axes
+from ndfuse.image._axes import ChannelAxis, as_image, channels, count_of, per_axis, spatial_axes
 from ndfuse.image._interpolation import Sampler, as_size, clipped, grid_sampler, sampler
 from ndfuse.image._pixels import as_float, cast, delivered, output_dtype, rounded
 
@@ -173,6 +174,7 @@ def rotate(
     call = "image.rotate"
     x = as_image(image, call)
     height, width = (x.shape[axis] for axis in spatial_axes(x, channel_axis, call))
+    angle = real_number(angle, call, "angle") if count_of(angle) is None else angle
     turn = asarray(angle, FLOAT64) * (1 if radians else pi / 180)
     cos, sin = ops.cos(turn), ops.sin(turn)
     pivot = ((width - 1) / 2, (height - 1) / 2) if center is None or resize else per_axis(center, 2, call, "center")

@@ -12,12 +12,13 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import to_node
 from ndfuse._core import shapes
+from ndfuse._core.arguments import at_least
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.layout import contiguous
 from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
-from ndfuse.image._axes import Axes, ChannelAxis, at_least, count_of, per_axis, window_axes
+from ndfuse.image._axes import Axes, ChannelAxis, count_of, per_axis, window_axes
 
 Combine: TypeAlias = Callable[[Array, Array], Array]
 

@@ -9,6 +9,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
+from ndfuse._core.arguments import one_of
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._ops.broadcasting import promote
 from ndfuse._ops.conversion import operand
@@ -85,8 +86,7 @@ def _planar(
         raise ShapeError(
             f"{call}: the operands must be 2-D arrays, but their shapes are {signal.shape}, {kernel.shape}"
         )
-    if boundary not in _BORDERS:
-        raise ArgumentError(f"{call}: the boundary must be 'fill', 'wrap' or 'symm', not {boundary!r}")
+    border = _BORDERS[one_of(_BORDERS, boundary, call, "the boundary")]
     fill = None if fillvalue.__class__ in (int, float) and fillvalue == 0 else operand(fillvalue)
     kernel, axes = aligned(signal, kernel, None, call)
     problem = posed(
@@ -96,7 +96,7 @@ def _planar(
         fill.size != 1 or (dtypes.is_complex(fill.dtype) and not dtypes.is_complex(problem.dtype))
     ):
         raise ArgumentError(f"{call}: fillvalue must be one number that fits {problem.dtype}, not {fillvalue!r}")
-    return problem, _BORDERS[boundary], fill if fill is None else ops.reshape(fill, ())
+    return problem, border, fill if fill is None else ops.reshape(fill, ())
 
 
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Array:

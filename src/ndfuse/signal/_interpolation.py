@@ -11,6 +11,7 @@ from typing import Any
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
+from ndfuse._core.arguments import one_of
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ops import blending
@@ -52,8 +53,7 @@ def _interpolated(
     values: Array, points: Sequence[Array], axes: tuple[int, ...], method: Any, fill_value: Any, call: str
 ) -> Array:
     """`points` are in units of samples, and have one shape, which takes the place of the axes."""
-    if method not in _WEIGHTS and method not in _SHIFTS:
-        raise ArgumentError(f"{call}: the method must be one of {', '.join([*_SHIFTS, *_WEIGHTS])}, not {method!r}")
+    one_of([*_SHIFTS, *_WEIGHTS], method, call, "the method")
     lengths, first = [values.shape[axis] for axis in axes], min(axes)
     if not all(lengths):
         raise ShapeError(f"{call}: values of shape {values.shape} have no samples to interpolate")
@@ -142,4 +142,4 @@ def interp2d(
     points = [_in_samples(*grid, call) for grid in grids]
     shape = shapes.broadcast([x.shape for x in points], call)
     points = [ops.broadcast_to(x, shape) for x in points]
-    return _interpolated(values, points, chosen, _PLANAR_NAMES.get(method, method), fill_value, call)
+    return _interpolated(values, points, chosen, _PLANAR_NAMES.get(str(method), method), fill_value, call)

@@ -5,8 +5,9 @@ Patterns are combined on the host. Values only follow the positions found there,
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,6 +23,20 @@ from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 
 TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
+
+
+T = TypeVar("T")
+
+
+def _remembered(method: Callable[[Pattern], T]) -> Callable[[Pattern], T]:
+    """The results are kept outside the patterns, since `compile` traces again when an attribute appears."""
+    results: WeakKeyDictionary[Pattern, T] = WeakKeyDictionary()
+
+    def recall(pattern: Pattern) -> T:
+        found = results.get(pattern)
+        return results.setdefault(pattern, method(pattern)) if found is None else found
+
+    return recall
 
 
 class Indices:
@@ -70,12 +85,14 @@ class Pattern:
     def coordinates(self) -> tuple[HostArray, HostArray]:
         return self.rows.host, self.columns.host
 
-    @cached_property
+    @property
+    @_remembered
     def is_canonical(self) -> bool:
         """Whether the entries are in order, with no two at one place."""
         return is_increasing(keys(self.format, self.shape, *self.coordinates))
 
-    @cached_property
+    @property
+    @_remembered
     def numbered(self) -> Any:
         """SciPy's CSR or CSC array of the entries' numbers, from 1."""
         matrix = self.to_scipy(np.arange(1, len(self) + 1, dtype=self.rows.host.dtype))

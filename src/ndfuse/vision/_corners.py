@@ -9,9 +9,10 @@ from typing import Any
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
+from ndfuse._core.arguments import at_least, finite
 from ndfuse._ops.advanced_indexing import take_found
 from ndfuse.vision._features import Features
-from ndfuse.vision._inputs import grey_image, number, whole
+from ndfuse.vision._inputs import grey_image
 from ndfuse.vision._responses import FAST_RADIUS, fast_response, harris_response, shifted, similar_area, susan_disc
 
 _EARLIER = [(-1, -1), (-1, 0), (-1, 1), (0, -1)]
@@ -43,16 +44,16 @@ def _strongest(response: Array, mask: Array, inset: int, edge: int, most: int, s
 
 
 def _edge(edge: Any, least: int, call: str) -> int:
-    return least if edge is None else max(whole(edge, "edge", call, 0), least)
+    return least if edge is None else max(at_least(0, edge, call, "edge"), least)
 
 
 def _share(x: Array, feature_ratio: Any, call: str) -> int:
-    return math.ceil(x.size * min(number(feature_ratio, "feature_ratio", call, above=0), 1))
+    return math.ceil(x.size * min(finite(feature_ratio, call, "feature_ratio", above=0), 1))
 
 
 def fast_threshold(threshold: Any, x: Array, white: int, call: str) -> float:
     """A threshold that compares with a response in the response's own dtype."""
-    level = 20 * white / 255 if threshold is None else number(threshold, "the threshold", call)
+    level = 20 * white / 255 if threshold is None else finite(threshold, call, "the threshold")
     return min(int(level), 255) if x.dtype == dtypes.UINT8 else level
 
 
@@ -72,7 +73,7 @@ def fast(
     """
     call = "vision.fast"
     x, white = grey_image(image, call)
-    level, arc = fast_threshold(threshold, x, white, call), whole(arc_length, "arc_length", call, 9, 16)
+    level, arc = fast_threshold(threshold, x, white, call), at_least(9, arc_length, call, "arc_length", most=16)
     most, edge = _share(x, feature_ratio, call), _edge(edge, FAST_RADIUS, call)
     if min(x.shape) <= 2 * edge:
         return Features()
@@ -99,12 +100,12 @@ def harris(
     """
     call = "vision.harris"
     x, white = grey_image(image, call)
-    most = x.size if max_corners is None else whole(max_corners, "max_corners", call, 1)
-    level, k = number(min_response, "min_response", call), number(k, "k", call)
+    most = x.size if max_corners is None else at_least(1, max_corners, call, "max_corners")
+    level, k = finite(min_response, call, "min_response"), finite(k, call, "k")
     if block_size is None:
-        reach = int(4 * number(sigma, "sigma", call, above=0) + 0.5)
+        reach = int(4 * finite(sigma, call, "sigma", above=0) + 0.5)
     else:
-        reach = whole(block_size, "block_size", call, 2) // 2
+        reach = at_least(2, block_size, call, "block_size") // 2
     edge = _edge(edge, reach + 1, call)
     if min(x.shape) <= 2 * edge:
         return Features()
@@ -127,11 +128,11 @@ def susan(
     """
     call = "vision.susan"
     x, white = grey_image(image, call)
-    radius = whole(radius, "radius", call, 2, 9)
+    radius = at_least(2, radius, call, "radius", most=9)
     difference = 32 * white / 255 if difference_threshold is None else difference_threshold
-    difference = number(difference, "difference_threshold", call, above=0)
+    difference = finite(difference, call, "difference_threshold", above=0)
     area = 0.4 * len(susan_disc(radius)) if geometric_threshold is None else geometric_threshold
-    area = number(area, "geometric_threshold", call, above=0)
+    area = finite(area, call, "geometric_threshold", above=0)
     most, edge = _share(x, feature_ratio, call), _edge(edge, radius - 1, call)
     if min(x.shape) <= 2 * edge:
         return Features()

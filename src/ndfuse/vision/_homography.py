@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.dtypes import FLOAT32
 from ndfuse._core.errors import ArgumentError, MatrixError, ShapeError
-from ndfuse.vision._inputs import choice, number, real_array, whole
+from ndfuse.vision._inputs import choice, real_array
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -142,9 +143,9 @@ def find_homography(
     starts, ends = map(_points, given)
     if not _SAMPLE <= len(starts) == len(ends):
         raise ShapeError(f"{_CALL} needs 4 or more pairs of points, but has {len(starts)} and {len(ends)} points")
-    is_ransac = choice(method, "method", _CALL, ("ransac", "lmeds")) == "ransac"
-    threshold, iterations = number(threshold, "threshold", _CALL, above=0), whole(iterations, "iterations", _CALL, 1)
-    seed = None if seed is None else whole(seed, "seed", _CALL, 0)
+    is_ransac = choice(("ransac", "lmeds"), method, _CALL, "method") == "ransac"
+    threshold, iterations = finite(threshold, _CALL, "threshold", above=0), at_least(1, iterations, _CALL, "iterations")
+    seed = None if seed is None else at_least(0, seed, _CALL, "seed")
     before, after = _normalizer(starts), _normalizer(ends)
     starts, ends, limit = starts @ before.T, ends @ after.T, (threshold * after[0, 0]) ** 2
     with np.errstate(all="ignore"):

@@ -11,10 +11,11 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
+from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ops.advanced_indexing import take_found
 from ndfuse.vision._blocks import in_blocks
-from ndfuse.vision._inputs import choice, number, real_array, whole
+from ndfuse.vision._inputs import choice, real_array
 
 _METRICS = {
     "ssd": "ssd",
@@ -96,9 +97,9 @@ def _search(query: Array, train: Array, k: int, metric: str) -> Neighbors:
 
 
 def _neighbors(query: Any, train: Any, k: Any, metric: Any, axis: Any, call: str) -> Neighbors:
-    metric = _METRICS[choice(metric, "metric", call, _METRICS)]
+    metric = _METRICS[choice(_METRICS, metric, call, "metric")]
     query, train = _comparable(query, train, metric, axis, call)
-    k = whole(k, "k", call, 1)
+    k = at_least(1, k, call, "k")
     if k > len(train):
         raise ArgumentError(f"{call}: k is {k}, but there are only {len(train)} descriptors to choose from")
     return _search(query, train, k, metric)
@@ -137,9 +138,9 @@ def match_descriptors(
     first = real_array(descriptors1, call)
     if metric is None:
         metric = "hamming" if first.dtype in (dtypes.UINT8, dtypes.BOOL) else "euclidean"
-    metric = _METRICS[choice(metric, "metric", call, _METRICS)]
+    metric = _METRICS[choice(_METRICS, metric, call, "metric")]
     first, second = _comparable(first, descriptors2, metric, -1, call)
-    has_rival = number(max_ratio, "max_ratio", call, above=0) < 1 and len(second) > 1
+    has_rival = finite(max_ratio, call, "max_ratio", above=0) < 1 and len(second) > 1
     if not (len(first) and len(second)):
         return ops.empty((0, 2), dtypes.INT64)
     indices, distances = _search(first, second, 2 if has_rival else 1, metric)

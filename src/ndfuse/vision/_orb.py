@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from ndfuse import _ops as ops
 from ndfuse import image as images
 from ndfuse._array.array import Array
+from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.dtypes import FLOAT32, INT32, INT64, UINT8
 from ndfuse._core.shapes import Shape
 from ndfuse._ops.advanced_indexing import take_found
 from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._corners import fast_threshold, marked, peaks
 from ndfuse.vision._features import Features
-from ndfuse.vision._inputs import grey_image, number, whole
+from ndfuse.vision._inputs import grey_image
 from ndfuse.vision._pyramid import interpolated
 from ndfuse.vision._responses import FAST_RADIUS, fast_response, shifted, structure
 
@@ -143,9 +144,9 @@ def orb(
     """
     call = "vision.orb"
     x, white = grey_image(image, call)
-    limit, most = fast_threshold(threshold, x, white, call), whole(max_features, "max_features", call, 1)
-    scale_factor = number(scale_factor, "scale_factor", call, above=1)
-    shapes = _level_shapes(x.shape, scale_factor, whole(levels, "levels", call, 1))
+    limit, most = fast_threshold(threshold, x, white, call), at_least(1, max_features, call, "max_features")
+    scale_factor = finite(scale_factor, call, "scale_factor", above=1)
+    shapes = _level_shapes(x.shape, scale_factor, at_least(1, levels, call, "levels"))
     nothing = Features(), ops.empty((0, _BITS // 8), UINT8)
     if not shapes:
         return nothing

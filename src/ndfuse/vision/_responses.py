@@ -14,9 +14,11 @@ from ndfuse import _ops as ops
 from ndfuse import image as images
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
+from ndfuse._core.arguments import at_least, finite, real_number
 from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse.image._axes import as_image
 from ndfuse.image._pixels import as_unit_float
-from ndfuse.vision._inputs import choice, number, real_array, whole
+from ndfuse.vision._inputs import choice
 
 FAST_RADIUS = 3
 _QUARTER = [(-3, 0), (-3, 1), (-2, 2), (-1, 3)]
@@ -63,13 +65,6 @@ def similar_area(x: Array, radius: int, difference: float) -> Array:
     return area
 
 
-def _floats(data: Any, least_rank: int, call: str) -> Array:
-    x = real_array(data, call)
-    if x.ndim < least_rank or not x.size:
-        raise ShapeError(f"{call}: the image must have {least_rank} or more axes and not be empty, but is {x.shape}")
-    return as_unit_float(x)
-
-
 def sobel_pair(x: Array) -> tuple[Array, Array]:
     """Sobel's derivatives down and across, for the pixels that have all their neighbours."""
     down, across = x[..., 2:, :] - x[..., :-2, :], x[..., 2:] - x[..., :-2]
@@ -101,14 +96,15 @@ def harris_response(
     is averaged under a Gaussian of `sigma`, or over a square of `block_size` if that is given.
     """
     call = "vision.harris_response"
-    x, method = _floats(image, 2, call), choice(method, "method", call, ("k", "eps"))
+    x, method = as_unit_float(as_image(image, call)), choice(("k", "eps"), method, call, "method")
 
     def average(product: Array) -> Array:
         if block_size is None:
-            return images.gaussian_filter(product, number(sigma, "sigma", call), mode="constant", axes=(-2, -1))
-        side = whole(block_size, "block_size", call, 2)
+            return images.gaussian_filter(product, finite(sigma, call, "sigma"), mode="constant", axes=(-2, -1))
+        side = at_least(2, block_size, call, "block_size")
         return images.uniform_filter(product, side, mode="constant", axes=(-2, -1))
 
+    k, eps = real_number(k, call, "k"), real_number(eps, call, "eps")
     determinant, trace = structure(ops.pad(x, {-2: 1, -1: 1}), average)
     response: Array = determinant - k * trace * trace if method == "k" else 2 * determinant / (trace + eps)
     return response
@@ -130,7 +126,7 @@ def difference_of_gaussians(
     1.6 times `low_sigma` unless given. Integers are first scaled so that their greatest is 1.
     """
     call = "vision.difference_of_gaussians"
-    x = _floats(image, 1, call)
+    x = as_unit_float(as_image(image, call, 1))
     skipped = None if channel_axis is None else shapes.normalize_axis(channel_axis, x.ndim, call)
     axes = tuple(axis for axis in range(x.ndim) if axis != skipped)
     low = np.array(low_sigma, float, ndmin=1)

@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.dtypes import FLOAT32
 from ndfuse._ops.advanced_indexing import take_found
 from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._features import Features
-from ndfuse.vision._inputs import grey_image, number, whole
+from ndfuse.vision._inputs import grey_image
 from ndfuse.vision._pyramid import Pyramid
 from ndfuse.vision._scale_space import blurred_octaves, find_blobs
 
@@ -141,10 +142,10 @@ def _detect_and_describe(
     max_features: Any,
 ) -> tuple[Features, Array]:
     grey, white = grey_image(image, call)
-    contrast = number(contrast_threshold, "contrast_threshold", call)
-    edge = number(edge_threshold, "edge_threshold", call, above=1)
-    most = None if max_features is None else whole(max_features, "max_features", call, 1)
-    layers, sigma = whole(layers, "layers", call, 1), number(sigma, "sigma", call, above=0)
+    contrast = finite(contrast_threshold, call, "contrast_threshold")
+    edge = finite(edge_threshold, call, "edge_threshold", above=1)
+    most = None if max_features is None else at_least(1, max_features, call, "max_features")
+    layers, sigma = at_least(1, layers, call, "layers"), finite(sigma, call, "sigma", above=0)
     pyramid = blurred_octaves(grey.astype(FLOAT32) / white, layers, sigma, double_input)
     nothing = Features(), ops.empty((0, cells.weights.shape[1] * cells.directions), FLOAT32)
     if pyramid is None or (blobs := find_blobs(pyramid, sigma, contrast, edge)) is None:

@@ -86,7 +86,7 @@ def match_template(image: Any, template: Any, measure: str = "sad") -> Array:
     """
     call = "vision.match_template"
     x, pattern = real_array(image, call), real_array(template, call)
-    measure, given = choice(measure, "measure", call, _MEASURES), f"{x.shape} and {pattern.shape}"
+    measure, given = choice(_MEASURES, measure, call, "measure"), f"{x.shape} and {pattern.shape}"
     if pattern.ndim not in (2, 3) or x.ndim < pattern.ndim or pattern.shape[2:] not in ((), x.shape[-1:]):
         raise ShapeError(f"{call}: image and template must both end in (height, width[, channels]), but are {given}")
     x, pattern = (y[..., None, :, :] if pattern.ndim == 2 else ops.moveaxis(y, -1, -3) for y in (x, pattern))
