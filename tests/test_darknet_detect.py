@@ -111,8 +111,11 @@ def test_every_form_of_a_photo_gives_its_box(tmp_path):
 
 
 def test_detect_follows_the_weights_of_each_copy(tmp_path):
-    network = model(tmp_path).train()
-    assert network.detect(SPOT)
+    network, modes = model(tmp_path), []
+    with network.layers[0].train().register_forward_pre_hook(lambda layer, args: modes.append(layer.training)):
+        assert network.detect(SPOT)
+    assert modes == [False]
+    assert network.train().detect(SPOT)
     assert all(module.training for module in network.modules())
     for other in copy.deepcopy(network), pickle.loads(pickle.dumps(network)), network:
         assert other.detect(SPOT)

@@ -22,7 +22,7 @@ from ndfuse.darknet._photos import as_pixels
 
 @contextmanager
 def _evaluating(network: nn.Module) -> Iterator[None]:
-    training = [module for module in network.modules() if module.training] if network.training else []
+    training = [module for module in network.modules() if module.training]
     for module in training:
         module.training = False
     try:
