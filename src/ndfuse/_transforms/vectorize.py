@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,10 +20,12 @@ from ndfuse._transforms.batching import map_nodes
 
 __all__ = ["vmap"]
 
+Result = TypeVar("Result")
+
 
 def vmap(
-    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
-) -> Callable[..., Any]:
+    fun: Callable[..., Result], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Result]:
     """`fun`, mapped over an axis of its arguments. It runs once, and builds one graph for the whole batch.
 
     `in_axes` is an axis, None for what every example shares, or a tree of those that matches the top of the

@@ -12,7 +12,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.files import PathLike, as_path
-from ndfuse._transforms.static.compiled import Compiled, compile
+from ndfuse._transforms.static.compiled import CompiledFunction, compile
 from ndfuse.darknet import _weights
 from ndfuse.darknet._blueprint import Blueprint
 from ndfuse.darknet._detection import Detection, Frame, detections
@@ -45,7 +45,7 @@ class Network(nn.Module):
         self._heads = {k: layer.classes for k, layer in enumerate(self.layers) if isinstance(layer, Head)}
         self.names = tuple(map(str, range(max(self._heads.values(), default=0))))
         self.is_detector = bool(self._heads) and len(self.input_shape) == 3
-        self._compiled_candidates: Compiled | None = None
+        self._compiled_candidates: CompiledFunction[list[tuple[Array, Array]]] | None = None
 
     def forward(self, x: Any) -> Array | list[Array]:
         """The last layer's output for a batch, or each detection head's if there are several."""

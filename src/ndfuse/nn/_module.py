@@ -8,7 +8,7 @@ import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, Protocol, Self, TypeVar, cast, dataclass_transform
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
@@ -24,6 +24,7 @@ from ndfuse.nn._loading import UnmatchedKeys, load
 from ndfuse.nn._parameter import Parameter, marked, starts_frozen
 
 T = TypeVar("T")
+Output = TypeVar("Output", covariant=True)
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 _call = placed(operator.call)
@@ -39,6 +40,12 @@ def _distinct(named: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
     for name, value in named:
         first.setdefault(id(value), (name, value))
     return iter(first.values())
+
+
+class _Giving(Protocol[Output]):
+    """Tells a type checker that calling a module gives what its `forward` does."""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Output: ...
 
 
 class Module:
@@ -68,9 +75,9 @@ class Module:
     def __init__(self) -> None:
         pass
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks:
-            return _call(hooked_forward, self, *args, **kwargs)
+    def __call__(self: _Giving[T], *args: Any, **kwargs: Any) -> T:
+        if self._hooks:  # type: ignore[attr-defined]
+            return cast(T, _call(hooked_forward, cast(Module, self), *args, **kwargs))
         return _call(self.forward, *args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

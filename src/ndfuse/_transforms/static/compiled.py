@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial, reduce, update_wrapper
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, Protocol, TypeVar, overload
 
 from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on
@@ -31,6 +31,8 @@ from ndfuse._transforms.static.tracing import Trace
 from ndfuse._transforms.static.tree import Stage, grown
 
 __all__ = ["compile"]
+
+Result = TypeVar("Result", covariant=True)
 
 MAX_TREES = 256
 MAX_REACHES = 32
@@ -239,6 +241,21 @@ def _trim(cache: dict[Any, Any]) -> None:
         del cache[next(iter(cache))]
 
 
+class CompiledFunction(Protocol[Result]):
+    """What a type checker sees of a `Compiled`."""
+
+    __wrapped__: Callable[..., Any]
+    traces: int
+    reasons: deque[str]
+    refusal: str | None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Result: ...
+
+
+@overload
+def compile(f: Callable[..., Result], strict: bool = False) -> CompiledFunction[Result]: ...
+@overload
+def compile(f: None = None, strict: bool = False) -> Callable[[Callable[..., Result]], CompiledFunction[Result]]: ...
 def compile(f: Callable[..., Any] | None = None, strict: bool = False) -> Any:
     """`f` as a static graph: traced once, planned once, and then replayed without running its Python.
 
