@@ -42,6 +42,8 @@ class Job:
             from mpi4py import MPI
         except ImportError as error:
             raise ImportError(f'nf.distributed needs mpi4py: pip install "ndfuse[distributed]" ({error})') from None
+        except RuntimeError as error:
+            raise ImportError("nf.distributed needs an MPI library; for one, pip install mpich") from error
         self.mpi: Any = MPI
         self.communicator: Any = MPI.COMM_WORLD.Dup()
         self.rank: int = self.communicator.rank
