@@ -64,6 +64,6 @@ EXTRAS_race = [race]
 # The lowest version of each dependency that pyproject.toml admits. PyTorch has one, which pip finds as for `make test`.
 .venv-oldest/ready: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --no-deps uv $$(grep -om1 'torch==[0-9.]*' $<)
+	$(@D)/bin/pip install --quiet --no-deps --no-compile uv $$(grep -om1 'torch==[0-9.]*' $<)
 	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct --editable ".[test]"
 	touch $@

@@ -79,7 +79,7 @@ def test_questions_about_arrays(any_mode):
 
 def test_namespace_info():
     ours, theirs = nf.__array_namespace_info__(), np.__array_namespace_info__()
-    assert ours.capabilities() == theirs.capabilities()
+    assert ours.capabilities() == {"max dimensions": 64} | theirs.capabilities()  # NumPy 2.3.0 lacks that key
     assert ours.default_dtypes() == theirs.default_dtypes()
     assert ours.default_device() in ours.devices()
     for kind in (None, *KINDS, ("bool", "integral")):
