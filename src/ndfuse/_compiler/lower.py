@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
+from ndfuse._compiler.groups import Access, Group, Member
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._compiler.products import Product
-from ndfuse._compiler.schedule import Access, Group, Member
 from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._graph.index import Index, Lookup, combine, of, ravel

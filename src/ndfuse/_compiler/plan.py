@@ -7,12 +7,13 @@ from math import prod
 from typing import NamedTuple, Protocol
 
 from ndfuse._compiler.costs import Estimates
+from ndfuse._compiler.groups import Group
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
 from ndfuse._compiler.lower import lower
 from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
 from ndfuse._compiler.repack import repacked
-from ndfuse._compiler.schedule import Group, library_operand, schedule
+from ndfuse._compiler.schedule import library_operand, schedule
 from ndfuse._core.dtypes import DType
 from ndfuse._graph.index import Axis
 from ndfuse._graph.primitive import Library, Spec

@@ -9,89 +9,22 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from heapq import heapify, heappop, heappush
 from itertools import product as combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 from ndfuse._compiler import costs
+from ndfuse._compiler.groups import Access, Group, Member, axes_in, in_order
 from ndfuse._compiler.ir import axes_of
-from ndfuse._compiler.products import Product, Reading, epilogue_ends, find_reading, plan_product
-from ndfuse._compiler.writes import WriteRun, write_run
+from ndfuse._compiler.products import Reading, epilogue_ends, find_reading, plan_product
+from ndfuse._compiler.writes import write_run
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index, of
+from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index
 from ndfuse._graph.primitive import Library, Movement
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
 from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.primitives.reduction import REDUCE, SCAN
-from ndfuse._graph.primitives.sources import INPUT, PART
+from ndfuse._graph.primitives.sources import CONSTANT, INPUT, PART
 from ndfuse._graph.program import OUTSIDE, Instruction, Program
-
-
-class Access(NamedTuple):
-    """An element of a value. The coordinates are in range only where all the guards are 1."""
-
-    coordinates: Coordinates = ()
-    guards: tuple[Index, ...] = ()
-
-
-class Member(NamedTuple):
-    """An element that a group needs. `reads` is None if it is loaded, and otherwise lists the elements it is from."""
-
-    position: int
-    access: Access
-    reads: tuple[tuple[int, Access], ...] | None
-    axes: tuple[Axis, ...] = ()  # of a reduction's loops
-
-
-@dataclass(eq=False)
-class Group:
-    """Work over one shape. A group runs before all groups of lower level. Its members are listed last first."""
-
-    shape: Shape
-    level: int
-    accepts_roots: bool
-    roots: list[int] = field(default_factory=list)
-    members: list[Member] = field(default_factory=list)
-    buffers: set[int] = field(default_factory=set)  # the stored values that it reads
-    cost: int = 0
-    sources: int = 0
-    product: Product | None = None
-    writes: WriteRun | None = None
-
-    def __post_init__(self) -> None:
-        self.turns: dict[Axis, int] = {}  # how often the body of each loop runs
-        self._families: dict[tuple[frozenset[Axis], Shape], Coordinates] = {}
-        self.own = Access(self._new_loops(self.shape, 1))
-        self.axes = tuple(self.turns)
-
-    def _new_loops(self, shape: Shape, turns: int) -> Coordinates:
-        coordinates = []
-        for n in shape:
-            axis = Axis(len(self.turns), n)
-            if n != 1:
-                turns = self.turns[axis] = turns * n
-            coordinates.append(ZERO if n == 1 else of(axis))
-        return tuple(coordinates)
-
-    def evaluations(self, access: Access) -> int:
-        return max((self.turns[axis] for axis in _axes(access)), default=1)
-
-    def reduction_loops(self, access: Access, shape: Shape) -> Coordinates:
-        """Counters for a reduction. Like reductions get the same ones, so that they can share a loop."""
-        key = (_axes(access), tuple(n for n in shape if n != 1))
-        if key not in self._families:
-            self._families[key] = self._new_loops(key[1], self.evaluations(access))
-        counters = iter(self._families[key])
-        return tuple(ZERO if n == 1 else next(counters) for n in shape)
-
-    @property
-    def is_full(self) -> bool:
-        return self.cost > costs.MAX_KERNEL_COST or len(self.buffers) + len(self.roots) >= costs.MAX_KERNEL_BUFFERS
-
-
-def _axes(access: Access) -> frozenset[Axis]:
-    return axes_of((*access.coordinates, *access.guards))
 
 
 def _is_tangled(access: Access) -> bool:
@@ -120,7 +53,7 @@ def schedule(
 
     Each of `early` has a kernel of its own, so that it runs where it stands in the program.
     """
-    return _in_order(_Scheduler(program, estimates, also_stored, products, early).run())
+    return in_order(_Scheduler(program, estimates, also_stored, products, early).run())
 
 
 class _Scheduler:
@@ -184,7 +117,7 @@ class _Scheduler:
         if position in self.epilogue_ends:
             return len(uses) > 1 or not all(_reading(instruction.shape, *use) for use in uses)
         if primitive is REDUCE and not costs.is_unrolled(self.program, instruction):
-            outermost = all(not nested and len(_axes(at)) == len(group.axes) for (group, at), nested in uses.items())
+            outermost = all(not nested and len(axes_in(at)) == len(group.axes) for (group, at), nested in uses.items())
             if any(group.product for group, _ in uses):
                 return True
             if not outermost and not costs.may_nest(self.program, instruction):
@@ -272,7 +205,8 @@ class _Scheduler:
     def _sibling(self, position: int, level: int) -> Group | None:
         instruction = self.program[position]
         recent = self.open_groups[instruction.shape, level][-4:]
-        related = (group for group in recent if group.sources & self.estimates.sources[position])
+        is_number = instruction.primitive is CONSTANT  # as a library's operand, which is not worth a launch of its own
+        related = (group for group in recent if is_number or group.sources & self.estimates.sources[position])
         return next((group for group in related if self._fits(group, instruction)), None)
 
     def _like_reduction(self, position: int, level: int, readers: Collection[Group]) -> Group | None:
@@ -368,24 +302,3 @@ def library_operand(program: Program, position: int, stored: Collection[int]) ->
     """The value whose memory a library call reads for an operand. A view is passed as strides over its base."""
     is_strided = program[position].primitive is VIEW and position not in stored
     return program[position].inputs[0] if is_strided else position
-
-
-def _in_order(groups: list[Group]) -> list[Group]:
-    """Keep to the program's order where dependencies allow: it frees memory early, and reads come before writes."""
-    makers = {root: group for group in groups for root in group.roots}
-    waiting = {group: {makers[k] for k in group.buffers if k in makers} for group in groups}
-    readers = defaultdict(list)
-    for group, earlier in waiting.items():
-        for maker in earlier:
-            readers[maker].append(group)
-    ready = [group.roots[0] for group in groups if not waiting[group]]
-    heapify(ready)
-    ordered = []
-    while ready:
-        group = makers[heappop(ready)]
-        ordered.append(group)
-        for reader in readers[group]:
-            waiting[reader].remove(group)
-            if not waiting[reader]:
-                heappush(ready, reader.roots[0])
-    return ordered

@@ -8,11 +8,14 @@ from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from ndfuse._backends.cpu.emit import KernelSource
+from ndfuse._backends.cpu.emit import ROW_BYTES, KernelSource
 from ndfuse._backends.cpu.memory import HostBuffer
-from ndfuse._backends.cpu.tuning import tuned
+from ndfuse._backends.cpu.product_tuning import ProductTuning
+from ndfuse._backends.cpu.target import Target
+from ndfuse._backends.cpu.tuning import Tuning
 from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.ir import Kernel
+from ndfuse._compiler.reuse import with_rows_kept
 from ndfuse._core import dtypes
 from ndfuse._core.settings import config
 
@@ -20,6 +23,18 @@ if TYPE_CHECKING:
     from ndfuse._backends.cpu.backend import CpuBackend
 
 _SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
+
+
+def tuned(kernel: Kernel, target: Target) -> Tuning:
+    """The choices for a kernel, which keeps a row in scratch memory if it is vectorised along its rows."""
+    if product := kernel.product():
+        return ProductTuning(kernel, target, product)
+    tuning = Tuning(kernel, target)
+    if tuning.parallel and tuning.parallel[-1] in tuning.vector_axes:
+        keeping = with_rows_kept(kernel, ROW_BYTES)
+        if keeping is not kernel:
+            return Tuning(keeping, target, tuning.vector_axes)
+    return tuning
 
 
 def scalar_packer(kinds: Iterable[dtypes.DType]) -> Callable[..., bytes]:

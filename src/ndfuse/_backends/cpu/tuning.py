@@ -11,17 +11,13 @@ from math import prod
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.cpu.access import CACHE_LINE, MAX_SHUFFLED_STRIDE
-from ndfuse._backends.cpu.emit import ROW_BYTES, Stage
-from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
-from ndfuse._backends.cpu.product import ROW_LOOP
+from ndfuse._backends.cpu.emit import Stage
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
 from ndfuse._compiler.repack import is_free_to_repack, may_repack
-from ndfuse._compiler.reuse import with_rows_kept
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
-from ndfuse._core.settings import config
 from ndfuse._graph.index import Axis, Index, Quotient, Step
 
 # Work is counted in simple instructions on one element.
@@ -34,10 +30,6 @@ TRANSPOSE_TILE = 64, 256
 CONFLICTING_STRIDE = 2048  # bytes; lines a multiple of this apart compete for a few cache sets, so tiles are square
 FAR_ROW_BYTES = 1024
 MIN_PREFETCHED_ROW, MAX_PREFETCHED_BLOCK = 1 << 9, 1 << 17  # bytes
-PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
-TERM_SETUP = 16  # the rest of the work for one result, in the same
-MIN_PRODUCT_ROWS = 4 * ROWS
-TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
@@ -312,56 +304,3 @@ class Tuning:
 @lru_cache(maxsize=MAX_REMEMBERED)
 def _best_axes(kernel: Kernel, target: Target) -> Sequence[Axis]:
     return tuple(Tuning(kernel, target).choose_vector_axes())
-
-
-class ProductTuning(Tuning):
-    """The product sets the tiles. Its operands are read before the kernel's own loops, and play no part in those."""
-
-    def __init__(self, kernel: Kernel, target: Target, product: Op) -> None:
-        super().__init__(kernel, target, [kernel.loops[-1].axis])
-        self._dtype, self._term = product.dtype, product.loops[0].axis
-        self.accesses = [access for access in self.accesses if self._term not in access[1]]
-
-    def prefetched(self) -> tuple[tuple[int, int | None], ...]:
-        """The rows of a tile are too short for the processor to see them coming."""
-        _, row, column = self.parallel
-        loads = ((k, op.at) for k, op in enumerate(self.kernel.ops) if op.kind == "load")
-        return tuple((k, ROW_LOOP) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
-
-    def tiles(self) -> list[int]:
-        """As large as the scratch memory allows, and smaller while there are too few to share among threads."""
-        matrices, rows, columns = (axis.extent for axis in self.parallel)
-        worthwhile = max(turns(self.kernel.loops) * (self._term.extent + TERM_SETUP) // PRODUCT_TILE_WORK, 1)
-        threads = max(config.num_threads, 2)
-        wanted = -(-min(worthwhile, TILES_PER_THREAD * threads) // matrices)
-        panel, widest = panel_width(self.target, self._dtype), TILE_ROW_BYTES // self._dtype.itemsize
-        grain = max(panel, self.stages(self.parallel[-1])[0].lanes)
-        down, across = -(-rows // TILE_ROWS), -(-columns // widest)
-        while down * across < wanted:  # each tile packs its own columns, so more rows of tiles are the dearer
-            if columns >= 2 * across * grain and columns / across >= rows / down / 2:
-                across *= 2
-            elif rows >= 2 * down * MIN_PRODUCT_ROWS:
-                down *= 2
-            else:
-                break
-        if down > threads and matrices * across % threads:  # so that the threads end together
-            down += -down % threads
-        together = -(-matrices // min(worthwhile, MAX_TILES))
-        return [together, _share(rows, down, ROWS), _share(columns, across, grain)]
-
-
-def _share(total: int, parts: int, grain: int) -> int:
-    """The size of so many equal parts, as a multiple of the grain."""
-    return -(-total // (parts * grain)) * grain
-
-
-def tuned(kernel: Kernel, target: Target) -> Tuning:
-    """The choices for a kernel, which keeps a row in scratch memory if it is vectorised along its rows."""
-    if product := kernel.product():
-        return ProductTuning(kernel, target, product)
-    tuning = Tuning(kernel, target)
-    if tuning.parallel and tuning.parallel[-1] in tuning.vector_axes:
-        keeping = with_rows_kept(kernel, ROW_BYTES)
-        if keeping is not kernel:
-            return Tuning(keeping, target, tuning.vector_axes)
-    return tuning

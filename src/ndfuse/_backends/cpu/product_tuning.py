@@ -1,0 +1,57 @@
+"""The choices for a kernel with a matrix product."""
+
+from __future__ import annotations
+
+from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
+from ndfuse._backends.cpu.product import ROW_LOOP
+from ndfuse._backends.cpu.target import Target
+from ndfuse._backends.cpu.tuning import MAX_TILES, Tuning
+from ndfuse._compiler.ir import Kernel, Op
+from ndfuse._compiler.loops import turns
+from ndfuse._core.settings import config
+
+PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
+TERM_SETUP = 16  # the rest of the work for one result, in the same
+MIN_PRODUCT_ROWS = 4 * ROWS
+TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
+
+
+class ProductTuning(Tuning):
+    """The product sets the tiles. Its operands are read before the kernel's own loops, and play no part in those."""
+
+    def __init__(self, kernel: Kernel, target: Target, product: Op) -> None:
+        super().__init__(kernel, target, [kernel.loops[-1].axis])
+        self._dtype, self._term = product.dtype, product.loops[0].axis
+        self.accesses = [access for access in self.accesses if self._term not in access[1]]
+
+    def prefetched(self) -> tuple[tuple[int, int | None], ...]:
+        """The rows of a tile are too short for the processor to see them coming."""
+        _, row, column = self.parallel
+        loads = ((k, op.at) for k, op in enumerate(self.kernel.ops) if op.kind == "load")
+        return tuple((k, ROW_LOOP) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
+
+    def tiles(self) -> list[int]:
+        """As large as the scratch memory allows, and smaller while there are too few to share among threads."""
+        matrices, rows, columns = (axis.extent for axis in self.parallel)
+        worthwhile = max(turns(self.kernel.loops) * (self._term.extent + TERM_SETUP) // PRODUCT_TILE_WORK, 1)
+        threads = max(config.num_threads, 2)
+        wanted = -(-min(worthwhile, TILES_PER_THREAD * threads) // matrices)
+        panel, widest = panel_width(self.target, self._dtype), TILE_ROW_BYTES // self._dtype.itemsize
+        grain = max(panel, self.stages(self.parallel[-1])[0].lanes)
+        down, across = -(-rows // TILE_ROWS), -(-columns // widest)
+        while down * across < wanted:  # each tile packs its own columns, so more rows of tiles are the dearer
+            if columns >= 2 * across * grain and columns / across >= rows / down / 2:
+                across *= 2
+            elif rows >= 2 * down * MIN_PRODUCT_ROWS:
+                down *= 2
+            else:
+                break
+        if down > threads and matrices * across % threads:  # so that the threads end together
+            down += -down % threads
+        together = -(-matrices // min(worthwhile, MAX_TILES))
+        return [together, _share(rows, down, ROWS), _share(columns, across, grain)]
+
+
+def _share(total: int, parts: int, grain: int) -> int:
+    """The size of so many equal parts, as a multiple of the grain."""
+    return -(-total // (parts * grain)) * grain
