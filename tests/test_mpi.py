@@ -31,21 +31,43 @@ def run(script, *arguments, ranks=None):
     return subprocess.run([*launcher, *command], env=environment, capture_output=True, text=True, timeout=TIMEOUT + 30)
 
 
-def passed(job):
+def output_of(scripts, folder, ranks=None):
+    """The scripts run in turn in one job, since starting a rank takes longer than most of them."""
+    lines = ["import runpy", *(f"runpy.run_path({str(script)!r}, run_name='__main__')" for script in scripts)]
+    (folder / "job.py").write_text("\n".join(lines))
+    job = run(folder / "job.py", ranks=ranks)
     assert job.returncode == 0, job.stderr
-    return job.stdout
+    return job.stdout.splitlines()
 
 
-def test_every_check_passes_on_two_ranks():
-    lines = passed(run("collectives.py", ranks=2)).splitlines()
-    assert sorted(lines) == sorted(f"{rank} {name}" for rank in range(2) for name in CHECKS)
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    return output_of([SCRIPTS / "training.py", SCRIPTS / "collectives.py"], tmp_path_factory.mktemp("job"), ranks=2)
 
 
-def test_two_ranks_train_as_one_does_with_the_doubled_batch():
-    one, two = (json.loads(passed(run("training.py", ranks=ranks))) for ranks in (None, 2))
+@pytest.fixture(scope="module")
+def one_rank(tmp_path_factory):
+    page = (Path(__file__).parents[1] / "docs" / "scaling.md").read_text(encoding="utf-8")
+    with_dask, with_mpi = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    manual = tmp_path_factory.mktemp("job") / "manual.py"
+    manual.write_text(f"{with_dask}{with_mpi}print('the manual has run')")
+    return output_of([SCRIPTS / "training.py", manual], manual.parent)
+
+
+def test_every_check_passes_on_two_ranks(two_ranks):
+    reports = [line for line in two_ranks if not line.startswith("{")]
+    assert sorted(reports) == sorted(f"{rank} {name}" for rank in range(2) for name in CHECKS)
+
+
+def test_two_ranks_train_as_one_does_with_the_doubled_batch(one_rank, two_ranks):
+    one, two = (json.loads(line) for line in (*one_rank, *two_ranks) if line.startswith("{"))
     assert (one["size"], two["size"], one["traces"], two["traces"]) == (1, 2, 1, 1)
     assert one["losses"][-1] < one["losses"][0] / 2
     np.testing.assert_allclose(two["losses"], one["losses"], rtol=1e-5)
+
+
+def test_the_manuals_examples_run_as_one_rank(one_rank):
+    assert one_rank[-1] == "the manual has run"
 
 
 @pytest.mark.parametrize(
@@ -60,10 +82,3 @@ def test_the_end_of_one_rank_ends_the_job_with_its_message(ending, waiting, mess
     job = run("failing.py", ending, waiting, ranks=2)
     assert job.returncode == 1
     assert all(message in job.stderr for message in messages), job.stderr
-
-
-def test_the_manuals_examples_run_as_one_rank(tmp_path):
-    page = (Path(__file__).parents[1] / "docs" / "scaling.md").read_text(encoding="utf-8")
-    with_dask, with_mpi = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    (script := tmp_path / "manual.py").write_text(with_dask + with_mpi)
-    passed(run(script))

@@ -26,4 +26,4 @@ batches = np.random.default_rng(0).standard_normal((STEPS, BATCH, 6), np.float32
 own = nf.asarray(batches[:, distributed.rank() :: distributed.size()])
 losses = [float(step(x, x[:, :3].argmax(axis=1))) for x in own]
 if distributed.rank() == 0:
-    print(json.dumps({"size": distributed.size(), "losses": losses, "traces": step.traces}))
+    print(json.dumps({"size": distributed.size(), "losses": losses, "traces": step.traces}), flush=True)
