@@ -20,7 +20,7 @@ def at_least(least: int, value: Any, call: str, name: str, *, most: float = inf)
 def real_number(value: Any, call: str, name: str) -> Any:
     """The value as it is, so that a 0-d array can be differentiated."""
     kind = getattr(getattr(value, "dtype", None), "kind", "f")
-    if not hasattr(value, "__float__") or getattr(value, "ndim", 0) or kind in "cOSU":
+    if not hasattr(value, "__float__") or getattr(value, "ndim", 0) > 0 or kind in "cOSU":
         raise DTypeError(f"{call}: {name} must be one real number, not {value!r}")
     return value
 
