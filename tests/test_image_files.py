@@ -1,11 +1,11 @@
 """`imread` and `imsave` agree with OpenCV's codecs, and refuse what they cannot read or write faithfully."""
 
 from io import BytesIO
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+from matplotlib.cbook import get_sample_data
 from oracle import assert_same
 from PIL import Image
 from skimage import data
@@ -55,7 +55,7 @@ def test_colour_of_16_bits_is_read_whole(rng, suffix, channels):
 
 
 def test_photograph_decodes_as_in_opencv():
-    path = Path(data.__file__).with_name("rocket.jpg")
+    path = get_sample_data("grace_hopper.jpg", asfileobj=False)
     assert np.abs(np.asarray(imread(path, dtype=nf.float32)) - swapped(cv2.imread(str(path)))).mean() < 0.5
 
 
