@@ -56,7 +56,7 @@ class Matcher:
         wanted = set(map(id, parameters))
         for module in {id(x): x for x in (*_modules_in(tree), *homes())}.values():
             members = list(module._parameters.items())
-            self._homes += [(module, name, x) for name, x in members if id(x) in wanted]
+            self._homes += [(module, name, x) for name, x in members if x is not None and id(x) in wanted]
 
     def gradients(self, grads: Any, parameters: Sequence[Array], call: str) -> list[Array | None]:
         """The gradient of each parameter, or None if that is to be left alone."""

@@ -19,14 +19,14 @@ class _Slide(NamedTuple):
 
     start: int
     kept: int
-    count: int
+    windows: int
     stride: int
     taps: int
     dilation: int
 
     @property
     def reads(self) -> range:
-        stop = self.start + (self.count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        stop = self.start + (self.windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1
         return range(self.start, stop, self.stride if self.taps == 1 else 1)
 
 
@@ -68,7 +68,7 @@ def _without_margins(x: Tensor, fill: float, slides: Sequence[_Slide]) -> tuple[
 
 
 def _pooled(maps: Tensor, combiner: str, slides: Sequence[_Slide], pads: Sequence[int], is_rectified: bool) -> Tensor:
-    channels, shape = maps.shape[1], (*maps.shape[:2], *(slide.count for slide in slides))
+    channels, shape = maps.shape[1], (*maps.shape[:2], *(slide.windows for slide in slides))
     *_, strides, taps, dilations = zip(*slides, strict=True)
     geometry = {"kernel_shape": taps, "strides": strides, "dilations": dilations, "pads": pads}
 
@@ -90,7 +90,7 @@ def pool(x: Tensor, combiner: str, axes: Sequence[int]) -> Tensor | None:
     base, layout = x.builder.views[x.name]
     slides = _slides(layout, base, axes) or []
     spatial = [k for k, slide in enumerate(slides) if slide.taps > 1]
-    if len(spatial) > MAX_RANK or all(slides[k].count == 1 for k in spatial):
+    if len(spatial) > MAX_RANK or all(slides[k].windows == 1 for k in spatial):
         return None
     others = [k for k in range(len(slides)) if k not in spatial]
     base, starts = _without_margins(base, _NEUTRAL[combiner], slides)
@@ -102,6 +102,6 @@ def pool(x: Tensor, combiner: str, axes: Sequence[int]) -> Tensor | None:
     maps = maps.reshape((prod(leading[:-1]), prod(leading[-1:]), *size))
     result = _pooled(maps, combiner, [slides[k] for k in spatial], pads, bool(base.operands_of("Relu")))
     ordered = [slides[k] for k in others + spatial]
-    result = result.reshape(tuple(slide.count for slide in ordered))
+    result = result.reshape(tuple(slide.windows for slide in ordered))
     result = result.permute(sorted(range(len(ordered)), key=lambda k: ordered[k].kept))
     return result.reshape(tuple(n for axis, n in enumerate(x.shape) if axis not in axes))
