@@ -59,6 +59,7 @@ EXTRAS_race = [race]
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable ".$(EXTRAS_$*)"
+	$(@D)/bin/python -m compileall -q src
 	touch $@
 
 # The lowest version of each dependency that pyproject.toml admits. PyTorch has one, which pip finds as for `make test`.

@@ -22,6 +22,7 @@ def test_every_public_numpy_name_is_there():
 def test_a_star_import_hides_no_more_of_python_than_numpy_does():
     scope = {}
     exec("from ndfuse import *", scope)
+    assert scope.keys().isdisjoint({"signal", "sparse", "image", "nn", "distributed"})
     assert (scope["sum"], scope["polyfit"], scope["random"]) == (nf.sum, nf.polyfit, nf.random)
     assert not {"eval", "io"} & set(scope)
 

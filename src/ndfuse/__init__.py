@@ -37,10 +37,9 @@ _dispatch.register(_np.linalg, linalg)
 _dispatch.register(_np.fft, fft)
 
 # These are imported on first use, to keep `import ndfuse` quick.
-_LATER_MODULES = (
-    *("cuda", "darknet", "distributed", "image", "io", "memory", "nn", "opencl", "optim", "random"),
-    *("signal", "sparse", "vision", "viz"),
-)
+# `from ndfuse import *` leaves out the first kind, which would hide other libraries' `sparse`, `nn` and the like.
+_BY_NAME_ONLY = ("darknet", "distributed", "image", "nn", "optim", "signal", "sparse", "vision", "viz")
+_LATER_MODULES = (*_BY_NAME_ONLY, "cuda", "io", "memory", "opencl", "random")
 _LATER_NAMES = {
     name: module
     for module, names in {
@@ -93,4 +92,4 @@ if _typing.TYPE_CHECKING:
 else:
     # The transforms' `explain` and `trace` also take functions.
     globals().update({name: getattr(_ops, name) for name in _ops.__all__ if name not in _LATER_NAMES})
-    __all__ = _fallback.star_names(__dir__())
+    __all__ = _fallback.star_names(set(__dir__()).difference(_BY_NAME_ONLY))
