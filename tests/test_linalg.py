@@ -60,11 +60,12 @@ def test_results_have_numpys_field_names():
         assert getattr(nf.linalg, name)(nf.eye(2))._fields == getattr(np.linalg, name)(np.eye(2))._fields
 
 
-def test_eig_is_real_where_numpys_is(any_mode, rng):
+def test_eig_is_real_where_every_eigenvalue_is(any_mode, rng):
+    """So was NumPy's until version 2.5, from which it is always complex."""
     a = normal(rng, (2, 4, 4), "float32")
-    for x in (a, a + a.mT):
-        assert_same(nf.linalg.eig(x), np.linalg.eig(x))
-        assert_same(nf.linalg.eigvals(x), np.linalg.eigvals(x))
+    for x, part in ((a, np.asarray), (a + a.mT, np.real)):
+        assert_same(tuple(nf.linalg.eig(x)), tuple(map(part, np.linalg.eig(x))))
+        assert_same(nf.linalg.eigvals(x), part(np.linalg.eigvals(x)))
 
 
 def test_tolerances_and_hermitian_options(rng):
