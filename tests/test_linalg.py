@@ -49,7 +49,7 @@ def test_rectangular_factorizations(any_mode, rng, shape, dtype):
         return (
             [la.qr(a, mode) for mode in ("reduced", "complete", "r", "raw")],
             (la.svd(a), la.svd(a, full_matrices=False), la.svd(a, compute_uv=False), la.svdvals(a)),
-            (la.pinv(a), int(la.matrix_rank(a)) if a.size or xp is nf else 0),  # NumPy 2.3 raises for an empty one
+            (la.pinv(a), la.matrix_rank(a) if a.size or xp is nf else np.intp(0)),  # NumPy 2.3 raises if empty
         )
 
     agree(program, well_conditioned(rng, shape, dtype), exact=False)
