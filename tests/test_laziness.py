@@ -168,6 +168,14 @@ def test_several_outputs_share_a_kernel(rng):
     assert launches(lowest, squares) == 1
 
 
+def test_many_results_made_stage_by_stage_store_no_stage(rng):
+    x = nf.asarray(rng.random(1000))
+    results = [x * k for k in range(50)]
+    for stage in (nf.sqrt, nf.negative, lambda y: y + x):
+        results = list(map(stage, results))
+    assert launches(*results) == 3
+
+
 def test_broadcast_intermediate_is_never_stored(rng):
     points = nf.asarray(rng.standard_normal((2000, 16)))
     with nf.profile() as profile:

@@ -21,6 +21,7 @@ ROW_ROUND_TRIP = 40  # the same, where it also breaks up a kernel that reads eac
 CHEAP_GENERATOR = 400
 MAX_KERNEL_COST = 800  # bounds the time to compile
 MAX_KERNEL_BUFFERS = 24  # bounds the streams that the prefetcher must follow
+MAX_KERNEL_ROOTS = 20  # a kernel that its results alone filled could take in none of their operands
 MAX_INDEX_STEPS = 24  # comparisons and divisions in one address, which can double with each roll or reshape
 
 _HUGE = 1e9

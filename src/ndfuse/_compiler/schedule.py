@@ -200,7 +200,7 @@ class _Scheduler:
         same_loops = group.shape == instruction.shape and instruction.primitive is not SCAN
         if instruction.primitive is REDUCE and group.product:
             return False
-        return same_loops and group.accepts_roots and not group.is_full
+        return same_loops and group.accepts_roots and len(group.roots) < costs.MAX_KERNEL_ROOTS and not group.is_full
 
     def _sibling(self, position: int, level: int) -> Group | None:
         instruction = self.program[position]
