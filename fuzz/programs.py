@@ -43,7 +43,7 @@ def passes(case: str) -> bool:
     device, kind, check, seed = case.split(":")
     choice = random.Random(seed)
     settings = {"eager_below": choice.choice([0, 0, 0, 40, 16_384]), "num_threads": choice.choice([1, 1, 2, 3])}
-    length = choice.randint(8, 40 if device == "cpu" else 16)
+    length = choice.randint(8, 40 if device == "cpu" else 16) // (2 if check == "grad" else 1)  # it runs three programs
     try:
         with redirect_stdout(io.StringIO()) as program, nf.config.override(device=device, **settings):
             CHECKS[check](int(seed), length, KINDS[kind])

@@ -153,6 +153,10 @@ class HeavyProgram(Program):
                 f"xp.max({{}}, axis={axis})",
                 f"xp.sum(tame(xp, {{}}), axis={axis})",
                 "tame(xp, {})",
+                f"({{}} + xp.arange({shape[-1]}, dtype='{self.dtype}'))",
+                f"xp.where({self.alike(shape)} > 3, {{}}, 1)",
+                f"xp.take({self.operand([8], 0)}, xp.astype(xp.abs(tame(xp, {{}})), 'int8'))",
+                f"xp.astype(xp.astype(tame(xp, {{}}), '{self.choice.choice(self.dtypes)}'), '{self.dtype}')",
                 "(lambda y: y + y[::-1])({})",
                 "(lambda y: y - xp.min(y, axis=-1, keepdims=True))({})",
             ]
