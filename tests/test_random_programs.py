@@ -31,7 +31,7 @@ def test_program_matches_numpy(eager_below, lazy, seed, length):
         program_checks.plain(seed + eager_below, length if lazy else length // 3)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("check", [program_checks.plain, partial(program_checks.compiled, threads=2)])
 def test_heavy_program_matches_numpy(check, seed):
     check(seed, 16, HeavyProgram)

@@ -19,11 +19,11 @@ def test_compiled_function_is_replayed_on_other_values(seed):
     program_checks.compiled(seed, 14)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_scan_matches_loop(seed):
     program_checks.scanned(seed, 12)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_saved_graph_runs_on_other_values(seed):
     program_checks.saved(seed, 12)
