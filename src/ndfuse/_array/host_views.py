@@ -38,8 +38,8 @@ def own_cell(x: Any) -> Cell:
     cell.owner, cell.born = ref(x), -1
     if x._cell is ALONE:  # another thread may have got there first, and two cells must not own one memory
         x._cell, x._stamp = cell, cell.host
-    cell = x._cell
-    return cell
+    owned: Cell = x._cell
+    return owned
 
 
 def host_view(x: Any, viewer: Callable[..., Any], *args: Any) -> Array | None:

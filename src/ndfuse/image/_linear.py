@@ -67,7 +67,7 @@ def weighted_sums(x: Array, spans: Sequence[Span], weights: Array | HostArray) -
     for done in range(0, len(terms) or 1, _TERMS_AT_ONCE):
         pixel = node_reader(x, spans) if on_nodes else partial(shifted, x, spans)
         start = first.value(pixel) if total is None else to_node(total) if on_nodes else total
-        found = reduce(add, (term.value(pixel) for term in terms[done : done + _TERMS_AT_ONCE]), start)
+        found: Any = reduce(add, (term.value(pixel) for term in terms[done : done + _TERMS_AT_ONCE]), start)
         total = from_node(found) if on_nodes else found
         if done + _TERMS_AT_ONCE < len(terms):
             ops.eval(total)

@@ -107,7 +107,7 @@ def aligned(a: Entries, b: Entries) -> tuple[Pattern, Array, Array]:
     if format == b.pattern.format != "coo" and max(len(a.pattern), len(b.pattern)) < 2**31:
         # SciPy merges sorted lines in one pass. Each operand numbers its entries in its own half of a word.
         left, right = (
-            x.to_scipy(np.arange(unit, (len(x) + 1) * unit, unit, INT64))
+            x.to_scipy(np.arange(unit, (len(x) + 1) * unit, unit, dtype=INT64))
             for x, unit in ((a.pattern, 1), (b.pattern, 1 << 32))
         )
         left.has_canonical_format = right.has_canonical_format = True

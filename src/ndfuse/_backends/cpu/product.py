@@ -43,8 +43,8 @@ class ProductTile:
 
         left, right = (kernel.ops[k] for k in product.args)
         (left_term, left_rest), (right_term, right_rest) = (_split(load.at, term) for load in (left, right))
-        row_offsets = self._offsets(left_rest, row, *bounds[row], most=TILE_ROWS)
-        column_offsets = self._offsets(right_rest, column, *bounds[column], most=TILE_ROW_BYTES // self.dtype.itemsize)
+        row_offsets = self._offsets(left_rest, row, bounds[row], most=TILE_ROWS)
+        column_offsets = self._offsets(right_rest, column, bounds[column], most=TILE_ROW_BYTES // self.dtype.itemsize)
         routine = f.assign(f"inttoptr {typed(scope.numbers[-1])} to ptr")
         length = scope.index(depth)
         blocks = (length + (DEPTH - 1)) / DEPTH
@@ -52,16 +52,16 @@ class ProductTile:
         with f.count(f.integer(0), length, block) as first:
             last = f.min(first + block, length)
             left_terms, right_terms = (
-                self._offsets(at, term, first, last, most=DEPTH) for at in (left_term, right_term)
+                self._offsets(at, term, (first, last), most=DEPTH) for at in (left_term, right_term)
             )
             pointers = buffers[left.detail], row_offsets, left_terms, buffers[right.detail], right_terms, column_offsets
             numbers = self.pitch, rows, last - first, columns, first
             arguments = [*(f"ptr {pointer}" for pointer in (self.results, *pointers)), *map(typed, numbers)]
             f.line(f"call void {routine}({', '.join(arguments)})")
 
-    def _offsets(self, index: Index, axis: Axis, start: Value, stop: Value, most: int) -> str:
+    def _offsets(self, index: Index, axis: Axis, bounds: Sequence[Value], most: int) -> str:
         """A table of an index's values along an axis, with room to be read and written in whole vectors."""
-        f = self.f
+        f, (start, stop) = self.f, bounds
         table = f.stack(f"[{most + 16} x i64], align 64")
         with self.scope.segments(steps_along([index], axis, self.scope), axis, start, stop) as (segment, first, end):
             probe = segment.inner()

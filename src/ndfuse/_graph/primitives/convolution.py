@@ -153,7 +153,7 @@ class _Phase(NamedTuple):
     """Along one axis, the taps that reach every so-manyth place of an image, turned round to be a convolution."""
 
     taps: slice
-    count: int
+    length: int
     dilation: int
     before: int
 
@@ -176,7 +176,7 @@ def _images(filters: Node, maps: Node, geometry: Geometry) -> Node:
     axes = list(map(_phases, geometry.filters, geometry.strides, geometry.dilations, geometry.before))
     size = tuple(-(-n // stride) for n, stride in zip(geometry.images, geometry.strides, strict=True))
     margins = [max(phase.before for phase in phases) for phases in axes]
-    reaches = [max((phase.count - 1) * phase.dilation - phase.before for phase in phases) for phases in axes]
+    reaches = [max((phase.length - 1) * phase.dilation - phase.before for phase in phases) for phases in axes]
     padded = _shifted(maps, tuple(max(sum(parts), 1) for parts in zip(size, margins, reaches, strict=True)), margins)
     parts, part_shape = [], (maps.shape[0], *size, groups, inputs)
     for phases in product(*axes):
