@@ -336,13 +336,10 @@ class DriverWriter:
     def branch(self, flag: Place, on_true: Callable[[], None], on_false: Callable[[], None]) -> None:
         """Write the code of both sides, the true one first."""
         f, holds = self._f, self._truth(flag)
-        name = holds.code.lstrip("%")
-        f.line(f"br {typed(holds)}, label %{name}.true, label %{name}.false")
-        for side, write in (("true", on_true), ("false", on_false)):
-            f.line(f"{name}.{side}:")
-            write()
-            f.line(f"br label %{name}.after")
-        f.line(f"{name}.after:")
+        with f.when(holds):
+            on_true()
+        with f.when(~holds):
+            on_false()
 
     @contextmanager
     def count(self, length: int, reverse: bool) -> Iterator[Value]:

@@ -1,6 +1,6 @@
 """A `Builder` that writes LLVM IR as text. A value is a scalar or a vector, and scalars widen on demand.
 
-Mutable state lives in stack slots, which LLVM's SROA pass turns into registers.
+The text is in SSA form already, so LLVM runs no pass before it generates code.
 """
 
 from __future__ import annotations
@@ -100,18 +100,25 @@ class Module:
 
 
 class Variable:
-    """A value that can be assigned again."""
+    """A value that can be assigned again, until the end of the branch or loop in which it was made."""
 
     def __init__(self, function: Function, initial: Value) -> None:
         self.function, self.dtype, self.lanes = function, initial.dtype, initial.lanes
-        self.slot = function.stack(type_of(self.dtype, self.lanes))
+        self.uses = 0
         self.set(initial)
 
     def get(self) -> Value:
-        return self.function.value(self.dtype, self.lanes, f"load {type_of(self.dtype, self.lanes)}, ptr {self.slot}")
+        self.uses += 1
+        return self.function.variables[self]
 
     def set(self, x: Value) -> None:
-        self.function.line(f"store {typed(self.function.widen(x, self.lanes))}, ptr {self.slot}")
+        self.uses += 1
+        self.function.variables[self] = self.function.widen(x, self.lanes)
+
+
+def _phi(*sources: tuple[Value, str]) -> str:
+    first = sources[0][0]
+    return f"phi {type_of(first.dtype, first.lanes)} " + ", ".join(f"[{x.code}, %{block}]" for x, block in sources)
 
 
 class Function(Builder):
@@ -119,21 +126,26 @@ class Function(Builder):
 
     def __init__(self, module: Module, header: str) -> None:
         self.module, self.header, self.lanes = module, header, 1
+        self.variables: dict[Variable, Value] = {}
+        self._block = "entry"
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._numbers = count()
         module.functions.append(self)
 
     def __str__(self) -> str:
-        return "\n".join([f"define {self.header} #0 {{", *self._slots, *self._lines, "ret void", "}"])
+        return "\n".join([f"define {self.header} #0 {{", "entry:", *self._slots, *self._lines, "ret void", "}"])
 
     # Instructions
 
     def line(self, text: str) -> None:
         self._lines.append(text)
 
+    def _name(self) -> str:
+        return f"%v{next(self._numbers)}"
+
     def assign(self, instruction: str) -> str:
-        name = f"%v{next(self._numbers)}"
+        name = self._name()
         self._lines.append(f"{name} = {instruction}")
         return name
 
@@ -228,36 +240,61 @@ class Function(Builder):
     def _label(self) -> str:
         return f"b{next(self._numbers)}"
 
+    def _enter(self, branch: str, block: str) -> str:
+        """End the current block and begin another. Gives the label of the one that ended."""
+        self.line(f"br {branch}\n{block}:")
+        ended, self._block = self._block, block
+        return ended
+
     @contextmanager
     def when(self, condition: Value, *, rare: bool = False) -> Iterator[None]:
         """Run the block if a scalar condition holds."""
-        body, after = self._label(), self._label()
+        body, after, before = self._label(), self._label(), dict(self.variables)
         weights = ', !prof !{!"branch_weights", i32 1, i32 100000}' if rare else ""
-        self.line(f"br {typed(condition)}, label %{body}, label %{after}{weights}\n{body}:")
+        skipping = self._enter(f"{typed(condition)}, label %{body}, label %{after}{weights}", body)
         yield
-        self.line(f"br label %{after}\n{after}:")
+        passing = self._enter(f"label %{after}", after)
+        for variable, old in before.items():
+            if (new := self.variables[variable]) is not old:
+                before[variable] = self.value(old.dtype, old.lanes, _phi((old, skipping), (new, passing)))
+        self.variables = before
+
+    @contextmanager
+    def _cycle(self) -> Iterator[str]:
+        """Begin a loop, and give its label. The block that is current at the end must branch back to it."""
+        head, before = self._label(), dict(self.variables)
+        entering, place = self._enter(f"label %{head}", head), len(self._lines)
+        uses = {variable: variable.uses for variable in before}
+        carried = {variable: Value(self, x.dtype, self._name(), x.lanes) for variable, x in before.items()}
+        self.variables = dict(carried)
+        yield head
+        used = [variable for variable in before if variable.uses > uses[variable]]
+        self._lines[place:place] = [
+            f"{carried[x].code} = {_phi((before[x], entering), (self.variables[x], self._block))}" for x in used
+        ]
+        self.variables = before | {variable: self.variables[variable] for variable in used}
 
     @contextmanager
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
         """Run the block while a scalar condition holds."""
-        test, body, after = self._label(), self._label(), self._label()
-        self.line(f"br label %{test}\n{test}:")
-        self.line(f"br {typed(condition())}, label %{body}, label %{after}\n{body}:")
-        yield
-        self.line(f"br label %{test}\n{after}:")
+        body, after, before = self._label(), self._label(), dict(self.variables)
+        with self._cycle() as test:
+            self._enter(f"{typed(condition())}, label %{body}, label %{after}", body)
+            leaving = dict(self.variables)
+            yield
+        self._enter(f"label %{test}", after)
+        self.variables = {x: old if self.variables[x] is old else leaving[x] for x, old in before.items()}
 
     @contextmanager
     def count(self, start: Value, stop: Value, step: Operand = 1) -> Iterator[Value]:
         """Run the block for each number of `range(start, stop, step)`, where the step is positive."""
-        counter = Variable(self, start)
         with self.when(start < stop):
-            body, after = self._label(), self._label()
-            self.line(f"br label %{body}\n{body}:")
-            current = counter.get()
-            yield current
-            following = current + step
-            counter.set(following)
-            self.line(f"br {typed(following < stop)}, label %{body}, label %{after}\n{after}:")
+            counter, after = Variable(self, start), self._label()
+            with self._cycle() as body:
+                current = counter.get()
+                yield current
+                counter.set(current + step)
+            self._enter(f"{typed(counter.get() < stop)}, label %{body}, label %{after}", after)
 
     # The Builder protocol
 
