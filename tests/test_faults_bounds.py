@@ -4,6 +4,7 @@ To guard another kind of kernel, add a row to `CASES`. A stray access ends the p
 """
 
 import mmap
+import subprocess
 import sys
 
 import numpy as np
@@ -138,3 +139,29 @@ def test_more_than_2_to_the_31_elements():
     assert (int(x.sum()), int(x.argmax())) == (210, edge + 77)
     x[nf.asarray([edge + 1])] = 9
     assert_same(x[edge : edge + 3] * 1, np.array([3, 9, 0], np.uint8))
+
+
+SCATTERED_PAGES = """
+import ctypes, mmap
+from ndfuse._backends.cpu.target import host_target, link, machine_code
+
+code = machine_code("define double @half() { ret double 0.5 }", host_target())
+link(code, "half")
+# Fill the gaps in the address space, and then make gaps of one page, with gigabytes between them.
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_size_t
+reserve = lambda size: libc.mmap(None, ctypes.c_size_t(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+region = reserve(1 << 38)
+for size in (1 << 24, 1 << 20, 1 << 16, mmap.PAGESIZE):
+    while reserve(size) > region:
+        pass
+for k in range(1, 64):
+    libc.munmap(ctypes.c_void_p(region + (k << 32)), mmap.PAGESIZE)
+library = link(code, "half")
+assert ctypes.CFUNCTYPE(ctypes.c_double)(library["half"])() == 0.5
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux maps memory")
+def test_code_reaches_its_constants_between_huge_arrays():
+    subprocess.run([sys.executable, "-c", SCATTERED_PAGES], check=True, timeout=120)

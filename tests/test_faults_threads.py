@@ -179,7 +179,7 @@ def test_interrupt_as_a_buffer_returns_to_the_pool_is_not_lost(monkeypatch):
 @pytest.mark.parametrize("eager_below", ["0", "32768"])
 def test_interrupts_at_random_moments_leave_every_array_usable(eager_below):
     script = """
-        import gc, random
+        import gc, random, traceback
 
         def work(x, held, turns):
             for _ in range(turns):
@@ -197,19 +197,23 @@ def test_interrupts_at_random_moments_leave_every_array_usable(eager_below):
         def lost(event):
             if "llvmlite" not in event.exc_traceback.tb_frame.f_code.co_filename:
                 print("lost")
-            signal.setitimer(signal.ITIMER_REAL, 0.01)
+
+        def press(number, frame):
+            if any(caller.f_code is work.__code__ for caller, _ in traceback.walk_stack(frame)):
+                raise KeyboardInterrupt
 
         sys.unraisablehook = lost
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, press)
         base, moments = np.arange(40_000.0), random.Random(0)
         x, held = nf.asarray(base), []
         work(x, held, 5)
         for turn in range(500):
             try:
-                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3))
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3), 0.05)  # again, if it missed
                 work(x, held, 10**9)
             except KeyboardInterrupt:
                 check(x, held)
+        signal.setitimer(signal.ITIMER_REAL, 0)
         print(float(x[0]) > 20)
         del x, held
         gc.collect()

@@ -67,14 +67,11 @@ def machine_for(target: Target) -> Any:
 
 
 def _prepared(source: str, target: Target) -> Any:
-    """Parse a module and put its variables in registers. The code is explicit enough to need no other pass."""
+    """The code is explicit enough to need no pass. That matters, since llvmlite leaks 1.5 KB with each run of some."""
     machine = machine_for(target)
     module = binding().parse_assembly(source)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    passes = binding().create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.run(module, binding().create_pass_builder(machine, binding().create_pipeline_tuning_options()))
     return module
 
 
@@ -90,7 +87,10 @@ def assembly(source: str, target: Target) -> str:
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     """It keeps some kilobytes for each library that it has ever loaded, and is freed with the last of them."""
-    return binding().create_lljit_compiler(machine_for(host_target()), suppress_errors=True)
+    # The older linker maps code and constants apart, and aborts if a huge array has come to lie between them.
+    target = host_target()
+    use_jit_link = "windows" not in target.triple
+    return binding().create_lljit_compiler(machine_for(target), use_jit_link=use_jit_link, suppress_errors=True)
 
 
 _library_numbers = count()
