@@ -4,6 +4,7 @@ They run on the default device. On a GPU, those marked `cpu_only`, or named in c
 """
 
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,9 @@ import ndfuse as nf
 # Some tests walk the table of primitives, so load the modules that are otherwise imported on first use.
 for name in nf._LATER_NAMES:
     getattr(nf, name)
+
+# A shell's background jobs ignore Ctrl-C, and so would the processes that tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 nf.config.eager_below = int(os.environ.get("NDFUSE_EAGER_BELOW", 0))
 

@@ -87,6 +87,10 @@ class ClosedError(Error, ValueError):
     """An array was used after it was closed."""
 
 
+class NonFiniteError(Error, RuntimeError):
+    """Gradients are infinite or NaN."""
+
+
 class CheckError(Error, AssertionError):
     """Under `config.check`, a kernel and the NumPy reference disagree."""
 

@@ -13,15 +13,11 @@ from ndfuse._array.bridge import become
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import FLOAT32
-from ndfuse._core.errors import ArgumentError, DTypeError, Error
+from ndfuse._core.errors import ArgumentError, DTypeError, NonFiniteError
 from ndfuse._transforms import trees
 from ndfuse.nn._parameter import Parameter
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "get_total_norm"]
-
-
-class NonFiniteError(Error, RuntimeError):
-    """Gradients are infinite or NaN."""
 
 
 def _leaves(tree: Any) -> list[Any]:
