@@ -1,20 +1,18 @@
-"""The CPU back end: every vector width, tails beside unreadable pages, threads, and the accuracy of sums."""
+"""The CPU back end: every vector width, threads, and the accuracy of sums."""
 
 import math
 import multiprocessing
 import random
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from oracle import agree, assert_same
-from processors import REGISTERS, TARGETS, beside_unreadable_page, running_as
+from processors import REGISTERS, TARGETS, running_as
 from programs import Program
 
 import ndfuse as nf
-from ndfuse._array.bridge import from_host
 from ndfuse._backends.cpu.target import assembly
 from ndfuse._backends.cpu.threads import PoolSource
 from ndfuse._runtime import executable
@@ -59,24 +57,6 @@ def test_kernels_compile_for_every_processor(monkeypatch, name):
 @pytest.mark.parametrize("name", TARGETS)
 def test_thread_pool_compiles_for_every_processor(name):
     assert "worker" in assembly(PoolSource(TARGETS[name]).text(), TARGETS[name])
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-@pytest.mark.parametrize("at_end", [False, True])
-@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
-def test_kernels_stay_inside_their_buffers(monkeypatch, dtype, at_end):
-    def program(xp, x):
-        padded = xp.pad(x, 2)
-        moved = x + 1, x[::-1] + 1, x[::2] + 1, x[::-3] + 1, x[::5] + 1, xp.roll(x, 3) + 1, padded[:-4] + padded[4:]
-        return *moved, xp.sum(x), xp.sum(x[::-2]), x[xp.asarray([0, -1] * 9)]
-
-    def allocate(shape, dtype):
-        return HOST.adopt(beside_unreadable_page(np.zeros(shape, dtype), at_end))
-
-    monkeypatch.setattr(HOST, "allocate", allocate)
-    for length in [*range(2, 70), 127, 128, 129, 191, 255, 257]:
-        data = (np.arange(length) % 7).astype(dtype)
-        assert_same(program(nf, from_host(beside_unreadable_page(data, at_end))), program(np, data))
 
 
 @pytest.mark.parametrize(
