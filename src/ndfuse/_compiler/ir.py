@@ -163,6 +163,18 @@ def pruned(kernel: Kernel) -> Kernel:
     return renumbered(kernel, {old: new for new, old in enumerate(kept)})
 
 
+def in_order_of_use(kernel: Kernel) -> Kernel:
+    """Each input comes just before its first reader, so that where a program declared it makes no other kernel."""
+    order: dict[int, int] = {}
+    readers = (k for k, op in enumerate(kernel.ops) if op.kind not in ("load", "scalar") or operands(op))
+    for position in (
+        *(k for reader in readers for k in (*operands(kernel.ops[reader]), reader)),
+        *range(len(kernel.ops)),
+    ):
+        order.setdefault(position, len(order))
+    return renumbered(kernel, order)
+
+
 def renumbered(kernel: Kernel, moved: dict[int, int]) -> Kernel:
     """Only the operations in `moved`, in its order, referring to each other by their new positions."""
     ops = [kernel.ops[k] for k in moved]

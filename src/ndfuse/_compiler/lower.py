@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from ndfuse._compiler.groups import Access, Group, Member
-from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
+from ndfuse._compiler.ir import Kernel, Op, Store, in_order_of_use, loop_over
 from ndfuse._compiler.products import Product
 from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
 from ndfuse._core.layout import Layout, contiguous
@@ -22,7 +22,7 @@ from ndfuse._graph.program import Instruction, Program
 
 
 def lower(program: Program, group: Group) -> Kernel:
-    return _Lowering(program, group).kernel()
+    return in_order_of_use(_Lowering(program, group).kernel())
 
 
 class _Lowering:
