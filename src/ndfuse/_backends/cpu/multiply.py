@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._backends.cpu.access import CACHE_LINE
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
 from ndfuse._backends.cpu.target import NativeSource, Target, link
 from ndfuse._core.dtypes import INT64, DType
@@ -169,7 +170,7 @@ class _Multiplier:
         with f.count(zero, f.select(rows > 0, self.terms, 0)) as term:
             source = self._at(start, self._offset("%left_terms", term))
             ahead = self._at(start, self._offset("%left_terms", f.min(term + _AHEAD, self.terms - 1)))
-            for line in range(0, _STRIPS * ROWS + 1, 64 // self.dtype.itemsize):
+            for line in range(0, _STRIPS * ROWS + 1, CACHE_LINE // self.dtype.itemsize):
                 f.prefetch(self._at(ahead, line))
             with f.count(zero, rows, ROWS) as row:
                 x = f.read(self._at(source, row), self.dtype, ROWS)
@@ -204,7 +205,7 @@ class _Multiplier:
             with f.count(start, stop, count) as term:
                 right, table = self._at(panel, term * self.width), f.element(terms, INT64, term)
                 if count == _UNROLL:
-                    for line in range(0, width, 64 // dtype.itemsize):
+                    for line in range(0, width, CACHE_LINE // dtype.itemsize):
                         f.prefetch(self._at(self._at("%right", ahead.get()), line))
                     ahead.set(ahead.get() + step)
                 for k in range(count):

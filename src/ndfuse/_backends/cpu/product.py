@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ndfuse._backends.cpu.access import Memory, Place
+from ndfuse._backends.cpu.access import CACHE_LINE, Memory, Place
 from ndfuse._backends.cpu.llvm import Variable, typed
 from ndfuse._backends.cpu.multiply import DEPTH, TILE_ROW_BYTES, TILE_ROWS
 from ndfuse._backends.cpu.scope import Scope, steps_along
@@ -16,7 +16,6 @@ from ndfuse._graph.index import Axis, Index, of
 
 MIN_ROWS = 8
 ROW_LOOP = 1  # of a kernel's three
-_LINE = 64
 _LANES = 4  # of offsets
 
 
@@ -37,7 +36,7 @@ class ProductTile:
         self.starts = {loop.axis: bounds[loop.axis][0] for loop in kernel.loops[-2:]}
         (row, column), ((term, (depth,)),) = self.starts, product.loops
         rows, columns = (bounds[axis][1] - bounds[axis][0] for axis in self.starts)
-        line = _LINE // self.dtype.itemsize
+        line = CACHE_LINE // self.dtype.itemsize
         self.pitch = (columns + (line - 1)) & -line
         self.results = f.stack(f"[{(TILE_ROWS + 1) * TILE_ROW_BYTES} x i8], align 64")  # a tail may read past its row
 
