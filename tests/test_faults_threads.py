@@ -175,6 +175,19 @@ def test_interrupt_as_a_buffer_returns_to_the_pool_is_not_lost(monkeypatch):
     assert nf.memory.stats().bytes_in_use <= in_use - 800_000
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_interrupt_as_a_buffer_leaves_the_pool_is_the_only_error(monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+        yield
+
+    in_use = nf.memory.stats().bytes_in_use
+    monkeypatch.setattr(HOST.pool, "_finalizer", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        HOST.allocate((100_000,), np.dtype("float64"))
+    assert nf.memory.stats().bytes_in_use <= in_use
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a timer's signal")
 @pytest.mark.parametrize("eager_below", ["0", "32768"])
 def test_interrupts_at_random_moments_leave_every_array_usable(eager_below):

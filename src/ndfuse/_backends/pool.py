@@ -25,11 +25,12 @@ def size_class(nbytes: int) -> int:
 
 
 class _Loan(ref[Any]):
-    """A weak reference to the owner of a block, with the block's size."""
+    """A weak reference to the owner of a block, with the block's size and what gives it back."""
 
-    __slots__ = ("size",)
+    __slots__ = ("finalizer", "size")
     __hash__ = object.__hash__
     size: int
+    finalizer: Generator[None, None, object]
 
 
 class _Interrupt:
@@ -45,7 +46,7 @@ class BlockPool(ABC, Generic[Block]):
         self.in_use = 0
         self.spare = 0
         self._blocks: list[tuple[int, Block]] = []  # spare ones with their sizes, oldest first
-        self._loans: dict[_Loan, Generator[None, None, object]] = {}
+        self._loans: set[_Loan] = set()
         self._lock = fork_safe_lock()
 
     @property
@@ -67,10 +68,10 @@ class BlockPool(ABC, Generic[Block]):
             try:
                 block = self.take(size)
                 owner, finalizer = owner_of(block), self._finalizer(size, block)
-                loan = _Loan(owner, self._loans.pop)
-                loan.size = size
+                loan = _Loan(owner, self._loans.discard)  # an interrupt can keep it from being stored
+                loan.size, loan.finalizer = size, finalizer
                 for _ in finalizer:  # which starts it and stores it, with no place for an interrupt between
-                    self._loans[loan] = finalizer
+                    self._loans.add(loan)
                     break
             except BaseException:
                 self._recount()
