@@ -83,6 +83,11 @@ def complex_dtype(dtype: DType) -> DType:
     return dtype if dtype.kind == "c" else COMPLEX128 if dtype.itemsize == 8 else COMPLEX64
 
 
+def inexact_dtype(dtype: DType) -> DType:
+    """The dtype in which a function with fractional results takes an operand: integers and bools count as float64."""
+    return dtype if is_inexact(dtype) else FLOAT64
+
+
 def compute_dtype(dtype: DType) -> DType:
     """The dtype that arithmetic is done in: half floats are only a way to store and round."""
     return FLOAT32 if dtype in HALF else dtype

@@ -10,20 +10,17 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import BOOL, FLOAT64
+from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ops.broadcasting import check_cast, common_dtype, weak_or_array
 from ndfuse._ops.conversion import astype, operand
 from ndfuse._ops.cumulative import cumsum
 from ndfuse._ops.elementwise import where
+from ndfuse._ops.keys import along
 from ndfuse._ops.reduction import sum
 from ndfuse._ops.shortcut import shortcut
 
 __all__ = ["diff", "ediff1d", "gradient", "trapezoid", "unwrap"]
-
-
-def _part(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def _end(value: Any, x: Array, axis: int) -> list[Array]:
@@ -46,7 +43,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     if prepend is not None or append is not None:
         x = ops.concatenate([*_end(prepend, x, axis), x, *_end(append, x, axis)], axis)
     for _ in range(n):
-        later, earlier = _part(x, axis, 1, None), _part(x, axis, None, -1)
+        later, earlier = along(x, axis, 1, None), along(x, axis, None, -1)
         x = later != earlier if x.dtype == BOOL else later - earlier
     return x
 
@@ -61,7 +58,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
     return ops.concatenate([astype(part, x.dtype, copy=False) for part in parts])
 
 
-def _along(vector: Array, axis: int, ndim: int) -> Array:
+def _turned_to_axis(vector: Array, axis: int, ndim: int) -> Array:
     return ops.reshape(vector, [vector.size if k == axis else 1 for k in range(ndim)])
 
 
@@ -72,14 +69,14 @@ def _steps(spacing: Any, f: Array, axis: int) -> Any:
         return spacing
     if spacing.shape != (f.shape[axis],):
         raise ShapeError(f"gradient: coordinates of shape {spacing.shape} do not fit axis {axis} of shape {f.shape}")
-    steps = diff(spacing if dtypes.is_inexact(spacing.dtype) else astype(spacing, FLOAT64))
-    return steps[0] if (steps == steps[0]).all() else _along(steps, axis, f.ndim)
+    steps = diff(astype(spacing, dtypes.inexact_dtype(spacing.dtype), copy=False))
+    return steps[0] if (steps == steps[0]).all() else _turned_to_axis(steps, axis, f.ndim)
 
 
 def _even_slopes(f: Array, axis: int, step: Any, edge_order: int) -> list[Array]:
-    inner = (_part(f, axis, 2, None) - _part(f, axis, None, -2)) / (2.0 * step)
-    head = [_part(f, axis, k, k + 1) for k in range(edge_order + 1)]
-    tail = [_part(f, axis, k, k + 1 or None) for k in range(-edge_order - 1, 0)]
+    inner = (along(f, axis, 2, None) - along(f, axis, None, -2)) / (2.0 * step)
+    head = [along(f, axis, k, k + 1) for k in range(edge_order + 1)]
+    tail = [along(f, axis, k, k + 1 or None) for k in range(-edge_order - 1, 0)]
     if edge_order == 1:
         return [(head[1] - head[0]) / step, inner, (tail[1] - tail[0]) / step]
     first = -1.5 / step * head[0] + 2.0 / step * head[1] + -0.5 / step * head[2]
@@ -88,15 +85,15 @@ def _even_slopes(f: Array, axis: int, step: Any, edge_order: int) -> list[Array]
 
 def _uneven_slopes(f: Array, axis: int, steps: Array, edge_order: int) -> list[Array]:
     """The slopes of the parabola through three neighbours, whose steps are `g` and `h`."""
-    g, h = _part(steps, axis, None, -1), _part(steps, axis, 1, None)
-    left, middle, right = _part(f, axis, None, -2), _part(f, axis, 1, -1), _part(f, axis, 2, None)
+    g, h = along(steps, axis, None, -1), along(steps, axis, 1, None)
+    left, middle, right = along(f, axis, None, -2), along(f, axis, 1, -1), along(f, axis, 2, None)
     inner = -h / (g * (g + h)) * left + (h - g) / (g * h) * middle + g / (h * (g + h)) * right
     if edge_order == 1:
         at_left = at_right = diff(f, axis=axis) / steps
     else:
         at_left = -(2 * g + h) / (g * (g + h)) * left + (g + h) / (g * h) * middle - g / (h * (g + h)) * right
         at_right = h / (g * (g + h)) * left - (g + h) / (g * h) * middle + (2 * h + g) / (h * (g + h)) * right
-    return [_part(at_left, axis, 0, 1), inner, _part(at_right, axis, -1, None)]
+    return [along(at_left, axis, 0, 1), inner, along(at_right, axis, -1, None)]
 
 
 @shortcut(np.gradient)
@@ -106,7 +103,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     The other arguments give one step for all axes, or for each axis a step or the coordinates.
     """
     x = operand(f)
-    x = x if dtypes.is_inexact(x.dtype) else astype(x, FLOAT64)
+    x = astype(x, dtypes.inexact_dtype(x.dtype), copy=False)
     axes = shapes.normalize_axes(axis, x.ndim, "gradient")
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and not operand(spacings[0]).ndim:
@@ -132,8 +129,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     k = shapes.normalize_axis(axis, y.ndim, "trapezoid")
     if x is not None:
         x = operand(x)
-        dx = _along(diff(x), k, y.ndim) if x.ndim == 1 else diff(x, axis=axis)
-    return sum(weak_or_array(dx) * (_part(y, k, 1, None) + _part(y, k, None, -1)) / 2.0, axis)
+        dx = _turned_to_axis(diff(x), k, y.ndim) if x.ndim == 1 else diff(x, axis=axis)
+    return sum(weak_or_array(dx) * (along(y, k, 1, None) + along(y, k, None, -1)) / 2.0, axis)
 
 
 @shortcut(np.unwrap)
@@ -148,5 +145,5 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
     wrapped = where((wrapped == -half) & (jumps > 0) & (2 * half == period), half, wrapped)
     shifts = cumsum(where(abs(jumps) < (period / 2 if discont is None else discont), 0, wrapped - jumps), axis)
     return ops.concatenate(
-        [astype(part, dtype) for part in (_part(x, axis, 0, 1), _part(x, axis, 1, None) + shifts)], axis
+        [astype(part, dtype) for part in (along(x, axis, 0, 1), along(x, axis, 1, None) + shifts)], axis
     )

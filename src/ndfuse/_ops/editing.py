@@ -14,10 +14,10 @@ from ndfuse._core.errors import ArgumentError, IndexingError, ShapeError
 from ndfuse._ops.advanced_indexing import take_found
 from ndfuse._ops.conversion import array, asarray, operand
 from ndfuse._ops.indexing import assigned_value
-from ndfuse._ops.keys import out_of_bounds
+from ndfuse._ops.keys import on_axis, out_of_bounds
 from ndfuse._ops.library import find_positions
 from ndfuse._ops.positions import as_indices, flatnonzero
-from ndfuse._ops.selection import on_axis, with_axis
+from ndfuse._ops.selection import with_axis
 from ndfuse._ops.shortcut import shortcut
 
 __all__ = ["delete", "insert", "trim_zeros"]

@@ -154,7 +154,7 @@ def _logical(primitive: Elementwise) -> Callable[..., Node]:
 
 
 def _reciprocal(x: Node) -> Node:
-    wide = x.dtype if dtypes.is_inexact(x.dtype) else dtypes.FLOAT64
+    wide = dtypes.inexact_dtype(x.dtype)
     return nodes.cast(bind(arithmetic.DIVIDE, (nodes.number(1, wide), nodes.cast(x, wide))), x.dtype)
 
 

@@ -146,3 +146,13 @@ def _parse(layout: Layout, key: Any) -> Key:
     extents = tuple([1 if k is None else layout.shape[k] for k in kept])
     strides = tuple([0 if k is None else layout.strides[k] for k in kept])
     return Key(Layout(extents, strides, layout.offset + offset), arrays, place, bool(ellipses))
+
+
+def on_axis(axis: int, item: Any) -> tuple[Any, ...]:
+    """The key that indexes only this axis."""
+    return (*[slice(None)] * axis, item)
+
+
+def along(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
+    """A slice of one axis, which is counted from the front."""
+    return x[on_axis(axis, slice(start, stop))]

@@ -22,9 +22,9 @@ from ndfuse._ops.borders import Border, framed
 from ndfuse._ops.conversion import asarray, astype, axis_order, copy, operand
 from ndfuse._ops.creation import full
 from ndfuse._ops.joining import concatenate
+from ndfuse._ops.keys import along
 from ndfuse._ops.repetition import cycled
 from ndfuse._ops.small_results import small_result
-from ndfuse._ops.splitting import along
 from ndfuse._ops.views import broadcast_to, flip, moveaxis
 
 __all__ = ["pad"]

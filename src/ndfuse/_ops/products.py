@@ -19,6 +19,7 @@ from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ops.broadcasting import can_cast, common_dtype, deliver
 from ndfuse._ops.conversion import astype, operand
+from ndfuse._ops.keys import on_axis
 from ndfuse._ops.pairwise import MAX_FUSED_INNER, contract
 from ndfuse._ops.shortcut import shortcut
 
@@ -296,7 +297,7 @@ def _components(x: Array, axis: int) -> list[Array]:
     axis = shapes.normalize_axis(axis, x.ndim, "cross")
     if x.shape[axis] not in (2, 3):
         raise ShapeError(f"cross: vectors need 2 or 3 components, but axis {axis} of {x.shape} has {x.shape[axis]}")
-    return [x[(*[slice(None)] * axis, k)] for k in range(x.shape[axis])]
+    return [x[on_axis(axis, k)] for k in range(x.shape[axis])]
 
 
 @shortcut(np.trace)

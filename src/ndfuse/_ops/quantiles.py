@@ -125,7 +125,7 @@ def _weighted(rows: Array, weights: Array, q: Array, skip_nan: bool, call: str) 
     order = ops.argsort(rows)
     rows, weights = (ops.take_along_axis(y, order, -1) for y in (rows, weights))
     share = cumsum(where(isnan(rows), 0, weights) if skip_nan else weights, -1, FLOAT64)
-    share = astype(share / share[..., -1:], q.dtype if dtypes.is_inexact(q.dtype) else FLOAT64)
+    share = astype(share / share[..., -1:], dtypes.inexact_dtype(q.dtype))
     rank = count_nonzero((share < q[..., None]) | (share == 0), -1)
     return _spoiled_by_nan(_at_rank(rows, rank, rows.shape[-1]), rows, skip_nan)
 

@@ -172,7 +172,7 @@ def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False)
 
 
 def mean_dtype(x: Array, dtype: Any) -> DType:
-    return dtypes.as_dtype(dtype if dtype is not None else x.dtype if dtypes.is_inexact(x.dtype) else FLOAT64)
+    return dtypes.as_dtype(dtype if dtype is not None else dtypes.inexact_dtype(x.dtype))
 
 
 def mean_over(x: Array, axis: Any, dtype: DType, keepdims: bool, mask: Any, call: str, lost: Any = 0) -> Array:

@@ -17,9 +17,9 @@ from ndfuse._core.layout import Layout
 from ndfuse._graph import nodes
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.creation import zeros
+from ndfuse._ops.keys import along
 from ndfuse._ops.library import find_positions
 from ndfuse._ops.small_results import small_result
-from ndfuse._ops.splitting import along
 from ndfuse._ops.views import ravel, reshape
 
 __all__ = ["repeat", "resize", "tile"]

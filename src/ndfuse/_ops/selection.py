@@ -21,7 +21,7 @@ from ndfuse._ops.advanced_indexing import coordinates, take_found
 from ndfuse._ops.broadcasting import can_cast, common_dtype, deliver, destination, weak_or_array
 from ndfuse._ops.conversion import asarray, astype, operand
 from ndfuse._ops.indexing import assigned_value, scatter_at
-from ndfuse._ops.keys import out_of_bounds
+from ndfuse._ops.keys import on_axis, out_of_bounds
 from ndfuse._ops.positions import as_indices, confined, cube_side, flatnonzero
 from ndfuse._ops.shortcut import shortcut
 
@@ -82,11 +82,6 @@ def with_axis(a: Any, axis: Any, call: str) -> tuple[Array, int]:
     """An array and the number of one of its axes. With no axis, the array is flattened."""
     x = operand(a)
     return (ops.reshape(x, -1), 0) if axis is None else (x, shapes.normalize_axis(axis, x.ndim, call))
-
-
-def on_axis(axis: int, item: Any) -> tuple[Any, ...]:
-    """The key that indexes only this axis."""
-    return (*[slice(None)] * axis, item)
 
 
 def _indices_in_mode(indices: Any, length: int, mode: str, call: str) -> Array:

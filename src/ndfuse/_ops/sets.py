@@ -17,8 +17,9 @@ from ndfuse._ops import library
 from ndfuse._ops.advanced_indexing import take_found
 from ndfuse._ops.conversion import asarray, operand
 from ndfuse._ops.indexing import scatter_at
+from ndfuse._ops.keys import on_axis
 from ndfuse._ops.positions import flatnonzero
-from ndfuse._ops.selection import on_axis, with_axis
+from ndfuse._ops.selection import with_axis
 from ndfuse._ops.shortcut import shortcut
 from ndfuse._ops.sorting import argsort, lexsort, sort, widened
 

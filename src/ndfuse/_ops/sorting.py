@@ -18,8 +18,9 @@ from ndfuse._ops import library
 from ndfuse._ops.advanced_indexing import take_found
 from ndfuse._ops.broadcasting import promote
 from ndfuse._ops.conversion import astype, operand
+from ndfuse._ops.keys import on_axis
 from ndfuse._ops.positions import as_indices, confined
-from ndfuse._ops.selection import lane_key, on_axis, with_axis
+from ndfuse._ops.selection import lane_key, with_axis
 from ndfuse._ops.shortcut import shortcut
 
 __all__ = [

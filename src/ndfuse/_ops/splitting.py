@@ -13,14 +13,10 @@ from ndfuse._core import shapes
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._ops.conversion import asarray, operand
 from ndfuse._ops.joining import stack
+from ndfuse._ops.keys import along
 from ndfuse._ops.views import moveaxis, reshape, with_axes
 
 __all__ = ["apply_along_axis", "array_split", "dsplit", "hsplit", "split", "unstack", "vsplit"]
-
-
-def along(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
-    """A slice of one axis, which is counted from the front."""
-    return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def _pieces(x: Array, sections: Any, axis: Any, call: str, *, equal: bool = True) -> list[Array]:

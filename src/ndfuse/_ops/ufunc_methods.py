@@ -20,6 +20,7 @@ from ndfuse._graph.primitives.reduction import IDENTITIES
 from ndfuse._ops.broadcasting import deliver, destination
 from ndfuse._ops.conversion import asarray, astype, operand
 from ndfuse._ops.folding import as_mask, fold, folded_axes, lanes, restored, running_fold
+from ndfuse._ops.keys import on_axis
 from ndfuse._ops.library import find_positions
 
 if TYPE_CHECKING:
@@ -142,7 +143,7 @@ def _segment_tails(starts: HostArray, counts: HostArray) -> tuple[HostArray, Hos
 
 def _fold_segments(function: ufunc[Any], x: Array, starts: Array, axis: int, call: str) -> Array:
     """Segments of like lengths are padded into the rows of one reduction. Others are scattered an element at a time."""
-    length, dtype, before = x.shape[axis], dtypes.as_dtype(x.dtype), (slice(None),) * axis
+    length, dtype = x.shape[axis], dtypes.as_dtype(x.dtype)
     counts, longest = find_positions(call, lambda host: _segment_lengths(host, length), starts)
     combiner = _combiner(function, dtype)
     if combiner is not None and combiner in IDENTITIES and int(longest) * starts.size <= _MOST_PADDING * length:
@@ -154,7 +155,7 @@ def _fold_segments(function: ufunc[Any], x: Array, starts: Array, axis: int, cal
     # Adding in order needs more digits than NumPy's sums in pairs.
     working = np.promote_types(dtype, FLOAT64) if combiner is ADD and dtypes.is_inexact(dtype) else dtype
     result = astype(ops.take(x, starts, axis), working)
-    at(function, result, (*before, segments), ops.take(x, positions, axis))
+    at(function, result, on_axis(axis, segments), ops.take(x, positions, axis))
     return astype(result, dtype, copy=False)
 
 

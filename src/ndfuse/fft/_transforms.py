@@ -10,12 +10,12 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import FLOAT64
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._graph.primitives.fourier import FFT
 from ndfuse._ops import library
 from ndfuse._ops.broadcasting import deliver
 from ndfuse._ops.conversion import operand
+from ndfuse._ops.keys import along
 from ndfuse._ops.products import conjugated
 from ndfuse._ops.shortcut import shortcut
 
@@ -32,7 +32,7 @@ def _resized(x: Array, axis: int, length: int) -> Array:
     missing = length - x.shape[axis]
     if missing > 0:
         return ops.concatenate([x, ops.zeros((*x.shape[:axis], missing, *x.shape[axis + 1 :]), x.dtype)], axis)
-    return x[(*[slice(None)] * axis, slice(length))] if missing else x
+    return along(x, axis, None, length) if missing else x
 
 
 @shortcut(FFT.reference)
@@ -51,7 +51,7 @@ def _transform(x: Array, kind: str, axes: Sequence[int], lengths: Sequence[int],
     needed = [*lengths[:-1], lengths[-1] // 2 + 1 if kind == "irfft" else lengths[-1]]
     for axis, length in zip(axes, needed, strict=True):
         x = _resized(x, axis, length)
-    precision = dtypes.compute_dtype(x.dtype) if dtypes.is_inexact(x.dtype) else FLOAT64
+    precision = dtypes.compute_dtype(dtypes.inexact_dtype(x.dtype))
     dtype = precision if kind == "rfft" else dtypes.complex_dtype(precision)
     if x.dtype != dtype:
         x = ops.astype(x, dtype)

@@ -10,6 +10,7 @@ from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.arguments import one_of
 from ndfuse._core.errors import DTypeError, ShapeError
+from ndfuse._ops.keys import on_axis
 from ndfuse.image._axes import as_image, channels, count_of
 from ndfuse.image._pixels import as_float, as_unit_float, cast, float_dtype
 
@@ -42,7 +43,7 @@ def _stacked(planes: Sequence[Array], axis: int) -> Array:
     axis = shapes.normalize_axis(axis, len(shape) + 1, "image")
     result = ops.zeros((*shape[:axis], len(planes), *shape[axis:]), planes[0].dtype)
     for k, plane in enumerate(planes):
-        result[(*[slice(None)] * axis, k)] = plane
+        result[on_axis(axis, k)] = plane
     return result
 
 

@@ -11,6 +11,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.arguments import real_number
 from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse._ops.keys import along
 from ndfuse.image._axes import Axes, ChannelAxis, as_image, channels, count_of, per_axis, positive, window_axes
 from ndfuse.image._interpolation import Sampler, as_size, clipped, grid_sampler, sampler
 from ndfuse.image._linear import gaussian_filter
@@ -110,7 +111,7 @@ def rescale(
     x = _resized(call, x, sizes, whole, order, mode, cval, clip, preserve_range, anti_aliasing, anti_aliasing_sigma)
     for axis, size in _canvas(x, axes, output_shape, call).items():
         x = ops.pad(x, {axis: (0, max(size - x.shape[axis], 0))}, constant_values=cval)
-        x = x[(*[slice(None)] * axis, slice(size))]
+        x = along(x, axis, None, size)
     return x
 
 

@@ -18,6 +18,7 @@ from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.layout import contiguous
 from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
+from ndfuse._ops.keys import along
 from ndfuse.image._axes import Axes, ChannelAxis, count_of, per_axis, window_axes
 
 Combine: TypeAlias = Callable[[Array, Array], Array]
@@ -104,7 +105,7 @@ def along_runs(x: Array, axis: int, size: int, combine: Combine, *, may_overlap:
     count, leftovers = x.shape[axis] - size + 1, []
 
     def piece(start: int, length: int) -> Array:
-        return x[(*[slice(None)] * axis, slice(start, start + length))]
+        return along(x, axis, start, start + length)
 
     covered = 1  # each element of x stands for a run of this length
     while size > 2 * _FAN_IN * covered:

@@ -10,7 +10,6 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import FLOAT64
 from ndfuse._core.errors import ArgumentError, MatrixError, ShapeError
 from ndfuse._ops.conversion import operand
 from ndfuse._ops.shortcut import shortcut
@@ -21,7 +20,7 @@ from ndfuse.linalg._solvers import inverse
 
 def _inexact(a: Any) -> Array:
     x = operand(a)
-    return x if dtypes.is_inexact(x.dtype) else cast(x, FLOAT64)
+    return cast(x, dtypes.inexact_dtype(x.dtype))
 
 
 def _of_vectors(x: Array, order: Any, axes: tuple[int, ...], call: str) -> Array:

@@ -34,7 +34,7 @@ def lapack_dtype(arrays: Sequence[Array], call: str) -> DType:
     for x in arrays:
         if x.dtype in dtypes.HALF:
             raise DTypeError(f"{call}: {x.dtype} is unsupported in linalg; convert the array to float32")
-    return promote([x.dtype if dtypes.is_inexact(x.dtype) else FLOAT64 for x in arrays])
+    return promote([dtypes.inexact_dtype(x.dtype) for x in arrays])
 
 
 def cast(x: Array, dtype: DType) -> Array:

@@ -18,6 +18,7 @@ from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._graph.primitives.sampling import ORDER
 from ndfuse._ops import library
+from ndfuse._ops.keys import on_axis
 from ndfuse.random import _formulas as formulas
 from ndfuse.random._draws import Draw, LazyDraw
 from ndfuse.random._integers import draw_integers
@@ -33,7 +34,7 @@ def as_population(x: Any, call: str) -> Any:
 
 def _take(population: Any, positions: Any, axis: int) -> Any:
     if isinstance(population, Array):
-        return population[(slice(None),) * axis + (positions,)]
+        return population[on_axis(axis, positions)]
     return population.take(np.asarray(positions), axis)
 
 

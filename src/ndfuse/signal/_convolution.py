@@ -63,7 +63,7 @@ def _by_fourier(in1: Any, in2: Any, mode: Any, axes: Any, call: str) -> Array:
     signal = operand(in1)
     kernel, axes = aligned(signal, operand(in2), axes, call)
     long_axes = tuple(axis for axis in axes if 1 not in (signal.shape[axis], kernel.shape[axis]))
-    kinds = [dtypes.compute_dtype(x.dtype) if dtypes.is_inexact(x.dtype) else dtypes.FLOAT64 for x in (signal, kernel)]
+    kinds = [dtypes.compute_dtype(dtypes.inexact_dtype(x.dtype)) for x in (signal, kernel)]
     return _fourier.convolved(posed(signal, kernel, mode, long_axes, call), promote(kinds))
 
 

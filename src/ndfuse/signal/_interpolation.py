@@ -17,7 +17,7 @@ from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ops import blending
 from ndfuse._ops.broadcasting import promote
 from ndfuse._ops.conversion import operand
-from ndfuse._ops.splitting import along
+from ndfuse._ops.keys import along
 
 _WEIGHTS: dict[str, Callable[[Array], list[Array]]] = {
     "linear": blending.linear,

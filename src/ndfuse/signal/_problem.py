@@ -11,7 +11,7 @@ from ndfuse._core import shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._ops.broadcasting import common_dtype
-from ndfuse._ops.splitting import along
+from ndfuse._ops.keys import along
 
 
 class Span(NamedTuple):

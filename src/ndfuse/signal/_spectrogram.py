@@ -50,7 +50,7 @@ def stft(
     and imaginary parts.
     """
     call, x = "signal.stft", operand(input)
-    x = ops.astype(x, dtypes.compute_dtype(x.dtype) if dtypes.is_inexact(x.dtype) else dtypes.FLOAT64, copy=False)
+    x = ops.astype(x, dtypes.compute_dtype(dtypes.inexact_dtype(x.dtype)), copy=False)
     hop, taper = _framing(n_fft, hop_length, win_length, window, x.dtype, call)
     if pad_mode not in _PAD_MODES:
         raise ArgumentError(f"{call}: pad_mode must be one of {', '.join(_PAD_MODES)}, not {pad_mode!r}")

@@ -33,7 +33,7 @@ def _there_and_back(
         raise ShapeError(f"{call}: x has {length} samples, but it must be longer than padlen, which is {margin}")
     if margin:
         # The odd extension of integers could leave their range.
-        signal = signal if dtypes.is_inexact(signal.dtype) else ops.astype(signal, dtypes.FLOAT64)
+        signal = ops.astype(signal, dtypes.inexact_dtype(signal.dtype), copy=False)
         signal = ops.pad(signal, {-1: margin}, **_EXTENSIONS[padtype])
     for _ in range(2):
         signal = settled(signal)[..., ::-1]
