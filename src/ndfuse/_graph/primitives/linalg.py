@@ -42,6 +42,15 @@ def _several(specs: Callable[..., list[Spec]]) -> Any:
     return specs
 
 
+def _infallible(name: str, reference: Callable[..., Any], specs: Callable[..., list[Spec]], **rules: Any) -> Library:
+    """A primitive that takes one stack of matrices, has several results, and cannot fail."""
+
+    def batch(inputs: tuple[Node, ...], batched: Sequence[bool], size: int, *params: Any) -> tuple[Node, ...]:
+        return bind_several(PRIMITIVES[name], inputs, *params)
+
+    return Library(name, reference, _several(specs), batch=batch, **rules)
+
+
 def _matrices(a: Typed, rows: int, columns: int) -> Spec:
     return Spec((*a.shape[:-2], rows, columns), a.dtype)
 
@@ -109,20 +118,13 @@ def _qr_specs(a: Typed, mode: str) -> list[Spec]:
 
 
 # The mode is one of NumPy's.
-QR: Library = Library(
-    "qr",
-    _qr,
-    _several(_qr_specs),
-    jvp=factorizations.qr_jvp,
-    batch=lambda inputs, batched, size, *params: bind_several(QR, inputs, *params),
-)
+QR = _infallible("qr", _qr, _qr_specs, jvp=factorizations.qr_jvp)
 
-SLOGDET: Library = Library(
+SLOGDET = _infallible(
     "slogdet",
     lambda a: tuple(np.linalg.slogdet(a)),
-    _several(lambda a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a.dtype))]),
+    lambda a: [Spec(a.shape[:-2], a.dtype), Spec(a.shape[:-2], real_dtype(a.dtype))],
     jvp=solvers.slogdet_jvp,
-    batch=lambda inputs, batched, size, *params: bind_several(SLOGDET, inputs, *params),
 )
 
 
@@ -174,13 +176,7 @@ def _lu(a: HostArray) -> tuple[HostArray, HostArray]:
 
 
 # Both triangles in one matrix, and for each step the row that was swapped in.
-LU: Library = Library(
-    "lu",
-    _lu,
-    _several(lambda a: [Spec(a.shape, a.dtype), _diagonals(a, INT32)]),
-    jvp=factorizations.lu_jvp,
-    batch=lambda inputs, batched, size, *params: bind_several(LU, inputs, *params),
-)
+LU = _infallible("lu", _lu, lambda a: [Spec(a.shape, a.dtype), _diagonals(a, INT32)], jvp=factorizations.lu_jvp)
 
 
 def _row_order(pivots: HostArray, rows: int) -> HostArray:
