@@ -40,10 +40,6 @@ def _in_parts(draw: Callable[[DType], Any], dtype: DType) -> Any:
     return draw(part) + 1j * draw(part)
 
 
-def _shape_of(x: Any) -> shapes.Shape:
-    return tuple(x.shape if hasattr(x, "shape") else np.shape(x))
-
-
 class Distributions(Source):
     """Parameters broadcast against each other and to `size`. Without `size`, numbers give a Python number."""
 
@@ -69,7 +65,7 @@ class Distributions(Source):
     def _from_library(self, call: str, size: Any, given: Sequence[Any], dtype: DType, kind: DType = FLOAT64) -> Any:
         """Variates of `dtype` from parameters of the dtype `kind`."""
         given = [as_parameter(x, kind, call) for x in given]
-        shape = result_shape(size, [_shape_of(x) for x in given], call)
+        shape = result_shape(size, [ops.shape(x) for x in given], call)
         result = self._seeded(call, given, shape, dtype, size=shape)
         if shape or size is not None:
             return ops.asarray(result)
@@ -99,9 +95,9 @@ class Distributions(Source):
         dtype = _inexact(dtype, "normal")
         if dtype.kind != "c":
             return self._sample(formulas.normal, size, (loc, scale), dtype)
-        shape = result_shape(size, (_shape_of(loc), _shape_of(scale)), "normal")
-        spread = as_parameter(scale, FLOAT64, "normal") * math.sqrt(0.5)
-        result = _in_parts(partial(self._sample, formulas.normal, shape, (0.0, spread)), dtype) + ops.astype(loc, dtype)
+        centre, spread = ops.astype(loc, dtype), as_parameter(scale, FLOAT64, "normal") * math.sqrt(0.5)
+        shape = result_shape(size, (centre.shape, ops.shape(spread)), "normal")
+        result = _in_parts(partial(self._sample, formulas.normal, shape, (0.0, spread)), dtype) + centre
         return result if shape or size is not None else result.item()
 
     def truncated_normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
@@ -111,7 +107,7 @@ class Distributions(Source):
         loc, scale = as_parameter(loc, FLOAT64, call), as_parameter(scale, FLOAT64, call)
         for check in formulas.normal.checks:
             check.enforce(call, loc, scale)
-        shape = result_shape(size, (_shape_of(loc), _shape_of(scale)), call)
+        shape = result_shape(size, (ops.shape(loc), ops.shape(scale)), call)
         standard = special.erfinv(self.uniform(-_WITHIN_TWO_SIGMA, _WITHIN_TWO_SIGMA, shape)) * math.sqrt(2)
         result = ops.astype(ops.clip(standard, -2, 2) * scale + loc, dtype, copy=False)
         return result.item() if size is None and type(loc) is type(scale) is float else result

@@ -56,9 +56,6 @@ class NumberDraw(Draw):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream, (), FLOAT64)
 
-    def __reduce__(self) -> tuple[Any, ...]:  # dtypes are compared by identity, which a copy would lose
-        return NumberDraw, (self.stream,)
-
     def words(self) -> Any:
         block, start = self.stream.host_words(1)
         return block.words.item(start)

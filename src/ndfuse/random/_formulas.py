@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse._core import dtypes
-from ndfuse._core.dtypes import FLOAT64, INT64, UINT64, DType
+from ndfuse._core.dtypes import FLOAT64, INT64, DType
 from ndfuse._core.errors import RangeError
-from ndfuse._graph.primitives.random import BOUNDED, NORMAL, UNIFORM, WIDELY_BOUNDED, centred
+from ndfuse._graph.primitives.random import NORMAL, UNIFORM, centred
 from ndfuse._graph.primitives.sampling import BINOMIAL, LOG_STANDARD_GAMMA, POISSON, STANDARD_GAMMA
 from ndfuse.random._draws import Draw
 from ndfuse.random._parameters import LARGEST_POISSON_MEAN, Check, not_negative, outside, positive
@@ -236,11 +236,3 @@ def binomial(d: Draw, n: Any, p: Any) -> Any:
 )
 def negative_binomial(d: Draw, n: Any, p: Any) -> Any:
     return poisson.formula(d, d.xp.fmin(d.apply(STANDARD_GAMMA, n) * ((1 - p) / p), LARGEST_POISSON_MEAN))
-
-
-def bounded(d: Draw, largest: Any, wide: bool) -> Any:
-    """Integers from 0 to a uint64 `largest`, which is `wide` if it can be 2^32 or more."""
-    if wide:
-        second = d.words()
-        return d.apply(WIDELY_BOUNDED, second, largest, dtype=UINT64)
-    return d.apply(BOUNDED, largest, dtype=UINT64)

@@ -12,9 +12,8 @@ from ndfuse._array.eager import wrap
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, translated
-from ndfuse._graph.primitives.random import WORD_MASK
+from ndfuse._graph.primitives.random import BOUNDED, WIDELY_BOUNDED, WORD_MASK
 from ndfuse.random._draws import Draw
-from ndfuse.random._formulas import bounded
 from ndfuse.random._parameters import as_parameter
 from ndfuse.random._source import Source
 
@@ -45,6 +44,14 @@ def _check_bounds(lowest: int, highest: int, empty: bool, dtype: DType, endpoint
         raise ArgumentError(f"{call}: low must be {'at most' if endpoint else 'below'} high")
 
 
+def _bounded(d: Draw, largest: Any, wide: bool) -> Any:
+    """Integers from 0 to a uint64 `largest`, which is `wide` if it can be 2^32 or more."""
+    if wide:
+        second = d.words()
+        return d.apply(WIDELY_BOUNDED, second, largest, dtype=UINT64)
+    return d.apply(BOUNDED, largest, dtype=UINT64)
+
+
 def draw_integers(source: Source, call: str, low: Any, high: Any, size: Any, asked: Any, endpoint: bool) -> Any:
     """A single integer is Python's if the dtype was asked for as `int` or `bool`, as in NumPy."""
     dtype = INT64 if asked is int or asked is np.int64 else dtypes.as_dtype(asked)
@@ -57,7 +64,7 @@ def draw_integers(source: Source, call: str, low: Any, high: Any, size: Any, ask
         lowest, highest, empty = low, high - excess, low > high - excess
         if size is None:
             _check_bounds(lowest, highest, empty, dtype, endpoint, call)
-            number = low + bounded(source._numbers, highest - low, highest - low >= 2**32)
+            number = low + _bounded(source._numbers, highest - low, highest - low >= 2**32)
             return asked(number) if asked is int or asked is bool else wrap(dtype.type(number))
     else:
         ordered = high >= low if endpoint else high > low
@@ -71,7 +78,7 @@ def draw_integers(source: Source, call: str, low: Any, high: Any, size: Any, ask
     _check_bounds(lowest, highest, empty, dtype, endpoint, call)
 
     def formula(d: Draw, first: Any, end: Any) -> Any:
-        offsets = bounded(d, (end - first - excess) & WORD_MASK, highest - lowest >= 2**32)
+        offsets = _bounded(d, (end - first - excess) & WORD_MASK, highest - lowest >= 2**32)
         return offsets if type(first) is int and not first else offsets + first
 
     return source._draw(formula, size, (_wrapped(low, call), _wrapped(high, call)), dtype, call)

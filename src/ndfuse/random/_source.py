@@ -81,6 +81,7 @@ class Source(ABC):
         self._numbers = NumberDraw(stream)
 
     def __getstate__(self) -> dict[str, Any]:
+        # The draw is made anew, since dtypes are compared by identity, which a copy would lose.
         return {name: value for name, value in vars(self).items() if name != "_numbers"}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
