@@ -1,6 +1,7 @@
 """What `grad` and its relatives promise, and derivatives at the points where finite differences cannot tell."""
 
 import gc
+import logging
 import math
 import weakref
 
@@ -373,6 +374,32 @@ def test_a_derivative_lost_in_a_python_number_gets_a_warning(any_mode, function)
     with pytest.warns(RuntimeWarning, match="grad: this line takes a Python number") as caught:
         nf.grad(function)(1 / 3)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def by_way_of_a_name(x):
+    factor = math.exp(-x)
+    return factor * x
+
+
+@pytest.mark.parametrize("x", [1 / 3, 2.0, np.float32(2)])
+@pytest.mark.parametrize(
+    "function", [lambda x: math.sin(x) * x, lambda x: x / math.sqrt((x * 5).item()), by_way_of_a_name]
+)
+def test_a_derivative_lost_in_a_function_of_math_gets_a_warning(function, x):
+    with pytest.warns(RuntimeWarning, match="grad: this line takes a Python number") as caught:
+        nf.grad(function)(x)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+def test_math_on_a_value_that_is_only_logged_or_is_stopped_gets_no_warning():
+    def function(x):
+        print(float(x), math.sqrt(2), math.exp(x), math.pow(x, 2), math.isnan(x), math.acos(x / 2), math.frexp(x))
+        stopped = math.exp(nf.stop_gradient(x))
+        logging.log(logging.DEBUG, float(x))
+        return x * math.sqrt(2) + x * stopped + x * math.log(2)
+
+    assert float(nf.grad(function)(2.0)) == pytest.approx(math.sqrt(2) + math.exp(2) + math.log(2), rel=1e-15)
 
 
 @pytest.mark.filterwarnings("error")

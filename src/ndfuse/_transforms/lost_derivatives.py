@@ -1,14 +1,18 @@
 """Noticing that a differentiated function's result came by way of Python's numbers, which carry no derivative.
 
 Reading a value to print it or to branch on it is fine, so a read alone proves nothing. Only its value can be
-followed, and arithmetic in Python hides that.
+followed, also through a function of `math` that is called on it. Other arithmetic in Python hides it.
 """
 
 from __future__ import annotations
 
+import dis
+import math
 import warnings
-from collections.abc import Collection, Sequence
-from types import CodeType
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +29,8 @@ from ndfuse._transforms.static.recording import user_frame
 MAX_SEARCHED = 1024  # elements of one array that are remembered or looked at
 ROUND_DIGITS = 5
 
+_MATH = {name: x for name, x in vars(math).items() if callable(x) and not name.startswith("_")}
+
 
 class _Line(NamedTuple):
     code: CodeType
@@ -40,6 +46,44 @@ def _distinctive(value: Any) -> list[float]:
     return distinctive
 
 
+@lru_cache(maxsize=256)
+def _callees_around(code: CodeType, offset: int) -> set[str]:
+    """The names, such as `math` and `sin`, of the calls whose source contains an instruction's."""
+    steps = [
+        (step, (at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset))
+        for step in dis.get_instructions(code)
+        if (at := step.positions) and None not in at
+    ]
+    # During a call, the offset can lie in the cache that follows the instruction.
+    inner = [(start, end) for step, start, end in steps if step.offset <= offset][-1:]
+    calls = {
+        start
+        for first, last in inner
+        for step, start, end in steps
+        if step.opname.endswith("CALL") and start <= first and last <= end
+    }
+    return {step.argval for step, start, _ in steps if start in calls and isinstance(step.argval, str)}
+
+
+def _math_around(frame: FrameType) -> list[Callable[[float], Any]]:
+    """The functions of `math` that a frame is calling, or computing an argument for."""
+    if _MATH.keys().isdisjoint(frame.f_code.co_names):
+        return []
+    names = _callees_around(frame.f_code, frame.f_lasti)
+    return [_MATH[name] for name in names & _MATH.keys() if "math" in names or frame.f_globals.get(name) is _MATH[name]]
+
+
+def _followed(value: Any, frame: FrameType) -> list[float]:
+    """The distinctive numbers that a frame gets by reading a value: its elements, and what `math` makes of it."""
+    host = np.asarray(value)
+    numbers = _distinctive(host)
+    for function in _math_around(frame) if host.size == 1 else ():
+        with suppress(ArithmeticError, TypeError, ValueError):  # it takes other arguments, or not this number
+            result = float(function(float(host.item())))
+            numbers += _distinctive(result) + _distinctive(silently(np.array, result, host.dtype))
+    return numbers
+
+
 class WatchfulTape(Tape):
     """It follows the numbers that Python reads from active values, if they come back as constants."""
 
@@ -53,9 +97,9 @@ class WatchfulTape(Tape):
         if node in self.active and dtypes.is_floating(node.dtype):
             frame, _ = user_frame()
             self._last_read = _Line(frame.f_code, frame.f_lineno, frame.f_globals)
-            self._read.update(dict.fromkeys(_distinctive(value), self._last_read))
+            self._read.update(dict.fromkeys(_followed(value, frame), self._last_read))
         elif self._read and dtypes.is_floating(node.dtype):  # it may be the same number, after `stop_gradient`
-            for number in _distinctive(value):
+            for number in _followed(value, user_frame()[0]):
                 self._read.pop(number, None)
 
     def created(self, node: Node) -> None:
