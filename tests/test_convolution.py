@@ -1,7 +1,6 @@
 """The convolution under `nn`, with its transposes and batches, against PyTorch."""
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
@@ -65,6 +64,7 @@ def test_graph_files_and_onnx_hold_it_with_its_transposes(rng, tmp_path, case):
     graph = nf.trace(nf.grad(lambda x, w: (correlate(x, w, *options) ** 2).sum(), (0, 1)), x, weight)
     graph.save(tmp_path / "saved.ndgraph")
     graph.to_onnx(tmp_path / "model.onnx")
+    onnxruntime = pytest.importorskip("onnxruntime")
     exported = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x, "w": weight})
     gradient = torch.func.grad(lambda *a: (in_torch(*a, *options) ** 2).sum(), (0, 1))
     for results in (nf.Graph.load(tmp_path / "saved.ndgraph")(x, weight), exported):

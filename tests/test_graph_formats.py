@@ -5,7 +5,6 @@ import random
 
 import numpy as np
 import onnx
-import onnxruntime
 import programs
 import pytest
 import scipy.special
@@ -208,6 +207,7 @@ def test_onnxruntime_fuses_batch_norm_and_activations_into_convolutions(rng, tmp
     nn = nf.nn
     layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.LeakyReLU(0.1), nn.Conv2d(4, 4, 3, groups=4), nn.ReLU()]
     both(nn.Sequential(*layers).eval(), rng.standard_normal((1, 3, 7, 7), np.float32), folder=tmp_path)
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.intra_op_num_threads, options.optimized_model_filepath = 1, str(tmp_path / "optimized.onnx")

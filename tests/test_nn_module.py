@@ -5,7 +5,6 @@ import pickle
 from collections import OrderedDict
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
@@ -291,5 +290,5 @@ def test_a_traced_module_is_saved_and_exported(rng, tmp_path):
     graph.save(tmp_path / "model.safetensors")
     np.testing.assert_allclose(nf.Graph.load(tmp_path / "model.safetensors")(images), want, atol=1e-5)
     graph.to_onnx(tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "model.onnx")
     np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: images})[0], want, atol=1e-5)
