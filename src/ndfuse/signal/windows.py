@@ -17,7 +17,7 @@ def _window(name: str, *arguments: Any, dtype: Any, device: Any) -> Array:
     try:
         samples = getattr(windows, name)(*arguments)
     except (TypeError, ValueError) as error:
-        raise translated(error, f"signal.{name}") from None
+        raise translated(error, f"signal.{name}: with the arguments {arguments}") from None
     return asarray(samples, dtype, device=device)
 
 
