@@ -3,8 +3,11 @@
 They run on the default device. On a GPU, those marked `cpu_only`, or named in cpu_only.txt, are skipped.
 """
 
+import gc
 import os
+import random
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +49,21 @@ def cuda_form_compiles():
 
     with also_compiled_as_cuda():
         yield
+
+
+@pytest.fixture(autouse=True)
+def global_seeds():
+    """Layers draw their first weights from the global generators, so no test may depend on what ran before it."""
+    random.seed(0)
+    nf.random.seed(0)  # and NumPy's
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.manual_seed(0)
+
+
+@pytest.fixture
+def no_garbage():
+    """For tests of a pool's totals, which would change if other tests' arrays were collected halfway."""
+    gc.collect()
 
 
 @pytest.fixture

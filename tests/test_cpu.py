@@ -3,11 +3,11 @@
 import math
 import multiprocessing
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from children import output_of
 from oracle import agree, assert_same
 from processors import REGISTERS, TARGETS, running_as
 from programs import Program
@@ -123,13 +123,18 @@ def test_forked_child_has_a_working_pool():
 
 
 def test_workers_sleep_when_idle_and_wake_again():
-    with nf.config.override(num_threads=4):
-        wanted = sum_of_squares(200_000)
+    """In a new process, since the clock counts every thread, and other tests leave some running."""
+    script = """
+        def total():
+            return float((nf.arange(200_000.0) ** 2).sum())
+
+        wanted = total()
         time.sleep(0.5)
         before = time.process_time()
         time.sleep(0.5)
-        assert time.process_time() - before < 0.1
-        assert sum_of_squares(200_000) == wanted
+        print(time.process_time() - before < 0.1, total() == wanted)
+    """
+    assert output_of(script, NDFUSE_NUM_THREADS="4", OPENBLAS_NUM_THREADS="1") == ["True", "True"]
 
 
 @pytest.mark.parametrize("shape", [(40, 333), (17, 3, 1030), (16, 20_000)])

@@ -367,7 +367,7 @@ class Counting(nf.memory.Allocator):
 
 
 @pytest.fixture
-def memory(device):
+def memory(device, no_garbage):
     nf.memory.empty_cache()
     yield nf.memory
     nf.memory.set_allocator(None, device)

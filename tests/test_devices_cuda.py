@@ -84,7 +84,7 @@ def test_factorizations_read_back_only_their_flags(gpu):
         nf.linalg.cholesky(nf.asarray(-MATRIX, device=gpu))
 
 
-def test_library_results_come_from_our_pool(gpu):
+def test_library_results_come_from_our_pool(gpu, no_garbage):
     a = nf.asarray(np.ones((128, 128)), device=gpu)
     before = nf.memory.stats(gpu).bytes_in_use
     nf.eval(product := a @ a)
@@ -157,7 +157,7 @@ def test_compiled_function_replays_as_a_graph(gpu, fake):
     assert_same(kept, program(DATA * 5, DATA))
 
 
-def test_out_of_memory_empties_the_pool_and_tries_again(gpu, fake):
+def test_out_of_memory_empties_the_pool_and_tries_again(gpu, fake, no_garbage):
     nf.memory.empty_cache()
     nf.asarray(np.ones(1 << 16), device=gpu)
     withheld, fake.free_bytes = fake.free_bytes, 0

@@ -19,6 +19,7 @@ def test_the_python_blocks_run(page, tmp_path):
     script = f"""
         import pathlib, warnings, pages
         warnings.simplefilter("error", RuntimeWarning)
+        nf.random.seed(0)
         os.chdir({str(tmp_path)!r})
         pages.run(pathlib.Path({str(page)!r}))
     """

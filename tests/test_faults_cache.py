@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 import tempfile
 from dataclasses import replace
 
@@ -47,9 +48,10 @@ def test_read_only_cache_is_still_read(folder, monkeypatch):
 
 
 @needs_posix
-def test_full_disk_leaves_no_part_of_an_entry(folder):
+def test_full_disk_leaves_no_part_of_an_entry(folder, monkeypatch):
     import resource
 
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # an import under the limit would leave a damaged file
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:

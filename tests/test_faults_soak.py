@@ -65,7 +65,9 @@ def test_kernels_that_are_unloaded_leave_nothing_behind(tmp_path):
             readings.append(soaks["resident_bytes"]())
         print(readings[1] - readings[0])
     """
-    assert int(*output_of(script, NDFUSE_CACHE_DIR=str(tmp_path))) < 600 * 3000
+    # One huge page is more than the bound. The call is PR_SET_THP_DISABLE.
+    small_pages = "import ctypes; ctypes.CDLL(None).prctl(41, *map(ctypes.c_ulong, (1, 0, 0, 0)))"
+    assert int(*output_of(script, small_pages, NDFUSE_CACHE_DIR=str(tmp_path))) < 600 * 3000
 
 
 def test_different_kernels_are_compiled_and_right(tmp_path):

@@ -161,7 +161,7 @@ def test_spawned_worker_takes_and_gives_arrays():
         assert float(pool.apply_async(nf.sum, [x * 2]).get(120)) == 2 * total
 
 
-def test_interrupt_as_a_buffer_returns_to_the_pool_is_not_lost(monkeypatch):
+def test_interrupt_as_a_buffer_returns_to_the_pool_is_not_lost(monkeypatch, no_garbage):
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
@@ -212,21 +212,24 @@ def test_interrupts_at_random_moments_leave_every_array_usable(eager_below):
                 print("lost")
 
         def press(number, frame):
+            # Again, if this one misses. The clock is the processor's, so that no pause can bring two together.
+            signal.setitimer(signal.ITIMER_PROF, 0.05)
             if any(caller.f_code is work.__code__ for caller, _ in traceback.walk_stack(frame)):
                 raise KeyboardInterrupt
 
         sys.unraisablehook = lost
         signal.signal(signal.SIGALRM, press)
+        signal.signal(signal.SIGPROF, press)
         base, moments = np.arange(40_000.0), random.Random(0)
         x, held = nf.asarray(base), []
         work(x, held, 5)
         for turn in range(500):
             try:
-                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3), 0.05)  # again, if it missed
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 2e-3))
                 work(x, held, 10**9)
             except KeyboardInterrupt:
+                signal.setitimer(signal.ITIMER_PROF, 0)
                 check(x, held)
-        signal.setitimer(signal.ITIMER_REAL, 0)
         print(float(x[0]) > 20)
         del x, held
         gc.collect()

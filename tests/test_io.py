@@ -41,6 +41,8 @@ def npy_header(shape, descr="<f8"):
 
 
 def assert_refused(path, cause=""):
+    with pytest.raises(nf.io.FileFormatError):
+        nf.io.load(path)  # a first load may import the format's library, which is not what is measured
     tracemalloc.start()
     try:
         with pytest.raises(nf.io.FileFormatError, match=f"{path.name}.*{cause}"):

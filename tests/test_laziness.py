@@ -33,6 +33,8 @@ def growth_in_mebibytes(source):
     prelude = """
         import resource, sys, numpy as np, ndfuse as nf
         def peak():
+            if sys.platform == "linux":  # where `ru_maxrss` starts at the parent's peak, which would hide the growth
+                return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 2**10
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
         def measure():
             global before

@@ -60,7 +60,7 @@ def test_scope_closes_on_an_exception_and_ignores_other_threads():
     assert x.closed and not theirs[0].closed
 
 
-def test_closing_returns_memory_to_the_pool_and_the_pool_reuses_it():
+def test_closing_returns_memory_to_the_pool_and_the_pool_reuses_it(no_garbage):
     nf.memory.empty_cache()
     with nf.memory.Scope():
         x = nf.asarray(np.ones(1 << 20))

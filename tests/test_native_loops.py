@@ -4,12 +4,14 @@ import _thread
 import signal
 import sys
 import threading
-from time import process_time
+import timeit
+from time import process_time, sleep
 
 import numpy as np
 import pytest
 
 import ndfuse as nf
+from ndfuse._backends.cpu.driver import Driver
 
 
 def as_numpy(tree):
@@ -92,10 +94,13 @@ def test_metropolis_sweep_matches_a_python_loop(same_bits, rng, step):
 def test_writing_one_element_copies_no_lattice(rng, step):
     """A copy for each turn would move 40 GB."""
     spins, xs = nf.asarray(rng.choice([-1, 1], (512, 512))), proposals(rng, 512, 20_000)
-    for _ in range(2):
-        start = process_time()
-        _, profile = profiled(lambda: nf.scan(step, (spins, 0), xs)[0])
-    assert process_time() - start < 0.3
+
+    def run():
+        return profiled(lambda: nf.scan(step, (spins, 0), xs)[0])[1]
+
+    # The first run compiles, and the clock also counts other threads.
+    assert any(timeit.timeit(run, timer=process_time, number=1) < 0.3 for _ in range(5))
+    profile = run()
     assert profile.launches < 50
     assert profile.peak_bytes < 1.5 * spins.nbytes
 
@@ -230,8 +235,14 @@ def test_endless_inner_loop_lets_threads_run_and_can_be_interrupted(request):
 
         return float(nf.scan(step, nf.asarray(start), length=2)[0])
 
+    def interrupt_the_native_code():
+        while sys._current_frames()[threading.main_thread().ident].f_code is not Driver.__call__.__code__:
+            sleep(0.01)
+        sleep(0.3)
+        _thread.interrupt_main()
+
     assert search(-1.0) == -1
-    timer = threading.Timer(0.3, _thread.interrupt_main)
+    timer = threading.Thread(target=interrupt_the_native_code, daemon=True)
     timer.start()
     with pytest.raises(KeyboardInterrupt):
         search(0.3)
