@@ -6,8 +6,6 @@ from functools import partial
 import program_checks
 import pytest
 from heavy_programs import HeavyProgram
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from programs import Program
 
 import ndfuse as nf
@@ -18,17 +16,13 @@ from ndfuse._graph.primitives import sampling, special
 
 
 @pytest.mark.parametrize(("eager_below", "lazy"), [(0, True), (40, True), (16_384, True), (0, False)])
-@settings(
-    max_examples=100,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(seed=st.integers(0, 2**32), length=st.integers(8, 40))
-def test_program_matches_numpy(eager_below, lazy, seed, length):
+def test_program_matches_numpy(eager_below, lazy):
+    choices = random.Random(eager_below + lazy)
     with nf.config.override(eager_below=eager_below, lazy=lazy):
-        program_checks.plain(seed + eager_below, length if lazy else length // 3)
+        for _ in range(100):
+            seed, length = choices.getrandbits(32), choices.randint(8, 40) // (1 if lazy else 3)
+            print(f"program_checks.plain({seed}, {length})")  # shown if it fails
+            program_checks.plain(seed, length)
 
 
 @pytest.mark.parametrize("seed", range(2))
