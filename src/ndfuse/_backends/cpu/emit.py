@@ -6,8 +6,7 @@ kernel's numbers, and its buffers followed by its scalars, eight bytes each.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -45,6 +44,8 @@ class KernelSource(NativeSource):
     streaming: bool
     # Loads that ask early for what they read in the next turn of a numbered parallel loop, or else a little later.
     prefetched: tuple[tuple[int, int | None], ...]
+    # Operations, with what their guards give away from the borders. A vector loop's first stage runs only there.
+    interior: tuple[tuple[int, bool], ...]
 
     def text(self) -> str:
         return _Emitter(self).module_text()
@@ -109,16 +110,34 @@ class _Emitter:
             for k, op in enumerate(self.ops):
                 if op.kind == "scan":
                     self.carries[k] = Variable(f, f.widen(literal(f, 0, op.dtype), self._lanes(k, scope)))
+        ops = [self.ops[k] for k in needed(self.ops, nest.roots, scope.values)]
+        indexes = [*(index for op in ops for index in op.indexes()), *nest.indexes]
+        scope.settle(indexes)
         if axis not in self.stages:
             self._turns(loops, nest, scope, start, stop, Stage(1))
             return
-        with self._segments(axis, nest, scope, start, stop) as (segment, start, stop):
-            for lanes, masked in self.stages[axis]:
+        # A vector loop is cut where its guards and wraps change, so that borders and interior each run without them.
+        with scope.segments(steps_along(indexes, axis, scope), axis, start, stop) as (segment, start, stop):
+            segment.settle(indexes)
+            for op in ops:
+                if axes_of(op.guards).difference(scope.atoms) <= {axis}:
+                    segment.test(op.guards)
+            for number, (lanes, masked) in enumerate(self.stages[axis]):
                 staged = segment.inner()
                 staged.vector, staged.lanes, staged.mask = axis, lanes, None
                 end = stop if masked else stop - ((stop - start) & (lanes - 1))
+                end = end if number else f.select(self._assume_interior(staged), end, start)
                 self._turns(loops, nest, staged, start, end, Stage(lanes, masked))
                 start = end
+
+    def _assume_interior(self, scope: Scope) -> Value:
+        """Take the tests that a scope has made to give what they do away from the borders. Gives whether they do."""
+        f, holds = self.f, self.f.constant(True, dtypes.BOOL)
+        for guards, usual in {self.ops[k].guards: usual for k, usual in self.source.interior}.items():
+            if (test := scope.tests.get(guards)) is not None and test.lanes == 1:
+                holds &= test if usual else ~test
+                scope.tests[guards] = f.constant(usual, dtypes.BOOL)
+        return holds
 
     def _turns(self, loops: Sequence[Loop], nest: _Nest, scope: Scope, start: Value, stop: Value, stage: Stage) -> None:
         f = self.f
@@ -138,19 +157,6 @@ class _Emitter:
             with f.count(start, stop, LANE_BLOCK * stage.lanes) as block:
                 run(block, f.min(block + LANE_BLOCK * stage.lanes, stop))
                 nest.end_block(scope)
-
-    @contextmanager
-    def _segments(
-        self, axis: Axis, nest: _Nest, scope: Scope, start: Value, stop: Value
-    ) -> Iterator[tuple[Scope, Value, Value]]:
-        """Cut a vector loop where its guards and wraps change, so that borders and interior each run without them."""
-        ops = [self.ops[k] for k in needed(self.ops, nest.roots, scope.values)]
-        steps = steps_along((*(index for op in ops for index in op.indexes()), *nest.indexes), axis, scope)
-        with scope.segments(steps, axis, start, stop) as (segment, first, end):
-            for op in ops:  # guards that hold or fail for the whole segment are tested outside its loops
-                if axes_of(op.guards).difference(scope.atoms) == {axis}:
-                    segment.test(op.guards)
-            yield segment, first, end
 
     # Operations
 

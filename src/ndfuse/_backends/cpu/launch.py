@@ -53,7 +53,7 @@ class CpuLaunch:
         if product := kernel.product():
             numbers += (backend.multiplier(product.dtype),)
         self.source = KernelSource(
-            backend.target, generic.kernel, len(numbers), vectors, streaming, tuning.prefetched()
+            backend.target, generic.kernel, len(numbers), vectors, streaming, tuning.prefetched(), tuning.interior()
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
         self._backend = backend

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from operator import add, and_
+from operator import and_
+from typing import TypeAlias
 
 from ndfuse._backends.cpu.access import Place
 from ndfuse._backends.cpu.llvm import Function, Variable
@@ -16,6 +17,7 @@ from ndfuse._graph.builder import Value
 from ndfuse._graph.index import Atom, Axis, Index, Lookup, Quotient, Scaled, Step, unscaled
 
 _FAR = 2**62
+_Term: TypeAlias = tuple[Atom, int]
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Scope:
     f: Function
     numbers: list[Value]
     atoms: dict[Atom, Value] = field(default_factory=dict)
+    sums: dict[Index, tuple[Value, Sequence[_Term]]] = field(default_factory=dict)  # and the terms still to add
     values: dict[int, Value] = field(default_factory=dict)
     tests: dict[tuple[Index, ...], Value] = field(default_factory=dict)
     vector: Axis | None = None
@@ -32,21 +35,39 @@ class Scope:
     mask: Value | None = None
 
     def inner(self) -> Scope:
-        return replace(self, atoms=dict(self.atoms), values=dict(self.values), tests=dict(self.tests))
+        return replace(
+            self, atoms=dict(self.atoms), sums=dict(self.sums), values=dict(self.values), tests=dict(self.tests)
+        )
+
+    def settle(self, indexes: Iterable[Index]) -> None:
+        """Add up the terms that the enclosing loops determine. LLVM would leave that work in the inner loops."""
+        for index in dict.fromkeys(indexes):
+            total, terms = self._sum_so_far(index)
+            known = [term for term in terms if self._determines(unscaled(term[0]))]
+            self.sums[index] = self._sum(total, known), [term for term in terms if term not in known]
+
+    def _determines(self, atom: Atom | None) -> bool:
+        if isinstance(atom, Step | Quotient) and atom not in self.atoms:
+            return axes_of([atom.operand]).issubset(self.atoms)
+        return atom is None or atom in self.atoms
+
+    def _sum_so_far(self, index: Index) -> tuple[Value, Sequence[_Term]]:
+        return self.sums.get(index) or (self.f.integer(index.constant), index.terms)
+
+    def _scale(self, term: Atom, factor: int) -> Value | int:
+        return self.numbers[term.argument] if isinstance(term, Scaled) else factor
+
+    def _sum(self, total: Value, terms: Iterable[_Term]) -> Value:
+        for term, factor in terms:
+            atom, scale = unscaled(term), self._scale(term, factor)
+            value = scale if atom is None else self._atom(atom)
+            total += value if atom is None or (isinstance(scale, int) and scale == 1) else value * scale
+        return total
 
     def place(self, index: Index) -> Place:
-        f = self.f
-        terms = [f.integer(index.constant)]
-        stride: int | Value = 0
-        for term, factor in index.terms:
-            atom = unscaled(term)
-            scale = self.numbers[term.argument] if isinstance(term, Scaled) else factor
-            if self.lanes > 1 and atom == self.vector:
-                stride = scale
-            value = f.integer(1) if atom is None else self._atom(atom)
-            terms.append(value if isinstance(scale, int) and scale == 1 else value * scale)
-        place = Place(reduce(add, terms), stride)
-        return place if place.first.lanes == 1 else Place(place.spread(f, self.lanes))
+        strides = [self._scale(*term) for term in index.terms if self.lanes > 1 and unscaled(term[0]) == self.vector]
+        place = Place(self._sum(*self._sum_so_far(index)), *strides)
+        return place if place.first.lanes == 1 else Place(place.spread(self.f, self.lanes))
 
     def index(self, index: Index) -> Value:
         """The index in each lane, or as a scalar if they all agree."""

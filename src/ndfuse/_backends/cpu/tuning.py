@@ -34,11 +34,21 @@ REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
 MIN_COLUMN_BLOCK = 16
+MAX_BORDER_SHARE = 0.25
 MAX_REMEMBERED = 64
 
 
 def _cost(op: Op) -> int:
     return op.primitive.cost if op.primitive else 2 if op.kind == "load" else 1 if op.kind == "position" else 0
+
+
+def _share_that_holds(guard: Index) -> float:
+    """Of a guard's turns, as if the operand of its step took each of its values equally often."""
+    match guard.terms:
+        case ((Step(operand), sign),):
+            low, high = operand.bounds()
+            return guard.constant + sign * (high + 1) / (high + 1 - low)
+    return 0.5
 
 
 class Tuning:
@@ -167,6 +177,14 @@ class Tuning:
         if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, stride in accesses):
             return main, Stage(lanes, masked=True)
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
+
+    def interior(self) -> tuple[tuple[int, bool], ...]:
+        """If borders are thin, each guarded operation with whether its guards hold elsewhere."""
+        ops = self.kernel.ops
+        shares = {guard: _share_that_holds(guard) for op in ops for guard in op.guards}
+        if sum(min(share, 1 - share) for share in shares.values()) > MAX_BORDER_SHARE:
+            return ()
+        return tuple((k, all(shares[guard] > 0.5 for guard in op.guards)) for k, op in enumerate(ops) if op.guards)
 
     def loads_to_repack(self) -> list[tuple[int, Axis]]:
         """Loads that the choice of vector axes took to be dense, or that fetch single elements again and again."""
