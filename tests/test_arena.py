@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 
-from ndfuse._compiler.arena import ALIGNMENT, plan_arena
+from ndfuse._backends.cpu.memory import ALIGNMENT
+from ndfuse._compiler.arena import plan_arena
 from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import Plan
 from ndfuse._graph.primitive import Spec
@@ -17,7 +18,7 @@ def test_each_buffer_gets_the_lowest_place_that_is_free():
         ended = [live.pop(choice.randrange(len(live))) for _ in range(min(len(live), choice.choice([0, 0, 1, 2, 2])))]
         tasks.append(Task(None, set(ended), [k], releases=ended))
         live.append(k)
-    arena = plan_arena(Plan(tasks, [Spec((n * ALIGNMENT,), np.dtype("uint8")) for n in lines], []), [])
+    arena = plan_arena(Plan(tasks, [Spec((n * ALIGNMENT,), np.dtype("uint8")) for n in lines], []), [], ALIGNMENT)
     owners = np.full(sum(lines), -1)
     for k, (task, n) in enumerate(zip(tasks, lines, strict=True)):
         start = next(start for start in range(len(owners)) if np.all(owners[start : start + n] < 0))

@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 from ndfuse._compiler.plan import Plan
 
-ALIGNMENT = 64
-
 
 class Arena(NamedTuple):
     size: int
@@ -19,7 +17,7 @@ class Arena(NamedTuple):
     owners: dict[int, int]  # for each buffer that takes over memory, the first that had it
 
 
-def plan_arena(plan: Plan, results: Collection[int]) -> Arena:
+def plan_arena(plan: Plan, results: Collection[int], alignment: int) -> Arena:
     """Each buffer that a kernel begins gets the lowest gap that fits, unless its memory ends up as a result."""
     owners: dict[int, int] = {}
     for task in plan.tasks:
@@ -30,7 +28,7 @@ def plan_arena(plan: Plan, results: Collection[int]) -> Arena:
     for task in plan.tasks:
         for k in task.writes if task.call is None else ():
             if k not in owners and k not in outside:
-                length = -(-prod(plan.specs[k].shape) * plan.specs[k].dtype.itemsize // ALIGNMENT) * ALIGNMENT
+                length = -(-prod(plan.specs[k].shape) * plan.specs[k].dtype.itemsize // alignment) * alignment
                 start = offsets[k] = gaps.take(length)
                 taken[k], size = (start, start + length), max(size, start + length)
         for k in set(task.releases).difference(task.reuses.values()):

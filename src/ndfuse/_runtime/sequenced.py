@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ndfuse._backends.cpu.launch import scalar_packer
+from ndfuse._backends.cpu.memory import ALIGNMENT
 from ndfuse._backends.cpu.sequence import Call, table_for
-from ndfuse._compiler.arena import plan_arena
+from ndfuse._compiler.arena import Arena, plan_arena
 from ndfuse._compiler.loops import turns
 from ndfuse._compiler.memory import Task
 from ndfuse._core.dtypes import UINT8, HostArray
@@ -31,30 +32,32 @@ class _Launches(NamedTuple):
     address: int  # of the table
 
 
+def sequenced(executable: Executable, arguments: Sequence[int], results: Sequence[int]) -> SequencedPlan | None:
+    """None if the plan is too large to gain."""
+    tasks, arena = executable.plan.tasks, plan_arena(executable.plan, results, ALIGNMENT)
+    kernels = (task.kernel for task in tasks if task.kernel)
+    work = sum(turns(kernel.loops) * max(map(turns, kernel.nests()[1:]), default=1) for kernel in kernels)
+    held = sum(executable.program[k].nbytes for task in tasks if task.call is not None for k in task.writes)
+    is_worthwhile = arena.size + held <= MAX_HELD and work <= MAX_WORK
+    return SequencedPlan(executable, arguments, results, arena) if is_worthwhile else None
+
+
 class SequencedPlan:
     """`arguments` and `results` are buffers. The first array that kernels get is the block."""
 
-    def __init__(self, executable: Executable, arguments: Sequence[int], results: Sequence[int]) -> None:
+    def __init__(self, executable: Executable, arguments: Sequence[int], results: Sequence[int], arena: Arena) -> None:
         self._executable, self._specs, self._results = executable, executable.plan.specs, results
-        self._arena = arena = plan_arena(executable.plan, results)
+        self._arena = arena
         written = (k for task in executable.plan.tasks for k in task.writes)
         others = [k for k in written if k not in arena.offsets and k not in arena.owners]
         self._slots = {k: slot for slot, k in enumerate([*arguments, *others], 1)}
         self._spare = [None] * len(others)
-        self.scalars = list(dict.fromkeys(k for launch in executable.launches if launch for k in launch.scalars))
-        self.pack_scalars = scalar_packer(executable.program[k].dtype for k in self.scalars)
+        self._scalars = list(dict.fromkeys(k for launch in executable.launches if launch for k in launch.scalars))
+        self._pack = scalar_packer(executable.program[k].dtype for k in self._scalars)
         self._steps: list[_Launches | Task] = []
         for is_call, run in groupby(executable.steps, lambda step: step[0].call is not None):
             steps = list(run)
             self._steps += [task for task, *_ in steps] if is_call else [self._launches(steps)]
-        tasks = executable.plan.tasks
-        work = sum(
-            turns(task.kernel.loops) * max(map(turns, task.kernel.nests()[1:]), default=1)
-            for task in tasks
-            if task.kernel
-        )
-        held = sum(executable.program[k].nbytes for task in tasks if task.call is not None for k in task.writes)
-        self.is_worthwhile = arena.size + held <= MAX_HELD and work <= MAX_WORK
 
     def _place(self, buffer: int) -> tuple[int, int]:
         owner = self._arena.owners.get(buffer, buffer)
@@ -62,7 +65,7 @@ class SequencedPlan:
 
     def _launches(self, steps: Iterable[tuple[Task, Any, Any]]) -> _Launches:
         fresh: list[int] = []
-        calls, words = [], {k: position for position, k in enumerate(self.scalars)}
+        calls, words = [], {k: position for position, k in enumerate(self._scalars)}
         for task, launch, code in steps:
             fresh += [k for k in task.writes if k in self._slots]
             if launch:
@@ -76,10 +79,11 @@ class SequencedPlan:
         slot, offset = self._place(buffer)
         return arrays[slot] if slot else np.ndarray(*self._specs[buffer], arrays[0], offset)
 
-    def run(self, arguments: Iterable[HostArray], scalars: bytes) -> list[HostArray]:
-        """The results, while holding `EVALUATING`."""
+    def run(self, arguments: Iterable[HostArray], numbers: Mapping[int, Any]) -> list[HostArray]:
+        """The results, from the value of each constant, while holding `EVALUATING`."""
         pool, threads, slots = HOST.threads, config.num_threads, self._slots
         pool.reserve(threads)
+        scalars = self._pack(*[numbers[k] for k in self._scalars])
         arrays = [HOST.allocate((self._arena.size,), UINT8).host, *arguments, *self._spare]
         for step in self._steps:
             if isinstance(step, Task):

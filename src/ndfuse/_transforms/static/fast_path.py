@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import peek
+from ndfuse._array.bridge import STALE, peek, view_of
 from ndfuse._array.cell import ALONE
 from ndfuse._array.eager import CLASS_FOR
 from ndfuse._array.scalar import Scalar
@@ -72,6 +72,8 @@ class _Writer(Source):
         super().__init__()
         self._call, self._inputs, self._reach, self._replays = call, inputs, reach, replays
         self._variables = {id(memory.members[0].array): k for k, memory in enumerate(call.memories)}
+        self._written: set[int] = set()  # the variables of arguments
+        self._moving: dict[int, str] = {}  # those that take their new values' memory, to spare a copy
 
     def written(self, root: Stage, general: Callable[..., Any]) -> Callable[..., Any]:
         call, name = self._call, self.name
@@ -81,6 +83,7 @@ class _Writer(Source):
         for stage in stages:
             stages += stage.children.values()
             _require(len(stages) <= MAX_STAGES)
+        self._find_writes(stages)
         draws = any(stage.leg.draws for stage in stages)
         self.add(*["taken = []"] * draws)
         with self.block("while True"):
@@ -94,7 +97,7 @@ class _Writer(Source):
                 self._guard_leaf(position, leaf)
             if len(call.arrays) > MAX_PAIRED:
                 self._leave_if(f"len({{{listed(f'id(x{k})' for k in call.arrays.values())}}}) < {len(call.arrays)}")
-            self._guard_writes(stages)
+            self._guard_writes()
             if self._reach.guards:
                 self._leave_if(f"not {name(self._reach)}.holds()")
             for k in sorted(root.live):
@@ -104,6 +107,15 @@ class _Writer(Source):
             self._stage(root)
         self.add(*[f"{name(give_back)}(taken)"] * draws, f"return {name(general)}(*args, **kwargs)")
         return self.function("*args, **kwargs")
+
+    def _find_writes(self, stages: list[Stage]) -> None:
+        call, effects = self._call, (effect for stage in stages for effect in stage.effects)
+        self._written.update(old for effect in effects for old, _ in effect.writes if old < len(call.memories))
+        for variable in self._written:
+            memory = call.memories[variable]
+            if (x := memory.members[0].array).nbytes >= POOLED_FROM:
+                _require(memory.cell is not None)
+                self._moving[variable] = f"x{call.arrays[id(x)]}"
 
     def _leave_if(self, condition: str) -> None:
         self.add(f"if {condition}: break")
@@ -150,13 +162,17 @@ class _Writer(Source):
         _require(len(memory.members) == 1 and memory.shape == host.shape and host.flags.c_contiguous)
         _require(memory.cell not in self._reach.cells and not self._reach.has(leaf))
         self._leave_if(f"type({x}) is not {name(type(leaf))}")
-        if isinstance(leaf, Array):
+        if variable in self._moving:
+            self._leave_if(f"{name(view_of)}({x}) != {name(view_of(leaf))} or {x}._cell.node is not None")
+            self.add(f"{v} = {x}._cell.host")
+            self._leave_if(f"{v} is None")
+        elif isinstance(leaf, Array):
             self.add(f"if {x}._stamp is {x}._cell.host: {v} = {x}._host")
             self.add(f"elif {x}.device is {name(CPU)}: {v} = {name(peek)}({x})", "else: break")
-            if self._reach.cells:
-                self._leave_if(f"{x}._cell in {name(self._reach.cells)}")
         else:
             self.add(f"{v} = {x}")
+        if isinstance(leaf, Array) and self._reach.cells:
+            self._leave_if(f"{x}._cell in {name(self._reach.cells)}")
         if isinstance(leaf, Scalar | np.generic):
             self.add(f"{v} = {name(np.asarray)}({v})")
         tests = [f"{v}.shape != {host.shape}", f"{v}.dtype is not {name(host.dtype)}"]
@@ -165,11 +181,9 @@ class _Writer(Source):
             tests += [f"{x} is x{earlier}" for earlier in call.arrays.values() if earlier < position]
         self._leave_if(" or ".join(tests))
 
-    def _guard_writes(self, stages: list[Stage]) -> None:
-        """An argument is written where it lies, so nothing else may see that memory."""
-        effects = (effect for stage in stages for effect in stage.effects)
-        written = {old for effect in effects for old, _ in effect.writes if old < len(self._call.memories)}
-        if not written:
+    def _guard_writes(self) -> None:
+        """An argument may be written where it lies, so nothing else may see that memory."""
+        if not self._written:
             return
         leaves, positions = self._call.leaves, self._call.arrays.values()
         _require(len(positions) <= MAX_PAIRED)
@@ -178,9 +192,8 @@ class _Writer(Source):
         tests += [f"{a} is {b} is not {self.name(ALONE)}" for a, b in combinations(ours, 2)]
         if len(foreign := [k for k in positions if isinstance(leaves[k], np.ndarray)]) > 1:
             tests += [f"x{k}.base is not None" for k in foreign]
-        for variable in written:
+        for variable in self._written:
             x = self._call.memories[variable].members[0].array
-            _require(x.nbytes < POOLED_FROM)  # the general path spares a large one the copy
             tests.append(f"not v{variable}.flags.writeable")
             if isinstance(x, Array):
                 tests.append(f"x{self._call.arrays[id(x)]}._cell.node is not None")
@@ -227,7 +240,7 @@ class _Writer(Source):
         return [self.name(stage.constants[k]) if k in stage.constants else f"v{k}" for k in variables]
 
     def _segment(self, stage: Stage, segment: Segment) -> None:
-        for k in (stage.reads[position] for position in segment.overwrites):
+        for k in {stage.reads[position] for position in segment.overwrites}.difference(self._moving):
             self.add(f"v{k} = {self.name(self._inputs.captured(k)._cell)}.writable()")
         arguments = self._values(stage, stage.reads)
         if segment.is_small:
@@ -243,11 +256,13 @@ class _Writer(Source):
         structure, recipes = template
         _require(not any(isinstance(recipe, outcome.Within) for recipe in recipes))
         for old, new in writes:
-            if old < self._inputs.first_captured:
+            if x := self._moving.get(old):
+                self.add(f"{x}._cell.host, {x}._host, {x}._stamp = v{new}, None, {self.name(STALE)}")
+            elif old < self._inputs.first_captured:
                 self.add(f"v{old}[...] = v{new}")
-                continue
-            cell = self.name(self._inputs.captured(old)._cell)
-            self.add(f"{cell}.node = None", f"{cell}.host = v{new}")
+            else:
+                cell = self.name(self._inputs.captured(old)._cell)
+                self.add(f"{cell}.node = None", f"{cell}.host = v{new}")
         self.add(f"{self.name(self._replays)}.count += 1")
         if not all(self._result(f"r{k}", recipe) for k, recipe in enumerate(recipes)):
             values = listed(f"{k}: v{k}" for k in template.variables)

@@ -24,11 +24,9 @@ from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.evaluate import EVALUATING
 from ndfuse._runtime.executable import MAX_PLANS, executable_for
 from ndfuse._runtime.reference import owned
-from ndfuse._runtime.sequenced import SequencedPlan
+from ndfuse._runtime.sequenced import SequencedPlan, sequenced
 from ndfuse._transforms.function import Function
 from ndfuse._transforms.static.source import Source, listed
-
-SEQUENCED_FROM = 3  # tasks
 
 _NO_DATA = HostBuffer(np.empty(0))
 
@@ -107,16 +105,13 @@ class Segment:
         return [buffers[k].host for k in self._results]
 
     def _in_sequence(self, arguments: Sequence[Any]) -> list[HostArray]:
-        plan, numbers = self._sequenced, self._numbers(arguments)
+        plan = self._sequenced
         assert plan is not None
-        return plan.run([arguments[k] for k in self._arrays], plan.pack_scalars(*[numbers[k] for k in plan.scalars]))
+        return plan.run([arguments[k] for k in self._arrays], self._numbers(arguments))
 
     @cached_property
     def _sequenced(self) -> SequencedPlan | None:
-        if len(self.executable.plan.tasks) < SEQUENCED_FROM:
-            return None
-        plan = SequencedPlan(self.executable, list(self._arrays.values()), self._results)
-        return plan if plan.is_worthwhile else None
+        return sequenced(self.executable, list(self._arrays.values()), self._results)
 
     @property
     def can_fail(self) -> bool:
