@@ -19,6 +19,7 @@ from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
 from ndfuse._graph.primitives.bitwise import BITWISE_AND, BITWISE_OR
 from ndfuse._graph.primitives.contraction import MATMUL
+from ndfuse._graph.primitives.sources import ALIAS
 from ndfuse._ops.conversion import astype
 
 Labels: TypeAlias = Sequence[int]
@@ -50,7 +51,9 @@ def _is_fused(x: Array, y: Array, rows: int, inner: int, columns: int) -> bool:
     if rows * columns <= MAX_FUSED_RESULTS or rows * inner * columns <= most_work:
         return True
     matrix = pending_node(x if columns == 1 else y) if 1 in (rows, columns) else None
-    return matrix is not None and isinstance(matrix.primitive, Elementwise)
+    while matrix is not None and matrix.primitive is ALIAS and matrix.data is None:  # as a traced argument is
+        (matrix,) = matrix.inputs
+    return matrix is not None and matrix.data is None and isinstance(matrix.primitive, Elementwise)
 
 
 def contract(x: Array, x_labels: Labels, y: Array, y_labels: Labels, kept: Labels, dtype: DType, call: str) -> Array:

@@ -14,7 +14,6 @@ from ndfuse._graph.builder import Value
 
 MAX_SHUFFLED_STRIDE = 4
 CACHE_LINE = 64
-PREFETCH_BYTES = 4 * CACHE_LINE
 _ZEROS = np.zeros(4096, UINT8)  # what a guarded load reads in place of memory that is not its own
 
 
@@ -57,12 +56,6 @@ class Memory:
         else:
             parts = self._gather(place, guard)
         return f.complex(*parts) if self.words == 2 else from_memory(f, parts[0], self.dtype)
-
-    def prefetch(self, place: Place, distance: int = PREFETCH_BYTES) -> None:
-        """Ask for the memory that is some bytes beyond that of lanes with a short stride."""
-        f, stride = self.f, abs(place.stride) if isinstance(place.stride, int) else 0
-        for line in range(0, max(self.lanes * stride * self.dtype.itemsize, 1), CACHE_LINE):
-            f.prefetch(f.element(self._address(place.first, None), UINT8, f.integer(distance + line)))
 
     def _address(self, element: Value, guard: Value | None) -> str:
         f = self.f

@@ -7,14 +7,15 @@ kernel's numbers, and its buffers followed by its scalars, eight bytes each.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
-from ndfuse._backends.cpu.access import CACHE_LINE, Memory, Place
+from ndfuse._backends.cpu.access import Memory
 from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
-from ndfuse._backends.cpu.product import ROW_LOOP, ProductTile
+from ndfuse._backends.cpu.prefetch import Prefetch, prefetch
+from ndfuse._backends.cpu.product import ProductTile
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import NativeSource, link
 from ndfuse._backends.placement import batches
@@ -42,8 +43,8 @@ class KernelSource(NativeSource):
     numbers: int
     vectors: tuple[tuple[Axis, tuple[Stage, ...]], ...]  # no operation depends on two of these axes
     streaming: bool
-    # Loads that ask early for what they read in the next turn of a numbered parallel loop, or else a little later.
-    prefetched: tuple[tuple[int, int | None], ...]
+    prefetched: tuple[tuple[int, Prefetch], ...]  # by the position of a load
+    stores_prefetch: Prefetch | None
     # Operations, with what their guards give away from the borders. A vector loop's first stage runs only there.
     interior: tuple[tuple[int, bool], ...]
 
@@ -187,7 +188,7 @@ class _Emitter:
             case "load":
                 memory = Memory(f, self.buffers[op.detail], op.dtype, scope.lanes, scope.mask)
                 if position in self.prefetched:
-                    self._prefetch(memory, op.at, self.prefetched[position], scope)
+                    prefetch(self.prefetched[position], memory, op.at, self.kernel.loops, scope)
                 return memory.load(scope.place(op.at), scope.test(op.guards))
             case "product":
                 return self.product.read(scope)
@@ -200,20 +201,6 @@ class _Emitter:
                 return total
             case _:
                 return self._apply(op, [scope.values[k] for k in op.args], self.ops[op.args[0]].dtype, *op.detail)
-
-    def _prefetch(self, memory: Memory, index: Index, loop: int | None, scope: Scope) -> None:
-        place = scope.place(index)
-        if loop is None and scope.mask is None:
-            memory.prefetch(place)
-        elif loop is not None and place.first.lanes == 1:
-            axis = self.kernel.loops[loop].axis
-            if isinstance(place.stride, int):
-                memory.prefetch(
-                    place._replace(first=place.first + replace(scope, vector=axis, lanes=2).place(index).stride), 0
-                )
-            else:  # each lane walks along a line of its own, and they take turns to ask for the next
-                lane = scope.atoms[axis] & (scope.lanes - 1)
-                memory.prefetch(Place(place.first + lane * place.stride), CACHE_LINE)
 
     def _kept_row(self, dtype: DType, scope: Scope) -> Memory:
         """It has room to spare, so lanes past the end of the row need no mask."""
@@ -259,8 +246,8 @@ class _Emitter:
         for buffer, index, position, combiner in self.kernel.stores:
             value, dtype, place = scope.values[position], self.ops[position].dtype, scope.place(index)
             memory = Memory(self.f, self.buffers[buffer], dtype, scope.lanes, scope.mask)
-            if self.kernel.product() and not self.source.streaming:
-                self._prefetch(memory, index, ROW_LOOP, scope)
+            if self.source.stores_prefetch:
+                prefetch(self.source.stores_prefetch, memory, index, self.kernel.loops, scope)
             if combiner is not None:
                 value = self._apply(Op("apply", dtype, primitive=combiner), [memory.load(place, None), value], dtype)
             memory.store(place, value, streaming=self.source.streaming)

@@ -52,8 +52,9 @@ class CpuLaunch:
         numbers = generic.numbers
         if product := kernel.product():
             numbers += (backend.multiplier(product.dtype),)
+        ahead = tuning.prefetched(), None if streaming else tuning.stores_prefetch
         self.source = KernelSource(
-            backend.target, generic.kernel, len(numbers), vectors, streaming, tuning.prefetched(), tuning.interior()
+            backend.target, generic.kernel, len(numbers), vectors, streaming, *ahead, tuning.interior()
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
         self._backend = backend

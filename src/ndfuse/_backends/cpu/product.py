@@ -15,7 +15,6 @@ from ndfuse._graph.builder import Value
 from ndfuse._graph.index import Axis, Index, of
 
 MIN_ROWS = 8
-ROW_LOOP = 1  # of a kernel's three
 _LANES = 4  # of offsets
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
-from ndfuse._backends.cpu.product import ROW_LOOP
+from ndfuse._backends.cpu.prefetch import Prefetch
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.tuning import MAX_TILES, Tuning
 from ndfuse._compiler.ir import Kernel, Op
@@ -14,21 +14,24 @@ PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
 TERM_SETUP = 16  # the rest of the work for one result, in the same
 MIN_PRODUCT_ROWS = 4 * ROWS
 TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
+NEXT_ROW = Prefetch("turn", 1)
 
 
 class ProductTuning(Tuning):
     """The product sets the tiles. Its operands are read before the kernel's own loops, and play no part in those."""
+
+    stores_prefetch = NEXT_ROW
 
     def __init__(self, kernel: Kernel, target: Target, product: Op) -> None:
         super().__init__(kernel, target, [kernel.loops[-1].axis])
         self._dtype, self._term = product.dtype, product.loops[0].axis
         self.accesses = [access for access in self.accesses if self._term not in access[1]]
 
-    def prefetched(self) -> tuple[tuple[int, int | None], ...]:
+    def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
         """The rows of a tile are too short for the processor to see them coming."""
         _, row, column = self.parallel
         loads = ((k, op.at) for k, op in enumerate(self.kernel.ops) if op.kind == "load")
-        return tuple((k, ROW_LOOP) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
+        return tuple((k, NEXT_ROW) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
 
     def tiles(self) -> list[int]:
         """As large as the scratch memory allows, and smaller while there are too few to share among threads."""

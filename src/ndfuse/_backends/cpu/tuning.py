@@ -5,13 +5,14 @@ None that affects the order of a sum depends on the number of threads.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, lru_cache
 from math import prod
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.cpu.access import CACHE_LINE, MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import Stage
+from ndfuse._backends.cpu.prefetch import Prefetch
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
@@ -30,6 +31,7 @@ TRANSPOSE_TILE = 64, 256
 CONFLICTING_STRIDE = 2048  # bytes; lines a multiple of this apart compete for a few cache sets, so tiles are square
 FAR_ROW_BYTES = 1024
 MIN_PREFETCHED_ROW, MAX_PREFETCHED_BLOCK = 1 << 9, 1 << 17  # bytes
+MIN_LONG_READ, SPREAD_FROM = 1 << 22, 3 << 23  # bytes of one buffer, and of all
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
@@ -52,6 +54,8 @@ def _share_that_holds(guard: Index) -> float:
 
 
 class Tuning:
+    stores_prefetch: Prefetch | None = None
+
     def __init__(self, kernel: Kernel, target: Target, vector_axes: Sequence[Axis] | None = None) -> None:
         self.kernel, self.target = kernel, target
         self.free = free_axes(kernel.ops)
@@ -201,34 +205,45 @@ class Tuning:
         found = ((axis, index.coefficient(axis)) for axis in self.vector_axes for *_, index, _ in self.accesses)
         return frozenset(pair for pair in found if abs(pair[1]) <= MAX_SHUFFLED_STRIDE)
 
-    def prefetched(self) -> tuple[tuple[int, int | None], ...]:
-        """The loads that the processor cannot see coming, as `KernelSource` has them."""
+    def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
+        """The loads that the processor cannot see coming, or does not keep up with."""
+        loads = {k: op for k, op in enumerate(self.kernel.ops) if op.kind == "load"}
         if (across := self._transposed_axis()) is not None:
-            loads = ((k, op.at) for k, op in enumerate(self.kernel.ops) if op.kind == "load")
-            return tuple((k, across) for k, at in loads if all(at.coefficient(self.parallel[n]) for n in (across, -1)))
-        return tuple(
-            (k, loop)
-            for k, op in enumerate(self.kernel.ops)
+            tiled = (k for k, op in loads.items() if all(op.at.coefficient(self.parallel[n]) for n in (across, -1)))
+            return tuple((k, Prefetch("turn", across)) for k in tiled)
+        dense = {
+            k: axis
+            for k, op in loads.items()
             for axis in self.vector_axes
-            if op.kind == "load" and axis in self.free[k] and self._stride(axis, op.at, op.guards) == 1
-            for loop in self._ways_ahead(op, axis)
-        )
+            if axis in self.free[k] and self._stride(axis, op.at, op.guards) == 1
+        }
+        ways = {k: way for k, axis in dense.items() if (way := self._way_ahead(loads[k], axis))}
+        return tuple((ways or dict.fromkeys(self._long_reads(dense), Prefetch("spread"))).items())
 
-    def _ways_ahead(self, load: Op, axis: Axis) -> list[int | None]:
+    def _long_reads(self, dense: Iterable[int]) -> list[int]:
+        """A load of each buffer that is read from end to end, if those outgrow the caches and little is written."""
+        ops, reads = self.kernel.ops, {}
+        for k in dense:
+            low, high = ops[k].at.bounds()
+            elements = prod(axis.extent for axis in self.free[k])
+            if high - low < 2 * elements and (high - low) * ops[k].dtype.itemsize >= MIN_LONG_READ:
+                reads[ops[k].detail] = k, (high - low) * ops[k].dtype.itemsize
+        total = sum(nbytes for _, nbytes in reads.values())
+        written = turns(self.kernel.loops) * sum(ops[store.value].dtype.itemsize for store in self.kernel.stores)
+        return [k for k, _ in reads.values()] if total >= max(SPREAD_FROM, 8 * written) else []
+
+    def _way_ahead(self, load: Op, axis: Axis) -> Prefetch | None:
         steps = {atom: abs(n) * load.dtype.itemsize for atom, n in load.at.terms if isinstance(atom, Axis)}
         down = [step for atom, step in steps.items() if self.turns[atom] > self.turns[axis]]
         around = [k for k, outer in enumerate(self.parallel) if outer in steps and self.turns[outer] < self.turns[axis]]
         block = steps[self.parallel[around[-1]]] if around else 0
         if not down:  # a row that takes several passes leaves memory idle during all but the first
-            return (
-                [around[-1]]
-                if len(self.vector_axes) > 1 and MIN_PREFETCHED_ROW <= block <= MAX_PREFETCHED_BLOCK
-                else []
-            )
+            takes_passes = len(self.vector_axes) > 1 and MIN_PREFETCHED_ROW <= block <= MAX_PREFETCHED_BLOCK
+            return Prefetch("turn", around[-1]) if takes_passes else None
         # The load walks down many rows before it steps along them.
         if min(down) < FAR_ROW_BYTES and max(down) < block <= MAX_PREFETCHED_BLOCK:
-            return [around[-1]]
-        return [None] if max(down) >= FAR_ROW_BYTES else []
+            return Prefetch("turn", around[-1])
+        return Prefetch("along") if max(down) >= FAR_ROW_BYTES else None
 
     def streams(self) -> bool:
         """Whether to store around the caches: the results are large, and each vector of them is aligned."""
