@@ -11,7 +11,7 @@ from programs import Program
 
 from ndfuse._ops.correlation import correlate
 
-SIDES = [1, 2, 3, 8, 8, 9, 12, 16, 17, 24, 33, 48, 70]
+SIDES = [1, 2, 3, 8, 8, 9, 12, 16, 17, 24, 33, 48, 64, 70]
 LONG_SIDES = [131, 250, 300, 600]
 LARGE_SHAPES = [(256, 128), (181, 183), (16, 48, 48), (4100, 9), (9, 4100), (33_000,), (8, 16, 16, 17), (1, 200, 170)]
 MAX_SIZE = 100_000
@@ -45,7 +45,7 @@ class HeavyProgram(Program):
     SMOOTH_HELPERS: ClassVar = HELPERS | {"tame": lambda xp, x: xp.sin(x * 0.125)}
     WEIGHTS: ClassVar = {
         "source": 1, "product": 6, "convolution": 2, "statistics": 3, "contraction": 1, "follow": 3, "step": 3,
-        "exchange": 1, "library": 1, "view": 1, "read": 1, "forget": 9,
+        "stencil": 2, "exchange": 1, "library": 1, "view": 1, "read": 1, "forget": 9,
     }  # fmt: skip
 
     def __init__(self, *arguments, **options):
@@ -246,6 +246,19 @@ class HeavyProgram(Program):
                 terms += [self.multiplied(region.shape), self.multiplied(region.shape, own)]
             term = self.choice.choice(terms)
             self.run(f"{place}[...] = tame(xp, {self.choice.choice([term, f'{place} + {term}'])})")
+
+    def stencil(self):
+        """A box of an array, from shifted boxes of the same."""
+        name, x = self.target()
+        if name and x.ndim and x.size:
+            extents = [max(n - self.choice.choice([0, 1, 2, 2, n // 2]), 1) for n in x.shape]
+
+            def box():
+                starts = [self.choice.randint(0, n - extent) for n, extent in zip(x.shape, extents, strict=True)]
+                return f"{name}[{', '.join(f'{k}:{k + n}' for k, n in zip(starts, extents, strict=True))}]"
+
+            for _ in range(self.choice.randint(1, 3)):
+                self.run(f"{box()} = tame(xp, {' + '.join(box() for _ in range(self.choice.randint(1, 4)))})")
 
     def exchange(self):
         """Two results of one kernel, each of which could take the memory of either input."""

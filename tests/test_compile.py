@@ -365,6 +365,51 @@ def test_small_write_to_large_state_copies_nothing(any_mode):
     assert (before.sum(), snapshot.sum(), pending.sum(), table.sum(), f.traces) == (0, 300, 600, 400, 1)
 
 
+def smooth(u):
+    u[1:-1, 1:-1] = u[:-2, 1:-1] - u[1:-1, 2:]
+    return u
+
+
+def bump(u):
+    u[3] += 1
+    return u
+
+
+@pytest.mark.parametrize("step", [smooth, bump])
+def test_writes_to_a_large_argument_reach_its_views_and_nothing_else(any_mode, rng, step):
+    compiled, want = nf.compile(step), rng.integers(0, 9, (200, 100))
+    u, kept = nf.asarray(want), []
+    rows = u[2:5]
+    for look in (np.asarray, lambda x: x * 2, lambda x: x.copy(), lambda x: x[::-1].sum(0)):
+        for _ in range(3):
+            assert compiled(u) is u
+            assert_same(rows, step(want)[2:5])
+        kept.append((look(u), look(want).copy()))
+    for got, then in [*kept, (u, want)]:
+        assert_same(nf.asarray(got), then)
+    assert compiled.traces == 1
+
+
+@pytest.mark.parametrize("part", [lambda x: x[1], lambda x: x[0].T, lambda x: x.reshape(2, -1)[0].reshape(100, 100)])
+def test_a_large_argument_that_is_part_of_an_array_is_written_where_it_lies(any_mode, rng, part):
+    compiled, want = nf.compile(smooth), rng.integers(0, 9, (2, 100, 100))
+    whole, x = nf.asarray(want[0]), nf.asarray(want)
+    for _ in range(3):
+        compiled(whole)
+    for _ in range(3):
+        compiled(whole), compiled(part(x)), smooth(part(want))
+    assert_same(x, want)
+
+
+@pytest.mark.cpu_only
+def test_a_matrix_that_is_an_argument_meets_a_vector_in_blas(rng):
+    f, a, x = nf.compile(nf.matmul), nf.asarray(rng.random((300, 200))), nf.asarray(rng.random(200))
+    f(a, x)
+    with nf.profile() as p:
+        f(a, x)
+    assert "matmul of [300, 200], [200, 1]" in str(p)
+
+
 @pytest.mark.parametrize("size", [2, 20_000])
 def test_an_error_leaves_the_state_that_the_function_would(any_mode, size):
     early, late = nf.zeros(size), nf.zeros(size)

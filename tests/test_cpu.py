@@ -90,9 +90,25 @@ def test_large_results_that_bypass_the_caches(rng):
         assert_same(program(nf.asarray(data)), program(data))
 
 
-def test_tiled_transpose(rng):
-    data = rng.random((3, 700, 531))
+@pytest.mark.parametrize("shape", [(3, 700, 531), (3, 300, 128), (70, 5, 96), (2, 3, 1024)])
+def test_tiled_transpose(rng, shape):
+    data = rng.random(shape)
     assert_same(nf.asarray(data).mT.copy(), data.mT.copy())
+    assert_same(nf.asarray(data).T.copy(), data.T.copy())
+
+
+def test_long_reads_that_are_asked_for_early(rng):
+    data = rng.integers(0, 3, (7000, 1001)).astype("float32")
+    for program in (lambda x: x.max(1), lambda x: (x[1:] * x[:-1]).sum(1), lambda x: (x > 1).sum()):
+        assert_same(program(nf.asarray(data)), program(data))
+
+
+@pytest.mark.parametrize("length", [40, 128, 250, 300, 512, 530])
+def test_sums_of_short_rows_are_as_accurate_as_numpys(rng, length):
+    data = (rng.random((3000, length)) + 0.1).astype("float32")
+    exact = data.sum(1, dtype="float64")
+    error, numpy_error = (np.std(np.asarray(x.sum(1)) / exact) for x in (nf.asarray(data), data))
+    assert error <= 1.1 * numpy_error  # each is the estimate from a sample
 
 
 def test_positions_past_2_to_the_31():

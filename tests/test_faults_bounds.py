@@ -27,6 +27,17 @@ def transposes(xp, x):
     return x.T.copy(), x[::-1, ::-1] + x[0], x[:, ::2].T * x[0, 0], xp.concatenate([x, x[:, ::-1]], 1)
 
 
+def tiles(xp, x):
+    """Rows that are a power of two apart, so that each tile is copied first."""
+    return x.T.copy(), x[..., ::-1, :70].T.copy(), xp.ascontiguousarray(x[..., 1:, 3:].T + x[..., :-1, :-3].T)
+
+
+def stencils(xp, x):
+    y = x + x
+    y[1:-1, 2:-1] = y[:-2, 2:-1] + y[2:, 1:-2] + y[1:-1, 3:]
+    return y, xp.concatenate([y[:, -1:], y, x[:, :2]], 1)
+
+
 def pads(xp, x):
     zeros = xp.pad(x, 1)
     return zeros[2:, :-2] + zeros[:-2, 2:], xp.pad(x, 2, "wrap"), xp.pad(x, 2, "edge"), xp.roll(x, (1, -2), (0, 1))
@@ -75,6 +86,8 @@ NARROW_AND_WIDE = ("int8", "float32", "complex128")
 CASES = [
     (strides, LINES, ("bool", "uint16", "float16", "int32", "float64", "complex64")),
     (transposes, GRIDS, NARROW_AND_WIDE),
+    (tiles, [[(9, 256)], [(300, 256)], [(37, 2, 128)]], NARROW_AND_WIDE),
+    (stencils, [[(40, 75)], [(130, 257)]], ("uint8", "float32")),
     (pads, GRIDS, ("uint8", "float32")),
     (writes, GRIDS, NARROW_AND_WIDE),
     (gathers, GRIDS, ("int8", "float64")),

@@ -270,8 +270,7 @@ class DriverWriter:
             f.line(f"store {source.slot_type} {self._content(source)}, ptr {address}, align 1")
             return
         self._work += source.nbytes // 8
-        operands = ("ptr", address), ("ptr", self._address(source)), ("i64", self._word(source.nbytes).code)
-        f.line(f.call("void", "llvm.memcpy.p0.p0.i64", *operands, ("i1", "false")))
+        f.copy(address, self._address(source), self._word(source.nbytes))
 
     def item(self, stack: Place, index: Value) -> Place:
         """`stack[index]`, to be read."""

@@ -17,6 +17,7 @@ from ndfuse._backends.cpu.llvm import Function, Module, Variable
 from ndfuse._backends.cpu.prefetch import Prefetch, prefetch
 from ndfuse._backends.cpu.product import ProductTile
 from ndfuse._backends.cpu.scope import Scope, steps_along
+from ndfuse._backends.cpu.staging import StagedTile
 from ndfuse._backends.cpu.target import NativeSource, link
 from ndfuse._backends.placement import batches
 from ndfuse._backends.storage import literal, rounded
@@ -45,6 +46,7 @@ class KernelSource(NativeSource):
     streaming: bool
     prefetched: tuple[tuple[int, Prefetch], ...]  # by the position of a load
     stores_prefetch: Prefetch | None
+    staged: tuple[tuple[int, int], ...]  # loads that read a `StagedTile`, with the number of its outer loop
     # Operations, with what their guards give away from the borders. A vector loop's first stage runs only there.
     interior: tuple[tuple[int, bool], ...]
 
@@ -74,6 +76,7 @@ class _Emitter:
         self.source, self.kernel, self.ops = source, source.kernel, source.kernel.ops
         self.free = free_axes(self.ops)
         self.stages, self.prefetched = dict(source.vectors), dict(source.prefetched)
+        self.tiles: dict[int, StagedTile] = {}
         self.carries: dict[int, Variable] = {}
         self.f = f = Function(Module(), "void @kernel(ptr %bounds, ptr %numbers, ptr %arguments)")
         count = len(self.kernel.reads() | {store.buffer for store in self.kernel.stores})
@@ -101,6 +104,10 @@ class _Emitter:
     def _nest(self, loops: Sequence[Loop], nest: _Nest, scope: Scope) -> None:
         if len(loops) == 2 and (product := self.kernel.product()):
             self.product = ProductTile(self.kernel, product, self.buffers, self.bounds, scope)
+        for k, across in self.source.staged:
+            if loops == self.kernel.loops[across:]:
+                bounds = {axis: self.bounds[axis] for axis, _ in loops}
+                self.tiles[k] = StagedTile(self.ops[k], self.buffers[self.ops[k].detail], bounds, scope)
         self._compute(nest.roots, scope)
         if not loops:
             nest.body(scope)
@@ -185,6 +192,8 @@ class _Emitter:
             case "test":
                 test = scope.test(op.guards)
                 return f.constant(True, dtypes.BOOL) if test is None else test
+            case "load" if position in self.tiles:
+                return self.tiles[position].read(scope)
             case "load":
                 memory = Memory(f, self.buffers[op.detail], op.dtype, scope.lanes, scope.mask)
                 if position in self.prefetched:

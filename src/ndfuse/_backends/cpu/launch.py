@@ -54,7 +54,7 @@ class CpuLaunch:
             numbers += (backend.multiplier(product.dtype),)
         ahead = tuning.prefetched(), None if streaming else tuning.stores_prefetch
         self.source = KernelSource(
-            backend.target, generic.kernel, len(numbers), vectors, streaming, *ahead, tuning.interior()
+            backend.target, generic.kernel, len(numbers), vectors, streaming, *ahead, tuning.staged, tuning.interior()
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
         self._backend = backend

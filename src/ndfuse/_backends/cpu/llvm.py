@@ -172,6 +172,10 @@ class Function(Builder):
     def write(self, pointer: str, x: Value) -> None:
         self.line(f"store {typed(x)}, ptr {pointer}, align 1")
 
+    def copy(self, target: str, source: str, nbytes: Value) -> None:
+        operands = ("ptr", target), ("ptr", source), ("i64", nbytes.code), ("i1", "false")
+        self.line(self.call("void", "llvm.memcpy.p0.p0.i64", *operands))
+
     def prefetch(self, pointer: str) -> None:
         """Ask for a line in the second cache. It never faults."""
         self.line(self.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", "0"), ("i32", "2"), ("i32", "1")))

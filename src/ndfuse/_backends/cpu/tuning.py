@@ -13,6 +13,7 @@ from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.cpu.access import CACHE_LINE, MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import Stage
 from ndfuse._backends.cpu.prefetch import Prefetch
+from ndfuse._backends.cpu.staging import TRANSPOSE_TILE
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
@@ -27,8 +28,9 @@ MAX_TILES = 256
 FOLD_COST = 30  # of turning a vector of partial results into one
 LOOP_COST = 16  # of entering a vector loop, and of its masked tail
 STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data out of the caches
-TRANSPOSE_TILE = 64, 256
-CONFLICTING_STRIDE = 2048  # bytes; lines a multiple of this apart compete for a few cache sets, so tiles are square
+CONFLICTING_STRIDE = 256  # bytes; lines a multiple of this apart compete for a few cache sets
+MIN_TILED_ROW = 9  # fewer lines stay in one set of a cache
+MAX_STAGED = 4  # tiles, which are on the stack
 FAR_ROW_BYTES = 1024
 MIN_PREFETCHED_ROW, MAX_PREFETCHED_BLOCK = 1 << 9, 1 << 17  # bytes
 MIN_LONG_READ, SPREAD_FROM = 1 << 22, 3 << 23  # bytes of one buffer, and of all
@@ -51,6 +53,11 @@ def _share_that_holds(guard: Index) -> float:
             low, high = operand.bounds()
             return guard.constant + sign * (high + 1) / (high + 1 - low)
     return 0.5
+
+
+def _conflicts(index: Index, dtype: DType, axis: Axis) -> bool:
+    stride = index.coefficient(axis) * dtype.itemsize
+    return bool(stride) and not stride % CONFLICTING_STRIDE
 
 
 class Tuning:
@@ -205,6 +212,20 @@ class Tuning:
         found = ((axis, index.coefficient(axis)) for axis in self.vector_axes for *_, index, _ in self.accesses)
         return frozenset(pair for pair in found if abs(pair[1]) <= MAX_SHUFFLED_STRIDE)
 
+    @cached_property
+    def staged(self) -> tuple[tuple[int, int], ...]:
+        """The transposed loads that are to read a copy of their tile, as `KernelSource` has them."""
+        across = self._transposed_axis()
+        if across is None or self.kernel.product() or list(self.vector_axes) != self.parallel[-1:]:
+            return ()
+        found = (
+            k
+            for k, op in enumerate(self.kernel.ops)
+            if op.kind == "load" and not op.guards and all(atom in self.parallel for atom, _ in op.at.terms)
+            if op.at.coefficient(self.parallel[across]) == 1 and _conflicts(op.at, op.dtype, self.parallel[-1])
+        )
+        return tuple((k, across) for k in found)[:MAX_STAGED]
+
     def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
         """The loads that the processor cannot see coming, or does not keep up with."""
         loads = {k: op for k, op in enumerate(self.kernel.ops) if op.kind == "load"}
@@ -266,11 +287,16 @@ class Tuning:
         def marked(op: Op) -> Op:
             if not is_float_sum(op):
                 return op
-            lanes = prod(self._native_lanes(axis) for axis, _ in op.loops if axis in self.vector_axes)
-            fills_lanes = all(axis.extent >= lanes for axis, _ in op.loops if axis in self.vector_axes)
-            return op._replace(detail=len(self.turns) == 1 or turns(op.loops) > BLOCK * (lanes if fills_lanes else 1))
+            return op._replace(detail=len(self.turns) == 1 or prod(self._terms(axis) for axis, _ in op.loops) > BLOCK)
 
         return self.kernel._replace(ops=tuple(map(marked, self.kernel.ops)))
+
+    def _terms(self, axis: Axis) -> int:
+        """The most turns of a reduction's loop that one lane of one stage takes."""
+        most, rest = 1, axis.extent
+        for lanes, masked in self.stages(axis) if axis in self.vector_axes else [Stage(1)]:
+            most, rest = max(most, -(-rest // lanes) if masked else rest // lanes), rest % lanes
+        return most
 
     def block_size(self, reduction: int) -> int | None:
         op = self.kernel.ops[reduction]
@@ -313,9 +339,9 @@ class Tuning:
             sizes[k] = -(-axis.extent // (wanted * grain)) * grain
             wanted //= -(-axis.extent // sizes[k])
         if (across := self._transposed_axis()) is not None:
-            strides = (index.coefficient(self.parallel[-1]) * dtype.itemsize for dtype, _, index, _ in self.accesses)
+            conflicts = sum(_conflicts(index, dtype, self.parallel[-1]) for dtype, _, index, _ in self.accesses)
             rows, columns = TRANSPOSE_TILE
-            sizes[across], sizes[-1] = rows, rows if any(n and not n % CONFLICTING_STRIDE for n in strides) else columns
+            sizes[across:] = rows, *[1] * len(sizes[across + 2 :]), rows if conflicts > len(self.staged) else columns
         return sizes
 
     def _shared_results(self) -> list[frozenset[Axis]]:
@@ -327,7 +353,7 @@ class Tuning:
         """If the inner loop takes a new cache line in each turn, an outer one that is dense. Tiles keep those lines."""
         if len(self.parallel) < 2 or self.kernel.ordered or self.kernel.carried_axis() or self._shared_results():
             return None
-        for dtype, _, index, _ in self.accesses:
+        for dtype, _, index, _ in self.accesses if self.parallel[-1].extent >= MIN_TILED_ROW else ():
             dense = [k for k, axis in enumerate(self.parallel[:-1]) if abs(index.coefficient(axis)) == 1]
             if dense and abs(index.coefficient(self.parallel[-1])) * dtype.itemsize >= CACHE_LINE:
                 return dense[0]
