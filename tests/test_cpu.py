@@ -103,12 +103,12 @@ def test_long_reads_that_are_asked_for_early(rng):
         assert_same(program(nf.asarray(data)), program(data))
 
 
-@pytest.mark.parametrize("length", [40, 128, 250, 300, 512, 530])
+@pytest.mark.parametrize("length", [40, 128, 170, 250, 300, 512])
 def test_sums_of_short_rows_are_as_accurate_as_numpys(rng, length):
     data = (rng.random((3000, length)) + 0.1).astype("float32")
     exact = data.sum(1, dtype="float64")
     error, numpy_error = (np.std(np.asarray(x.sum(1)) / exact) for x in (nf.asarray(data), data))
-    assert error <= 1.1 * numpy_error  # each is the estimate from a sample
+    assert error <= 1.05 * numpy_error  # each is estimated from a sample, to about 1.3%
 
 
 def test_positions_past_2_to_the_31():

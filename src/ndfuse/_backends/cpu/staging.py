@@ -35,7 +35,7 @@ class StagedTile:
 
         def source(turn: Value) -> str:
             corner = scope.inner()
-            corner.atoms.update({axis: start for axis, (start, _) in bounds.items()} | {column: turn})
+            corner.atoms.update((axis, turn if axis == column else start) for axis, (start, _) in bounds.items())
             return f.element(pointer, dtype, corner.index(load.at))
 
         with f.count(left, right) as turn:

@@ -34,6 +34,7 @@ MAX_STAGED = 4  # tiles, which are on the stack
 FAR_ROW_BYTES = 1024
 MIN_PREFETCHED_ROW, MAX_PREFETCHED_BLOCK = 1 << 9, 1 << 17  # bytes
 MIN_LONG_READ, SPREAD_FROM = 1 << 22, 3 << 23  # bytes of one buffer, and of all
+MAX_PLAIN_LANE = 10  # terms; with more, folding the lanes would leave a larger error than NumPy's
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
@@ -287,7 +288,8 @@ class Tuning:
         def marked(op: Op) -> Op:
             if not is_float_sum(op):
                 return op
-            return op._replace(detail=len(self.turns) == 1 or prod(self._terms(axis) for axis, _ in op.loops) > BLOCK)
+            most = MAX_PLAIN_LANE if any(axis in self.vector_axes for axis, _ in op.loops) else BLOCK
+            return op._replace(detail=len(self.turns) == 1 or prod(self._terms(axis) for axis, _ in op.loops) > most)
 
         return self.kernel._replace(ops=tuple(map(marked, self.kernel.ops)))
 
