@@ -24,5 +24,5 @@ def output_of(script, before_import="", **variables):
         text=True,
         timeout=300,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.split()

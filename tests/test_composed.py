@@ -14,9 +14,11 @@ COMPLEX = np.array([0, 1 - 2.55j, complex(np.inf, 1.25), complex(-0.0, np.nan), 
 
 def test_where_takes_python_numbers_weakly_or_finds_positions():
     def program(xp, x):
-        return xp.where(x > 1, x, -1), xp.where(x, 1, 0.5), xp.where([True, False, True], 2.5, x), xp.where(x)
+        return xp.where(x > 1, x, 255), xp.where(x, 1, 0.5), xp.where([True, False, True], 2.5, x), xp.where(x)
 
     agree(program, np.arange(3, dtype="uint8"))
+    x = nf.arange(3, dtype="uint8")
+    assert_same(nf.where(x > 1, x, -1), np.array([255, 255, 2], "uint8"))  # as before NumPy 2.5, which raises
 
 
 def test_clip():

@@ -57,6 +57,7 @@ def test_control_groups_limit_cores_and_memory(memberships, files, cores, memory
 
 def test_works_without_what_windows_lacks_and_without_a_home(tmp_path):
     without = """
+        os.supports_dir_fd.clear()
         import multiprocessing.util, pathlib, platformdirs, tempfile
 
         platformdirs.user_cache_path = lambda name: pathlib.Path("~nobody by this name", name)

@@ -23,8 +23,10 @@ def assert_close(got, want):
 def test_values_and_dtypes(name):
     ours, theirs = getattr(nf.special, name), getattr(scipy.special, name)
     assert_close(ours(POINTS), theirs(POINTS))
-    for x in [0.5, 1, *(np.ones(1, dtype) for dtype in ("bool", "int8", "int32", "float16", "float32"))]:
+    for x in [0.5, 1, np.ones(1, "int32"), np.ones(1, "float32")]:
         assert ours(x).dtype == theirs(x).dtype
+    for dtype in ("bool", "int8", "float16"):  # SciPy's own answer depends on its version
+        assert_close(ours(np.ones(1, dtype)), theirs(np.ones(1)))
     with pytest.raises(nf.Error, match=f"special.{name} is not defined for complex"):
         ours([1j])
 

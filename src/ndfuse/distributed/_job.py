@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from functools import cache
 from hashlib import blake2b
+from threading import main_thread
 from typing import Any
 
 import numpy as np
@@ -71,8 +72,9 @@ class Job:
         machine, claim = self.communicator.Split_type(self.mpi.COMM_TYPE_SHARED), Claim.of_this_process()
         threads = claim.threads_among(machine.allgather(claim))
         machine.Free()
-        LIMITS.limit_kernels(threads)
-        LIMITS.limit_blas(threads)
+        if main_thread().is_alive():  # a rank that starts MPI only to leave is past importing SciPy
+            LIMITS.limit_kernels(threads)
+            LIMITS.limit_blas(threads)
 
     def leave(self) -> None:
         """Answer every collective that the others still make, so that it raises there and does not wait."""
