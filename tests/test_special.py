@@ -26,7 +26,7 @@ def test_values_and_dtypes(name):
     for x in [0.5, 1, np.ones(1, "int32"), np.ones(1, "float32")]:
         assert ours(x).dtype == theirs(x).dtype
     for dtype in ("bool", "int8", "float16"):  # SciPy's own answer depends on its version
-        assert_close(ours(np.ones(1, dtype)), theirs(np.ones(1)))
+        assert_close(ours(np.ones(1, dtype)), theirs(np.ones(1, "float32" if name == "erfinv" else "float64")))
     with pytest.raises(nf.Error, match=f"special.{name} is not defined for complex"):
         ours([1j])
 
