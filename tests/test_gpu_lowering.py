@@ -256,6 +256,11 @@ def test_tiled_products_take_batches_and_strides(launches, dtype):
     assert schedules(launches) == [ProductTiles] * 2
 
 
+def test_a_tiled_product_of_an_operand_that_repeats_along_its_terms(launches):
+    agree(lambda xp, a, b: xp.broadcast_to(a, (70, 33)) @ b, whole((70, 1)), whole((33, 90)))
+    assert schedules(launches) == [ProductTiles]
+
+
 def windows_times(xp, images, filters):
     """A convolution with strides of 2 and 1, with its channels last."""
     windows = xp.lib.stride_tricks.sliding_window_view(images, filters.shape[1:3], axis=(1, 2))[:, ::2]

@@ -68,7 +68,7 @@ class Emitter:
             factors = [] if atom is None else [self._atom(atom, scope).code]
             factors += [self.f.number(term.argument).code] if isinstance(term, Scaled) else []
             terms.append(" * ".join(factors if factor == 1 else [str(factor), *factors]))
-        return self.f.value(INT64 if looked_up(index) else self.f.unit.signature.index_dtype, " + ".join(terms))
+        return self.f.value(INT64 if looked_up(index) else self.f.unit.signature.index_dtype, " + ".join(terms) or "0")
 
     def _atom(self, atom: Atom, scope: Scope) -> Value:
         f = self.f
