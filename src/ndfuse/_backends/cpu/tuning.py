@@ -39,6 +39,7 @@ REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
 MIN_COLUMN_BLOCK = 16
+MAX_UNMASKED_COST = 100  # of a loop's body, which is then compiled three times
 MAX_BORDER_SHARE = 0.25
 MAX_REMEMBERED = 64
 
@@ -186,9 +187,18 @@ class Tuning:
         serial = not accesses and cost <= 200  # generated values, in long chains with few constants to keep
         registers = 1 if not whole_vectors or cost > 400 else 4 if (cost <= 16 or serial) and lanes <= 16 else 2
         main = Stage(lanes * registers)
+        # Without mask registers, a masked turn costs far more than a border of one element.
+        if self.target.vector_bytes < 64 and cost <= MAX_UNMASKED_COST and self._has_borders(axis):
+            return tuple(map(Stage, dict.fromkeys([main.lanes, min(lanes, 8), 1])))
         if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, stride in accesses):
             return main, Stage(lanes, masked=True)
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
+
+    def _has_borders(self, axis: Axis) -> bool:
+        """Whether the axis runs along rows that are cut into segments."""
+        atoms = (atom for index in self.kernel.indexes() for atom in index.atoms())
+        is_row = len(self.parallel) > 1 and axis == self.parallel[-1]
+        return is_row and any(isinstance(atom, Step) and axis in axes_of([atom.operand]) for atom in atoms)
 
     def interior(self) -> tuple[tuple[int, bool], ...]:
         """If borders are thin, each guarded operation with whether its guards hold elsewhere."""
