@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
@@ -14,10 +14,12 @@ from ndfuse._backends.cpu.sequence import Call, table_for
 from ndfuse._compiler.arena import Arena, plan_arena
 from ndfuse._compiler.loops import turns
 from ndfuse._compiler.memory import Task
-from ndfuse._core.dtypes import UINT8, HostArray
+from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.settings import config
+from ndfuse._core.shapes import Shape
 from ndfuse._graph.primitive import Library
 from ndfuse._runtime.backends import HOST
+from ndfuse._runtime.evaluate import EVALUATING
 from ndfuse._runtime.executable import Executable
 
 # All temporaries live as long as the run, and an interrupt waits for it.
@@ -25,9 +27,11 @@ from ndfuse._runtime.executable import Executable
 MAX_HELD = 1 << 28
 MAX_WORK = 1 << 33  # turns of innermost loops
 
+_NO_BLOCK = np.empty(0, UINT8)
+
 
 class _Launches(NamedTuple):
-    fresh: list[int]  # the buffers to allocate first
+    fresh: list[tuple[int, Shape, DType]]  # the slots to fill first
     table: HostArray
     address: int  # of the table
 
@@ -46,14 +50,13 @@ class SequencedPlan:
     """`arguments` and `results` are buffers. The first array that kernels get is the block."""
 
     def __init__(self, executable: Executable, arguments: Sequence[int], results: Sequence[int], arena: Arena) -> None:
-        self._executable, self._specs, self._results = executable, executable.plan.specs, results
-        self._arena = arena
+        self._executable, self._specs, self._arena = executable, executable.plan.specs, arena
         written = (k for task in executable.plan.tasks for k in task.writes)
         others = [k for k in written if k not in arena.offsets and k not in arena.owners]
         self._slots = {k: slot for slot, k in enumerate([*arguments, *others], 1)}
-        self._spare = [None] * len(others)
-        self._scalars = list(dict.fromkeys(k for launch in executable.launches if launch for k in launch.scalars))
-        self._pack = scalar_packer(executable.program[k].dtype for k in self._scalars)
+        self._spare, self._results = [None] * len(others), [self._place(k)[0] for k in results]
+        self.scalars = list(dict.fromkeys(k for launch in executable.launches if launch for k in launch.scalars))
+        self.pack = scalar_packer(executable.program[k].dtype for k in self.scalars)
         self._steps: list[_Launches | Task] = []
         for is_call, run in groupby(executable.steps, lambda step: step[0].call is not None):
             steps = list(run)
@@ -64,10 +67,10 @@ class SequencedPlan:
         return (self._slots[owner], 0) if owner in self._slots else (0, self._arena.offsets[owner])
 
     def _launches(self, steps: Iterable[tuple[Task, Any, Any]]) -> _Launches:
-        fresh: list[int] = []
-        calls, words = [], {k: position for position, k in enumerate(self._scalars)}
+        fresh: list[tuple[int, Shape, DType]] = []
+        calls, words = [], {k: position for position, k in enumerate(self.scalars)}
         for task, launch, code in steps:
-            fresh += [k for k in task.writes if k in self._slots]
+            fresh += [(self._slots[k], *self._specs[k]) for k in task.writes if k in self._slots]
             if launch:
                 calls.append(
                     Call(launch, code, [*map(self._place, launch.buffers)], [words[k] for k in launch.scalars])
@@ -79,21 +82,24 @@ class SequencedPlan:
         slot, offset = self._place(buffer)
         return arrays[slot] if slot else np.ndarray(*self._specs[buffer], arrays[0], offset)
 
-    def run(self, arguments: Iterable[HostArray], numbers: Mapping[int, Any]) -> list[HostArray]:
-        """The results, from the value of each constant, while holding `EVALUATING`."""
-        pool, threads, slots = HOST.threads, config.num_threads, self._slots
-        pool.reserve(threads)
-        scalars = self._pack(*[numbers[k] for k in self._scalars])
-        arrays = [HOST.allocate((self._arena.size,), UINT8).host, *arguments, *self._spare]
-        for step in self._steps:
-            if isinstance(step, Task):
-                call = self._executable.program[cast(int, step.call)]
-                HOST.call_library(cast(Library, call.primitive), (), call.params)
-                results = self._executable.call_library(step, *[self._array(k, arrays) for k, _ in step.operands])
-                for k, result in zip(step.writes, results, strict=True):
-                    arrays[slots[k]] = result
-            else:
-                for k in step.fresh:
-                    arrays[slots[k]] = HOST.allocate(*self._specs[k]).host
+    def run(self, scalars: bytes, *arguments: HostArray) -> list[HostArray]:
+        """The results. `scalars` is what `pack` makes of the values of those."""
+        pool, threads, size = HOST.threads, config.num_threads, self._arena.size
+        with EVALUATING:
+            pool.reserve(threads)
+            arrays: list[Any] = [HOST.allocate((size,), UINT8).host if size else _NO_BLOCK, *arguments, *self._spare]
+            for step in self._steps:
+                if isinstance(step, Task):
+                    self._call_library(step, arrays)
+                    continue
+                for slot, shape, dtype in step.fresh:
+                    arrays[slot] = HOST.allocate(shape, dtype).host
                 HOST.sequence(pool.launch, pool.state, step.address, tuple(arrays), scalars, threads)
-        return [self._array(k, arrays) for k in self._results]
+        return [arrays[slot] for slot in self._results]
+
+    def _call_library(self, task: Task, arrays: list[Any]) -> None:
+        call = self._executable.program[cast(int, task.call)]
+        HOST.call_library(cast(Library, call.primitive), (), call.params)
+        results = self._executable.call_library(task, *[self._array(k, arrays) for k, _ in task.operands])
+        for k, result in zip(task.writes, results, strict=True):
+            arrays[self._slots[k]] = result

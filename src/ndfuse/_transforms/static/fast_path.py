@@ -243,7 +243,7 @@ class _Writer(Source):
         for k in {stage.reads[position] for position in segment.overwrites}.difference(self._moving):
             self.add(f"v{k} = {self.name(self._inputs.captured(k)._cell)}.writable()")
         arguments = self._values(stage, stage.reads)
-        if segment.is_small:
+        if segment.can_be_written:
             known = {k: stage.constants[stage.reads[k]] for k in segment.numbers if stage.reads[k] in stage.constants}
             results = f"({listed(segment.write(self, arguments, known))})"
         else:

@@ -85,29 +85,22 @@ class Segment:
 
     def run(self, *arguments: Any) -> list[HostArray]:
         """The call, for arrays that are known to be C-contiguous and of the right dtype and size."""
-        if self.is_small and not profile.ACTIVE:
+        if self.can_be_written and not profile.ACTIVE:
             results: list[HostArray] = self._straight_line(*arguments)
             return results
         with EVALUATING:
-            results = (self._one_by_one if profile.ACTIVE or not self._sequenced else self._in_sequence)(arguments)
+            results = self._one_by_one(arguments)
         count = len(self.function.outputs)
         for holds, (_, error, message) in zip(results[count:], self.function.conditions, strict=True):
             if not holds:
                 raise error(message)
         return results[:count]
 
-    def _numbers(self, arguments: Sequence[Any]) -> dict[int, Any]:
-        return self._constants | {self._arguments[k]: arguments[k] for k in self.numbers if k in self._arguments}
-
     def _one_by_one(self, arguments: Sequence[Any]) -> list[HostArray]:
         buffers = {place: HOST.adopt(arguments[k]) for k, place in self._arrays.items()}
-        self.executable.execute(buffers, self._numbers(arguments), [])
+        numbers = {self._arguments[k]: arguments[k] for k in self.numbers if k in self._arguments}
+        self.executable.execute(buffers, self._constants | numbers, [])
         return [buffers[k].host for k in self._results]
-
-    def _in_sequence(self, arguments: Sequence[Any]) -> list[HostArray]:
-        plan = self._sequenced
-        assert plan is not None
-        return plan.run([arguments[k] for k in self._arrays], self._numbers(arguments))
 
     @cached_property
     def _sequenced(self) -> SequencedPlan | None:
@@ -120,10 +113,14 @@ class Segment:
 
     def prepare(self) -> None:
         """Compile the kernels now, and not in the first run."""
-        _ = self.is_small
+        _ = self.executable.steps
 
     @cached_property
-    def is_small(self) -> bool:
+    def can_be_written(self) -> bool:
+        return self._is_small or self._sequenced is not None
+
+    @cached_property
+    def _is_small(self) -> bool:
         """Whether no launch is worth a second thread, and no buffer is worth the pool."""
         specs = self.executable.plan.specs
         return all(
@@ -141,32 +138,41 @@ class Segment:
         return source.function(listed(parameters))
 
     def write(self, source: Source, arguments: Sequence[str], known: Mapping[int, Any]) -> list[str]:
-        """Add the Python that runs a small segment, and give the results' names. `known` has the numbers that stay."""
-        executable, prefix = self.executable, f"b{len(source.lines)}_"
+        """Add the Python that runs the segment, and give the results' names. `known` has the numbers that stay."""
         fixed = self._constants | {place: known[k] for k, place in self._arguments.items() if k in known}
-        given = {place: arguments[k] for k, place in self._arguments.items()}
-        names = dict(given)  # of the buffers: a number that a library call reads gets one too
-        for task, launch, code in executable.steps:
+        given, prefix = {place: arguments[k] for k, place in self._arguments.items()}, f"b{len(source.lines)}_"
+
+        def packed(pack: Callable[..., bytes], scalars: Sequence[int]) -> str:
+            if all(k in fixed for k in scalars):
+                return source.name(pack(*[fixed[k] for k in scalars]))
+            return f"{source.name(pack)}({listed(source.name(fixed[k]) if k in fixed else given[k] for k in scalars)})"
+
+        if not self._is_small and (plan := self._sequenced):
+            results, arrays = [f"{prefix}{k}" for k in self._results], listed(arguments[k] for k in self._arrays)
+            source.add(f"({listed(results)}) = {source.name(plan.run)}({packed(plan.pack, plan.scalars)}, {arrays})")
+        else:
+            results = self._write_tasks(source, dict(given), prefix, packed)
+        count = len(self.function.outputs)
+        for holds, (_, error, message) in zip(results[count:], self.function.conditions, strict=True):
+            source.add(f"if not {holds}: raise {source.name(error)}({message!r})")
+        return results[:count]
+
+    def _write_tasks(self, source: Source, names: dict[int, str], prefix: str, packed: Callable[..., str]) -> list[str]:
+        """`names` are those of the buffers: a number that a library call reads has one too."""
+        for task, launch, code in self.executable.steps:
             names.update((k, names[task.reuses[k]] if k in task.reuses else f"{prefix}{k}") for k in task.writes)
             if task.call is not None:
                 self._write_call(source, task, names)
                 continue
             for k in task.writes:
                 if k not in task.reuses:
-                    shape, dtype = executable.plan.specs[k]
+                    shape, dtype = self.executable.plan.specs[k]
                     extents = shape[0] if len(shape) == 1 else shape
                     source.add(f"{names[k]} = {source.name(np.empty)}({extents}, {source.name(dtype)})")
             if isinstance(launch, CpuLaunch):
-                if all(k in fixed for k in launch.scalars):
-                    scalars = source.name(launch.pack_scalars(*[fixed[k] for k in launch.scalars]))
-                else:
-                    numbers = (source.name(fixed[k]) if k in fixed else given[k] for k in launch.scalars)
-                    scalars = f"{source.name(launch.pack_scalars)}({listed(numbers)})"
+                scalars = packed(launch.pack_scalars, launch.scalars)
                 source.add(f"{source.name(launch.builtin(code))}({listed(names[k] for k in launch.buffers)}{scalars})")
-        results, count = [names[k] for k in self._results], len(self.function.outputs)
-        for holds, (_, error, message) in zip(results[count:], self.function.conditions, strict=True):
-            source.add(f"if not {holds}: raise {source.name(error)}({message!r})")
-        return results[:count]
+        return [names[k] for k in self._results]
 
     def _write_call(self, source: Source, task: Task, names: Mapping[int, str]) -> None:
         assert task.call is not None
