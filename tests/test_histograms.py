@@ -64,3 +64,9 @@ def test_mistakes(error, mistake):
     with pytest.raises(error) as caught:
         mistake()
     assert isinstance(caught.value, nf.Error)
+
+
+def test_a_graph_that_meets_values_with_no_edges_raises_our_error():
+    graph = nf.trace(lambda x: nf.histogram(x, 5), nf.arange(4.0))
+    with pytest.raises(nf.Error, match=r"histogram: .*not finite"):
+        nf.eval(graph(nf.asarray([0, 1, 2, np.inf])))

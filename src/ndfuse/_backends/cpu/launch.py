@@ -12,7 +12,7 @@ from ndfuse._backends.cpu.emit import ROW_BYTES, KernelSource
 from ndfuse._backends.cpu.memory import HostBuffer
 from ndfuse._backends.cpu.product_tuning import ProductTuning
 from ndfuse._backends.cpu.target import Target
-from ndfuse._backends.cpu.tuning import Tuning
+from ndfuse._backends.cpu.traffic import Traffic
 from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.reuse import with_rows_kept
@@ -25,15 +25,15 @@ if TYPE_CHECKING:
 _SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
 
 
-def tuned(kernel: Kernel, target: Target) -> Tuning:
+def tuned(kernel: Kernel, target: Target) -> Traffic:
     """The choices for a kernel, which keeps a row in scratch memory if it is vectorised along its rows."""
     if product := kernel.product():
         return ProductTuning(kernel, target, product)
-    tuning = Tuning(kernel, target)
+    tuning = Traffic(kernel, target)
     if tuning.parallel and tuning.parallel[-1] in tuning.vector_axes:
         keeping = with_rows_kept(kernel, ROW_BYTES)
         if keeping is not kernel:
-            return Tuning(keeping, target, tuning.vector_axes)
+            return Traffic(keeping, target, tuning.vector_axes)
     return tuning
 
 

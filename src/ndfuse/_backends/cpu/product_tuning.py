@@ -5,7 +5,7 @@ from __future__ import annotations
 from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
 from ndfuse._backends.cpu.prefetch import Prefetch
 from ndfuse._backends.cpu.target import Target
-from ndfuse._backends.cpu.tuning import MAX_TILES, Tuning
+from ndfuse._backends.cpu.traffic import MAX_TILES, Traffic
 from ndfuse._compiler.ir import Kernel, Op
 from ndfuse._compiler.loops import turns
 from ndfuse._core.settings import config
@@ -17,7 +17,7 @@ TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
 NEXT_ROW = Prefetch("turn", 1)
 
 
-class ProductTuning(Tuning):
+class ProductTuning(Traffic):
     """The product sets the tiles. Its operands are read before the kernel's own loops, and play no part in those."""
 
     stores_prefetch = NEXT_ROW

@@ -1,19 +1,17 @@
-"""Choices that only affect speed: the vector axes and their widths, blocks of reductions, and tiles for threads.
+"""Choices that only affect speed: the vector axes and their widths, and blocks of reductions.
 
 None that affects the order of a sum depends on the number of threads.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
 from math import prod
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
-from ndfuse._backends.cpu.access import CACHE_LINE, MAX_SHUFFLED_STRIDE
+from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import Stage
-from ndfuse._backends.cpu.prefetch import Prefetch
-from ndfuse._backends.cpu.staging import TRANSPOSE_TILE
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
@@ -23,17 +21,8 @@ from ndfuse._core.dtypes import DType
 from ndfuse._graph.index import Axis, Index, Quotient, Step
 
 # Work is counted in simple instructions on one element.
-TILE_WORK = 1 << 17  # less is not worth handing to another thread
-MAX_TILES = 256
 FOLD_COST = 30  # of turning a vector of partial results into one
 LOOP_COST = 16  # of entering a vector loop, and of its masked tail
-STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data out of the caches
-CONFLICTING_STRIDE = 256  # bytes; lines a multiple of this apart compete for a few cache sets
-MIN_TILED_ROW = 9  # fewer lines stay in one set of a cache
-MAX_STAGED = 2  # tiles, which are on the stack
-FAR_ROW_BYTES = 1024
-MIN_PREFETCHED_ROW, MAX_PREFETCHED_BLOCK = 1 << 9, 1 << 17  # bytes
-MIN_LONG_READ, SPREAD_FROM = 1 << 22, 3 << 23  # bytes of one buffer, and of all
 MAX_PLAIN_LANE = 10  # terms; with more, folding the lanes would leave a larger error than NumPy's
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
@@ -57,14 +46,7 @@ def _share_that_holds(guard: Index) -> float:
     return 0.5
 
 
-def _conflicts(index: Index, dtype: DType, axis: Axis) -> bool:
-    stride = index.coefficient(axis) * dtype.itemsize
-    return bool(stride) and not stride % CONFLICTING_STRIDE
-
-
 class Tuning:
-    stores_prefetch: Prefetch | None = None
-
     def __init__(self, kernel: Kernel, target: Target, vector_axes: Sequence[Axis] | None = None) -> None:
         self.kernel, self.target = kernel, target
         self.free = free_axes(kernel.ops)
@@ -99,6 +81,9 @@ class Tuning:
 
     def _runs(self, axes: frozenset[Axis]) -> int:
         return max((self.turns.get(axis, 1) for axis in axes), default=1)
+
+    def work(self) -> int:
+        return sum(_cost(op) * self._runs(free) for op, free in zip(self.kernel.ops, self.free, strict=True))
 
     def _varying(self, axis: Axis) -> list[tuple[Op, frozenset[Axis]]]:
         return [(op, free) for op, free in zip(self.kernel.ops, self.free, strict=True) if axis in free]
@@ -223,73 +208,6 @@ class Tuning:
         found = ((axis, index.coefficient(axis)) for axis in self.vector_axes for *_, index, _ in self.accesses)
         return frozenset(pair for pair in found if abs(pair[1]) <= MAX_SHUFFLED_STRIDE)
 
-    @cached_property
-    def staged(self) -> tuple[tuple[int, int], ...]:
-        """The transposed loads that are to read a copy of their tile, as `KernelSource` has them."""
-        across = self._transposed_axis()
-        if across is None or self.kernel.product() or list(self.vector_axes) != self.parallel[-1:]:
-            return ()
-        found = (
-            k
-            for k, op in enumerate(self.kernel.ops)
-            if op.kind == "load" and not op.guards and all(atom in self.parallel for atom, _ in op.at.terms)
-            if op.at.coefficient(self.parallel[across]) == 1 and _conflicts(op.at, op.dtype, self.parallel[-1])
-        )
-        return tuple((k, across) for k in found)[:MAX_STAGED]
-
-    def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
-        """The loads that the processor cannot see coming, or does not keep up with."""
-        loads = {k: op for k, op in enumerate(self.kernel.ops) if op.kind == "load"}
-        if (across := self._transposed_axis()) is not None:
-            tiled = (k for k, op in loads.items() if all(op.at.coefficient(self.parallel[n]) for n in (across, -1)))
-            return tuple((k, Prefetch("turn", across)) for k in tiled)
-        dense = {
-            k: axis
-            for k, op in loads.items()
-            for axis in self.vector_axes
-            if axis in self.free[k] and self._stride(axis, op.at, op.guards) == 1
-        }
-        ways = {k: way for k, axis in dense.items() if (way := self._way_ahead(loads[k], axis))}
-        return tuple((ways or dict.fromkeys(self._long_reads(dense), Prefetch("spread"))).items())
-
-    def _long_reads(self, dense: Iterable[int]) -> list[int]:
-        """A load of each buffer that is read from end to end, if those outgrow the caches and little is written."""
-        ops, reads = self.kernel.ops, {}
-        for k in dense:
-            low, high = ops[k].at.bounds()
-            elements = prod(axis.extent for axis in self.free[k])
-            if high - low < 2 * elements and (high - low) * ops[k].dtype.itemsize >= MIN_LONG_READ:
-                reads[ops[k].detail] = k, (high - low) * ops[k].dtype.itemsize
-        total = sum(nbytes for _, nbytes in reads.values())
-        written = turns(self.kernel.loops) * sum(ops[store.value].dtype.itemsize for store in self.kernel.stores)
-        return [k for k, _ in reads.values()] if total >= max(SPREAD_FROM, 8 * written) else []
-
-    def _way_ahead(self, load: Op, axis: Axis) -> Prefetch | None:
-        steps = {atom: abs(n) * load.dtype.itemsize for atom, n in load.at.terms if isinstance(atom, Axis)}
-        down = [step for atom, step in steps.items() if self.turns[atom] > self.turns[axis]]
-        around = [k for k, outer in enumerate(self.parallel) if outer in steps and self.turns[outer] < self.turns[axis]]
-        block = steps[self.parallel[around[-1]]] if around else 0
-        if not down:  # a row that takes several passes leaves memory idle during all but the first
-            takes_passes = len(self.vector_axes) > 1 and MIN_PREFETCHED_ROW <= block <= MAX_PREFETCHED_BLOCK
-            return Prefetch("turn", around[-1]) if takes_passes else None
-        # The load walks down many rows before it steps along them.
-        if min(down) < FAR_ROW_BYTES and max(down) < block <= MAX_PREFETCHED_BLOCK:
-            return Prefetch("turn", around[-1])
-        return Prefetch("along") if max(down) >= FAR_ROW_BYTES else None
-
-    def streams(self) -> bool:
-        """Whether to store around the caches: the results are large, and each vector of them is aligned."""
-        kernel = self.kernel
-        width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
-        if turns(kernel.loops) * width < STREAMING_FROM or self.parallel[-1] not in self.vector_axes:
-            return False
-        stepped = any(isinstance(atom, Step | Quotient) for index in kernel.indexes() for atom in index.atoms())
-        lanes = self.stages(self.parallel[-1])[0].lanes
-        inner = self.parallel[-1]
-        jumps = [n for _, at, *_ in kernel.stores for n in (at.constant, *(f for axis, f in at.terms if axis != inner))]
-        aligned = all(store.at.coefficient(inner) == 1 for store in kernel.stores) and not any(n % lanes for n in jumps)
-        return self.target.is_x86 and aligned and not stepped and lanes * width >= 32
-
     # Reductions
 
     def compensated(self) -> Kernel:
@@ -325,51 +243,11 @@ class Tuning:
             if results * outer.extent // block > max(spans):  # the rows are windows, which stay in cache anyway
                 return None
         elif results < ENOUGH_RESULTS:
-            block = max(REDUCTION_BLOCK // inner, 1)
+            deepest = max((self._runs(free) for free in self.free if outer in free), default=0)
+            block = max(REDUCTION_BLOCK // max(deepest // self.turns[outer], inner), 1)
         else:
             return None
         return block if outer.extent >= 2 * block else None
-
-    # Threads
-
-    def tiles(self) -> list[int]:
-        """The size of a tile along each parallel loop."""
-        kernel, sizes = self.kernel, [axis.extent for axis in self.parallel]
-        work = sum(_cost(op) * self._runs(free) for op, free in zip(kernel.ops, self.free, strict=True))
-        work += 2 * turns(kernel.loops) * len(kernel.stores)
-        wanted = 1 if kernel.ordered else min(work // TILE_WORK, MAX_TILES)
-        # Cutting a loop that lies inside a reduction's result would compute that result in every tile.
-        shared = self._shared_results()
-        for k, axis in enumerate(self.parallel):
-            if (
-                wanted <= 1
-                or axis == kernel.carried_axis()
-                or any(free and self._runs(free) < self.turns[axis] for free in shared)
-            ):
-                break
-            grain = self.stages(axis)[0].lanes if axis in self.vector_axes else 1
-            sizes[k] = -(-axis.extent // (wanted * grain)) * grain
-            wanted //= -(-axis.extent // sizes[k])
-        if (across := self._transposed_axis()) is not None:
-            conflicts = sum(_conflicts(index, dtype, self.parallel[-1]) for dtype, _, index, _ in self.accesses)
-            rows, columns = TRANSPOSE_TILE
-            sizes[across:] = rows, *[1] * len(sizes[across + 2 :]), rows if conflicts > len(self.staged) else columns
-        return sizes
-
-    def _shared_results(self) -> list[frozenset[Axis]]:
-        """The axes of each reduction that is inside no other."""
-        pairs = zip(self.kernel.ops, self.free, strict=True)
-        return [free for op, free in pairs if op.loops and free <= set(self.parallel)]
-
-    def _transposed_axis(self) -> int | None:
-        """If the inner loop takes a new cache line in each turn, an outer one that is dense. Tiles keep those lines."""
-        if len(self.parallel) < 2 or self.kernel.ordered or self.kernel.carried_axis() or self._shared_results():
-            return None
-        for dtype, _, index, _ in self.accesses if self.parallel[-1].extent >= MIN_TILED_ROW else ():
-            dense = [k for k, axis in enumerate(self.parallel[:-1]) if abs(index.coefficient(axis)) == 1]
-            if dense and abs(index.coefficient(self.parallel[-1])) * dtype.itemsize >= CACHE_LINE:
-                return dense[0]
-        return None
 
 
 @lru_cache(maxsize=MAX_REMEMBERED)

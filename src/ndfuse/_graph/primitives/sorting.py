@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT64, DType, HostArray
+from ndfuse._core.errors import translated
 from ndfuse._core.shapes import Shape
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
@@ -104,10 +105,18 @@ TRUE_POSITIONS = Library(
     batch=looped("true_positions"),
 )
 
+
+def _bin_edges(x: HostArray, bins: int) -> HostArray:
+    try:
+        return np.histogram_bin_edges(x, bins)
+    except ValueError as error:
+        raise translated(error, "histogram") from None
+
+
 # The edges of equal bins from the least to the greatest of some numbers. It fails unless they are finite.
 BIN_EDGES = Library(
     "bin_edges",
-    np.histogram_bin_edges,
+    _bin_edges,
     lambda x, bins: ((bins + 1,), x.dtype if x.dtype.kind == "f" else FLOAT64),
     batch=looped("bin_edges"),
     jvp=_edges_jvp,
