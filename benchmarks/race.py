@@ -18,6 +18,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import race_probes as probes
+import variant_workloads
 from race_engines import OURS, PEERS, SETS, WORKLOADS, answer, inputs_of, measure_row
 
 RESULTS = Path(__file__).parents[1] / "docs" / "performance.json"
@@ -64,6 +65,15 @@ def rows(options):
                 yield (row, engine), call(measure_row, engine, row, answers[row])
 
 
+def variants(options):
+    chosen = {row: x for row, x in variant_workloads.WORKLOADS.items() if row.partition(",")[0] in options.rows}
+    answers = {row: answer(workload, inputs_of(workload)) for row, workload in chosen.items()}
+    for engine in _among(("ndfuse.compile", *PEERS), options.engines):
+        with fresh_process() as call:
+            for row in chosen:
+                yield (row, engine), call(measure_row, engine, row, answers[row])
+
+
 def bandwidth(options):
     with fresh_process(OPENBLAS_NUM_THREADS="1") as call:
         for stream in probes.STREAMS:
@@ -98,7 +108,7 @@ def costs(options):
         yield ("ndfuse",), call(probes.fixed_costs)
 
 
-PARTS = {part.__name__: part for part in (bandwidth, rows, threads, sizes, memory, costs)}
+PARTS = {part.__name__: part for part in (bandwidth, rows, variants, threads, sizes, memory, costs)}
 
 
 def _listed(known, groups, text):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import main_workloads
 import numpy as np
 import second_workloads
+import variant_workloads
 from gpu_race import OURS, inputs_of, stepped
 
 PEERS = ("numpy", "torch", "torch.compile", "jax.jit")
@@ -103,4 +104,5 @@ def measure(name, workload, inputs, wanted):
 
 
 def measure_row(name, row, wanted):
-    return measure(name, WORKLOADS[row], inputs_of(WORKLOADS[row]), wanted)
+    workload = (WORKLOADS | variant_workloads.WORKLOADS)[row]
+    return measure(name, workload, inputs_of(workload), wanted)

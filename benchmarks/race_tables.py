@@ -75,6 +75,18 @@ def times(results, name):
     return _table(["ms", *OURS, *PEERS, "speedup", "speedup, compiled"], lines)
 
 
+def variants(results):
+    lines, ratios = [], []
+    for row, cells in results["variants"].items():
+        ours, peer = cells.get("ndfuse.compile"), fastest_peer(cells)
+        times = _value(cells.get(peer)), _value(ours)
+        lines.append([row, f"`{peer}`", _shown(cells.get(peer)), _shown(ours), _ratio(*times)])
+        ratios += [times[0] / times[1]] if all(times) else []
+    if ratios:
+        lines.append(["**geometric mean**", "", "", "", f"**{statistics.geometric_mean(ratios):.2f}×**"])
+    return _table(["program, and its first input", "fastest peer", "ms", "ndfuse.compile", "speedup"], lines, 2)
+
+
 def losses(results):
     lost = sorted(
         (ratio, row, engine)

@@ -16,6 +16,7 @@ TABLES = {
     "summary": (tables.summary, "rows"),
     "main": (partial(tables.times, name="main"), "rows"),
     "second": (partial(tables.times, name="second"), "rows"),
+    "variants": (tables.variants, "variants"),
     "losses": (tables.losses, "rows"),
     "streams": (tables.streams, "bandwidth"),
     "shares": (tables.shares, "rows", "bandwidth"),

@@ -83,7 +83,7 @@ class SequencedPlan:
         return arrays[slot] if slot else np.ndarray(*self._specs[buffer], arrays[0], offset)
 
     def run(self, scalars: bytes, *arguments: HostArray) -> list[HostArray]:
-        """The results. `scalars` is what `pack` makes of the values of those."""
+        """The results. `scalars` is what `pack` makes of the values of the constants in `self.scalars`."""
         pool, threads, size = HOST.threads, config.num_threads, self._arena.size
         with EVALUATING:
             pool.reserve(threads)

@@ -134,7 +134,8 @@ class _Emitter:
                 staged = segment.inner()
                 staged.vector, staged.lanes, staged.mask = axis, lanes, None
                 end = stop if masked else stop - ((stop - start) & (lanes - 1))
-                end = end if number else f.select(self._assume_interior(staged), end, start)
+                if not number and axis in self.bounds:  # a sum's accuracy counts on every stage taking its share
+                    end = f.select(self._assume_interior(staged), end, start)
                 self._turns(loops, nest, staged, start, end, Stage(lanes, masked))
                 start = end
 
