@@ -402,12 +402,14 @@ def test_a_large_argument_that_is_part_of_an_array_is_written_where_it_lies(any_
 
 
 @pytest.mark.cpu_only
-def test_a_matrix_that_is_an_argument_meets_a_vector_in_blas(rng):
-    f, a, x = nf.compile(nf.matmul), nf.asarray(rng.random((300, 200))), nf.asarray(rng.random(200))
+@pytest.mark.parametrize(("rows", "calls_blas"), [(1, True), (100, False)])
+def test_a_matrix_meets_a_vector_in_blas_unless_large_kernels_come_first(rng, rows, calls_blas):
+    a, x = rng.integers(0, 9, (300, 200)).astype(float), rng.integers(0, 9, (rows, 200)).astype(float)
+    f = nf.compile(lambda a, x: a @ (x * x).sum(0))
     f(a, x)
     with nf.profile() as p:
-        f(a, x)
-    assert "matmul of [300, 200], [200, 1]" in str(p)
+        assert np.array_equal(f(a, x), a @ (x * x).sum(0))
+    assert ("matmul of" in str(p)) == calls_blas
 
 
 @pytest.mark.parametrize("size", [2, 20_000])
