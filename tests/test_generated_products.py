@@ -77,3 +77,11 @@ def test_epilogue_is_part_of_the_product_and_threads_change_nothing(rng):
     np.testing.assert_allclose(
         results[0], np.tanh(np.asarray(x, float) @ np.asarray(w) * 0.03 + np.asarray(bias)), atol=2e-6
     )
+
+
+def test_a_flattened_product_that_is_then_broadcast(rng):
+    def program(a, b, c):
+        return (a @ b).reshape(-1) + 1 + c
+
+    inputs = [rng.integers(0, 8, shape).astype(float) for shape in ((12, 16), (16, 48), (2, 576))]
+    assert np.array_equal(program(*map(nf.asarray, inputs)), program(*inputs))

@@ -64,7 +64,7 @@ class Reading(NamedTuple):
 
 def find_reading(shape: Shape, at: Coordinates, axes: Sequence[Axis]) -> Reading | None:
     """None unless the loops read each element once, and the last of them runs along rows or columns."""
-    for transposed in (False, True):
+    for transposed in (False, True) if len(shape) > 1 else (False,):
         place = ravel(_turned(at, transposed), contiguous(_turned(shape, transposed)).strides)
         order = sorted(axes, key=place.coefficient, reverse=True)
         is_dense = not place.constant and set(place.terms) == set(_flat(order).terms)
