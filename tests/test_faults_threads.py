@@ -119,6 +119,28 @@ def test_fork_while_other_threads_evaluate_and_compile(tmp_path):
     assert output_of(script, NDFUSE_CACHE_DIR=str(tmp_path)) == ["0"] * 12
 
 
+def test_llvm_is_never_entered_where_a_fork_would_not_wait(tmp_path):
+    script = """
+        import gc
+        from llvmlite.binding.ffi import register_lock_callback
+        from ndfuse._backends.cpu.driver import _code_for
+        from ndfuse._backends.cpu.target import COMPILING
+        from ndfuse._runtime.backends import kernel_code
+        from ndfuse._runtime.executable import executable_for
+
+        held = set()
+        register_lock_callback(lambda: held.add(COMPILING._is_owned()), lambda: None)
+        x = nf.asarray(np.ones((300, 300)))
+        for _ in range(2):
+            nf.eval(x @ x + 1, nf.scan(lambda total, row: (total + row.sum(), total), nf.zeros(()), x))
+            for cache in (kernel_code, executable_for, _code_for):
+                cache.cache_clear()
+            gc.collect()
+        print(*held)
+    """
+    assert output_of(script, NDFUSE_CACHE_DIR=str(tmp_path)) == ["True"]
+
+
 @needs_fork
 def test_fork_waits_for_locks_in_any_order_and_frees_cached_properties():
     script = """

@@ -14,13 +14,13 @@ import numpy as np
 
 from ndfuse._backends.base import Backend, Source
 from ndfuse._backends.cpu.backend import CpuBackend
+from ndfuse._backends.cpu.target import COMPILING
 from ndfuse._core.devices import CPU, SEARCHES, Device, find_device
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.errors import DeviceError
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
-from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph.node import Buffer
 from ndfuse._graph.primitive import Library
 from ndfuse._runtime import disk_cache, profile
@@ -36,12 +36,8 @@ _LIBRARIES = {"cuda": "CuPy", "opencl": "pyopencl"}
 DEVICE_FORMS: dict[Library, Callable[..., Sequence[Any]]] = {}
 
 
-# A child must not inherit a compiler in the middle of its work.
-_COMPILING = fork_safe_lock()
-
-
 def _load(identity: str, source: Source, *, counted: bool = False) -> Any:
-    with _COMPILING:
+    with COMPILING:
         start = perf_counter()
         text = source.text()
         name = disk_cache.entry_name(identity, text)

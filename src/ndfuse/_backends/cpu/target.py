@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
@@ -9,8 +10,11 @@ from itertools import count
 from typing import Any
 
 from ndfuse._core.dtypes import DType
+from ndfuse._core.system import fork_safe_lock
 
 LIBRARIES_PER_LINKER = 32
+# Every call of llvmlite takes a lock of its own, which a child must not inherit. So this one is taken first.
+COMPILING = fork_safe_lock()
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,9 @@ def binding() -> Any:
 
 @cache
 def host_target() -> Target:
-    return Target(
-        binding().get_process_triple(), binding().get_host_cpu_name(), binding().get_host_cpu_features().flatten()
-    )
+    with COMPILING:
+        llvm = binding()
+        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 @cache
@@ -93,16 +97,33 @@ def _linker(generation: int) -> Any:
     return binding().create_lljit_compiler(machine_for(target), use_jit_link=use_jit_link, suppress_errors=True)
 
 
+class LinkedCode:
+    """The address of each symbol of an object file, which stays loaded while this is held."""
+
+    def __init__(self, addresses: dict[str, int]) -> None:
+        self._addresses = addresses
+
+    def __getitem__(self, symbol: str) -> int:
+        return self._addresses[symbol]
+
+
 _library_numbers = count()
+# The collector may run in any thread and under any lock, so it only notes what the next `link` is to unload.
+_loaded: dict[weakref.ref[LinkedCode], Any] = {}
+_dropped: list[weakref.ref[LinkedCode]] = []
 
 
-def link(code: bytes, *symbols: str) -> Any:
-    """Load an object file. The result maps each symbol to its address, and unloads the code when it is dropped."""
+def link(code: bytes, *symbols: str) -> LinkedCode:
+    while _dropped:
+        del _loaded[_dropped.pop()]
     builder = binding().JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol in symbols:
         builder.export_symbol(symbol)
     number = next(_library_numbers)
-    return builder.link(_linker(number // LIBRARIES_PER_LINKER), f"library{number}")
+    library = builder.link(_linker(number // LIBRARIES_PER_LINKER), f"library{number}")
+    linked = LinkedCode({symbol: library[symbol] for symbol in symbols})
+    _loaded[weakref.ref(linked, _dropped.append)] = library
+    return linked
 
 
 @dataclass(frozen=True)

@@ -183,7 +183,7 @@ class ThreadPool:
     """`launch(state, kernel, grid, arguments, threads)` runs a kernel. One thread at a time may call it."""
 
     def __init__(self, library: Any) -> None:
-        library.detach()  # workers are still inside this code when the interpreter exits
+        _keep_forever(library)  # workers are still inside this code when the interpreter exits
         self._worker = library["worker"]
         self.launch = ctypes.CFUNCTYPE(None, *[_POINTER] * 5)(library["launch"])
         self._start_afresh()
