@@ -13,6 +13,7 @@ from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduc
 from ndfuse._compiler.lower import lower
 from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
 from ndfuse._compiler.repack import repacked
+from ndfuse._compiler.rows import joined_rows, may_join_rows
 from ndfuse._compiler.schedule import library_operand, schedule
 from ndfuse._core.dtypes import DType
 from ndfuse._graph.index import Axis
@@ -49,6 +50,9 @@ class Preferences(Protocol):
     def loads_to_repack(self, kernel: Kernel) -> list[tuple[int, Axis]]:
         """The loads that should read a copy, each with the axis along which the copy is to be dense."""
 
+    def gain_of_joined_rows(self, kernel: Kernel) -> float:
+        """The operations on each element that would be saved if the last two parallel loops were one."""
+
     def generates_product(self, form: ProductForm) -> bool:
         """Whether a kernel computes such a matrix product, with what follows it, in place of a library."""
 
@@ -71,8 +75,8 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     # What had to be stored anyway is kept too, if anything outside could ask for it.
     kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
-    tasks = [part for task in tasks for part in _repack(task, backend, specs)]
-    tasks = [part for task in tasks for part in _split(task, backend, specs)]
+    for change in (_repack, _split, _join_rows):
+        tasks = [part for task in tasks for part in change(task, backend, specs)]
     return Plan(plan_memory(program, tasks, specs, kept), specs, sorted(kept))
 
 
@@ -167,3 +171,14 @@ def _split(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:
             halves = kernel_task(partial), kernel_task(rest, task.base)
             return [part for half in halves for part in _split(half, backend, specs)]
     return [task]
+
+
+def _join_rows(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:
+    kernel = task.kernel
+    if not (
+        kernel and may_join_rows(kernel) and (found := joined_rows(kernel, specs, backend.gain_of_joined_rows(kernel)))
+    ):
+        return [task]
+    tables, joined = found
+    specs += [Spec((turns(tables.loops),), op.dtype) for op in tables.ops]
+    return [kernel_task(tables), kernel_task(joined, task.base)]

@@ -98,6 +98,9 @@ class CpuBackend:
             return []
         return self._tuning(kernel).loads_to_repack()
 
+    def gain_of_joined_rows(self, kernel: Kernel) -> float:
+        return self._tuning(kernel).gain_of_joined_rows()
+
     def generates_product(self, form: ProductForm) -> bool:
         from ndfuse._backends.cpu.product import is_generated
 

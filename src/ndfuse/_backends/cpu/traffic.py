@@ -13,7 +13,7 @@ from ndfuse._backends.cpu.tuning import Tuning
 from ndfuse._compiler.ir import Op
 from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import DType
-from ndfuse._graph.index import Axis, Index, Quotient, Step
+from ndfuse._graph.index import Atom, Axis, Index, Quotient, Step, of
 
 TILE_WORK = 1 << 17  # less is not worth handing to another thread
 MAX_TILES = 256
@@ -31,6 +31,13 @@ def _conflicts(index: Index, dtype: DType, axis: Axis) -> bool:
     return bool(stride) and not stride % CONFLICTING_STRIDE
 
 
+def _cuts_vectors(atom: Atom, axis: Axis, lanes: int) -> bool:
+    """Whether a segment of the axis might start elsewhere than at a multiple of the lanes."""
+    if isinstance(atom, Quotient) and atom.operand == of(axis):
+        return bool(atom.divisor.constant % lanes)
+    return isinstance(atom, Step | Quotient)
+
+
 class Traffic(Tuning):
     """All the choices for a launch. None of those that are added here can change a result."""
 
@@ -39,7 +46,7 @@ class Traffic(Tuning):
     @cached_property
     def staged(self) -> tuple[tuple[int, int], ...]:
         """The transposed loads that are to read a copy of their tile, as `KernelSource` has them."""
-        across = self._transposed_axis()
+        across = self._transposed_axis
         if across is None or self.kernel.product() or list(self.vector_axes) != self.parallel[-1:]:
             return ()
         found = (
@@ -53,7 +60,7 @@ class Traffic(Tuning):
     def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
         """The loads that the processor cannot see coming, or does not keep up with."""
         loads = {k: op for k, op in enumerate(self.kernel.ops) if op.kind == "load"}
-        if (across := self._transposed_axis()) is not None:
+        if (across := self._transposed_axis) is not None:
             tiled = (k for k, op in loads.items() if all(op.at.coefficient(self.parallel[n]) for n in (across, -1)))
             return tuple((k, Prefetch("turn", across)) for k in tiled)
         dense = {
@@ -96,9 +103,9 @@ class Traffic(Tuning):
         width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
         if turns(kernel.loops) * width < STREAMING_FROM or self.parallel[-1] not in self.vector_axes:
             return False
-        stepped = any(isinstance(atom, Step | Quotient) for index in kernel.indexes() for atom in index.atoms())
-        lanes = self.stages(self.parallel[-1])[0].lanes
         inner = self.parallel[-1]
+        lanes = self.stages(inner)[0].lanes
+        stepped = any(_cuts_vectors(atom, inner, lanes) for index in kernel.indexes() for atom in index.atoms())
         jumps = [n for _, at, *_ in kernel.stores for n in (at.constant, *(f for axis, f in at.terms if axis != inner))]
         aligned = all(store.at.coefficient(inner) == 1 for store in kernel.stores) and not any(n % lanes for n in jumps)
         return self.target.is_x86 and aligned and not stepped and lanes * width >= 32
@@ -122,7 +129,7 @@ class Traffic(Tuning):
             grain = self.stages(axis)[0].lanes if axis in self.vector_axes else 1
             sizes[k] = -(-axis.extent // (wanted * grain)) * grain
             wanted //= -(-axis.extent // sizes[k])
-        if (across := self._transposed_axis()) is not None:
+        if (across := self._transposed_axis) is not None:
             conflicts = sum(_conflicts(index, dtype, self.parallel[-1]) for dtype, _, index, _ in self.accesses)
             rows, columns = TRANSPOSE_TILE
             sizes[across:] = rows, *[1] * len(sizes[across + 2 :]), rows if conflicts > len(self.staged) else columns
@@ -133,11 +140,13 @@ class Traffic(Tuning):
         pairs = zip(self.kernel.ops, self.free, strict=True)
         return [free for op, free in pairs if op.loops and free <= set(self.parallel)]
 
+    @cached_property
     def _transposed_axis(self) -> int | None:
         """If the inner loop takes a new cache line in each turn, an outer one that is dense. Tiles keep those lines."""
-        if len(self.parallel) < 2 or self.kernel.ordered or self.kernel.carried_axis() or self._shared_results():
+        has_long_rows = len(self.parallel) > 1 and self.parallel[-1].extent >= MIN_TILED_ROW
+        if not has_long_rows or self.kernel.ordered or self.kernel.carried_axis() or self._shared_results():
             return None
-        for dtype, _, index, _ in self.accesses if self.parallel[-1].extent >= MIN_TILED_ROW else ():
+        for dtype, _, index, _ in self.accesses:
             dense = [k for k, axis in enumerate(self.parallel[:-1]) if abs(index.coefficient(axis)) == 1]
             if dense and abs(index.coefficient(self.parallel[-1])) * dtype.itemsize >= CACHE_LINE:
                 return dense[0]

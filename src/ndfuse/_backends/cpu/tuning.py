@@ -23,6 +23,7 @@ from ndfuse._graph.index import Axis, Index, Quotient, Step
 # Work is counted in simple instructions on one element.
 FOLD_COST = 30  # of turning a vector of partial results into one
 LOOP_COST = 16  # of entering a vector loop, and of its masked tail
+BORDER_COST = 250  # of the segments of one row
 MAX_PLAIN_LANE = 10  # terms; with more, folding the lanes would leave a larger error than NumPy's
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
@@ -202,6 +203,11 @@ class Tuning:
             for axis in self.vector_axes
             if abs(op.at.coefficient(axis)) > (1 if k in self._repackable else MAX_SHUFFLED_STRIDE)
         ]
+
+    def gain_of_joined_rows(self) -> float:
+        row = self.parallel[-1]
+        cost = BORDER_COST if self._has_borders(row) else LOOP_COST * bool(row.extent % self.stages(row)[0].lanes)
+        return cost * self._native_lanes(row) / row.extent
 
     def short_strides(self) -> frozenset[tuple[Axis, int]]:
         """The strides that are worth compiling in, since shuffles can then replace loads of single elements."""

@@ -165,6 +165,9 @@ class GpuBackend(ABC):
     def loads_to_repack(self, kernel: Kernel) -> list[tuple[int, Axis]]:
         return []
 
+    def gain_of_joined_rows(self, kernel: Kernel) -> float:
+        return 0
+
     def generates_product(self, form: ProductForm) -> bool:
         return not is_thin(form)
 
