@@ -24,6 +24,11 @@ def shift_in_place(xp, u, v):
     return u
 
 
+def subtract_first_row(xp, u, v):
+    u -= u[..., :1, :]
+    return u
+
+
 PROGRAMS = {
     "borders": smooth,
     "wraps": lambda xp, u, v: xp.roll(u, (1, -2), (-2, -1)) + xp.roll(u, 1, -1) * xp.roll(u, -3, -2),
@@ -31,6 +36,10 @@ PROGRAMS = {
     "reversed": lambda xp, u, v: xp.roll(u, 2, -1)[..., ::-1, ::-1] + v,
     "joined pieces": lambda xp, u, v: xp.concatenate([u[..., 2:], u[..., :2] * 2], -1),
     "broadcast": lambda xp, u, v: u * v + v[::-1],
+    "its own first row": lambda xp, u, v: (w := u + 1) - w[..., :1, :],
+    "first row in place": subtract_first_row,
+    "transposed broadcast": lambda xp, u, v: u + xp.ascontiguousarray(u[..., :1, :].T).T,
+    "sum of a plane": lambda xp, u, v: u * v - u.max((-2, -1), keepdims=True),
     "positions": lambda xp, u, v: xp.where(xp.arange(len(v)) > 2, u, v),
     "partial write": shift_in_place,
     "short sum": lambda xp, u, v: xp.stack([u] * 3).max(0) + v,
@@ -90,8 +99,8 @@ def test_rows_that_do_not_lie_end_to_end(rng, program):
 
 @pytest.mark.cpu_only
 def test_random_programs_with_all_rows_joined(monkeypatch, joins, request):
-    for name, value in {"MIN_ELEMENTS": 0, "MIN_PERIODS": 0, "_table_rows": lambda width: 2}.items():
-        monkeypatch.setattr(rows, name, value)
+    for name in ("MIN_ROWS", "MIN_ELEMENTS"):
+        monkeypatch.setattr(rows, name, 0)
     monkeypatch.setattr(HOST, "gain_of_joined_rows", lambda kernel: 1000)
     executable_for.cache_clear()
     request.addfinalizer(executable_for.cache_clear)

@@ -65,6 +65,8 @@ def generalized(kernel: Kernel, short_strides: frozenset[tuple[Axis, int]] = fro
         return names[kind].setdefault(name, len(names[kind]))
 
     ops = tuple(op._replace(detail=renamed(op.kind, op.detail)) if op.kind in names else op for op in mapped.ops)
+    periods = {period: generic_index(period) for period in {op.period for op in ops} - {ZERO}}
+    ops = tuple(op._replace(period=periods[op.period]) if op.period in periods else op for op in ops)
     stores = tuple(store._replace(buffer=renamed("load", store.buffer)) for store in mapped.stores)
     generic = mapped._replace(ops=ops, stores=stores)
     return Generic(generic, tuple(numbers), tuple(names["load"]), tuple(names["scalar"]), axes)

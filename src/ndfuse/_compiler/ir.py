@@ -45,6 +45,8 @@ class Op(NamedTuple):
     recall    element `at` of what the reduction `args[0]` kept, which is its own `args[1]` for each turn
     scan      `args[0]` folded with `primitive` up to here along the axis `at`, which is the innermost loop
     ========  ==========================================================================================
+
+    A load, position or test with a `period` takes the innermost parallel loop's counter modulo that.
     """
 
     kind: Kind
@@ -55,6 +57,7 @@ class Op(NamedTuple):
     at: Index = ZERO
     guards: tuple[Index, ...] = ()
     loops: tuple[Loop, ...] = ()
+    period: Index = ZERO
 
     def indexes(self) -> Iterator[Index]:
         yield self.at

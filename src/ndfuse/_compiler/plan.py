@@ -75,9 +75,10 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     # What had to be stored anyway is kept too, if anything outside could ask for it.
     kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
-    for change in (_repack, _split, _join_rows):
-        tasks = [part for task in tasks for part in change(task, backend, specs)]
-    return Plan(plan_memory(program, tasks, specs, kept), specs, sorted(kept))
+    tasks = [part for task in tasks for part in _repack(task, backend, specs)]
+    tasks = [part for task in tasks for part in _split(task, backend, specs)]
+    tasks = [_join_rows(task, backend, specs) for task in plan_memory(program, tasks, specs, kept)]
+    return Plan(tasks, specs, sorted(kept))
 
 
 def _is_generated_product(program: Program, position: int, backend: Preferences) -> bool:
@@ -173,12 +174,8 @@ def _split(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:
     return [task]
 
 
-def _join_rows(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:
-    kernel = task.kernel
-    if not (
-        kernel and may_join_rows(kernel) and (found := joined_rows(kernel, specs, backend.gain_of_joined_rows(kernel)))
-    ):
-        return [task]
-    tables, joined = found
-    specs += [Spec((turns(tables.loops),), op.dtype) for op in tables.ops]
-    return [kernel_task(tables), kernel_task(joined, task.base)]
+def _join_rows(task: Task, backend: Preferences, specs: list[Spec]) -> Task:
+    """This comes after the memory plan, which does not know of periods."""
+    if task.kernel and may_join_rows(task.kernel):
+        task.kernel = joined_rows(task.kernel, specs, backend.gain_of_joined_rows(task.kernel)) or task.kernel
+    return task

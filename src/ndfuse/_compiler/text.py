@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ndfuse._compiler.ir import Kernel, Loop, Op
-from ndfuse._graph.index import Atom, Axis, Index, Lookup, Quotient, Step
+from ndfuse._graph.index import ZERO, Atom, Axis, Index, Lookup, Quotient, Step
 
 
 def _atom(atom: Atom) -> str:
@@ -47,7 +47,9 @@ def _op(op: Op) -> str:
 
 def kernel_text(kernel: Kernel) -> str:
     lines = [f"for {_loops(kernel.loops)}{' in order' * kernel.ordered}:" if kernel.loops else "once:"]
-    lines += [f"    v{position}: {op.dtype} = {_op(op)}" for position, op in enumerate(kernel.ops)]
+    for position, op in enumerate(kernel.ops):
+        period = f", with {_atom(kernel.loops[-1].axis)} modulo {_index(op.period)}" if op.period != ZERO else ""
+        lines.append(f"    v{position}: {op.dtype} = {_op(op)}{period}")
     for buffer, index, value, combiner in kernel.stores:
         lines.append(f"    b{buffer}[{_index(index)}] {f'{combiner}' if combiner else ''}= v{value}")
     return "\n".join(lines)

@@ -22,6 +22,7 @@ class Place(NamedTuple):
 
     first: Value
     stride: int | Value = 0
+    summands: tuple[Value, ...] = ()  # of `first`, if the first of them stays the same throughout a loop
 
     def spread(self, f: Function, lanes: int) -> Value:
         """The element of each lane."""
@@ -43,13 +44,13 @@ class Memory:
         if place.first.lanes > 1 or (guard is not None and guard.lanes > 1):
             parts = self._gather(place, guard)
         elif isinstance(stride, int) and stride == 0:
-            parts = self._scalars([self._address(place.first, guard)])
+            parts = self._scalars([self._address(place, guard)])
         elif (
             isinstance(stride, int) and abs(stride) <= MAX_SHUFFLED_STRIDE and (self.mask is None or stride in (1, -1))
         ):
-            parts = self._shuffled(place.first, stride, guard)
+            parts = self._shuffled(place, stride, guard)
         elif self.mask is None:
-            start = self._address(place.first, guard)
+            start = self._address(place, guard)
             step = f.integer(stride) if isinstance(stride, int) else stride
             step = step if guard is None else f.select(guard, step, 0)
             parts = self._scalars([f.element(start, self.dtype, step * lane) for lane in range(self.lanes)])
@@ -57,9 +58,10 @@ class Memory:
             parts = self._gather(place, guard)
         return f.complex(*parts) if self.words == 2 else from_memory(f, parts[0], self.dtype)
 
-    def _address(self, element: Value, guard: Value | None) -> str:
-        f = self.f
-        address = f.element(self.pointer, self.dtype, element)
+    def _address(self, place: Place, guard: Value | None) -> str:
+        f, address = self.f, self.pointer
+        for summand in place.summands or [place.first]:
+            address = f.element(address, self.dtype, summand)
         return (
             address
             if guard is None
@@ -76,18 +78,18 @@ class Memory:
         ]
         return [scalars[0] if len(scalars) == 1 else self.f.pack(scalars) for scalars in words]
 
-    def _run(self, first: Value, stride: int) -> tuple[Value, list[int], Value | None]:
+    def _run(self, place: Place, stride: int) -> tuple[Place, list[int], Value | None]:
         """For lanes a short stride apart: the lowest element, each lane's distance from it, and the mask by word."""
         distances = [lane * abs(stride) for lane in range(self.lanes)][:: 1 if stride > 0 else -1]
         picks = (
             [distances.index(k // self.words) for k in range(self.lanes * self.words)] if self.mask is not None else []
         )
         mask = self.f.shuffle(self.mask, picks) if self.mask is not None else None
-        return first - distances[0] if distances[0] else first, distances, mask
+        return Place(place.first - distances[0]) if distances[0] else place, distances, mask
 
-    def _shuffled(self, first: Value, stride: int, guard: Value | None) -> list[Value]:
+    def _shuffled(self, place: Place, stride: int, guard: Value | None) -> list[Value]:
         f, words = self.f, self.words
-        lowest, distances, mask = self._run(first, stride)
+        lowest, distances, mask = self._run(place, stride)
         address, count = self._address(lowest, guard), self.lanes * words
         if abs(stride) > 1:
             # Whole vectors, the last drawn back so that it ends with the last element.
@@ -137,7 +139,7 @@ class Memory:
         f, lanes, stride = self.f, self.lanes, place.stride
         parts = [f.widen(part, lanes) for part in (f.parts(x) if self.words == 2 else [to_memory(f, x, self.dtype)])]
         if lanes > 1 and place.first.lanes == 1 and isinstance(stride, int) and stride in (1, -1):
-            lowest, distances, mask = self._run(place.first, stride)
+            lowest, distances, mask = self._run(place, stride)
             count, address = lanes * self.words, self._address(lowest, None)
             picks = [distances.index(k // self.words) + k % self.words * lanes for k in range(count)]
             run = parts[0] if picks == list(range(lanes)) else f.shuffle(parts[0], picks, parts[-1])
@@ -154,7 +156,7 @@ class Memory:
             else:
                 f.write(address, run)
         elif place.first.lanes == 1 and self.mask is None:
-            start, step = self._address(place.first, None), f.integer(stride) if isinstance(stride, int) else stride
+            start, step = self._address(place, None), f.integer(stride) if isinstance(stride, int) else stride
             for lane in range(lanes):
                 address = f.element(start, self.dtype, step * lane) if lane else start
                 for word, part in enumerate(parts):

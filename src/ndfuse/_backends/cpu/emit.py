@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ndfuse._backends.cpu.access import Memory
 from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
+from ndfuse._backends.cpu.periodic import Tables
 from ndfuse._backends.cpu.prefetch import Prefetch, prefetch
 from ndfuse._backends.cpu.product import ProductTile
 from ndfuse._backends.cpu.scope import Scope, steps_along
@@ -25,7 +26,7 @@ from ndfuse._compiler.ir import Kernel, Loop, Op, axes_of, free_axes, needed, st
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
 from ndfuse._graph.builder import Value
-from ndfuse._graph.index import Axis, Index, of
+from ndfuse._graph.index import ZERO, Axis, Index, of
 
 LANE_BLOCK = 8  # terms that a lane of a compensated sum adds plainly: half of what NumPy's pairwise sum does
 ROW_BYTES = 1 << 16  # of scratch memory, on the stack
@@ -77,6 +78,7 @@ class _Emitter:
         self.free = free_axes(self.ops)
         self.stages, self.prefetched = dict(source.vectors), dict(source.prefetched)
         self.tiles: dict[int, StagedTile] = {}
+        self.periodic = {k: op for k, op in enumerate(self.ops) if op.period != ZERO}
         self.carries: dict[int, Variable] = {}
         self.f = f = Function(Module(), "void @kernel(ptr %bounds, ptr %numbers, ptr %arguments)")
         count = len(self.kernel.reads() | {store.buffer for store in self.kernel.stores})
@@ -118,7 +120,10 @@ class _Emitter:
             for k, op in enumerate(self.ops):
                 if op.kind == "scan":
                     self.carries[k] = Variable(f, f.widen(literal(f, 0, op.dtype), self._lanes(k, scope)))
-        ops = [self.ops[k] for k in needed(self.ops, nest.roots, scope.values)]
+        if self._has_periods(axis):
+            lanes = self.stages.get(axis, [Stage(1)])[0].lanes
+            self.tables = Tables(self.periodic, axis, lanes, scope, self._operation)
+        ops = [self.ops[k] for k in needed(self.ops, nest.roots, scope.values) if k not in self.periodic]
         indexes = [*(index for op in ops for index in op.indexes()), *nest.indexes]
         scope.settle(indexes)
         if axis not in self.stages:
@@ -139,6 +144,9 @@ class _Emitter:
                 self._turns(loops, nest, staged, start, end, Stage(lanes, masked))
                 start = end
 
+    def _has_periods(self, axis: Axis) -> bool:
+        return bool(self.periodic) and axis == self.kernel.loops[-1].axis
+
     def _assume_interior(self, scope: Scope) -> Value:
         """Take the tests that a scope has made to give what they do away from the borders. Gives whether they do."""
         f, holds = self.f, self.f.constant(True, dtypes.BOOL)
@@ -149,16 +157,20 @@ class _Emitter:
         return holds
 
     def _turns(self, loops: Sequence[Loop], nest: _Nest, scope: Scope, start: Value, stop: Value, stage: Stage) -> None:
-        f = self.f
+        f, has_periods = self.f, self._has_periods(loops[0].axis)
 
         def run(start: Value, end: Value) -> None:
+            if has_periods:
+                self.tables.begin_loop(start, stage.lanes)
             with f.count(start, end, stage.lanes) as counter:
                 inner = scope.inner()
-                inner.atoms[loops[0].axis] = counter
+                inner.atoms[loops[0].axis] = f.opaque(counter) if loops[0].axis in self.stages else counter
                 if stage.masked:
                     left = f.cast(f.min(stop - counter, stage.lanes), dtypes.INT32)
                     inner.mask = f.lane_numbers(stage.lanes, dtypes.INT32) < left
                 self._nest(loops[1:], nest, inner)
+                if has_periods:
+                    self.tables.end_turn()
 
         if nest.end_block is None or len(loops) > 1:
             run(start, stop)
@@ -177,8 +189,10 @@ class _Emitter:
         for batch in batches(self.ops, self.free, roots, scope.atoms, scope.values):
             if self.ops[batch[0]].kind == "reduce":
                 self._reduce(batch, scope)
+            elif batch[0] in self.periodic:
+                scope.values[batch[0]] = self.tables.read(batch[0], self._lanes(batch[0], scope))
             else:
-                scope.values[batch[0]] = self._operation(batch[0], scope)
+                scope.values[batch[0]] = self.f.pinned(self._operation(batch[0], scope))
 
     def _operation(self, position: int, scope: Scope) -> Value:
         f, op = self.f, self.ops[position]

@@ -13,7 +13,7 @@ from itertools import count
 import numpy as np
 
 from ndfuse._core import dtypes
-from ndfuse._core.dtypes import BOOL, INT32, INT64, UINT8, UINT32, UINT64, DType, HostArray
+from ndfuse._core.dtypes import BOOL, FLOAT64, INT32, INT64, UINT8, UINT32, UINT64, DType, HostArray
 from ndfuse._graph.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
 
 _INSTRUCTIONS = {  # for floats, signed integers and unsigned integers
@@ -194,6 +194,16 @@ class Function(Builder):
         if not x.code.startswith("%"):
             return Value(self, x.dtype, f"splat ({typed(x)})", lanes)
         return self.shuffle(x, [0] * lanes)
+
+    def pinned(self, x: Value) -> Value:
+        """The same value. LLVM would move a scalar comparison into the loops that use it, and make a mask there."""
+        if x.dtype != BOOL or x.lanes > 1 or not x.code.startswith("%"):
+            return x
+        return self._convert("trunc", self.cast(x, UINT8), BOOL)
+
+    def opaque(self, counter: Value) -> Value:
+        """The same value, hidden from LLVM's strength reduction, which takes most of the time to compile a stencil."""
+        return self.bitcast(self.bitcast(counter, FLOAT64), INT64)
 
     def shuffle(self, x: Value, picks: Sequence[int], y: Value | None = None) -> Value:
         """Pick lanes from `x` followed by `y`."""

@@ -41,7 +41,7 @@ def prefetch(way: Prefetch, memory: Memory, index: Index, loops: Sequence[Loop],
     if way.kind == "turn":
         axis = loops[way.loop].axis
         if isinstance(place.stride, int):
-            place = place._replace(first=place.first + replace(scope, vector=axis, lanes=2).place(index).stride)
+            place = Place(place.first + replace(scope, vector=axis, lanes=2).place(index).stride, place.stride)
         else:  # each lane walks along a line of its own, and they take turns to ask for the next
             place, distance = Place(place.first + (scope.atoms[axis] & (scope.lanes - 1)) * place.stride), CACHE_LINE
     stride = abs(place.stride) if isinstance(place.stride, int) else 0

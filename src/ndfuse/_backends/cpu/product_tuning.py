@@ -30,7 +30,7 @@ class ProductTuning(Traffic):
     def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
         """The rows of a tile are too short for the processor to see them coming."""
         _, row, column = self.parallel
-        loads = ((k, op.at) for k, op in enumerate(self.kernel.ops) if op.kind == "load")
+        loads = ((k, op.at) for k, op in self.loads.items())
         return tuple((k, NEXT_ROW) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
 
     def tiles(self) -> list[int]:

@@ -66,7 +66,9 @@ class Scope:
 
     def place(self, index: Index) -> Place:
         strides = [self._scale(*term) for term in index.terms if self.lanes > 1 and unscaled(term[0]) == self.vector]
-        place = Place(self._sum(*self._sum_so_far(index)), *strides)
+        settled, terms = self._sum_so_far(index)
+        moving = self._sum(self.f.integer(0), terms)
+        place = Place(settled + moving, strides[0] if strides else 0, (settled, moving))
         return place if place.first.lanes == 1 else Place(place.spread(self.f, self.lanes))
 
     def index(self, index: Index) -> Value:
@@ -114,7 +116,7 @@ class Scope:
         probe.atoms[axis] = start
         length = f.integer(_FAR)
         for atom in atoms:
-            operand, slope = probe.place(atom.operand)
+            operand, slope, _ = probe.place(atom.operand)
             if isinstance(atom, Step):
                 value = f.cast(operand >= 0, INT64)
                 above, beneath = f.select(operand < 0, ~operand, _FAR), f.select(operand < 0, _FAR, operand)

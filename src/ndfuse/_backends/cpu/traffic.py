@@ -13,7 +13,7 @@ from ndfuse._backends.cpu.tuning import Tuning
 from ndfuse._compiler.ir import Op
 from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import DType
-from ndfuse._graph.index import Atom, Axis, Index, Quotient, Step, of
+from ndfuse._graph.index import Axis, Index, Quotient, Step
 
 TILE_WORK = 1 << 17  # less is not worth handing to another thread
 MAX_TILES = 256
@@ -31,13 +31,6 @@ def _conflicts(index: Index, dtype: DType, axis: Axis) -> bool:
     return bool(stride) and not stride % CONFLICTING_STRIDE
 
 
-def _cuts_vectors(atom: Atom, axis: Axis, lanes: int) -> bool:
-    """Whether a segment of the axis might start elsewhere than at a multiple of the lanes."""
-    if isinstance(atom, Quotient) and atom.operand == of(axis):
-        return bool(atom.divisor.constant % lanes)
-    return isinstance(atom, Step | Quotient)
-
-
 class Traffic(Tuning):
     """All the choices for a launch. None of those that are added here can change a result."""
 
@@ -51,15 +44,15 @@ class Traffic(Tuning):
             return ()
         found = (
             k
-            for k, op in enumerate(self.kernel.ops)
-            if op.kind == "load" and not op.guards and all(atom in self.parallel for atom, _ in op.at.terms)
+            for k, op in self.loads.items()
+            if not op.guards and all(atom in self.parallel for atom, _ in op.at.terms)
             if op.at.coefficient(self.parallel[across]) == 1 and _conflicts(op.at, op.dtype, self.parallel[-1])
         )
         return tuple((k, across) for k in found)[:MAX_STAGED]
 
     def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
         """The loads that the processor cannot see coming, or does not keep up with."""
-        loads = {k: op for k, op in enumerate(self.kernel.ops) if op.kind == "load"}
+        loads = self.loads
         if (across := self._transposed_axis) is not None:
             tiled = (k for k, op in loads.items() if all(op.at.coefficient(self.parallel[n]) for n in (across, -1)))
             return tuple((k, Prefetch("turn", across)) for k in tiled)
@@ -105,7 +98,7 @@ class Traffic(Tuning):
             return False
         inner = self.parallel[-1]
         lanes = self.stages(inner)[0].lanes
-        stepped = any(_cuts_vectors(atom, inner, lanes) for index in kernel.indexes() for atom in index.atoms())
+        stepped = any(isinstance(atom, Step | Quotient) for index in kernel.indexes() for atom in index.atoms())
         jumps = [n for _, at, *_ in kernel.stores for n in (at.constant, *(f for axis, f in at.terms if axis != inner))]
         aligned = all(store.at.coefficient(inner) == 1 for store in kernel.stores) and not any(n % lanes for n in jumps)
         return self.target.is_x86 and aligned and not stepped and lanes * width >= 32

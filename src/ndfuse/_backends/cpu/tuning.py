@@ -18,7 +18,7 @@ from ndfuse._compiler.loops import turns
 from ndfuse._compiler.repack import is_free_to_repack, may_repack
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
-from ndfuse._graph.index import Axis, Index, Quotient, Step
+from ndfuse._graph.index import ZERO, Axis, Index, Quotient, Step
 
 # Work is counted in simple instructions on one element.
 FOLD_COST = 30  # of turning a vector of partial results into one
@@ -30,6 +30,7 @@ ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
 COLUMN_BLOCK_BYTES = 1 << 15
 MIN_COLUMN_BLOCK = 16
 MAX_UNMASKED_COST = 100  # of a loop's body, which is then compiled three times
+MIN_CHAIN_SHARE = 0.45
 MAX_BORDER_SHARE = 0.25
 MAX_REMEMBERED = 64
 
@@ -58,16 +59,13 @@ class Tuning:
             for axis, _ in kernel.ops[position].loops:
                 outside *= axis.extent
                 self.turns.setdefault(axis, outside)
+        self.loads = {k: op for k, op in enumerate(kernel.ops) if op.kind == "load" and op.period == ZERO}
         # Every access to memory: its dtype, the axes that it depends on, its index and its guards.
         self.accesses: list[tuple[DType, frozenset[Axis], Index, tuple[Index, ...]]] = [
-            (op.dtype, free, op.at, op.guards)
-            for op, free in zip(kernel.ops, self.free, strict=True)
-            if op.kind == "load"
+            (op.dtype, self.free[k], op.at, op.guards) for k, op in self.loads.items()
         ]
         self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.stores]
-        self._repackable = {
-            k: op.at for k, op in enumerate(kernel.ops) if is_free_to_repack(op, self._runs(self.free[k]))
-        }
+        self._repackable = {k: op.at for k, op in self.loads.items() if is_free_to_repack(op, self._runs(self.free[k]))}
         self._stride = cache(self._find_stride)
         self._given_axes = vector_axes
 
@@ -160,18 +158,23 @@ class Tuning:
                     chosen.append(axis)
             return chosen
 
+        if any(op.period != ZERO for op in kernel.ops):
+            return completed(parallel[-1:])
         options = [completed([axis]) for axis in reversed(parallel)] + [completed([])]
         return max(options, key=lambda axes: sum(gains[axis] for axis in axes))
 
     def stages(self, axis: Axis) -> tuple[Stage, ...]:
-        """Several registers at once hide the latency of light work. Heavy work would only spill and compile slowly."""
+        """Several registers at once hide latency. Work with breadth of its own would only spill and compile slowly."""
         lanes, cost = self._native_lanes(axis), sum(_cost(op) for op, _ in self._varying(axis))
         accesses = [
             (dtype, self._stride(axis, index, guards)) for dtype, free, index, guards in self.accesses if axis in free
         ]
         whole_vectors = all(stride is not None and abs(stride) <= MAX_SHUFFLED_STRIDE for _, stride in accesses)
         serial = not accesses and cost <= 200  # generated values, in long chains with few constants to keep
-        registers = 1 if not whole_vectors or cost > 400 else 4 if (cost <= 16 or serial) and lanes <= 16 else 2
+        waits = cost <= 16 or serial or self._longest_chain(axis) >= MIN_CHAIN_SHARE * cost
+        registers = 1 if not whole_vectors or cost > 400 else 4 if waits and lanes <= 16 else 2
+        while len(self.turns) > 1 and registers > 1 and lanes * registers > axis.extent:
+            registers //= 2
         main = Stage(lanes * registers)
         # Without mask registers, a masked turn costs far more than a border of one element.
         if self.target.vector_bytes < 64 and cost <= MAX_UNMASKED_COST and self._has_borders(axis):
@@ -179,6 +182,13 @@ class Tuning:
         if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, stride in accesses):
             return main, Stage(lanes, masked=True)
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
+
+    def _longest_chain(self, axis: Axis) -> int:
+        """The cost of the operations of one turn that must wait for each other."""
+        chains: list[int] = []
+        for op, free in zip(self.kernel.ops, self.free, strict=True):
+            chains.append(max((chains[k] for k in op.args), default=0) + _cost(op) if axis in free else 0)
+        return max(chains)
 
     def _has_borders(self, axis: Axis) -> bool:
         """Whether the axis runs along rows that are cut into segments."""
@@ -188,17 +198,17 @@ class Tuning:
 
     def interior(self) -> tuple[tuple[int, bool], ...]:
         """If borders are thin, each guarded operation with whether its guards hold elsewhere."""
-        ops = self.kernel.ops
-        shares = {guard: _share_that_holds(guard) for op in ops for guard in op.guards}
+        guarded = {k: op.guards for k, op in enumerate(self.kernel.ops) if op.guards and op.period == ZERO}
+        shares = {guard: _share_that_holds(guard) for guards in guarded.values() for guard in guards}
         if sum(min(share, 1 - share) for share in shares.values()) > MAX_BORDER_SHARE:
             return ()
-        return tuple((k, all(shares[guard] > 0.5 for guard in op.guards)) for k, op in enumerate(ops) if op.guards)
+        return tuple((k, all(shares[guard] > 0.5 for guard in guards)) for k, guards in guarded.items())
 
     def loads_to_repack(self) -> list[tuple[int, Axis]]:
         """Loads that the choice of vector axes took to be dense, or that fetch single elements again and again."""
         return [
             (k, axis)
-            for k, op in enumerate(self.kernel.ops)
+            for k, op in self.loads.items()
             if may_repack(op, self._runs(self.free[k]))
             for axis in self.vector_axes
             if abs(op.at.coefficient(axis)) > (1 if k in self._repackable else MAX_SHUFFLED_STRIDE)

@@ -86,6 +86,8 @@ def _extreme(ufunc: np.ufunc, *, largest: bool, skip_nan: bool) -> Elementwise:
         picked = b.max(x, y) if largest else b.min(x, y)
         if x.dtype.kind != "f":
             return picked
+        if x.lanes < y.lanes and not skip_nan:  # LLVM would make a mask of the scalar's test in every turn
+            return picked - b.select(x != x, x, 0)
         return b.select(y != y if skip_nan else x != x, x, picked)
 
     def lower_complex(b: Builder, z: Value, w: Value) -> Value:
