@@ -87,7 +87,8 @@ def test_compensated_sum_keeps_infinities(special):
 def test_large_results_that_bypass_the_caches(rng):
     data = rng.random((2051, 2304), dtype="float32")
     for program in (lambda x: x * 2, lambda x: x.ravel()[3:] + 1, lambda x: x + x[0], lambda x: x[:, 1:] * 2):
-        assert_same(program(nf.asarray(data)), program(data))
+        for x in (data, data[:, :2280].copy(), data[:, :2284].astype("float64")):
+            assert_same(program(nf.asarray(x)), program(x))
 
 
 @pytest.mark.parametrize("shape", [(3, 700, 531), (3, 300, 128), (70, 5, 96), (2, 3, 1024)])

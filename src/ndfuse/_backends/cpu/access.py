@@ -134,8 +134,8 @@ class Memory:
         ]
         return [self.f.value(self.raw, self.lanes, call) for call in calls]
 
-    def store(self, place: Place, x: Value, *, streaming: bool = False) -> None:
-        """A streaming store bypasses the caches. Its address must be aligned to the vector."""
+    def store(self, place: Place, x: Value, *, streaming: int = 0) -> None:
+        """A store bypasses the caches if it is `streaming` in registers of so many bytes, to which it is aligned."""
         f, lanes, stride = self.f, self.lanes, place.stride
         parts = [f.widen(part, lanes) for part in (f.parts(x) if self.words == 2 else [to_memory(f, x, self.dtype)])]
         if lanes > 1 and place.first.lanes == 1 and isinstance(stride, int) and stride in (1, -1):
@@ -151,7 +151,7 @@ class Memory:
                 with f.when(~is_partial):
                     f.write(address, run)
             elif streaming:
-                alignment = min(64, count * self.raw.itemsize)
+                alignment = min(streaming, count * self.raw.itemsize)
                 f.line(f"store {typed(run)}, ptr {address}, align {alignment}, !nontemporal !{{i32 1}}")
             else:
                 f.write(address, run)

@@ -274,4 +274,4 @@ class _Emitter:
                 prefetch(self.source.stores_prefetch, memory, index, self.kernel.loops, scope)
             if combiner is not None:
                 value = self._apply(Op("apply", dtype, primitive=combiner), [memory.load(place, None), value], dtype)
-            memory.store(place, value, streaming=self.source.streaming)
+            memory.store(place, value, streaming=self.source.streaming * self.source.target.vector_bytes)

@@ -18,6 +18,7 @@ from ndfuse._graph.index import Axis, Index, Quotient, Step
 TILE_WORK = 1 << 17  # less is not worth handing to another thread
 MAX_TILES = 256
 STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data out of the caches
+LONG_ROW_BYTES = 1 << 13  # such rows may share a line, though a line that is streamed in part is slow
 CONFLICTING_STRIDE = 256  # bytes; lines a multiple of this apart compete for a few cache sets
 MIN_TILED_ROW = 9  # fewer lines stay in one set of a cache
 MAX_STAGED = 2  # tiles, which are on the stack
@@ -100,7 +101,8 @@ class Traffic(Tuning):
         lanes = self.stages(inner)[0].lanes
         stepped = any(isinstance(atom, Step | Quotient) for index in kernel.indexes() for atom in index.atoms())
         jumps = [n for _, at, *_ in kernel.stores for n in (at.constant, *(f for axis, f in at.terms if axis != inner))]
-        aligned = all(store.at.coefficient(inner) == 1 for store in kernel.stores) and not any(n % lanes for n in jumps)
+        grain = min(lanes, self.target.vector_bytes // width) if inner.extent * width >= LONG_ROW_BYTES else lanes
+        aligned = all(store.at.coefficient(inner) == 1 for store in kernel.stores) and not any(n % grain for n in jumps)
         return self.target.is_x86 and aligned and not stepped and lanes * width >= 32
 
     # Threads
