@@ -199,12 +199,17 @@ class _Multiplier:
         offsets, zero = range(0, width, lanes), f.widen(f.constant(0, dtype), lanes)
         totals = [[Variable(f, zero) for _ in offsets] for _ in starts]
         unrolled = self.terms & -_UNROLL
+        below = self._offset("%row_offsets", f.min(row + ROWS, self.rows - 1)) - self._offset("%row_offsets", row)
         ahead, step = self._next_block(row, column)
         stages = [(f.integer(0), unrolled, _UNROLL), (unrolled, self.terms, 1)]
         for start, stop, count in stages if len(starts) == ROWS else [(f.integer(0), self.terms, 1)]:
             with f.count(start, stop, count) as term:
                 right, table = self._at(panel, term * self.width), f.element(terms, INT64, term)
-                if count == _UNROLL:
+                if count == _UNROLL and width < self.width:  # so thin a product waits for its left operand
+                    later = self._offset(table, f.integer(0)) + below
+                    for left in starts:
+                        f.prefetch(self._at(left, later))
+                elif count == _UNROLL:
                     for line in range(0, width, CACHE_LINE // dtype.itemsize):
                         f.prefetch(self._at(self._at("%right", ahead.get()), line))
                     ahead.set(ahead.get() + step)

@@ -14,14 +14,13 @@ from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ndfuse._graph.builder import Value
 from ndfuse._graph.index import Axis, Index, of
 
-MIN_ROWS = 8
 _LANES = 4  # of offsets
 
 
 def is_generated(target: Target, dtype: DType, rows: int, columns: int) -> bool:
-    """Thinner products are bound by reading one operand, and BLAS does that without packing it."""
+    """A product with a vector is bound by reading the matrix, and BLAS does that without packing it."""
     has_fma = target.has("fma") or not target.is_x86
-    return has_fma and dtype in (FLOAT32, FLOAT64) and rows >= MIN_ROWS and columns > 1
+    return has_fma and dtype in (FLOAT32, FLOAT64) and rows > 1 and columns > 1
 
 
 class ProductTile:
