@@ -402,14 +402,26 @@ def test_a_large_argument_that_is_part_of_an_array_is_written_where_it_lies(any_
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize(("rows", "calls_blas"), [(1, True), (100, False)])
-def test_a_matrix_meets_a_vector_in_blas_unless_large_kernels_come_first(rng, rows, calls_blas):
-    a, x = rng.integers(0, 9, (300, 200)).astype(float), rng.integers(0, 9, (rows, 200)).astype(float)
-    f = nf.compile(lambda a, x: a @ (x * x).sum(0))
-    f(a, x)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "int32"])
+@pytest.mark.parametrize("rows", [1, 20_000])
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda a, v, x: a @ (x * x).sum(0),
+        lambda a, v, x: (x * x).sum(0) @ a.T,
+        lambda a, v, x: (a[::-1] @ v)[:40] * x * x,
+        lambda a, v, x: (a.reshape(3, 100, 40) @ v).sum(0)[:40] * x * x,
+    ],
+)
+def test_a_matrix_meets_a_vector_in_blas_unless_there_are_large_kernels(rng, dtype, rows, program):
+    a, v = rng.integers(0, 3, (300, 40)).astype(dtype), rng.integers(0, 3, 40).astype(dtype)
+    x = (rng.random((rows, 40)) < 5 / rows).astype(dtype)
+    f, arrays = nf.compile(program), [nf.asarray(each) for each in (a, v, x)]
+    f(*arrays)
     with nf.profile() as p:
-        assert np.array_equal(f(a, x), a @ (x * x).sum(0))
-    assert ("matmul of" in str(p)) == calls_blas
+        assert_same(f(*arrays), program(a, v, x))
+    if dtype in ("float32", "float64"):
+        assert ("matmul of" in str(p)) == (rows == 1)
 
 
 @pytest.mark.parametrize("size", [2, 20_000])

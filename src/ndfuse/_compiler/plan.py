@@ -12,10 +12,12 @@ from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
 from ndfuse._compiler.lower import lower
 from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
+from ndfuse._compiler.products import as_reduction
 from ndfuse._compiler.repack import repacked
 from ndfuse._compiler.rows import joined_rows, may_join_rows
 from ndfuse._compiler.schedule import library_operand, schedule
 from ndfuse._core.dtypes import DType
+from ndfuse._core.layout import contiguous
 from ndfuse._graph.index import Axis
 from ndfuse._graph.primitive import Library, Spec
 from ndfuse._graph.primitives.contraction import MATMUL
@@ -53,6 +55,9 @@ class Preferences(Protocol):
     def gain_of_joined_rows(self, kernel: Kernel) -> float:
         """The operations on each element that would be saved if the last two parallel loops were one."""
 
+    def competes_with_libraries(self, kernel: Kernel) -> bool:
+        """Whether a kernel needs the cores on which a library's threads go on spinning after a call."""
+
     def generates_product(self, form: ProductForm) -> bool:
         """Whether a kernel computes such a matrix product, with what follows it, in place of a library."""
 
@@ -75,7 +80,7 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     # What had to be stored anyway is kept too, if anything outside could ask for it.
     kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
-    tasks = [part for task in tasks for part in _repack(task, backend, specs)]
+    tasks = [part for task in _without_competition(program, tasks, backend) for part in _repack(task, backend, specs)]
     tasks = [part for task in tasks for part in _split(task, backend, specs)]
     tasks = [_join_rows(task, backend, specs) for task in plan_memory(program, tasks, specs, kept)]
     return Plan(tasks, specs, sorted(kept))
@@ -150,6 +155,21 @@ def _early_reads(program: Program, tasks: list[Task]) -> set[int]:
             reads[inputs[0]].append(position)
     used = {k for instruction in program for k in instruction.inputs} if reads else set()
     return {k for found in reads.values() if len(found) <= MAX_EARLY_READS for k in found if k in used}
+
+
+def _without_competition(program: Program, tasks: list[Task], backend: Preferences) -> list[Task]:
+    """A library is a little quicker at a product with a vector, but its threads would then slow the plan's kernels."""
+    calls = {k: program[task.call] for k, task in enumerate(tasks) if task.call is not None}
+    thin = {k for k, call in calls.items() if call.primitive is MATMUL and call.size and 1 in call.shape[-2:]}
+    if not (thin and any(task.kernel and backend.competes_with_libraries(task.kernel) for task in tasks)):
+        return tasks
+    return [_summed(program, task) if k in thin else task for k, task in enumerate(tasks)]
+
+
+def _summed(program: Program, task: Task) -> Task:
+    left, right = (contiguous(program[k].shape) if view is None else view for k, view in task.operands)
+    buffers = [*(k for k, _ in task.operands), *task.writes]
+    return kernel_task(as_reduction(left, right, program[task.writes[0]].dtype, buffers))
 
 
 def _repack(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:

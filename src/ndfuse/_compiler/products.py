@@ -12,11 +12,16 @@ from math import prod
 from typing import NamedTuple, TypeVar
 
 from ndfuse._compiler.costs import MAX_INDEX_STEPS
-from ndfuse._compiler.ir import axes_of
-from ndfuse._core.layout import contiguous
+from ndfuse._compiler.ir import Kernel, Op, Store, axes_of, loop_over
+from ndfuse._compiler.loops import simplified
+from ndfuse._core import dtypes
+from ndfuse._core.dtypes import DType
+from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.index import ZERO, Atom, Axis, Coordinates, Index, of, ravel, unravel
 from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
+from ndfuse._graph.primitives.conversion import CAST
 from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.program import Program
 
@@ -105,6 +110,25 @@ def _operand(
             found = Operand(base, index)
         position, at = base, VIEW.pieces(at, program[base], layout)[0].coordinates
     return found
+
+
+def as_reduction(a: Layout, b: Layout, dtype: DType, buffers: Sequence[int]) -> Kernel:
+    """A product as an ordinary sum. The buffers are the two operands and the result."""
+    shape, wide = (*a.shape[:-1], b.shape[-1]), dtypes.compute_dtype(dtype)
+    *axes, depth = (Axis(k, n) for k, n in enumerate((*shape, a.shape[-1])))
+    *batch, row, column = (of(axis) for axis in axes)
+    ops = (
+        Op("load", dtype, detail=buffers[0], at=ravel((*batch, row, of(depth)), a.strides, a.offset)),
+        Op("load", dtype, detail=buffers[1], at=ravel((*batch, of(depth), column), b.strides, b.offset)),
+        Op("apply", wide, (0, 1), MULTIPLY, ()),
+        Op("reduce", wide, (2,), ADD, False, loops=(loop_over(depth),)),
+        Op("apply", dtype, (3,), CAST, (dtype,)),
+    )
+    kept = ops if depth.extent else (Op("literal", dtype, detail=0),)
+    store = Store(buffers[2], ravel((*batch, row, column), contiguous(shape).strides), len(kept) - 1)
+    kernel = Kernel(tuple(loop_over(axis) for axis in axes if axis.extent > 1), kept, (store,))
+    single: dict[Atom, Index] = {axis: ZERO for axis in axes if axis.extent == 1}
+    return simplified(kernel.mapped(lambda index: index.substitute(single), lambda loops: loops))
 
 
 def epilogue_ends(program: Program, products: Collection[int], stored: Collection[int]) -> set[int]:

@@ -57,7 +57,8 @@ class _Joiner:
         return 1 + 2 * (tests + sum(2 ** len(self._wraps(op.at)) - 1 for op in ops))
 
     def joined(self) -> Kernel:
-        kernel, moved = self.kernel, []
+        kernel = self.kernel
+        moved: list[int] = []
         for op in kernel.ops:
             moved.append(self._operation(op._replace(args=tuple(moved[k] for k in op.args))))
         stores = tuple(store._replace(at=self._index(store.at), value=moved[store.value]) for store in kernel.stores)

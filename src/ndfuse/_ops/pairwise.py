@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import islice
 from math import prod
 from typing import TypeAlias
 
@@ -20,7 +19,6 @@ from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
 from ndfuse._graph.primitives.bitwise import BITWISE_AND, BITWISE_OR
 from ndfuse._graph.primitives.contraction import MATMUL
-from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.primitives.sources import ALIAS
 from ndfuse._ops.conversion import astype
 
@@ -30,8 +28,6 @@ MAX_FUSED_INNER = 4
 MAX_FUSED_RESULTS = 9
 MAX_FUSED_WORK = 8**3
 MAX_FUSED_WORK_IN_BODY = 128**2  # of a loop or branch, which one call of BLAS would keep from being native code
-LARGE_WORK = 1 << 14  # elements
-MAX_LOOKED_BACK = 32  # nodes
 
 
 def aligned(x: Array, labels: Labels, wanted: Labels) -> Layout:
@@ -54,24 +50,10 @@ def _is_fused(x: Array, y: Array, rows: int, inner: int, columns: int) -> bool:
     most_work = MAX_FUSED_WORK_IN_BODY if is_conditional() else MAX_FUSED_WORK
     if rows * columns <= MAX_FUSED_RESULTS or rows * inner * columns <= most_work:
         return True
-    if 1 not in (rows, columns):
-        return False
-    matrix, vector = map(pending_node, (x, y) if columns == 1 else (y, x))
+    matrix = pending_node(x if columns == 1 else y) if 1 in (rows, columns) else None
     while matrix is not None and matrix.primitive is ALIAS and matrix.data is None:  # as a traced argument is
         (matrix,) = matrix.inputs
-    is_computed = matrix is not None and matrix.data is None and isinstance(matrix.primitive, Elementwise)
-    return is_computed or (vector is not None and _follows_large_work(vector))
-
-
-def _follows_large_work(node: Node) -> bool:
-    """Whether our threads have just been busy. Those of BLAS would go on spinning against them in the next turn."""
-    near = [node]
-    for x in islice(near, MAX_LOOKED_BACK):
-        if x.data is None:
-            if x.size >= LARGE_WORK and x.primitive not in (ALIAS, VIEW):
-                return True
-            near += x.inputs
-    return False
+    return matrix is not None and matrix.data is None and isinstance(matrix.primitive, Elementwise)
 
 
 def contract(x: Array, x_labels: Labels, y: Array, y_labels: Labels, kept: Labels, dtype: DType, call: str) -> Array:

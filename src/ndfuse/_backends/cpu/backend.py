@@ -101,6 +101,11 @@ class CpuBackend:
     def gain_of_joined_rows(self, kernel: Kernel) -> float:
         return self._tuning(kernel).gain_of_joined_rows()
 
+    def competes_with_libraries(self, kernel: Kernel) -> bool:
+        from ndfuse._backends.cpu.traffic import TILE_WORK
+
+        return self._tuning(kernel).work() >= 2 * TILE_WORK
+
     def generates_product(self, form: ProductForm) -> bool:
         from ndfuse._backends.cpu.product import is_generated
 

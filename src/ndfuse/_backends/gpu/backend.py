@@ -16,7 +16,7 @@ import numpy as np
 from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.gpu.crowding import Crowd, gathered
 from ndfuse._backends.gpu.lowering import lowered
-from ndfuse._backends.gpu.matmul import as_reduction, is_thin
+from ndfuse._backends.gpu.matmul import is_thin
 from ndfuse._backends.gpu.memory import DeviceBuffer, DevicePool
 from ndfuse._backends.gpu.target import Dialect, Target
 from ndfuse._backends.gpu.tuning import Tuning
@@ -24,6 +24,7 @@ from ndfuse._backends.gpu.work import Code, Pass, Work
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, split_reduction, turns
 from ndfuse._compiler.plan import ProductForm
+from ndfuse._compiler.products import as_reduction
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, UINT8, DType, HostArray
 from ndfuse._core.layout import contiguous
@@ -168,6 +169,9 @@ class GpuBackend(ABC):
     def gain_of_joined_rows(self, kernel: Kernel) -> float:
         return 0
 
+    def competes_with_libraries(self, kernel: Kernel) -> bool:
+        return False
+
     def generates_product(self, form: ProductForm) -> bool:
         return not is_thin(form)
 
@@ -187,7 +191,7 @@ class GpuBackend(ABC):
         (a, first), (b, second) = ((x, contiguous(x.shape) if view is None else view) for x, view in operands)
         buffers = [a, b, self.allocate((*first.shape[:-1], second.shape[-1]), a.dtype)]
         if buffers[2].nbytes:
-            self._reduce(as_reduction(first, second, a.dtype), buffers)
+            self._reduce(as_reduction(first, second, a.dtype, range(3)), buffers)
         return buffers[2:3]
 
     def _reduce(self, kernel: Kernel, buffers: list[DeviceBuffer]) -> None:
