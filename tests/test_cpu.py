@@ -3,7 +3,9 @@
 import math
 import multiprocessing
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from processors import REGISTERS, TARGETS, running_as
 from programs import Program
 
 import ndfuse as nf
+from ndfuse._backends.cpu.multiply import MultiplySource
 from ndfuse._backends.cpu.target import assembly
 from ndfuse._backends.cpu.threads import PoolSource
 from ndfuse._runtime import executable
@@ -52,6 +55,16 @@ def test_kernels_compile_for_every_processor(monkeypatch, name):
     listings = [assembly(source.text(), target) for source in sources]
     assert len(listings) > 20
     assert any(REGISTERS[name] in listing for listing in listings)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["AVX-512", "AVX2", "NEON"])
+def test_a_product_keeps_its_sums_in_registers(name, dtype):
+    target = replace(TARGETS[name], features=TARGETS[name].features + ",+fma" * TARGETS[name].is_x86)
+    blocks = assembly(MultiplySource(target, np.dtype(dtype)).text(), target).split("\n.LBB")
+    loops = [block for block in blocks if len(re.findall("vfmadd|fmla", block)) >= 12]
+    assert loops
+    assert not any(re.search(r"%[yz]mm\d+, \d*\(%rsp\)|\tst[rp]\tq\d+, .*\[sp", loop) for loop in loops)
 
 
 @pytest.mark.parametrize("name", TARGETS)

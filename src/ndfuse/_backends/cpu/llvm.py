@@ -369,7 +369,10 @@ class Function(Builder):
             return self.value(wide, x.lanes, f"freeze {typed(self._convert(instruction, x, wide))}")
 
         signed = self.cast(frozen("fptosi", INT64 if dtype in (UINT32, INT64, UINT64) else INT32), dtype)
-        return self.choose(x >= 2.0**63, frozen("fptoui", UINT64), signed) if dtype == UINT64 else signed
+        if dtype != UINT64:
+            return signed
+        # Beyond its range, the unsigned conversion gives other bits with AVX-512 than without.
+        return self.choose((x >= 2.0**63) & (x < 2.0**64), frozen("fptoui", UINT64), signed)
 
     def _convert(self, instruction: str, x: Value, dtype: DType) -> Value:
         return self.value(dtype, x.lanes, f"{instruction} {typed(x)} to {type_of(dtype, x.lanes)}")

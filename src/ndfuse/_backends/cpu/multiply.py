@@ -27,6 +27,7 @@ POINTERS = "result", "left", "row_offsets", "left_terms", "right", "right_terms"
 NUMBERS = "pitch", "rows", "terms", "columns", "continues"
 
 _UNROLL = 4
+_MAX_UNROLLED = 12  # registers of results; with more, LLVM reads later terms so early that it spills them
 _STRIPS = 8  # of ROWS rows, that are packed together
 _AHEAD = 8  # terms that are asked for early while packing
 _PACKED_FROM = 3  # panels that read a transposed left operand
@@ -204,22 +205,19 @@ class _Multiplier:
         stages = [(f.integer(0), unrolled, _UNROLL), (unrolled, self.terms, 1)]
         for start, stop, count in stages if len(starts) == ROWS else [(f.integer(0), self.terms, 1)]:
             with f.count(start, stop, count) as term:
-                right, table = self._at(panel, term * self.width), f.element(terms, INT64, term)
                 if count == _UNROLL and width < self.width:  # so thin a product waits for its left operand
-                    later = self._offset(table, f.integer(0)) + below
+                    later = self._offset(terms, term) + below
                     for left in starts:
                         f.prefetch(self._at(left, later))
                 elif count == _UNROLL:
                     for line in range(0, width, CACHE_LINE // dtype.itemsize):
                         f.prefetch(self._at(self._at("%right", ahead.get()), line))
                     ahead.set(ahead.get() + step)
-                for k in range(count):
-                    vectors = [f.read(self._at(right, k * self.width + offset), dtype, lanes) for offset in offsets]
-                    offset = self._offset(table, f.integer(k))
-                    for left, sums in zip(starts, totals, strict=True):
-                        x = f.widen(f.read(self._at(left, offset), dtype), lanes)
-                        for total, y in zip(sums, vectors, strict=True):
-                            total.set(f.fma(x, y, total.get()))
+                if count > 1 and len(starts) * len(offsets) > _MAX_UNROLLED:
+                    with f.count(term, term + count) as k:
+                        self._add_terms(totals, starts, panel, terms, k, 1)
+                else:
+                    self._add_terms(totals, starts, panel, terms, term, count)
         corner = self._at("%result", row * self.pitch + column)
         lines = [self._at(corner, self.pitch * k) for k in range(len(starts))]
         places = [
@@ -232,3 +230,16 @@ class _Multiplier:
                 total.set(total.get() + f.read(place, dtype, lanes))
         for place, total in places:
             f.write(place, total.get())
+
+    def _add_terms(
+        self, totals: list[list[Variable]], starts: list[str], panel: str, terms: str, first: Value, count: int
+    ) -> None:
+        f, dtype, lanes = self.f, self.dtype, self.lanes
+        right, table = self._at(panel, first * self.width), f.element(terms, INT64, first)
+        for k in range(count):
+            vectors = [f.read(self._at(right, k * self.width + n * lanes), dtype, lanes) for n in range(len(totals[0]))]
+            offset = self._offset(table, f.integer(k))
+            for left, sums in zip(starts, totals, strict=True):
+                x = f.widen(f.read(self._at(left, offset), dtype), lanes)
+                for total, y in zip(sums, vectors, strict=True):
+                    total.set(f.fma(x, y, total.get()))
