@@ -113,8 +113,9 @@ def test_tiled_transpose(rng, shape):
 
 def test_long_reads_that_are_asked_for_early(rng):
     data = rng.integers(0, 3, (7000, 1001)).astype("float32")
-    for program in (lambda x: x.max(1), lambda x: (x[1:] * x[:-1]).sum(1), lambda x: (x > 1).sum()):
-        assert_same(program(nf.asarray(data)), program(data))
+    with running_as("AVX2"):
+        for program in (lambda x: x.max(1), lambda x: (x[1:] * x[:-1]).sum(1), lambda x: (x > 1).sum()):
+            assert_same(program(nf.asarray(data)), program(data))
 
 
 @pytest.mark.parametrize("length", [40, 128, 170, 250, 300, 512])

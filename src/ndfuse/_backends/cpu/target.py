@@ -39,6 +39,11 @@ class Target:
     def instruction_set(self) -> str:
         return {64: "AVX-512", 32: "AVX2", 16: "SSE" if self.is_x86 else "NEON"}[self.vector_bytes]
 
+    @property
+    def keeps_up_with_memory(self) -> bool:
+        """Whether asking early for a long read only slows it. That holds for AMD's processors from Zen 4 on."""
+        return self.has("sse4a") and self.vector_bytes == 64
+
     def masks(self, dtype: DType) -> bool:
         """Whether one instruction loads or stores some lanes of this dtype."""
         return self.vector_bytes == 64 or (self.vector_bytes == 32 and dtype.itemsize >= 4)

@@ -64,7 +64,9 @@ class Traffic(Tuning):
             if axis in self.free[k] and self._stride(axis, op.at, op.guards) == 1
         }
         ways = {k: way for k, axis in dense.items() if (way := self._way_ahead(loads[k], axis))}
-        return tuple((ways or dict.fromkeys(self._long_reads(dense), Prefetch("spread"))).items())
+        if ways or self.target.keeps_up_with_memory:
+            return tuple(ways.items())
+        return tuple((k, Prefetch("spread")) for k in self._long_reads(dense))
 
     def _long_reads(self, dense: Iterable[int]) -> list[int]:
         """A load of each buffer that is read from end to end, if those outgrow the caches and little is written."""
