@@ -6,17 +6,19 @@ kernel's numbers, and its buffers followed by its scalars, eight bytes each.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
-from ndfuse._backends.cpu.access import Memory
+from ndfuse._backends.cpu.access import Memory, Place
 from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
 from ndfuse._backends.cpu.periodic import Tables
 from ndfuse._backends.cpu.prefetch import Prefetch, prefetch
 from ndfuse._backends.cpu.product import ProductTile
+from ndfuse._backends.cpu.row_blocks import RowBlock, TransposedRows
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.staging import StagedTile
 from ndfuse._backends.cpu.target import NativeSource, link
@@ -48,6 +50,7 @@ class KernelSource(NativeSource):
     prefetched: tuple[tuple[int, Prefetch], ...]  # by the position of a load
     stores_prefetch: Prefetch | None
     staged: tuple[tuple[int, int], ...]  # loads that read a `StagedTile`, with the number of its outer loop
+    blocks: tuple[RowBlock, ...]  # the first column and the width of each are the last of the numbers
     # Operations, with what their guards give away from the borders. A vector loop's first stage runs only there.
     interior: tuple[tuple[int, bool], ...]
 
@@ -78,6 +81,7 @@ class _Emitter:
         self.free = free_axes(self.ops)
         self.stages, self.prefetched = dict(source.vectors), dict(source.prefetched)
         self.tiles: dict[int, StagedTile] = {}
+        self.rows: dict[tuple[bool, int], TransposedRows] = {}  # by a block's members, while its loop is open
         self.periodic = {k: op for k, op in enumerate(self.ops) if op.period != ZERO}
         self.carries: dict[int, Variable] = {}
         self.f = f = Function(Module(), "void @kernel(ptr %bounds, ptr %numbers, ptr %arguments)")
@@ -168,7 +172,8 @@ class _Emitter:
                 if stage.masked:
                     left = f.cast(f.min(stop - counter, stage.lanes), dtypes.INT32)
                     inner.mask = f.lane_numbers(stage.lanes, dtypes.INT32) < left
-                self._nest(loops[1:], nest, inner)
+                with self._transposed_rows(loops[0].axis, stage, inner):
+                    self._nest(loops[1:], nest, inner)
                 if has_periods:
                     self.tables.end_turn()
 
@@ -178,6 +183,28 @@ class _Emitter:
             with f.count(start, stop, LANE_BLOCK * stage.lanes) as block:
                 run(block, f.min(block + LANE_BLOCK * stage.lanes, stop))
                 nest.end_block(scope)
+
+    @contextmanager
+    def _transposed_rows(self, axis: Axis, stage: Stage, scope: Scope) -> Iterator[None]:
+        """Within, the members of blocks use scratch memory, if this is the widest stage of the parallel vector loop."""
+        blocks = self.source.blocks
+        if not blocks or axis not in self.bounds or stage not in self.stages.get(axis, ())[:1]:
+            yield
+            return
+        numbers = scope.numbers[-2 * len(blocks) :]
+        opened = [
+            TransposedRows(block, self.kernel, self.buffers, numbers[2 * k : 2 * k + 2], scope, self.source.target)
+            for k, block in enumerate(blocks)
+        ]
+        self.rows = {(rows.block.is_stored, k): rows for rows in opened for k in rows.block.members}
+        for rows in opened:
+            if not rows.block.is_stored:
+                rows.fill()
+        yield
+        for rows in opened:
+            if rows.block.is_stored:
+                rows.flush()
+        self.rows = {}
 
     # Operations
 
@@ -209,6 +236,8 @@ class _Emitter:
                 return f.constant(True, dtypes.BOOL) if test is None else test
             case "load" if position in self.tiles:
                 return self.tiles[position].read(scope)
+            case "load" if rows := self.rows.get((False, position)):
+                return rows.memory.load(rows.place(op.at, scope), scope.test(op.guards))
             case "load":
                 memory = Memory(f, self.buffers[op.detail], op.dtype, scope.lanes, scope.mask)
                 if position in self.prefetched:
@@ -217,7 +246,7 @@ class _Emitter:
             case "product":
                 return self.product.read(scope)
             case "recall":
-                return self._kept_row(op.dtype, scope).load(scope.place(op.at), None)
+                return self._kept_row(op.dtype, scope).load(self._kept_place(op.at, scope), None)
             case "scan":
                 carry, x = self.carries[position], scope.values[op.args[0]]
                 total = f.choose(scope.index(op.at) == 0, x, self._apply(op, [carry.get(), x], op.dtype))
@@ -229,6 +258,11 @@ class _Emitter:
     def _kept_row(self, dtype: DType, scope: Scope) -> Memory:
         """It has room to spare, so lanes past the end of the row need no mask."""
         return Memory(self.f, self._scratch, dtype, scope.lanes, None)
+
+    def _kept_place(self, column: Index, scope: Scope) -> Place:
+        """If each lane has a row of its own, their elements alternate."""
+        place = scope.place(column)
+        return place if scope.vector in axes_of([column]) else Place(place.first * scope.lanes, int(scope.lanes > 1))
 
     @cached_property
     def _scratch(self) -> str:
@@ -253,7 +287,7 @@ class _Emitter:
                 x, mask = inner.values[op.args[0]], inner.mask if stages else None
                 accumulator.add(x if mask is None else self.f.choose(mask, x, accumulator.identity))
                 for kept in op.args[1:]:
-                    place = inner.place(of(loops[0].axis))
+                    place = self._kept_place(of(loops[0].axis), inner)
                     self._kept_row(self.ops[kept].dtype, inner).store(place, inner.values[kept])
 
         def end_block(inner: Scope) -> None:
@@ -267,7 +301,10 @@ class _Emitter:
             scope.values[position] = fold(self.f, [row[k] for row in accumulators.values()], lanes)
 
     def _stores(self, scope: Scope) -> None:
-        for buffer, index, position, combiner in self.kernel.stores:
+        for number, (buffer, index, position, combiner) in enumerate(self.kernel.stores):
+            if rows := self.rows.get((True, number)):
+                rows.memory.store(rows.place(index, scope), scope.values[position])
+                continue
             value, dtype, place = scope.values[position], self.ops[position].dtype, scope.place(index)
             memory = Memory(self.f, self.buffers[buffer], dtype, scope.lanes, scope.mask)
             if self.source.stores_prefetch:

@@ -13,6 +13,7 @@ from ndfuse._backends.cpu.memory import HostBuffer
 from ndfuse._backends.cpu.product_tuning import ProductTuning
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.traffic import Traffic
+from ndfuse._backends.cpu.tuning import MAX_LANES
 from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.reuse import with_rows_kept
@@ -26,12 +27,12 @@ _SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
 
 
 def tuned(kernel: Kernel, target: Target) -> Traffic:
-    """The choices for a kernel, which keeps a row in scratch memory if it is vectorised along its rows."""
+    """The choices for a kernel, which may keep a row in scratch memory, or one for each lane."""
     if product := kernel.product():
         return ProductTuning(kernel, target, product)
     tuning = Traffic(kernel, target)
-    if tuning.parallel and tuning.parallel[-1] in tuning.vector_axes:
-        keeping = with_rows_kept(kernel, ROW_BYTES)
+    for axis in set(tuning.parallel).intersection(tuning.vector_axes):
+        keeping = with_rows_kept(kernel, ROW_BYTES // (1 if axis == tuning.parallel[-1] else MAX_LANES))
         if keeping is not kernel:
             return Traffic(keeping, target, tuning.vector_axes)
     return tuning
@@ -49,12 +50,20 @@ class CpuLaunch:
         vectors = tuple(sorted((generic.axes[axis], tuning.stages(axis)) for axis in tuning.vector_axes))
         # A result that is written in place is in cache already, and its memory may not be aligned.
         streaming = not in_place and tuning.streams()
-        numbers = generic.numbers
+        numbers = (*generic.numbers, *(n for columns in tuning.blocks.values() for n in (columns.start, len(columns))))
         if product := kernel.product():
             numbers += (backend.multiplier(product.dtype),)
         ahead = tuning.prefetched(), None if streaming else tuning.stores_prefetch
         self.source = KernelSource(
-            backend.target, generic.kernel, len(numbers), vectors, streaming, *ahead, tuning.staged, tuning.interior()
+            backend.target,
+            generic.kernel,
+            len(numbers),
+            vectors,
+            streaming,
+            *ahead,
+            tuning.staged,
+            tuple(tuning.blocks),
+            tuning.interior(),
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
         self._backend = backend

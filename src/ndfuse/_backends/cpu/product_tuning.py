@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
 from ndfuse._backends.cpu.prefetch import Prefetch
+from ndfuse._backends.cpu.row_blocks import RowBlock
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.traffic import MAX_TILES, Traffic
 from ndfuse._compiler.ir import Kernel, Op
@@ -26,6 +29,10 @@ class ProductTuning(Traffic):
         super().__init__(kernel, target, [kernel.loops[-1].axis])
         self._dtype, self._term = product.dtype, product.loops[0].axis
         self.accesses = [access for access in self.accesses if self._term not in access[1]]
+
+    @cached_property
+    def blocks(self) -> dict[RowBlock, range]:
+        return {}
 
     def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
         """The rows of a tile are too short for the processor to see them coming."""

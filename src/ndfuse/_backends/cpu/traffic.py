@@ -126,11 +126,18 @@ class Traffic(Tuning):
             grain = self.stages(axis)[0].lanes if axis in self.vector_axes else 1
             sizes[k] = -(-axis.extent // (wanted * grain)) * grain
             wanted //= -(-axis.extent // sizes[k])
+            if axis in self.vector_axes and self._stores_rows:
+                break
         if (across := self._transposed_axis) is not None:
             conflicts = sum(_conflicts(index, dtype, self.parallel[-1]) for dtype, _, index, _ in self.accesses)
             rows, columns = TRANSPOSE_TILE
             sizes[across:] = rows, *[1] * len(sizes[across + 2 :]), rows if conflicts > len(self.staged) else columns
         return sizes
+
+    @cached_property
+    def _stores_rows(self) -> bool:
+        """Whether a block writes whole rows, so that no tile may cut them."""
+        return any(block.is_stored for block in self.blocks)
 
     def _shared_results(self) -> list[frozenset[Axis]]:
         """The axes of each reduction that is inside no other."""
@@ -141,7 +148,13 @@ class Traffic(Tuning):
     def _transposed_axis(self) -> int | None:
         """If the inner loop takes a new cache line in each turn, an outer one that is dense. Tiles keep those lines."""
         has_long_rows = len(self.parallel) > 1 and self.parallel[-1].extent >= MIN_TILED_ROW
-        if not has_long_rows or self.kernel.ordered or self.kernel.carried_axis() or self._shared_results():
+        if (
+            not has_long_rows
+            or self.kernel.ordered
+            or self.kernel.carried_axis()
+            or self._shared_results()
+            or self._stores_rows
+        ):
             return None
         for dtype, _, index, _ in self.accesses:
             dense = [k for k, axis in enumerate(self.parallel[:-1]) if abs(index.coefficient(axis)) == 1]

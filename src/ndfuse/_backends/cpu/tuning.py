@@ -6,12 +6,13 @@ None that affects the order of a sum depends on the number of threads.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from math import prod
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import Stage
+from ndfuse._backends.cpu.row_blocks import RowBlock, row_blocks
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
 from ndfuse._compiler.loops import turns
@@ -23,7 +24,8 @@ from ndfuse._graph.index import ZERO, Axis, Index, Quotient, Step
 # Work is counted in simple instructions on one element.
 FOLD_COST = 30  # of turning a vector of partial results into one
 LOOP_COST = 16  # of entering a vector loop, and of its masked tail
-BORDER_COST = 250  # of the segments of one row
+SEGMENTS_COST = 80  # the same, for a row that is cut into segments
+BORDER_COST = 250  # of the segments of one row, with their scalar turns
 MAX_PLAIN_LANE = 10  # terms; with more, folding the lanes would leave a larger error than NumPy's
 REDUCTION_BLOCK = 1 << 14
 ENOUGH_RESULTS = 64  # to occupy the threads without splitting a reduction
@@ -33,6 +35,8 @@ MAX_UNMASKED_COST = 100  # of a loop's body, which is then compiled three times
 MIN_CHAIN_SHARE = 0.45
 MAX_BORDER_SHARE = 0.25
 MAX_REMEMBERED = 64
+MAX_LANES = 128  # of any stage
+TRANSPOSE_COST = 4.5  # of each piece of a row in a block
 
 
 def _cost(op: Op) -> int:
@@ -67,6 +71,7 @@ class Tuning:
         self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.stores]
         self._repackable = {k: op.at for k, op in self.loads.items() if is_free_to_repack(op, self._runs(self.free[k]))}
         self._stride = cache(self._find_stride)
+        self._blocks = cache(partial(row_blocks, kernel))
         self._given_axes = vector_axes
 
     @cached_property
@@ -77,6 +82,15 @@ class Tuning:
         ops = tuple(op._replace(detail=None) if op.kind in ("load", "scalar") else op for op in self.kernel.ops)
         stores = tuple(store._replace(buffer=0) for store in self.kernel.stores)
         return _best_axes(self.kernel._replace(ops=ops, stores=stores), self.target)
+
+    @cached_property
+    def blocks(self) -> dict[RowBlock, range]:
+        return {block: columns for axis in self.vector_axes for block, columns in self._blocks(axis).items()}
+
+    def _transposed(self, axis: Axis) -> set[Index]:
+        """The indexes of the accesses that blocks of rows would make dense."""
+        ops, stores = self.kernel.ops, self.kernel.stores
+        return {(stores if block.is_stored else ops)[k].at for block in self._blocks(axis) for k in block.members}
 
     def _runs(self, axes: frozenset[Axis]) -> int:
         return max((self.turns.get(axis, 1) for axis in axes), default=1)
@@ -115,9 +129,12 @@ class Tuning:
         lanes = self._native_lanes(axis)
         share = -(-axis.extent // lanes) / axis.extent  # vector instructions for each scalar one
         gain = sum(_cost(op) * self._runs(free) for op, free in self._varying(axis) if op.kind != "load") * (1 - share)
+        pieces = (1 if block.is_interleaved else len(row) / block.piece for block, row in self._blocks(axis).items())
+        gain -= TRANSPOSE_COST * sum(pieces) * self.turns[axis]
+        dense = self._transposed(axis).union(self._repackable.values())
         for _, free, index, guards in self.accesses:
             if axis in free:
-                stride = 1 if index in self._repackable.values() else self._stride(axis, index, guards)
+                stride = 1 if index in dense else self._stride(axis, index, guards)
                 apart = (
                     3 * lanes
                     if stride is None
@@ -134,7 +151,7 @@ class Tuning:
                 gain += (self.turns[axis] * (1 - share)) - FOLD_COST * self._runs(free)
             elif op.loops and axis in free:
                 gain += self._runs(frozenset(loop.axis for loop in op.loops)) * (1 - share)
-        return gain - LOOP_COST * self.turns[axis] / axis.extent
+        return gain - (SEGMENTS_COST if self._has_borders(axis) else LOOP_COST) * self.turns[axis] / axis.extent
 
     def choose_vector_axes(self) -> list[Axis]:
         kernel = self.kernel
@@ -167,9 +184,10 @@ class Tuning:
         """Several registers at once hide latency. Work with breadth of its own would only spill and compile slowly."""
         lanes, cost = self._native_lanes(axis), sum(_cost(op) for op, _ in self._varying(axis))
         accesses = [
-            (dtype, self._stride(axis, index, guards)) for dtype, free, index, guards in self.accesses if axis in free
+            (dtype, at, self._stride(axis, at, guards)) for dtype, free, at, guards in self.accesses if axis in free
         ]
-        whole_vectors = all(stride is not None and abs(stride) <= MAX_SHUFFLED_STRIDE for _, stride in accesses)
+        dense = self._transposed(axis)
+        whole_vectors = all(at in dense or (n is not None and abs(n) <= MAX_SHUFFLED_STRIDE) for _, at, n in accesses)
         serial = not accesses and cost <= 200  # generated values, in long chains with few constants to keep
         waits = cost <= 16 or serial or self._longest_chain(axis) >= MIN_CHAIN_SHARE * cost
         registers = 1 if not whole_vectors or cost > 400 else 4 if waits and lanes <= 16 else 2
@@ -179,7 +197,7 @@ class Tuning:
         # Without mask registers, a masked turn costs far more than a border of one element.
         if self.target.vector_bytes < 64 and cost <= MAX_UNMASKED_COST and self._has_borders(axis):
             return tuple(map(Stage, dict.fromkeys([main.lanes, min(lanes, 8), 1])))
-        if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, stride in accesses):
+        if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, _, stride in accesses):
             return main, Stage(lanes, masked=True)
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
 
