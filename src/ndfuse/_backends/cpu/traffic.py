@@ -17,7 +17,8 @@ from ndfuse._graph.index import Axis, Index, Quotient, Step
 
 TILE_WORK = 1 << 17  # less is not worth handing to another thread
 MAX_TILES = 256
-STREAMING_FROM = 1 << 24  # bytes; a larger result would only push other data out of the caches
+STREAMING_FROM = 1 << 25  # bytes read and written; results would then only push other data out of the caches
+MIN_STREAMED = 1 << 22  # bytes of one result
 LONG_ROW_BYTES = 1 << 13  # such rows may share a line, though a line that is streamed in part is slow
 CONFLICTING_STRIDE = 256  # bytes; lines a multiple of this apart compete for a few cache sets
 MIN_TILED_ROW = 9  # fewer lines stay in one set of a cache
@@ -70,15 +71,23 @@ class Traffic(Tuning):
 
     def _long_reads(self, dense: Iterable[int]) -> list[int]:
         """A load of each buffer that is read from end to end, if those outgrow the caches and little is written."""
-        ops, reads = self.kernel.ops, {}
-        for k in dense:
+        reads = {k: nbytes for k, nbytes in self._bytes_read(dense).items() if nbytes >= MIN_LONG_READ}
+        return list(reads) if sum(reads.values()) >= max(SPREAD_FROM, 8 * self._bytes_written()) else []
+
+    def _bytes_read(self, loads: Iterable[int]) -> dict[int, int]:
+        """For one load of each buffer, the size of the stretch that it reads, if it skips less than half of that."""
+        ops = self.kernel.ops
+        reads: dict[int, tuple[int, int]] = {}
+        for k in loads:
             low, high = ops[k].at.bounds()
-            elements = prod(axis.extent for axis in self.free[k])
-            if high - low < 2 * elements and (high - low) * ops[k].dtype.itemsize >= MIN_LONG_READ:
-                reads[ops[k].detail] = k, (high - low) * ops[k].dtype.itemsize
-        total = sum(nbytes for _, nbytes in reads.values())
-        written = turns(self.kernel.loops) * sum(ops[store.value].dtype.itemsize for store in self.kernel.stores)
-        return [k for k, _ in reads.values()] if total >= max(SPREAD_FROM, 8 * written) else []
+            if high - low < 2 * prod(axis.extent for axis in self.free[k]):
+                found = (high + 1 - low) * ops[k].dtype.itemsize, k
+                reads[ops[k].detail] = max(reads.get(ops[k].detail, found), found)
+        return {k: nbytes for nbytes, k in reads.values()}
+
+    def _bytes_written(self) -> int:
+        kernel = self.kernel
+        return turns(kernel.loops) * sum(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
 
     def _way_ahead(self, load: Op, axis: Axis) -> Prefetch | None:
         steps = {atom: abs(n) * load.dtype.itemsize for atom, n in load.at.terms if isinstance(atom, Axis)}
@@ -94,10 +103,12 @@ class Traffic(Tuning):
         return Prefetch("along") if max(down) >= FAR_ROW_BYTES else None
 
     def streams(self) -> bool:
-        """Whether to store around the caches: the results are large, and each vector of them is aligned."""
+        """Whether to store around the caches: the kernel outgrows them, and each vector of results is aligned."""
         kernel = self.kernel
         width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
-        if turns(kernel.loops) * width < STREAMING_FROM or self.parallel[-1] not in self.vector_axes:
+        if turns(kernel.loops) * width < MIN_STREAMED or self.parallel[-1] not in self.vector_axes:
+            return False
+        if sum(self._bytes_read(self.loads).values()) + self._bytes_written() < STREAMING_FROM:
             return False
         inner = self.parallel[-1]
         lanes = self.stages(inner)[0].lanes
