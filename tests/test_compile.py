@@ -401,29 +401,6 @@ def test_a_large_argument_that_is_part_of_an_array_is_written_where_it_lies(any_
     assert_same(x, want)
 
 
-@pytest.mark.cpu_only
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "int32"])
-@pytest.mark.parametrize("rows", [1, 20_000])
-@pytest.mark.parametrize(
-    "program",
-    [
-        lambda a, v, x: a @ (x * x).sum(0),
-        lambda a, v, x: (x * x).sum(0) @ a.T,
-        lambda a, v, x: (a[::-1] @ v)[:40] * x * x,
-        lambda a, v, x: (a.reshape(3, 100, 40) @ v).sum(0)[:40] * x * x,
-    ],
-)
-def test_a_matrix_meets_a_vector_in_blas_unless_there_are_large_kernels(rng, dtype, rows, program):
-    a, v = rng.integers(0, 3, (300, 40)).astype(dtype), rng.integers(0, 3, 40).astype(dtype)
-    x = (rng.random((rows, 40)) < 5 / rows).astype(dtype)
-    f, arrays = nf.compile(program), [nf.asarray(each) for each in (a, v, x)]
-    f(*arrays)
-    with nf.profile() as p:
-        assert_same(f(*arrays), program(a, v, x))
-    if dtype in ("float32", "float64"):
-        assert ("matmul of" in str(p)) == (rows == 1)
-
-
 @pytest.mark.parametrize("size", [2, 20_000])
 def test_an_error_leaves_the_state_that_the_function_would(any_mode, size):
     early, late = nf.zeros(size), nf.zeros(size)

@@ -85,3 +85,25 @@ def test_a_flattened_product_that_is_then_broadcast(rng):
 
     inputs = [rng.integers(0, 8, shape).astype(float) for shape in ((12, 16), (16, 48), (2, 576))]
     assert np.array_equal(program(*map(nf.asarray, inputs)), program(*inputs))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize(("height", "width", "others"), [(900, 40, 1), (900, 600, 1), (900, 600, 1000)])
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda a, v, x: a @ (x * x).sum(0),
+        lambda a, v, x: (x * x).sum(0) @ a.T,
+        lambda a, v, x: (a[::-1] @ v)[: len(v)] * x * x,
+    ],
+)
+def test_blas_gets_only_a_large_matrix_and_a_vector_with_no_large_kernel(rng, dtype, height, width, others, program):
+    a, v = (rng.integers(0, 2, shape).astype(dtype) for shape in ((height, width), width))
+    x = (rng.random((others, width)) < 0.5 / others).astype(dtype)
+    f, arrays = nf.compile(program), [nf.asarray(each) for each in (a, v, x)]
+    f(*arrays)
+    with nf.profile() as p:
+        assert_same(f(*arrays), program(a, v, x))
+    suits_blas = dtype == "complex64" or (dtype != "float16" and width == 600)
+    assert ("matmul of" in str(p)) == (suits_blas and others == 1)

@@ -58,6 +58,9 @@ class Preferences(Protocol):
     def competes_with_libraries(self, kernel: Kernel) -> bool:
         """Whether a kernel needs the cores on which a library's threads go on spinning after a call."""
 
+    def sums_product(self, form: ProductForm) -> bool:
+        """Whether a plain sum beats a library at such a product with a vector."""
+
     def generates_product(self, form: ProductForm) -> bool:
         """Whether a kernel computes such a matrix product, with what follows it, in place of a library."""
 
@@ -71,7 +74,8 @@ class Plan(NamedTuple):
 def make_plan(program: Program, backend: Preferences) -> Plan:
     program = share_repeats(program)
     estimates = Estimates(program, backend.total_memory // 2)
-    products = {k for k in range(len(program)) if _is_generated_product(program, k, backend)}
+    forms = {k: form for k in range(len(program)) if (form := _product_form(program, k))}
+    products = {k for k, form in forms.items() if form.depth > 1 and backend.generates_product(form)}
     kept = {k for k in estimates.kept if program[k].primitive is not INPUT}
     tasks = _tasks(program, estimates, set(), products)
     staged, early = _values_to_stage(program, tasks), _early_reads(program, tasks)
@@ -80,20 +84,21 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     # What had to be stored anyway is kept too, if anything outside could ask for it.
     kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
-    tasks = [part for task in _without_competition(program, tasks, backend) for part in _repack(task, backend, specs)]
+    summed = _products_to_sum(tasks, forms, backend)
+    tasks = [_summed(program, task) if task.call in summed else task for task in tasks]
+    tasks = [part for task in tasks for part in _repack(task, backend, specs)]
     tasks = [part for task in tasks for part in _split(task, backend, specs)]
     tasks = [_join_rows(task, backend, specs) for task in plan_memory(program, tasks, specs, kept)]
     return Plan(tasks, specs, sorted(kept))
 
 
-def _is_generated_product(program: Program, position: int, backend: Preferences) -> bool:
+def _product_form(program: Program, position: int) -> ProductForm | None:
     instruction = program[position]
     if instruction.primitive is not MATMUL or not instruction.size:
-        return False
+        return None
     (*stack, rows, columns), depth = instruction.shape, program[instruction.inputs[0]].shape[-1]
     has_windows = any(_repeats_its_base(program, k) for k in instruction.inputs)
-    form = ProductForm(instruction.dtype, prod(stack), rows, depth, columns, has_windows)
-    return depth > 1 and backend.generates_product(form)
+    return ProductForm(instruction.dtype, prod(stack), rows, depth, columns, has_windows)
 
 
 def _repeats_its_base(program: Program, position: int) -> bool:
@@ -157,13 +162,12 @@ def _early_reads(program: Program, tasks: list[Task]) -> set[int]:
     return {k for found in reads.values() if len(found) <= MAX_EARLY_READS for k in found if k in used}
 
 
-def _without_competition(program: Program, tasks: list[Task], backend: Preferences) -> list[Task]:
-    """A library is a little quicker at a product with a vector, but its threads would then slow the plan's kernels."""
-    calls = {k: program[task.call] for k, task in enumerate(tasks) if task.call is not None}
-    thin = {k for k, call in calls.items() if call.primitive is MATMUL and call.size and 1 in call.shape[-2:]}
-    if not (thin and any(task.kernel and backend.competes_with_libraries(task.kernel) for task in tasks)):
-        return tasks
-    return [_summed(program, task) if k in thin else task for k, task in enumerate(tasks)]
+def _products_to_sum(tasks: list[Task], forms: dict[int, ProductForm], backend: Preferences) -> set[int]:
+    """Even where a library is quicker at a product with a vector, its threads would then slow large kernels."""
+    thin = {k for k, form in forms.items() if 1 in (form.rows, form.columns)}
+    if thin and any(task.kernel and backend.competes_with_libraries(task.kernel) for task in tasks):
+        return thin
+    return {k for k in thin if backend.sums_product(forms[k])}
 
 
 def _summed(program: Program, task: Task) -> Task:

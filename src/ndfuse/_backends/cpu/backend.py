@@ -106,6 +106,11 @@ class CpuBackend:
 
         return self._tuning(kernel).work() >= 2 * TILE_WORK
 
+    def sums_product(self, form: ProductForm) -> bool:
+        from ndfuse._backends.cpu.product import is_summed
+
+        return is_summed(form.dtype, form.rows * form.columns, form.depth)
+
     def generates_product(self, form: ProductForm) -> bool:
         from ndfuse._backends.cpu.product import is_generated
 

@@ -10,17 +10,23 @@ from ndfuse._backends.cpu.multiply import DEPTH, TILE_ROW_BYTES, TILE_ROWS
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of
-from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64, DType
+from ndfuse._core.dtypes import FLOAT32, FLOAT64, HALF, INT64, DType
 from ndfuse._graph.builder import Value
 from ndfuse._graph.index import Axis, Index, of
 
+BLAS_FROM, NARROW = 1 << 19, 128  # elements of a matrix, and of its shorter side
 _LANES = 4  # of offsets
 
 
 def is_generated(target: Target, dtype: DType, rows: int, columns: int) -> bool:
-    """A product with a vector is bound by reading the matrix, and BLAS does that without packing it."""
+    """A product with a vector is bound by reading the matrix, so packing it would not pay."""
     has_fma = target.has("fma") or not target.is_x86
     return has_fma and dtype in (FLOAT32, FLOAT64) and rows > 1 and columns > 1
+
+
+def is_summed(dtype: DType, results: int, terms: int) -> bool:
+    """For a product with a vector. BLAS has no half floats, and repays its call only on a large and wide matrix."""
+    return dtype in HALF or (dtype.kind == "f" and (results * terms < BLAS_FROM or min(results, terms) <= NARROW))
 
 
 class ProductTile:

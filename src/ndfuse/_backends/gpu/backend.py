@@ -172,6 +172,9 @@ class GpuBackend(ABC):
     def competes_with_libraries(self, kernel: Kernel) -> bool:
         return False
 
+    def sums_product(self, form: ProductForm) -> bool:
+        return False
+
     def generates_product(self, form: ProductForm) -> bool:
         return not is_thin(form)
 
