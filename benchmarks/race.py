@@ -54,24 +54,24 @@ def _among(names, chosen):
     return [name for name in names if name in chosen]
 
 
+def _measured(answers, engines):
+    for engine in engines:
+        with fresh_process() as call:
+            for row, right in answers.items():
+                yield (row, engine), call(measure_row, engine, row, right)
+
+
 # Each part yields measurements, with the keys under which the results hold them.
 
 
 def rows(options):
-    answers = {row: wanted(row) for row in options.rows}
-    for engine in options.engines:
-        with fresh_process() as call:
-            for row in options.rows:
-                yield (row, engine), call(measure_row, engine, row, answers[row])
+    return _measured({row: wanted(row) for row in options.rows}, options.engines)
 
 
 def variants(options):
     chosen = {row: x for row, x in variant_workloads.WORKLOADS.items() if row.partition(",")[0] in options.rows}
     answers = {row: answer(workload, inputs_of(workload)) for row, workload in chosen.items()}
-    for engine in _among(("ndfuse.compile", *PEERS), options.engines):
-        with fresh_process() as call:
-            for row in chosen:
-                yield (row, engine), call(measure_row, engine, row, answers[row])
+    return _measured(answers, _among(("ndfuse.compile", *PEERS), options.engines))
 
 
 def bandwidth(options):
