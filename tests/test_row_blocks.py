@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from oracle import assert_same
+from oracle import agree, assert_same
 from processors import TARGETS, beside_unreadable_page, running_as
 from programs import Program
 
@@ -92,6 +92,14 @@ def test_every_dtype_at_every_width(rng, blocks, whenever_possible, target):
             blocks.clear()
             check(rng, "fold and spread", (777, width), dtype)
             assert any(block.is_stored for block in blocks)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_narrow_dtypes_in_the_few_lanes_of_a_wide_one(rng, blocks, whenever_possible, target):
+    u, v, picks = rng.integers(0, 9, (2000, 6)).astype("f4"), rng.random((2000, 7)), rng.integers(0, 2000, 2000)
+    with running_as(target):
+        agree(lambda xp, u, v, picks: (u.max(1) + v[:, 0], v[picks].astype("f4") + 1), u, v, picks)
+    assert blocks
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(10, "f4"), (17, "f4"), (11, "f8")])

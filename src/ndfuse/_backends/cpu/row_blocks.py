@@ -22,6 +22,7 @@ from ndfuse._graph.index import ONE, ZERO, Atom, Axis, Index, unscaled
 
 MAX_WIDTH = 64
 MAX_BLOCKS = 8  # which are on the stack
+_MAX_INTERLEAVED = 4  # a power of two
 _PIECE_BYTES = 16  # within which shuffles are cheap
 
 
@@ -30,8 +31,8 @@ class RowBlock(NamedTuple):
 
     is_stored: bool
     members: tuple[int, ...]
-    piece: int  # elements of a row that are moved together
-    is_interleaved: bool  # the rows are so short that they are stored as a few whole vectors
+    piece: int  # the most elements of a row that are moved together
+    is_interleaved: bool  # the rows lie end to end, and are so short that they are stored as whole vectors
 
 
 def row_blocks(kernel: Kernel, axis: Axis) -> dict[RowBlock, range]:
@@ -57,7 +58,7 @@ def row_blocks(kernel: Kernel, axis: Axis) -> dict[RowBlock, range]:
             fits = 2 * len(set(offsets)) > len(columns)
         if fits and 2 <= len(columns) <= MAX_WIDTH:
             piece = min(4 if len(columns) >= 4 else 2, _PIECE_BYTES // dtype.itemsize)
-            is_interleaved = len(columns) == row.coefficient(axis) <= MAX_SHUFFLED_STRIDE
+            is_interleaved = is_stored and len(columns) == row.coefficient(axis) <= _MAX_INTERLEAVED
             blocks[RowBlock(is_stored, tuple(members), piece, is_interleaved)] = columns
     return blocks if len(blocks) <= MAX_BLOCKS else {}
 
@@ -82,7 +83,7 @@ def _offsets(kernel: Kernel, column: Index, guards: tuple[Index, ...], outer: Se
     """The columns that an access touches, if they are few and the same in every row."""
     axes = axes_of([column, *guards])
     loops = tuple(map(loop_over, axes))
-    if turns(loops) > MAX_WIDTH or looked_up(column) or not axes.isdisjoint(outer):
+    if turns(loops) > MAX_WIDTH or any(map(looked_up, (column, *guards))) or not axes.isdisjoint(outer):
         return []
     if any(loop.axis in axes and loop not in loops for nest in kernel.nests() for loop in nest):
         return []
@@ -106,6 +107,7 @@ class TransposedRows:
         self.f, self.block, dtype = scope.f, block, member.dtype
         self._pointer, self._raw, self._lanes = buffers[member.detail], stored_as(dtype), scope.lanes
         self._register = min(scope.lanes, target.vector_bytes // max(dtype.itemsize, 4))
+        self._piece = min(block.piece, self._register)
         self._outer = {atom for atom in scope.atoms if isinstance(atom, Axis)}
         self._first, self._width = columns
         start, self._stride, _ = scope.place(_parted(member.at, self._outer)[0])
@@ -118,7 +120,7 @@ class TransposedRows:
         return Place((scope.index(_parted(at, self._outer)[1]) - self._first) * self._lanes, 1)
 
     def fill(self) -> None:
-        f, piece = self.f, self.block.piece
+        f, piece = self.f, self._piece
         for rows, columns in self._parts():
             pieces = [f.read(row, self._raw, piece) for row in rows]
             vectors = self._transposed([self._joined(pieces[k::piece]) for k in range(piece)])
@@ -126,7 +128,7 @@ class TransposedRows:
                 f.write(column, x)
 
     def flush(self) -> None:
-        f, piece = self.f, self.block.piece
+        f, piece = self.f, self._piece
         if self.block.is_interleaved:
             self._interleave()
             return
@@ -139,7 +141,8 @@ class TransposedRows:
         f, lanes, width = self.f, self._register, self._stride
         assert isinstance(width, int)
         for lane in range(0, self._lanes, lanes):
-            columns = [f.read(self._column(f.integer(k % width), lane), self._raw, lanes) for k in range(4)]
+            places = (self._column(f.integer(k % width), lane) for k in range(_MAX_INTERLEAVED))
+            columns = [f.read(place, self._raw, lanes) for place in places]
             x = f.shuffle(self._joined(columns), [row + k * lanes for row in range(lanes) for k in range(width)])
             f.write(f.element(self._pointer, self._raw, self._start + lane * width), x)
 
@@ -151,7 +154,7 @@ class TransposedRows:
 
         Gives the addresses of each row's piece, and of its columns in scratch memory. It asks for the next turn's rows.
         """
-        f, raw, lanes, piece, zero = self.f, self._raw, self._register, self.block.piece, self.f.integer(0)
+        f, raw, lanes, piece, zero = self.f, self._raw, self._register, self._piece, self.f.integer(0)
         steps = [f.integer(k) * self._stride for k in range(lanes)]
         with f.count(zero, f.integer(self._lanes), lanes) as lane, f.count(zero, self._width, piece) as wanted:
             column = f.min(wanted, self._width - piece)

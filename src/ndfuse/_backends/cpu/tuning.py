@@ -1,6 +1,6 @@
-"""Choices that only affect speed: the vector axes and their widths, and blocks of reductions.
+"""The choices of a kernel's vector axes and their widths, and of blocks of reductions.
 
-None that affects the order of a sum depends on the number of threads.
+They set the order of a sum, so none depends on the number of threads.
 """
 
 from __future__ import annotations
