@@ -54,7 +54,7 @@ def test_numbers_that_come_from_labels_are_our_arrays(any_mode):
 
 def test_a_function_that_numpy_lacks_refuses_text():
     with pytest.raises(nf.Error, match="not supported"):
-        nf.top_k(LABELS, 1)
+        nf.sort_by_key(LABELS, LABELS)
 
 
 @pytest.mark.parametrize("function", [nf.zeros, nf.concat, nf.linalg.matmul, nf.fft.rfft, nf.special.erf])

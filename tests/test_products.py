@@ -109,7 +109,7 @@ def test_cross_takes_a_missing_third_component_as_zero(rng):
 
 @nf.config.override(eager_below=0)
 def test_only_real_matrix_products_stay_whole():
-    a, v = nf.asarray(np.ones((40, 40))), nf.asarray(np.ones(40))
+    a, v = nf.asarray(np.ones((800, 800))), nf.asarray(np.ones(800))
     assert matrix_products(a @ a) == matrix_products(a @ v) == matrix_products(nf.einsum("ij,kj->ki", a, a)) == 1
     assert matrix_products(v @ v, (a + 1) @ v, a[:, :2] @ a[:2], nf.astype(a, int) @ nf.astype(a, int)) == 0
     with nf.profile() as profile:

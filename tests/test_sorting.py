@@ -52,6 +52,12 @@ def test_top_k_matches_torch(rng, k, axis, largest):
     assert_same(nf.top_k(x, k, axis, largest=largest), want)
 
 
+def test_top_k_takes_numpys_arguments(rng):
+    x = rng.random((6, 11))
+    order = np.argsort(x, None)[:3]
+    assert_same(nf.top_k(x, 3, axis=None, mode="smallest", sorted=False), (x.flat[order], order))
+
+
 def test_stable_top_k_takes_the_first_of_equals():
     assert_same(nf.top_k([1, 5, 1, 5, 1], 3, stable=True).indices, np.array([1, 3, 0]))
 
@@ -102,6 +108,7 @@ MISTAKES = [
     (TypeError, lambda: nf.argpartition([1, 2], 0.5)),
     (ValueError, lambda: nf.lexsort([[1, 2], [1]])),
     (ValueError, lambda: nf.top_k([1, 2], 3)),
+    (ValueError, lambda: nf.top_k([1, 2], 1, mode="least")),
     (ValueError, lambda: nf.sort_by_key([1, 2], [1])),
     (ValueError, lambda: nf.searchsorted([[1]], 1)),
     (ValueError, lambda: nf.searchsorted([1], 1, side="middle")),

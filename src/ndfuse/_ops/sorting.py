@@ -184,14 +184,25 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introsele
     return ops.copy(_swapped(lanes, k), "C")
 
 
-def top_k(x: Any, k: int, axis: int = -1, *, largest: bool = True, stable: bool = False) -> TopK:
+def top_k(
+    x: Any,
+    k: int,
+    axis: int | None = -1,
+    *,
+    largest: bool = True,
+    stable: bool = False,
+    mode: str = "largest",
+    sorted: bool = True,
+) -> TopK:
     """The `k` largest or smallest elements along an axis, the most extreme first, and their indices.
 
     Among equal elements any may be chosen, unless `stable`, which takes the first and costs a whole sort.
+    NumPy's `mode="smallest"` is `largest=False`. The result is in order whatever `sorted` is.
     """
-    x, count = operand(x), shapes.as_integer(k, "top_k", "k")
-    along = shapes.normalize_axis(axis, x.ndim, "top_k")
-    length = x.shape[along]
+    if mode not in ("largest", "smallest"):
+        raise ArgumentError(f"top_k: mode must be 'largest' or 'smallest', not {mode!r}")
+    (x, along), count = with_axis(x, axis, "top_k"), shapes.as_integer(k, "top_k", "k")
+    length, largest = x.shape[along], largest and mode == "largest"
     if not 0 <= count <= length:
         raise ArgumentError(f"top_k: k must be from 0 to {length}, the size of axis {along}, not {count}")
     if stable or count in (0, length):
