@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import count
 from math import prod
 
 import numpy as np
@@ -14,6 +15,11 @@ from ndfuse._core.system import usable_memory
 ALIGNMENT = 64
 POOLED_FROM = 1 << 16
 SPARE_AFTER_MISS = 1 << 27  # a miss trims the pool to this, so it adds little to the program's own peak
+# Blocks start at 16 places in a page, in turn. The C library would lay them a line or two apart there, and results
+# that lie so, and are stored around the caches together, take up to five times as long.
+PAGE, STAGGER = 1 << 12, 5 << 8
+
+_starts = count(0, STAGGER)
 
 
 class HostBuffer:
@@ -56,6 +62,6 @@ class Pool(BlockPool[tuple[HostArray, int]]):
 
     def _fresh(self, size: int, room: int) -> tuple[HostArray, int]:
         self.trim(min(room, SPARE_AFTER_MISS))
-        raw = np.empty(size + ALIGNMENT, UINT8)  # NumPy asks for huge pages
-        skip = -raw.ctypes.data % ALIGNMENT
+        raw = np.empty(size + PAGE, UINT8)  # NumPy asks for huge pages
+        skip = (next(_starts) - raw.ctypes.data) % PAGE
         return raw[skip : skip + size], raw.ctypes.data + skip
