@@ -15,7 +15,7 @@ from gpu_race import OURS, inputs_of, stepped
 PEERS = ("numpy", "torch", "torch.compile", "jax.jit")
 SETS = {"main": main_workloads, "second": second_workloads}
 WORKLOADS = {row: workload for module in SETS.values() for row, workload in module.WORKLOADS.items()}
-FEWEST_RUNS, ENOUGH_SECONDS = 3, 0.3
+FEWEST_RUNS, ENOUGH_SECONDS = 3, 0.8  # a virtual machine can run at half speed for a third of a second
 
 
 class Engine(NamedTuple):
