@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 
 import ndfuse as nf
+from ndfuse._backends.cpu import launch
+from ndfuse._runtime.executable import executable_for
 
 # Some tests walk the table of primitives, so load the modules that are otherwise imported on first use.
 for name in nf._LATER_NAMES:
@@ -76,3 +78,12 @@ def any_mode(request):
     """Run a test through the compiler, and again with small arrays going to NumPy."""
     with nf.config.override(eager_below=request.param):
         yield
+
+
+@pytest.fixture
+def choices(monkeypatch):
+    """The CPU's tuning of each kernel that is prepared."""
+    found, tuned = [], launch.tuned
+    monkeypatch.setattr(launch, "tuned", lambda *args: found.append(tuned(*args)) or found[-1])
+    executable_for.cache_clear()
+    return found

@@ -227,6 +227,7 @@ class HeavyProgram(Program):
         order, rank = self.choice.sample(range(len(shape)), 3), len(shape)
         left, right = (self.operand([1 if k == axis else n for k, n in enumerate(shape)]) for axis in order[:2])
         form = self.choice.choice(["xp.sum({} * {}, axis={})", "xp.max({} + {}, axis={})"])
+        form = self.choice.choice([form, form, f"xp.argmin({form}, axis=-1)"])
         self.keep(self.followed(form.format(left, right, order[2] - rank)))
 
     def follow(self):

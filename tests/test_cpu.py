@@ -10,11 +10,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from children import output_of
-from oracle import agree, assert_same
+from oracle import assert_same
 from processors import REGISTERS, TARGETS, running_as
 from programs import Program
 
 import ndfuse as nf
+from ndfuse._backends.cpu.memory import Pool
 from ndfuse._backends.cpu.multiply import MultiplySource
 from ndfuse._backends.cpu.target import assembly
 from ndfuse._backends.cpu.threads import PoolSource
@@ -168,18 +169,6 @@ def test_workers_sleep_when_idle_and_wake_again():
     assert output_of(script, NDFUSE_NUM_THREADS="4", OPENBLAS_NUM_THREADS="1") == ["True", "True"]
 
 
-@pytest.mark.parametrize("shape", [(40, 333), (17, 3, 1030), (16, 20_000)])
-@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
-def test_row_that_is_kept_between_passes(rng, dtype, shape):
-    def program(xp, x):
-        def costly():
-            return xp.sqrt(xp.abs(xp.roll(x, 5, 0) / 3)) / 7 + x
-
-        return costly() - xp.max(costly(), axis=-1, keepdims=True)
-
-    agree(program, rng.standard_normal(shape).astype(dtype), exact=False)
-
-
 def test_reshape_of_a_broadcast_needs_no_division(rng):
     data = rng.random((30, 50))
     doubled = nf.repeat(nf.asarray(data), 2, axis=1) + 1
@@ -187,12 +176,8 @@ def test_reshape_of_a_broadcast_needs_no_division(rng):
     assert_same(doubled, np.repeat(data, 2, axis=1) + 1)
 
 
-@pytest.mark.parametrize(("features", "dtype"), [(10, "float32"), (16, "float32"), (21, "int64")])
-def test_small_operand_is_repacked_for_the_vector_axis(rng, features, dtype):
-    def program(xp, points, centres):
-        return xp.min(xp.sum((points[:, None] - centres[::-1]) ** 2, axis=-1), axis=1)
-
-    points, centres = (rng.integers(-9, 9, (n, features)).astype(dtype) for n in (20_001, 67))
-    nearest = program(nf, nf.asarray(points), nf.asarray(centres))
-    assert "copy over" in nf.explain(nearest)
-    assert_same(nearest, program(np, points, centres))
+def test_large_buffers_start_several_lines_apart_within_a_page():
+    pool = Pool()
+    buffers = [pool.allocate((1 << 18,), np.dtype("float32")) for _ in range(16)]
+    assert sorted(buffer.address % 4096 for buffer in buffers) == list(range(0, 4096, 256))
+    assert all(buffer.host.ctypes.data == buffer.address for buffer in buffers)

@@ -11,7 +11,6 @@ from programs import Program
 import ndfuse as nf
 from ndfuse._array.bridge import from_host
 from ndfuse._backends.cpu import tuning
-from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.executable import executable_for
 
 pytestmark = pytest.mark.cpu_only
@@ -49,19 +48,8 @@ PROGRAMS = {
 }
 
 
-@pytest.fixture
-def blocks(monkeypatch):
-    """Those of each kernel that is prepared."""
-    found, prepare = [], HOST.prepare
-
-    def noting(kernel, in_place):
-        launch = prepare(kernel, in_place=in_place)
-        found.extend(launch.source.blocks)
-        return launch
-
-    monkeypatch.setattr(HOST, "prepare", noting)
-    executable_for.cache_clear()
-    return found
+def blocks_of(choices):
+    return [block for choice in choices for block in choice.blocks]
 
 
 @pytest.fixture
@@ -79,48 +67,48 @@ def check(rng, name, shape, dtype):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_rows_of_any_width_are_right(rng, blocks, whenever_possible, name):
+def test_rows_of_any_width_are_right(rng, choices, whenever_possible, name):
     for shape, dtype in [((40_001, 3), "f4"), ((3, 333, 13), "u1"), ((9001, 63), "f8"), ((999, 65), "f8")]:
         check(rng, name, shape, dtype)
-    assert blocks
+    assert blocks_of(choices)
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_every_dtype_at_every_width(rng, blocks, whenever_possible, target):
+def test_every_dtype_at_every_width(rng, choices, whenever_possible, target):
     with running_as(target):
         for dtype, width in [("bool", 5), ("i2", 2), ("f2", 11), (nf.bfloat16, 4), ("i4", 30), ("i8", 3)]:
-            blocks.clear()
+            choices.clear()
             check(rng, "fold and spread", (777, width), dtype)
-            assert any(block.is_stored for block in blocks)
+            assert any(block.is_stored for block in blocks_of(choices))
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_narrow_dtypes_in_the_few_lanes_of_a_wide_one(rng, blocks, whenever_possible, target):
+def test_narrow_dtypes_in_the_few_lanes_of_a_wide_one(rng, choices, whenever_possible, target):
     u, v, picks = rng.integers(0, 9, (2000, 6)).astype("f4"), rng.random((2000, 7)), rng.integers(0, 2000, 2000)
     with running_as(target):
         agree(lambda xp, u, v, picks: (u.max(1) + v[:, 0], v[picks].astype("f4") + 1), u, v, picks)
-    assert blocks
+    assert blocks_of(choices)
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(10, "f4"), (17, "f4"), (11, "f8")])
-def test_softmax_over_a_few_classes(rng, blocks, width, dtype):
+def test_softmax_over_a_few_classes(rng, choices, width, dtype):
     def softmax(xp, u):
         e = xp.exp(u - u.max(1, keepdims=True))
         return e / e.sum(1, keepdims=True)
 
     u = rng.standard_normal((20_001, width)).astype(dtype)
     assert_same(softmax(nf, nf.array(u)), softmax(np, u), exact=False)
-    assert {block.is_stored for block in blocks} == {False, True}
+    assert {block.is_stored for block in blocks_of(choices)} == {False, True}
 
 
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize("name", ["fold and spread", "backwards", "slices", "joined pieces", "in place"])
-def test_blocks_stay_inside_their_buffers(rng, blocks, whenever_possible, name, at_end):
+def test_blocks_stay_inside_their_buffers(rng, choices, whenever_possible, name, at_end):
     for width, dtype in [(7, "f4"), (5, "f8"), (13, "u1")]:
         u = rng.integers(0, 9, (768, width)).astype(dtype)
         got = PROGRAMS[name](nf, from_host(beside_unreadable_page(u, at_end)))
         assert_same(got, PROGRAMS[name](np, u))
-    assert blocks
+    assert blocks_of(choices)
 
 
 def test_the_columns_of_a_table_that_joined_rows_repeat(rng):
@@ -129,9 +117,9 @@ def test_the_columns_of_a_table_that_joined_rows_repeat(rng):
     assert_same(nf.array(u) * ours[:, 0] + ours[:, 1], u * table[:, 0] + table[:, 1])
 
 
-def test_random_programs(blocks, whenever_possible):
+def test_random_programs(choices, whenever_possible):
     for seed in range(3000, 3030):
         program = Program(random.Random(seed))
         program.grow(20)
         program.check()
-    assert blocks
+    assert blocks_of(choices)

@@ -182,7 +182,7 @@ def _repack(task: Task, backend: Preferences, specs: list[Spec]) -> list[Task]:
         return [task]
     for position, axis in backend.loads_to_repack(kernel):
         copy, kernel = repacked(kernel, position, axis, len(specs))
-        specs.append(Spec((turns(copy.loops),), copy.ops[0].dtype))
+        specs.append(Spec((copy.stores[0].at.bounds()[1] + 1,), copy.ops[0].dtype))
         copies.append(kernel_task(copy))
     return [*copies, kernel_task(kernel, task.base)] if copies else [task]
 

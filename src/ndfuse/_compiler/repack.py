@@ -8,10 +8,11 @@ from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.layout import contiguous
 from ndfuse._graph.index import Axis, of, ravel
 
-FEW_ELEMENTS = 1 << 16
+FEW_ELEMENTS = 1 << 20
 MIN_READS = 1 << 20  # fewer would not pay for another launch
 MIN_REUSE = 4
 AMPLE_REUSE = 32
+LINE = 64  # bytes
 
 
 def may_repack(load: Op, reads: int) -> bool:
@@ -33,7 +34,14 @@ def repacked(kernel: Kernel, position: int, dense: Axis, buffer: int) -> tuple[K
     """The kernel that copies a load's elements to `buffer` with one axis innermost, and the one that reads them."""
     load = kernel.ops[position]
     axes = sorted((atom for atom, _ in load.at.terms if isinstance(atom, Axis)), key=lambda axis: axis == dense)
-    place = ravel(tuple(map(of, axes)), contiguous(tuple(axis.extent for axis in axes)).strides)
+    shape = (*(axis.extent for axis in axes[:-1]), _pitch(dense.extent, load.dtype.itemsize))
+    place = ravel(tuple(map(of, axes)), contiguous(shape).strides)
     copy = Kernel(tuple(map(loop_over, axes)), (load,), (Store(buffer, place, 0),))
     ops = (*kernel.ops[:position], load._replace(detail=buffer, at=place), *kernel.ops[position + 1 :])
     return copy, kernel._replace(ops=ops)
+
+
+def _pitch(row: int, itemsize: int) -> int:
+    """Long rows are an odd number of cache lines apart, so that those of a column do not compete for a few sets."""
+    lines = -(-row * itemsize // LINE)
+    return (lines | 1) * LINE // itemsize if lines > 2 else row

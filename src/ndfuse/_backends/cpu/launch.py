@@ -13,10 +13,9 @@ from ndfuse._backends.cpu.memory import HostBuffer
 from ndfuse._backends.cpu.product_tuning import ProductTuning
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.traffic import Traffic
-from ndfuse._backends.cpu.tuning import MAX_LANES
 from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.ir import Kernel
-from ndfuse._compiler.reuse import with_rows_kept
+from ndfuse._compiler.reuse import row_to_keep
 from ndfuse._core import dtypes
 from ndfuse._core.settings import config
 
@@ -31,10 +30,12 @@ def tuned(kernel: Kernel, target: Target) -> Traffic:
     if product := kernel.product():
         return ProductTuning(kernel, target, product)
     tuning = Traffic(kernel, target)
-    for axis in set(tuning.parallel).intersection(tuning.vector_axes):
-        keeping = with_rows_kept(kernel, ROW_BYTES // (1 if axis == tuning.parallel[-1] else MAX_LANES))
-        if keeping is not kernel:
-            return Traffic(keeping, target, tuning.vector_axes)
+    if row := row_to_keep(kernel):
+        keeping = Traffic(row.applied_to(kernel), target, tuning.vector_axes)
+        across = tuning.free[row.reduction].intersection(tuning.vector_axes)
+        rows = prod(keeping.stages(axis)[0].lanes for axis in across)
+        if rows * row.axis.extent * kernel.ops[row.value].dtype.itemsize <= ROW_BYTES:
+            return keeping
     return tuning
 
 

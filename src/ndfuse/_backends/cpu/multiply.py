@@ -21,7 +21,7 @@ from ndfuse._graph.builder import Value
 
 ROWS = 6  # of results in registers
 DEPTH = 288  # the most terms in a block
-TILE_ROWS = 40 * ROWS
+TILE_ROWS = 43 * ROWS  # just over 256, since numbers of rows are so often multiples of that
 TILE_ROW_BYTES = 1024
 POINTERS = "result", "left", "row_offsets", "left_terms", "right", "right_terms", "column_offsets"
 NUMBERS = "pitch", "rows", "terms", "columns", "continues"

@@ -22,6 +22,7 @@ MIN_STREAMED = 1 << 22  # bytes of one result
 LONG_ROW_BYTES = 1 << 13  # such rows may share a line, though a line that is streamed in part is slow
 CONFLICTING_STRIDE = 256  # bytes; lines a multiple of this apart compete for a few cache sets
 MIN_TILED_ROW = 9  # fewer lines stay in one set of a cache
+SHARED_BYTES, MIN_SHARING_ROWS = 1 << 14, 32  # of an operand that all the rows of a tile read
 MAX_STAGED = 2  # tiles, which are on the stack
 FAR_ROW_BYTES = 1024
 MIN_PREFETCHED_ROW, MAX_PREFETCHED_BLOCK = 1 << 9, 1 << 17  # bytes
@@ -58,6 +59,8 @@ class Traffic(Tuning):
         if (across := self._transposed_axis) is not None:
             tiled = (k for k, op in loads.items() if all(op.at.coefficient(self.parallel[n]) for n in (across, -1)))
             return tuple((k, Prefetch("turn", across)) for k in tiled)
+        if self._columns_that_stay_in_cache:
+            return ()
         dense = {
             k: axis
             for k, op in loads.items()
@@ -139,11 +142,34 @@ class Traffic(Tuning):
             wanted //= -(-axis.extent // sizes[k])
             if axis in self.vector_axes and self._stores_rows:
                 break
+        if columns := self._columns_that_stay_in_cache:
+            rows = max(sizes[-2] * sizes[-1] // columns, MIN_SHARING_ROWS)
+            sizes[-2:] = min(rows, self.parallel[-2].extent), columns
         if (across := self._transposed_axis) is not None:
             conflicts = sum(_conflicts(index, dtype, self.parallel[-1]) for dtype, _, index, _ in self.accesses)
             rows, columns = TRANSPOSE_TILE
             sizes[across:] = rows, *[1] * len(sizes[across + 2 :]), rows if conflicts > len(self.staged) else columns
         return sizes
+
+    @cached_property
+    def _columns_that_stay_in_cache(self) -> int | None:
+        """If each row of results folds the same large operand, as for pairwise distances, a tile takes a part of it."""
+        if len(self.parallel) < 2 or set(self._shared_results()) != {frozenset(self.parallel)}:
+            return None
+        *_, row, column = self.parallel
+        if row in self.vector_axes or not self._may_cut_rows or self.work() < 2 * TILE_WORK:
+            return None
+        shared = ((dtype, free) for dtype, free, *_ in self.accesses if column in free and row not in free)
+        folded = ((dtype, free.difference(self.parallel)) for dtype, free in shared)
+        nbytes = sum(dtype.itemsize * prod(axis.extent for axis in terms) for dtype, terms in folded if terms)
+        if nbytes * column.extent <= 2 * SHARED_BYTES:
+            return None
+        grain = self.stages(column)[0].lanes if column in self.vector_axes else 1
+        return -(-SHARED_BYTES // (nbytes * grain)) * grain
+
+    @cached_property
+    def _may_cut_rows(self) -> bool:
+        return not (self.kernel.ordered or self.kernel.carried_axis() or self._stores_rows)
 
     @cached_property
     def _stores_rows(self) -> bool:
@@ -159,13 +185,7 @@ class Traffic(Tuning):
     def _transposed_axis(self) -> int | None:
         """If the inner loop takes a new cache line in each turn, an outer one that is dense. Tiles keep those lines."""
         has_long_rows = len(self.parallel) > 1 and self.parallel[-1].extent >= MIN_TILED_ROW
-        if (
-            not has_long_rows
-            or self.kernel.ordered
-            or self.kernel.carried_axis()
-            or self._shared_results()
-            or self._stores_rows
-        ):
+        if not has_long_rows or not self._may_cut_rows or self._shared_results():
             return None
         for dtype, _, index, _ in self.accesses:
             dense = [k for k, axis in enumerate(self.parallel[:-1]) if abs(index.coefficient(axis)) == 1]

@@ -35,7 +35,8 @@ MAX_UNMASKED_COST = 100  # of a loop's body, which is then compiled three times
 MIN_CHAIN_SHARE = 0.45
 MAX_BORDER_SHARE = 0.25
 MAX_REMEMBERED = 64
-MAX_LANES = 128  # of any stage
+MANY_ROWS = 1024  # beside which those that are left over from the last block do not count
+RARE = 16  # accesses that run so much less often than the others do not limit the registers
 TRANSPOSE_COST = 4.5  # of each piece of a row in a block
 
 
@@ -127,11 +128,16 @@ class Tuning:
     def _gain(self, axis: Axis) -> float:
         """The work saved by giving this axis to the vector lanes."""
         lanes = self._native_lanes(axis)
-        share = -(-axis.extent // lanes) / axis.extent  # vector instructions for each scalar one
+        copied = set(self._repackable.values())
+        strides = (self._stride(axis, at, guards) for _, _, at, guards in self.accesses if at not in copied)
+        whole, rest = divmod(axis.extent, lanes)
+        tail = bool(rest) if all(stride in (-1, 0, 1) for stride in strides) else rest  # masked, or scalar
+        share = (whole + tail) / axis.extent  # vector instructions for each scalar one
         gain = sum(_cost(op) * self._runs(free) for op, free in self._varying(axis) if op.kind != "load") * (1 - share)
-        pieces = (1 if block.is_interleaved else len(row) / block.piece for block, row in self._blocks(axis).items())
-        gain -= TRANSPOSE_COST * sum(pieces) * self.turns[axis]
-        dense = self._transposed(axis).union(self._repackable.values())
+        for block, row in self._blocks(axis).items():
+            if block.is_stored or not self._repackable.keys() >= set(block.members):  # else a copy could do as well
+                gain -= TRANSPOSE_COST * (1 if block.is_interleaved else len(row) / block.piece) * self.turns[axis]
+        dense = self._transposed(axis) | copied
         for _, free, index, guards in self.accesses:
             if axis in free:
                 stride = 1 if index in dense else self._stride(axis, index, guards)
@@ -183,10 +189,10 @@ class Tuning:
     def stages(self, axis: Axis) -> tuple[Stage, ...]:
         """Several registers at once hide latency. Work with breadth of its own would only spill and compile slowly."""
         lanes, cost = self._native_lanes(axis), sum(_cost(op) for op, _ in self._varying(axis))
-        accesses = [
-            (dtype, at, self._stride(axis, at, guards)) for dtype, free, at, guards in self.accesses if axis in free
-        ]
-        dense = self._transposed(axis)
+        varying = [access for access in self.accesses if axis in access[1]]
+        accesses = [(dtype, at, self._stride(axis, at, guards)) for dtype, _, at, guards in varying]
+        most = max((self._runs(free) for _, free, *_ in varying), default=0)
+        dense = self._transposed(axis).union(at for _, free, at, _ in varying if RARE * self._runs(free) <= most)
         whole_vectors = all(at in dense or (n is not None and abs(n) <= MAX_SHUFFLED_STRIDE) for _, at, n in accesses)
         serial = not accesses and cost <= 200  # generated values, in long chains with few constants to keep
         waits = cost <= 16 or serial or self._longest_chain(axis) >= MIN_CHAIN_SHARE * cost
@@ -223,13 +229,17 @@ class Tuning:
         return tuple((k, all(shares[guard] > 0.5 for guard in guards)) for k, guards in guarded.items())
 
     def loads_to_repack(self) -> list[tuple[int, Axis]]:
-        """Loads that the choice of vector axes took to be dense, or that fetch single elements again and again."""
+        """Loads that the choice of vector axes took to be dense, or that fetch single elements again and again.
+
+        Blocks that transpose each row once are better than a copy.
+        """
         return [
             (k, axis)
             for k, op in self.loads.items()
             if may_repack(op, self._runs(self.free[k]))
             for axis in self.vector_axes
             if abs(op.at.coefficient(axis)) > (1 if k in self._repackable else MAX_SHUFFLED_STRIDE)
+            if not (self.turns[axis] == axis.extent >= MANY_ROWS and op.at in self._transposed(axis))
         ]
 
     def gain_of_joined_rows(self) -> float:
