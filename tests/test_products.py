@@ -223,3 +223,21 @@ def test_bad_input_raises_as_in_numpy(any_mode, error, message, program):
     with pytest.raises(error, match=message) as caught:
         program(nf, nf.ones((3, 4)))
     assert isinstance(caught.value, nf.Error)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("operands", "is_halved"),
+    [
+        (lambda x: (x.T, x), True),
+        (lambda x: (x[1:, 2:], x[1:, 2:].T), True),
+        (lambda x: (x[:100].T, x[:100]), False),
+        (lambda x: (x[1:].T, x[:-1]), False),
+        (lambda x: (x, x), False),
+    ],
+)
+def test_a_large_matrix_times_its_transpose_goes_to_blas(rng, operands, is_halved):
+    x = whole(rng, (420, 420), "float32")
+    product = nf.matmul(*operands(nf.asarray(x) - 1)) + 1
+    assert ("matmul, add" not in nf.explain(product)) == is_halved
+    assert_same(product, np.matmul(*operands(x - 1)) + 1)

@@ -17,7 +17,7 @@ from ndfuse._compiler.repack import repacked
 from ndfuse._compiler.rows import joined_rows, may_join_rows
 from ndfuse._compiler.schedule import library_operand, schedule
 from ndfuse._core.dtypes import DType
-from ndfuse._core.layout import contiguous
+from ndfuse._core.layout import Layout, contiguous
 from ndfuse._graph.index import Axis
 from ndfuse._graph.primitive import Library, Spec
 from ndfuse._graph.primitives.contraction import MATMUL
@@ -38,6 +38,7 @@ class ProductForm(NamedTuple):
     depth: int
     columns: int
     has_windows: bool
+    is_symmetric: bool  # a matrix times its own transpose
 
 
 class Preferences(Protocol):
@@ -98,7 +99,14 @@ def _product_form(program: Program, position: int) -> ProductForm | None:
         return None
     (*stack, rows, columns), depth = instruction.shape, program[instruction.inputs[0]].shape[-1]
     has_windows = any(_repeats_its_base(program, k) for k in instruction.inputs)
-    return ProductForm(instruction.dtype, prod(stack), rows, depth, columns, has_windows)
+    (first, left), (second, right) = (_as_view(program, k) for k in instruction.inputs)
+    is_symmetric = not stack and first == second and 1 in left.strides and left.permuted((1, 0)) == right
+    return ProductForm(instruction.dtype, prod(stack), rows, depth, columns, has_windows, is_symmetric)
+
+
+def _as_view(program: Program, position: int) -> tuple[int, Layout]:
+    x = program[position]
+    return (x.inputs[0], x.params[0]) if x.primitive is VIEW else (position, contiguous(x.shape))
 
 
 def _repeats_its_base(program: Program, position: int) -> bool:

@@ -114,7 +114,7 @@ class CpuBackend:
     def generates_product(self, form: ProductForm) -> bool:
         from ndfuse._backends.cpu.product import is_generated
 
-        return is_generated(self.target, form.dtype, form.rows, form.columns)
+        return is_generated(self.target, form)
 
     def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
         from ndfuse._backends.cpu.launch import CpuLaunch

@@ -10,18 +10,22 @@ from ndfuse._backends.cpu.multiply import DEPTH, TILE_ROW_BYTES, TILE_ROWS
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of
+from ndfuse._compiler.plan import ProductForm
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, HALF, INT64, DType
 from ndfuse._graph.builder import Value
 from ndfuse._graph.index import Axis, Index, of
 
 BLAS_FROM, NARROW = 1 << 19, 128  # elements of a matrix, and of its shorter side
+HALVED_FROM = 1 << 26  # multiply-adds
 _LANES = 4  # of offsets
 
 
-def is_generated(target: Target, dtype: DType, rows: int, columns: int) -> bool:
-    """A product with a vector is bound by reading the matrix, so packing it would not pay."""
+def is_generated(target: Target, form: ProductForm) -> bool:
+    """Packing would not pay for a product with a vector, and BLAS computes only half of a symmetric one."""
+    if form.is_symmetric and not form.has_windows and form.rows * form.depth * form.columns >= HALVED_FROM:
+        return False
     has_fma = target.has("fma") or not target.is_x86
-    return has_fma and dtype in (FLOAT32, FLOAT64) and rows > 1 and columns > 1
+    return has_fma and form.dtype in (FLOAT32, FLOAT64) and form.rows > 1 and form.columns > 1
 
 
 def is_summed(dtype: DType, results: int, terms: int) -> bool:

@@ -17,6 +17,7 @@ PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
 TERM_SETUP = 16  # the rest of the work for one result, in the same
 MIN_PRODUCT_ROWS = 4 * ROWS
 TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
+MAX_UNEVEN = 1.1  # of the widest tile to the mean
 NEXT_ROW = Prefetch("turn", 1)
 
 
@@ -50,9 +51,11 @@ class ProductTuning(Traffic):
         grain = max(panel, self.stages(self.parallel[-1])[0].lanes)
         down, across = -(-rows // TILE_ROWS), -(-columns // widest)
         while down * across < wanted:  # each tile packs its own columns, so more rows of tiles are the dearer
-            if columns >= 2 * across * grain and columns / across >= rows / down / 2:
+            has_rows = rows >= 2 * down * MIN_PRODUCT_ROWS
+            is_even = 2 * across * _share(columns, 2 * across, grain) <= MAX_UNEVEN * columns
+            if columns >= 2 * across * grain and columns / across >= rows / down / 2 and (is_even or not has_rows):
                 across *= 2
-            elif rows >= 2 * down * MIN_PRODUCT_ROWS:
+            elif has_rows:
                 down *= 2
             else:
                 break
