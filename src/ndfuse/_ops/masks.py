@@ -18,6 +18,7 @@ from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.primitives.arithmetic import ADD, SUBTRACT
 from ndfuse._graph.primitives.comparison import WHERE
 from ndfuse._graph.primitives.indirect import GATHER
 from ndfuse._graph.primitives.movement import VIEW
@@ -73,11 +74,13 @@ def _unpacked(packed: Node, mask: Node) -> Node | None:
             stack += operands
         elif not _reads_under(node, mask):
             return None
+    # What a mask leaves out is often infinite or outside a domain, and would spoil derivatives. Counters are safe.
+    is_counter = all(node.dtype.kind in "iu" and node.primitive in (GATHER, ADD, SUBTRACT) for node in found)
     whole: dict[Node, Node] = {}
     for node in sorted(found, key=attrgetter("serial")):
         if node.primitive is GATHER:
-            # What a mask leaves out is often infinite or outside a domain, and would spoil derivatives.
-            whole[node] = bind(WHERE, (mask, node.inputs[0], nodes.number(1, node.dtype)))
+            base = node.inputs[0]
+            whole[node] = base if is_counter else bind(WHERE, (mask, base, nodes.number(1, node.dtype)))
         else:
             whole[node] = bind(node.primitive, tuple(whole.get(x, x) for x in node.inputs), *node.params)
     return whole[packed]

@@ -208,10 +208,11 @@ class Tuning:
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
 
     def _longest_chain(self, axis: Axis) -> int:
-        """The cost of the operations of one turn that must wait for each other."""
+        """The cost of the operations of one turn that must wait for each other, but for simple ones on integers."""
         chains: list[int] = []
         for op, free in zip(self.kernel.ops, self.free, strict=True):
-            chains.append(max((chains[k] for k in op.args), default=0) + _cost(op) if axis in free else 0)
+            wait = _cost(op) if _cost(op) > 1 or dtypes.is_inexact(op.dtype) else 0
+            chains.append(max((chains[k] for k in op.args), default=0) + wait if axis in free else 0)
         return max(chains)
 
     def _has_borders(self, axis: Axis) -> bool:
