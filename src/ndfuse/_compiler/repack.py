@@ -12,6 +12,7 @@ FEW_ELEMENTS = 1 << 20
 MIN_READS = 1 << 20  # fewer would not pay for another launch
 MIN_REUSE = 4
 AMPLE_REUSE = 32
+SHORT_ROW = 64
 LINE = 64  # bytes
 
 
@@ -36,6 +37,8 @@ def repacked(kernel: Kernel, position: int, dense: Axis, buffer: int) -> tuple[K
     axes = sorted((atom for atom, _ in load.at.terms if isinstance(atom, Axis)), key=lambda axis: axis == dense)
     shape = (*(axis.extent for axis in axes[:-1]), _pitch(dense.extent, load.dtype.itemsize))
     place = ravel(tuple(map(of, axes)), contiguous(shape).strides)
+    if prod(shape[:-1]) <= SHORT_ROW:  # the copy can then take many rows at once, and transpose them in registers
+        axes.insert(0, axes.pop())
     copy = Kernel(tuple(map(loop_over, axes)), (load,), (Store(buffer, place, 0),))
     ops = (*kernel.ops[:position], load._replace(detail=buffer, at=place), *kernel.ops[position + 1 :])
     return copy, kernel._replace(ops=ops)

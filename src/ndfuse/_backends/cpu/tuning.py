@@ -204,6 +204,9 @@ class Tuning:
         if self.target.vector_bytes < 64 and cost <= MAX_UNMASKED_COST and self._has_borders(axis):
             return tuple(map(Stage, dict.fromkeys([main.lanes, min(lanes, 8), 1])))
         if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, _, stride in accesses):
+            has_loops = any(op.loops for op, _ in self._varying(axis))
+            if has_loops and lanes < axis.extent < 2 * lanes:  # a whole turn and a tail would each wait for their sums
+                return Stage(2 * lanes), Stage(2 * lanes, masked=True)
             return main, Stage(lanes, masked=True)
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
 
