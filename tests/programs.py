@@ -204,7 +204,8 @@ class Program:
         name, x = self.pick(lambda x: x.dtype.kind == "f")
         if x.dtype.kind == "f":
             signed = f"xp.where(xp.isnan({name}), 1, {name})"  # the sign of a NaN is not defined
-            forms = [f"xp.signbit({signed})", f"xp.copysign(2, {signed})", f"xp.ldexp({name}, 3)", f"{name} ** 2"]
+            square = f"xp.asarray({name}) ** 2"  # NumPy's scalars call C's pow, which may round the other way
+            forms = [f"xp.signbit({signed})", f"xp.copysign(2, {signed})", f"xp.ldexp({name}, 3)", square]
             self.define(self.choice.choice([*forms, f"xp.array({signed}).view('i{x.itemsize}')"]))
 
     def complex_parts(self):
