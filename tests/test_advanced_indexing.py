@@ -152,7 +152,7 @@ def test_update_under_a_mask_is_a_count_and_one_kernel(rng):
     with nf.profile() as profile:
         x[mask] += nf.sqrt(x[mask]) * y[mask]
         nf.eval(x)
-    assert profile.launches == 4  # three counts
+    assert profile.launches == 2
     data[data > 0] += np.sqrt(data[data > 0]) * other[data > 0]
     assert_same(x, data)
 
@@ -180,6 +180,25 @@ def test_mandelbrot_with_masks(any_mode):
         return steps
 
     agree(program, np.linspace(-2, 1, 150) + 1j * np.linspace(-1.2, 1.2, 160)[:, None])
+
+
+def test_a_mask_that_has_changed_is_counted_again(any_mode, rng):
+    def program(xp, x, mask):
+        reads = [x[mask] + (2 * x)[mask]]
+        mask[0] = ~mask[0]
+        reads.append(x[mask])
+        mask[100:200] = True
+        return *reads, x[mask], x[mask[::-1]], x[:-9][mask[9:]]
+
+    agree(program, rng.random(50_000), rng.random(50_000) < 0.5)
+
+
+def test_a_mask_that_was_just_counted_is_counted_again_in_a_compiled_function(rng):
+    total, x = nf.compile(lambda x, mask: x[mask].mean()), rng.random(50_000)
+    for share in (0.5, 0.7):
+        ours, mask = nf.asarray(x), nf.asarray(x < share)
+        assert_same(ours[mask].mean(), x[x < share].mean(), exact=False)
+        assert_same(total(ours, mask), x[x < share].mean(), exact=False)
 
 
 def test_few_indices_into_a_large_array_need_no_kernel_and_no_copy():

@@ -30,6 +30,8 @@ from ndfuse._ops.library import find_positions
 # A mask that holds for less than this share of the elements is quicker to follow than to blend with.
 _SPARSE_SHARE = 1 / 32
 
+_last_count = [(-1, 0)]  # with the serial number of its node
+
 
 def only_mask(key: Key) -> Array | None:
     """The key's one array, if that is a mask with the shape of its axes."""
@@ -38,12 +40,21 @@ def only_mask(key: Key) -> Array | None:
     return array if fits and not others else None
 
 
+def _count(mask: Array) -> int:
+    """A statement often reads several arrays under one mask. A transform must see each count all the same."""
+    serial, (last, count) = to_node(mask).serial, _last_count[0]
+    if serial != last or current_mode().recorders:
+        count = int(find_positions("count", lambda host: (np.count_nonzero(host),), mask)[0])
+        _last_count[0] = serial, count
+    return count
+
+
 def read_dense(x: Array, mask: Array) -> Array | None:
     """`x[mask]` for a mask of the same shape, or None if it picks few elements.
 
     Only the count is found now. If the result is just written back under the mask, nobody looks for the positions.
     """
-    count = int(find_positions("count", lambda host: (np.count_nonzero(host),), mask)[0])
+    count = _count(mask)
     if count < max(current_mode().eager_below, _SPARSE_SHARE * mask.size, 1):
         return None
     positions = bind(TRUE_POSITIONS, (to_node(mask),), count)

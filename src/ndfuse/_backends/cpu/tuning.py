@@ -197,6 +197,8 @@ class Tuning:
         serial = not accesses and cost <= 200  # generated values, in long chains with few constants to keep
         waits = cost <= 16 or serial or self._longest_chain(axis) >= MIN_CHAIN_SHARE * cost
         registers = 1 if not whole_vectors or cost > 400 else 4 if waits and lanes <= 16 else 2
+        if any(dtype.kind == "c" for dtype, *_ in accesses):  # each value takes two registers
+            registers = max(registers // 2, 1)
         while len(self.turns) > 1 and registers > 1 and lanes * registers > axis.extent:
             registers //= 2
         main = Stage(lanes * registers)
