@@ -50,8 +50,10 @@ def row_to_keep(kernel: Kernel) -> KeptRow | None:
 
 def _for_later_reductions(ops: Sequence[Op], free: Sequence[frozenset[Axis]], first: int) -> Iterator[KeptRow]:
     """As in the argmin of distances, which needs each for the least and then to find that."""
-    axis, earlier = ops[first].loops[0].axis, set(needed(ops, [first]))
     later = [k for k, op in enumerate(ops) if k > first and op.loops == ops[first].loops and first in needed(ops, [k])]
+    if not later:
+        return
+    axis, earlier = ops[first].loops[0].axis, set(needed(ops, [first]))
     readers = frozenset([*later, *_along(ops, free, [ops[k].args[0] for k in later], axis)]) - earlier
     body = _along(ops, free, ops[first].args, axis)
     for value in {k for reader in readers for k in ops[reader].args}.intersection(body):

@@ -40,12 +40,12 @@ def only_mask(key: Key) -> Array | None:
     return array if fits and not others else None
 
 
-def _count(mask: Array) -> int:
+def _count(mask: Array, node: Node) -> int:
     """A statement often reads several arrays under one mask. A transform must see each count all the same."""
-    serial, (last, count) = to_node(mask).serial, _last_count[0]
-    if serial != last or current_mode().recorders:
+    serial, count = _last_count[0]
+    if serial != node.serial or current_mode().recorders:
         count = int(find_positions("count", lambda host: (np.count_nonzero(host),), mask)[0])
-        _last_count[0] = serial, count
+        _last_count[0] = node.serial, count
     return count
 
 
@@ -54,10 +54,11 @@ def read_dense(x: Array, mask: Array) -> Array | None:
 
     Only the count is found now. If the result is just written back under the mask, nobody looks for the positions.
     """
-    count = _count(mask)
+    node = to_node(mask)
+    count = _count(mask, node)
     if count < max(current_mode().eager_below, _SPARSE_SHARE * mask.size, 1):
         return None
-    positions = bind(TRUE_POSITIONS, (to_node(mask),), count)
+    positions = bind(TRUE_POSITIONS, (node,), count)
     return from_node(bind(GATHER, (to_node(x), positions), Layout((count,), (0,))))
 
 
