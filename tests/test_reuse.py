@@ -84,12 +84,24 @@ def test_row_that_is_kept_between_passes(rng, dtype, shape):
     agree(program, rng.standard_normal(shape).astype(dtype), exact=False)
 
 
-@pytest.mark.parametrize(("features", "dtype"), [(70, "float32"), (80, "float32"), (71, "int64")])
-def test_small_operand_is_repacked_for_the_vector_axis(rng, features, dtype):
+@pytest.mark.parametrize(
+    ("count", "features", "dtype"),
+    [
+        (20_001, 10, "float32"),
+        (20_001, 16, "float32"),
+        (20_001, 21, "int64"),
+        (2001, 70, "float32"),
+        (2001, 80, "float32"),
+        (2001, 71, "int64"),
+    ],
+)
+def test_operand_is_made_dense_along_the_vector_axis(rng, choices, count, features, dtype):
     def program(xp, points, centres):
         return xp.min(xp.sum((points[:, None] - centres[::-1]) ** 2, axis=-1), axis=1)
 
-    points, centres = (rng.integers(-9, 9, (n, features)).astype(dtype) for n in (2001, 67))
+    points, centres = (rng.integers(-9, 9, (n, features)).astype(dtype) for n in (count, 67))
     nearest = program(nf, nf.asarray(points), nf.asarray(centres))
-    assert "copy over" in nf.explain(nearest)
+    has_copy = "copy over" in nf.explain(nearest)
     assert_same(nearest, program(np, points, centres))
+    assert has_copy or choices[-1].blocks  # which take rows of up to 64 elements
+    assert has_copy or features <= 64
