@@ -51,6 +51,11 @@ def as_dtype(spec: Any) -> DType:
     return found
 
 
+def native(dtype: DType) -> DType:
+    """The supported dtype that holds the values of data in either byte order."""
+    return as_dtype(dtype if dtype.isnative else dtype.newbyteorder("="))
+
+
 def kind(dtype: DType) -> str:
     """NumPy's letter for the dtype's kind (b, i, u, f or c), with bfloat16 counted as a float."""
     return "f" if dtype.kind == "V" else dtype.kind
