@@ -13,7 +13,7 @@ from ndfuse._array.bridge import from_host, snapshot
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, FileFormatError, ShapeError
-from ndfuse._core.files import PathLike, as_path, replacing
+from ndfuse._core.files import PathLike, as_path, replacing, writing_to
 from ndfuse._ops.conversion import asarray, astype
 
 if TYPE_CHECKING:
@@ -166,5 +166,6 @@ def imsave(target: PathLike | BinaryIO | None, image: Any, format: str | None = 
         with replacing(path) as draft:
             draft.write_bytes(encoded.getbuffer())
     elif target is not None:
-        target.write(encoded.getvalue())  # type: ignore[union-attr]
+        with writing_to(target) as file:
+            file.write(encoded.getvalue())
     return encoded.getvalue() if target is None else None

@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, HostArray
+from ndfuse._core.files import CheckedFile
 from ndfuse.io._format import Entry, Format
 
 _LONGEST_HEADER = 1 << 14  # above NumPy's own limit
@@ -50,7 +51,7 @@ def _npy_entries(file: BinaryIO, size: int) -> Iterator[Entry]:
 def _write_npy(path: Path, arrays: Mapping[str, HostArray]) -> None:
     (array,) = arrays.values()
     with path.open("wb") as file:
-        np.save(file, array, allow_pickle=False)
+        np.save(CheckedFile(file), array, allow_pickle=False)
 
 
 def _read_member(archive: ZipFile, member: ZipInfo, archive_size: int) -> HostArray:
