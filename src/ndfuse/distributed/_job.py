@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
+import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import blake2b
+from pathlib import Path
 from threading import main_thread
 from typing import Any
 
 import numpy as np
 
 from ndfuse._core.errors import ShapeError
+from ndfuse._core.ranks import ENDED_SERVICE, ending, launcher_connection, launcher_process
 from ndfuse._runtime.cores import LIMITS, Claim
-from ndfuse.distributed._ending import end_job_with_this_rank, is_awaited
 
 EXITED = "has exited"
 SHOWN_CHARACTERS = 200
 SPIN_SECONDS = 0.002
 NAP_SECONDS = 0.0002
+LOOKUP_SECONDS = 0.5
 
 
 class MismatchError(ShapeError):
@@ -35,23 +42,61 @@ def _comparison(calls: list[str]) -> str:
     return "\n".join(lines)
 
 
+@contextmanager
+def _watched() -> Iterator[None]:
+    """While the block starts MPI, the end of another rank on this machine ends the job."""
+    launcher, local_ranks = launcher_process(), os.environ.get("MPI_LOCALNRANKS", "1")
+    if not launcher or local_ranks == "1" or "mpi4py.MPI" in sys.modules:
+        yield
+        return
+    program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_watchdog.py"))]
+    with subprocess.Popen([*program, str(os.getpid()), str(launcher), local_ranks], stdin=subprocess.PIPE) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()
+
+
+def _wait(request: Any, check: Callable[[], None] = lambda: None) -> None:
+    """MPI's own wait would take a whole core, and be deaf to Ctrl-C. `check` is called now and then."""
+    start = checked = time.monotonic()
+    while not request.Test():
+        if (now := time.monotonic()) - start > SPIN_SECONDS:
+            time.sleep(NAP_SECONDS)
+        if now - checked > LOOKUP_SECONDS:
+            check()
+            checked = now
+
+
 class Job:
     """MPI's world, with a communicator of our own so that our messages never meet the user's."""
 
     def __init__(self) -> None:
         try:
-            from mpi4py import MPI
+            with _watched():
+                from mpi4py import MPI
         except ImportError as error:
             raise ImportError(f'nf.distributed needs mpi4py: pip install "ndfuse[distributed]" ({error})') from None
         except RuntimeError as error:
             raise ImportError("nf.distributed needs an MPI library; for one, pip install mpich") from error
         self.mpi: Any = MPI
-        self.communicator: Any = MPI.COMM_WORLD.Dup()
+        if MPI.COMM_WORLD.size > 1:
+            ending()
+        self.communicator, request = MPI.COMM_WORLD.Idup()
+        _wait(request, self._check_that_none_has_ended)
         self.rank: int = self.communicator.rank
         self.size: int = self.communicator.size
         if self.size > 1:
-            _protect()
+            # MPI deletes this attribute as the first step of `Finalize`, which a program may call itself.
+            key = MPI.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
+            MPI.COMM_SELF.Set_attr(key, True)
+            ending().leave = lambda: None if MPI.Is_finalized() else MPI.COMM_SELF.Delete_attr(key)
             self._divide_cores()
+
+    def _check_that_none_has_ended(self) -> None:
+        with suppress(self.mpi.Exception):
+            rank = self.mpi.Lookup_name(ENDED_SERVICE)
+            raise MismatchError(f"all ranks must make the same collective calls, and rank {rank} {EXITED}")
 
     def agree(self, call: str) -> None:
         """Wait for every rank to describe its next call. If they differ, all raise, and can go on to another."""
@@ -62,10 +107,7 @@ class Job:
     def _calls_if_different(self, call: str) -> list[str]:
         own = np.frombuffer(blake2b(call.encode(), digest_size=8).digest(), np.uint64)
         digests = np.empty(self.size, np.uint64)
-        request, start = self.communicator.Iallgather(own, digests), time.monotonic()
-        while not request.Test():  # MPI's own wait would take a whole core, and be deaf to Ctrl-C
-            if time.monotonic() - start > SPIN_SECONDS:
-                time.sleep(NAP_SECONDS)
+        _wait(self.communicator.Iallgather(own, digests))
         return [] if (digests == own).all() else list(self.communicator.allgather(call))
 
     def _divide_cores(self) -> None:
@@ -76,7 +118,7 @@ class Job:
             LIMITS.limit_kernels(threads)
             LIMITS.limit_blas(threads)
 
-    def leave(self) -> None:
+    def _leave(self) -> None:
         """Answer every collective that the others still make, so that it raises there and does not wait."""
         while self._calls_if_different(EXITED):
             pass
@@ -88,10 +130,14 @@ def job() -> Job:
     return Job()
 
 
-@cache
-def _protect() -> None:
-    end_job_with_this_rank(lambda: job().leave())
+def _join_and_leave() -> None:
+    """The others may be waiting in MPI's start, also on machines where no watchdog sees this rank end."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    with suppress(ImportError, MismatchError):
+        if mpi is None or not mpi.Is_finalized():
+            job()
+            ending().leave()
 
 
-if is_awaited():
-    _protect()
+if launcher_connection() is not None:
+    ending().leave, ending().is_awaited = _join_and_leave, True
