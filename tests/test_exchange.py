@@ -24,7 +24,7 @@ GRID = np.arange(6.0).reshape(2, 3)
 @pytest.mark.parametrize(
     "read", [np.asarray, nf.Array.to_numpy, lambda x: np.frombuffer(x.__array_interface__["data"])]
 )
-def test_what_numpy_reads_is_read_only_and_outlives_writes(size, step, read):
+def test_what_numpy_reads_outlives_writes_and_is_then_read_only(size, step, read):
     x = nf.arange(float(size)) + 1
     seen = read(x[::step])
     x += 1
@@ -122,9 +122,12 @@ def test_a_duplicate_is_independent_and_of_the_same_kind(any_mode, duplicate):
 
 def test_out_of_band_buffers_are_snapshots_and_are_not_copied():
     x, buffers = nf.asarray(np.arange(50_000.0)), []
-    stream = pickle.dumps(x, 5, buffer_callback=buffers.append)
+    with nf.profile() as profile:
+        stream = pickle.dumps(x, 5, buffer_callback=buffers.append)
     assert len(stream) < 100
-    assert np.shares_memory(np.asarray(buffers[0]), np.asarray(x))
+    assert np.shares_memory(np.asarray(buffers[0]), np.frombuffer(x.__array_interface__["data"]))
+    assert not profile.peak_bytes
+    np.asarray(x)[0] = 7
     x += 1
     nf.eval(x)
     assert_same(pickle.loads(stream, buffers=buffers), np.arange(50_000.0))

@@ -19,6 +19,7 @@ from ndfuse._array.cell import ALONE, CLOSED, Cell, keep_for_good, leaf, on_devi
 from ndfuse._array.eager import wrap
 from ndfuse._array.former_memory import FORMER_MEMORY, SMALLEST
 from ndfuse._array.host_views import host_order, in_memory_order, own_cell
+from ndfuse._array.leases import leased
 from ndfuse._array.scalar import FALSE, SCALAR_CLASSES, TRUE, Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS, CPU, Device
@@ -70,7 +71,7 @@ def from_node(node: Node, order: Sequence[int] | None = None, *, scalar: bool = 
 
 def from_host(value: Any) -> Array:
     """A new array on the default device that takes over a NumPy array or scalar, which nothing else may write to."""
-    dtype, mode = dtypes.as_dtype(value.dtype), current_mode()
+    dtype, mode = dtypes.native(value.dtype), current_mode()
     if isinstance(value, np.generic):
         return from_node(constant(value)) if dtype is BFLOAT16 or mode.device is not CPU else wrap(value)
     if (
@@ -107,7 +108,7 @@ def from_device_memory(buffer: Any, device: Device, view: View) -> Array:
 
 def from_shared(foreign: HostArray) -> Array:
     """An array over memory that its owner may read and write at any time."""
-    dtype, width = dtypes.as_dtype(foreign.dtype), foreign.itemsize
+    dtype, width = dtypes.native(foreign.dtype), foreign.itemsize
     if not foreign.dtype.isnative or any(stride % width for stride in foreign.strides):
         raise ArgumentError(
             f"cannot share memory of dtype {foreign.dtype} with strides {foreign.strides}; it needs a copy"
@@ -153,7 +154,7 @@ def become(x: Array, other: Array) -> Array:
 
 
 def is_shared(x: Array) -> bool:
-    return x._cell.shared
+    return bool(x._cell.shared)
 
 
 def close(x: Array) -> None:
@@ -177,7 +178,7 @@ def with_layout(x: Array, layout: Layout, *, dtype: DType | None = None, writeab
     if cell.owner is None:
         cell.owner = ref(x)
     result = _make(Array, cell, View(layout, view.dtype if dtype is None else dtype, writeable and view.writeable))
-    if cell.host is not None and current_mode().eager_below:
+    if cell.host is not None and cell.exports is None and current_mode().eager_below:
         host_of(x)  # which opens the short paths again, if they were closed while the array was pending
         host_of(result)
     return result
@@ -213,11 +214,10 @@ def to_node(x: Array, layout: Layout | None = None) -> Node:
     """The current value of an array, or of another layout over its base."""
     view, cell = x._view or view_of(x), x._cell
     layout = view.layout if layout is None else layout
-    if cell.shared:  # a snapshot, on the host of just these elements, each once
-        if cell.node is not None:
-            return nodes.view(base_node(x), layout)
-        distinct = layout._replace(shape=tuple(n if s else min(n, 1) for n, s in zip(*layout[:2], strict=True)))
-        return nodes.broadcast(leaf(host_copy(distinct.over(cell.host, view.dtype), view.dtype)), layout.shape)
+    if cell.shared:
+        return _copied(cell, View(layout, view.dtype)) if cell.node is None else nodes.view(base_node(x), layout)
+    if (exports := cell.exports) is not None and not exports.before_graph_read(cell, View(layout, view.dtype)):
+        return _copied(cell, View(layout, view.dtype))
     node = cell.node
     if ACCELERATORS and isinstance(x, Scalar) and node is not None and node.device is CPU is not current_mode().device:
         # An evaluated scalar on the CPU is a number, which goes with any device, so a pending one must too.
@@ -225,11 +225,18 @@ def to_node(x: Array, layout: Layout | None = None) -> Node:
     return nodes.view(node if node is not None and node.dtype is view.dtype else base_node(x), layout)
 
 
+def _copied(cell: Cell, view: View) -> Node:
+    """A snapshot of just these elements, each once, out of memory that others may write."""
+    layout, dtype, _ = view
+    distinct = layout._replace(shape=tuple(n if s else min(n, 1) for n, s in zip(*layout[:2], strict=True)))
+    return nodes.broadcast(leaf(host_copy(distinct.over(cell.readable(view), dtype), dtype)), layout.shape)
+
+
 def whole_node(x: Array) -> Node | None:
     """`to_node`, if the array's base has a node already, and the array is all of it in C order."""
     view, cell = x._view, x._cell
     node = cell.node
-    if node is None or view is None or cell.shared or node.dtype is not view.dtype:
+    if node is None or view is None or cell.shared or cell.exports is not None or node.dtype is not view.dtype:
         return None
     return node if view.layout == contiguous(node.shape) else None
 
@@ -267,7 +274,8 @@ def peek(x: Array) -> Any:
         return _downloaded(x)
     if cell is ALONE:  # another thread has just given it a cell
         return peek(x)
-    view, base = view_of(x), cell.readable()
+    view = view_of(x)
+    base = cell.readable(view)
     host = view.layout.over(base, view.dtype)
     # The short paths tell transforms nothing, and NumPy widens bfloat16 beside a Python float.
     remembered = view.dtype is not BFLOAT16 and not current_mode().recorders
@@ -280,7 +288,7 @@ def peek(x: Array) -> Any:
         host.flags.writeable = False
     if cell.owner is None:
         cell.owner = ref(x)
-    if remembered:
+    if remembered and cell.exports is None:
         x._host, x._stamp = host, base
         if base.nbytes >= SMALLEST and (moved := FORMER_MEMORY.enter(base, cell)):
             _forget_former_memory(moved)
@@ -321,29 +329,20 @@ def small_host(x: Array, limit: int) -> Any:
     return host_of(x) if node is None or node.size >= limit or not current_mode().lazy else None
 
 
-class _Pin:
-    """Holds a node for as long as NumPy views its memory, so that no write goes there."""
-
-    def __init__(self, node: Node, host: HostArray) -> None:
-        self.node, self._host = node, host
-        node.add_user(ref(self))
-        self.__array_interface__ = {**host.__array_interface__, "data": (host.ctypes.data, True)}
-
-
 def _is_small_part(host: HostArray, cell: Cell) -> bool:
-    return cell is not ALONE and 16 * host.nbytes < cell.readable().nbytes
+    return cell is not ALONE and 16 * host.nbytes < cell.evaluated_host().nbytes
 
 
 def snapshot(x: Array) -> HostArray:
-    """A read-only NumPy array with the present value, which later writes leave alone.
+    """A read-only NumPy array with the present value, which later writes leave alone. Our own code reads this way.
 
     It is a copy only if it is small, or a small part of its base, all of which a view would keep from being reused.
     """
     host = export(x, "conversion to a NumPy array")
-    if x._cell.shared or host.size < 1024 or x.device is not CPU or _is_small_part(host, x._cell):
+    cell = x._cell
+    if cell.shared or cell.exports is not None or host.size < 1024 or x.device is not CPU or _is_small_part(host, cell):
         copy = np.array(host, copy=x.device is CPU or None)
         copy.flags.writeable = False
         return copy
     view_of(x)
-    pinned: HostArray = np.asarray(_Pin(x._cell.current(), host)).view(host.dtype)
-    return pinned
+    return leased(host, set(), writeable=False, node=x._cell.current())

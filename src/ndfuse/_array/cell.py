@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 from weakref import ref
 
 from ndfuse._core.devices import CPU, Device
@@ -16,22 +16,31 @@ from ndfuse._runtime.backends import HOST, accelerator_for, host_copy
 from ndfuse._runtime.cuts import advance, run_readers
 from ndfuse._runtime.evaluate import LEDGER, evaluate
 
+if TYPE_CHECKING:
+    from ndfuse._array.array import View
+    from ndfuse._array.exports import Exports
+    from ndfuse._array.leases import Lease
+
 
 class Cell:
     """The current value, as a node, as C-contiguous host memory, or as both.
 
     While there is no node, nothing else can see the memory, and it may be written directly. A `shared` cell's
-    memory is also another library's: it never moves and no graph reads it, so readers take snapshots.
+    memory is also another library's: it never moves and no graph reads it, so readers take snapshots. That lasts for
+    good if `shared` is True, and otherwise while it holds a lease.
+
+    While a cell has `exports`, its node may be out of date. Take it with `current`, and call `before_write` first.
 
     On a GPU there is always a node, and never host memory, which keeps the array off the short paths.
     """
 
-    __slots__ = ("__weakref__", "born", "host", "node", "owner", "shared")
+    __slots__ = ("__weakref__", "born", "exports", "host", "node", "owner", "shared")
 
     def __init__(self, host: Any = None, *, shared: bool = False) -> None:
         self.host: Any = host
         self.node: Node | None = None
-        self.shared = shared
+        self.shared: bool | set[Lease] = shared
+        self.exports: Exports | None = None
         self.born = next_serial()
         self.owner: ref[Any] | None = None  # the array that the views were taken from
 
@@ -47,13 +56,15 @@ class Cell:
     def hold(self, node: Node, host: Any = None) -> None:
         """`assign`, with nothing evaluated. `host` is the node's memory, if that is known."""
         try:
-            self.node, self.host = node, host
+            self.node, self.host = node, host if self.exports is None else None
             node.add_user(ref(self))
         except BaseException:  # an interrupt must not leave a value that an evaluation would feel free to overwrite
             node.add_user(ref(self))
             raise
 
     def current(self) -> Node:
+        if (exports := self.exports) is not None:
+            exports.before_graph_read(self, None)
         node = self.node
         if node is None:
             fresh = leaf(self.host)
@@ -62,35 +73,59 @@ class Cell:
             node = self.node = fresh if self.node is None else self.node
         return node
 
-    def readable(self) -> HostArray:
-        """The value on the host, evaluated if it was pending. From a GPU it is a new copy each time."""
+    def readable(self, view: View | None = None) -> HostArray:
+        """The value on the host, evaluated if it was pending. From a GPU it is a new copy each time.
+
+        With a `view`, only those elements are sure to be up to date.
+        """
+        if (exports := self.exports) is not None and (memory := exports.before_host_read(self, view)) is not None:
+            return memory
+        return self.evaluated_host()
+
+    def evaluated_host(self) -> HostArray:
+        """`readable`, without asking the exports."""
         node, host = self.node, self.host
         if host is None and node is not None:
             if node.data is None:
                 evaluate((node,))
             assert node.data is not None
             host = node.data.host
-            if node.device is CPU and self.node is node:  # a trace in another thread swaps nodes of equal value
+            # A trace in another thread swaps nodes of equal value.
+            if node.device is CPU and self.node is node and self.exports is None:
                 self.host = host
         return cast(HostArray, host)
 
-    def writable(self) -> HostArray:
-        """The value in memory that nothing else reads. It is copied only if it is small or has another holder."""
+    def before_write(self, view: View | None = None) -> None:
+        """Part with the exports of these elements, or of all, which a write must leave alone."""
+        if (exports := self.exports) is not None:
+            exports.before_write(self, view)
+
+    def writable(self, view: View | None = None) -> HostArray:
+        """The value in memory that nothing else reads, for a write to a `view` of it or to all."""
         if self.node is not None and self.node.device is not CPU:
             raise DeviceError(f'an array on {self.node.device} has no host memory to share; use to_device("cpu")')
-        host, node = self.readable(), self.node
+        self.before_write(view)
+        host = self.private_host()
+        if self.exports is not None and not self.shared:
+            self.hold(leaf(host))
+        return host
+
+    def private_host(self) -> HostArray:
+        """`writable`, without asking the exports. It is copied only if it is small or has another holder."""
+        host, node = self.evaluated_host(), self.node
         if node is not None:
-            if host.size >= current_mode().eager_below and self._has_company(node):
+            if host.size >= current_mode().eager_below and self.has_other_readers(node):
                 run_readers(node)
-            self.host = host = host_copy(host, host.dtype) if self._has_company(node) else host
+            self.host = host = host_copy(host, host.dtype) if self.has_other_readers(node) else host
             self.node = None
         return host
 
     def expose(self) -> Any:
         """The buffer of a value on a GPU, which from now on is shared, and so stays the cell's memory."""
+        self.before_write()
         node = self.current()
         evaluate((node,))
-        if not self.shared and self._has_company(node):
+        if not self.shared and self.has_other_readers(node):
             node = self.node = duplicate(node)
             node.add_user(ref(self))
         self.shared = True
@@ -98,7 +133,7 @@ class Cell:
 
     def snapshot(self) -> Node:
         """The present value of a shared cell."""
-        return leaf(host_copy(self.host, self.host.dtype)) if self.node is None else duplicate(self.node)
+        return leaf(host_copy(self.readable(), self.host.dtype)) if self.node is None else duplicate(self.node)
 
     def overwrite(self, value: Node) -> None:
         """Put a value of the whole base into the memory of a shared cell on a GPU."""
@@ -109,7 +144,7 @@ class Cell:
         accelerator.copy(node.data, value.data, node.nbytes)
         accelerator.synchronize()
 
-    def _has_company(self, node: Node) -> bool:
+    def has_other_readers(self, node: Node) -> bool:
         return any(user is not self for user in node.live_users())
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, SupportsIndex
@@ -19,6 +21,20 @@ if TYPE_CHECKING:
 _INTEGER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
 _REAL_TYPES = _INTEGER_TYPES | {np.bool, np.float16, np.float32, np.float64}
 _TRUE, _FALSE = np.True_, np.False_
+
+
+class _Conversion(threading.local):
+    """The instruction at which NumPy began to convert an array."""
+
+    place: tuple[int, int, int] | None = None
+
+
+_CONVERSION = _Conversion()
+
+
+def _asking_place(x: Any) -> tuple[int, int, int]:
+    frame = sys._getframe(1).f_back
+    return id(x), id(frame and frame.f_code), frame.f_lasti if frame else 0
 
 
 def _only_element(x: Any, call: str) -> Any:
@@ -99,25 +115,27 @@ class Protocols:
             if copy is False:
                 raise ArgumentError(f"cannot convert {self.dtype} to {np.dtype(dtype)} without a copy")
             return np.array(ops.snapshot(self), dtype)
-        return ops.snapshot(self)
-
-    def _described_snapshot(self: Any) -> HostArray:
-        if self.dtype == BFLOAT16:  # NumPy goes on to `__array__`
-            raise AttributeError("the array interface cannot describe bfloat16")
-        return ops.snapshot(self)
+        return ops.exchange.as_numpy(self)
 
     @property
     def __array_struct__(self) -> Any:
-        """NumPy asks for this before `__array_interface__`. The capsule owns a snapshot, whatever its strides."""
-        return self._described_snapshot().__array_struct__
+        """NumPy asks for this, then `__array_interface__`, then `__array__`, and we steer it to the last.
+
+        Only that says whether it wants a copy, and hands on our own ndarray, which we may have to make read-only.
+        """
+        _CONVERSION.place = _asking_place(self)
+        raise AttributeError("__array_struct__")
 
     @property
-    def __array_interface__(self) -> dict[str, Any]:
-        """The data is a buffer that owns a snapshot, since nothing would keep the memory at a bare address alive.
+    def __array_interface__(self: Any) -> dict[str, Any]:
+        """For Pillow. The data is a buffer that owns a snapshot, since nothing would keep a bare address alive.
 
         Pillow calls `tobytes` only if the strides are spelt out.
         """
-        host = np.asarray(self._described_snapshot(), order="C")
+        place, _CONVERSION.place = _CONVERSION.place, None
+        if place == _asking_place(self) or self.dtype == BFLOAT16:
+            raise AttributeError("__array_interface__")
+        host = np.asarray(ops.snapshot(self), order="C")
         return {**host.__array_interface__, "data": host.data.toreadonly(), "strides": host.strides}
 
     def to_numpy(self) -> HostArray:
@@ -149,13 +167,15 @@ class Protocols:
 
     @property
     def data(self: Any) -> memoryview:
-        """A read-only buffer with the present value."""
-        return self._described_snapshot().data  # type: ignore[no-any-return]
+        """The buffer of `np.asarray(x)`."""
+        if self.dtype == BFLOAT16:
+            raise AttributeError("a buffer cannot describe bfloat16; take one of x.view(nf.int16)")
+        return ops.exchange.as_numpy(self).data
 
     @property
     def ctypes(self: Any) -> Any:
         """NumPy's helper for passing the memory to C. The memory is shared from now on."""
-        return ops.share(self).ctypes
+        return ops.share(self, for_good=True).ctypes
 
     def numpy(self: Any) -> AbstractContextManager[HostArray]:
         """Use as `with x.numpy() as a:` to read and write through NumPy. The memory is shared from now on.

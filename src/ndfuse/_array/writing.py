@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.array import Array
+from ndfuse._array.array import Array, View
 from ndfuse._array.bridge import (
     STALE,
     base_node,
@@ -18,10 +18,12 @@ from ndfuse._array.bridge import (
     view_of,
 )
 from ndfuse._array.cell import ALONE, Cell
+from ndfuse._array.leases import leased
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.devices import ACCELERATORS, CPU, mixed_devices
 from ndfuse._core.dtypes import CANONICAL, HostArray
 from ndfuse._core.errors import ArgumentError, TraceError
+from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
@@ -41,21 +43,27 @@ def writable_host(x: Array) -> HostArray:
         export(x, "a write on the host")
         _check_reach(x._cell, abstract=False)
     if x._cell is not ALONE:
-        x._cell.writable()
+        x._cell.writable(None if x._cell.exports is None else view_of(x))
     host: HostArray = peek(x)
     return host
 
 
-def share(x: Array) -> HostArray:
-    """A NumPy view that stays in step with the array for good. Pending readers keep the value that they saw."""
+def share(x: Array, *, for_good: bool = False) -> HostArray:
+    """A NumPy view that stays in step with the array for as long as it lives, or `for_good`, as a bare address needs.
+
+    Pending readers keep the value that they saw.
+    """
     value = export(x, "sharing its memory")
     if isinstance(x, Scalar):
         return np.array(value)
-    view_of(x)
-    x._cell.writable()
-    x._cell.shared = True
-    host: HostArray = peek(x)
-    return host.view()
+    view, cell = view_of(x), x._cell
+    base = cell.writable(View(contiguous((0,)), view.dtype))  # sharing writes no element
+    leases = cell.shared if isinstance(cell.shared, set) else set()
+    host = leased(view.layout.over(base, view.dtype), leases, writeable=view.writeable)
+    cell.node, cell.host, cell.shared = None, base, for_good or cell.shared is True or leases
+    if cell.exports is not None:
+        cell.exports.follow_sharing(cell)
+    return host
 
 
 def share_on_device(x: Array, purpose: str) -> Any:
@@ -81,6 +89,8 @@ def replace_base(x: Array, node: Node) -> None:
     _check_reach(cell, node.is_abstract)
     for recorder in current_mode().recorders:
         recorder.wrote(cell)
+    if cell.exports is not None:
+        cell.before_write(view_of(x))
     whole = cell.host if cell.node is None else cell.node
     node = nodes.reshape(nodes.reinterpret(node, CANONICAL[whole.dtype]), whole.shape)
     if ACCELERATORS and node.device is not None and node.device is not x.device:
@@ -105,4 +115,5 @@ def write(target: Array, value: Array) -> None:
         source = source.real if dtype.kind not in "cb" else source
         mode.run(np.copyto, writable_host(target), source, "unsafe")
     else:
+        target._cell.before_write(view_of(target))  # first, so that the reads below need not ask the exports
         replace_base(target, nodes.update(base_node(target), nodes.cast(to_node(value), dtype), layout))

@@ -12,6 +12,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_shared, snapshot, view_of
+from ndfuse._array.exports import as_numpy as as_numpy
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import share
 from ndfuse._core import dtypes
@@ -69,7 +70,7 @@ def address_of(x: Array) -> int:
     """What `Array.data_ptr` gives."""
     if isinstance(x, Scalar):
         raise DTypeError("data_ptr: a scalar has no address; nf.array(scalar) is a 0-d array that has one")
-    return share(x).ctypes.data if x.device is CPU else device_address(x)
+    return share(x, for_good=True).ctypes.data if x.device is CPU else device_address(x)
 
 
 @contextmanager

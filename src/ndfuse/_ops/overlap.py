@@ -3,36 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import host_of, is_shared, layout_of, same_memory
-from ndfuse._core.dtypes import HostArray
+from ndfuse._array.bridge import host_of, is_shared, same_memory, view_of
+from ndfuse._array.exports import is_exported_as
+from ndfuse._array.mirrors import phantom
 
 __all__ = ["may_share_memory", "shares_memory"]
-
-_PHANTOM_ADDRESS = 4096
-
-
-def _phantom(x: Array) -> HostArray:
-    """A NumPy array with the layout of `x` over memory that does not exist. Only its addresses may be used."""
-    (shape, strides, offset), width = layout_of(x), x.itemsize
-    interface = {
-        "version": 3,
-        "shape": shape,
-        "strides": tuple(stride * width for stride in strides),
-        "typestr": f"|V{width}",
-        "data": (_PHANTOM_ADDRESS + offset * width, True),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _overlap(test: Callable[..., bool], a: Any, b: Any) -> bool:
     if isinstance(a, Array) and isinstance(b, Array) and same_memory(a, b):
-        return a.size > 0 < b.size and test(_phantom(a), _phantom(b))
+        return a.size > 0 < b.size and test(phantom(view_of(a)), phantom(view_of(b)))
+    for x, other in ((a, b), (b, a)):  # libraries ask this to learn whether to copy before they write
+        if isinstance(x, Array) and isinstance(other, np.ndarray) and is_exported_as(x, other, test):
+            return True
     if all(isinstance(x, np.ndarray) or (isinstance(x, Array) and is_shared(x)) for x in (a, b)):
         return test(*(host_of(x) if isinstance(x, Array) else x for x in (a, b)))
     return False

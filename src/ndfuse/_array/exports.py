@@ -1,0 +1,294 @@
+"""`np.asarray(x)`: its writes reach `x` and nothing computed before, and writes to `x` leave it alone.
+
+Nothing tells us when NumPy writes. So a cell that has exports asks its `Exports` before each read and write, and
+forgets it at the first of those after they have all gone. An export is one of two kinds:
+
+- A view of `memory`, which is then the cell's true value. No graph may read that, so graphs get a copy, which serves
+  for as long as it compares equal.
+- A view of a `Mirror`, where the memory cannot be given away: it is on a GPU, or shared, or so much larger than the
+  export that a loop which kept one from each step would fill the machine.
+
+A write to the array parts it from the exports that it touches. They turn read-only, so that no write is lost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from weakref import finalize, ref
+
+import numpy as np
+
+from ndfuse._array.array import Array, View
+from ndfuse._array.bridge import export, snapshot, view_of
+from ndfuse._array.cell import Cell, leaf, on_device
+from ndfuse._array.leases import Lease, leased
+from ndfuse._array.mirrors import Mirror, byte_span, overlap, packed_copy, same_bits
+from ndfuse._array.scalar import Scalar
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import HostArray
+from ndfuse._core.mode import current_mode
+from ndfuse._core.system import fork_safe_lock
+from ndfuse._graph.node import Node
+from ndfuse._runtime.backends import backend_for, host_copy
+
+MAX_MIRRORS = 32  # of one cell, since each read looks at them all
+MAX_KEPT = 16  # exports that stay linked across a write to other elements, which leaves room for the next step's
+MAX_IDLE_BYTES = 1 << 28  # compared in vain for a mirror of a GPU's array, which takes far longer than the kernels
+
+_PURPOSE = "conversion to a NumPy array"
+_CHANGING = fork_safe_lock()  # threads that only read an array may export it, or end its exports, at once
+
+
+def _is_small_part(view: View, base: Node | HostArray) -> bool:
+    return 16 * view.layout.size * view.dtype.itemsize + 4096 < base.nbytes
+
+
+def _host(node: Node) -> HostArray:
+    assert node.data is not None
+    return node.data.host
+
+
+class Exports:
+    """The NumPy arrays whose writes must reach one cell. Unless that is shared, it has a node for as long as this."""
+
+    __slots__ = ("__weakref__", "leases", "memory", "mirrors", "node")
+
+    def __init__(self) -> None:
+        self.memory: HostArray | None = None
+        self.leases: set[Lease] = set()  # the views of `memory`, each with its `View`
+        self.node: Node | None = None  # the copy of `memory` that graphs read; None while it is the cell's node's own
+        self.mirrors: list[Mirror] = []  # the oldest first
+
+    # What the cell asks. A `view` is the part that is about to be read or written, and None is all.
+
+    def before_host_read(self, cell: Cell, view: View | None) -> HostArray | None:
+        """The cell's value, if that is in `memory`."""
+        with _CHANGING:
+            self._collect(cell, view)
+            return self.memory
+
+    def before_graph_read(self, cell: Cell, view: View | None) -> bool:
+        """Make the cell's node right for these elements, or return False if copying just those costs less."""
+        with _CHANGING:
+            self._collect(cell, view)
+            if self.memory is None or self._node_agrees(view):
+                return True
+            if view is not None and _is_small_part(view, self.memory) and not current_mode().recorders:
+                return False
+            self._renew_node(cell, host_copy(self.memory, self.memory.dtype))
+            return True
+
+    def before_write(self, cell: Cell, view: View | None) -> None:
+        """Take the cell's value out of exported memory, and part with the exports that the write touches."""
+        with _CHANGING:
+            self.before_graph_read(cell, None)
+            memory, leases = self.memory, tuple(self.leases)
+            kept = [mirror for mirror in self.mirrors[-MAX_KEPT:] if _is_spared(mirror.view, view)]
+            # Views of one memory see each other's writes, so they stay linked together or not at all.
+            if memory is not None and len(leases) <= MAX_KEPT and all(_is_spared(x.detail, view) for x in leases):
+                kept += [_mirror_of_lease(lease, memory) for lease in leases if lease.detail.writeable]
+            else:
+                for lease in leases:
+                    lease.forbid_writes()
+            for mirror in self.mirrors:
+                if mirror not in kept:
+                    mirror.forbid_writes()
+            self.memory, self.node, self.mirrors = None, None, kept
+            self.leases.clear()
+            self._end_if_unused(cell)
+
+    # Making exports
+
+    def view_of_memory(self, cell: Cell, view: View, base: HostArray) -> HostArray:
+        if self.memory is None:
+            node = cell.node
+            assert node is not None
+            if cell.has_other_readers(node):
+                self._hold(node)
+                self.memory, cell.host = host_copy(base, base.dtype), None
+            else:
+                self.memory = base
+        node = cell.node if self.node is None else None
+        host = view.layout.over(self.memory, view.dtype)
+        return leased(host, self.leases, writeable=view.writeable, node=node, detail=view)
+
+    def view_of_mirror(self, cell: Cell, view: View, value: HostArray) -> HostArray:
+        mirror = next((x for x in self.mirrors if x.view == view), None)
+        if mirror is None:
+            mirror = Mirror(view, packed_copy(value) if cell.node is None or cell.node.device is CPU else value, set())
+            if len(self.mirrors) >= MAX_MIRRORS:
+                if self.mirrors[0].is_written():
+                    self._write_back(cell, self.mirrors[0], ...)
+                self._drop(self.mirrors[0])
+            self.mirrors.append(mirror)
+        array = leased(mirror.host, mirror.leases, writeable=True)
+        if cell.shared:
+            self.follow_sharing(cell)
+        else:
+            cell.host = None  # which closes the short paths
+        return array
+
+    def follow_sharing(self, cell: Cell) -> None:
+        """The memory's other users never ask us, so a mirror of a shared cell also writes back when its export goes."""
+        cell.host = cell.host.view()  # which closes the short paths
+        for mirror in self.mirrors:
+            for lease in tuple(mirror.leases):
+                if lease.detail is not cell.shared and (array := lease()) is not None:
+                    lease.detail = cell.shared
+                    finalize(array, _write_back_for_the_last_time, mirror, cell.host)
+                    if isinstance(cell.shared, set):  # the cell must not move while that can happen
+                        cell.shared.add(Lease(array, cell.shared.discard))
+
+    # Keeping in step
+
+    def _collect(self, cell: Cell, view: View | None) -> None:
+        """Bring the mirrors' writes into the cell, and let go of what has no export left."""
+        if cell.node is None and not cell.shared and self.memory is not None:  # a replay gave it new memory
+            for lease in tuple(self.leases):
+                lease.forbid_writes()
+            self.memory = self.node = None
+        if self.mirrors:
+            span = None if view is None else byte_span(view)
+            for mirror in tuple(self.mirrors):
+                self._collect_mirror(cell, mirror, span)
+            for mirror in self.mirrors if self.memory is not None else ():
+                if (rows := mirror.rows_in(span)) is not None:
+                    mirror.refresh(self.memory, rows)
+        if self.memory is not None and not self.leases:
+            if self.node is not None and not self._node_agrees(None):
+                self._renew_node(cell, self.memory)
+            self.memory = self.node = None
+        self._end_if_unused(cell)
+
+    def _collect_mirror(self, cell: Cell, mirror: Mirror, span: range | None) -> None:
+        is_alive = bool(mirror.leases)
+        rows = mirror.rows_in(span if is_alive else None)
+        if rows is None:
+            return
+        if mirror.is_written(rows):
+            self._write_back(cell, mirror, rows)
+        elif cell.node is not None and cell.node.device is not CPU:
+            mirror.idle_bytes += mirror.host[rows].nbytes
+        is_outdated = cell.shared and not same_bits(mirror.within(cell.host)[rows], mirror.known[rows])
+        if not is_alive or is_outdated or mirror.idle_bytes > MAX_IDLE_BYTES:
+            if rows is not ... and mirror.is_written():
+                self._write_back(cell, mirror, ...)
+            self._drop(mirror)
+
+    def _write_back(self, cell: Cell, mirror: Mirror, rows: object) -> None:
+        node = cell.node
+        if self.memory is not None or node is None:
+            base = cell.host if self.memory is None else self.memory
+        else:
+            _report_write(node)
+            base = cell.private_host() if node.device is CPU else cell.evaluated_host()
+            if node.device is CPU:
+                cell.hold(leaf(base))
+        try:
+            mirror.write_back(base, rows)
+        finally:
+            if node is not None and node.device is not None and node.device is not CPU:
+                cell.hold(on_device(backend_for(node.device).adopt(base), node.device))
+        for other in self.mirrors:
+            if other is not mirror and not cell.shared and overlap(other.view, mirror.view):
+                other.refresh(base)
+
+    def _node_agrees(self, view: View | None) -> bool:
+        if self.node is None or self.memory is None:
+            return False
+        a, b = self.memory, _host(self.node)
+        if view is not None and _is_small_part(view, a):
+            a, b = view.layout.over(a, view.dtype), view.layout.over(b, view.dtype)
+        return same_bits(a, b)
+
+    def _renew_node(self, cell: Cell, value: HostArray) -> None:
+        if self.node is not None and cell.node is not None:
+            _report_write(cell.node)
+        node = leaf(value)
+        cell.hold(node)
+        self._hold(node)
+
+    def _hold(self, node: Node) -> None:
+        node.add_user(ref(self))
+        self.node = node
+
+    def _drop(self, mirror: Mirror) -> None:
+        mirror.forbid_writes()
+        self.mirrors.remove(mirror)
+
+    def _end_if_unused(self, cell: Cell) -> None:
+        if self.memory is None and not self.mirrors and cell.exports is self:
+            cell.exports = None
+
+
+def _is_spared(exported: View, written: View | None) -> bool:
+    """Under a transform none is: the new value may have a derivative, which writing a mirror back would lose."""
+    if written is None or current_mode().recorders or exported.layout.may_overlap:
+        return False
+    return not overlap(exported, written)
+
+
+def _mirror_of_lease(lease: Lease, memory: HostArray) -> Mirror:
+    leases: set[Lease] = set()
+    if (array := lease()) is not None:
+        moved = Lease(array, leases.discard)
+        moved.detail, moved.typed = None, lease.typed
+        leases.add(moved)
+    return Mirror(lease.detail, lease.detail.layout.over(memory, lease.detail.dtype), leases)
+
+
+def _write_back_for_the_last_time(mirror: Mirror, base: HostArray) -> None:
+    with _CHANGING:
+        if mirror.is_linked and mirror.is_written():
+            mirror.write_back(base)
+
+
+def _report_write(node: Node) -> None:
+    for recorder in current_mode().recorders:
+        recorder.exported(node, "a write through np.asarray")
+
+
+def _can_link(x: Array, view: View) -> bool:
+    """Whether writes could reach the array. A body that a transform repeats cannot write outside itself."""
+    cell = x._cell
+    for recorder in current_mode().recorders:
+        if cell.born < recorder.start and (recorder.conditional or recorder.abstract):
+            return False
+    if cell.shared or x.device is not CPU:
+        return view.writeable and not view.layout.may_overlap and not (cell.shared and x.device is not CPU)
+    return type(cell) is Cell and (view.writeable or not view.layout.may_overlap)
+
+
+def as_numpy(x: Array) -> HostArray:
+    """What `np.asarray(x)` gives. It is read-only if `x` is, or if its writes could not reach `x`."""
+    if isinstance(x, Scalar):
+        return np.array(export(x, _PURPOSE))
+    view = view_of(x)
+    if not _can_link(x, view):
+        return snapshot(x)
+    value, cell = export(x, _PURPOSE), x._cell
+    if not value.size:
+        return np.empty_like(value)
+    with _CHANGING:
+        is_on_host = not cell.shared and x.device is CPU
+        base = cell.readable(view) if is_on_host else value
+        exports = cell.exports or Exports()
+        is_small = exports.memory is None and _is_small_part(view, base) and not view.layout.may_overlap
+        if is_small and not view.writeable:
+            return snapshot(x)
+        if not cell.shared and cell.node is None:
+            cell.current()
+        cell.exports = exports
+        if not is_on_host or (is_small and len(exports.mirrors) < MAX_MIRRORS):
+            return exports.view_of_mirror(cell, view, value)
+        return exports.view_of_memory(cell, view, base)
+
+
+def is_exported_as(x: Array, array: HostArray, test: Callable[[HostArray, HostArray], bool]) -> bool:
+    """Whether `test` finds a NumPy array to overlap memory through which `x` can be written."""
+    exports, view = x._cell.exports, view_of(x)
+    if exports is None:
+        return False
+    hosts = [mirror.host for mirror in tuple(exports.mirrors) if overlap(mirror.view, view)]
+    hosts += [] if exports.memory is None else [view.layout.over(exports.memory, view.dtype)]
+    return any(test(array, host) for host in hosts)
