@@ -35,6 +35,10 @@ class RangeError(Error, OverflowError):
     """A Python integer does not fit the dtype that it must take."""
 
 
+class FloatingError(Error, FloatingPointError):
+    """Arithmetic met an error that `seterr` or `errstate` has asked to raise."""
+
+
 class MatrixError(Error, np.linalg.LinAlgError):
     """A matrix has the wrong shape for a routine, or values that the routine cannot handle."""
 

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 
 from ndfuse._core.devices import CPU, SEARCHES, Device, find_device
 from ndfuse._core.errors import ArgumentError, DeviceError
-from ndfuse._core.mode import DEFAULT_MODE
+from ndfuse._core.mode import DEFAULT_MODE, set_default
 from ndfuse._core.system import usable_cores
 
 MAX_THREADS = 1024
@@ -108,8 +108,7 @@ class Config:
             raise ArgumentError(f"{label} must be {expected}, not {value!r}") from None
         super().__setattr__(name, parsed)
         if hasattr(DEFAULT_MODE, name):
-            setattr(DEFAULT_MODE, "cpu_eager_below" if name == "eager_below" else name, parsed)
-            DEFAULT_MODE.__post_init__()
+            set_default(name, parsed)
 
     @contextmanager
     def override(self, **settings: Any) -> Iterator[None]:

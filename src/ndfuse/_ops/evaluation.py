@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ContextDecorator, ExitStack
+from contextlib import AbstractContextManager
 from platform import python_version
 from typing import Any
 
 import llvmlite
 import numpy as np
+from numpy import errstate
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import pending_node
@@ -18,7 +19,6 @@ from ndfuse._core.devices import ACCELERATORS, Device, find_device, survey
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.settings import config
 from ndfuse._core.version import __version__
-from ndfuse._graph.bind import report_unrepeatable
 from ndfuse._runtime import disk_cache
 from ndfuse._runtime.backends import backend_for
 from ndfuse._runtime.explain import explain_nodes
@@ -75,32 +75,3 @@ def default_device() -> Device:
 def use_device(device: Device | str) -> AbstractContextManager[None]:
     """Make a device the default inside a `with` block, for this thread or task."""
     return changed_mode(device=find_device(device))
-
-
-def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
-
-
-class errstate(ContextDecorator):
-    """`numpy.errstate`. Floating-point errors are otherwise always ignored.
-
-    While any is set to "raise", each line runs at once, in NumPy, so that the error comes from its own line.
-    """
-
-    def __init__(self, **settings: Any) -> None:
-        self._settings = settings
-        self._entered: list[ExitStack] = []
-
-    def __enter__(self) -> None:
-        with ExitStack() as stack:
-            if current_mode().run is not _call:
-                stack.enter_context(np.errstate(all="ignore"))
-            stack.enter_context(np.errstate(**self._settings))
-            if "raise" in np.geterr().values():
-                report_unrepeatable("asks for floating-point errors to be raised")
-                eager_below = 0 if current_mode().recorders else 2**62  # no transform sees what goes straight to NumPy
-                stack.enter_context(changed_mode(eager_below=eager_below, lazy=False, run=_call, run_fast=_call))
-            self._entered.append(stack.pop_all())
-
-    def __exit__(self, *exception: object) -> None:
-        self._entered.pop().close()

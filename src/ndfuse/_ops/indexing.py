@@ -27,6 +27,7 @@ from ndfuse._ops import masks
 from ndfuse._ops.advanced_indexing import Selection, gather, locate, scatter
 from ndfuse._ops.broadcasting import number_node
 from ndfuse._ops.conversion import asarray, small_copy
+from ndfuse._ops.floating_errors import reporting
 from ndfuse._ops.keys import parse
 
 # What NumPy raises for a bad key or value. The general path has the better message.
@@ -149,6 +150,8 @@ def _casts_alike(source: DType, target: DType) -> bool:
 def set_item(x: Array, key: Any, value: Any) -> None:
     if ACCELERATORS and (device := other_device((x, key, value), {})):
         return cast(None, call_on(device, set_item, x, key, value))
+    if current_mode().reported and getattr(value, "dtype", None) is not x.dtype:
+        return reporting(lambda: set_item(x, key, value), np.array, "cast", value, x.dtype)
     if type(value) in (list, tuple) and (small := small_copy(value)) is not None and _casts_alike(small.dtype, x.dtype):
         x[key] = small
         return

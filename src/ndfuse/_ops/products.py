@@ -67,7 +67,7 @@ def _pair_shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, Array
                             return function(*args, **kwargs)
                         try:
                             return wrap(mode.run_fast(reference, x, y))
-                        except (RuntimeError, ValueError):
+                        except (FloatingPointError, RuntimeError, ValueError):
                             pass
             return general(*args, **kwargs)
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate
 from operator import is_
 
 from ndfuse._core.devices import CPU
-from ndfuse._core.mode import Mode, current_mode, silently
+from ndfuse._core.mode import Mode, current_mode
 from ndfuse._graph.bind import is_conditional
 from ndfuse._graph.node import ABSTRACT, Node, pending_ancestors, pending_descendants
 from ndfuse._graph.primitives.indirect import GATHER
@@ -32,8 +30,6 @@ def advance(node: Node) -> None:
     if node.size < mode.eager_below and node.data is None and node.device is CPU:
         _run_if_small(node, mode)
     if not mode.lazy:
-        if mode.run is not silently and node.data is None:  # only NumPy reports floating-point errors
-            _run_if_small(node, replace(mode, device=CPU, cpu_eager_below=sys.maxsize))
         evaluate((node,))
     elif node.depth > MAX_DEPTH:
         _cut(node)
@@ -53,8 +49,6 @@ def _run_if_small(node: Node, mode: Mode) -> None:
                     all_small &= x.size < mode.eager_below or reader.primitive is VIEW or reader.primitive is GATHER
                 elif x.size >= mode.eager_below:
                     all_small = False
-                elif not mode.lazy and x.is_held:  # an earlier line, whose floating-point errors are not this one's
-                    evaluate((x,))
                 elif x not in small:
                     small.add(x)
                     stack.append(x)
@@ -66,7 +60,7 @@ def _run_if_small(node: Node, mode: Mode) -> None:
         results = [x for x in siblings if isinstance(x, Node)]
         pending = pending_ancestors(results)
         shared = [x.data.host for reader in pending for x in reader.inputs if x.data is not None]
-        values = interpret(pending, mode.run)
+        values = interpret(pending)
         for result in results:
             shared.append(owned(values[result], result.dtype, shared))
             result.settle(backend_for(result.device or CPU).adopt(shared[-1]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -15,13 +15,13 @@ from ndfuse._core.mode import silently
 from ndfuse._graph.node import Node
 
 
-def interpret(pending: Iterable[Node], run: Callable[..., Any] = silently) -> dict[Node, Any]:
+def interpret(pending: Iterable[Node]) -> dict[Node, Any]:
     """The values of pending nodes, given in a topological order. They may be views of their inputs."""
     values: dict[Node, Any] = {}
     for node in pending:
         operands = [values[x] if x.data is None else x.data.host for x in node.inputs]
-        value = run(node.primitive.reference, *operands, *node.params)
-        values[node] = value if isinstance(value, tuple) else run(np.asarray, value, node.dtype)
+        value = silently(node.primitive.reference, *operands, *node.params)
+        values[node] = value if isinstance(value, tuple) else silently(np.asarray, value, node.dtype)
     return values
 
 
