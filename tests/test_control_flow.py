@@ -325,19 +325,6 @@ def test_while_loop_draws_anew_in_each_turn_and_call():
     assert len(np.unique(np.asarray(nf.concat([*runs, generator.random((20, 2))])))) == 56
 
 
-@pytest.mark.parametrize(
-    "draw",
-    [
-        nf.random.random,
-        lambda: nf.random.default_rng().random(2),
-        lambda theirs=nf.random.default_rng(np.random.PCG64(1)): theirs.random(2),  # noqa: B008
-    ],
-)
-def test_draws_that_would_repeat_are_refused(draw):
-    with pytest.raises(TraceError, match=r"scan.*random"):
-        nf.scan(lambda c, _: (c, draw()), None, length=3)
-
-
 def test_other_lengths_and_numbers_compile_nothing():
     def decay(rate, length):
         return float(nf.scan(lambda c, x: (c * rate + x, None), 0.0, np.ones(length))[0])

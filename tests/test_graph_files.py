@@ -279,3 +279,15 @@ def test_any_edited_description_loads_or_is_refused(tmp_path):
         except nf.io.FileFormatError:
             refused += 1
     assert refused > 150
+
+
+def test_a_dict_of_results_keeps_its_order(tmp_path):
+    graph = reloaded(nf.trace(lambda x: {"loss": x, "extra": {"z": -x, 3: 2 * x}}, 1.0), tmp_path)
+    loss, extra = graph(1.0).values()
+    assert (loss, *extra.items()) == (1, ("z", -1), (3, 2))
+
+
+@pytest.mark.parametrize(("words", "cause"), [(4, "needs a key and a counter"), (-1, "number of random words")])
+def test_a_draw_that_does_not_fit_is_refused(words, cause, tmp_path):
+    write(tmp_path / "bad", {**described(SINE), "random_words": words}, {})
+    assert_refused(tmp_path / "bad", cause)

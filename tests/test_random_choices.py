@@ -163,3 +163,52 @@ def test_mistakes_raise_numpys_errors(eager, generator, rng, mistake, error):
     with pytest.raises(error) as caught:
         mistake(generator)
     assert isinstance(caught.value, nf.Error)
+
+
+NARROW = [nf.float32, nf.float16, nf.bfloat16]
+
+
+@pytest.mark.parametrize("stream", ["ndfuse", "numpy"])
+@pytest.mark.parametrize("dtype", NARROW)
+def test_rounded_probabilities_are_sampled_in_proportion(any_mode, stream, dtype):
+    for count in (3, 7, 11):  # the sums are rounded up for some and down for others
+        p = nf.concat([nf.full(count, 1 / count), nf.zeros(1)]).astype(dtype)
+        with nf.config.override(random=stream):
+            generator = nf.random.default_rng(count)
+            counts = np.asarray(generator.multinomial(10**6 if dtype is nf.float32 else 10**12, p))
+            chosen = np.bincount(np.asarray(generator.choice(count + 1, 20_000, p=p)))
+            distinct = nf.random.choice(count + 1, count, False, p)
+        assert (counts[-1], len(chosen), sorted(distinct.tolist())) == (0, count, list(range(count)))
+        assert min(stats.chisquare(counts[:-1]).pvalue, stats.chisquare(chosen).pvalue) > SIGNIFICANCE
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_a_softmax_of_many_outcomes_is_accepted(rng, dtype):
+    scores = nf.asarray(rng.normal(size=(2, 30_000)) * 3).astype(dtype)
+    for p in (nf.nn.functional.softmax(scores, -1), nf.exp(nf.nn.functional.log_softmax(scores, -1))):
+        assert p[0, nf.random.choice(30_000, p=p[0])] > 0
+        assert nf.random.multinomial(100, p).sum(-1).tolist() == [100, 100]
+
+
+@pytest.mark.parametrize("stream", ["ndfuse", "numpy"])
+@pytest.mark.parametrize("dtype", NARROW)
+def test_wrong_narrow_probabilities_are_refused(stream, dtype):
+    with nf.config.override(random=stream):
+        for wrong in ([0.5, 0.45, 0], [0.5, 0.56, 0], [1.25, -0.25, 0], [np.nan, 0.5, 0.5]):
+            with pytest.raises(ValueError, match="probabilities"):
+                nf.random.choice(3, p=nf.asarray(wrong).astype(dtype))
+        for wrong in ([0.5, 0.56, 0], [1.25, -0.25, 0], [np.nan, 0.5, 0.5]):
+            with pytest.raises(ValueError, match="pvals"):
+                nf.random.multinomial(5, nf.asarray(wrong).astype(dtype))
+
+
+def test_an_impossible_covariance_gets_numpys_warning(any_mode):
+    def draw(cov):
+        return nf.random.multivariate_normal(nf.zeros(2), cov)
+
+    compiled = nf.compile(draw, strict=True)
+    for f in (draw, compiled, compiled):
+        f(nf.ones((2, 2)))
+        with pytest.warns(RuntimeWarning, match="semidefinite") as caught:
+            f(nf.array([[1.0, 2], [2, 1]]))
+        assert f is compiled or caught[0].filename == __file__

@@ -1,9 +1,12 @@
 """NumPy's interface, and its exact numbers on request."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
+import scipy.stats
 from oracle import assert_same
 
 import ndfuse as nf
@@ -109,3 +112,78 @@ def test_a_seed_may_be_a_sequence_an_array_or_a_generator():
     generator = nf.random.default_rng(nf.random.SeedSequence([5, 6]))
     assert nf.random.default_rng(generator) is generator
     assert generator.random() == nf.random.default_rng(nf.asarray([5, 6])).random()
+
+
+def interleaved(xp, decorate=lambda f: f):
+    """A program that draws from this library, from NumPy and from SciPy by turns."""
+    step = decorate(lambda x, n: x * xp.random.randn() + xp.random.rand(n).sum())
+    xp.random.seed(5)
+    drawn = [xp.random.randn(), np.random.randn(), scipy.stats.norm.rvs(), xp.random.randint(99)]
+    state = xp.random.get_state()
+    for n in (1, 2, 3, 3):
+        drawn += [step(xp.ones(()), n), np.random.rand()]
+    np.random.set_state(state)
+    drawn += [xp.random.rand(), xp.random.choice(7)]
+    np.random.seed(6)
+    state = np.random.get_state()
+    drawn.append(xp.random.rand())
+    xp.random.set_state(state)
+    return [*map(float, drawn), scipy.stats.uniform.rvs()]
+
+
+@pytest.mark.filterwarnings("ignore:compile. .* runs dynamically")
+@pytest.mark.parametrize("decorate", [lambda f: f, nf.compile], ids=["plain", "compiled"])
+def test_the_global_stream_is_numpys_own(any_mode, numpy_streams, decorate):
+    assert interleaved(nf, decorate) == pytest.approx(interleaved(np), rel=1e-15)
+
+
+def test_a_copy_of_a_global_function_leaves_numpys_stream_alone(numpy_streams):
+    nf.random.seed(1)
+    other = pickle.loads(pickle.dumps(nf.random.rand))
+    assert other() == np.random.rand() == np.random.RandomState(1).rand()
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_arrangements_of_tables_are_numpys(any_mode, order):
+    def program(xp):
+        generator, legacy = xp.random.Generator(np.random.PCG64(2)), xp.random.RandomState(np.random.MT19937(2))
+        table, out = xp.arange(24.0).reshape(2, 3, 4).copy(order), xp.zeros((2, 3), order=order)
+        generator.random(out=out)
+        return [
+            out,
+            *(generator.permuted(table, axis=axis) for axis in (None, 0, 1, 2)),
+            generator.permutation(table, 1),
+            generator.choice(table, (2, 1), axis=2),
+            generator.choice(table, 2, False, axis=2, shuffle=False),
+            generator.choice(table[0, 0], p=xp.full(4, 0.25, xp.float32)),
+            generator.multinomial(10**9, xp.asarray([0.3, 0.3, 0.4], xp.float32)),
+            legacy.choice(table[0, 0], 2, False, [0.1, 0.2, 0.3, 0.4]),
+            legacy.permutation(table),
+        ]
+
+    for got, want in zip(program(nf), program(np), strict=True):
+        np.testing.assert_array_equal(np.asarray(got), want, strict=True)
+
+
+def test_a_derivative_passes_through_numpys_draws_or_raises():
+    def slope(draw):
+        return nf.grad(lambda x: (draw(nf.random.Generator(np.random.PCG64(3)), x) * nf.arange(4)).sum())(nf.ones(4))
+
+    assert_same(slope(lambda g, x: g.normal(0, x)), np.random.default_rng(3).normal(size=4) * np.arange(4))
+    assert_same(slope(lambda g, x: g.permutation(x)), np.random.default_rng(3).permutation(4).argsort() * 1.0)
+    assert_same(slope(lambda g, x: g.poisson(x) * 1.0), np.zeros(4))
+    with pytest.raises(nf.Error, match="NumPy's own gamma"):
+        slope(lambda g, x: g.gamma(x))
+
+
+def test_a_state_includes_what_scipy_has_drawn():
+    generator, other = nf.random.default_rng(4), nf.random.default_rng(5)
+
+    def sample(source):
+        return scipy.sparse.random_array((2, 2), density=1, rng=source).data.tolist()
+
+    start, first = generator.state, sample(generator)
+    other.state = generator.state
+    assert first != sample(generator) == sample(other)
+    generator.state = start
+    assert sample(generator) == first

@@ -4,21 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ndfuse._core.dtypes import UINT64
 from ndfuse._core.errors import TraceError
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import bind, keeper
+from ndfuse._graph.bind import bind, keeper, placeholder
 from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Elementwise, Spec
+from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.bitwise import BITWISE_AND
-from ndfuse._transforms.function import Function, NodeFunction, Step, trace_nodes
+from ndfuse._transforms.draws import DrawingTracer, reserve
+from ndfuse._transforms.function import Function, NodeFunction, Step
 
 
-def map_nodes(body: NodeFunction, batches: Sequence[Node], size: int) -> tuple[list[Node], list[bool]]:
-    """`apply_batched`, for a Python function whose arguments are all batched."""
-    given = keeper(batches)
-    function, captured = trace_nodes(body, [Spec(x.shape[1:], x.dtype) for x in batches])
-    batched = [True] * len(batches) + [False] * len(captured.inputs)
-    return apply_batched(function, given.inputs + captured.inputs, batched, size)
+def map_nodes(
+    body: NodeFunction, arguments: Sequence[Node], size: int, batched: Sequence[bool] | None = None
+) -> tuple[list[Node], list[bool]]:
+    """`apply_batched`, for a Python function. By default all its arguments are batched. Each example draws anew."""
+    given, flags = keeper(arguments), [True] * len(arguments) if batched is None else list(batched)
+    examples = [
+        placeholder(x.shape[1:] if flag else x.shape, x.dtype) for x, flag in zip(arguments, flags, strict=True)
+    ]
+    tracer = DrawingTracer(examples, call="vmap")
+    with tracer.recording():
+        outputs = body(*examples)
+    tracer.set_arguments([*examples, *tracer.draws.arguments])
+    function, captured = tracer.function(outputs)
+    kept, drawn = keeper(captured), []
+    for stream, share in tracer.draws.shares.items():
+        key, first = reserve(stream, share.stream_in_use, size * share.words)
+        drawn += [key, first + nodes.cast(nodes.iota((size,)), UINT64) * share.words]
+    drawn += tracer.draws.host_stacks(size)
+    flags += [bool(x.shape) for x in drawn] + [False] * len(captured)
+    return apply_batched(function, [*given.inputs, *drawn, *kept.inputs], flags, size)
 
 
 def apply_batched(

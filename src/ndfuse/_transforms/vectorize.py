@@ -33,7 +33,8 @@ def vmap(
     results get the batch axis. `axis_size` is needed only if no argument is mapped.
 
     A mapped value cannot be read inside `fun`, so use `where` or `cond` in place of `if`. Writes to a mapped
-    argument do not reach the caller's array.
+    argument do not reach the caller's array. Each example draws its own numbers from `nf.random`: those that it
+    would get in a Python loop.
     """
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 

@@ -3,13 +3,12 @@
 The functions here share one global `RandomState`. The bit generators and `SeedSequence` are NumPy's own.
 """
 
-from typing import Any as _Any
-
-import numpy.random as _numpy_random
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 
 from ndfuse._core.naming import claim_classes as _claim_classes
+from ndfuse._transforms.draws import GLOBAL_STREAM as _GLOBAL_STREAM
 from ndfuse.random._generator import Generator, default_rng
+from ndfuse.random._legacy import GlobalRandomState as _GlobalRandomState
 from ndfuse.random._legacy import RandomState
 from ndfuse.random._stream import Stream as Stream  # pickles name it
 
@@ -80,7 +79,8 @@ __all__ = [
 
 _claim_classes(globals())
 
-_global = RandomState()
+_global = _GlobalRandomState()
+_GLOBAL_STREAM.append(_global._stream_in_use)
 
 beta = _global.beta
 binomial = _global.binomial
@@ -117,6 +117,7 @@ random = _global.random
 random_integers = _global.random_integers
 random_sample = ranf = sample = _global.random_sample
 rayleigh = _global.rayleigh
+seed = _global.seed
 set_state = _global.set_state
 shuffle = _global.shuffle
 standard_cauchy = _global.standard_cauchy
@@ -131,12 +132,3 @@ vonmises = _global.vonmises
 wald = _global.wald
 weibull = _global.weibull
 zipf = _global.zipf
-
-
-def seed(seed: _Any = None) -> None:
-    """Start the module's functions again from a seed, and NumPy's too, since SciPy and scikit-learn draw from those."""
-    _global.seed(seed)
-    try:
-        _numpy_random.seed(seed)
-    except (TypeError, ValueError):  # NumPy's seeds are 32-bit words
-        _numpy_random.seed(_numpy_random.SeedSequence(seed).generate_state(4))

@@ -5,21 +5,23 @@ from __future__ import annotations
 import operator
 from collections.abc import MutableSequence
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import host_of
+from ndfuse._array.demands import require
 from ndfuse._array.writing import check_writeable, write
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
-from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._graph.primitives.sampling import ORDER
 from ndfuse._ops import library
 from ndfuse._ops.keys import on_axis
 from ndfuse.random import _formulas as formulas
+from ndfuse.random import _probabilities as probabilities
 from ndfuse.random._draws import Draw, LazyDraw
 from ndfuse.random._integers import draw_integers
 from ndfuse.random._source import Source, call_numpy, from_numpy
@@ -39,7 +41,12 @@ def _take(population: Any, positions: Any, axis: int) -> Any:
 
 
 def _random_order(source: Source, count: int) -> Array:
-    """The positions that sort the next words, no two of which are equal."""
+    """The positions that sort the next words, no two of which are equal.
+
+    NumPy's `permutation(n)` is its `shuffle` of a range, so the twin's order is the one that NumPy would give.
+    """
+    if source._follows_numpy():
+        return cast(Array, source._from_twin("permutation", count))
 
     def formula(d: Draw) -> Any:
         return library.call(ORDER, [d.words()]) if isinstance(d, LazyDraw) else d.words().argsort()
@@ -57,17 +64,21 @@ def permutation(source: Source, x: Any, axis: Any) -> Any:
 
 def permuted(source: Source, x: Any, axis: Any) -> Any:
     x = as_population(x, "permuted")
-    if axis is None:
-        return permutation(source, x.reshape(-1), 0).reshape(x.shape)
+    if axis is None:  # NumPy shuffles a copy in the order of its memory
+        order = "F" if source._follows_numpy() and x.flags.f_contiguous and not x.flags.c_contiguous else "C"
+        return permutation(source, x.reshape(-1, order=order), 0).reshape(x.shape, order=order)
     axis = shapes.normalize_axis(axis, x.ndim, "permuted")
-    order = ops.argsort(source._words(x.shape), axis=axis, stable=False)
+    if source._follows_numpy():
+        places = np.broadcast_to(np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis)), x.shape)
+        positions = source._from_twin("permuted", places, axis=axis)
+    else:
+        positions = ops.argsort(source._words(x.shape), axis=axis, stable=False)
     if isinstance(x, Array):
-        return ops.take_along_axis(x, order, axis=axis)
-    return np.take_along_axis(x, host_of(order), axis)
+        return ops.take_along_axis(x, positions, axis=axis)
+    return np.take_along_axis(x, host_of(positions), axis)
 
 
 def shuffle(source: Source, x: Any, axis: Any) -> None:
-    """NumPy's `permutation(n)` is its `shuffle` of a range, so the twin's order is the one that NumPy would give."""
     if isinstance(x, Array | np.ndarray):
         if not x.ndim:
             raise DTypeError("shuffle: a 0-d array has no axis to shuffle")
@@ -83,7 +94,9 @@ def shuffle(source: Source, x: Any, axis: Any) -> None:
         raise NotImplementedError("shuffle: only arrays take an axis")
     else:
         length = len(x)
-    order = source._from_twin("permutation", length) if source._follows_numpy() else _random_order(source, length)
+    if not isinstance(x, Array):
+        source._stream.check_not_repeated(f"shuffles a {type(x).__name__}, in place of one of ndfuse's arrays")
+    order = _random_order(source, length)
     if isinstance(x, Array):
         write(x, _take(x, order, axis))
     elif isinstance(x, np.ndarray):
@@ -94,25 +107,13 @@ def shuffle(source: Source, x: Any, axis: Any) -> None:
             x[place] = items[position]
 
 
-def _as_chances(chances: Any, count: int) -> Array:
-    p = ops.asarray(chances)
-    if p.shape != (count,):
-        raise ShapeError(f"choice: p must have one entry for each of the {count} items, but has shape {p.shape}")
-    tolerance = (np.finfo(p.dtype if p.dtype.kind == "f" else FLOAT64).eps) ** 0.5
-    p = ops.astype(p, FLOAT64, copy=False)
-    total = float(p.sum())
-    if count and not p.min() >= 0:
-        raise ArgumentError("choice: probabilities must not be negative or NaN")
-    if abs(total - 1) > tolerance:
-        raise ArgumentError(f"choice: probabilities must sum to 1, but sum to {total}")
-    return p
-
-
 def _distinct_positions(source: Source, count: int, wanted: int, p: Array | None) -> Array:
-    available = count if p is None else int((p > 0).sum())
-    if wanted > available:
-        raise ArgumentError(f"choice: cannot take {wanted} of {available} possible items without replacement")
-    if p is not None:  # a race of exponential clocks finishes in the order of successive draws
+    if wanted > count:
+        raise ArgumentError(f"choice: cannot take {wanted} of {count} possible items without replacement")
+    if p is not None:
+        rule = f"choice: cannot take {wanted} items without replacement, since fewer have a chance above 0"
+        require((p > 0).sum() >= wanted, ArgumentError, rule)
+        # A race of exponential clocks finishes in the order of successive draws.
         times = ops.log(source._sample(formulas.standard_exponential, count)) - ops.log(p)
         return ops.copy(ops.argsort(times, stable=False)[:wanted])
     if count <= _SORTED_POPULATION:
@@ -120,7 +121,8 @@ def _distinct_positions(source: Source, count: int, wanted: int, p: Array | None
     return source._seeded("choice", (), (wanted,), INT64, a=count, size=wanted, replace=False)
 
 
-def choice(source: Source, a: Any, size: Any, replace: bool, p: Any, axis: Any) -> Any:
+def choice(source: Source, a: Any, size: Any, replace: bool, p: Any, axis: Any, **options: Any) -> Any:
+    """The `options` matter only to NumPy's stream."""
     population = None if type(a) is int else as_population(a, "choice")
     if population is not None and population.ndim:
         axis = shapes.normalize_axis(axis, population.ndim, "choice")
@@ -132,16 +134,18 @@ def choice(source: Source, a: Any, size: Any, replace: bool, p: Any, axis: Any) 
     shape = () if size is None else shapes.as_shape(size, "choice")
     if count <= 0 and prod(shape):
         raise ArgumentError("choice: there is nothing to choose from, since a is empty or not positive")
-    p = None if p is None else _as_chances(p, count)
+    p = None if p is None else probabilities.for_choice(p, count)
     positions: Any
-    if not replace:
+    if source._follows_numpy():
+        positions = source._from_twin("choice", count, size, replace, p, **options)
+    elif not replace:
         positions = _distinct_positions(source, max(count, 0), prod(shape), p).reshape(shape)
     elif p is None:
         positions = draw_integers(source, "choice", 0, count, size, int, False)
     else:
         totals = ops.cumsum(p)
         positions = ops.searchsorted(totals / totals[-1], source._sample(formulas.random, size), side="right")
-    positions = int(positions) if size is None else positions
+    positions = source._number(positions) if size is None and isinstance(positions, Array) else positions
     if population is None:
         return positions
     chosen = _take(population, positions, axis)

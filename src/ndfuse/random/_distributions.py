@@ -12,9 +12,11 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse import special
 from ndfuse._array.array import Array
+from ndfuse._array.placement import placed
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.mode import current_mode
 from ndfuse._ops.broadcasting import deliver, destination
 from ndfuse.random import _formulas as formulas
 from ndfuse.random import _multivariate as multivariate
@@ -57,8 +59,12 @@ class Distributions(Source):
                 raise DTypeError(f"{call}: out must have the dtype {dtype}, not {target.dtype}")
             if size is not None and shapes.as_shape(size, call) != target.shape:
                 raise ShapeError(f"{call}: size is {size}, but out has shape {target.shape}")
+            if self._follows_numpy() and not given and target.flags.f_contiguous:  # NumPy fills in memory order
+                return deliver(
+                    self._standard(distribution, target.shape[::-1], (), dtype, None, **options).T, out, call
+                )
             return deliver(self._standard(distribution, target.shape, given, dtype, None, **options), out, call)
-        if self._follows_numpy() and isinstance(self._twin(), np.random.Generator) and dtype in (FLOAT32, FLOAT64):
+        if self._follows_numpy() and isinstance(self._any_twin(), np.random.Generator) and dtype in (FLOAT32, FLOAT64):
             return self._from_twin(call, *given, size, dtype, **options)
         return self._sample(distribution, size, given, dtype)
 
@@ -69,11 +75,11 @@ class Distributions(Source):
         result = self._seeded(call, given, shape, dtype, size=shape)
         if shape or size is not None:
             return ops.asarray(result)
-        return result[()] if any(isinstance(x, Array) for x in given) else result.item()
+        return result[()] if any(isinstance(x, Array) for x in given) else self._number(result)
 
     def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Floats in [0, 1), evenly spaced at the dtype's full precision."""
-        if size is out is None and dtype is np.float64 and not self._follows_numpy():
+        if size is out is None and dtype is np.float64 and not (self._follows_numpy() or current_mode().recorders):
             return formulas.random.formula(self._numbers)
         return self._standard(formulas.random, size, (), dtype, out)
 
@@ -86,7 +92,7 @@ class Distributions(Source):
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Normal variates with mean 0 and standard deviation 1."""
-        if size is out is None and dtype is np.float64 and not self._follows_numpy():
+        if size is out is None and dtype is np.float64 and not (self._follows_numpy() or current_mode().recorders):
             return formulas.standard_normal.formula(self._numbers)
         return self._standard(formulas.standard_normal, size, (), dtype, out)
 
@@ -98,7 +104,7 @@ class Distributions(Source):
         centre, spread = ops.astype(loc, dtype), as_parameter(scale, FLOAT64, "normal") * math.sqrt(0.5)
         shape = result_shape(size, (centre.shape, ops.shape(spread)), "normal")
         result = _in_parts(partial(self._sample, formulas.normal, shape, (0.0, spread)), dtype) + centre
-        return result if shape or size is not None else result.item()
+        return result if shape or size is not None else self._number(result)
 
     def truncated_normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
         """Normal variates, given that they are within two times `scale` of `loc`."""
@@ -110,7 +116,7 @@ class Distributions(Source):
         shape = result_shape(size, (ops.shape(loc), ops.shape(scale)), call)
         standard = special.erfinv(self.uniform(-_WITHIN_TWO_SIGMA, _WITHIN_TWO_SIGMA, shape)) * math.sqrt(2)
         result = ops.astype(ops.clip(standard, -2, 2) * scale + loc, dtype, copy=False)
-        return result.item() if size is None and type(loc) is type(scale) is float else result
+        return self._number(result) if size is None and type(loc) is type(scale) is float else result
 
     def standard_exponential(
         self, size: Any = None, dtype: Any = np.float64, method: str = "zig", out: Any = None
@@ -241,7 +247,7 @@ class Distributions(Source):
         """Vectors that sum to 1, with means in proportion to `alpha`."""
         return multivariate.dirichlet(self, alpha, size)
 
-    @mirrored
+    @placed
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
         """How many of `n` trials have each outcome, where the last axis of `pvals` has the outcomes' chances."""
         return multivariate.multinomial(self, n, pvals, size)
@@ -257,11 +263,12 @@ class Distributions(Source):
         *,
         method: str = "svd",
     ) -> Any:
-        """Normal vectors with this mean and covariance. Only `check_valid="raise"` checks the covariance."""
+        """Normal vectors with this mean and covariance. `check_valid` says what an impossible covariance does."""
         return multivariate.multivariate_normal(self, mean, cov, size, check_valid, tol, method)
 
     @mirrored
     def bytes(self, length: int) -> Any:
         """Random bytes."""
         (length,) = shapes.as_shape(length, "bytes")
+        self._stream.check_not_repeated("draws bytes")
         return np.asarray(self._words((-(-length // 8),)), "<u8").tobytes()[:length]

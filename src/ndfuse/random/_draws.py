@@ -6,6 +6,7 @@ A formula takes any of the three, and does its arithmetic with their `xp`. Every
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -99,14 +100,18 @@ class HostDraw(Draw):
 
 
 class LazyDraw(Draw):
-    __slots__ = ()
+    __slots__ = ("stream_in_use",)
     xp = ops
 
+    def __init__(self, stream: Stream, shape: Shape, dtype: DType, stream_in_use: Callable[[], Stream | None]) -> None:
+        super().__init__(stream, shape, dtype)
+        self.stream_in_use = stream_in_use
+
     def words(self) -> Array:
-        return from_node(self.stream.words(self.shape))
+        return from_node(self.stream.words(self.shape, self.stream_in_use))
 
     def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Array:
-        return from_node(bind(primitive, (self.stream.words(self.shape),), dtype))
+        return from_node(bind(primitive, (self.stream.words(self.shape, self.stream_in_use),), dtype))
 
     def cast(self, x: Any, dtype: DType) -> Array:
         return ops.astype(x, dtype, copy=False)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
+from ndfuse._array.placement import placed
 from ndfuse._core.errors import DTypeError
 from ndfuse._ops.broadcasting import deliver
 from ndfuse.random import _arrangements as arrangements
@@ -14,7 +15,7 @@ from ndfuse.random import _multivariate as multivariate
 from ndfuse.random._distributions import Distributions
 from ndfuse.random._integers import draw_integers
 from ndfuse.random._source import call_numpy, mirrored
-from ndfuse.random._stream import NAME, Stream
+from ndfuse.random._stream import NAME, UNSEEDED, Stream
 
 
 class Generator(Distributions):
@@ -32,10 +33,10 @@ class Generator(Distributions):
             raise DTypeError(f"Generator takes a bit generator, not {bit_generator!r}; default_rng takes a seed")
 
     def __repr__(self) -> str:
-        return f"Generator({self.state['bit_generator']})"
+        return f"Generator({type(self._any_twin().bit_generator).__name__ if self._follows_numpy() else NAME})"
 
     def _new_twin(self) -> np.random.Generator:
-        return np.random.default_rng(self._stream.seed_seq)
+        return np.random.Generator(self._stream.numpy_bits())
 
     @property
     def bit_generator(self) -> Any:
@@ -79,26 +80,25 @@ class Generator(Distributions):
         """Integers from `low` up to `high`, which is included if `endpoint` is true. One bound alone is `high`."""
         return draw_integers(self, "integers", low, high, size, dtype, endpoint)
 
-    @mirrored
+    @placed
     def choice(
         self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
     ) -> Any:
         """Items of `a` along an axis, or of `range(a)`, with the chances `p`. A sample is always in random order."""
-        return arrangements.choice(self, a, size, replace, p, axis)
+        return arrangements.choice(self, a, size, replace, p, axis, shuffle=shuffle)
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Put the slices along an axis of an array, or the items of a list, in random order, in place."""
         arrangements.shuffle(self, x, axis)
 
-    @mirrored
+    @placed
     def permutation(self, x: Any, axis: int = 0) -> Any:
         """A shuffled copy of `x`, or of `arange(x)`."""
         return arrangements.permutation(self, x, axis)
 
     def permuted(self, x: Any, *, axis: int | None = None, out: Any = None) -> Any:
         """`x` with each line along an axis shuffled separately, or with all its elements shuffled."""
-        numpy = self._follows_numpy()
-        result = self._from_twin("permuted", x, axis=axis) if numpy else arrangements.permuted(self, x, axis)
+        result = arrangements.permuted(self, x, axis)
         if out is None or isinstance(result, Array):
             return deliver(result, out, "permuted", "safe")
         call_numpy("permuted", np.copyto, out, result, "safe")
@@ -125,6 +125,8 @@ def default_rng(seed: Any = None) -> Generator:
         seed = np.random.default_rng(seed).bit_generator  # type: ignore[arg-type, unused-ignore]
     if isinstance(seed, Stream | np.random.BitGenerator):
         return Generator(seed)
-    if not isinstance(seed, np.random.SeedSequence):
-        seed = call_numpy("default_rng", np.random.SeedSequence, seed)
-    return Generator(Stream(seed))
+    if isinstance(seed, np.random.SeedSequence):
+        return Generator(Stream(seed))
+    return Generator(
+        Stream(call_numpy("default_rng", np.random.SeedSequence, seed), UNSEEDED if seed is None else None)
+    )

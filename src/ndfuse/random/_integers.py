@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _ops as ops
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import pending_node
+from ndfuse._array.demands import require
 from ndfuse._array.eager import wrap
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
-from ndfuse._core.errors import ArgumentError, DTypeError, translated
+from ndfuse._core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
+from ndfuse._core.errors import ArgumentError, DTypeError, TraceError, translated
 from ndfuse._graph.primitives.random import BOUNDED, WIDELY_BOUNDED, WORD_MASK
 from ndfuse.random._draws import Draw
 from ndfuse.random._parameters import as_parameter
@@ -21,10 +24,14 @@ _LIMITS = {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in (*dtyp
 _LIMITS[BOOL] = (0, 1)
 
 
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, Array) and (node := pending_node(x)) is not None and node.is_abstract
+
+
 def _as_bound(x: Any, call: str) -> Any:
     """A Python integer or an array of integers. Floats lose their fractions, as in NumPy."""
     try:
-        if not isinstance(x, list | tuple | range) and not getattr(x, "ndim", 0):
+        if not isinstance(x, list | tuple | range) and not getattr(x, "ndim", 0) and not _is_traced(x):
             return int(x)
     except (TypeError, ValueError, OverflowError) as error:
         raise translated(error, call) from None
@@ -42,6 +49,22 @@ def _check_bounds(lowest: int, highest: int, empty: bool, dtype: DType, endpoint
         raise ArgumentError(f"{call}: the range from {lowest} to {highest} is out of bounds for {dtype}")
     if empty:
         raise ArgumentError(f"{call}: low must be {'at most' if endpoint else 'below'} high")
+
+
+def _assumed_range(low: Any, high: Any, dtype: DType, excess: int, call: str) -> tuple[int, int]:
+    """A range as wide as that of bounds that have no values yet, which the traced function checks when it runs.
+
+    The width decides how many words a variate takes. So it is the common one, unless a known bound shows otherwise.
+    """
+    least, most = _LIMITS[dtype]
+    require((low < high if excess else low <= high).all(), ArgumentError, f"{call}: the range is empty")
+    require(ops.all((low >= least) & (high <= most + excess)), ArgumentError, f"{call}: out of bounds for {dtype}")
+    if most - least < 2**32 or any(type(x) is int and abs(x) >= 2**31 for x in (low, high)):
+        return least, most
+    span = ops.astype(high, FLOAT64) - ops.astype(low, FLOAT64)
+    rule = f"{call}: inside vmap, trace or a loop, bounds that vary must be less than 2**32 apart"
+    require((span < 2**32).all(), TraceError, rule)
+    return 0, 0
 
 
 def _bounded(d: Draw, largest: Any, wide: bool) -> Any:
@@ -62,10 +85,12 @@ def draw_integers(source: Source, call: str, low: Any, high: Any, size: Any, ask
     excess = 0 if endpoint else 1
     if type(low) is type(high) is int:
         lowest, highest, empty = low, high - excess, low > high - excess
-        if size is None:
+        if size is None and not source._is_repeated():
             _check_bounds(lowest, highest, empty, dtype, endpoint, call)
             number = low + _bounded(source._numbers, highest - low, highest - low >= 2**32)
             return asked(number) if asked is int or asked is bool else wrap(dtype.type(number))
+    elif _is_traced(low) or _is_traced(high):
+        (lowest, highest), empty = _assumed_range(low, high, dtype, excess, call), False
     else:
         ordered = high >= low if endpoint else high > low
         if not ordered.size:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._array.placement import placed
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.settings import config
 from ndfuse.random import _arrangements as arrangements
 from ndfuse.random import _formulas as formulas
 from ndfuse.random._distributions import Distributions
 from ndfuse.random._integers import draw_integers
-from ndfuse.random._source import call_numpy, mirrored
-from ndfuse.random._stream import NAME, Stream
+from ndfuse.random._source import call_numpy, mirrored, to_numpy
+from ndfuse.random._stream import NAME, UNSEEDED, Stream
 
 # As in NumPy, `seed(1)` and `default_rng(1)` are unrelated. No spawned child has this key.
 _SPAWN_KEY = (2**32 - 1,)
@@ -30,11 +31,13 @@ class RandomState(Distributions):
         elif isinstance(seed, np.random.BitGenerator):
             self._start(Stream(np.random.SeedSequence(0)), np.random.RandomState(seed))
         else:
-            self._start(Stream(call_numpy("seed", np.random.SeedSequence, seed, spawn_key=_SPAWN_KEY)))
+            sequence = call_numpy("seed", np.random.SeedSequence, seed, spawn_key=_SPAWN_KEY)
+            self._start(Stream(sequence, UNSEEDED if seed is None else None))
         self._has_seed = seed is not None
 
     def __repr__(self) -> str:
-        return f"RandomState({self.get_state(legacy=False)['bit_generator']})"
+        name = self._any_twin().get_state(legacy=False)["bit_generator"] if self._follows_numpy() else NAME
+        return f"RandomState({name})"
 
     def _new_twin(self) -> Any:
         return call_numpy("seed", np.random.RandomState, self._stream.seed_seq.entropy if self._has_seed else None)
@@ -102,7 +105,7 @@ class RandomState(Distributions):
         """Integers from 0 to the largest int64."""
         return draw_integers(self, "tomaxint", 0, 2**63, size, int, False)
 
-    @mirrored
+    @placed
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
         """Items of a 1-d `a`, or of `range(a)`, with the chances `p`."""
         a = a if type(a) is int else arrangements.as_population(a, "choice")
@@ -114,7 +117,26 @@ class RandomState(Distributions):
         """Put the rows of an array, or the items of a list, in random order, in place."""
         arrangements.shuffle(self, x, 0)
 
-    @mirrored
+    @placed
     def permutation(self, x: Any) -> Any:
         """A copy of `x` with its rows shuffled, or a shuffled `arange(x)`."""
         return arrangements.permutation(self, x, 0)
+
+
+class GlobalRandomState(RandomState):
+    """The one behind the module's functions. Its twin is NumPy's own global generator, which SciPy draws from too."""
+
+    def _new_twin(self) -> Any:
+        return np.random.mtrand._rand
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is an ordinary `RandomState`, with a twin of its own at the same position."""
+        return RandomState, (), {**self.__getstate__(), "_twin_made": self._any_twin()}
+
+    def seed(self, seed: Any = None) -> None:
+        """Start the module's functions again from a seed, and NumPy's, which SciPy and scikit-learn draw from."""
+        super().seed(seed)
+        try:
+            np.random.seed(to_numpy(seed))
+        except (TypeError, ValueError):  # NumPy's seeds are 32-bit words
+            np.random.seed(np.random.SeedSequence(self._stream.seed_seq.entropy).generate_state(4))

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+import warnings
+from typing import Any, cast
 
 from ndfuse import _ops as ops
 from ndfuse import linalg
 from ndfuse._array.array import Array
+from ndfuse._array.demands import require
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse.random import _formulas as formulas
+from ndfuse.random import _probabilities as probabilities
 from ndfuse.random._parameters import result_shape
 from ndfuse.random._source import Source
+
+_INVALID = "multivariate_normal: cov is not symmetric and positive semidefinite (check_valid='ignore' allows that)"
+_USER_LEVEL = 7  # the frames from the warning up to the caller of the generator's method
 
 
 def _vectors(size: Any, model: Array, call: str, what: str) -> Shape:
@@ -29,9 +36,10 @@ def dirichlet(source: Source, alpha: Any, size: Any) -> Any:
 
 
 def multinomial(source: Source, n: Any, pvals: Any, size: Any) -> Array:
-    n, pvals = ops.asarray(n), ops.asarray(pvals, FLOAT64)
-    if not pvals.ndim or not pvals.shape[-1]:
-        raise ShapeError(f"multinomial: pvals needs a last axis with entries, but has shape {pvals.shape}")
+    pvals = probabilities.for_multinomial(pvals, keep_float32=source._follows_numpy())
+    if source._follows_numpy():
+        return cast(Array, source._from_twin("multinomial", n, pvals, size))
+    n = ops.asarray(n)
     shape = result_shape(size, (n.shape, pvals.shape[:-1]), "multinomial")
     operands = (n if n.ndim else ops.astype(n, INT64), pvals)
     return source._seeded("multinomial", operands, (*shape, pvals.shape[-1]), INT64, size=shape)
@@ -43,15 +51,33 @@ def multivariate_hypergeometric(source: Source, colors: Any, nsample: Any, size:
     return source._seeded(call, (colors, nsample), shape, INT64, size=shape[:-1], method=method)
 
 
-def _factor(cov: Array, method: str, tolerance: float | None) -> Any:
+def _factor(cov: Array, method: str, check: str, tolerance: float) -> Any:
     """A matrix whose product with its transpose is `cov`."""
     if method == "cholesky":
         return linalg.cholesky(cov)
     values, vectors = linalg.eigh(cov)
     factor = (vectors * ops.sqrt(ops.abs(values))) @ vectors.T  # the same for any signs that LAPACK gives the vectors
-    if tolerance is not None and not ops.allclose(factor @ factor.T, cov, rtol=tolerance, atol=tolerance):
-        raise ArgumentError("multivariate_normal: cov is not symmetric and positive semidefinite")
+    if check != "ignore":
+        _check_covariance(ops.isclose(factor @ factor.T, cov, rtol=tolerance, atol=tolerance).all(), check)
     return factor
+
+
+def _check_covariance(is_valid: Array, check: str) -> None:
+    """A traced function has no way to warn, so there it raises."""
+    recorders = current_mode().recorders
+    if check == "raise" or any(x.abstract for x in recorders):
+        require(is_valid, ArgumentError, _INVALID)
+    elif not recorders:
+        _warn_unless(is_valid)
+    else:
+        from ndfuse._transforms.static.callback import callback  # slow to load, and loaded already under compile
+
+        callback(_warn_unless, is_valid)
+
+
+def _warn_unless(is_valid: Any) -> None:
+    if not is_valid:
+        warnings.warn(_INVALID, RuntimeWarning, stacklevel=_USER_LEVEL)
 
 
 def multivariate_normal(source: Source, mean: Any, cov: Any, size: Any, check: str, tol: float, method: str) -> Any:
@@ -66,5 +92,5 @@ def multivariate_normal(source: Source, mean: Any, cov: Any, size: Any, check: s
     shape = shapes.checked_size(_vectors(size, mean, call, "mean"), call)
     if cov.shape != mean.shape * 2:
         raise ShapeError(f"{call}: cov must have shape {mean.shape * 2} to suit the mean, but has shape {cov.shape}")
-    factor = _factor(ops.astype(cov, FLOAT64), method, tol if check == "raise" else None)
+    factor = _factor(ops.astype(cov, FLOAT64), method, check, tol)
     return source._sample(formulas.standard_normal, shape) @ factor.T + mean

@@ -13,20 +13,24 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, host_of, small_host
+from ndfuse._array.bridge import export, from_host, from_node, host_of, small_host
 from ndfuse._array.eager import wrap
 from ndfuse._array.placement import call_on, other_device, placed
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS
-from ndfuse._core.dtypes import BFLOAT16, FLOAT64, DType
-from ndfuse._core.errors import translated
-from ndfuse._core.mode import current_mode, silently
+from ndfuse._core.dtypes import BFLOAT16, FLOAT64, UINT64, DType
+from ndfuse._core.errors import TraceError, translated
+from ndfuse._core.mode import changed_mode, current_mode, silently
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph.bind import report_unrepeatable
+from ndfuse._graph.changing import ChangingNumber
+from ndfuse._graph.primitive import Spec
 from ndfuse._graph.primitives.sampling import SEEDED
 from ndfuse._ops import library
+from ndfuse._transforms.draws import DrawingTracer, HostCalls, draw_on_host, repeating_tracer, report_host_draw
+from ndfuse._transforms.trees import flatten_leaves
 from ndfuse.random._draws import HostDraw, LazyDraw, NumberDraw
 from ndfuse.random._formulas import Distribution
 from ndfuse.random._parameters import as_parameter, result_shape
@@ -34,12 +38,15 @@ from ndfuse.random._stream import Stream
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _LOCK = fork_safe_lock()
+_SHIFTED = {"normal": "standard_normal", "uniform": "random"}
 
 
 def to_numpy(x: Any) -> Any:
-    """An argument with our arrays in it replaced by NumPy's."""
+    """An argument with our arrays in it replaced by NumPy's, and changing numbers by their values."""
     if type(x) in (list, tuple):
         return type(x)(map(to_numpy, x))
+    if isinstance(x, ChangingNumber):
+        return x.__class__(x)
     return np.array(host_of(x))[()] if isinstance(x, Array) else x
 
 
@@ -53,6 +60,14 @@ def call_numpy(call: str, function: Callable[..., Any], *args: Any, **kwargs: An
         return function(*map(to_numpy, args), **{name: to_numpy(value) for name, value in kwargs.items()})
     except (TypeError, ValueError, OverflowError, IndexError) as error:
         raise translated(error, call) from None
+
+
+def _refuse_lost_derivative(call: str, drawn: Any, arguments: Sequence[Any]) -> None:
+    """Real variates depend smoothly on their parameters, and no derivative can follow them through NumPy."""
+    if current_mode().recorders and np.asarray(drawn).dtype.kind in "fc":
+        for x in flatten_leaves(arguments)[0]:
+            if isinstance(x, Array):
+                export(x, f"NumPy's own {call}")
 
 
 def mirrored(method: Method) -> Method:
@@ -77,6 +92,13 @@ class Source(ABC):
 
     def _start(self, stream: Stream, twin: Any = None) -> None:
         report_unrepeatable("makes or seeds a random generator")
+        if twin is not None and (
+            tracer := next((x for x in current_mode().recorders if isinstance(x, DrawingTracer)), None)
+        ):
+            raise TraceError(
+                f"{tracer.call}: the function makes a generator over one of NumPy's, which may or may not "
+                "start at the same place in each example, turn or call; make it outside the function"
+            )
         self._stream, self._twin_made, self._pinned = stream, twin, twin is not None
         self._numbers = NumberDraw(stream)
 
@@ -100,17 +122,66 @@ class Source(ABC):
         """What a replay of a compiled function draws from."""
         return None if self._follows_numpy() else self._stream
 
-    def _twin(self) -> Any:
-        report_unrepeatable("draws NumPy's random numbers")
+    def _is_repeated(self) -> bool:
+        """Whether a draw made now stands for many, one for each example, turn or call of a traced function."""
+        return bool(current_mode().recorders) and repeating_tracer(self._stream) is not None
+
+    def _number(self, drawn: Array) -> Any:
+        """A single variate as NumPy gives it: a Python number, unless it stands for many."""
+        return drawn[()] if self._is_repeated() else drawn.item()
+
+    def _any_twin(self) -> Any:
+        """The twin, for a caller that tells the transforms what it does with it."""
         with _LOCK:
             if self._twin_made is None:
                 self._twin_made = self._new_twin()
             return self._twin_made
 
+    def _twin(self) -> Any:
+        report_unrepeatable("draws NumPy's random numbers")
+        self._stream.check_not_repeated("uses the state of a random generator from outside it, or hands it to NumPy")
+        return self._any_twin()
+
     def _from_twin(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        for recorder in current_mode().recorders:
-            recorder.drew(self._stream, 0, None)
-        return from_numpy(call_numpy(name, getattr(self._twin(), name), *args, **kwargs))
+        if self._is_repeated():
+            return self._from_twin_in_each_run(name, args, kwargs)
+        report_host_draw(self._stream)
+        drawn = call_numpy(name, getattr(self._twin(), name), *args, **kwargs)
+        _refuse_lost_derivative(name, drawn, [*args, *kwargs.values()])
+        return from_numpy(drawn)
+
+    def _from_twin_in_each_run(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Array:
+        """A throwaway generator checks the arguments now, and shows the result's type."""
+        try:
+            fixed, named = deepcopy((to_numpy(tuple(args)), {key: to_numpy(x) for key, x in kwargs.items()}))
+        except TraceError:
+            raise TraceError(
+                f"{name}: NumPy's generators need the values of their parameters, and inside vmap, trace or scan "
+                "these have none. Use one of ndfuse's own generators, or draw standard variates and transform them."
+            ) from None
+        stand_in = type(self._any_twin())(np.random.PCG64(0))
+        example = np.asarray(call_numpy(name, getattr(stand_in, name), *fixed, **named))
+        if example.dtype not in dtypes.CANONICAL:
+            raise TraceError(f"{name}: inside vmap, trace or scan a draw must be of numbers, not of {example.dtype}")
+        _refuse_lost_derivative(name, example, [*args, *kwargs.values()])
+
+        def run() -> list[Any]:
+            return [getattr(self._twin(), name)(*fixed, **named)]
+
+        spec = Spec(example.shape, dtypes.CANONICAL[example.dtype])
+        return from_node(*draw_on_host(HostCalls(run, (spec,), (self._stream,))))
+
+    def _twin_variates(self, distribution: Distribution, given: Sequence[Any], size: Any) -> Any:
+        """Under a transform we shift and scale, as NumPy does, so that parameters can be mapped or differentiated."""
+        call = distribution.name
+        if call not in _SHIFTED or not current_mode().recorders or not any(isinstance(x, Array) for x in given):
+            return self._from_twin(call, *given, size)
+        first, second = (ops.asarray(as_parameter(x, FLOAT64, call)) for x in given)
+        for check in distribution.checks:
+            check.enforce(call, first, second)
+        shape = result_shape(size, (first.shape, second.shape), call)
+        standard = self._from_twin(_SHIFTED[call], shape)
+        return first + (second - first if call == "uniform" else second) * standard
 
     def _sample(self, distribution: Distribution, size: Any, given: Sequence[Any] = (), dtype: DType = FLOAT64) -> Any:
         """Variates in a real dtype. The default stands for the distribution's own, which may be int64."""
@@ -118,7 +189,7 @@ class Source(ABC):
             return call_on(device, self._sample, distribution, size, given, dtype)
         call, formula, checks, kinds = distribution
         if self._follows_numpy():
-            drawn = self._from_twin(call, *given, size)
+            drawn = self._twin_variates(distribution, given, size)
             return drawn if dtype is FLOAT64 or type(drawn) is float else ops.astype(drawn, dtype)
         parameters, numbers = [], True
         for x, kind in zip(given, kinds, strict=False):
@@ -133,10 +204,10 @@ class Source(ABC):
                     check.enforce(call, *parameters)
             elif check.fails(*parameters):
                 check.enforce(call, *parameters)
-        if numbers and size is None and dtype is FLOAT64:
+        if numbers and size is None and dtype is FLOAT64 and not self._is_repeated():
             return formula(self._numbers, *parameters)
         result = self._draw(formula, size, parameters, dtype, call)
-        return result.item() if numbers and size is None else result
+        return self._number(result) if numbers and size is None else result
 
     def _draw(
         self, formula: Callable[..., Any], size: Any, parameters: Sequence[Any], dtype: DType, call: str
@@ -144,15 +215,17 @@ class Source(ABC):
         """A formula's array: at once if it is small, and otherwise pending. It is cast to any dtype but the default."""
         arrays = [x for x in parameters if not isinstance(x, int | float)]
         shape = result_shape(size, [x.shape for x in arrays], call)
-        if prod(shape) < current_mode().eager_below and not (arrays and any(isinstance(x, Array) for x in arrays)):
+        if self._is_small(shape) and not (arrays and any(isinstance(x, Array) for x in arrays)):
             host = silently(self._on_host, formula, shape, parameters, dtype)
             return from_host(host) if dtype is BFLOAT16 or not host.flags.c_contiguous else wrap(host)
-        for recorder in current_mode().recorders:
-            recorder.sampled(self._stream_in_use)
-        draw = LazyDraw(self._stream, shape, dtype)
+        draw = LazyDraw(self._stream, shape, dtype, self._stream_in_use)
         result = formula(draw, *(ops.asarray(x) if isinstance(x, np.ndarray) else x for x in parameters))
         result = result if dtype is FLOAT64 else draw.cast(result, dtype)
         return cast(Array, result if size is None else ops.asarray(result))
+
+    def _is_small(self, shape: Shape) -> bool:
+        mode = current_mode()
+        return prod(shape) < mode.eager_below and not (mode.recorders and self._is_repeated())
 
     def _on_host(self, formula: Callable[..., Any], shape: Shape, parameters: Sequence[Any], dtype: DType) -> Any:
         result = np.asarray(formula(HostDraw(self._stream, shape, dtype), *parameters))
@@ -167,8 +240,12 @@ class Source(ABC):
         limit, params = current_mode().eager_below, (call, tuple(options.items()), shape, dtype)
         hosts = [small_host(x, limit) if isinstance(x, Array) else x for x in operands]
         try:
-            if prod(shape) < limit and not any(host is None for host in hosts):
+            if self._is_small(shape) and not any(host is None for host in hosts):
                 return from_host(SEEDED.reference(HostDraw(self._stream, (2,), dtype).words(), *hosts, *params))
-            return library.call(SEEDED, [self._words((2,)), *map(ops.asarray, operands)], *params, now=True)
+            arrays = list(map(ops.asarray, operands))
+            if self._is_repeated():  # the seed has no value yet, so any other serves to check the parameters
+                with changed_mode(recorders=tuple(x for x in current_mode().recorders if x.conditional)):
+                    library.call(SEEDED, [ops.zeros(2, UINT64), *arrays], *params, now=True)
+            return library.call(SEEDED, [self._words((2,)), *arrays], *params, now=True)
         except (TypeError, ValueError, OverflowError) as error:
             raise translated(error, call) from None

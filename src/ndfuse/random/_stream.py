@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from ndfuse._core.dtypes import UINT64, HostArray
-from ndfuse._core.errors import ArgumentError
+from ndfuse._core.errors import ArgumentError, TraceError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
@@ -19,8 +20,10 @@ from ndfuse._graph.node import Node, next_serial
 from ndfuse._graph.primitives.arithmetic import ADD
 from ndfuse._graph.primitives.random import PHILOX, WORD_MASK
 from ndfuse._graph.primitives.sources import IOTA
+from ndfuse._transforms.draws import repeating_tracer, reserve
 
 NAME = "Philox2x32"
+UNSEEDED = -1  # the `born` of a stream from fresh entropy: before every transform
 _FIRST_BLOCK, _LARGEST_BLOCK = 256, 8192
 _LOCK = fork_safe_lock()
 
@@ -45,16 +48,19 @@ _NO_BLOCK = Block(0, 0, 0)
 class Stream:
     """Our bit generator. Its next words are Philox2x32-10 of `counter`, `counter + 1` and so on, under `key`.
 
-    Those two numbers are the whole state. The block is only a cache, and `born` tells transforms when the state
-    was last set.
+    Those two numbers are the whole state, until SciPy or the like has been lent `numpy_bits`. The block is only a
+    cache. `born` tells transforms when the state was last set to known numbers, which fresh entropy never is.
     """
 
-    def __init__(self, seed_seq: Any) -> None:
+    _numpy_bits: np.random.PCG64 | None = None
+
+    def __init__(self, seed_seq: Any, born: int | None = None) -> None:
         key, self.counter = map(int, seed_seq.generate_state(2, np.uint64))
         self.key, self.seed_seq, self._block = key % 2**32, seed_seq, _NO_BLOCK
-        self.born = next_serial()
+        self.born = next_serial() if born is None else born
 
     def __getstate__(self) -> dict[str, Any]:
+        self.check_not_repeated("copies a random generator from outside it")
         return {**vars(self), "_block": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -74,14 +80,25 @@ class Stream:
             if self.counter == (first + count) & WORD_MASK:
                 self.counter = first
 
-    def words(self, shape: Shape) -> Node:
+    def words(self, shape: Shape, stream_in_use: Callable[[], Stream | None]) -> Node:
         """The next words in C order, for a kernel to compute. The key and the counter are launch arguments."""
-        key, first = self.take(prod(shape))
-        key_node, first_node = nodes.number(key, UINT64), nodes.number(first, UINT64)
-        for recorder in current_mode().recorders:
-            recorder.drew(self, prod(shape), (key_node, first_node))
-        counters = bind(ADD, (nodes.cast(bind(IOTA, (), shape), UINT64), first_node))
-        return bind(PHILOX, (counters, key_node))
+        key, first = reserve(self, stream_in_use, prod(shape))
+        return bind(PHILOX, (bind(ADD, (nodes.cast(bind(IOTA, (), shape), UINT64), first)), key))
+
+    def check_not_repeated(self, what: str) -> None:
+        """Refuse what needs the present position, inside a function whose every run has another."""
+        if tracer := repeating_tracer(self):
+            raise TraceError(
+                f"{tracer.call}: the function {what}, which cannot be done anew for each example, turn "
+                "or call; do that outside the function"
+            )
+
+    def numpy_bits(self) -> np.random.PCG64:
+        """NumPy's bit generator with the same seed."""
+        with _LOCK:
+            if self._numpy_bits is None:
+                self._numpy_bits = np.random.PCG64(self.seed_seq)
+            return self._numpy_bits
 
     def host_words(self, count: int) -> tuple[Block, int]:
         """A block with the next words, and where they start in it. Blocks grow for as long as they are used up."""
@@ -100,15 +117,19 @@ class Stream:
     def state(self) -> dict[str, Any]:
         """The position, as a dictionary of plain values that can be assigned back."""
         report_unrepeatable("reads the state of a random generator")
+        self.check_not_repeated("reads the state of a random generator from outside it")
         key, counter = self.take(0)
-        return {"bit_generator": NAME, "state": {"key": key, "counter": counter}}
+        lent = {} if self._numpy_bits is None else {"numpy": self._numpy_bits.state}
+        return {"bit_generator": NAME, "state": {"key": key, "counter": counter}, **lent}
 
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
         try:
             key, counter = (operator.index(state["state"][name]) for name in ("key", "counter"))
             valid = state["bit_generator"] == NAME and 0 <= key < 2**32 and 0 <= counter <= WORD_MASK
-        except (LookupError, TypeError):
+            if valid and ("numpy" in state or self._numpy_bits is not None):
+                self.numpy_bits().state = state.get("numpy") or np.random.PCG64(self.seed_seq).state
+        except (LookupError, TypeError, ValueError, OverflowError):
             valid = False
         if not valid:
             raise ArgumentError(f"state: expected the state of a {NAME} stream, not {state!r}")
@@ -117,7 +138,7 @@ class Stream:
             self.key, self.counter, self.born = key, counter, next_serial()
 
     def spawn(self, n_children: int) -> list[Stream]:
-        """New streams, unrelated to this one and to each other."""
+        """New streams, unrelated to this one and to each other. Each call gives others, so they count as its age."""
         report_unrepeatable("spawns random generators")
         with _LOCK:
-            return [Stream(child) for child in self.seed_seq.spawn(n_children)]
+            return [Stream(child, self.born) for child in self.seed_seq.spawn(n_children)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,6 +22,7 @@ from ndfuse._graph.primitive import Typed
 from ndfuse._graph.primitives.sources import CONSTANT
 from ndfuse._runtime.checks import enforce
 from ndfuse._runtime.executable import MAX_PLANS
+from ndfuse._transforms.draws import DrawingTracer, Position
 from ndfuse._transforms.function import Function, Tracer
 from ndfuse._transforms.static.segment import segment_for
 
@@ -83,7 +84,7 @@ def enforced(results: Sequence[Node], checks: Sequence[Check], conditions: Seque
 class Loop(NamedTuple):
     """A loop's body, which maps (*initial, *items, *fixed) to the next of `initial` and then any other results.
 
-    `initial` has the carries that change, a counter for each random draw, and a flag for each check.
+    `initial` has the carries that change, a counter for each random stream, and a flag for each check.
     """
 
     body: Function
@@ -99,47 +100,44 @@ class Loop(NamedTuple):
         return enforced([*carry, *results[count:]], self.checks, results[count - len(self.checks) : count])
 
 
-class LoopTracer(BodyTracer):
+class LoopTracer(BodyTracer, DrawingTracer):
     """Its arguments stand for a carry and for one item of each sequence."""
 
     def __init__(self, call: str, carry: Sequence[Node], items: Sequence[Typed] = ()) -> None:
         super().__init__([*carry, *items])
         self.call, self.carry = call, list(carry)
-        self.words: Counter[Any] = Counter()  # that one turn takes from each random stream
-        self.counters: dict[Node, Any] = {}  # where each draw starts, and its stream
         self.keep(carry)
 
     def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
-        if operands is None:
-            raise TraceError(
-                f"{self.call}: the body drew random numbers on the host, so every turn would get the same ones. "
-                "Give the draw a size, such as size=(), and use ndfuse's own stream; or draw before the loop."
-            )
         if stream.born > self.start:
-            raise TraceError(f"{self.call}: the body makes or seeds a random generator; do that before the loop")
-        self.words[stream] += count
-        self.counters[operands[1]] = stream
+            raise TraceError(
+                f"{self.call}: the body seeds a random generator, so every turn would get the same numbers; "
+                "do that before the loop"
+            )
 
-    def loop(self, outputs: Sequence[Node], first: Callable[[Node, Any], Node] = lambda counter, _: counter) -> Loop:
-        """The loop that gives the next carry and other outputs. `first` gives a draw's counter in the first turn."""
-        count, checks = len(self.carry), self.take_checks()
+    def loop(self, outputs: Sequence[Node], starts: Sequence[Position]) -> Loop:
+        """The loop that gives the next carry and other outputs, and draws from `starts` on, one for each stream.
+
+        The draws from NumPy's generators are the items of some last sequences.
+        """
+        count, checks, shares = len(self.carry), self.take_checks(), self.draws.shares.values()
         changing = [k for k in range(count) if outputs[k] is not self.arguments[k]]
         steady = [k for k in range(count) if outputs[k] is self.arguments[k]]
         flags = [placeholder((), BOOL) for _ in checks]
         with self.recording():
             results = [outputs[k] for k in changing]
-            results += [counter + self.words[stream] for counter, stream in self.counters.items()]
+            results += [share.start.counter + share.words for share in shares]
             results += [flag & check.condition for flag, check in zip(flags, checks, strict=True)]
-        carried, items = self.arguments[:count], self.arguments[count:]
+        carried, items = self.arguments[:count], [*self.arguments[count:], *self.draws.host_values]
+        keys, counters = [share.start.key for share in shares], [share.start.counter for share in shares]
         self.set_arguments(
-            [*(carried[k] for k in changing), *self.counters, *flags, *items, *(carried[k] for k in steady)]
+            [*(carried[k] for k in changing), *counters, *flags, *items, *(carried[k] for k in steady), *keys]
         )
         body, captured = self.function([*results, *outputs[count:]])
-        initial = [self.carry[k] for k in changing]
-        initial += [first(counter, stream) for counter, stream in self.counters.items()]
+        initial = [*(self.carry[k] for k in changing), *(start.counter for start in starts)]
         initial += [nodes.number(True, BOOL) for _ in checks]
-        carry = [x if k in steady else None for k, x in enumerate(self.carry)]
-        return Loop(body, initial, [*(self.carry[k] for k in steady), *captured], carry, checks)
+        fixed = [*(self.carry[k] for k in steady), *(start.key for start in starts), *captured]
+        return Loop(body, initial, fixed, [x if k in steady else None for k, x in enumerate(self.carry)], checks)
 
 
 def settled_carries(body: Function, carries: int, start: set[int], **options: Any) -> set[int]:

@@ -15,22 +15,11 @@ from ndfuse._graph.primitive import Typed
 from ndfuse._transforms import trees
 from ndfuse._transforms.control.bodies import BodyTracer
 from ndfuse._transforms.control.values import Leaf, Values, zero_like
+from ndfuse._transforms.draws import DrawingTracer
 
 
-class _Rehearsal(BodyTracer):
-    """A trace that is thrown away."""
-
-    def __init__(self, examples: Sequence[Typed]) -> None:
-        super().__init__(examples)
-        self._counters: dict[Any, int] = {}
-
-    def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
-        if operands is not None:
-            self._counters.setdefault(stream, int(operands[1].params[0]))
-
-    def return_words(self) -> None:
-        for stream, counter in self._counters.items():
-            stream.counter = counter
+class _Rehearsal(BodyTracer, DrawingTracer):
+    """A trace that is thrown away, and so takes no random numbers."""
 
 
 class Carry:
@@ -66,15 +55,13 @@ class Carry:
         """The leaves of one turn's results, or None if the body does not take numbers."""
         start = self._start
         tracer = _Rehearsal([*(x for x in start.leaves if isinstance(x, Node)), *self._items])
-        arguments = iter(tracer.arguments)
-        try:
-            with changed_mode(recorders=()), tracer.recording():
+        arguments, tracer.call = iter(tracer.arguments), start.call
+        with changed_mode(recorders=()), tracer.recording():
+            try:
                 leaves = [from_node(next(arguments)) if isinstance(x, Node) else x for x in start.leaves]
                 following, stacked = self._results(start.structure.unflatten(leaves), *arguments)
-        except Exception:  # it may use an array's methods; any other error comes again when it is traced
-            return None
-        finally:
-            tracer.return_words()
+            except Exception:  # it may use an array's methods; any other error comes again when it is traced
+                return None
         return [*following.leaves, *stacked.leaves] if following.structure == start.structure else None
 
     def _grown(self, x: Leaf, following: Leaf) -> Leaf:

@@ -26,6 +26,7 @@ from ndfuse._transforms.control.carries import Carry
 from ndfuse._transforms.control.native import NATIVE_FORMS, Writer, run_natively
 from ndfuse._transforms.control.products import SteadyFactors, can_store, residuals
 from ndfuse._transforms.differentiate import Tangent, Tape, or_zeros
+from ndfuse._transforms.draws import reserve
 from ndfuse._transforms.function import Function, NodeFunction
 from ndfuse._transforms.nested import listed, positions, present, push_forward, with_batch_axis
 
@@ -87,9 +88,9 @@ def scan_nodes(
     tracer = LoopTracer("scan", carry, _items(sequences))
     with tracer.recording():
         outputs = turn(*tracer.arguments)
-    for stream, words in tracer.words.items():
-        stream.words((max(length - 1, 0) * words,))  # the tracing took the first turn's
-    loop = tracer.loop(outputs)
+    starts = [reserve(stream, x.stream_in_use, length * x.words) for stream, x in tracer.draws.shares.items()]
+    sequences = [*sequences, *(nodes.flip(x, 0) if reverse else x for x in tracer.draws.host_stacks(length))]
+    loop = tracer.loop(outputs, starts)
     body, count, operands = loop.body, len(loop.initial), (*loop.initial, *sequences, *loop.fixed)
     tapes = [recorder for recorder in current_mode().recorders if isinstance(recorder, Tape)]
     stacked = list(body.outputs[count:])

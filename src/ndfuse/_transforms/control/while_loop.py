@@ -13,9 +13,10 @@ from ndfuse._backends.cpu.driver import Place
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import TraceError
-from ndfuse._graph.bind import bind_several
+from ndfuse._graph.bind import bind, bind_several
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Library
+from ndfuse._graph.primitives.random import PHILOX
 from ndfuse._transforms import trees
 from ndfuse._transforms.batching import apply_batched
 from ndfuse._transforms.control.bodies import LoopTracer, dense, own_copies, settled_carries, turn_for
@@ -24,6 +25,7 @@ from ndfuse._transforms.control.masks import any_member, safe_arguments, select
 from ndfuse._transforms.control.native import NATIVE_FORMS, Writer, run_natively
 from ndfuse._transforms.control.values import as_predicate
 from ndfuse._transforms.differentiate import Tangent, or_zeros
+from ndfuse._transforms.draws import Position, Share, reserve
 from ndfuse._transforms.function import Function, NodeFunction
 from ndfuse._transforms.nested import listed, positions, present, push_forward, with_batch_axis
 
@@ -57,10 +59,19 @@ def while_nodes(turn: NodeFunction, carry: Sequence[Node]) -> list[Node]:
     with tracer.recording():
         flag, *others = turn(*tracer.arguments)
         flag = reduce(and_, (check.condition for check in tracer.checks), flag)
-    # A stream cannot skip an unknown number of words, so the loop takes its own from a random place in the stream.
-    jumps = {stream: stream.words(()) for stream in tracer.words}
-    loop = tracer.loop([flag, *others], lambda counter, stream: counter + jumps[stream])
+    if tracer.draws.on_host:
+        raise TraceError(
+            "while_loop: the body draws NumPy's random numbers, which cannot be drawn ahead for an unknown number "
+            "of turns. Use one of ndfuse's own generators, nf.scan or a Python loop."
+        )
+    loop = tracer.loop([flag, *others], [_random_start(*pair) for pair in tracer.draws.shares.items()])
     return loop.finish(bind_several(WHILE, (*loop.initial, *loop.fixed), loop.body))
+
+
+def _random_start(stream: Any, share: Share) -> Position:
+    """A stream cannot skip an unknown number of words, so the loop takes its own from a random place in the stream."""
+    key, first = reserve(stream, share.stream_in_use, share.words + 1)
+    return Position(key, first + bind(PHILOX, (first + share.words, key)))
 
 
 def _reference(*arguments: Any) -> tuple[HostArray, ...]:

@@ -10,11 +10,11 @@ from typing import Any
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind_several
 from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Composite, Spec
+from ndfuse._graph.primitive import Composite
 from ndfuse._graph.rules import chain
-from ndfuse._transforms.batching import apply_batched
+from ndfuse._transforms.batching import map_nodes
 from ndfuse._transforms.differentiate import Tangent, or_zeros
-from ndfuse._transforms.function import Function, trace_nodes
+from ndfuse._transforms.function import Function
 from ndfuse._transforms.nested import batched_function, listed, positions, present, pull_back, push_forward
 
 
@@ -70,9 +70,7 @@ def _batch(
 
     def apply(operands: Sequence[Node], derivatives: Sequence[Node]) -> list[Node]:
         arguments, flags = [*operands[:count], *derivatives], [*batched, *given]
-        specs = [Spec(x.shape[1:] if flag else x.shape, x.dtype) for x, flag in zip(arguments, flags, strict=True)]
-        traced, captured = trace_nodes(lambda *x: rule.apply(x[:count], x[count:]), specs)
-        found = apply_batched(traced, [*arguments, *captured.inputs], flags + [False] * len(captured.inputs), size)
+        found = map_nodes(lambda *x: rule.apply(x[:count], x[count:]), arguments, size, flags)
         return [x if flag else nodes.sum(x, (0,)) for x, flag in zip(nodes.stacked(*found, size), made, strict=True)]
 
     mapped, constants = batched_function(function, inputs, batched, size)

@@ -10,12 +10,13 @@ from ndfuse._array.bridge import export, from_node
 from ndfuse._core.dtypes import HostArray
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Typed
+from ndfuse._transforms.draws import Draws
 from ndfuse._transforms.function import Function
 from ndfuse._transforms.trees import Structure
 
 
 class Definition(NamedTuple):
-    """The function's arguments are the leaves of `arguments`, and then the constants."""
+    """The function's arguments are the leaves of `arguments`, those of `draws`, and then the constants."""
 
     name: str
     function: Function
@@ -23,6 +24,7 @@ class Definition(NamedTuple):
     arguments: Structure
     results: Structure
     input_names: tuple[str, ...]
+    draws: Draws
 
     @property
     def constants(self) -> tuple[Node, ...]:

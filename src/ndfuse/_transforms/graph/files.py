@@ -23,6 +23,8 @@ from ndfuse._core.files import replacing
 from ndfuse._graph.bind import constant, keeper
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Spec
+from ndfuse._graph.primitives.random import WORD_MASK
+from ndfuse._transforms.draws import GLOBAL_STREAM, Draws, Share
 from ndfuse._transforms.graph import encoding, structure
 from ndfuse._transforms.graph.definition import Definition, type_text, value_of
 from ndfuse._transforms.graph.encoding import fields, typed
@@ -37,8 +39,9 @@ def save(graph: Definition, path: Path) -> None:
         "name": graph.name,
         "input_names": graph.input_names,
         "arguments": structure.describe(graph.arguments),
-        "results": structure.describe(graph.results),
+        "results": structure.describe(graph.results, with_order=True),
         "function": encoding.encode(graph.function),
+        **_encoded_draws(graph.draws),
     }
     text = json.dumps(stored, separators=(",", ":"))
     tensors = {_key(k): _tensor(value_of(node)) for k, node in enumerate(graph.constants)}
@@ -50,6 +53,21 @@ def save(graph: Definition, path: Path) -> None:
             _parse(text)
         except ValueError as error:
             raise ExportError(str(error)) from None
+
+
+def _encoded_draws(draws: Draws) -> dict[str, int]:
+    if draws.on_host or any(share.stream_in_use not in GLOBAL_STREAM for share in draws.shares.values()):
+        raise ExportError(
+            "it draws random numbers from a generator that a file cannot hold. Draw with the functions of nf.random, "
+            "from ndfuse's own stream, or pass the noise as an argument."
+        )
+    return {"random_words": sum(share.words for share in draws.shares.values())} if draws.shares else {}
+
+
+def _decoded_draws(words: Any) -> Draws:
+    if not 0 <= typed(words, int) <= WORD_MASK:
+        raise ValueError("the number of random words must be from 0 to 2**64 - 1")
+    return Draws({None: Share(GLOBAL_STREAM[0], words)})
 
 
 def load(path: Path) -> Definition:
@@ -102,7 +120,7 @@ def _read(file: Any) -> Definition:
     if _checksum(metadata["graph"], tensors) != metadata["crc32"]:
         raise ValueError("it is damaged: its checksum does not match its contents")
     graph = _parse(metadata["graph"])
-    specs = graph.function.specs[len(graph.input_names) : graph.function.arity]
+    specs = graph.function.specs[len(graph.input_names) + len(graph.draws.arguments) : graph.function.arity]
     if len(specs) != len(tensors):
         raise ValueError(f"the graph has {len(specs)} constants, but the file has {len(tensors)} tensors")
     return graph._replace(kept=keeper(list(map(_constant, tensors, specs))))
@@ -111,7 +129,9 @@ def _read(file: Any) -> Definition:
 def _parse(text: str) -> Definition:
     """The graph without its constants."""
     keys = "name", "input_names", "arguments", "results", "function"
-    name, names, arguments, results, function = fields(json.loads(text), *keys)
+    stored = typed(json.loads(text), dict)
+    draws = _decoded_draws(stored.pop("random_words")) if "random_words" in stored else Draws()
+    name, names, arguments, results, function = fields(stored, *keys)
     graph = Definition(
         typed(name, str),
         encoding.decode(function),
@@ -119,11 +139,15 @@ def _parse(text: str) -> Definition:
         structure.rebuild(arguments),
         structure.rebuild(results),
         tuple(typed(item, str) for item in typed(names, list)),
+        draws,
     )
     if not all(item.isprintable() for item in (name, *names)) or not all(names) or len(set(names)) < len(names):
         raise ValueError("names must be printable, and those of the inputs distinct and not empty")
     if graph.arguments.type is not tuple or not graph.arguments.num_leaves == len(names) <= graph.function.arity:
         raise ValueError("the tree of arguments does not fit the inputs")
+    drawn = [Spec(x.shape, x.dtype) for x in draws.arguments]
+    if list(graph.function.specs[len(names) : graph.function.arity][: len(drawn)]) != drawn:
+        raise ValueError("a graph that draws random numbers needs a key and a counter, both uint64, after its inputs")
     if graph.results.num_leaves != len(graph.function.outputs):
         raise ValueError("the tree of results does not fit the outputs")
     return graph

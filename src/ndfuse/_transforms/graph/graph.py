@@ -20,9 +20,10 @@ from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
-from ndfuse._core.errors import ArgumentError, DTypeError, ExportError, ShapeError
+from ndfuse._core.errors import ArgumentError, DTypeError, ExportError, ShapeError, TraceError
 from ndfuse._core.files import PathLike, as_path
 from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._graph import nodes
 from ndfuse._graph.bind import Equation, bind, keeper, placeholder
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Spec
@@ -31,7 +32,7 @@ from ndfuse._graph.primitives.sorting import TRUE_POSITIONS
 from ndfuse._graph.primitives.transfer import TRANSFER
 from ndfuse._ops.broadcasting import typed
 from ndfuse._transforms import trees
-from ndfuse._transforms.function import Tracer
+from ndfuse._transforms.draws import DrawingTracer, reserve
 from ndfuse._transforms.graph import structure
 from ndfuse._transforms.graph.definition import Definition, type_text
 
@@ -49,9 +50,9 @@ def trace(*arguments: Any, **options: Any) -> Graph | Array:
     """`trace(f, *examples)` gives the `Graph` of a function. `trace(a, offset=0, ...)` is NumPy's sum of a diagonal.
 
     `f` runs once, on stand-ins with the structure, shapes and dtypes of the examples, whose values it cannot read.
-    The graph is a pure function: arrays that `f` captures, and its random draws, keep the values that they have now,
-    and writes to an argument do not reach the caller. A Python number as an example stands for a 0-d array of
-    NumPy's default dtype, so give `np.float32(0)` for a number that is to meet float32 arrays.
+    Arrays that `f` captures keep the values that they have now, and writes to an argument do not reach the caller.
+    Each call of the graph draws anew from the generators that `f` uses. A Python number as an example stands for a
+    0-d array of NumPy's default dtype, so give `np.float32(0)` for a number that is to meet float32 arrays.
     """
     if not (arguments and callable(arguments[0])):
         return ops.trace(*arguments, **options)
@@ -64,19 +65,20 @@ def trace(*arguments: Any, **options: Any) -> Graph | Array:
 def _record(f: Callable[..., Any], *examples: Any) -> Graph:
     leaves, arguments = trees.flatten_leaves(examples)
     arrays = [trees.as_array(leaf, "trace") for leaf in leaves]
-    tracer = _GraphTracer([placeholder(x.shape, x.dtype) for x in arrays], everything=True)
+    tracer = _GraphTracer([placeholder(x.shape, x.dtype) for x in arrays], everything=True, call="trace")
     with tracer.recording():
         stand_ins = [
             from_node(node, scalar=isinstance(leaf, (Scalar, np.generic, *_NUMBERS)))
             for node, leaf in zip(tracer.arguments, leaves, strict=True)
         ]
         outputs, results = trees.flatten_nodes(f(*arguments.unflatten(stand_ins)), "trace: the function's result")
+    tracer.set_arguments([*tracer.arguments, *tracer.draws.arguments])
     function, captured = tracer.function(outputs)
     names = structure.distinct(
         chain.from_iterable(map(structure.leaf_names, _parameter_names(f), arguments.children()))
     )
     name = structure.printable(str(getattr(f, "__name__", type(f).__name__))).strip("<>")
-    return Graph(Definition(name, function, keeper(captured), arguments, results, names))
+    return Graph(Definition(name, function, keeper(captured), arguments, results, names, tracer.draws))
 
 
 def _parameter_names(f: Callable[..., Any]) -> Iterator[str]:
@@ -88,7 +90,7 @@ def _parameter_names(f: Callable[..., Any]) -> Iterator[str]:
     return chain(names, map("arg{}".format, count(len(names))))
 
 
-class _GraphTracer(Tracer):
+class _GraphTracer(DrawingTracer):
     """No file can hold these two primitives, so where their values are known, those become constants."""
 
     def record(self, equation: Equation) -> None:
@@ -122,7 +124,20 @@ class Graph:
                 f"graph {graph.name}: it takes arguments of the form {_form(graph.arguments)}, not {_form(given)}"
             )
         arrays = list(map(self._argument, leaves, graph.input_names, graph.function.specs))
-        return trees.unflatten_nodes(graph.results, graph.function(*map(to_node, arrays), *self._constants_here()))
+        results = graph.function(*map(to_node, arrays), *self._drawn(), *self._constants_here())
+        return trees.unflatten_nodes(graph.results, results)
+
+    def _drawn(self) -> list[Node]:
+        """This call's values for the arguments that stand for random draws."""
+        draws, drawn = self._definition.draws, list[Node]()
+        for share in draws.shares.values():
+            if (stream := share.stream_in_use()) is None:
+                raise TraceError(
+                    f"graph {self.__name__}: it draws from ndfuse's own random stream, but its generator has been "
+                    "set to NumPy's numbers; trace the function again"
+                )
+            drawn += reserve(stream, share.stream_in_use, share.words)
+        return [*drawn, *(nodes.reshape(x, x.shape[1:]) for x in draws.host_stacks(1))]
 
     def _constants_here(self) -> tuple[Node, ...]:
         """The constants on the default device. Those that lie elsewhere are copied there once."""

@@ -10,7 +10,7 @@ from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
 from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Spec
+from ndfuse._graph.primitive import Typed
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER
 from ndfuse._graph.primitives.sources import ALIAS, CONSTANT
 from ndfuse._transforms.function import Function, Step
@@ -73,7 +73,12 @@ def outline(graph: Definition) -> Outline:
     inputs = [Value(name, *spec) for name, spec in zip(graph.input_names, graph.function.specs, strict=False)]
     stored = count()
     constants = [_constant(node, stored) for node in graph.constants]
-    return _outline(graph.name, graph.function, inputs, constants, output_names(graph), count())
+    numbers = count()
+    draws = [
+        Operation("draw", (), _fresh(x.start, numbers), (f"words={x.words}",), {}) for x in graph.draws.shares.values()
+    ]
+    draws += [Operation("draw", (), _fresh([x], numbers), ("by NumPy",), {}) for x in graph.draws.host_values]
+    return _outline(graph.name, graph.function, inputs, constants, output_names(graph), numbers, draws)
 
 
 def _constant(node: Node, stored: Iterator[int]) -> Value:
@@ -82,8 +87,8 @@ def _constant(node: Node, stored: Iterator[int]) -> Value:
     return Value(f"${next(stored)}", node.shape, node.dtype)
 
 
-def _fresh(specs: Sequence[Spec], numbers: Iterator[int]) -> tuple[Value, ...]:
-    return tuple(Value(f"%{next(numbers)}", *spec) for spec in specs)
+def _fresh(specs: Sequence[Typed], numbers: Iterator[int]) -> tuple[Value, ...]:
+    return tuple(Value(f"%{next(numbers)}", x.shape, x.dtype) for x in specs)
 
 
 def _outline(
@@ -93,8 +98,10 @@ def _outline(
     constants: Sequence[Value],
     names: Sequence[str],
     numbers: Iterator[int],
+    draws: Sequence[Operation] = (),
 ) -> Outline:
-    values, operations = dict(enumerate([*inputs, *constants])), []
+    values = dict(enumerate([*inputs, *(x for draw in draws for x in draw.outputs), *constants]))
+    operations = list(draws)
     for step in function.steps:
         operands = tuple(values[k] for k in step.inputs)
         if step.primitive is ALIAS:

@@ -43,12 +43,12 @@ def leaf_names(root: str, structure: Structure) -> list[str]:
     ]
 
 
-def describe(structure: Structure) -> Any:
-    """The structure as JSON's lists, dicts and strings."""
+def describe(structure: Structure, *, with_order: bool = False) -> Any:
+    """The structure as JSON's lists, dicts and strings. A dict's keys are sorted, and its own order may be added."""
     kind: Any = structure.type
     if kind is None or kind is type(None):
         return _LEAF if kind is None else None
-    items = [describe(child) for child in structure.children()]
+    items = [describe(child, with_order=with_order) for child in structure.children()]
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return {"type": "namedtuple", "name": kind.__name__, "keys": list(kind._fields), "items": items}
     name = _TYPE_NAMES.get(kind)
@@ -62,7 +62,9 @@ def describe(structure: Structure) -> Any:
     for key in structure.entries():
         if type(key) not in (str, int):
             raise ExportError(f"the keys of a dict must be strings or integers, and {key!r} is neither")
-    return {"type": name, "keys": structure.entries(), "items": items}
+    keys = structure.entries()
+    order = list(structure.unflatten(range(structure.num_leaves))) if with_order else keys
+    return {"type": name, "keys": keys, "items": items} | ({} if order == keys else {"order": order})
 
 
 def alike(given: Structure, expected: Structure) -> bool:
@@ -76,7 +78,7 @@ def alike(given: Structure, expected: Structure) -> bool:
 def rebuild(description: Any) -> Structure:
     """The inverse of `describe`."""
     structure: Structure = flatten_leaves(_example(description, 0, count(1), count(1)))[1]
-    if describe(structure) != description:
+    if describe(structure, with_order=True) != description:
         raise ValueError("a tree is malformed, or the keys of a dict are not in order")
     return structure
 
@@ -93,5 +95,6 @@ def _example(description: Any, depth: int, containers: Iterator[int], fields: It
             raise ValueError(f"the named tuples of a tree have more than {MAX_FIELDS} fields")
         return namedtuple(description["name"], description["keys"], rename=True)(*items)
     if kind in _MAPPINGS:
-        return _MAPPINGS[kind](zip(description["keys"], items, strict=True))
+        entries = dict(zip(description["keys"], items, strict=True))
+        return _MAPPINGS[kind]((key, entries[key]) for key in description.get("order", entries))
     return _SEQUENCES[kind](items)

@@ -23,6 +23,11 @@ MAX_CONSTANT_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
 def write(graph: Definition, path: Path) -> None:
     if sum(node.nbytes for node in graph.constants) > MAX_CONSTANT_BYTES:
         raise ExportError("its constants exceed the 2 GB that one ONNX file holds; pass the large ones as arguments")
+    if graph.draws.arguments:
+        raise ExportError(
+            "it draws random numbers on each call, and an ONNX model has no generator of ours to draw them from. "
+            "Call eval() on a network with dropout before tracing it, or pass the noise as an argument."
+        )
     translator, function = Translator(), graph.function
 
     def port(name: str, spec: Spec) -> Tensor:
