@@ -136,7 +136,7 @@ class DrawingTracer(Tracer):
 
 def _foreign_states() -> tuple[Any, ...]:
     """Those of the global generators of Python and NumPy. Reading MT19937's `state` takes 50 times as long."""
-    bits = np.random.get_bit_generator()
+    bits = np.random.mtrand.get_bit_generator()
     is_twister = type(bits) is np.random.MT19937
     return random.getstate(), is_twister and ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
 

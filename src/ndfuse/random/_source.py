@@ -46,7 +46,7 @@ def to_numpy(x: Any) -> Any:
     if type(x) in (list, tuple):
         return type(x)(map(to_numpy, x))
     if isinstance(x, ChangingNumber):
-        return x.__class__(x)
+        return deepcopy(x)  # a copy of one is the number itself
     return np.array(host_of(x))[()] if isinstance(x, Array) else x
 
 
@@ -169,7 +169,7 @@ class Source(ABC):
             return [getattr(self._twin(), name)(*fixed, **named)]
 
         spec = Spec(example.shape, dtypes.CANONICAL[example.dtype])
-        return from_node(*draw_on_host(HostCalls(run, (spec,), (self._stream,))))
+        return from_node(draw_on_host(HostCalls(run, (spec,), (self._stream,)))[0])
 
     def _twin_variates(self, distribution: Distribution, given: Sequence[Any], size: Any) -> Any:
         """Under a transform we shift and scale, as NumPy does, so that parameters can be mapped or differentiated."""
