@@ -87,7 +87,7 @@ def test_eight_processes_write_at_once(tmp_path):
             print(float((nf.asarray(np.arange(100.0)) * 2).sum()), profile.compiles)
     """
     assert output_of(script, NDFUSE_CACHE_DIR=str(tmp_path)) == ["0"] * 8 + ["9900.0", "0"]
-    assert not list(tmp_path.glob("kernels/*.draft"))
+    assert not list(tmp_path.glob("kernels/*draft*"))
 
 
 def test_code_of_another_release_or_processor_is_not_used(folder, monkeypatch):

@@ -15,11 +15,12 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any, TypeAlias
 
-from ndfuse._core.drafts import draft_folder
+from ndfuse._core.drafts import PREFIX, new_draft
 from ndfuse._core.errors import DTypeError
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
+_COMPRESSED = (".gz", ".bz2", ".xz", ".lzma")
 _RUST_OS_ERROR = re.compile(r"\(os error (\d+)\)")  # how safetensors words the system's errors
 
 
@@ -45,7 +46,7 @@ class CheckedFile:
     def write(self, data: Any) -> Any:
         if not isinstance(self.unchecked, io.RawIOBase):
             return self.unchecked.write(data)
-        rest = whole = memoryview(data).tobytes()
+        rest = whole = memoryview(memoryview(data).tobytes())
         while rest:
             if not (count := self.unchecked.write(rest)):
                 raise BlockingIOError(errno.EAGAIN, "the file takes no more bytes for now")
@@ -77,13 +78,16 @@ def replacing(path: Path, *, like_open: bool = False) -> Iterator[Path]:
             return
         in_place = like_open and old is not None and _is_shared(old)
         try:
-            folder = stack.enter_context(draft_folder(Path(gettempdir()) if is_stream else target.parent))
+            draft = stack.enter_context(new_draft(Path(gettempdir()) if is_stream else target.parent))
         except (PermissionError, FileNotFoundError):
             if not (like_open and old):
                 raise
-            folder, in_place = stack.enter_context(draft_folder(Path(gettempdir()))), True
-        draft = folder / path.name  # writers go by the suffix, and gzip stores the name
-        draft.touch()
+            draft, in_place = stack.enter_context(new_draft(Path(gettempdir()))), True
+        # Safetensors puts a temporary of its own beside its file. NumPy goes by the suffix, and gzip stores the name.
+        if not like_open or path.suffix in _COMPRESSED:
+            draft.mkdir(0o700)
+            draft /= path.name
+        draft.touch(0o600 if old else 0o666, exist_ok=False)
         new_mode = draft.stat().st_mode
         yield draft
         if is_stream:
@@ -105,12 +109,28 @@ def replacing(path: Path, *, like_open: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A path to write to, for a caller that chooses the final name, beside `path`, and moves the file there itself."""
+    with _naming(path), new_draft(path.parent) as draft:
+        draft.touch(exist_ok=False)
+        yield draft
+
+
+@contextmanager
+def taking_turns(path: Path) -> Iterator[None]:
+    """One process at a time runs such a block for a file, so that each can add to what the last one wrote."""
+    target = Path(os.path.realpath(path))
+    with _naming(path), new_draft(target.parent, turn=target.name):
+        yield
+
+
+@contextmanager
 def _naming(path: Path) -> Iterator[None]:
     """Whatever the system refuses in the block is an `OSError` about `path`, and not about a draft."""
     try:
         yield
     except OSError as error:
-        if error.errno is None or (error.filename and ".ndfuse-draft" not in str(error.filename)):
+        if error.errno is None or (error.filename and PREFIX not in str(error.filename)):
             raise
         is_missing = error.errno == errno.ENOENT and not path.parent.exists()
         raise OSError(error.errno, error.strerror, str(path.parent if is_missing else path)) from None

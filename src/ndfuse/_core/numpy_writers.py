@@ -92,4 +92,4 @@ def tofile(host: HostArray, target: Any, sep: str, format: str) -> None:
                 items = ((format or "%s") % (item,) for item in chunk.tolist())
                 file.write((sep * (number > 0) + sep.join(items)).encode())
             else:
-                file.write(chunk.tobytes())
+                file.write(np.ascontiguousarray(chunk).view(np.uint8).data)

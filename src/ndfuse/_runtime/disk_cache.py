@@ -10,6 +10,7 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
+from ndfuse._core.drafts import new_draft, remove_abandoned
 from ndfuse._core.settings import config
 from ndfuse._core.version import __version__
 
@@ -20,7 +21,7 @@ _SLACK = 16  # a trim leaves this share of the limit free, for the writes until 
 _PACKAGE = Path(__file__).parents[1]
 COMPILERS = ("cpu/target.py", "cpu/driver.py", "gpu/cuda.py", "gpu/opencl.py")
 
-# Entries, and drafts that a killed process left. Nothing else in the folder is counted or removed.
+# Entries, and drafts that ndfuse 0.1 left. Nothing else in the folder is counted or removed.
 _OUR_FILES = re.compile(r"[0-9a-f]{64}(\.\w+\.draft)?")
 _room: dict[Path, int] = {}  # the bytes that this process may write to a folder before it trims again
 
@@ -68,8 +69,6 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, binary: bytes) -> None:
-    import tempfile  # slow to import, and not needed once the cache is warm
-
     folder, stored = directory(), _checksum(name, binary) + binary
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,13 +78,10 @@ def write(name: str, binary: bytes) -> None:
         if _room[folder] < 0:
             _room[folder] = MAX_BYTES // _SLACK
             trim(MAX_BYTES - _room[folder] - len(stored))
-        handle, draft = tempfile.mkstemp(".draft", f"{name}.", folder)
-        try:
-            with open(handle, "wb") as file:
-                file.write(stored)
-            os.replace(draft, folder / name)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        with new_draft(folder) as draft:  # not `replacing`, which would follow a link and wait for the disk
+            draft.touch(0o600)
+            draft.write_bytes(stored)
+            draft.replace(folder / name)
 
 
 def entries() -> list[tuple[float, int, str]]:
@@ -102,6 +98,7 @@ def entries() -> list[tuple[float, int, str]]:
 
 def trim(limit: int) -> None:
     """Remove the oldest entries until the rest take less than `limit` bytes, or cannot be removed."""
+    remove_abandoned(directory())
     found = entries()
     excess = sum(size for _, size, _ in found) - limit
     for _, size, path in found:

@@ -18,6 +18,7 @@ import numpy as np
 
 import ndfuse as nf
 from ndfuse._core.errors import ArgumentError
+from ndfuse._core.files import drafting
 
 if TYPE_CHECKING:
     from ndfuse.darknet import Detection
@@ -96,10 +97,14 @@ def _save(pixels: nf.Array, source: Path, folder: Path) -> None:
     """No file is replaced: a name that is taken gets a number."""
     suffix = source.suffix if source.suffix.lower() in (".jpg", ".jpeg") else ".png"
     numbered = (f"{source.stem}-{number}" for number in itertools.count(2))
-    for stem in itertools.chain([source.stem], numbered):
-        with suppress(FileExistsError), (folder / f"{stem}{suffix}").open("xb") as file:
+    with drafting(folder / f"{source.stem}{suffix}") as draft:
+        with draft.open("wb") as file:
             nf.io.imsave(file, pixels, suffix, quality=92)
-            return
+        for stem in itertools.chain([source.stem], numbered):
+            with suppress(FileExistsError):
+                (path := folder / f"{stem}{suffix}").touch(exist_ok=False)
+                draft.replace(path)
+                return
 
 
 @contextmanager

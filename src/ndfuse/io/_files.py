@@ -12,7 +12,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, snapshot
 from ndfuse._array.demands import evaluate_arrays
-from ndfuse._core.dtypes import BOOL, HostArray
+from ndfuse._core.dtypes import BOOL, HostArray, native
 from ndfuse._core.errors import ArgumentError, DTypeError, Error, FileFormatError, MissingKeyError, translated
 from ndfuse._core.files import PathLike, as_path, replacing
 from ndfuse._ops.conversion import asarray
@@ -42,6 +42,8 @@ def _checked(key: Any, value: Any, kind: Format, call: str) -> Array:
     if key.encode(errors="replace").decode() != key:
         raise ArgumentError(f"{call}: the key {key!r} is not valid Unicode")
     subject = f"{call}: {key!r}" if kind.keyed else call
+    if np.ma.is_masked(value):
+        raise DTypeError(f"{subject}: the file cannot hold a mask; save `filled(...)`, or the data and the mask apart")
     try:
         x = asarray(value)
     except Error as error:
@@ -76,7 +78,7 @@ def _adopt(key: str, read: Callable[[], HostArray]) -> Array:
         host = read()
         if host.dtype == BOOL:  # kernels take a boolean's byte to be 0 or 1
             host = np.asarray(host.view(np.uint8) != 0)
-        return from_host(host)
+        return from_host(host.astype(native(host.dtype), copy=False))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{key!r}: {error}" if key else error) from None
 

@@ -30,7 +30,7 @@ def _check_header(stream: IO[bytes], size: int) -> None:
     shape, _, dtype = read_header(head)
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which are never loaded")
-    dtypes.as_dtype(dtype)
+    dtypes.native(dtype)
     if any(n < 0 for n in shape):
         raise ValueError(f"the shape {shape} is negative")
     needed, left = prod(shape) * dtype.itemsize, size - head.tell()
