@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
-from threading import main_thread
+from threading import current_thread, main_thread
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,7 @@ class Job:
         except RuntimeError as error:
             raise ImportError("nf.distributed needs an MPI library; for one, pip install mpich") from error
         self.mpi: Any = MPI
+        self._thread = current_thread()
         if MPI.COMM_WORLD.size > 1:
             ending()
         self.communicator, request = MPI.COMM_WORLD.Idup()
@@ -100,6 +101,8 @@ class Job:
 
     def agree(self, call: str) -> None:
         """Wait for every rank to describe its next call. If they differ, all raise, and can go on to another."""
+        if current_thread() is not self._thread:  # threads reach their calls in another order on each rank
+            call += f" in the thread {current_thread().name!r}"
         calls = self._calls_if_different(call)
         if calls:
             raise MismatchError(_comparison(calls))

@@ -10,6 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from inspect import currentframe
+from threading import RLock
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -18,8 +21,10 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_node, from_host, peek, to_node
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._core.dtypes import HostArray
+from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import constant
+from ndfuse._transforms.static.callback import callback
 from ndfuse._transforms.static.decisions import Search
 from ndfuse._transforms.static.recording import Recording
 from ndfuse.distributed._exchanges import Exchange
@@ -30,6 +35,7 @@ class Journal:
     """The outcomes of the collectives of the latest compiled call. To a trace, it is a random stream of tickets."""
 
     def __init__(self) -> None:
+        self._lock = RLock()  # a collective is several messages, which another thread's must not come between
         self._next = 0
         self._outcomes: dict[int, list[HostArray] | str] = {}  # the results, or what was wrong
 
@@ -43,24 +49,27 @@ class Journal:
     def run(self, exchange: Exchange, is_first: bool, ticket: Any, *operands: Any) -> list[HostArray]:
         """The results, which must not be written. Nothing goes back to before a call's first collective."""
         ticket = int(ticket)
-        if is_first:
-            self._outcomes = {k: outcome for k, outcome in self._outcomes.items() if k >= ticket}
-        if ticket not in self._outcomes:
-            try:
-                self._outcomes[ticket] = exchange.run([np.asarray(x) for x in operands])
-            except MismatchError as error:
-                self._outcomes[ticket] = str(error)
-        if isinstance(outcome := self._outcomes[ticket], str):
+        with self._lock:
+            if is_first:
+                self._outcomes = {k: outcome for k, outcome in self._outcomes.items() if k >= ticket}
+            if ticket not in self._outcomes:
+                try:
+                    self._outcomes[ticket] = exchange.run([np.asarray(x) for x in operands])
+                except MismatchError as error:
+                    self._outcomes[ticket] = str(error)
+            outcome = self._outcomes[ticket]
+        if isinstance(outcome, str):
             raise MismatchError(outcome)
         return outcome
 
     def run_for_good(self, exchange: Exchange, operands: Sequence[Any]) -> list[HostArray]:
         """A collective outside any trace, which nothing will repeat."""
-        _, ticket = self.take(1)
-        try:
-            return self.run(exchange, True, ticket, *operands)
-        finally:
-            self._outcomes.pop(ticket, None)
+        with self._lock:
+            _, ticket = self.take(1)
+            try:
+                return self.run(exchange, True, ticket, *operands)
+            finally:
+                self._outcomes.pop(ticket, None)
 
 
 JOURNAL = Journal()
@@ -68,6 +77,11 @@ JOURNAL = Journal()
 
 def exchanged(exchange: Exchange, operands: Sequence[Array]) -> list[Array]:
     """Run a collective now, and let the compiled function that is being traced repeat it."""
+    if any(frame.f_code is callback.__code__ for frame, _ in walk_stack(currentframe())):
+        raise TraceError(
+            f"{exchange.call}: a replay runs an nf.callback at its end, so a collective in one would change places "
+            "with the others; call it outside, and pass its result to the callback"
+        )
     evaluate_arrays(operands)
     hosts = [peek(x) for x in operands]
     trace = next((x for x in current_mode().recorders if isinstance(x, Recording)), None)
