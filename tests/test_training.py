@@ -54,9 +54,10 @@ def test_first_version_of_the_format_still_loads():
 def test_generators_go_on_from_a_checkpoint(tmp_path, stream):
     with nf.config.override(random=stream):
         generators = {"new": nf.random.default_rng(1), "legacy": nf.random.RandomState(2)}
-        optim.save_checkpoint(tmp_path / "state.safetensors", **generators)
+        optimizer = optim.SGD([nf.zeros(1)])
+        optim.save_checkpoint(tmp_path / "state.safetensors", optimizer=optimizer, **generators)
         want = [x.random() for x in (nf.random, *generators.values())]
-        optim.load_checkpoint(tmp_path / "state.safetensors", **generators)
+        optim.load_checkpoint(tmp_path / "state.safetensors", optimizer=optimizer, **generators)
         assert [x.random() for x in (nf.random, *generators.values())] == want
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from functools import partial
 from typing import Any
 
 from ndfuse import _ops as ops
@@ -12,13 +13,16 @@ from ndfuse._array.placement import call_on
 from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import INT64
 from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse._core.undoing import Change, all_or_nothing
 from ndfuse.nn._loading import StateError
 from ndfuse.optim._groups import ParameterGroup, live_numbers
 from ndfuse.optim._optimizer import Optimizer
 
+RATES, _MOMENTA, _PARTS = "_last_lr", "_last_momentum", "_schedulers"  # keys of a state; the first is PyTorch's too
+
 
 class Schedule:
-    """`_live` has the arrays that a step changes. They and the public attributes of plain values are the state."""
+    """`_live` has the arrays that a step changes. They and the attributes of plain values are the state."""
 
     def __init__(self, optimizer: Optimizer, epoch: int) -> None:
         self.optimizer = optimizer
@@ -55,21 +59,62 @@ class Schedule:
         """The present rate of each group, as 0-d arrays."""
         return [group["lr"] for group in self.optimizer.param_groups]
 
+    def _parts(self) -> Sequence[Schedule]:
+        """The schedules that this one is made of."""
+        return ()
+
+    def _sets_momentum(self) -> bool:
+        return any(part._sets_momentum() for part in self._parts())
+
     def state_dict(self) -> dict[str, Any]:
-        """The count and the arguments, as Python's values. The rates belong to the optimiser's state."""
-        plain = {name: copy(x) for name, x in vars(self).items() if not name.startswith("_") and _is_plain(x)}
-        return plain | {name: x.item() for name, x in self._live.items()}
+        """The count, the arguments, and the optimiser's present values of what this sets, as Python's values."""
+        state = {name: copy(x) for name, x in vars(self).items() if _is_plain(x)}
+        state |= {name: x.item() for name, x in self._live.items()}
+        state |= present_values(self.optimizer.param_groups, self._sets_momentum())
+        return state | ({_PARTS: [part.state_dict() for part in self._parts()]} if self._parts() else {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from what `state_dict` gave."""
-        present = self.state_dict()
-        if missing := present.keys() - state_dict.keys():
-            raise StateError(f"load_state_dict: the state of {type(self).__name__} needs {sorted(missing)}")
-        for name, value in present.items():
-            if name in self._live:
-                self._live[name][...] = state_dict[name]
-            elif value != state_dict[name]:
-                setattr(self, name, copy(state_dict[name]))
+        """Go on from what `state_dict` gave, and set the optimiser's rates. After an error, nothing has changed."""
+        return all_or_nothing(self._changes_to(state_dict), lambda: None)
+
+    def _changes_to(self, state: Mapping[str, Any]) -> Iterator[Change]:
+        present, owner = self.state_dict(), type(self).__name__
+        if missing := sorted(name for name in present if name not in state and not name.startswith("_")):
+            raise StateError(f"load_state_dict: the state of {owner} needs {missing}")
+        for name in (name for name in present if name in state):
+            old, new = present[name], state[name]
+            if name in (RATES, _MOMENTA, _PARTS) and len(new) != len(old):
+                kind = "schedules" if name == _PARTS else "parameter groups"
+                raise StateError(f"load_state_dict: the state is of {len(new)} {kind}, but this {owner} has {len(old)}")
+            if name == _PARTS:
+                for part, *states in zip(self._parts(), new, old, strict=True):
+                    yield Change(part.load_state_dict, *states)
+            elif name in (RATES, _MOMENTA):
+                for group, *values in zip(self.optimizer.param_groups, new, old, strict=True):
+                    yield Change(partial(_set_rate if name == RATES else set_momentum, group), *values)
+            elif name in self._live:
+                yield Change(partial(self._live[name].__setitem__, ...), new, old)
+            elif old != new:  # an equal one would cost a compiled step a trace
+                yield Change(partial(setattr, self, name), copy(new), old)
+
+
+def present_values(groups: Sequence[Mapping[str, Any]], with_momenta: bool = True) -> dict[str, list[float]]:
+    """The part of a schedule's state that comes from an optimiser's groups, or from their saved options."""
+    values = {RATES: [float(group["lr"]) for group in groups]}
+    if with_momenta:
+        values[_MOMENTA] = [float(x["betas"][0] if "betas" in x else x.get("momentum", 0)) for x in groups]
+    return values
+
+
+def _set_rate(group: ParameterGroup, rate: float) -> None:
+    group["lr"] = rate
+
+
+def set_momentum(group: ParameterGroup, momentum: Any) -> None:
+    if "betas" in group:
+        group.live["betas"][0] = momentum
+    else:
+        group["momentum"] = live_numbers(momentum, group.device)  # Python's 0 would turn the momentum off
 
 
 def _is_plain(value: Any) -> bool:

@@ -19,7 +19,14 @@ def _checked(call: str, schedulers: Sequence[LRScheduler], optimizer: Optimizer 
     return list(schedulers)
 
 
-class ChainedScheduler(LRScheduler):
+class _Combined(LRScheduler):
+    _schedulers: list[LRScheduler]
+
+    def _parts(self) -> Sequence[LRScheduler]:
+        return self._schedulers
+
+
+class ChainedScheduler(_Combined):
     """Steps each of some schedules in turn."""
 
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
@@ -35,7 +42,7 @@ class ChainedScheduler(LRScheduler):
             scheduler._move_to(epoch)
 
 
-class SequentialLR(LRScheduler):
+class SequentialLR(_Combined):
     """Follows one schedule after another. At each of the `milestones` the next starts, from its own first rate."""
 
     def __init__(

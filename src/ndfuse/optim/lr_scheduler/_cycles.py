@@ -10,7 +10,7 @@ from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse.nn._arguments import check_choice
 from ndfuse.optim._optimizer import Optimizer
-from ndfuse.optim.lr_scheduler._base import LRScheduler
+from ndfuse.optim.lr_scheduler._base import LRScheduler, set_momentum
 
 
 def _cosine(start: Any, end: Any, share: Array) -> Any:
@@ -62,15 +62,14 @@ class _Cycle(LRScheduler):
     def _momentum(self, epoch: Array, most: float, least: float) -> Any:
         raise NotImplementedError
 
+    def _sets_momentum(self) -> bool:
+        return self.cycle_momentum
+
     def _move_to(self, epoch: Array) -> None:
         super()._move_to(epoch)
         if self.cycle_momentum:
             for k, group in enumerate(self.optimizer.param_groups):
-                momentum = self._momentum(self._floats(epoch), self.max_momentums[k], self.base_momentums[k])
-                if "betas" in group:
-                    group.live["betas"][0] = momentum
-                else:
-                    group["momentum"] = momentum
+                set_momentum(group, self._momentum(self._floats(epoch), self.max_momentums[k], self.base_momentums[k]))
 
 
 class CyclicLR(_Cycle):
