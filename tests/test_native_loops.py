@@ -268,8 +268,22 @@ def reverse_row(x, i):
     x[i] = x[i][::-1]
 
 
-@pytest.mark.parametrize("write", [set_element, add_to_row, scale_named_column, reverse_row])
-def test_writes_through_a_traced_index_reach_the_array(write):
+def swap_views(x, i):
+    x[i], x[1] = x[1], x[i]
+
+
+def write_by_turns(x, i):
+    row, column = x[i], x[:, i][::-1]
+    x[2] += 10
+    row[1] = column.sum()
+    column[0] = row[2] + row[1]
+
+
+WRITES = [set_element, add_to_row, scale_named_column, reverse_row, swap_views, write_by_turns]
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_traced_index_gives_a_view(write):
     def step(x, i):
         write(x, i)
         return x, None
@@ -281,14 +295,20 @@ def test_writes_through_a_traced_index_reach_the_array(write):
     np.testing.assert_array_equal(got, want)
 
 
-def test_writes_through_a_traced_index_that_cannot_reach_the_array_are_refused():
-    def stale(x, i):
+@pytest.mark.parametrize("wrap", [lambda f: f, nf.checkpoint, lambda f: lambda: nf.cond(True, f, f)])
+def test_a_mapped_row_sees_later_writes_and_their_derivatives(wrap):
+    def total(x, i):
         row = x[i]
-        x[0, 0] = 1
-        row[1] = 2
+        x *= x
+        return wrap(row.sum)() + row[0]
 
+    x, slopes = np.arange(6.0).reshape(3, 2), nf.vmap(nf.value_and_grad(total), (None, 0))
+    values, gradients = slopes(x, np.arange(3))
+    np.testing.assert_array_equal(values, x**2 @ [2, 1])
+    np.testing.assert_array_equal(gradients, np.eye(3)[:, :, None] * 2 * x * [2, 1])
+
+
+def test_a_write_through_a_traced_index_to_an_array_from_outside_is_refused():
     outside = nf.zeros((3, 3))
-    with pytest.raises(nf.Error, match="x has changed"):
-        nf.scan(lambda x, i: (x, stale(x, i)), outside, nf.arange(3))
     with pytest.raises(nf.Error, match="from outside"):
         nf.scan(lambda _, i: (None, set_element(outside, i)), None, nf.arange(3))

@@ -89,9 +89,9 @@ def get_item(x: Array, key: Any) -> Array:
             if result is not None:
                 return result
         selection = locate(parsed)
-        result = gather(x, selection, scalar=not parsed.has_ellipsis)
-        is_view = type(result) is Array and all(isinstance(index.array, IntegerScalar) for index in parsed.arrays)
-        return relaying(result, x, key, partial(_store, x, selection)) if is_view else result
+        fetch = partial(gather, x, selection, scalar=not parsed.has_ellipsis)
+        is_view = all(isinstance(index.array, IntegerScalar) for index in parsed.arrays)
+        return relaying(x, key, fetch, partial(_store, x, selection)) if is_view else fetch()
     if layout.shape or parsed.has_ellipsis:
         return with_layout(x, layout)
     if limit and x.shape:
