@@ -63,6 +63,7 @@ def test_every_primitive_can_be_stored_or_is_known_not_to():
     not_stored = {
         "custom_jvp",
         "custom_vjp",
+        "floating_point_errors",
         "transfer",
         "kernel",
         "schedule_factors",

@@ -212,3 +212,19 @@ def test_an_impossible_covariance_gets_numpys_warning(any_mode):
         with pytest.warns(RuntimeWarning, match="semidefinite") as caught:
             f(nf.array([[1.0, 2], [2, 1]]))
         assert f is compiled or caught[0].filename == __file__
+
+
+def test_shuffling_keeps_a_mask_with_its_data_and_an_index_in_place(any_mode):
+    pandas = pytest.importorskip("pandas")
+    masked, series = np.ma.masked_equal(np.arange(20), 3), pandas.Series(np.arange(20))
+    for items in (masked, series):
+        nf.random.default_rng(1).shuffle(items)
+    order = nf.random.default_rng(1).permutation(20).tolist()
+    assert (masked.filled(3).tolist(), masked.mask.argmax()) == (order, order.index(3))
+    assert (series.tolist(), series.index.tolist()) == (order, list(range(20)))
+
+
+def test_samplers_report_no_floating_point_errors_of_their_own(any_mode, generator):
+    with nf.errstate(all="raise"):
+        assert sorted(generator.choice(3, 2, False, [0, 0.5, 0.5]).tolist()) == [1, 2]
+        assert generator.beta(nf.full(50, 1e-5), 1e-5).max() == 1

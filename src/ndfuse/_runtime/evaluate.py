@@ -57,8 +57,9 @@ def evaluate(nodes: Iterable[Node]) -> None:
             return
         if any(node.is_abstract for node in targets):
             raise TraceError(
-                "this array stands for many values, inside vmap, trace, cond, while_loop or scan, so it has no "
-                "value to read. Use nf.where or nf.cond in place of `if`, and return results in place of keeping them."
+                "this array stands for many values, as an argument or a random draw does inside vmap, trace, cond, "
+                "while_loop or scan, so it has no value to read. Use nf.where or nf.cond in place of `if`, and "
+                "return results in place of keeping them."
             )
         if not ACCELERATORS:
             _run(HOST, *linearize(targets))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import MutableSequence
+from copy import deepcopy
 from math import prod
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from ndfuse._array.writing import check_writeable, write
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse._core.foreign_arrays import has_own_rules
 from ndfuse._graph.primitives.sampling import ORDER
 from ndfuse._ops import library
 from ndfuse._ops.keys import on_axis
@@ -88,7 +90,7 @@ def shuffle(source: Source, x: Any, axis: Any) -> None:
             check_writeable(x, "shuffle")
         elif not x.flags.writeable:
             raise ArgumentError("shuffle: the array is read-only")
-    elif not isinstance(x, MutableSequence):
+    elif not isinstance(x, MutableSequence) and not (has_own_rules(type(x)) and np.ndim(x) == 1):
         raise DTypeError(f"shuffle: expected an array or a mutable sequence, not {type(x).__name__}")
     elif axis != 0:
         raise NotImplementedError("shuffle: only arrays take an axis")
@@ -102,7 +104,7 @@ def shuffle(source: Source, x: Any, axis: Any) -> None:
     elif isinstance(x, np.ndarray):
         x[...] = _take(x, order, axis)
     else:
-        items = list(x)
+        items = list(x) if isinstance(x, MutableSequence) else deepcopy(x)  # a Series is indexed by its labels
         for place, position in enumerate(host_of(order).tolist()):
             x[place] = items[position]
 
@@ -114,7 +116,8 @@ def _distinct_positions(source: Source, count: int, wanted: int, p: Array | None
         rule = f"choice: cannot take {wanted} items without replacement, since fewer have a chance above 0"
         require((p > 0).sum() >= wanted, ArgumentError, rule)
         # A race of exponential clocks finishes in the order of successive draws.
-        times = ops.log(source._sample(formulas.standard_exponential, count)) - ops.log(p)
+        with np.errstate(all="ignore"):
+            times = ops.log(source._sample(formulas.standard_exponential, count)) - ops.log(p)
         return ops.copy(ops.argsort(times, stable=False)[:wanted])
     if count <= _SORTED_POPULATION:
         return ops.copy(_random_order(source, count)[:wanted])

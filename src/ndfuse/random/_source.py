@@ -219,8 +219,9 @@ class Source(ABC):
             host = silently(self._on_host, formula, shape, parameters, dtype)
             return from_host(host) if dtype is BFLOAT16 or not host.flags.c_contiguous else wrap(host)
         draw = LazyDraw(self._stream, shape, dtype, self._stream_in_use)
-        result = formula(draw, *(ops.asarray(x) if isinstance(x, np.ndarray) else x for x in parameters))
-        result = result if dtype is FLOAT64 else draw.cast(result, dtype)
+        with np.errstate(all="ignore"):  # as in NumPy, the arithmetic inside a sampler reports nothing
+            result = formula(draw, *(ops.asarray(x) if isinstance(x, np.ndarray) else x for x in parameters))
+            result = result if dtype is FLOAT64 else draw.cast(result, dtype)
         return cast(Array, result if size is None else ops.asarray(result))
 
     def _is_small(self, shape: Shape) -> bool:

@@ -31,6 +31,7 @@ from ndfuse._graph.primitives.sampling import SEEDED
 from ndfuse._graph.primitives.sorting import TRUE_POSITIONS
 from ndfuse._graph.primitives.transfer import TRANSFER
 from ndfuse._ops.broadcasting import typed
+from ndfuse._ops.floating_errors import report_steps
 from ndfuse._transforms import trees
 from ndfuse._transforms.draws import DrawingTracer, reserve
 from ndfuse._transforms.graph import structure
@@ -66,7 +67,7 @@ def _record(f: Callable[..., Any], *examples: Any) -> Graph:
     leaves, arguments = trees.flatten_leaves(examples)
     arrays = [trees.as_array(leaf, "trace") for leaf in leaves]
     tracer = _GraphTracer([placeholder(x.shape, x.dtype) for x in arrays], everything=True, call="trace")
-    with tracer.recording():
+    with np.errstate(all="ignore"), tracer.recording():  # the error state of each call governs it, not this one
         stand_ins = [
             from_node(node, scalar=isinstance(leaf, (Scalar, np.generic, *_NUMBERS)))
             for node, leaf in zip(tracer.arguments, leaves, strict=True)
@@ -124,8 +125,9 @@ class Graph:
                 f"graph {graph.name}: it takes arguments of the form {_form(graph.arguments)}, not {_form(given)}"
             )
         arrays = list(map(self._argument, leaves, graph.input_names, graph.function.specs))
-        results = graph.function(*map(to_node, arrays), *self._drawn(), *self._constants_here())
-        return trees.unflatten_nodes(graph.results, results)
+        values = graph.function.values([*map(to_node, arrays), *self._drawn(), *self._constants_here()])
+        report_steps(graph.function.steps, values)
+        return trees.unflatten_nodes(graph.results, graph.function.results(values))
 
     def _drawn(self) -> list[Node]:
         """This call's values for the arguments that stand for random draws."""
