@@ -187,3 +187,14 @@ def test_a_state_includes_what_scipy_has_drawn():
     assert first != sample(generator) == sample(other)
     generator.state = start
     assert sample(generator) == first
+
+
+@pytest.mark.filterwarnings("ignore:compile. .* runs dynamically")
+@pytest.mark.parametrize("make", [lambda xp: xp.random.seed(6) or xp.random, lambda xp: xp.random.default_rng(6)])
+def test_a_compiled_call_that_starts_again_draws_once(numpy_streams, make):
+    def program(xp, decorate):
+        source = make(xp)
+        # Only NumPy's own arrays have this attribute, so the traced call fails after it has drawn.
+        return decorate(lambda x: source.random() + x.__array_finalize__.__self__.size)(np.ones(2)), source.random()
+
+    assert program(nf, nf.compile) == program(np, lambda f: f)

@@ -90,7 +90,7 @@ def shuffle(source: Source, x: Any, axis: Any) -> None:
             check_writeable(x, "shuffle")
         elif not x.flags.writeable:
             raise ArgumentError("shuffle: the array is read-only")
-    elif not isinstance(x, MutableSequence) and not (has_own_rules(type(x)) and np.ndim(x) == 1):
+    elif not isinstance(x, MutableSequence) and not (has_own_rules(x.__class__) and np.ndim(x) == 1):
         raise DTypeError(f"shuffle: expected an array or a mutable sequence, not {type(x).__name__}")
     elif axis != 0:
         raise NotImplementedError("shuffle: only arrays take an axis")
