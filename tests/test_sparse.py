@@ -87,7 +87,7 @@ def test_indexing(rng, format):
     for key in [np.s_[1:4], np.s_[::-2, 3:], np.s_[:0], rows, np.s_[:, rows], rows[[0] * 6 + [1]] > 0]:
         assert ours[key].format == format
         assert_same(ours[key].toarray(), dense[key], exact=False)
-    assert_same([ours[2].toarray(), ours[:, -1].toarray()], [dense[2:3], dense[:, -1:]], exact=False)
+    assert_same([ours[2].toarray(), ours[:, -1].toarray()], [dense[2], dense[:, -1]], exact=False)
     assert_same([ours[nf.asarray(rows), rows], ours[3, -2]], [dense[rows, rows], dense[3, -2]], exact=False)
     slopes = nf.grad(lambda a: a[2:].sum())(ours.tocsr())
     assert_same(slopes.toarray(), 1.0 * (dense != 0) * (np.arange(7) >= 2)[:, None])
@@ -205,7 +205,7 @@ def test_indices_cannot_be_changed_after_they_are_checked():
         (lambda: sparse.eye(2) @ np.ones(3), "2 columns but"),
         (lambda: sparse.eye(2) + sparse.eye(3), "shapes"),
         (lambda: sparse.eye(2) + 1, "would fill"),
-        (lambda: sparse.eye(2) * np.ones(3), "does not broadcast"),
+        (lambda: sparse.eye(2) * np.ones(3), "could not be broadcast"),
     ],
 )
 def test_bad_arguments_are_named(call, message):

@@ -1,4 +1,4 @@
-"""Sparse matrices with the names of `scipy.sparse`, whose values live on a device and have gradients."""
+"""Sparse matrices and vectors with the names of `scipy.sparse`, whose values live on a device and have gradients."""
 
 import sys as _sys
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any, ClassVar, cast
 
@@ -15,8 +15,8 @@ from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on, device_among
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import Device, find_device
-from ndfuse._core.dtypes import DType
-from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.dtypes import INT64, DType
+from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, translated
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ops.broadcasting import deliver, weak_or_array
@@ -25,34 +25,46 @@ from ndfuse._transforms.trees import NAMESPACE, placed
 from ndfuse.sparse import _entries
 from ndfuse.sparse._construction import entries_from, is_scipys
 from ndfuse.sparse._entries import Entries
-from ndfuse.sparse._pattern import Indices, Pattern, checked_format, checked_shape, from_coordinates
+from ndfuse.sparse._pattern import (
+    Indices,
+    Pattern,
+    checked_format,
+    checked_shape,
+    from_coordinates,
+    matrix_shape,
+    on_host,
+)
 from ndfuse.sparse._product import times_dense
 from ndfuse.sparse._selection import selected
 
 
 class sparray:
-    """A matrix that stores some of its elements, and is zero elsewhere. `data` may be written; the indices may not."""
+    """A matrix or vector that stores some of its elements, and is zero elsewhere.
 
-    __slots__ = ("_data", "_pattern")
+    `data` may be written; the indices may not.
+    """
+
+    __slots__ = ("_data", "_ndim", "_pattern")  # a vector has the pattern of one row
     __array_ufunc__ = None  # so that a dense array leaves its operators to us
     format: ClassVar[str]
-    ndim = 2
 
     def __init__(
         self, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, *, device: Any = None
     ) -> None:
-        """From a shape, a matrix, `(data, (row, col))` or, except for COO, `(data, indices, indptr)`."""
+        """From a shape, an array, `(data, coords)` or, except for COO, `(data, indices, indptr)`."""
         call = f"sparse.{type(self).__name__}"
-        shape = None if shape is None else checked_shape(shape, call)
+        shape = None if shape is None else checked_shape(shape, call, self.format)
         if isinstance(arg1, sparray):
             made = arg1.asformat(self.format).astype(arg1.dtype if dtype is None else dtype, copy=False)
         else:
             home = device_among([arg1]) or (current_mode().device if device is None else find_device(device))
-            made = _made(*call_on(home, entries_from, self.format, arg1, shape, dtype, call))
+            entries, ndim = call_on(home, entries_from, self.format, arg1, shape, dtype, call)
+            made = _made(*entries, ndim)
         if shape not in (None, made.shape):
-            raise ShapeError(f"{call}: the matrix has the shape {made.shape}, not {shape}")
+            raise ShapeError(f"{call}: the array has the shape {made.shape}, not {shape}")
         made = made if device is None else made.to_device(device)
         self._pattern: Pattern = made._pattern
+        self._ndim: int = made.ndim
         self._data: Array = made.data.copy() if copy else made.data
 
     @property
@@ -66,7 +78,11 @@ class sparray:
 
     @property
     def shape(self) -> Shape:
-        return self._pattern.shape
+        return self._pattern.shape[-self._ndim :]
+
+    @property
+    def ndim(self) -> int:
+        return self._ndim
 
     @property
     def dtype(self) -> DType:
@@ -88,7 +104,7 @@ class sparray:
         return Entries(self._pattern, self._data)
 
     def _with(self, values: Array) -> sparray:
-        return _made(self._pattern, values)
+        return _made(self._pattern, values, self._ndim)
 
     def __repr__(self) -> str:
         return (
@@ -98,7 +114,7 @@ class sparray:
     def __reduce__(self) -> Any:
         pattern = self._pattern
         if pattern.pointers is None:
-            return type(self), ((self._data, pattern.coordinates), self.shape)
+            return type(self), ((self._data, pattern.coordinates[-self._ndim :]), self.shape)
         indices = pattern.columns if self.format == "csr" else pattern.rows
         return type(self), ((self._data, indices.host, pattern.pointers.host), self.shape)
 
@@ -122,19 +138,22 @@ class sparray:
 
     def to_device(self, device: Any) -> sparray:
         target = find_device(device)
-        return self if target is self.device else _restored(self._pattern, self._data.to_device(target))
+        if target is self.device:
+            return self
+        pattern = from_coordinates(self.format, self._pattern.shape, *self._pattern.coordinates, target)
+        return _made(pattern, self._data.to_device(target), self._ndim)
 
     @placed
     def asformat(self, format: str | None, copy: bool = False) -> sparray:
         """As "csr", "csc" or "coo". A conversion to the first two sums duplicates."""
         if format in (None, self.format):
             return self.copy() if copy else self
-        format = checked_format(format, "sparse.asformat")
+        format, pattern = checked_format(format, "sparse.asformat"), self._pattern
+        checked_shape(self.shape, "sparse.asformat", format)
         if format == "coo":
-            return _made(
-                Pattern(format, self.shape, self._pattern.rows, self._pattern.columns, None), self._data.copy()
-            )
-        return _made(*_entries.gathered(format, self.shape, *self._pattern.coordinates, self._data))
+            listed = Pattern(format, pattern.shape, pattern.rows, pattern.columns, None)
+            return _made(listed, self._data.copy(), self._ndim)
+        return _made(*_entries.gathered(format, pattern.shape, *pattern.coordinates, self._data), self._ndim)
 
     def tocsr(self, copy: bool = False) -> csr_array:
         return cast(csr_array, self.asformat("csr", copy))
@@ -148,21 +167,48 @@ class sparray:
     @placed
     def toarray(self, order: str | None = None, out: Any = None) -> Array:
         """The dense array."""
-        return deliver(ops.asarray(_entries.to_dense(self._entries), order=order), out, "sparse.toarray")
+        dense = ops.reshape(_entries.to_dense(self._entries), self.shape)
+        return deliver(ops.asarray(dense, order=order), out, "sparse.toarray")
 
     todense = toarray
 
     def to_scipy(self) -> Any:
         """A copy as SciPy's array of the same format."""
-        return self._pattern.to_scipy(np.asarray(self._data)).copy()
+        return self._pattern.to_scipy(np.asarray(self._data), self._ndim).copy()
 
     def transpose(self, axes: Any = None, copy: bool = False) -> sparray:
-        """The transpose, which shares `data` unless `copy`. That of CSR is CSC, and the reverse."""
-        if axes is not None and tuple(axes) != (1, 0):
-            raise ArgumentError(f"sparse.transpose: axes must be None or (1, 0), not {axes}")
-        return _made(self._pattern.transposed(), self._data.copy() if copy else self._data)
+        """The transpose, which shares `data` unless `copy`. That of a CSR matrix is CSC, and the reverse."""
+        reverse = tuple(range(self._ndim))[::-1]
+        if axes is not None and tuple(axes) != reverse:
+            raise ArgumentError(f"sparse.transpose: axes must be None or {reverse}, not {axes}")
+        pattern = self._pattern.transposed() if self._ndim == 2 else self._pattern
+        return _made(pattern, self._data.copy() if copy else self._data, self._ndim)
 
-    T = mT = property(transpose)
+    T = property(transpose)
+
+    @property
+    def mT(self) -> sparray:
+        return self._as_matrix("sparse.mT").transpose()
+
+    def _as_matrix(self, call: str) -> sparray:
+        if self._ndim != 2:
+            raise ShapeError(f"{call}: it needs two dimensions, but the shape is {self.shape}")
+        return self
+
+    @placed
+    def reshape(self, *shape: Any, order: str = "C", copy: bool = False) -> sparray:
+        """The elements in another shape, as COO. One length may be -1."""
+        if order not in ("C", "F"):
+            raise ArgumentError(f"sparse.reshape: order must be 'C' or 'F', not {order!r}")
+        # A dense stand-in, which holds no memory, resolves the -1 and checks the size.
+        stand_in = np.broadcast_to(False, self.shape)
+        try:
+            extents = checked_shape(stand_in.reshape(*shape).shape, "sparse.reshape")
+        except (TypeError, ValueError) as error:
+            raise translated(error, "sparse.reshape") from None
+        if extents == self.shape:
+            return self.copy() if copy else self
+        return _made(*_entries.reshaped(self._entries, matrix_shape(extents), order), len(extents))
 
     @placed
     def sum_duplicates(self) -> None:
@@ -178,18 +224,25 @@ class sparray:
 
     @placed
     def __getitem__(self, key: Any) -> Any:
-        """Integers, slices, index arrays and masks pick a matrix, or dense elements if they pair rows with columns."""
-        found = selected(self._entries, key.to_scipy() if isinstance(key, sparray) else key)
-        return _made(*found) if isinstance(found, Entries) else found
+        """Integers, slices, index arrays and masks pick a sparse part, or dense elements if they name each axis."""
+        found = selected(self._entries, self._ndim, key.to_scipy() if isinstance(key, sparray) else key)
+        return found if isinstance(found, Array) else _made(*found[0], found[1])
+
+    def __iter__(self) -> Iterator[Any]:
+        """The elements of a vector, or the rows of a matrix."""
+        if self._ndim == 1:
+            return iter(self.toarray())
+        rows = self.tocsr()
+        return (rows[k].asformat("coo" if self.format == "coo" else "csr") for k in range(self.shape[0]))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise DTypeError("a sparse array takes no assignment by index; write to its data, or add another sparse array")
 
     @placed
-    def nonzero(self) -> tuple[Array, Array]:
-        """The rows and the columns of the entries that are not zero."""
+    def nonzero(self) -> tuple[Array, ...]:
+        """The indices along each axis of the entries that are not zero."""
         pattern = _entries.without_zeros(self._entries).pattern
-        return pattern.rows.array.copy(), pattern.columns.array.copy()
+        return tuple(x.array.copy() for x in (pattern.rows, pattern.columns)[-self._ndim :])
 
     # Comparisons
 
@@ -200,9 +253,9 @@ class sparray:
         if issparse(other):
             entries = self._like(other, call)
             if test(0, 0):
-                return type(self)(test(self.toarray(), _entries.to_dense(entries)))
+                return type(self)(test(self.toarray(), _ours(other).toarray()))
             pattern, left, right = _entries.aligned(self._entries, entries)
-            return _made(*_entries.without_zeros(Entries(pattern, test(left, right))))
+            return _made(*_entries.without_zeros(Entries(pattern, test(left, right))), self._ndim)
         if other is None or isinstance(other, str):
             return NotImplemented
         value = weak_or_array(other)
@@ -210,7 +263,7 @@ class sparray:
             return test(self.toarray(), value)
         if test(ops.zeros((), self.dtype), value):
             return type(self)(test(self.toarray(), value))
-        return _made(*_entries.without_zeros(self._mapped(lambda values: test(values, value))._entries))
+        return _made(*_entries.without_zeros(self._mapped(lambda values: test(values, value))._entries), self._ndim)
 
     def __eq__(self, other: Any) -> Any:
         return self._compared(other, operator.eq)
@@ -236,7 +289,7 @@ class sparray:
     def _mapped(self, function: Callable[[Array], Array]) -> sparray:
         """A function that is not linear, and so must see sums of duplicates."""
         pattern, values = _entries.canonical(self._entries)
-        return _made(pattern, function(values))
+        return _made(pattern, function(values), self._ndim)
 
     def __neg__(self) -> sparray:
         return self._with(-self._data)
@@ -271,22 +324,24 @@ class sparray:
             raise ShapeError(f"{call}: the sparse arrays have the shapes {self.shape} and {matrix.shape}")
         return matrix._entries
 
-    def _at_entries(self, dense: Any, call: str) -> Any:
-        """A number, or the elements of a dense array that meet the stored values."""
+    def _with_dense(self, dense: Any, combine: Callable[[Any, Any], Array], call: str) -> Any:
+        """Combine the stored values with a number, or with the elements of a dense array that they meet."""
         x = weak_or_array(dense)
         if not isinstance(x, Array) or not x.ndim:
-            return x
-        if not shapes.fits(x.shape, self.shape):
-            raise ShapeError(f"{call}: an array of shape {x.shape} does not broadcast to the sparse one, {self.shape}")
-        x, indices = ops.atleast_2d(x), (self._pattern.rows.array, self._pattern.columns.array)
-        return x[tuple(0 if n == 1 else index for n, index in zip(x.shape, indices, strict=True))]
+            return self._with(combine(self._data, x))
+        shape = shapes.broadcast([self.shape, x.shape], call)
+        if len(shape) > 2:
+            return combine(self.toarray(), x)
+        (pattern, values), x = _entries.stretched(self._entries, matrix_shape(shape)), ops.atleast_2d(x)
+        indices = zip(x.shape, (pattern.rows.array, pattern.columns.array), strict=True)
+        return _made(pattern, combine(values, x[tuple(0 if n == 1 else index for n, index in indices)]), len(shape))
 
     @placed
     def __add__(self, other: Any) -> Any:
         """Sparse for a sparse operand, and dense for a dense one."""
         if issparse(other):
             pattern, left, right = _entries.aligned(self._entries, self._like(other, "sparse.add"))
-            return _made(pattern, left + right)
+            return _made(pattern, left + right, self._ndim)
         dense = operand(other)
         if not dense.ndim and dense != 0:
             raise ArgumentError("sparse.add: adding a number other than 0 would fill the array; use toarray()")
@@ -306,14 +361,19 @@ class sparray:
         return other + -self.astype(ops.result_type(self.dtype, other.dtype), copy=False)
 
     @placed
-    def multiply(self, other: Any) -> sparray:
-        """The elementwise product with a number, or with a dense or sparse array that broadcasts to this one."""
-        if issparse(other) and other.shape == self.shape:
-            return _made(*_entries.multiplied(self._entries, _ours(other)._entries))
-        if issparse(other) and shapes.fits(self.shape, other.shape):
-            return _ours(other).multiply(self.toarray())
-        dense = _ours(other).toarray() if issparse(other) else other
-        return self._with(self._data * self._at_entries(dense, "sparse.multiply"))
+    def multiply(self, other: Any) -> Any:
+        """The elementwise product with a number or an array, which broadcast. It is dense only beyond two axes."""
+        if not issparse(other):
+            return self._with_dense(other, operator.mul, "sparse.multiply")
+        other = _ours(other)
+        shape = shapes.broadcast([self.shape, other.shape], "sparse.multiply")
+        mine, theirs, full = self._pattern.shape, other._pattern.shape, matrix_shape(shape)
+        if mine == theirs:
+            return _made(*_entries.multiplied(self._entries, other._entries), len(shape))
+        if full not in (mine, theirs):  # a column and a row
+            left, right = (self, other) if mine[1] == 1 else (other, self)
+            return _made(*_entries.matrix_product(left._entries, right._entries, full), 2)
+        return self.multiply(other.toarray()) if mine == full else other.multiply(self.toarray())
 
     __mul__ = __rmul__ = multiply
 
@@ -321,8 +381,9 @@ class sparray:
     def __truediv__(self, other: Any) -> Any:
         """The stored values over a number or a dense array. Over a sparse array, the result is dense."""
         if issparse(other):
-            return self.toarray() / _entries.to_dense(self._like(other, "sparse.divide"))
-        return self._with(self._data / self._at_entries(other, "sparse.divide"))
+            self._like(other, "sparse.divide")
+            return self.toarray() / _ours(other).toarray()
+        return self._with_dense(other, operator.truediv, "sparse.divide")
 
     # Products and reductions
 
@@ -331,10 +392,14 @@ class sparray:
         """Sparse for a sparse operand. A dense one is a vector, a matrix or a stack of matrices."""
         other = _sparse_or_dense(other)
         _check_product(self.shape, other.shape)
-        if isinstance(other, sparray):
-            shape = checked_shape((self.shape[0], other.shape[1]), "matmul")
-            return _made(*_entries.matrix_product(self._entries, other._entries, shape))
-        return self._along(other, max(other.ndim - 2, 0))
+        if not isinstance(other, sparray):
+            return self._along(other, max(other.ndim - 2, 0))
+        right = other._entries if other.ndim == 2 else Entries(other._pattern.transposed(), other.data)
+        shape = checked_shape((self._pattern.shape[0], right.pattern.shape[1]), "matmul")
+        product = _made(*_entries.matrix_product(self._entries, right, shape), 2)
+        if self._ndim == other.ndim:
+            return product if self._ndim == 2 else product.toarray()[0, 0]
+        return product.reshape(prod(shape))
 
     @placed
     def __rmatmul__(self, other: Any) -> Any:
@@ -345,20 +410,25 @@ class sparray:
         return self.transpose()._along(dense, dense.ndim - 1)
 
     def _along(self, dense: Array, axis: int) -> Array:
-        """The product with each of the dense array's lines along an axis."""
+        """The product with each of the dense array's lines along an axis, which a vector takes away."""
         lines = ops.moveaxis(dense, axis, 0)
         found = times_dense(self._pattern, self._data, ops.reshape(lines, (len(lines), prod(lines.shape[1:]))))
-        result: Array = ops.moveaxis(ops.reshape(found, (self.shape[0], *lines.shape[1:])), 0, axis)
-        return result
+        found = ops.reshape(found, (len(found), *lines.shape[1:]))
+        return ops.moveaxis(found, 0, axis) if self._ndim == 2 else found[0]
 
     def dot(self, other: Any) -> Any:
         """`@`, or `*` for a number."""
         return self @ other if issparse(other) or operand(other).ndim else self * other
 
+    def _axes(self, axis: Any, call: str) -> tuple[int, ...]:
+        """The axes of the pattern that a reduction folds."""
+        axes = shapes.normalize_axes(axis, self._ndim, call)
+        return (0, 1) if len(axes) == self._ndim else axes
+
     @placed
     def sum(self, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
         """The sum of all elements, or a dense vector of those along an axis."""
-        axes, total = shapes.normalize_axes(axis, 2, "sparse.sum"), ops.sum(self._data, dtype=dtype)
+        axes, total = self._axes(axis, "sparse.sum"), ops.sum(self._data, dtype=dtype)
         if len(axes) == 1:
             ones = ops.ones(self.shape[axes[0]], total.dtype)
             total = (self if axes[0] else self.transpose()).astype(total.dtype, copy=False) @ ones
@@ -366,30 +436,50 @@ class sparray:
 
     @placed
     def mean(self, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
-        count = prod(self.shape[k] for k in shapes.normalize_axes(axis, 2, "sparse.mean"))
+        count = prod(self._pattern.shape[k] for k in self._axes(axis, "sparse.mean"))
         means = self.sum(axis) / count
         return deliver(means if dtype is None else means.astype(dtype), out, "sparse.mean")
 
     @placed
     def max(self, axis: Any = None) -> Array:
         """The greatest element, or a dense vector of those along an axis. Elements that are not stored count as 0."""
-        return _entries.extremes(self._entries, ops.maximum, axis, "sparse.max")
+        return _entries.extremes(self._entries, ops.maximum, self._axes(axis, "sparse.max"), "sparse.max")
 
     @placed
     def min(self, axis: Any = None) -> Array:
         """The least element, as in `max`."""
-        return _entries.extremes(self._entries, ops.minimum, axis, "sparse.min")
+        return _entries.extremes(self._entries, ops.minimum, self._axes(axis, "sparse.min"), "sparse.min")
+
+    @placed
+    def _position(self, name: str, axis: Any) -> Array:
+        pattern, values = _entries.canonical(self._entries)
+        try:
+            found = getattr(pattern.to_scipy(on_host(values), self._ndim).copy(), name)(axis)
+        except (TypeError, ValueError) as error:
+            raise translated(error, f"sparse.{name}") from None
+        return ops.asarray(found, INT64)[()]
+
+    def argmax(self, axis: int | None = None) -> Array:
+        """The flat position of the first greatest element, or a dense vector of those along an axis."""
+        return self._position("argmax", axis)
+
+    def argmin(self, axis: int | None = None) -> Array:
+        """The position of the first least element, as in `argmax`."""
+        return self._position("argmin", axis)
 
     @placed
     def diagonal(self, k: int = 0) -> Array:
         """The dense vector of the elements `[i, i + k]`."""
-        return _entries.diagonal(self._entries, shapes.as_integer(k, "sparse.diagonal", "k"))
+        call = "sparse.diagonal"
+        return _entries.diagonal(self._as_matrix(call)._entries, shapes.as_integer(k, call, "k"))
 
     def trace(self, offset: int = 0) -> Array:
         return self.diagonal(offset).sum()
 
-    def count_nonzero(self) -> int:
-        return int(ops.count_nonzero(self._mapped(lambda values: values != 0).data))
+    def count_nonzero(self, axis: Any = None) -> Any:
+        """How many elements are not zero, or a dense vector of the counts along an axis."""
+        counts = self._mapped(lambda values: values != 0).sum(axis)
+        return counts if counts.ndim else int(counts)
 
 
 class _Compressed(sparray):
@@ -435,8 +525,8 @@ class coo_array(sparray):
         return self._pattern.columns.public()
 
     @property
-    def coords(self) -> tuple[Array, Array]:
-        return self.row, self.col
+    def coords(self) -> tuple[Array, ...]:
+        return (self.row, self.col)[-self._ndim :]
 
 
 CLASSES: dict[str, type[sparray]] = {cls.format: cls for cls in (csr_array, csc_array, coo_array)}
@@ -447,18 +537,11 @@ def issparse(x: Any) -> bool:
     return isinstance(x, sparray) or is_scipys(x)
 
 
-def _made(pattern: Pattern, values: Any) -> sparray:
+def _made(pattern: Pattern, values: Any, ndim: int) -> sparray:
     """Nothing is checked, since a transform may put anything in place of a leaf."""
     matrix = object.__new__(CLASSES[pattern.format])
-    matrix._pattern, matrix._data = pattern, values
+    matrix._pattern, matrix._data, matrix._ndim = pattern, values, ndim
     return matrix
-
-
-def _restored(pattern: Pattern, values: Array) -> sparray:
-    """With the indices on the device of the values."""
-    if pattern.rows.array.device is not values.device:
-        pattern = from_coordinates(pattern.format, pattern.shape, *pattern.coordinates, values.device)
-    return _made(pattern, values)
 
 
 def _ours(matrix: Any) -> sparray:
@@ -477,11 +560,12 @@ def _check_product(left: Shape, right: Shape) -> None:
 
 
 def _flatten(matrix: Any) -> Any:
-    return (matrix.data,), matrix._pattern
+    return (matrix.data,), (matrix._pattern, matrix.ndim)
 
 
-def _unflatten(pattern: Any, leaves: Any) -> Any:
-    return _made(pattern, *leaves)
+def _unflatten(structure: Any, leaves: Any) -> Any:
+    (pattern, ndim), (values,) = structure, leaves
+    return _made(pattern, values, ndim)
 
 
 for _class in CLASSES.values():

@@ -14,7 +14,7 @@ from ndfuse._core.dtypes import INT64, HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.shapes import Shape
 from ndfuse.sparse._entries import Entries, from_dense, gathered
-from ndfuse.sparse._pattern import check_inside, checked_shape, expanded, from_coordinates, index_vector
+from ndfuse.sparse._pattern import check_inside, checked_shape, expanded, from_coordinates, index_vector, matrix_shape
 
 
 def is_scipys(x: Any) -> bool:
@@ -37,42 +37,48 @@ def _extent(indices: HostArray, call: str) -> int:
     return max(int(indices.max()) + 1, 0)
 
 
-def _from_coordinates(format: str, data: Any, coordinates: Any, shape: Shape | None, dtype: Any, call: str) -> Entries:
-    if not hasattr(coordinates, "__len__") or len(coordinates) != 2:
-        raise ArgumentError(f"{call}: expected (data, (row, col)), with two vectors of indices")
-    rows, columns = index_vector(coordinates[0], "row", call), index_vector(coordinates[1], "col", call)
-    values = _values(data, dtype, call, rows, columns)
-    shape = shape or checked_shape((_extent(rows, call), _extent(columns, call)), call)
+def _from_coordinates(
+    format: str, data: Any, coordinates: Any, shape: Shape | None, dtype: Any, call: str
+) -> tuple[Entries, int]:
+    ndim = len(coordinates) if hasattr(coordinates, "__len__") else 0
+    if ndim not in ((len(shape),) if shape else (1, 2)):
+        raise ArgumentError(f"{call}: expected (data, (row, col)) or (data, (col,)), with indices for each axis")
+    indices = [index_vector(x, name, call) for x, name in zip(coordinates, ("row", "col")[-ndim:], strict=True)]
+    values = _values(data, dtype, call, *indices)
+    shape = matrix_shape(shape or checked_shape([_extent(x, call) for x in indices], call, format))
+    rows, columns = indices if ndim == 2 else (np.zeros_like(indices[0]), indices[0])
     check_inside(rows, columns, shape, call)
-    return gathered(format, shape, rows, columns, values)
+    return gathered(format, shape, rows, columns, values), ndim
 
 
-def _from_compressed(format: str, parts: tuple[Any, ...], shape: Shape | None, dtype: Any, call: str) -> Entries:
+def _from_compressed(
+    format: str, parts: tuple[Any, ...], shape: Shape | None, dtype: Any, call: str
+) -> tuple[Entries, int]:
     minor, pointers = index_vector(parts[1], "indices", call), index_vector(parts[2], "indptr", call)
     values, step = _values(parts[0], dtype, call, minor), 1 if format == "csr" else -1
     rows, columns = (expanded(pointers, len(minor), call), minor)[::step]
     shape = shape or checked_shape((len(pointers) - 1, _extent(minor, call))[::step], call)
-    if len(pointers) != (wanted := shape[::step][0] + 1):
+    if len(pointers) != (wanted := matrix_shape(shape)[::step][0] + 1):
         raise ShapeError(f"{call}: indptr has {len(pointers)} elements, but the shape {shape} needs {wanted}")
-    check_inside(rows, columns, shape, call)
-    return Entries(from_coordinates(format, shape, rows, columns), values)
+    check_inside(rows, columns, matrix_shape(shape), call)
+    return Entries(from_coordinates(format, matrix_shape(shape), rows, columns), values), len(shape)
 
 
-def entries_from(format: str, source: Any, shape: Shape | None, dtype: Any, call: str) -> Entries:
-    """From a shape, a tuple of parts, one of SciPy's sparse arrays, or anything dense."""
+def entries_from(format: str, source: Any, shape: Shape | None, dtype: Any, call: str) -> tuple[Entries, int]:
+    """The entries and the rank: of a shape, a tuple of parts, one of SciPy's sparse arrays, or anything dense."""
     if is_scipys(source):
-        shape = checked_shape(source.shape, call)
+        shape = checked_shape(source.shape, call, format)
         if source.format == format != "coo":
             return _from_compressed(format, (source.data, source.indices, source.indptr), shape, dtype, call)
         listed = source.tocoo()
         return _from_coordinates(format, listed.data, listed.coords, shape, dtype, call)
     if not isinstance(source, tuple):
         dense = ops.asarray(source, dtype)
-        checked_shape(dense.shape, call)
-        return from_dense(format, dense)
+        shape = checked_shape(dense.shape, call, format)
+        return from_dense(format, ops.reshape(dense, matrix_shape(shape))), len(shape)
     if all(isinstance(n, Integral) for n in source):
-        none = np.empty(0, INT64)
-        return gathered(format, checked_shape(source, call), none, none, ops.zeros(0, dtype))
+        shape, none = checked_shape(source, call, format), np.empty(0, INT64)
+        return gathered(format, matrix_shape(shape), none, none, ops.zeros(0, dtype)), len(shape)
     if len(source) == 2:
         return _from_coordinates(format, source[0], source[1], shape, dtype, call)
     if len(source) == 3 and format != "coo":

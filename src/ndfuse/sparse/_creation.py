@@ -31,6 +31,8 @@ def diags_array(
     if not len(vectors) == len(offsets) == len(set(offsets)) > 0:
         raise ArgumentError(f"{call}: {len(vectors)} diagonals need as many different offsets, not {offsets}")
     shape = checked_shape((len(vectors[0]) + abs(offsets[0]),) * 2 if shape is None else shape, call)
+    if len(shape) != 2:
+        raise ShapeError(f"{call}: diagonals need two dimensions, but the shape is {shape}")
     rows, columns, values = [], [], []
     for vector, offset in zip(vectors, offsets, strict=True):
         length = min(shape[0] + min(offset, 0), shape[1] - max(offset, 0))

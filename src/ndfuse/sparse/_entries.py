@@ -10,10 +10,12 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, to_node
-from ndfuse._core import shapes
+from ndfuse._array.demands import require
+from ndfuse._core import dtypes
 from ndfuse._core.dtypes import INT64, HostArray
-from ndfuse._core.errors import ShapeError
+from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.layout import Layout
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._graph import nodes
 from ndfuse.sparse._moves import summed
@@ -123,12 +125,48 @@ def aligned(a: Entries, b: Entries) -> tuple[Pattern, Array, Array]:
 
 
 def multiplied(a: Entries, b: Entries) -> Entries:
-    """Of one shape. The result has the format of `a`, and an entry wherever both have one."""
+    """Of one shape. The result has the format of `a`, and an entry wherever both have one or it is NaN."""
     a, b, format = canonical(a), canonical(b), a.pattern.format
     if a.pattern == b.pattern:
         return Entries(a.pattern, a.values * b.values)
     shared, in_a, in_b = np.intersect1d(_keys(a.pattern, format), _keys(b.pattern, format), True, True)
-    return Entries(from_keys(format, a.pattern.shape, shared), taken(a.values, in_a) * taken(b.values, in_b))
+    positions, values = [shared], [taken(a.values, in_a) * taken(b.values, in_b)]
+    for x, matched in ((a, in_a), (b, in_b)):
+        if (lone := _not_finite(x.values, matched)).size:  # NaN or infinity times an element that is not stored is NaN
+            positions.append(_keys(x.pattern, format)[lone])
+            values.append(taken(x.values, lone) * 0)
+    return _collected(format, a.pattern.shape, np.concatenate(positions), ops.concatenate(values))
+
+
+def _not_finite(values: Array, skipped: HostArray) -> HostArray:
+    """The positions of NaNs and infinities, apart from some. Inside a transform there must be none."""
+    is_fine = np.full(values.size, not dtypes.is_inexact(values.dtype))
+    is_fine[skipped] = True
+    if is_fine.all():
+        return skipped[:0]
+    passed = ops.isfinite(values) | ops.asarray(is_fine)
+    if not current_mode().recorders:
+        return np.flatnonzero(~on_host(passed))
+    message = "sparse.multiply: NaN or infinity meets an element that is not stored, and a transform can add no entry"
+    require(ops.all(passed), ArgumentError, message)
+    return skipped[:0]
+
+
+def stretched(x: Entries, shape: Shape) -> Entries:
+    """Broadcast to a shape, by repeating the one row or the one column."""
+    if x.pattern.shape == shape:
+        return x
+    repeats = [n if n != had else 1 for n, had in zip(shape, x.pattern.shape, strict=True)]
+    entry, down, across = np.indices((len(x.pattern), *repeats)).reshape(3, -1)
+    rows, columns = x.pattern.coordinates
+    return gathered(x.pattern.format, shape, rows[entry] + down, columns[entry] + across, taken(x.values, entry))
+
+
+def reshaped(x: Entries, shape: Shape, order: str) -> Entries:
+    """As COO, with the elements counted in C or F order."""
+    format = "csc" if order == "F" else "csr"
+    major, minor = np.divmod(_keys(x.pattern, format), max(shape[0] if order == "F" else shape[1], 1))
+    return gathered("coo", shape, *((minor, major) if order == "F" else (major, minor)), x.values.copy())
 
 
 def matrix_product(a: Entries, b: Entries, shape: Shape) -> Entries:
@@ -142,9 +180,9 @@ def matrix_product(a: Entries, b: Entries, shape: Shape) -> Entries:
     return _collected(format, shape, keys(format, shape, rows[in_a], columns[in_b]), terms)
 
 
-def extremes(x: Entries, combine: Any, axis: Any, call: str) -> Array:
+def extremes(x: Entries, combine: Any, axes: tuple[int, ...], call: str) -> Array:
     """The fold of the whole matrix, or of its rows or columns, by `maximum` or `minimum`."""
-    (pattern, values), axes = canonical(x), shapes.normalize_axes(axis, 2, call)
+    pattern, values = canonical(x)
     length = prod(pattern.shape[k] for k in axes)
     if not (axes and length):
         raise ShapeError(f"{call}: there are no elements along the axes {axes} of the shape {pattern.shape}")

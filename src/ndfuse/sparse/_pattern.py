@@ -98,14 +98,15 @@ class Pattern:
         matrix = self.to_scipy(np.arange(1, len(self) + 1, dtype=self.rows.host.dtype))
         return matrix.tocsr() if self.format == "coo" else matrix
 
-    def to_scipy(self, values: HostArray) -> Any:
-        """SciPy's array of the same format, which shares the read-only indices."""
+    def to_scipy(self, values: HostArray, ndim: int = 2) -> Any:
+        """SciPy's array of the same format, which shares the read-only indices. One row may be given as a vector."""
         import scipy.sparse
 
+        shape = self.shape[-ndim:]
         if self.pointers is None:
-            return scipy.sparse.coo_array((values, self.coordinates), self.shape)
+            return scipy.sparse.coo_array((values, self.coordinates[-ndim:]), shape)
         indices = self.columns if self.format == "csr" else self.rows
-        return getattr(scipy.sparse, f"{self.format}_array")((values, indices.host, self.pointers.host), self.shape)
+        return getattr(scipy.sparse, f"{self.format}_array")((values, indices.host, self.pointers.host), shape)
 
     def transposed(self) -> Pattern:
         return Pattern(TRANSPOSED[self.format], self.shape[::-1], self.columns, self.rows, self.pointers)
@@ -117,11 +118,17 @@ def checked_format(format: Any, call: str) -> str:
     return str(format)
 
 
-def checked_shape(shape: Any, call: str) -> Shape:
+def checked_shape(shape: Any, call: str, format: str = "coo") -> Shape:
     extents = shapes.as_shape(shape, call)
-    if len(extents) != 2:
-        raise ShapeError(f"{call}: a sparse array has two dimensions, but the shape is {extents}")
+    if len(extents) != 2 and (len(extents) != 1 or format == "csc"):
+        kind = "a CSC array has two dimensions" if format == "csc" else "a sparse array has one or two dimensions"
+        raise ShapeError(f"{call}: {kind}, but the shape is {extents}")
     return extents
+
+
+def matrix_shape(shape: Shape) -> Shape:
+    """The shape of an array's pattern. That of a vector has one row."""
+    return (1, *shape)[-2:]
 
 
 def on_host(x: Any) -> HostArray:
@@ -173,12 +180,12 @@ def from_scipy(matrix: Any) -> Pattern:
     """Of a CSR, CSC or COO array that SciPy has just made. It takes over the indices, and trusts them."""
     limit, pointers = max(*matrix.shape, matrix.nnz + 1), None
     if matrix.format == "coo":
-        coordinates = matrix.coords
+        coordinates = matrix.row, matrix.col
     else:
         pointers = Indices(matrix.indptr, limit, None, adopt=True)
         coordinates = (_lines(pointers.host), matrix.indices)[:: 1 if matrix.format == "csr" else -1]
     rows, columns = (Indices(x, limit, None, adopt=True) for x in coordinates)
-    return Pattern(matrix.format, matrix.shape, rows, columns, pointers)
+    return Pattern(matrix.format, matrix_shape(matrix.shape), rows, columns, pointers)
 
 
 def keys(format: str, shape: Shape, rows: HostArray, columns: HostArray) -> HostArray:

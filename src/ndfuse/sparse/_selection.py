@@ -20,20 +20,26 @@ def _host_key(key: Any) -> Any:
     return on_host(key)[()] if isinstance(key, Array) else key
 
 
-def selected(x: Entries, key: Any) -> Entries | Array:
-    """Single elements are dense. Rows and columns are a matrix in the format of `x`, even if an integer picks one."""
+def _has_array_and_step(key: Any) -> bool:
+    items = key if isinstance(key, tuple) else ()
+    has_step = any(isinstance(x, slice) and x.step not in (None, 1) for x in items)
+    return has_step and any(isinstance(x, list | tuple | range | np.ndarray) for x in items)
+
+
+def selected(x: Entries, ndim: int, key: Any) -> tuple[Entries, int] | Array:
+    """The entries and rank of a part, or single elements, which are dense. A row or a column is a COO vector."""
     pattern, values = canonical(x)
-    key = _host_key(key)
+    key, shape = _host_key(key), pattern.shape[-ndim:]
+    numbers = pattern.numbered if ndim == 2 else pattern.numbered.reshape(shape).tocsr()
+    if ndim == 2 and _has_array_and_step(key):  # SciPy's CSR pairs the two, and reads past the end of the shorter
+        numbers = numbers.tocsc()
     try:
-        numbers = pattern.numbered[key]
+        numbers = numbers[key]
     except (IndexError, TypeError, ValueError) as error:
-        raise IndexingError(f"a sparse array of shape {pattern.shape} cannot take this index: {error}") from None
+        raise IndexingError(f"a sparse array of shape {shape} cannot take this index: {error}") from None
     if not is_scipys(numbers):
         return numbered(values, ops.asarray(numbers))[()]
-    if numbers.ndim == 1:
-        is_column = isinstance(key, tuple) and len(key) > 1 and isinstance(key[-1], int | np.integer)
-        numbers = numbers.reshape((-1, 1) if is_column else (1, -1))
-    if numbers.ndim != 2:
-        raise IndexingError(f"a sparse array has two dimensions, but this index gives the shape {numbers.shape}")
-    numbers = numbers.asformat(pattern.format, copy=True)
-    return Entries(from_scipy(numbers), taken(values, numbers.data - 1))
+    if numbers.ndim > 2:
+        raise IndexingError(f"a sparse array has one or two dimensions, but this index gives the shape {numbers.shape}")
+    numbers = numbers.asformat(pattern.format if numbers.ndim == ndim else "coo", copy=True)
+    return Entries(from_scipy(numbers), taken(values, numbers.data - 1)), numbers.ndim
