@@ -80,6 +80,8 @@ WRITES = {
 MISTAKES = [
     (IndexError, lambda xp, x: xp.take(x, [20])),
     (IndexError, lambda xp, x: xp.take(x[:0], [0], mode="wrap")),
+    (TypeError, lambda xp, x: xp.putmask(x.astype("int8"), x > 0, x + 0.5)),
+    (TypeError, lambda xp, x: xp.place(x.astype("int8"), x > 0, xp.array([300]))),
     (TypeError, lambda xp, x: xp.take(x, x[0])),
     (ValueError, lambda xp, x: xp.take(x, [0], mode="bounce")),
     (np.exceptions.AxisError, lambda xp, x: xp.take(x, [0], axis=2)),

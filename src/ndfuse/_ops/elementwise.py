@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, overload
 
 import numpy as np
@@ -262,9 +263,10 @@ _OMITTED = object()  # None is a value that NumPy can choose
 
 
 def _wrapped(x: Operand, dtype: DType) -> Operand:
-    """NumPy's `where` wraps a Python integer around, where its ufuncs raise."""
-    if isinstance(x, int) and dtypes.is_integer(dtype) and -(2**63) <= x < 2**64:
-        return int(np.asarray(x).astype(dtype))
+    """A Python integer that does not fit wraps around before NumPy 2.5, and from then on raises, as in a ufunc."""
+    if isinstance(x, int) and dtypes.is_integer(dtype):
+        with suppress(OverflowError):
+            return int(np.where(True, int(x), np.zeros((), dtype)))
     return x
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import layout_of, small_host, with_layout
+from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import check_writeable, writable_host, write
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
@@ -164,11 +165,19 @@ def _mask_for(x: Array, mask: Any, call: str) -> Array:
     return ops.reshape(condition, x.shape)
 
 
+def _values_for(x: Array, values: Any, call: str) -> Array:
+    """As in NumPy, an array must cast safely, and numbers and lists need not."""
+    is_array = isinstance(values, Array | np.ndarray) and not isinstance(values, Scalar)
+    if is_array and not can_cast(values.dtype, x.dtype, "safe"):
+        raise DTypeError(f"{call}: cannot cast the values from {values.dtype} to {x.dtype} under the rule 'safe'")
+    return asarray(values, x.dtype)
+
+
 @_write_shortcut(np.putmask)
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     """Where the mask holds, write the value at the same flat position of the values, repeated as needed."""
     x = destination(a, "putmask")
-    condition, source = _mask_for(x, mask, "putmask"), asarray(values, x.dtype)
+    condition, source = _mask_for(x, mask, "putmask"), _values_for(x, values, "putmask")
     if source.size:
         source = _cycled(source, x.size)
         write(x, ops.where(condition, ops.reshape(source, x.shape if source.size != 1 else ()), x))
@@ -178,7 +187,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 def place(arr: Any, mask: Any, vals: Any) -> None:
     """Write the values in turn, repeated as needed, to the elements where the mask holds."""
     x = destination(arr, "place")
-    condition, values = _mask_for(x, mask, "place"), asarray(vals, x.dtype)
+    condition, values = _mask_for(x, mask, "place"), _values_for(x, vals, "place")
     if values.size == 1:
         x[condition] = ops.reshape(values, ())
         return
