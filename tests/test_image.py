@@ -436,3 +436,18 @@ def test_a_colour_conversion_is_one_kernel():
 def test_bad_input_is_refused_by_name(name, args, options, cause):
     with pytest.raises(nf.Error, match=f"image.{name}.*{cause}"):
         getattr(image, name)(*args, **options)
+
+
+@pytest.mark.parametrize("footprint", [np.ones((3, 3), bool), np.ones((9, 9), bool), np.tri(11, dtype=bool)])
+def test_nan_spreads_through_a_median_of_any_size(footprint):
+    pixels = NOISE.copy()
+    pixels[4, 7] = np.nan
+    want = ndimage.generic_filter(pixels, lambda x: np.quantile(x, 0.5, method="higher"), footprint=footprint)
+    np.testing.assert_array_equal(image.median_filter(pixels, footprint=footprint), want)
+
+
+def test_a_map_that_could_be_matrices_or_coordinates_is_refused():
+    with pytest.raises(ValueError, match="matrices or coordinates"):
+        image.warp(NOISE, np.indices((3, 3)) + 0.5)
+    both = image.warp(NOISE[None], np.stack([PERSPECTIVE, np.eye(3)]))
+    np.testing.assert_allclose(both[0], transform.warp(NOISE, PERSPECTIVE), atol=1e-12)

@@ -133,6 +133,18 @@ def test_match_descriptors_is_skimages(rng, options):
     np.testing.assert_array_equal(vision.match_descriptors(first, second, **options), want)
 
 
+def test_match_descriptors_takes_skimages_bools_and_bytes(rng):
+    for (first, second), options in [
+        (rng.random((2, 70, 40)) < 0.5, {"max_distance": 0.3}),
+        (rng.integers(0, 256, (2, 70, 128), np.uint8), {}),
+    ]:
+        want = feature.match_descriptors(first, second, **options)
+        assert 5 < len(want) < 70
+        np.testing.assert_array_equal(vision.match_descriptors(first, second, **options), want)
+    with pytest.raises(ValueError, match="share of the bits"):
+        vision.match_descriptors(first > 9, second > 9, max_distance=30)
+
+
 def by_definition(picture, template, measure):
     windows, template = sliding_window_view(picture.astype(float), template.shape), template.astype(float)
     means = windows.mean(axis=(2, 3), keepdims=True)

@@ -66,7 +66,12 @@ def _of_rank(x: Array, spans: Sequence[Span], mask: HostArray | None, count: int
     keys = ops.zeros(x.size, INT32 if x.size < 2**31 else INT64)
     scatter_at(keys, order, ops.arange(x.size, dtype=keys.dtype), None, trusted=True)
     found = _by_bisection(ops.reshape(keys, x.shape), (x.size - 1).bit_length(), spans, mask, rank)
-    return take_found(values, take_found(order, found))
+    result = take_found(values, take_found(order, found))
+    if not dtypes.is_floating(x.dtype):
+        return result
+    # Sorting puts NaN last, where it would pass for a large value. It spreads instead, as it does in a network.
+    is_nan, axes = windows(ops.isnan(x), spans)
+    return ops.where(ops.any(is_nan if mask is None else is_nan & asarray(mask), axes), np.nan, result)
 
 
 def _filtered(

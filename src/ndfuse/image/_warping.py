@@ -143,6 +143,11 @@ def warp(
     source = getattr(inverse_map, "params", inverse_map)
     source = partial(source, **map_args or {}) if callable(source) else operand(source)
     if isinstance(source, Array) and (source.ndim < 3 or source.shape[-2:] in _MATRIX_SHAPES):
+        if inverse and source.ndim - 1 == x.ndim == len(source):
+            raise ShapeError(
+                f"{call}: a map of shape {source.shape} could be matrices or coordinates for an image of shape "
+                f"{x.shape}; for matrices give the image a leading axis, and for coordinates call map_coordinates"
+            )
         source = _matrices(source, call) if inverse else _inverted(_matrices(source, call))
     elif not inverse:
         raise ArgumentError(f"{call}: only a matrix can be inverted, so inverse must be True")

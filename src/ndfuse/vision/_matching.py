@@ -17,6 +17,7 @@ from ndfuse._ops.advanced_indexing import take_found
 from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._inputs import choice, real_array
 
+_LONGEST_PACKED = 64  # bytes, as BRISK and FREAK have; scikit-image's SIFT has 128 uint8, which are numbers
 _METRICS = {
     "ssd": "ssd",
     "sqeuclidean": "ssd",
@@ -132,12 +133,15 @@ def match_descriptors(
 
     It must be nearer than `max_distance`, and nearer than `max_ratio` times the second nearest if that is below 1.
     With `cross_check`, each must be the other's nearest. The metric is one of `nearest_neighbors`: by default
-    "hamming" for uint8 and bool, and otherwise "euclidean".
+    "hamming" for bools and for up to 64 uint8, which are packed bits, and otherwise "euclidean". For bools,
+    `max_distance` is a share of the bits, as in scikit-image.
     """
     call = "vision.match_descriptors"
     first = real_array(descriptors1, call)
+    are_bools, shape = first.dtype == dtypes.BOOL, first.shape
     if metric is None:
-        metric = "hamming" if first.dtype in (dtypes.UINT8, dtypes.BOOL) else "euclidean"
+        is_packed = first.dtype == dtypes.UINT8 and first.ndim and first.shape[-1] <= _LONGEST_PACKED
+        metric = "hamming" if is_packed or are_bools else "euclidean"
     metric = _METRICS[choice(_METRICS, metric, call, "metric")]
     first, second = _comparable(first, descriptors2, metric, -1, call)
     has_rival = finite(max_ratio, call, "max_ratio", above=0) < 1 and len(second) > 1
@@ -145,7 +149,10 @@ def match_descriptors(
         return ops.empty((0, 2), dtypes.INT64)
     indices, distances = _search(first, second, 2 if has_rival else 1, metric)
     own, partner = ops.arange(len(first)), indices[:, 0]
-    is_kept = distances[:, 0] < max_distance
+    is_share = are_bools and metric == "hamming"
+    if is_share and 1 < max_distance < math.inf:
+        raise ArgumentError(f"{call}: for bools, max_distance is a share of the bits, from 0 to 1, not {max_distance}")
+    is_kept = (distances[:, 0] / shape[-1] if is_share else distances[:, 0]) < max_distance
     if has_rival:
         is_kept &= distances[:, 0] < max_ratio * distances[:, 1]
     if cross_check:
