@@ -239,3 +239,10 @@ def test_different_values_for_tied_weights_are_refused(any_mode, name, strict):
     with pytest.raises(ValueError, match=r"is tied to .*their values differ"):
         model.load_state_dict(state | {name: np.eye(2)}, strict)
     assert everything({"": model}) == before
+
+
+@pytest.mark.parametrize("name", ["linear", "polynomial", "cosine"])
+def test_a_schedules_unused_branches_raise_no_floating_point_error(name):
+    with nf.config.override(eager_below=100), nf.errstate(all="raise"):
+        opt, schedule = scheduled(optim, SCHEDULES[name], "SGD")
+        assert np.isfinite(course(opt, schedule.step, 13)).all()

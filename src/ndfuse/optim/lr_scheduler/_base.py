@@ -7,6 +7,8 @@ from copy import copy
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on
@@ -147,7 +149,8 @@ class LRScheduler(Schedule):
     def get_lr(self) -> list[Any]:
         """The rate of each group at `last_epoch`."""
         epoch = self._floats(self.last_epoch)
-        return [self._rate(epoch, rate, k) for k, rate in enumerate(self.get_last_lr())]
+        with np.errstate(all="ignore"):  # the formulas divide by zero in branches that they do not take
+            return [self._rate(epoch, rate, k) for k, rate in enumerate(self.get_last_lr())]
 
     def _rate(self, epoch: Array, rate: Array, group: int) -> Any:
         """The rate of a group, from the one that it had until this epoch."""

@@ -113,7 +113,7 @@ class CyclicLR(_Cycle):
     def _height(self, epoch: Array) -> Any:
         up, down = self.step_size_up, self.step_size_down
         cycle, within = divmod(epoch, up + down)
-        height = ops.where(within <= up, within / up, (up + down - within) / down)
+        height = ops.where(within <= up, within / up, (up + down - within) / (down or 1))
         if self.mode == "triangular":
             return height
         return height * (0.5**cycle if self.mode == "triangular2" else self.gamma**epoch)
