@@ -2,6 +2,9 @@
 
 import os
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -159,6 +162,31 @@ def check_bad_calls_are_refused_before_anything_is_sent():
     ][RANK::SIZE]:
         with pytest.raises(nf.Error, match=message):
             call()
+
+
+def check_each_rank_gets_its_own_stream_back_from_one_checkpoint():
+    folder = Path(tempfile.gettempdir(), f"ndfuse-test-{int(broadcast(os.getpid()))}")
+    folder.mkdir(exist_ok=True)
+    path, optimizer = folder / "run.safetensors", nf.optim.SGD([nf.zeros(1)])
+    for turn in range(5):
+        nf.random.seed([turn, RANK])
+        nf.optim.save_checkpoint(path, optimizer=optimizer)
+        want = nf.random.rand()
+        barrier()
+        nf.optim.load_checkpoint(path, optimizer=optimizer)
+        assert nf.random.rand() == want
+        barrier()
+    if RANK == 0:
+        path.unlink()
+        folder.rmdir()
+
+
+def check_collectives_that_could_change_places_are_refused():
+    with pytest.raises(nf.Error, match="callback"):
+        nf.compile(lambda x: nf.callback(all_reduce, x))(nf.ones(1))
+    with ThreadPoolExecutor(1, "same") as same, ThreadPoolExecutor(1, f"own {RANK}") as own:
+        assert same.submit(all_reduce, RANK).result() == RANKS_SUM
+        assert SIZE == 1 or isinstance(own.submit(all_reduce, RANK).exception(), MismatchError)
 
 
 def check_a_caught_exit_aborts_nothing():

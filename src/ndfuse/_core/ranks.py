@@ -70,14 +70,28 @@ def _publish_end() -> None:
 
 
 class Ending:
-    """`leave` is what a rank that ends well does for those that may wait for it."""
+    """The hooks by which a rank that fails aborts the job, and one that ends well answers those that wait for it."""
 
     def __init__(self) -> None:
-        self.leave: Callable[[], None] = _publish_end
+        self._leave: Callable[[], None] | None = None
+        self._key: int | None = None
         self.is_awaited = False  # whether the program has shown that it means to start MPI
         self._process, self._report = os.getpid(), sys.excepthook
         sys.excepthook, sys.exit = self._report_and_abort, _exit
         atexit.register(lambda: self._end(_status))
+        self.leave_by(_publish_end)
+
+    def leave_by(self, leave: Callable[[], None]) -> None:
+        """Have this called, in place of any earlier one, at the exit or at the program's own `MPI.Finalize`."""
+        self._leave = leave
+        if self._key is None and (mpi := running_mpi()):
+            self._key = mpi.Comm.Create_keyval(delete_fn=lambda *_: self.leave())
+            mpi.COMM_SELF.Set_attr(self._key, True)  # which `Finalize` deletes as its first step
+
+    def leave(self) -> None:
+        leave, self._leave = self._leave, None
+        if leave is not None:
+            leave()
 
     def _report_and_abort(self, *exception: Any) -> None:
         try:
@@ -93,6 +107,8 @@ class Ending:
             return
         if not status:
             self.leave()
+            if self._key is not None and (mpi := running_mpi()):
+                mpi.COMM_SELF.Delete_attr(self._key)  # mpi4py finalises when Python can no longer be called
         elif mpi := running_mpi():
             _abort(lambda: mpi.COMM_WORLD.Abort(status))
         # The failure of a program that a rank's own script has started is for that script to judge.

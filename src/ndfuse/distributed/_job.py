@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._core.errors import ShapeError
-from ndfuse._core.ranks import ENDED_SERVICE, ending, launcher_connection, launcher_process
+from ndfuse._core.ranks import ENDED_SERVICE, ending, launcher_connection, launcher_process, running_mpi
 from ndfuse._runtime.cores import LIMITS, Claim
 
 EXITED = "has exited"
@@ -88,10 +88,7 @@ class Job:
         self.rank: int = self.communicator.rank
         self.size: int = self.communicator.size
         if self.size > 1:
-            # MPI deletes this attribute as the first step of `Finalize`, which a program may call itself.
-            key = MPI.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
-            MPI.COMM_SELF.Set_attr(key, True)
-            ending().leave = lambda: None if MPI.Is_finalized() else MPI.COMM_SELF.Delete_attr(key)
+            ending().leave_by(self._leave)
             self._divide_cores()
 
     def _check_that_none_has_ended(self) -> None:
@@ -135,12 +132,12 @@ def job() -> Job:
 
 def _join_and_leave() -> None:
     """The others may be waiting in MPI's start, also on machines where no watchdog sees this rank end."""
-    mpi = sys.modules.get("mpi4py.MPI")
     with suppress(ImportError, MismatchError):
-        if mpi is None or not mpi.Is_finalized():
+        if "mpi4py.MPI" not in sys.modules or running_mpi():
             job()
             ending().leave()
 
 
 if launcher_connection() is not None:
-    ending().leave, ending().is_awaited = _join_and_leave, True
+    ending().leave_by(_join_and_leave)
+    ending().is_awaited = True

@@ -27,7 +27,7 @@ def living_children(parent: int) -> int:
 def watch(rank_process: int, launcher: int, local_ranks: int) -> None:
     was_short = False  # one count may be taken while the launcher is still starting ranks
     while not select.select([sys.stdin], [], [], INTERVAL_SECONDS)[0]:
-        is_short = living_children(launcher) < local_ranks
+        is_short = 0 < living_children(launcher) < local_ranks
         if is_short and was_short:
             print("ndfuse: a rank ended before it started MPI, which ends the job", file=sys.stderr, flush=True)
             os.kill(rank_process, signal.SIGKILL)  # the launcher ends the job when a signal ends a rank
