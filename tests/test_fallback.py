@@ -74,7 +74,7 @@ def test_other_dtypes_and_subclasses_stay_numpys():
     assert nf.char.mod("%d", x).tolist() == ["0", "1", "2", "4"]
     masked = nf.ma.masked_array(x, x > 2)
     assert isinstance(masked, nf.ma.masked_array)
-    assert_same(nf.ma.mean(masked), np.float64(1))
+    assert nf.ma.mean(masked) == 1
     masked[0] = 7
     assert_same(x, POINTS)
 
@@ -137,11 +137,11 @@ def test_an_unchanged_argument_is_not_written_back():
     assert_same(x, np.array([np.nan, 6.0]))
 
 
-def test_results_alias_nothing():
+def test_a_view_of_a_numpy_argument_writes_through():
     x, foreign = nf.arange(5000.0), np.arange(5000.0)
     ours, theirs = call_on_host(lambda a, b: (a[1:], b[1:]), "f", (x, foreign), {})
     ours[0] = theirs[0] = -1
-    assert x[1] == foreign[1] == 1
+    assert (x[1], foreign[1]) == (1, -1)
 
 
 def test_a_read_only_argument_stays_read_only():

@@ -25,11 +25,14 @@ from importlib import import_module as _import_module
 
 import numpy as _np
 
+from ndfuse._core.ranks import end_job_with_this_rank as _end_job_with_this_rank
 from ndfuse._ops import dispatch as _dispatch
 from ndfuse._ops import fallback as _fallback
 
-for _toolbox, _theirs in {linalg: _np.linalg, fft: _np.fft, blas: None, special: None, stats: None}.items():
-    _ops.entry.install(_toolbox, _toolbox.__name__, _theirs)
+_end_job_with_this_rank()
+
+for _toolbox, _theirs in {linalg: [_np.linalg], fft: [_np.fft], blas: [], special: [], stats: []}.items():
+    _ops.entry.install(_toolbox, _toolbox.__name__, *_theirs)
 
 _dispatch.register(_np, _ops)
 _dispatch.register(_np.lib.stride_tricks, _ops)

@@ -15,10 +15,13 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.cell import ALONE
+from ndfuse._core.foreign_arrays import INERT, has_own_rules
 from ndfuse._core.mode import current_mode
 
 if TYPE_CHECKING:
     from ndfuse._array.array import Array
+
+Operator = Callable[[Any, Any], Any]
 
 # Filled in as our classes are defined.
 CLASS_FOR: dict[type, type[Array]] = {}  # the class that wraps each of NumPy's array and scalar types
@@ -68,14 +71,17 @@ def _defers(other: Any) -> bool:
     """Whether Python should offer the operation to the other operand."""
     if isinstance(other, list | tuple | range | Number | np.generic | str | None):
         return False
-    return getattr(other, "__array_ufunc__", False) is None or not hasattr(other, "__array__")
+    if hasattr(other, "__array_ufunc__"):
+        return other.__array_ufunc__ is None
+    # SciPy's sparse arrays have no `__array__`, and their operators know only NumPy's arrays.
+    return not hasattr(other, "__array__") and not (has_own_rules(type(other)) and hasattr(other, "toarray"))
 
 
-def _has_own_rules(kind: type) -> bool:
+def _is_numpys(kind: type) -> bool:
     """Whether NumPy must apply the operator, as for a masked array, or for None, text and fractions."""
     if issubclass(kind, int | float | complex | np.generic) and not issubclass(kind, str):
         return False
-    return issubclass(kind, NoneType | str | Number) or (kind is not np.ndarray and hasattr(kind, "__array_ufunc__"))
+    return issubclass(kind, NoneType | str | Number) or has_own_rules(kind)
 
 
 def _repeats(x: Any, other: Any) -> bool:
@@ -83,7 +89,12 @@ def _repeats(x: Any, other: Any) -> bool:
     return type(x) in SCALARS and x.dtype.kind in "iu" and isinstance(other, list | tuple)
 
 
-def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[[Any, Any], Array]:
+def binary(
+    name: str, numpys: Operator, *, reflected: bool = False, own: Operator | None = None
+) -> Callable[[Any, Any], Array]:
+    """`numpys` is the operator on NumPy's arrays. Small arrays of ours use `own`, if their rule is another."""
+    operator = own or numpys
+
     def method(self: Any, other: Any) -> Any:
         kind = type(other)
         if self._stamp is self._cell.host:
@@ -109,8 +120,8 @@ def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = 
                 return other * int(self)
             if _defers(other):
                 return NotImplemented
-            if _has_own_rules(other.__class__):
-                return ops.host.call_on_host(operator, name, (other, self) if reflected else (self, other), {}, ())
+            if _is_numpys(other.__class__):
+                return ops.host.call_on_host(numpys, name, (other, self) if reflected else (self, other), {}, ())
         return getattr(ops, name)(other, self) if reflected else getattr(ops, name)(self, other)
 
     def between_numbers(self: Any, other: Any) -> Any:
@@ -136,7 +147,9 @@ def binary(name: str, operator: Callable[[Any, Any], Any], *, reflected: bool = 
     return method
 
 
-def in_place(name: str, operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Array]:
+def in_place(name: str, numpys: Operator, *, own: Operator | None = None) -> Callable[[Any, Any], Array]:
+    operator = own or numpys
+
     def method(self: Any, other: Any) -> Any:
         cell, mode, kind = self._cell, current_mode(), type(other)
         if self._stamp is cell.host and cell.node is None and self._host.size < mode.eager_below:
@@ -149,6 +162,8 @@ def in_place(name: str, operator: Callable[[Any, Any], Any]) -> Callable[[Any, A
                     raise
                 except Exception:
                     pass
+        if kind not in INERT and has_own_rules(kind):
+            return ops.host.call_on_host(numpys, name, (self, other), {}, (self,))
         return getattr(ops, name)(self, other, out=self)
 
     return method

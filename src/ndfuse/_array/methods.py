@@ -14,6 +14,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.eager import OUR_CLASSES, wrap
 from ndfuse._array.host_views import host_view
+from ndfuse._core import numpy_writers
 from ndfuse._core.errors import ArgumentError, translated
 from ndfuse._core.mode import current_mode
 
@@ -174,7 +175,7 @@ class Methods:
 
     def tofile(self: Any, fid: Any, sep: str = "", format: str = "%s") -> None:
         """Write the elements to a file, as raw bytes or as text between separators."""
-        np.asarray(ops.host_of(self)).tofile(fid, sep, format)
+        numpy_writers.tofile(np.asarray(ops.host_of(self)), fid, sep, format)
 
     def copy(self: Any, order: str = "C") -> Array:
         """A copy. It costs nothing until one of the two is written to."""

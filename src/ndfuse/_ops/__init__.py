@@ -75,4 +75,4 @@ from ndfuse._ops.windows import *  # noqa: F403
 if not TYPE_CHECKING:  # type checkers follow the imports above
     _families = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__name__}.")]
     __all__ = sorted(name for family in _families for name in getattr(family, "__all__", ()))
-    entry.install(sys.modules[__name__], "ndfuse", np)
+    entry.install(sys.modules[__name__], "ndfuse", np.lib.stride_tricks, np)

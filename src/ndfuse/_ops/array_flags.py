@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_of, host_of, is_shared, layout_of, set_view, view_of
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.errors import ArgumentError, FlagError
 
 _PRINTED = ("C_CONTIGUOUS", "F_CONTIGUOUS", "OWNDATA", "WRITEABLE", "ALIGNED", "WRITEBACKIFCOPY")
+_NUMPY_FLAGS: Any = type(np.empty(0).flags)
 _ATTRIBUTES = {
     **{key: key.lower() for key in (*_PRINTED, "CONTIGUOUS", "FORTRAN", "FNC", "FORC", "BEHAVED", "CARRAY", "FARRAY")},
     "C": "c_contiguous",
@@ -96,6 +99,13 @@ class Flags:
         if _ATTRIBUTES.get(key) != "writeable":
             raise FlagError(f"flags: only WRITEABLE can be set, not {key!r}")
         self.writeable = value
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Flags | _NUMPY_FLAGS):
+            return NotImplemented
+        return all(self[key] == other[key] for key in _PRINTED)
+
+    __hash__ = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return "".join(f"  {key} : {self[key]}\n" for key in _PRINTED)

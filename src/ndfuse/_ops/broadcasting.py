@@ -14,7 +14,8 @@ from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import check_writeable, write
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from ndfuse._core.errors import DTypeError, RangeError, ShapeError
+from ndfuse._core.errors import DTypeError, ForeignDTypeError, RangeError, ShapeError
+from ndfuse._core.foreign_arrays import can_share
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
@@ -110,7 +111,10 @@ def scalar_if_0d(x: Array) -> Array:
 def destination(out: Any, call: str) -> Array:
     """The array that `out` names. A NumPy array is written through shared memory."""
     (target,) = out if isinstance(out, tuple) else (out,)
-    target = from_shared(target) if isinstance(target, np.ndarray) else target
+    if isinstance(target, np.ndarray):
+        if not can_share(target):
+            raise ForeignDTypeError(f"{call}: cannot write to {target.dtype} elements with strides {target.strides}")
+        target = from_shared(target)
     if not isinstance(target, Array):
         raise DTypeError(f"{call}: out must be an array, not {type(target).__name__}")
     check_writeable(target, call)

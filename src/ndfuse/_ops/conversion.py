@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from itertools import chain, islice
 from typing import Any
 
@@ -17,6 +18,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU, find_device
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, translated
+from ndfuse._core.foreign_arrays import refuse_mask
 from ndfuse._core.layout import Layout, inverse_order, memory_order
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.shapes import MAX_DIMS, as_integer
@@ -131,18 +133,53 @@ def _from_nested(items: Any, dtype: DType | None, order: str | None, call: str) 
     return asarray(ops.stack(parts), order=order)
 
 
+def _opened(data: Any) -> Any:
+    """The data, with the array of ours that an object's `__array__` gives in place of that object."""
+    if isinstance(data, list | tuple):
+        items = [_opened(item) for item in data]
+        return data if all(map(operator.is_, items, data)) else items
+    if hasattr(type(data), "__array__") and not isinstance(data, Array | np.ndarray | np.generic):
+        inner = data.__array__()
+        return inner if isinstance(inner, Array) else data
+    return data
+
+
+def inner_arrays(data: Any, error: Exception) -> Any:
+    """What to convert instead, if NumPy's `error` is that an `__array__` in the data gave one of our arrays.
+
+    That is what a user's container does once `np` names this library. For any other error it is None.
+    """
+    is_that_error = "__array__ method not producing" in str(error)
+    return opened if is_that_error and (opened := _opened(data)) is not data else None
+
+
+def memory_of(data: Any, dtype: DType | None = None, order: Any = None, copy: bool | None = None) -> Any:
+    """`np.array`, or our array if that is what the data turns out to hold."""
+    try:
+        if not current_mode().recorders:
+            return silently(np.array, data, dtype, order=order, copy=copy)
+        with np.errstate(all="ignore"):  # the transforms must see it if the data holds arrays of ours
+            return np.array(data, dtype, order=order, copy=copy)
+    except ValueError as error:
+        if (opened := inner_arrays(data, error)) is None:
+            raise
+    return asarray(opened, dtype, order, copy=copy)
+
+
 def _from_foreign(data: Any, dtype: DType | None, order: str | None, copy: bool | None, call: str) -> Array:
     try:
         if copy is False:
             if current_mode().device is not CPU:
                 raise ArgumentError(f"{call}: memory on the host cannot go to {current_mode().device} without a copy")
-            return from_shared(np.asarray(data, dtype, order, copy=False))  # type: ignore[arg-type]
+            memory = memory_of(data, dtype, order, copy=False)
+            return memory if isinstance(memory, Array) else from_shared(memory)
         if holds_arrays(data):
             return _from_nested(data, dtype, order, call)
         if isinstance(data, np.ndarray | np.generic):
             data = _castable(data, dtype)
         if type(data) is not np.ndarray or data.size < 4096 or data.dtype not in dtypes.CANONICAL:
-            return from_host(silently(np.array, data, dtype, order=order or "K"))
+            memory = memory_of(data, dtype, order or "K", copy=True)
+            return memory if isinstance(memory, Array) else from_host(memory)
         axes = kept_order(Layout(data.shape, tuple(s // data.itemsize for s in data.strides)), order, call)
         device = current_mode().device
         if (
@@ -195,7 +232,11 @@ def asarray(
     return _converted(a, dtype, order, "asarray")
 
 
-asanyarray = asarray
+def asanyarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: bool | None = None
+) -> Array:
+    """`asarray`, except that a masked array or a matrix stays one, and that foreign memory is shared if it can be."""
+    return asarray(a, dtype, order, device=device, copy=copy)
 
 
 def operand(x: Any) -> Array:
@@ -206,6 +247,7 @@ def operand(x: Any) -> Array:
         return from_host(x)
     if isinstance(x, int | float | complex) and isinstance(number := np.asarray(x)[()], np.generic):
         return from_host(number)
+    refuse_mask(x, "conversion to an array")
     return _from_foreign(x, None, None, None, "asarray")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import snapshot
 from ndfuse._core.errors import Error, ForeignDTypeError
-from ndfuse._graph.changing import ChangingNumber
+from ndfuse._core.foreign_arrays import has_own_rules
 from ndfuse._ops.host import call_on_host
 from ndfuse._runtime import profile
 
@@ -40,11 +40,6 @@ def counterpart(function: Callable[..., Any]) -> Callable[..., Any] | None:
 def _qualified_name(function: Any) -> str:
     """The name in the profile, such as "polyfit" or "linalg.cond"."""
     return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".removeprefix("numpy.")
-
-
-def _has_foreign(types: Iterable[type]) -> bool:
-    """Whether a type has rules that we would drop, as a masked array or a pandas series has."""
-    return any(kind is not np.ndarray and not issubclass(kind, Array | ChangingNumber) for kind in types)
 
 
 def _caller() -> str:
@@ -80,9 +75,6 @@ def dispatch_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs
     ours, name, out = _OURS.get(ufunc), ufunc.__name__, kwargs.get("out", ())
     if method != "__call__":
         ours, name = getattr(ours, method, None), f"{name}.{method}"
-    for operand in (*inputs, *out):
-        if hasattr(type(operand), "__array_ufunc__") and _has_foreign((type(operand),)):
-            ours = None
     targets = inputs[:1] if method == "at" else out
     if targets and not all(target is None or isinstance(target, Array) for target in targets):
         ours = None
@@ -93,7 +85,7 @@ def dispatch_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs
 
 def dispatch_function(function: Any, types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = _qualified_name(function)
-    if _has_foreign(types):
+    if any(map(has_own_rules, types)):
         return call_on_host(function, name, args, kwargs)
     # Dispatching again would never end for an array inside a container that the host call does not open.
     theirs = getattr(function, "_implementation", function)

@@ -21,7 +21,7 @@ from ndfuse._ops.host import call_on_host, map_nested
 # A host call restores NumPy's error state as it ends, which would undo these.
 _ERROR_STATE = frozenset({"geterr", "geterrcall", "setbufsize", "seterr", "seterrcall"})
 # Other classes are NumPy's own objects. These keep their arguments, and write to them or return arrays later.
-_CONSTRUCTORS = frozenset({"ma.masked_array", "nditer", "vectorize"})
+_CONSTRUCTORS = frozenset({"ma.masked_array", "nditer"})
 _ITERATORS = frozenset({"nditer", "nested_iters"})
 _TOOLING = frozenset({"core", "f2py", "test"})
 
@@ -45,8 +45,7 @@ class HostFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._name in _ITERATORS and _asks_to_write([args[1:], kwargs.get("op_flags")]):
             args, kwargs = map_nested(_shared, (args, kwargs))  # the writes come after the call has returned
-        result = call_on_host(self.__wrapped__, self._name, args, kwargs)
-        return HostFunction(result, "vectorize") if isinstance(result, np.vectorize) else result
+        return call_on_host(self.__wrapped__, self._name, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name not in ("__name__", "__qualname__"):
@@ -57,14 +56,29 @@ class HostFunction:
     def __instancecheck__(self, value: Any) -> bool:
         return isinstance(value, self.__wrapped__)
 
+    def __subclasscheck__(self, kind: type) -> bool:
+        return issubclass(kind, self.__wrapped__)
+
+    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type, ...]:
+        return (self.__wrapped__,)
+
     def __repr__(self) -> str:
         return f"<numpy.{self._name}, on the host>"
+
+
+class vectorize(np.vectorize):
+    """`numpy.vectorize`, taking and giving our arrays. It runs on the host."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call_on_host(super().__call__, "vectorize", args, kwargs)
 
 
 def _mirrored(value: Any, path: str) -> Any:
     """What we offer for the object at `numpy.<path>`."""
     if isinstance(value, ModuleType):
         return import_module(f"ndfuse.{path}")
+    if value is np.vectorize:
+        return vectorize
     if path in _CONSTRUCTORS:
         return HostFunction(value, path)
     if not callable(value) or isinstance(value, type | GenericAlias) or path in _ERROR_STATE:

@@ -11,11 +11,11 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
-from ndfuse._core.errors import ArgumentError, ForeignDTypeError
+from ndfuse._core.errors import ArgumentError
 from ndfuse._ops.broadcasting import common_dtype, weak_or_array
 from ndfuse._ops.conversion import array, astype, operand
 from ndfuse._ops.creation import empty, iota
-from ndfuse._ops.host import call_on_host
+from ndfuse._ops.entry import entered
 from ndfuse._ops.joining import concatenate, stack
 from ndfuse._ops.ranges import arange, linspace
 from ndfuse._ops.views import broadcast_arrays, moveaxis, reshape
@@ -105,6 +105,7 @@ class _Concatenator:
 
     def __init__(self, name: str, *settings: int) -> None:
         self._name, self._settings = name, settings
+        self._entry = entered(self._joined, getattr(np, name).__getitem__, name)
 
     def _parsed(self, directive: str) -> tuple[int, ...]:
         try:
@@ -122,10 +123,7 @@ class _Concatenator:
         return arange(start, stop, step) if count is None else linspace(start, stop, count)
 
     def __getitem__(self, key: Any) -> Any:
-        try:
-            return self._joined(key if isinstance(key, tuple) else (key,))
-        except ForeignDTypeError:
-            return call_on_host(getattr(np, self._name).__getitem__, self._name, (key,), {}, ())
+        return self._entry(key if isinstance(key, tuple) else (key,))
 
     def _joined(self, key: tuple[Any, ...]) -> Array:
         directed = bool(key) and isinstance(key[0], str)

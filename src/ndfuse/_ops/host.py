@@ -9,25 +9,27 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import export, from_host, snapshot, view_of
+from ndfuse._array.bridge import export, from_host, from_shared, snapshot, view_of
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import write
-from ndfuse._core import dtypes
+from ndfuse._core import dtypes, numpy_writers
+from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import HostArray
+from ndfuse._core.foreign_arrays import SEQUENCES, can_share, has_own_rules
 from ndfuse._core.mode import current_mode, silently
-from ndfuse._ops.conversion import asarray
+from ndfuse._ops.conversion import asarray, inner_arrays
 from ndfuse._runtime import profile
 
 _PLAIN = frozenset({bool, int, float, complex, str, type(None)})
 
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
-    """Apply a function to the leaves of lists, tuples and dicts. A container in which nothing changes is kept."""
+    """Apply a function to the leaves of sequences and dicts. A container in which nothing changes is kept."""
     if type(value) in _PLAIN:
         return value
-    if not isinstance(value, list | tuple) and type(value) is not dict:
+    if not isinstance(value, SEQUENCES) and type(value) is not dict:
         return function(value)
     old = value.values() if type(value) is dict else value
     new = [map_nested(function, item) for item in old]
@@ -35,7 +37,7 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
         return value
     if type(value) is dict:
         return dict(zip(value, new, strict=True))
-    return new if isinstance(value, list) else getattr(value, "_make", tuple)(new)
+    return getattr(value, "_make", tuple)(new) if isinstance(value, tuple) else new
 
 
 def _same_bits(a: HostArray, b: HostArray) -> bool:
@@ -46,19 +48,32 @@ def _same_bits(a: HostArray, b: HostArray) -> bool:
     return bool((a[..., None].view(word) == b[..., None].view(word)).all())
 
 
+def _owner(a: Any) -> Any:
+    """The object that owns the memory of a NumPy array."""
+    while (base := a.obj if type(a) is memoryview else getattr(a, "base", None)) is not None:
+        a = base
+    return a
+
+
 class _Loan:
     """The NumPy stand-ins for the arrays of one call."""
 
-    def __init__(self, arguments: Any, targets: Sequence[Any] | None) -> None:
+    def __init__(self, name: str, arguments: Any, targets: Sequence[Any] | None) -> None:
         self._given: dict[int, Any] = {}  # by the identity of what the function sees; `_lent` keeps that alive
         self._arrays: dict[int, Array] = {}
+        self._owners: set[int] = set()  # of the memory of NumPy's arrays among the arguments
+        self.ruled: type | None = None  # the class of an argument with rules of its own
         map_nested(self._note, arguments)
         evaluate_arrays(list(self._arrays.values()))
         self._lent: dict[int, Any] = {}
         self._originals: dict[int, HostArray] = {}
+        purpose = f"NumPy's {name}"
+        if self.ruled is not None:
+            purpose += f", which follows the rules of the {self.ruled.__name__} beside it; nf.asarray would drop those"
         for key, x in self._arrays.items():
+            value = export(x, purpose)
             if isinstance(x, Scalar):
-                self._lent[key] = export(x, "a call to NumPy on the host")
+                self._lent[key] = value
                 continue
             lent = snapshot(x)
             if (targets is None or key in map(id, targets)) and view_of(x).writeable:
@@ -70,6 +85,9 @@ class _Loan:
             self._arrays[id(value)] = value
         elif isinstance(value, np.ndarray):
             self._given[id(value)] = value
+            self._owners.add(id(_owner(value)))
+        if has_own_rules(type(value)):
+            self.ruled = type(value)
         return value
 
     def stand_in(self, value: Any) -> Any:
@@ -82,13 +100,26 @@ class _Loan:
                 write(self._arrays[key], asarray(self._lent[key]))
 
     def result(self, value: Any) -> Any:
-        """An argument that comes back, as `out` does, is the caller's own object. Other memory is copied."""
+        """What the caller gets for a result: our array in place of a plain one, unless the call was all NumPy's.
+
+        An argument that comes back, as `out` does, is the caller's own object.
+        """
         if id(value) in self._given:
             return self._given[id(value)]
-        if type(value) is np.ndarray:
-            native = value.dtype if value.dtype.isnative else value.dtype.newbyteorder("=")
-            return asarray(value) if native in dtypes.CANONICAL else value
+        if self.ruled is not None and not self._arrays:
+            return value
+        if type(value) is np.ndarray and value.dtype in dtypes.CANONICAL:
+            if not self._is_view(value):
+                return asarray(value)
+            return from_shared(value) if can_share(value) and current_mode().device is CPU else value
         return from_host(value) if isinstance(value, np.generic) and value.dtype in dtypes.CANONICAL else value
+
+    def _is_view(self, value: HostArray) -> bool:
+        """Whether someone else can see or change the memory, so that a copy would lose writes."""
+        owner = _owner(value)
+        if isinstance(owner, bytes) or any(owner is _owner(lent) for lent in self._lent.values()):
+            return False
+        return id(owner) in self._owners or not isinstance(owner, np.ndarray)
 
 
 @placed
@@ -103,14 +134,20 @@ def call_on_host(
 
     If the `targets` that it may write to are known, no other argument is copied.
     """
+    if name in numpy_writers.WRITERS:
+        function, targets = numpy_writers.checked(function, name), ()
     arguments = (tuple(args), dict(kwargs))
-    loan = _Loan(arguments, targets)
+    loan = _Loan(name, arguments, targets)
     args, kwargs = map_nested(loan.stand_in, arguments)
     profile.record_host_call(name)
     try:
         # Not `mode.run`: its fresh context would hide the print options, and drop changes to them.
         with np.errstate(all="ignore") if current_mode().run is silently else nullcontext():
             result = function(*args, **kwargs)
+    except ValueError as error:
+        if (opened := inner_arrays([*args, *kwargs.values()], error)) is None:
+            raise
+        return call_on_host(function, name, opened[: len(args)], dict(zip(kwargs, opened[len(args) :], strict=True)))
     finally:
         loan.write_back()
     return map_nested(loan.result, result)

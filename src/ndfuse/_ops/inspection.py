@@ -15,7 +15,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import Device, devices, find_device
 from ndfuse._core.dtypes import COMPLEX128, FLOAT64, INT64, DType
 from ndfuse._core.mode import current_mode
-from ndfuse._ops.conversion import holds_arrays, operand
+from ndfuse._ops.conversion import memory_of, holds_arrays, operand
 from ndfuse._ops.data_types import isdtype
 
 __all__ = [
@@ -39,7 +39,7 @@ __array_api_version__ = API_VERSIONS[-1]
 
 def _described(a: Any) -> Any:
     """Something with the shape and dtype of `a`, which may hold what our arrays cannot, such as strings."""
-    return operand(a) if isinstance(a, Array) or holds_arrays(a) else np.asarray(a)
+    return operand(a) if isinstance(a, Array) or holds_arrays(a) else memory_of(a)
 
 
 def shape(a: Any) -> shapes.Shape:

@@ -48,6 +48,8 @@ def _holds_complex(argument: Any) -> bool:
 
 def _from_numpy(result: Any, seen: list[Any]) -> Any:
     if isinstance(result, np.ndarray):
+        if not result.dtype.isnative:  # which our arrays cannot keep
+            raise _NotSmall
         return from_host(result.copy("K") if result.base is not None or any(result is x for x in seen) else result)
     if isinstance(result, np.generic):
         return wrap(result) if type(result) in CLASS_FOR else from_host(result)

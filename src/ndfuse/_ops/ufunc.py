@@ -15,6 +15,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, ForeignDTypeError
+from ndfuse._core.foreign_arrays import INERT, can_share, has_own_rules
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
@@ -44,6 +45,7 @@ Prepare = Callable[..., Sequence[Operand]]
 
 # A dtype equals the Python type that it is the default for, and that type's name, but promotes differently.
 _WEAK_KEYS: dict[type, Any] = {kind: f"Python {kind.__name__}" for kind in WEAK}
+_DEFAULTS = {"out": None, "where": True, "dtype": None, "casting": "same_kind", "order": "K", "subok": True}
 
 
 def _method(function: F) -> F:
@@ -76,7 +78,8 @@ class ufunc(Generic[Result]):
     ) -> None:
         self.__name__, self.__doc__ = model.__name__, f"`numpy.{model.__name__}`, fused with the work around it."
         self.nin, self.nout, self.nargs, self.identity = model.nin, model.nout, model.nargs, model.identity
-        self.signature = None
+        self.signature, self.types, self.ntypes = None, model.types, model.ntypes
+        self.resolve_dtypes = model.resolve_dtypes
         self.model, self.combiner = model, combiner
         self._apply, self._prepare, self._reference = apply, prepare, reference or model
         self._primitive: Elementwise | None = None  # if binding one is all that the function does
@@ -103,6 +106,10 @@ class ufunc(Generic[Result]):
                 expected = f"{self.nin} operands and {self.nout} outputs at most"
                 raise DTypeError(f"{self.__name__} takes {expected}, but got {len(args)} arguments")
             args, out = args[: self.nin], args[self.nin :] + (None,) * (self.nargs - len(args))
+        if (out is not None and type(out) is not Array) or where is not True:
+            given = (*out, where) if type(out) is tuple else (out, where)
+            if any(has_own_rules(type(x)) or (isinstance(x, np.ndarray) and not can_share(x)) for x in given):
+                return self._on_host(args, out, where, dtype, casting, order, subok)
         if ACCELERATORS and (device := other_device((*args, out, where), {})):
             options = {"out": out, "where": where, "dtype": dtype, "casting": casting, "order": order}
             return cast(Result, call_on(device, self, *args, **options))
@@ -112,19 +119,28 @@ class ufunc(Generic[Result]):
             if result is None:
                 result = self._of_whole_arrays(args)
         if result is None:
+            for x in args:
+                if type(x) not in INERT and has_own_rules(type(x)):
+                    return self._on_host(args, out, where, dtype, casting, order, subok)
             try:
                 operands: Sequence[Operand] = [weak_or_array(x) for x in args]
                 if self._prepare:
                     operands = self._prepare(*operands)
                 loop = self.loop(operands, dtype, casting)
             except ForeignDTypeError:
-                options = {"dtype": dtype, "casting": casting, "order": order, "where": where}
-                options |= {} if out is None else {"out": out}
-                return cast(Result, call_on_host(self.model, self.__name__, args, options))
+                return self._on_host(args, out, where, dtype, casting, order, subok)
             result = self._apply(operands, loop, order)
         if out is not None or where is not True:
             result = self._deliver(result, out, where, casting)
         return result
+
+    def _on_host(self, args: tuple[Any, ...], *values: Any) -> Result:
+        """NumPy's ufunc. It gets only the keywords that were given, since another library's override may take no others."""
+        given = zip(_DEFAULTS.items(), values, strict=True)
+        options = {name: value for (name, default), value in given if value is not default}
+        out = options.get("out")
+        targets = out if type(out) is tuple else (out,)
+        return cast(Result, call_on_host(self.model, self.__name__, args, options, targets))
 
     def _of_whole_arrays(self, args: tuple[Any, ...]) -> Any:
         """The commonest lazy call: on Python numbers and arrays of one shape, each all of its base in C order."""
@@ -219,6 +235,9 @@ class ufunc(Generic[Result]):
         except TypeError as error:
             names = " and ".join(str(k) if isinstance(k, np.dtype) else f"Python {k.__name__}" for k in kinds)
             raise DTypeError(f"{self.__name__} is not defined for {names}: {error}") from None
+
+
+INERT.add(ufunc)
 
 
 def _masked(result: Array, where: Any, out: Any, casting: str, call: str) -> Array:
