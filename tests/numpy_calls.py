@@ -90,8 +90,9 @@ _CALLS = {
     """convolve correlate digitize kron linalg.outer outer polyadd polymul polysub searchsorted""": [
         lambda f, o: f(o.v, o.pair)
     ],
+    "cumulative_prod cumulative_sum": [lambda f, o: f(o.m, axis=1), lambda f, o: f(o.v)],
     "ix_": [lambda f, o: f(o.i, o.pi)],
-    "meshgrid": [lambda f, o: f(o.v, o.pair), lambda f, o: f(o.v, o.pair[:1], copy=False)],
+    "meshgrid": [lambda f, o: f(o.v, o.pair), lambda f, o: f(o.v, o.pair, copy=False, sparse=True)],
     "polyval": [lambda f, o: f(o.pair, o.v)],
     "poly roots": [lambda f, o: f(o.few)],
     "polydiv": [lambda f, o: f(o.few, o.pair)],

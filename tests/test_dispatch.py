@@ -111,12 +111,12 @@ def test_an_array_in_an_unusual_container_does_not_dispatch_forever():
 
 
 @pytest.mark.parametrize("coerce", [np.atleast_1d, np.atleast_2d, np.atleast_3d])
-def test_coercions_give_numpy_arrays_of_their_own(coerce):
+def test_coercions_give_numpy_arrays_that_write_through(coerce):
     x = nf.asarray(MATRIX[0])
     got = coerce(x)
     assert (type(got), got.shape) == (np.ndarray, coerce(MATRIX[0]).shape)
     got[...] = 0
-    assert_same(x, MATRIX[0])
+    assert_same(x, np.zeros(3))
     assert type(coerce(x[0])) is np.ndarray
 
 

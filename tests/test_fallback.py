@@ -75,8 +75,8 @@ def test_other_dtypes_and_subclasses_stay_numpys():
     masked = nf.ma.masked_array(x, x > 2)
     assert isinstance(masked, nf.ma.masked_array)
     assert nf.ma.mean(masked) == 1
-    masked[0] = 7
-    assert_same(x, POINTS)
+    masked[0], x[1] = 7, 8
+    assert x.tolist()[:2] == masked.tolist()[:2] == [7, 8]
 
 
 def test_text_and_npy_files_round_trip(tmp_path):

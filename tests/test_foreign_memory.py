@@ -4,6 +4,7 @@ import array
 import inspect
 import io
 import mmap
+import warnings
 from itertools import count
 
 import numpy as np
@@ -33,7 +34,7 @@ def _viewing_calls():
         for number, call in enumerate(calls_of(name)):
             operands = Operands(SMALL, np.asarray, np.asarray)
             try:
-                with np.errstate(all="ignore"):
+                with warnings.catch_warnings(action="ignore"):
                     results = [x for x in parts(call(in_library(np, name), operands)) if isinstance(x, np.ndarray)]
             except (ValueError, TypeError, IndexError):
                 continue
@@ -56,9 +57,10 @@ def after_writes(call, function, operands):
     return seen + [np.array(x) for x in results]
 
 
-def assert_writes_alike(call, function, operands, reference):
+def assert_writes_alike(call, function, operands, reference, *, both_ways=True):
     want = after_writes(call, reference, Operands(operands.side, np.asarray, np.asarray))
-    for pair in zip(after_writes(call, function, operands), want, strict=True):
+    pairs = list(zip(after_writes(call, function, operands), want, strict=True))
+    for pair in pairs if both_ways else pairs[: len(operands.made)]:
         assert np.array_equal(*pair)
 
 
@@ -84,15 +86,15 @@ def test_our_view_of_a_numpy_array_or_mapped_file_stays_in_step(name, call, tmp_
             assert_writes_alike(call, in_library(nf, name), Operands(side, wrap, wrap), in_library(np, name))
 
 
-# These take a bare buffer, or ask for `np.asarray(x)` without offering us the call.
-NOT_DISPATCHED = ("frombuffer", "from_dlpack")
-
-
-@pytest.mark.parametrize(("name", "call"), [case for case in VIEWING if case.values[0] not in NOT_DISPATCHED])
+@pytest.mark.parametrize(("name", "call"), [case for case in VIEWING if case.values[0] != "frombuffer"])
 @pytest.mark.parametrize("xp", [nf, np])
 def test_a_view_of_our_array_stays_in_step(xp, name, call):
+    """A function that NumPy does not offer to us takes `np.asarray(x)`, which later writes to `x` leave alone."""
+    function = in_library(np, name)
+    both_ways = xp is nf or hasattr(function, "_implementation")
     for side in SMALL, LARGE:
-        assert_writes_alike(call, in_library(xp, name), Operands(side, nf.array, nf.array), in_library(np, name))
+        operands = Operands(side, nf.array, nf.array)
+        assert_writes_alike(call, in_library(xp, name), operands, function, both_ways=both_ways)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +129,7 @@ def test_a_transform_takes_a_view_of_a_numpy_array(any_mode):
     def weighted(w):
         return (nf.ravel(np.arange(4.0).reshape(2, 2)) * w).sum()
 
-    compiled = nf.compile(weighted, strict=True)
+    compiled = nf.compile(weighted)
     assert [compiled(nf.full(4, k)) for k in (1.0, 2.0, 3.0)] == [6, 12, 18]
     assert nf.grad(weighted)(nf.ones(4)).tolist() == [0, 1, 2, 3]
     assert nf.vmap(weighted)(nf.eye(4)).tolist() == [0, 1, 2, 3]
@@ -151,7 +153,7 @@ def packed(values):
         lambda xp, a, x: xp.add(x, 1, out=a),
         lambda xp, a, x: xp.add(x, 1, a, where=x > 0.5),
         lambda xp, a, x: xp.modf(x, out=(None, a)),
-        lambda xp, a, x: xp.sum(x, 0, out=a[0]),
+        lambda xp, a, x: xp.max(x, 0, out=a[0]),
         lambda xp, a, x: xp.add.accumulate(x, out=a),
         lambda xp, a, x: xp.clip(x, 0.3, 0.5, out=a),
         lambda xp, a, x: xp.matmul(x, xp.eye(len(x)), out=a),

@@ -61,6 +61,8 @@ def unary(name: str, operator: Callable[[Any], Any]) -> Callable[[Any], Array]:
                 return wrap(mode.run_fast(operator, self._host))
             except Exception:
                 pass
+        if mode.reported:
+            return ops.floating_errors.reporting(lambda: method(self), operator, name, self)
         result: Array = getattr(ops, name)(self)
         return result
 
@@ -141,6 +143,9 @@ def binary(
                 return result
             except Exception:
                 pass
+        if mode.reported:  # NumPy's operators on scalars report an integer overflow, and its ufuncs do not
+            operands = (other, self) if reflected else (self, other)
+            return ops.floating_errors.reporting(lambda: method(self, other), operator, name, *operands)
         return method(self, other)
 
     FOR_SCALARS[method] = between_numbers
@@ -152,14 +157,12 @@ def in_place(name: str, numpys: Operator, *, own: Operator | None = None) -> Cal
 
     def method(self: Any, other: Any) -> Any:
         cell, mode, kind = self._cell, current_mode(), type(other)
-        if self._stamp is cell.host and cell.node is None and self._host.size < mode.eager_below:
+        if self._stamp is cell.host and cell.node is None and self._host.size < mode.eager_below and not mode.reported:
             ours = kind in OUR_CLASSES and other._stamp is other._cell.host
             if ours or kind in NUMBERS:
                 try:
                     mode.run_fast(operator, self._host, other._host if ours else other)
                     return self
-                except FloatingPointError:  # it has written its result, so it must not run again
-                    raise
                 except Exception:
                     pass
         if kind not in INERT and has_own_rules(kind):

@@ -78,7 +78,6 @@ class Methods:
     argpartition = _forwarded("argpartition")
     argsort = _forwarded("argsort")
     choose = _forwarded("choose")
-    clip = _forwarded("clip")
     cumprod = _forwarded("cumprod")
     cumsum = _forwarded("cumsum")
     diagonal = _forwarded("diagonal")
@@ -230,6 +229,10 @@ class Methods:
                 except Exception:
                     pass
         return ops.dot(self, b, out)
+
+    def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Array:
+        """`ndfuse.clip` of this array."""
+        return ops.clip(self, min, max, *args, **kwargs)
 
     def nonzero(self) -> tuple[Array, ...]:
         """`ndfuse.nonzero` of this array."""

@@ -45,9 +45,10 @@ def as_dtype(spec: Any) -> DType:
         dtype = np.dtype(spec)
     except (TypeError, ValueError) as error:
         raise DTypeError(f"{spec!r} is not a dtype") from error
-    found = CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder("="))
+    found = CANONICAL.get(dtype)
     if found is None:
-        raise ForeignDTypeError(f"dtype {dtype} is not supported; arrays hold {', '.join(map(str, ALL))}")
+        held = ", ".join(map(str, ALL))
+        raise ForeignDTypeError(f"dtype {dtype} is not supported; arrays hold {held}, in native byte order")
     return found
 
 

@@ -15,7 +15,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError
 from ndfuse._core.shapes import MAX_DIMS
 
-# The commonest types of argument that are no foreign array and hold none. Our own classes are added as they are defined.
+# The commonest types of argument that are no foreign array and hold none. Our own classes are added later.
 INERT: set[type] = {bool, int, float, complex, str, slice, range, type, NoneType, EllipsisType, FunctionType}
 INERT.update(kind for dtype in dtypes.ALL for kind in (dtype.type, type(dtype)))
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import snapshot
 from ndfuse._core.errors import Error, ForeignDTypeError
 from ndfuse._core.foreign_arrays import has_own_rules
-from ndfuse._ops.host import call_on_host
+from ndfuse._ops.host import call_on_host, linked
 from ndfuse._runtime import profile
 
 _OURS: dict[Any, Callable[..., Any]] = {}
@@ -91,9 +90,7 @@ def dispatch_function(function: Any, types: Collection[type], args: tuple[Any, .
     theirs = getattr(function, "_implementation", function)
     if function in _COERCIONS:
         profile.record_host_call(name)
-        return theirs(*[snapshot(x).copy("K") if isinstance(x, Array) else x for x in args])
-    if function is np.may_share_memory and any(type(x) is np.ndarray and not x.flags.writeable for x in args):
-        return True  # it may be `np.asarray(x)`, and libraries ask this to learn whether to copy before they write
+        return theirs(*[linked(x) if isinstance(x, Array) else x for x in args])
     if function is np.empty_like and isinstance(kwargs.get("dtype"), list) and _caller() == "dask.array.reductions":
         # Dask asks whether chunks can hold records. A host call would turn the result of its `argmax` to NumPy.
         raise ForeignDTypeError("empty_like: our arrays cannot hold records")

@@ -15,6 +15,7 @@ from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.errors import ForeignDTypeError
 from ndfuse._core.foreign_arrays import INERT, has_own_rules, other_objects, refuse_mask
 from ndfuse._core.mode import current_mode
+from ndfuse._ops.floating_errors import call_reporting
 from ndfuse._ops.foreign_views import VIEWED, with_shared_memory
 from ndfuse._ops.host import call_on_host
 
@@ -68,6 +69,8 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str) -> F:
                     args, kwargs = shared
                 break
         try:
+            if current_mode().reported:
+                return call_reporting(function, reference, name, args, kwargs)
             return function(*args, **kwargs)
         except ForeignDTypeError:
             if reference is None:

@@ -13,27 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.array import Array
-from ndfuse._array.writing import share
 from ndfuse._ops.dispatch import counterpart
-from ndfuse._ops.host import call_on_host, map_nested
+from ndfuse._ops.host import call_on_host
 
 # A host call restores NumPy's error state as it ends, which would undo these.
 _ERROR_STATE = frozenset({"geterr", "geterrcall", "setbufsize", "seterr", "seterrcall"})
 # Other classes are NumPy's own objects. These keep their arguments, and write to them or return arrays later.
 _CONSTRUCTORS = frozenset({"ma.masked_array", "nditer"})
-_ITERATORS = frozenset({"nditer", "nested_iters"})
 _TOOLING = frozenset({"core", "f2py", "test"})
-
-
-def _shared(value: Any) -> Any:
-    return share(value) if isinstance(value, Array) else value
-
-
-def _asks_to_write(flags: Any) -> bool:
-    if isinstance(flags, list | tuple):
-        return any(map(_asks_to_write, flags))
-    return isinstance(flags, str) and flags in ("readwrite", "writeonly")
 
 
 class HostFunction:
@@ -43,8 +30,6 @@ class HostFunction:
         self.__wrapped__, self._name, self.__doc__ = function, name, function.__doc__
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._name in _ITERATORS and _asks_to_write([args[1:], kwargs.get("op_flags")]):
-            args, kwargs = map_nested(_shared, (args, kwargs))  # the writes come after the call has returned
         return call_on_host(self.__wrapped__, self._name, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:

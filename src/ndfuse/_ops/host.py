@@ -1,4 +1,4 @@
-"""Calling a NumPy function on our arrays: it works on copies, and what it changes in them is written back."""
+"""Calling a NumPy function on our arrays: what it changes in them is written back, and its views write through."""
 
 from __future__ import annotations
 
@@ -11,18 +11,26 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import export, from_host, from_shared, snapshot, view_of
 from ndfuse._array.demands import evaluate_arrays
+from ndfuse._array.exports import as_numpy
+from ndfuse._array.mirrors import same_bits
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
-from ndfuse._array.writing import write
+from ndfuse._array.writing import share, write
 from ndfuse._core import dtypes, numpy_writers
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.foreign_arrays import SEQUENCES, can_share, has_own_rules
-from ndfuse._core.mode import current_mode, silently
+from ndfuse._core.mode import current_mode
 from ndfuse._ops.conversion import asarray, inner_arrays
+from ndfuse._ops.foreign_views import VIEWED
 from ndfuse._runtime import profile
 
 _PLAIN = frozenset({bool, int, float, complex, str, type(None)})
+# Besides those that we have too, these functions and modules of NumPy's give views of their arguments.
+_VIEW_MAKERS = (
+    "asmatrix", "ctypeslib.", "frombuffer", "lib.recfunctions.", "ma.", "matlib.", "ndarray.getfield", "nditer",
+    "nested_iters", "rec.",
+)  # fmt: skip
 
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
@@ -40,12 +48,9 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
     return getattr(value, "_make", tuple)(new) if isinstance(value, tuple) else new
 
 
-def _same_bits(a: HostArray, b: HostArray) -> bool:
-    """Unlike `==`, this takes NaN to equal itself, and tells the two zeros apart."""
-    if a.size < 4096:
-        return a.tobytes() == b.tobytes()
-    word = f"u{min(a.itemsize, 8)}"
-    return bool((a[..., None].view(word) == b[..., None].view(word)).all())
+def linked(x: Array) -> HostArray:
+    """A NumPy array whose writes reach `x` for as long as it lives. On the CPU, it sees the writes to `x` too."""
+    return share(x) if x.device is CPU else as_numpy(x)
 
 
 def _owner(a: Any) -> Any:
@@ -58,10 +63,10 @@ def _owner(a: Any) -> Any:
 class _Loan:
     """The NumPy stand-ins for the arrays of one call."""
 
-    def __init__(self, name: str, arguments: Any, targets: Sequence[Any] | None) -> None:
+    def __init__(self, name: str, arguments: Any, targets: Sequence[Any] | None, makes_views: bool) -> None:
         self._given: dict[int, Any] = {}  # by the identity of what the function sees; `_lent` keeps that alive
         self._arrays: dict[int, Array] = {}
-        self._owners: set[int] = set()  # of the memory of NumPy's arrays among the arguments
+        self._owners: dict[int, bool] = {}  # for the memory of each argument, whether the caller sees it too
         self.ruled: type | None = None  # the class of an argument with rules of its own
         map_nested(self._note, arguments)
         evaluate_arrays(list(self._arrays.values()))
@@ -75,17 +80,18 @@ class _Loan:
             if isinstance(x, Scalar):
                 self._lent[key] = value
                 continue
-            lent = snapshot(x)
-            if (targets is None or key in map(id, targets)) and view_of(x).writeable:
+            lent = linked(x) if makes_views else snapshot(x)
+            if not makes_views and (targets is None or key in map(id, targets)) and view_of(x).writeable:
                 self._originals[key], lent = lent, lent.copy("K")
             self._lent[key], self._given[id(lent)] = lent, x
+            self._owners[id(_owner(lent))] = makes_views
 
     def _note(self, value: Any) -> Any:
         if isinstance(value, Array):
             self._arrays[id(value)] = value
         elif isinstance(value, np.ndarray):
             self._given[id(value)] = value
-            self._owners.add(id(_owner(value)))
+            self._owners[id(_owner(value))] = True
         if has_own_rules(type(value)):
             self.ruled = type(value)
         return value
@@ -96,7 +102,7 @@ class _Loan:
     def write_back(self) -> None:
         while self._originals:
             key = next(iter(self._originals))
-            if not _same_bits(self._originals.pop(key), self._lent[key]):
+            if not same_bits(self._originals.pop(key), self._lent[key]):
                 write(self._arrays[key], asarray(self._lent[key]))
 
     def result(self, value: Any) -> Any:
@@ -117,9 +123,7 @@ class _Loan:
     def _is_view(self, value: HostArray) -> bool:
         """Whether someone else can see or change the memory, so that a copy would lose writes."""
         owner = _owner(value)
-        if isinstance(owner, bytes) or any(owner is _owner(lent) for lent in self._lent.values()):
-            return False
-        return id(owner) in self._owners or not isinstance(owner, np.ndarray)
+        return not isinstance(owner, bytes) and self._owners.get(id(owner), not isinstance(owner, np.ndarray))
 
 
 @placed
@@ -137,12 +141,12 @@ def call_on_host(
     if name in numpy_writers.WRITERS:
         function, targets = numpy_writers.checked(function, name), ()
     arguments = (tuple(args), dict(kwargs))
-    loan = _Loan(name, arguments, targets)
+    loan = _Loan(name, arguments, targets, function in VIEWED or name.startswith(_VIEW_MAKERS))
     args, kwargs = map_nested(loan.stand_in, arguments)
     profile.record_host_call(name)
     try:
         # Not `mode.run`: its fresh context would hide the print options, and drop changes to them.
-        with np.errstate(all="ignore") if current_mode().run is silently else nullcontext():
+        with nullcontext() if current_mode().reported else np.errstate(all="ignore"):
             result = function(*args, **kwargs)
     except ValueError as error:
         if (opened := inner_arrays([*args, *kwargs.values()], error)) is None:

@@ -15,7 +15,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import Device, devices, find_device
 from ndfuse._core.dtypes import COMPLEX128, FLOAT64, INT64, DType
 from ndfuse._core.mode import current_mode
-from ndfuse._ops.conversion import memory_of, holds_arrays, operand
+from ndfuse._ops.conversion import holds_arrays, memory_of, operand
 from ndfuse._ops.data_types import isdtype
 
 __all__ = [

@@ -85,8 +85,6 @@ def shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, R]], Callab
                         raise _NotSmall  # NumPy warns if the dtype drops the imaginary parts
                     result: R = _from_numpy(mode.run(reference, *operands, **options), seen)
                     return result
-                except FloatingPointError:
-                    raise
                 except Exception:
                     pass
             return function(*args, **kwargs)

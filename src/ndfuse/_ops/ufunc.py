@@ -37,6 +37,7 @@ from ndfuse._ops.broadcasting import (
 )
 from ndfuse._ops.conversion import asarray, astype, small_copy
 from ndfuse._ops.entry import F, entered
+from ndfuse._ops.floating_errors import call_ufunc_reporting
 from ndfuse._ops.folding import as_mask
 from ndfuse._ops.host import call_on_host
 
@@ -113,15 +114,18 @@ class ufunc(Generic[Result]):
         if ACCELERATORS and (device := other_device((*args, out, where), {})):
             options = {"out": out, "where": where, "dtype": dtype, "casting": casting, "order": order}
             return cast(Result, call_on(device, self, *args, **options))
-        result: Result | None = None
-        if dtype is None and order == "K" and casting == "same_kind":
-            result = self._small(args)
-            if result is None:
-                result = self._of_whole_arrays(args)
+        is_plain = dtype is None and order == "K" and casting == "same_kind"
+        result: Result | None = self._small(args) if is_plain else None
         if result is None:
             for x in args:
                 if type(x) not in INERT and has_own_rules(type(x)):
                     return self._on_host(args, out, where, dtype, casting, order, subok)
+        if (result is None or out is not None) and current_mode().reported:
+            options = {"where": where, "dtype": dtype, "casting": casting, "order": order}
+            return cast(Result, call_ufunc_reporting(self, args, out, **options))
+        if result is None and is_plain:
+            result = self._of_whole_arrays(args)
+        if result is None:
             try:
                 operands: Sequence[Operand] = [weak_or_array(x) for x in args]
                 if self._prepare:
@@ -135,7 +139,7 @@ class ufunc(Generic[Result]):
         return result
 
     def _on_host(self, args: tuple[Any, ...], *values: Any) -> Result:
-        """NumPy's ufunc. It gets only the keywords that were given, since another library's override may take no others."""
+        """NumPy's ufunc. It gets only the keywords that were given, since an override may take no others."""
         given = zip(_DEFAULTS.items(), values, strict=True)
         options = {name: value for (name, default), value in given if value is not default}
         out = options.get("out")
@@ -186,8 +190,6 @@ class ufunc(Generic[Result]):
             if bound >= limit and np.broadcast(*hosts).size >= limit:
                 return None
             value = mode.run_fast(self._reference, *hosts)
-        except FloatingPointError:
-            raise
         except Exception:  # the general path has the better message
             return None
         if self.nout > 1:
