@@ -105,10 +105,10 @@ def test_operators(name):
     calls = [
         lambda f, o: apply(o.pi.reshape(o.side, -1), o.im),
         lambda f, o: apply(o.i, o.pi),
+        lambda f, o: apply(o.im, o.pi.reshape(o.side, -1)),
         lambda f, o: apply(o.pi[1], o.i),
         lambda f, o: in_place and in_place(o.pi.reshape(o.side, -1), o.im),
         lambda f, o: in_place and in_place(o.pm, o.m),
-        lambda f, o: in_place and in_place(o.i, o.pi),
     ]
     answers = 0
     for side in SMALL, LARGE:
@@ -138,6 +138,7 @@ def test_operators(name):
         lambda xp, o: xp.r_[o.v, o.v],
         lambda xp, o: xp.c_[o.pm, o.m],
         lambda xp, o: divmod(o.pv, o.v),
+        lambda xp, o: operator.isub(o.v, o.pv),
         lambda xp, o: o.pm.dot(o.m),
         lambda xp, o: o.pv.clip(o.v),
         lambda xp, o: o.pv.take(o.i),

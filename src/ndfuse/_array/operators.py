@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +31,15 @@ def _floor_divide_in_place(a: Any, b: Any) -> None:
 
 class Operators:
     __slots__ = ()
+
+    @property
+    def __pandas_priority__(self) -> int:
+        """Above a DataFrame's, so that pandas leaves `table + x` to us: it would take `x` for a list, or for a scalar.
+
+        Its in-place operators call the plain ones, and fail if those decline.
+        """
+        asker = sys._getframe(1).f_back
+        return 0 if asker is not None and asker.f_code.co_name == "_inplace_method" else 5000
 
     __neg__ = unary("negative", operator.neg)
     __pos__ = unary("positive", operator.pos)

@@ -303,4 +303,5 @@ def _components(x: Array, axis: int) -> list[Array]:
 @shortcut(np.trace)
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Array:
     """The sum along a diagonal of two axes."""
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)  # NumPy's `trace` takes dtypes that its `sum` refuses
     return ops.sum(ops.diagonal(a, offset, axis1, axis2), -1, dtype, out)
