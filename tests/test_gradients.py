@@ -1,5 +1,6 @@
 """What `grad` and its relatives promise, and derivatives at the points where finite differences cannot tell."""
 
+import cmath
 import gc
 import logging
 import math
@@ -51,7 +52,7 @@ def test_python_may_read_values(any_mode, capsys):
         y = x
         while y < 100:
             y *= x
-        return y * float(x) if x > 0 else x
+        return y * x.item() if x > 0 else x
 
     assert nf.grad(function)(3.0) == 5 * 3**4 * 3
     assert capsys.readouterr().out == "3.0\n"
@@ -367,47 +368,56 @@ def through_an_ndarray(x):
     return nf.sum(a * x)
 
 
+def under_checkpoint(x):
+    return nf.checkpoint(lambda y: math.exp(2 * y) * y)(x)
+
+
+IMPLICIT_NUMBERS = {
+    "float": lambda x: float(x) * x,
+    "complex": lambda x: complex(x).real * x,
+    "math": lambda x: 2 * math.sin(x) * x,
+    "cmath": lambda x: cmath.exp(x).real * x,
+    "fsum": lambda x: math.fsum([x, x]),
+    "ndarray": through_an_ndarray,
+    "fill": lambda x: np.zeros(2).fill(x) or x,
+    "float64": lambda x: nf.float64(x) * x,
+    "ddof": lambda x: nf.var(nf.arange(5.0), ddof=x),
+    "ratio": lambda x: x.as_integer_ratio()[0] * x,
+    "option": lambda x: nf.linalg.norm(nf.ones(3), x),
+    "checkpoint": under_checkpoint,
+    "inner gradient": lambda x: nf.grad(lambda y: y * float(x))(1.0),
+}
+
+
+@pytest.mark.parametrize("name", IMPLICIT_NUMBERS)
 @pytest.mark.parametrize(
-    "function", [lambda x: nf.float64(x) * x, lambda x: nf.sin(x.item()) + x, lambda x: math.sin(x), through_an_ndarray]
+    "transform", [nf.grad, nf.jacfwd, lambda f: nf.compile(nf.grad(f))], ids=["grad", "jacfwd", "compiled"]
 )
-def test_a_derivative_lost_in_a_python_number_gets_a_warning(any_mode, function):
-    with pytest.warns(RuntimeWarning, match="grad: this line takes a Python number") as caught:
-        nf.grad(function)(1 / 3)
-    assert [warning.filename for warning in caught] == [__file__]
+def test_an_implicit_python_number_is_refused(any_mode, transform, name):
+    with pytest.raises(nf.Error, match=r"\.item\(\).*stop_gradient"):
+        transform(IMPLICIT_NUMBERS[name])(nf.asarray(2.0)[()])
 
 
-def by_way_of_a_name(x):
-    factor = math.exp(-x)
-    return factor * x
-
-
-@pytest.mark.parametrize("x", [1 / 3, 2.0, np.float32(2)])
-@pytest.mark.parametrize(
-    "function", [lambda x: math.sin(x) * x, lambda x: x / math.sqrt((x * 5).item()), by_way_of_a_name]
-)
-def test_a_derivative_lost_in_a_function_of_math_gets_a_warning(function, x):
-    with pytest.warns(RuntimeWarning, match="grad: this line takes a Python number") as caught:
-        nf.grad(function)(x)
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-@pytest.mark.filterwarnings("error")
-def test_math_on_a_value_that_is_only_logged_or_is_stopped_gets_no_warning():
+def test_a_number_that_is_asked_for_is_a_constant(any_mode):
     def function(x):
-        print(float(x), math.sqrt(2), math.exp(x), math.pow(x, 2), math.isnan(x), math.acos(x / 2), math.frexp(x))
-        stopped = math.exp(nf.stop_gradient(x))
-        logging.log(logging.DEBUG, float(x))
-        return x * math.sqrt(2) + x * stopped + x * math.log(2)
+        stopped = nf.checkpoint(lambda y: math.exp(nf.stop_gradient(y)) * y)(x)
+        return x * x.item() + x * math.log(nf.stop_gradient(x)) + stopped + x * int(x) + x * float(x > 0)
 
-    assert float(nf.grad(function)(2.0)) == pytest.approx(math.sqrt(2) + math.exp(2) + math.log(2), rel=1e-15)
+    assert float(nf.grad(function)(2.5)) == pytest.approx(2.5 + math.log(2.5) + math.exp(2.5) + 2 + 1, rel=1e-15)
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("x", "want"), [(1 / 3, 2), (2.0, 2), (7.0, 0)])
-def test_reading_a_value_to_log_or_to_branch_gets_no_warning(any_mode, x, want):
+def test_printing_and_branching_need_no_item(any_mode, capsys, caplog):
     def function(x):
-        logged.append(nf.log(float(x)))
-        return 6.0 if float(x) > 6 else nf.where(x >= float(x), 2 * x, 0) + float(nf.stop_gradient(x))
+        print(x, f"{x:.2f}", "%.1f" % x, "%d %g" % (x, x), round(x), x.is_integer())  # noqa: UP031
+        logging.getLogger().warning("loss %.3f", x)
+        return x * x if x > 1 and x and not nf.isnan(x) else x
 
-    logged = []
-    assert nf.grad(function)(x) == want
+    assert nf.grad(function)(2.5) == 5
+    assert capsys.readouterr().out == "2.5 2.50 2.5 2 2.5 2 False\n"
+    assert caplog.messages == ["loss 2.500"]
+
+
+def test_values_are_numbers_again_after_the_call(any_mode):
+    kept = []
+    (value, aux), _ = nf.value_and_grad(lambda x: (kept.append(x * 2) or x * x, x + 1), has_aux=True)(3.0)
+    assert [float(value), float(aux), float(kept[0])] == [9, 4, 6]

@@ -5,7 +5,7 @@ import pytest
 from transform_cases import COMPOSED, DIFFERENTIABLE, as_list, by_reference, graph_primitives
 
 import ndfuse as nf
-from ndfuse._graph.bind import Recorder
+from ndfuse._graph.recorder import Recorder
 
 # These have no operands, or are never bound.
 SOURCES = {"input", "placeholder", "constant", "iota", "part", "keep"}

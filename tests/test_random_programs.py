@@ -9,10 +9,10 @@ from heavy_programs import HeavyProgram
 from programs import Program
 
 import ndfuse as nf
-from ndfuse._graph.bind import Recorder
 from ndfuse._graph.primitive import PRIMITIVES, Elementwise, Library, Primitive, Structural
 from ndfuse._graph.primitives import random as random_bits
 from ndfuse._graph.primitives import sampling, special
+from ndfuse._graph.recorder import Recorder
 
 
 @pytest.mark.parametrize(("eager_below", "lazy"), [(0, True), (40, True), (16_384, True), (0, False)])

@@ -33,6 +33,8 @@ from ndfuse._graph.bind import bind, constant, evaluated
 from ndfuse._graph.node import Node, next_serial
 from ndfuse._graph.primitives.sources import CONSTANT
 from ndfuse._graph.primitives.transfer import TRANSFER
+from ndfuse._graph.threads import JOINABLE, join
+from ndfuse._graph.unreached import UNREACHED
 from ndfuse._runtime.backends import accelerator_for, backend_for, host_copy
 from ndfuse._runtime.evaluate import evaluate
 
@@ -247,8 +249,22 @@ def pending_node(x: Array) -> Node | None:
     return node if node is not None and node.data is None else None
 
 
+def is_unreached(x: Any) -> bool:
+    """Whether this is the gradient of an argument that the result did not depend on."""
+    if not isinstance(x, Array) or x._cell.node is None or x._cell.node not in UNREACHED:
+        return False
+    return x._cell.current() in UNREACHED  # which an export may have written
+
+
+def meet(*operands: Any) -> bool:
+    """Join the transforms of other threads that follow these arrays, before the mode decides how to use them."""
+    return join([node for x in operands if isinstance(x, Array) and (node := x._cell.node) is not None])
+
+
 def host_of(x: Array) -> Any:
     """The value as a NumPy array or scalar, evaluated now. It is our own memory: do not write to it or keep it."""
+    if JOINABLE:
+        meet(x)
     recorders = current_mode().recorders
     if not recorders:
         return x._host if x._stamp is x._cell.host else peek(x)
@@ -258,8 +274,19 @@ def host_of(x: Array) -> Any:
     return host
 
 
+def number_of(x: Array) -> Any:
+    """The element of a 0-d array as a Python number, for `float` and `complex`, which Python also calls unasked."""
+    if JOINABLE:
+        meet(x)
+    for recorder in current_mode().recorders:
+        recorder.converted(to_node(x))
+    return host_of(x).item()
+
+
 def export(x: Array, purpose: str) -> Any:
     """`host_of`, for code that may compute with the value where no transform can follow."""
+    if JOINABLE:
+        meet(x)
     for recorder in current_mode().recorders:
         recorder.exported(base_node(x), purpose)
     return peek(x)
@@ -278,7 +305,7 @@ def peek(x: Array) -> Any:
     base = cell.readable(view)
     host = view.layout.over(base, view.dtype)
     # The short paths tell transforms nothing, and NumPy widens bfloat16 beside a Python float.
-    remembered = view.dtype is not BFLOAT16 and not current_mode().recorders
+    remembered = view.dtype is not BFLOAT16 and not current_mode().recorders and cell.host is base and not cell.exports
     if isinstance(x, Scalar):
         if remembered:
             keep_for_good(cell.current())
@@ -288,7 +315,7 @@ def peek(x: Array) -> Any:
         host.flags.writeable = False
     if cell.owner is None:
         cell.owner = ref(x)
-    if remembered and cell.exports is None:
+    if remembered:
         x._host, x._stamp = host, base
         if base.nbytes >= SMALLEST and (moved := FORMER_MEMORY.enter(base, cell)):
             _forget_former_memory(moved)
@@ -324,6 +351,8 @@ def small_host(x: Array, limit: int) -> Any:
     if x._stamp is x._cell.host:
         return x._host if x._host.size < limit else None
     if x.size >= limit or x.dtype == BFLOAT16 or x.device is not CPU:
+        return None
+    if JOINABLE and (meet(x) or current_mode().recorders):  # the caller may have read `limit` before it joined
         return None
     node = pending_node(x)
     return host_of(x) if node is None or node.size >= limit or not current_mode().lazy else None

@@ -12,6 +12,8 @@ from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import evaluated
 from ndfuse._graph.node import Node, next_serial, pending_ancestors
 from ndfuse._graph.primitives.sources import CONSTANT
+from ndfuse._graph.threads import JOINABLE, is_followed
+from ndfuse._graph.unreached import UNREACHED
 from ndfuse._runtime.backends import HOST, accelerator_for, host_copy
 from ndfuse._runtime.cuts import advance, run_readers
 from ndfuse._runtime.evaluate import LEDGER, evaluate
@@ -90,8 +92,9 @@ class Cell:
                 evaluate((node,))
             assert node.data is not None
             host = node.data.host
-            # A trace in another thread swaps nodes of equal value.
-            if node.device is CPU and self.node is node and self.exports is None:
+            # The short paths take `host`, and know nothing of nodes or exports.
+            is_plain = self.exports is None and node not in UNREACHED and not (JOINABLE and is_followed(node))
+            if is_plain and node.device is CPU and self.node is node:  # other threads swap nodes of equal value
                 self.host = host
         return cast(HostArray, host)
 

@@ -29,6 +29,7 @@ from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import current_mode
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph.node import Node
+from ndfuse._graph.unreached import UNREACHED
 from ndfuse._runtime.backends import backend_for, host_copy
 
 MAX_MIRRORS = 32  # of one cell, since each read looks at them all
@@ -205,6 +206,8 @@ class Exports:
         if self.node is not None and cell.node is not None:
             _report_write(cell.node)
         node = leaf(value)
+        if cell.node in UNREACHED and not value.any():  # looking at a gradient must not change the training
+            UNREACHED.add(node)
         cell.hold(node)
         self._hold(node)
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dis
 import sys
 import threading
 from collections.abc import Collection
 from contextlib import AbstractContextManager
+from types import FrameType
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -14,6 +16,7 @@ from ndfuse import _ops as ops
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse._graph.threads import JOINABLE
 
 if TYPE_CHECKING:
     from ndfuse._array.array import Array
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
 _INTEGER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
 _REAL_TYPES = _INTEGER_TYPES | {np.bool, np.float16, np.float32, np.float64}
 _TRUE, _FALSE = np.True_, np.False_
+_FORMATTING = frozenset(
+    bytes((step.opcode, step.arg or 0)) for step in dis.get_instructions("a %= b % c") if step.opname == "BINARY_OP"
+)
 
 
 class _Conversion(threading.local):
@@ -45,7 +51,14 @@ def _only_element(x: Any, call: str) -> Any:
         )
     if dtypes.is_complex(x.dtype) and call != "complex":
         raise DTypeError(f"{call}: cannot convert {x.dtype} to a real number; use .real or abs()")
-    return ops.host_of(x).item()
+    if call in ("int", "index") or (call == "float" and JOINABLE and _is_formatting(sys._getframe(2))):
+        return ops.host_of(x).item()
+    return ops.number_of(x)
+
+
+def _is_formatting(caller: FrameType) -> bool:
+    """Whether a frame is in the middle of `text % values`. It asks for floats only to print them."""
+    return caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2] in _FORMATTING
 
 
 class Protocols:

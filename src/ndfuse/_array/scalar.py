@@ -52,10 +52,10 @@ class RealScalar(Scalar):
         return int(math.ceil(self.item()))  # noqa: RUF046
 
     def is_integer(self) -> bool:
-        return float(self).is_integer()
+        return float(self.item()).is_integer()
 
     def as_integer_ratio(self) -> tuple[int, int]:
-        ratio: tuple[int, int] = self.item().as_integer_ratio()
+        ratio: tuple[int, int] = ops.number_of(self).as_integer_ratio()
         return ratio
 
 

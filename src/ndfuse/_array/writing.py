@@ -12,6 +12,7 @@ from ndfuse._array.bridge import (
     base_node,
     export,
     from_node,
+    meet,
     peek,
     same_memory,
     to_node,
@@ -27,6 +28,7 @@ from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
+from ndfuse._graph.threads import JOINABLE
 
 _SHARED_WRITE = "a write to shared memory"
 
@@ -39,6 +41,8 @@ def check_writeable(x: Array, call: str) -> None:
 
 def writable_host(x: Array) -> HostArray:
     """A NumPy view through which a writeable array may be changed, until the next operation on its base."""
+    if JOINABLE:
+        meet(x)
     if current_mode().recorders:
         export(x, "a write on the host")
         _check_reach(x._cell, abstract=False)
@@ -107,6 +111,8 @@ def replace_base(x: Array, node: Node) -> None:
 
 def write(target: Array, value: Array) -> None:
     """Set a writeable array's elements, with any cast. The value's shape broadcasts to the target's."""
+    if JOINABLE:
+        meet(target, value)
     (layout, dtype, _), mode = view_of(target), current_mode()
     if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
         return

@@ -42,6 +42,7 @@ class Mode:
     run: Callable[..., Any] = silently
     run_fast: Callable[..., Any] = _SILENT.run
     recorders: tuple[Any, ...] = ()
+    joined: frozenset[int] = frozenset()  # the `start` of each recorder, and of those that are hidden for now
     scope: Any = None
     reported: frozenset[str] = frozenset()
 
@@ -54,7 +55,7 @@ DEFAULT_MODE = Mode()
 # Outside every block the mode is one of these, by what it reports. They all follow `config`.
 _OUTERMOST = {DEFAULT_MODE.reported: DEFAULT_MODE}
 _MODE = ContextVar("ndfuse.mode", default=DEFAULT_MODE)
-current_mode = _MODE.get
+current_mode, set_mode = _MODE.get, _MODE.set
 
 
 def set_default(name: str, value: Any) -> None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,89 +11,14 @@ from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import BOOL, CANONICAL, DType
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.node import ABSTRACT, Buffer, Node, next_serial
+from ndfuse._graph.node import ABSTRACT, Buffer, Node
 from ndfuse._graph.primitive import Composite, Primitive
 from ndfuse._graph.primitives.complex_parts import COMPLEX
 from ndfuse._graph.primitives.sources import ALIAS, CONSTANT, INPUT, KEEP, PART, PLACEHOLDER
+from ndfuse._graph.recorder import Equation
+from ndfuse._graph.threads import JOINABLE, join
 
 REWRITES: dict[Primitive, list[Callable[..., Node | None]]] = {}
-
-
-class Equation(NamedTuple):
-    """One application of a primitive. Evaluation makes a node forget its inputs, and an equation does not."""
-
-    primitive: Primitive
-    inputs: tuple[Node, ...]
-    params: tuple[Any, ...]
-    outputs: tuple[Node, ...]
-    several: bool = False
-
-
-class Check(NamedTuple):
-    """A 0-d boolean that must be true, and the error if it is not."""
-
-    condition: Node
-    error: type[Exception]
-    message: str
-
-
-class Recorder:
-    """What a transform is told while it is in progress."""
-
-    abstract = False  # whether the arguments that it traces with are placeholders
-    conditional = False  # whether what it records may run never, or many times
-
-    def __init__(self) -> None:
-        self.start = next_serial()
-        self._keepers: list[Node] = []
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        with changed_mode(recorders=(*current_mode().recorders, self), eager_below=0):
-            yield
-
-    def keep(self, nodes: Sequence[Node]) -> None:
-        """Keep the values of these nodes to be had, for as long as this recorder lives."""
-        self._keepers.append(keeper(nodes))
-
-    def record(self, equation: Equation) -> None:
-        """A primitive was applied."""
-
-    def check(self, check: Check) -> None:
-        """An operation needs a condition. It has been tested already, unless it is abstract."""
-
-    def created(self, node: Node) -> None:
-        """An array was made from data on the host."""
-
-    def observed(self, node: Node, value: Any) -> None:
-        """Python read a value, as a NumPy array or scalar."""
-
-    def exported(self, node: Node, purpose: str) -> None:
-        """A value, or its memory, went to other code that may compute with it."""
-
-    def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
-        """A random stream gave `count` words: from the nodes of a key and a first counter, or with None, to Python."""
-
-    def sampled(self, stream_in_use: Callable[[], Any]) -> None:
-        """A random generator is about to draw. The function gives its stream, which seeding it would replace."""
-
-    def forced(self, nodes: Sequence[Node]) -> None:
-        """These nodes are evaluated now, so that a library call among them fails at the user's line."""
-
-    def failed(self) -> None:
-        """An operation raised because of its data. The function may catch that."""
-
-    def wrote(self, cell: Any) -> None:
-        """An array's cell is about to get a new node."""
-
-    def printed(self) -> None:
-        """A value was made into text."""
-
-    def unrepeatable(self, what: str) -> None:
-        """State outside every graph was read or changed. `what` completes a sentence that starts with "it"."""
-
-    def searched(self, search: Callable[..., Any], operands: Sequence[Node], results: Sequence[Node]) -> None:
-        """Positions were found on the host, so their number depends on the operands' values."""
 
 
 def report_unrepeatable(what: str) -> None:
@@ -109,6 +33,8 @@ def is_conditional() -> bool:
 
 def bind(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> Node:
     """The node for a primitive's result. The caller has checked the operands, and given them their dtypes."""
+    if JOINABLE:
+        join(inputs)
     if primitive in REWRITES:
         for rule in REWRITES[primitive]:
             simpler = rule(*inputs, *params)
@@ -123,6 +49,8 @@ def bind(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> Node:
 
 def bind_several(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> tuple[Node, ...]:
     """The nodes for a composite, or for a library call that returns a tuple and runs once for all of them."""
+    if JOINABLE:
+        join(inputs)
     if isinstance(primitive, Composite):
         with changed_mode(recorders=()):
             parts = primitive.reference(*inputs, *params)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ndfuse._array.bridge import close as close
 from ndfuse._array.bridge import host_of as host_of
+from ndfuse._array.bridge import number_of as number_of
 from ndfuse._array.bridge import snapshot as snapshot
 from ndfuse._array.writing import share as share
 from ndfuse._ops import attributes as attributes

@@ -16,6 +16,7 @@ from ndfuse._array.bridge import (
     from_node,
     host_of,
     layout_of,
+    meet,
     peek,
     small_host,
     to_node,
@@ -36,6 +37,7 @@ from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
 from ndfuse._graph.primitives.comparison import LESS, WHERE
 from ndfuse._graph.primitives.indirect import GATHER, SCATTER
+from ndfuse._graph.threads import JOINABLE
 from ndfuse._ops.conversion import astype
 from ndfuse._ops.keys import ArrayIndex, Key, out_of_bounds, parse
 from ndfuse._ops.library import find_positions
@@ -151,6 +153,8 @@ def _offsets(selection: Selection) -> Node:
 
 def gather(x: Array, selection: Selection, *, scalar: bool = True) -> Array:
     """A new array of the selected elements."""
+    if JOINABLE:
+        meet(x)
     region = selection.region
     if not region.size:
         return from_node(nodes.full(region.shape, 0, x.dtype))
@@ -163,6 +167,8 @@ def gather(x: Array, selection: Selection, *, scalar: bool = True) -> Array:
 
 def scatter(x: Array, selection: Selection, value: Array, combiner: Elementwise | None = None) -> None:
     """Write a value that broadcasts to the selection, one element after another, with any cast."""
+    if JOINABLE:
+        meet(x, value)
     region, mode = selection.region, current_mode()
     if not region.size:
         return

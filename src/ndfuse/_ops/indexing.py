@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_node, host_of, layout_of, small_host, to_node, with_layout
+from ndfuse._array.bridge import from_host, from_node, host_of, layout_of, meet, small_host, to_node, with_layout
 from ndfuse._array.eager import NUMBERS, OUR_CLASSES
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.relay import is_relayed, relaying
@@ -23,6 +23,7 @@ from ndfuse._core.errors import DTypeError, ShapeError, translated
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph.changing import ChangingNumber
 from ndfuse._graph.primitive import Elementwise
+from ndfuse._graph.threads import JOINABLE
 from ndfuse._ops import masks
 from ndfuse._ops.advanced_indexing import Selection, gather, locate, scatter
 from ndfuse._ops.broadcasting import number_node
@@ -74,6 +75,8 @@ def _small_key(x: Array, key: Any, limit: int) -> Any:
 def get_item(x: Array, key: Any) -> Array:
     if ACCELERATORS and (device := other_device((x, key), {})):
         return cast(Array, call_on(device, get_item, x, key))
+    if JOINABLE:
+        meet(x)
     limit = current_mode().eager_below
     if limit and (small := _small_key(x, key, limit)) is not None:
         try:
@@ -150,6 +153,8 @@ def _casts_alike(source: DType, target: DType) -> bool:
 def set_item(x: Array, key: Any, value: Any) -> None:
     if ACCELERATORS and (device := other_device((x, key, value), {})):
         return cast(None, call_on(device, set_item, x, key, value))
+    if JOINABLE:
+        meet(x, value)
     if current_mode().reported and getattr(value, "dtype", None) is not x.dtype:
         return reporting(lambda: set_item(x, key, value), np.array, "cast", value, x.dtype)
     if type(value) in (list, tuple) and (small := small_copy(value)) is not None and _casts_alike(small.dtype, x.dtype):

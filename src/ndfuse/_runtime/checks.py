@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ndfuse._core.mode import current_mode
-from ndfuse._graph.bind import Check, keeper
+from ndfuse._graph.bind import keeper
+from ndfuse._graph.recorder import Check
 from ndfuse._runtime.evaluate import evaluate
 
 

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from itertools import product
 from typing import Any
 
 from ndfuse._array.cell import Cell
 from ndfuse._core import dtypes
 from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import changed_mode, current_mode
-from ndfuse._graph.bind import Check, bind, bind_several, keeper
+from ndfuse._graph.bind import bind, bind_several, keeper
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Composite
 from ndfuse._graph.primitives.movement import VIEW
+from ndfuse._graph.recorder import Check
+from ndfuse._graph.threads import joinable
 from ndfuse._transforms import trees
-from ndfuse._transforms.differentiate import Tangent, Tape
+from ndfuse._transforms.differentiate import Tangent, Tape, is_locally_constant
 from ndfuse._transforms.function import Function, Tracer
 from ndfuse._transforms.nested import batched_function, listed, positions, present, pull_back, push_forward
+from ndfuse._transforms.parameters import Model
 
 __all__ = ["checkpoint", "remat"]
 
@@ -29,11 +33,17 @@ def checkpoint(
 
     Its Python runs once, on the caller's own arguments, so it may read values, draw random numbers and write to
     arrays. The second computation repeats the operations that it made. The keywords are accepted for programs
-    written for JAX, and change nothing.
+    written for JAX, and change nothing. Of a module, the result is a module with the same state.
     """
     if fun is None:
         return checkpoint
+    return fun._called_through(_recomputing) if isinstance(fun, Model) else _recomputing(fun)
 
+
+remat = checkpoint
+
+
+def _recomputing(fun: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(fun, updated=())
     @trees.placed
     def recomputed(*args: Any, **kwargs: Any) -> Any:
@@ -42,15 +52,13 @@ def checkpoint(
             return fun(*args, **kwargs)
         region = _Region([x for x in recorders if isinstance(x, Tape)])
         try:
-            with changed_mode(recorders=tuple(x for x in recorders if not isinstance(x, Tape))), region.recording():
+            others = tuple(x for x in recorders if not isinstance(x, Tape))
+            with changed_mode(recorders=others), joinable(region), region.recording():
                 return fun(*args, **kwargs)
         finally:
             region.close()
 
     return recomputed
-
-
-remat = checkpoint
 
 
 class _Region(Tracer):
@@ -63,13 +71,24 @@ class _Region(Tracer):
     def check(self, check: Check) -> None:
         """The recorders around this one have the check already."""
 
+    def follows(self, node: Node) -> bool:
+        return node in self.known
+
     def exported(self, node: Node, purpose: str) -> None:
-        if self._tapes:
-            function, sources = self.function([node])
-            for k, source in enumerate(sources):
-                if function.outputs[0] in function.dependents([k], dtypes.is_inexact):
-                    for tape in self._tapes:
-                        tape.exported(source, purpose)
+        for tape, source in product(self._tapes, self._sources(node)):
+            tape.exported(source, purpose)
+
+    def converted(self, node: Node) -> None:
+        for tape, source in product(self._tapes, self._sources(node)):
+            tape.converted(source)
+
+    def _sources(self, node: Node) -> list[Node]:
+        """The values from outside the region whose derivatives reach a node."""
+        live = {node} if dtypes.is_inexact(node.dtype) else set()
+        for equation in reversed(self.equations):
+            if not live.isdisjoint(equation.outputs) and not is_locally_constant(equation):
+                live.update(x for x in equation.inputs if dtypes.is_inexact(x.dtype))
+        return [x for x in live if x not in self.known]
 
     def close(self) -> None:
         """The outputs are the values that arrays still hold: what was returned, and what was written anywhere."""

@@ -8,13 +8,14 @@ from typing import Any
 from ndfuse._core import dtypes
 from ndfuse._core.errors import TraceError
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Equation, Recorder, bind, keeper
+from ndfuse._graph.bind import bind, keeper
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Elementwise, Primitive
 from ndfuse._graph.primitives.arithmetic import ADD
 from ndfuse._graph.primitives.indirect import GATHER
 from ndfuse._graph.primitives.movement import VIEW
 from ndfuse._graph.primitives.sources import STOP_GRADIENT
+from ndfuse._graph.recorder import Equation, Recorder
 from ndfuse._graph.rules import chain
 from ndfuse._runtime.evaluate import evaluate
 
@@ -68,17 +69,26 @@ class Tape(Recorder):
 
     def __init__(self, primals: Sequence[Node]) -> None:
         super().__init__()
-        self.arguments = [nodes.alias(x) for x in primals]
-        self.active = {x for x in self.arguments if x.dtype in _INEXACT}
+        self.arguments: list[Node] = []
+        self.active: set[Node] = set()
         self.equations: list[Equation] = []
-        self.keep(self.arguments)
+        for x in primals:
+            self.add_argument(x)
+
+    def add_argument(self, primal: Node) -> Node:
+        argument = nodes.alias(primal)
+        self.arguments.append(argument)
+        if argument.dtype in _INEXACT:
+            self.active.add(argument)
+        self.keep((argument,))
+        return argument
 
     def record(self, equation: Equation) -> None:
         primitive, inputs, _, outputs, _ = equation
         if self.active.isdisjoint(inputs):
             return
         inexact = [x for x in outputs if x.dtype in _INEXACT]
-        if inexact and not _is_locally_constant(equation):
+        if inexact and not is_locally_constant(equation):
             self.active.update(inexact)
             self.equations.append(equation)
             if _is_linear(primitive):  # its rules read no other value, so an update may still overwrite its base
@@ -88,10 +98,25 @@ class Tape(Recorder):
 
     def exported(self, node: Node, purpose: str) -> None:
         if node in self.active:
-            raise TraceError(
+            message = (
                 f"a value that is being differentiated cannot leave ndfuse ({purpose}), since its derivative would "
-                "be lost. Use ndfuse's functions on it, or nf.stop_gradient if the value is meant to be a constant."
+                "be lost. Use ndfuse's functions on it, or x.item() or nf.stop_gradient(x) if the value is meant to "
+                "be a constant."
             )
+            self.refuse(node, TraceError(message))
+
+    def converted(self, node: Node) -> None:
+        if node in self.active:
+            message = (
+                "a value that is being differentiated cannot become a Python number, as in float(x), math.log(x) or "
+                "ndarray[i] = x, since its derivative would be lost. Use ndfuse's functions and arrays, or x.item() "
+                "or nf.stop_gradient(x) if the value is meant to be a constant."
+            )
+            self.refuse(node, TraceError(message))
+
+    def refuse(self, node: Node, error: TraceError) -> None:
+        """An active value is about to lose its derivative."""
+        raise error
 
     def forward(self, tangents: Sequence[Tangent], outputs: Sequence[Node], *, paced: bool = False) -> list[Tangent]:
         """The tangents of some outputs, from those of the arguments."""
@@ -156,7 +181,7 @@ def _partials(equation: Equation) -> chain.Partials | None:
     return primitive.derivatives
 
 
-def _is_locally_constant(equation: Equation) -> bool:
+def is_locally_constant(equation: Equation) -> bool:
     partials = _partials(equation)
     return equation.primitive is STOP_GRADIENT or (partials is not None and not any(partials))
 

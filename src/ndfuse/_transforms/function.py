@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from ndfuse._core.dtypes import DType
 from ndfuse._core.mode import current_mode
-from ndfuse._graph.bind import Check, Equation, Recorder, bind, bind_several, keeper, placeholder
+from ndfuse._graph.bind import bind, bind_several, keeper, placeholder
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Primitive, Spec, Typed
+from ndfuse._graph.recorder import Check, Equation, Recorder
 from ndfuse._runtime.checks import enforce
 
 NodeFunction = Callable[..., Sequence[Node]]

@@ -12,21 +12,24 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, layout_of, to_node
+from ndfuse._array.bridge import base_node, from_node, layout_of, to_node
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
-from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from ndfuse._core.layout import memory_order
 from ndfuse._core.shapes import as_integer
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import keeper
-from ndfuse._graph.node import Node
+from ndfuse._graph.node import Node, next_serial
+from ndfuse._graph.threads import joinable
+from ndfuse._graph.unreached import UNREACHED, unreached
 from ndfuse._transforms import trees
 from ndfuse._transforms.batching import map_nodes
 from ndfuse._transforms.differentiate import Tape, or_zeros
-from ndfuse._transforms.lost_derivatives import WatchfulTape
+from ndfuse._transforms.parameters import PARAMETERS, standing_for
 from ndfuse._transforms.trees import Structure
+from ndfuse._transforms.user_tape import UserTape
 
 __all__ = ["grad", "hessian", "jacfwd", "jacrev", "jvp", "stop_gradient", "value_and_grad", "vjp"]
 
@@ -43,15 +46,16 @@ class _Run(NamedTuple):
     aux: Any
     orders: list[tuple[int, ...]]  # of each argument's axes in memory, which its gradient shares
 
-    def forward(self, *tangents: Node) -> list[Node]:
+    def forward(self, *tangents: Node | None) -> list[Node]:
         return list(map(or_zeros, self.tape.forward(tangents, self.outputs, paced=True), self.outputs))
 
     def backward(self, *cotangents: Node) -> list[Node]:
-        return list(map(or_zeros, self.tape.backward(self.outputs, cotangents, paced=True), self.tape.arguments))
+        found = self.tape.backward(self.outputs, cotangents, paced=True)
+        return [amount or unreached(x) for amount, x in zip(found, self.tape.arguments, strict=True)]
 
 
 def _run(call: str, fun: Callable[[Any], Any], primals: Any, has_aux: bool, allow_int: bool = False) -> _Run:
-    """Record `fun` on copies of a tree of arrays."""
+    """Record `fun` on a tree. It gets the modules themselves, and copies of the other arrays."""
     leaves, domain = trees.flatten_leaves(primals)
     arrays = [trees.as_array(leaf, call) for leaf in leaves]
     for x in arrays:
@@ -60,19 +64,69 @@ def _run(call: str, fun: Callable[[Any], Any], primals: Any, has_aux: bool, allo
                 f"{call}: cannot differentiate with respect to an argument of dtype {x.dtype}; "
                 "give it a floating or complex dtype, such as 2.0 in place of 2"
             )
-    tape, aux = WatchfulTape([to_node(x) for x in arrays]), None
-    scalars = [isinstance(leaf, Scalar) or not hasattr(leaf, "__setitem__") for leaf in leaves]
-    with tape.recording():
-        copies = [from_node(node, scalar=scalar) for node, scalar in zip(tape.arguments, scalars, strict=True)]
-        result = fun(domain.unflatten(copies))
-        if has_aux:
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise DTypeError(f"{call}: with has_aux, the function must return a pair (result, aux)")
-            result, aux = result
+    members, frozen = _members(primals)
+    in_place = {id(x): x for x in arrays if (id(x) in members or id(x) in PARAMETERS) and id(x) not in frozen}
+    orders, tape = [memory_order([layout_of(x)]) for x in arrays], UserTape()
+    with joinable(tape), tape.recording(), standing_for(list(in_place.values()), tape.add_argument) as found:
+        tape.publish([*found, *map(base_node, in_place.values())])
+        known = dict(zip(in_place, found, strict=True))
+        arguments = [
+            known.get(id(x)) or (to_node(x) if id(x) in frozen else tape.add_argument(to_node(x))) for x in arrays
+        ]
+        tape.arguments = arguments
+        tape.keep(arguments)
+        given = [
+            leaf if id(leaf) in members else from_node(node, scalar=_is_number(leaf))
+            for leaf, node in zip(leaves, arguments, strict=True)
+        ]
+        result, aux = _called(call, fun, domain.unflatten(given), has_aux)
         outputs, codomain = trees.flatten_nodes(result, call)
-    tape.warn_of_losses(call, result, outputs)
-    tape.keep(outputs)
-    return _Run(tape, domain, outputs, codomain, aux, [memory_order([layout_of(x)]) for x in arrays])
+        tape.keep(outputs)
+    tape.check_result(outputs)
+    return _Run(tape, domain, outputs, codomain, aux, orders)
+
+
+def _members(primals: Any) -> tuple[set[int], set[int]]:
+    """The ids of the parameters of the modules in a tree, and of those among them that are frozen."""
+    members, frozen, models = set[int](), set[int](), trees.models_in(primals)
+    for model in models:
+        trainable, fixed = model._split_parameters()
+        members.update(id(x) for x in (*trainable, *fixed) if isinstance(x, Array))
+        frozen.update(map(id, fixed))
+    for model in models:
+        model._check_complete(members)
+    return members, frozen
+
+
+def _is_number(leaf: Any) -> bool:
+    return isinstance(leaf, Scalar) or not hasattr(leaf, "__setitem__")
+
+
+def _called(call: str, fun: Callable[[Any], Any], argument: Any, has_aux: bool) -> tuple[Any, Any]:
+    try:
+        result = fun(argument)
+    except ValueError as error:
+        if isinstance(error.__cause__, TraceError):  # NumPy puts its own words over our refusal of `ndarray[i] = x`
+            raise error.__cause__.with_traceback(error.__traceback__) from None
+        raise
+    if not has_aux:
+        return result, None
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise DTypeError(f"{call}: with has_aux, the function must return a pair (result, aux)")
+    return result[0], result[1]
+
+
+def _gradient_arrays(found: Sequence[Node], orders: Sequence[Sequence[int]]) -> list[Array]:
+    """`arrays_from`, where the zeros of an unreached argument stay the node that says so."""
+    kept = [range(len(order)) if x in UNREACHED else order for x, order in zip(found, orders, strict=False)]
+    return trees.arrays_from(found, kept)
+
+
+def _gradient_tree(domain: Structure, arrays: Sequence[Array]) -> Any:
+    tree, number = domain.unflatten(arrays), next_serial()
+    for position, model in enumerate(trees.models_in(tree)):
+        model._become_gradient(number, position)
+    return tree
 
 
 def _of_chosen(
@@ -142,7 +196,8 @@ def grad(
 
     With `has_aux`, `fun` returns `(result, aux)` and the new function `(gradient, aux)`. `holomorphic` promises
     that a complex function is. With `allow_int`, integer arguments get zeros. `fun` is given copies of the
-    differentiated arguments, so it may write to them.
+    differentiated arrays, so it may write to them. A module is given as it is, and its parameters are
+    differentiated however `fun` reaches them.
     """
 
     @wraps(fun, updated=())
@@ -152,7 +207,7 @@ def grad(
         run = _run("grad", *_of_chosen("grad", fun, argnums, args, kwargs), has_aux, allow_int)
         found, domain, aux, orders = _gradient("grad", run, holomorphic), run.domain, run.aux, run.orders
         del run  # or its tape would keep alive what the backward pass can free
-        result = domain.unflatten(trees.arrays_from(found, orders))
+        result = _gradient_tree(domain, _gradient_arrays(found, orders))
         return (result, aux) if has_aux else result
 
     return gradient
@@ -175,8 +230,8 @@ def value_and_grad(
         run = _run(call, *_of_chosen(call, fun, argnums, args, kwargs), has_aux, allow_int)
         found, domain, aux, orders = _gradient(call, run, holomorphic) + run.outputs, run.domain, run.aux, run.orders
         del run
-        *gradients, value = trees.arrays_from(found, orders)
-        return (value, aux) if has_aux else value, domain.unflatten(gradients)
+        *gradients, value = _gradient_arrays(found, orders)
+        return (value, aux) if has_aux else value, _gradient_tree(domain, gradients)
 
     return both
 
@@ -194,7 +249,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     @trees.placed
     def pullback(cotangent: Any) -> Any:
         given = _matching("vjp", "cotangent", cotangent, run.codomain, run.outputs)
-        return trees.unflatten_nodes(run.domain, run.backward(*given))
+        return _gradient_tree(run.domain, trees.arrays_from(run.backward(*given)))
 
     result = trees.unflatten_nodes(run.codomain, run.outputs)
     return (result, pullback, run.aux) if has_aux else (result, pullback)
@@ -211,7 +266,11 @@ def jvp(
     values, structure = trees.flatten_nodes(tuple(primals), "jvp")
     given = keeper(_matching("jvp", "tangent", tuple(tangents), structure, values))
     run = _run("jvp", lambda arguments: fun(*arguments), tuple(primals), has_aux)
-    found, codomain, aux = run.outputs + run.forward(*given.inputs), run.codomain, run.aux
+    first = {x: k for k, x in reversed(list(enumerate(run.tape.arguments)))}  # a shared parameter moves once
+    directions = [
+        t if first[x] == k else None for k, (x, t) in enumerate(zip(run.tape.arguments, given.inputs, strict=True))
+    ]
+    found, codomain, aux = run.outputs + run.forward(*directions), run.codomain, run.aux
     del run
     arrays, count = trees.arrays_from(found), codomain.num_leaves
     pair = codomain.unflatten(arrays[:count]), codomain.unflatten(arrays[count:])

@@ -25,6 +25,7 @@ from ndfuse._graph.node import Node
 from ndfuse._graph.nodes import permute
 from ndfuse._ops.conversion import asarray
 from ndfuse._runtime.evaluate import evaluate
+from ndfuse._transforms.parameters import Model
 
 if TYPE_CHECKING:
     from optree import PyTreeSpec
@@ -44,6 +45,12 @@ def flatten_leaves(tree: Any) -> tuple[list[Any], Structure]:
     """Whatever is not a container, as it is. The values of a dict come in the order of its sorted keys."""
     flat: tuple[list[Any], Structure] = _optree().tree_flatten(tree, namespace=NAMESPACE)
     return flat
+
+
+def models_in(tree: Any) -> list[Any]:
+    """The outermost modules."""
+    leaves = _optree().tree_leaves(tree, lambda x: isinstance(x, Model), namespace=NAMESPACE)
+    return [x for x in leaves if isinstance(x, Model)]
 
 
 def placed(function: F) -> F:

@@ -26,7 +26,7 @@ def _inexact(a: Any) -> Array:
 def _of_vectors(x: Array, order: Any, axes: tuple[int, ...], call: str) -> Array:
     if isinstance(order, str | tuple):
         raise ArgumentError(f"{call}: invalid norm order {order!r} for vectors")
-    real = dtypes.real_dtype(x.dtype)
+    real, order = dtypes.real_dtype(x.dtype), None if order is None else float(order)
     x = cast(x, dtypes.compute_dtype(x.dtype))
     if order is None or order == 2:
         squares = ops.real(x) ** 2 + ops.imag(x) ** 2 if dtypes.is_complex(x.dtype) else x * x
@@ -40,7 +40,7 @@ def _of_vectors(x: Array, order: Any, axes: tuple[int, ...], call: str) -> Array
     elif order == 1:
         result = ops.sum(abs(x), axes)
     else:
-        result = ops.sum(abs(x) ** float(order), axes) ** (1 / float(order))
+        result = ops.sum(abs(x) ** order, axes) ** (1 / order)
     return cast(result, real)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, Self, TypeVar, overload
 from ndfuse._array.array import Array
 from ndfuse._core.errors import IndexingError
 from ndfuse.nn._module import Module
+from ndfuse.nn._transformed import Transformed
 
 T = TypeVar("T")
 
@@ -50,8 +51,12 @@ class _List(_Container[T]):
         self._items().clear()
         self.extend(items)
 
+    def _plain_class(self) -> type[Self]:
+        """The class, from before any `compile` or `checkpoint`."""
+        return next(cls for cls in type(self).__mro__ if not issubclass(cls, Transformed))
+
     def _sliced(self, part: slice) -> Self:
-        return type(self)().extend(list(self)[part])
+        return self._plain_class()().extend(list(self)[part])
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -69,10 +74,11 @@ class _List(_Container[T]):
         self._renumber(items)
 
     def __iadd__(self, items: Iterable[T]) -> Self:
-        return self.extend(items)
+        return self.extend(items) if self._origin is None else self + items
 
     def __add__(self, items: Iterable[T]) -> Self:
-        return type(self)().extend([*self, *items])
+        """Both lists' items. Gradients add up instead."""
+        return self._plain_class()().extend([*self, *items]) if self._origin is None else super().__add__(items)
 
     def append(self, item: T) -> Self:
         """Add an item at the end."""

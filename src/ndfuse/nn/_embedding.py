@@ -8,10 +8,8 @@ from ndfuse._array.array import Array
 from ndfuse._core.errors import ShapeError
 from ndfuse.nn import functional, init
 from ndfuse.nn._arguments import padding_row
-from ndfuse.nn._homes import original
 from ndfuse.nn._module import Module
 from ndfuse.nn._parameter import Parameter, new_parameter
-from ndfuse.nn.functional._encoding import limit_rows
 
 
 class Embedding(Module):
@@ -58,7 +56,4 @@ class Embedding(Module):
             self.weight[self.padding_idx] = 0
 
     def forward(self, input: Any) -> Array:
-        rows = functional.embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)
-        if self.max_norm is not None and (stored := original(self).weight) is not self.weight:
-            limit_rows(stored, input, self.max_norm, self.norm_type)  # a transform's copy keeps its writes to itself
-        return rows
+        return functional.embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)

@@ -1,4 +1,4 @@
-"""The living modules that have parameters. An array does not know its module, nor a transform's copy its original."""
+"""The living modules that have parameters. An array does not know its module, nor a gradient its original."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _HOMES: WeakValueDictionary[int, Module] = WeakValueDictionary()
 
 
 def lineage(module: Module) -> int:
-    """What a module has in common with the copies that transforms make of it, its gradients among them."""
+    """What a module has in common with those that transforms rebuild from it, its gradients among them."""
     return id(module._buffers)
 
 
@@ -21,7 +21,7 @@ def enrol(module: Module) -> None:
 
 
 def original(module: Module) -> Module:
-    """The module of which this is a transform's copy, or else itself."""
+    """The module that this one was rebuilt from, or else itself."""
     return _HOMES.get(lineage(module), module)
 
 

@@ -6,27 +6,29 @@ import inspect
 import operator
 import textwrap
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar, cast, dataclass_transform
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import become
+from ndfuse._array.bridge import become, layout_of, with_layout
 from ndfuse._array.placement import placed
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
 from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse._transforms.parameters import PARAMETERS, Model
 from ndfuse.nn import _tree
+from ndfuse.nn._gradients import combined, scaled
 from ndfuse.nn._homes import enrol
 from ndfuse.nn._hooks import Hook, RemovableHandle, hooked_forward
 from ndfuse.nn._loading import UnmatchedKeys, load
-from ndfuse.nn._parameter import Parameter, marked, starts_frozen
+from ndfuse.nn._parameter import Parameter, StoredView, marked, starts_frozen
+from ndfuse.nn._transformed import Transform, transformed
 
 T = TypeVar("T")
 Output = TypeVar("Output", covariant=True)
 
-_TABLES = ("_parameters", "_buffers", "_modules")
 _call = placed(operator.call)
 
 
@@ -48,11 +50,11 @@ class _Giving(Protocol[Output]):
     def forward(self, *args: Any, **kwargs: Any) -> Output: ...
 
 
-class Module:
+class Module(Model):
     """A layer or network. A subclass assigns its layers and `Parameter`s to attributes, and defines `forward`.
 
     To the transforms it is a tree whose leaves are its distinct parameters. So its gradient is a module of the same
-    class, with each parameter's gradient in that parameter's place.
+    class, with each parameter's gradient in that parameter's place. Gradients can be added, and scaled by numbers.
     """
 
     training: bool
@@ -62,6 +64,12 @@ class Module:
     _frozen: frozenset[str] = frozenset()  # parameters
     _transient: frozenset[str] = frozenset()  # buffers that the state dict leaves out
     _hooks: tuple[Hook, ...] = ()
+    _left_out: tuple[str, ...] = ()  # attributes of the module that this one was rebuilt from
+    _origin: tuple[int, int] | None = (
+        None  # of a gradient: the call that made it, and its place among that one's models
+    )
+
+    __array_ufunc__ = None  # so that an array leaves `number * gradient` to us
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -86,9 +94,11 @@ class Module:
 
     def __getattr__(self, name: str) -> Any:
         attributes = vars(self)
-        for table in _TABLES:
+        for table in _tree.TABLES:
             if name in attributes[table]:
                 return attributes[table][name]
+        if name in self._left_out:
+            _tree.refuse_left_out(self, name)
         return object.__getattribute__(self, name)  # which raises, with the cause if that was inside a property
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -111,12 +121,62 @@ class Module:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *(name for table in self._tables() for name in table if name.isidentifier())]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: StoredView.of(value) for name, value in vars(self).items()}
+
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes, **{table: dict(attributes[table]) for table in _TABLES})
+        attributes = {name: x.rebuilt() if isinstance(x, StoredView) else x for name, x in attributes.items()}
+        vars(self).update(attributes, **{table: dict(attributes[table]) for table in _tree.TABLES})
         for value in self._parameters.values():
             if value is not None:
                 marked(value)
                 enrol(self)
+
+    def __add__(self, other: Any) -> Self:
+        return cast(Self, combined(operator.add, self, other))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Self:
+        return cast(Self, combined(operator.sub, self, other))
+
+    def __mul__(self, number: Any) -> Self:
+        return cast(Self, scaled(operator.mul, self, number))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, number: Any) -> Self:
+        return cast(Self, scaled(operator.truediv, self, number))
+
+    def _blank(self) -> Self:
+        """A module of the same kind with nothing in it."""
+        return Module.__new__(type(self))
+
+    def _split_parameters(self) -> tuple[list[Any], list[Any]]:
+        parts = list(self.modules())
+        frozen = {id(x): x for part in parts for name in part._frozen if (x := part._parameters.get(name)) is not None}
+        members = (x for part in parts for x in part._parameters.values())
+        return [x for x in members if x is not None and id(x) not in frozen], list(frozen.values())
+
+    def _check_complete(self, members: Collection[int]) -> None:
+        for path, part in self.named_modules():
+            for name, value in vars(part).items():
+                if not isinstance(value, list | tuple | dict) or name in _tree.TABLES:
+                    continue
+                for item in value.values() if isinstance(value, dict) else value:
+                    if _has_other_parameters(item, part, members):
+                        raise ArgumentError(
+                            f"{type(self).__name__}: {_joined(path, name)} is a plain {type(value).__name__}, so the "
+                            "parameters in it would get no gradient. Use a ModuleList, ModuleDict, ParameterList or "
+                            "ParameterDict, or freeze them."
+                        )
+
+    def _called_through(self, transform: Transform) -> Any:
+        return transformed(self, transform)
+
+    def _become_gradient(self, call: int, position: int) -> None:
+        for part in self.modules():
+            vars(part)["_origin"] = call, position
 
     def _tables(self) -> tuple[dict[str, Any], ...]:
         return self._parameters, self._buffers, self._modules
@@ -283,8 +343,12 @@ class Module:
         arrays = [*self.parameters(), *self.buffers()]
         wanted = [dtype if dtype is not None and dtypes.is_inexact(x.dtype) else x.dtype for x in arrays]
         moved = [ops.astype(x, kind, copy=False, device=device) for x, kind in zip(arrays, wanted, strict=True)]
+        views = [x for part in self.modules() for x in vars(part).values() if isinstance(x, Array)]
         for x, new in zip(arrays, moved, strict=True):
             if new is not x:
+                for view in views if layout_of(new) == layout_of(x) else ():  # such as a stored `weight.T`
+                    if view.base is x and view.dtype == x.dtype:
+                        become(view, with_layout(new, layout_of(view)))
                 become(x, new)
         return self
 
@@ -334,6 +398,13 @@ class Module:
 
 
 _tree.register(Module)
+
+
+def _has_other_parameters(item: Any, holder: Module, members: Collection[int]) -> bool:
+    if not isinstance(item, Module):
+        return id(item) in PARAMETERS and id(item) not in members and not starts_frozen(item)
+    is_outer = any(part is holder for part in item.modules())  # a list is how a layer refers to its network
+    return not is_outer and any(id(x) not in members for x in item._split_parameters()[0])
 
 
 @dataclass_transform(eq_default=False)

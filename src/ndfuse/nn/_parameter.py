@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import layout_of, with_layout
 from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError
+from ndfuse._core.layout import Layout
+from ndfuse._transforms.parameters import PARAMETERS
 
-# By identity. A parameter is a plain `Array`, so that it takes the engine's short paths like any other.
-_MARKED: WeakValueDictionary[int, Array] = WeakValueDictionary()
 _BORN_FROZEN: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
 class _IsMarked(type):
     def __instancecheck__(cls, value: Any) -> bool:
-        return id(value) in _MARKED
+        return id(value) in PARAMETERS
 
 
 class Parameter(Array, metaclass=_IsMarked):
@@ -33,6 +34,22 @@ class Parameter(Array, metaclass=_IsMarked):
         return parameter
 
 
+class StoredView(NamedTuple):
+    """A view of a parameter, such as `weight.T`, in a form that is still a view after `pickle` or `deepcopy`."""
+
+    parameter: Array
+    layout: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, value: Any) -> Any:
+        base = value.base if isinstance(value, Array) else None
+        is_view = isinstance(base, Parameter) and base.flags.forc and base.dtype == value.dtype
+        return cls(base, tuple(layout_of(value))) if base is not None and is_view else value
+
+    def rebuilt(self) -> Array:
+        return with_layout(self.parameter, Layout(*self.layout))
+
+
 def starts_frozen(x: Any) -> bool:
     return id(x) in _BORN_FROZEN
 
@@ -41,7 +58,7 @@ def marked(x: Array) -> Array:
     """The array itself, which is a `Parameter` from now on."""
     if not dtypes.is_inexact(x.dtype):
         raise DTypeError(f"Parameter: only floating and complex arrays have gradients, not {x.dtype}; use a buffer")
-    _MARKED[id(x)] = x
+    PARAMETERS[id(x)] = x
     return x
 
 

@@ -10,7 +10,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import to_node
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._graph.bind import Check
+from ndfuse._graph.recorder import Check
 from ndfuse._runtime.checks import enforce
 from ndfuse.nn import functional, init
 from ndfuse.nn._arguments import check_choice, floating, shaped

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from types import MethodType
-from typing import TYPE_CHECKING, Any
+import gc
+from collections.abc import Collection, Iterable
+from operator import is_
+from types import FunctionType, ModuleType, NoneType
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import optree
 
-from ndfuse._core.mode import current_mode
-from ndfuse._transforms.differentiate import Tape
-from ndfuse._transforms.gradients import stop_gradient
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import base_of
+from ndfuse._core.errors import TraceError
+from ndfuse._transforms.static.reach import Wrapper
 from ndfuse._transforms.trees import NAMESPACE
+from ndfuse.nn._hooks import Hook
 
 if TYPE_CHECKING:
     from ndfuse.nn._module import Module
+
+TABLES = ("_parameters", "_buffers", "_modules")
+_DEAD_ENDS = (NoneType, int, float, str, bytes, type, ModuleType)
 
 
 def register(cls: type[Module]) -> None:
@@ -26,7 +33,6 @@ class _Outline:
 
     def __init__(self, root: Module) -> None:
         self.leaves = dict(root.named_parameters())
-        self.frozen = self.leaves.keys() - dict(root.named_trainable_parameters()).keys()
         self.parts = [
             (part, {**vars(part), "_parameters": dict(part._parameters), "_modules": dict(part._modules)})
             for part in root.modules()
@@ -43,31 +49,61 @@ class _Outline:
         return ", ".join(self.leaves)
 
     def filled(self, leaves: Iterable[Any]) -> Module:
-        """A copy with these parameters. It shares the table of buffers, so that writes there reach the original."""
-        stopped = self.frozen if any(isinstance(x, Tape) for x in current_mode().recorders) else ()
-        copies: dict[int, Any] = {id(part): object.__new__(type(part)) for part, _ in self.parts}
-        for (name, old), new in zip(self.leaves.items(), leaves, strict=True):
-            copies[id(old)] = stop_gradient(new) if name in stopped else new
+        """The module itself if these are its parameters, and otherwise a new one that shares its buffers.
+
+        That lacks the attributes which lead to the old parameters, so it cannot use them by mistake.
+        """
+        leaves, root = list(leaves), self.parts[0][0]
+        if all(map(is_, leaves, self.leaves.values())):
+            return root
+        new: dict[int, Any] = {id(part): part._blank() for part, _ in self.parts}
+        new.update(zip(map(id, self.leaves.values()), leaves, strict=True))
         for part, attributes in self.parts:
-            own = vars(copies[id(part)])
-            own.update((name, _redirected(value, copies)) for name, value in attributes.items())
-            own.update(_parameters=dict(own["_parameters"]), _modules=dict(own["_modules"]))
-        root: Module = copies[id(self.parts[0][0])]
-        return root
+            lost = [name for name, x in attributes.items() if name not in TABLES and _leads_to(x, new)]
+            own = vars(new[id(part)])
+            own.update(attributes)
+            for table in "_parameters", "_modules":
+                own[table] = {name: new.get(id(x)) for name, x in attributes[table].items()}
+            if lost:
+                _leave_out(new[id(part)], lost)
+        rebuilt: Module = new[id(root)]
+        return rebuilt
 
 
-def _redirected(value: Any, copies: dict[int, Any]) -> Any:
-    """An attribute that leads to the copies where it led to the originals. Otherwise it is the same object."""
-    kind = type(value)
-    if kind is MethodType and id(value.__self__) in copies:
-        return MethodType(value.__func__, copies[id(value.__self__)])
-    if kind not in (list, tuple, dict):
-        return copies.get(id(value), value)
-    old = list(value.values()) if kind is dict else value
-    new = [_redirected(item, copies) for item in old]
-    if all(a is b for a, b in zip(old, new, strict=True)):
-        return value
-    return kind(zip(value, new, strict=True) if kind is dict else new)
+def _leads_to(start: Any, members: Collection[int]) -> bool:
+    """Whether an object holds one of these modules or arrays, or a view of one, at any depth."""
+    seen, stack = set(), [start]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, _DEAD_ENDS) or id(value) in seen:
+            continue
+        if id(value) in members or (isinstance(value, Array) and id(base_of(value)) in members):
+            return True
+        seen.add(id(value))
+        if isinstance(value, FunctionType):  # its globals lead everywhere
+            stack += value.__closure__, value.__defaults__, value.__kwdefaults__
+        elif isinstance(value, Wrapper):  # so do its traces
+            stack.append(value.__wrapped__)
+        elif not isinstance(value, Array):
+            stack += gc.get_referents(value)
+    return False
+
+
+def _leave_out(module: Module, names: list[str]) -> None:
+    for name in names:
+        del vars(module)[name]
+    module._left_out = (*module._left_out, *names)
+    for name in names:
+        if hasattr(type(module), name):  # the class's value would be read in its place, as with hooks
+            module._hooks = (Hook(lambda module, args, name=name: refuse_left_out(module, name), True, False),)
+
+
+def refuse_left_out(module: Module, name: str) -> NoReturn:
+    what = "one of its hooks" if name == "_hooks" else f"its attribute {name!r}"
+    raise TraceError(
+        f"this {type(module).__name__} was rebuilt around other arrays, as a gradient or a mapped or traced argument "
+        f"is, but {what} leads to the original's parameters. Reach them through the module's own layers instead."
+    )
 
 
 def _flatten(root: Module) -> tuple[Iterable[Any], _Outline, Iterable[str]]:

@@ -9,29 +9,31 @@ from typing import Any
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import become
+from ndfuse._array.bridge import become, is_unreached
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import FLOAT32
 from ndfuse._core.errors import ArgumentError, DTypeError, NonFiniteError
 from ndfuse._transforms import trees
+from ndfuse.nn._gradients import repeats
 from ndfuse.nn._parameter import Parameter
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "get_total_norm"]
 
 
-def _leaves(tree: Any) -> list[Any]:
-    return trees.flatten_leaves(list(tree) if isinstance(tree, Iterator) else tree)[0]
+def _as_tree(given: Any) -> Any:
+    return list(given) if isinstance(given, Iterator) else given
 
 
 def _gradients(tree: Any, call: str) -> list[Array]:
-    leaves = _leaves(tree)
+    """The leaves that clipping may change. The zeros of an unreached parameter stay as they are."""
+    leaves, _ = trees.flatten_leaves(_as_tree(tree))
     for leaf in leaves:
         if isinstance(leaf, Parameter):
             raise DTypeError(f"{call}: it was given a module's parameters; pass their gradients, from nf.grad")
         if not isinstance(leaf, Array):
             raise DTypeError(f"{call}: it writes in place, so it needs ndfuse's arrays, not a {type(leaf).__name__}")
-    return leaves
+    return [leaf for leaf in leaves if not is_unreached(leaf)]
 
 
 def _replace(gradient: Array, value: Array) -> None:
@@ -55,7 +57,10 @@ def get_total_norm(tensors: Any, norm_type: float | str = 2.0, error_if_nonfinit
     """The norm of all the elements of a tree of arrays. `norm_type` is positive, and may be infinite."""
     if not float(norm_type) > 0:
         raise ArgumentError(f"get_total_norm: norm_type must be positive, not {norm_type!r}")
-    norm = _norm([trees.as_array(x, "get_total_norm") for x in _leaves(tensors)], float(norm_type))
+    tree = _as_tree(tensors)
+    repeated, (leaves, _) = repeats(tree), trees.flatten_leaves(tree)
+    counted = [x for x in leaves if id(x) not in repeated]
+    norm = _norm([trees.as_array(x, "get_total_norm") for x in counted], float(norm_type))
     if error_if_nonfinite and not ops.isfinite(norm):
         raise NonFiniteError(f"get_total_norm: the norm is {norm}, and error_if_nonfinite is set")
     return norm
@@ -63,8 +68,9 @@ def get_total_norm(tensors: Any, norm_type: float | str = 2.0, error_if_nonfinit
 
 def clip_grad_norm_(grads: Any, max_norm: Any, norm_type: float | str = 2.0, error_if_nonfinite: bool = False) -> Array:
     """Scale gradients in place until their total norm is at most `max_norm`, and return the norm that they had."""
-    gradients = _gradients(grads, "clip_grad_norm_")
-    norm = get_total_norm(gradients, norm_type, error_if_nonfinite)
+    tree = _as_tree(grads)
+    gradients = _gradients(tree, "clip_grad_norm_")
+    norm = get_total_norm(tree, norm_type, error_if_nonfinite)
     scale = ops.minimum(max_norm / (norm + 1e-6), 1)
     for x in gradients:
         _replace(x, x * scale)

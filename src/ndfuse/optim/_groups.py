@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ndfuse import _ops as ops
@@ -26,6 +26,7 @@ class ParameterGroup(Mapping[str, Any]):
 
     `steps` counts each parameter's updates, and `factors` has what follows from those counts, and `slots` has each
     parameter's other state. `new_slots` gives the names and first values that the group's present options call for.
+    Only the parameters whose numbers are in `trained` have slots.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class ParameterGroup(Mapping[str, Any]):
         parameters: Sequence[Array],
         options: Mapping[str, Any],
         new_slots: Callable[[ParameterGroup], Mapping[str, float]],
+        trained: Iterable[int],
     ) -> None:
         self.parameters = list(parameters)
         self.dtypes = tuple(x.dtype for x in parameters)
@@ -42,7 +44,7 @@ class ParameterGroup(Mapping[str, Any]):
         self.live = {name: live_numbers(options[name], self.device) for name in LIVE_OPTIONS if name in options}
         self._plain = {name: value for name, value in options.items() if name not in self.live}
         self._off = {name: not options[name] for name in _OFF_AT_ZERO if name in options}
-        self._new_slots = new_slots
+        self._new_slots, self.trained = new_slots, frozenset(trained)
         self._add_slots()
 
     @property
@@ -50,11 +52,18 @@ class ParameterGroup(Mapping[str, Any]):
         """Where the state is."""
         return self.steps.device
 
+    def train(self, numbers: Iterable[int]) -> None:
+        """Give slots to those of these parameters that were frozen so far."""
+        if not self.trained.issuperset(numbers := set(numbers)):
+            self.trained |= numbers
+            self._add_slots()
+
     def _add_slots(self) -> None:
         for name, first in self._new_slots(self).items():
-            for x, slots in zip(self.parameters, self.slots, strict=True):
-                if name not in slots:
-                    slots[name] = ops.full_like(x, first, ops.promote_types(x.dtype, FLOAT32))
+            for k in sorted(self.trained):
+                if name not in self.slots[k]:
+                    x = self.parameters[k]
+                    self.slots[k][name] = ops.full_like(x, first, ops.promote_types(x.dtype, FLOAT32))
 
     def state_of(self, k: int) -> dict[str, Array]:
         """The arrays that make up a parameter's state. Its count is a view of `steps`."""
@@ -93,10 +102,14 @@ class ParameterGroup(Mapping[str, Any]):
         for name, value in other.options().items():
             if name in self.live or name not in self._plain or self._plain[name] != value:
                 self[name] = value
+        for name in self._plain.keys() - other._plain.keys() - {"initial_lr"}:  # a schedule that exists needs that
+            del self._plain[name]
+        self.train(other.trained)
         self.steps[...] = other.steps
+        first = self._new_slots(self)
         for ours, theirs in zip(self.slots, other.slots, strict=True):
-            for name, x in theirs.items():
-                ours[name][...] = x
+            for name, x in ours.items():
+                x[...] = theirs.get(name, first.get(name, 0))
 
     def options(self) -> dict[str, Any]:
         """The options as Python's values."""

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence, ValuesView
+from functools import reduce
+from operator import add
 from typing import Any
 
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import is_unreached
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._transforms import trees
 from ndfuse.nn import Module
+from ndfuse.nn._gradients import repeats
 from ndfuse.nn._homes import homes, lineage
 
 
@@ -20,7 +24,7 @@ def as_tree(given: Any) -> Any:
 
 
 def parameters_in(tree: Any, call: str) -> list[Array]:
-    """The leaves, which must be arrays that a step can write to."""
+    """The leaves, which must be arrays that a step can write to. One that several modules share comes once."""
     leaves, _ = trees.flatten_leaves(tree)
     for leaf in leaves:
         if not isinstance(leaf, Array) or isinstance(leaf, Scalar):
@@ -30,19 +34,14 @@ def parameters_in(tree: Any, call: str) -> list[Array]:
             )
         if not dtypes.is_floating(leaf.dtype):
             raise DTypeError(f"{call}: parameters must be real floating point, but one is {leaf.dtype}")
-    return leaves
-
-
-def _modules_in(tree: Any) -> Iterator[Module]:
-    if isinstance(tree, Module):
-        yield from tree.modules()
-    elif isinstance(tree, list | tuple | dict):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from _modules_in(item)
+    is_all_modules = len(trees.flatten_leaves(trees.models_in(tree))[0]) == len(leaves)
+    return list({id(x): x for x in leaves}.values()) if is_all_modules else leaves
 
 
 class Matcher:
     """Gradients may come in the structure that the parameters came in, as a flat list, or inside any modules.
+
+    Several for one parameter add up, and so does a list of such trees.
 
     Inside a module, a parameter is known by its name there. To go by order would confuse layers of one shape.
     """
@@ -53,61 +52,76 @@ class Matcher:
 
     def add(self, tree: Any, parameters: Sequence[Array]) -> None:
         self._trees.append(tree)
-        wanted = set(map(id, parameters))
-        for module in {id(x): x for x in (*_modules_in(tree), *homes())}.values():
+        wanted, given = set(map(id, parameters)), (part for model in trees.models_in(tree) for part in model.modules())
+        for module in {id(x): x for x in (*given, *homes())}.values():
             members = list(module._parameters.items())
             self._homes += [(module, name, x) for name, x in members if x is not None and id(x) in wanted]
 
     def gradients(self, grads: Any, parameters: Sequence[Array], call: str) -> list[Array | None]:
-        """The gradient of each parameter, or None if that is to be left alone."""
-        grads = as_tree(grads)
-        named = self._by_name(_modules_in(grads), call)
-        if all(id(x) in named for x in parameters):
-            found = [named[id(x)] for x in parameters]
-        else:
-            frozen = {id(x) for home, name, x in self._homes if name in home._frozen}
-            pairs = zip(self._by_position(grads, len(parameters), call), parameters, strict=True)
-            found = [None if id(x) in frozen else gradient for gradient, x in pairs]
-        return [_checked(*pair, k, call) for k, pair in enumerate(zip(found, parameters, strict=True))]
+        """The sum of each parameter's gradients, or None if it is to be left alone."""
+        grads, frozen = as_tree(grads), self.frozen()
+        shares = self._by_names(grads, call)
+        if not all(id(x) in shares for x in parameters):
+            shares = self._by_position(grads, parameters, call)
+        return [_total([] if id(x) in frozen else shares[id(x)], x, k, call) for k, x in enumerate(parameters)]
+
+    def frozen(self) -> set[int]:
+        return {id(x) for home, name, x in self._homes if name in home._frozen}
+
+    def _by_names(self, grads: Any, call: str) -> dict[int, list[Any]]:
+        shares, repeated = dict[int, list[Any]](), repeats(grads)
+        for model in trees.models_in(grads):
+            for key, gradient in self._by_name(model.modules(), call).items():
+                shares.setdefault(key, []).append(None if id(gradient) in repeated else gradient)
+        return shares
 
     def _by_name(self, modules: Iterable[Module], call: str) -> dict[int, Any]:
         copies = {lineage(module): module for module in modules}
-        named, frozen, replaced = {}, [], {}
+        named, replaced = {}, {}
         for home, name, x in self._homes:
             if (copy := copies.get(lineage(home))) is not None and name in copy._parameters:
                 if home._parameters.get(name) is x:
                     named[id(x)] = copy._parameters[name]
-                    frozen += [id(x)] if name in copy._frozen else []
                 else:
                     replaced[id(x)] = f"{type(home).__name__}'s {name}"
         for key, member in replaced.items():
             if key not in named:
                 raise ArgumentError(f"{call}: a {member} was replaced by another array; make the optimiser after that")
-        return named | dict.fromkeys(frozen)
+        return named
 
-    def _by_position(self, grads: Any, count: int, call: str) -> list[Any]:
-        _, structure = trees.flatten_leaves(self._trees[0] if len(self._trees) == 1 else self._trees)
-        if isinstance(grads, list | tuple) and len(grads) == count and all(map(_is_gradient, grads)):
-            return list(grads)
-        try:
-            found = structure.flatten_up_to(grads)
-        except ValueError:
-            found = []
-        if not found or not all(map(_is_gradient, found)):
+    def _by_position(self, grads: Any, parameters: Sequence[Array], call: str) -> dict[int, list[Any]]:
+        leaves, structure = trees.flatten_leaves(self._trees[0] if len(self._trees) == 1 else self._trees)
+
+        def matched(tree: Any) -> dict[int, Any] | None:
+            if isinstance(tree, list | tuple) and len(tree) == len(parameters) and all(map(_is_gradient, tree)):
+                return dict(zip(map(id, parameters), tree, strict=True))
+            try:
+                found = structure.flatten_up_to(tree)
+            except ValueError:
+                return None
+            return dict(zip(map(id, leaves), found, strict=True)) if all(map(_is_gradient, found)) else None
+
+        whole = matched(grads)
+        parts = [matched(as_tree(x)) for x in grads] if not whole and isinstance(grads, list | tuple) else [whole]
+        if not parts or not all(parts):
             raise DTypeError(
                 f"{call}: the gradients must have the parameters' structure, {structure}, "
                 f"but have {trees.flatten_leaves(grads)[1]}. Pass what nf.grad gives for the same parameters."
             )
-        return found
+        return {id(x): [part[id(x)] for part in parts if part] for x in parameters}
 
 
 def _is_gradient(leaf: Any) -> bool:
     return leaf is None or isinstance(leaf, trees.NUMERIC)
 
 
-def _checked(leaf: Any, parameter: Array, position: int, call: str) -> Array | None:
-    if leaf is None:
-        return None
+def _total(shares: Iterable[Any], parameter: Array, position: int, call: str) -> Array | None:
+    arrays = (_checked(leaf, parameter, position, call) for leaf in shares if leaf is not None)
+    reached = [x for x in arrays if not is_unreached(x)]
+    return reduce(add, reached) if reached else None
+
+
+def _checked(leaf: Any, parameter: Array, position: int, call: str) -> Array:
     if leaf is parameter:
         raise DTypeError(f"{call}: it was given the parameters themselves; pass their gradients, from nf.grad")
     gradient = trees.as_array(leaf, call)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on
 from ndfuse._core.dtypes import FLOAT32
 from ndfuse._core.errors import ArgumentError, DeviceError, DTypeError
+from ndfuse._core.undoing import Change, all_or_nothing
 from ndfuse.nn._loading import StateError, load
 from ndfuse.optim._groups import ParameterGroup
 from ndfuse.optim._matching import Matcher, as_tree, parameters_in
@@ -72,11 +75,15 @@ class Optimizer:
             raise DeviceError(f"{call}: the parameters are on different devices; make an optimiser for each")
         options = self.defaults | {name: value for name, value in param_group.items() if name != "params"}
         self._check(options)
-        group = ParameterGroup(parameters, options, self._slots)
-        factors = call_on(group.device, self._factors, group)
+        self._matcher.add(tree, parameters)
+        frozen = self._matcher.frozen()
+        group = ParameterGroup(
+            parameters, options, self._slots, (k for k, x in enumerate(parameters) if id(x) not in frozen)
+        )
+        with np.errstate(all="ignore"):  # a count of 0 divides by zero
+            factors = call_on(group.device, self._factors, group)
         group.factors = {name: ops.zeros_like(x) for name, x in factors.items() if x.ndim}
         self.param_groups.append(group)
-        self._matcher.add(tree, parameters)
 
     @property
     def lr(self) -> Any:
@@ -89,19 +96,24 @@ class Optimizer:
             group["lr"] = rate
 
     def step(self, grads: Any) -> None:
-        """Update the parameters in place. One that is frozen, or whose gradient is None, is left alone."""
+        """Update the parameters in place. Several gradients for one add up.
+
+        One that is frozen, that the loss never reached, or whose gradient is None, is left alone.
+        """
         call, parameters = f"{type(self).__name__}.step", self._parameters()
         for group in self.param_groups:
             if [(x.device, x.dtype) for x in group.parameters] != [(group.device, x) for x in group.dtypes]:
                 raise ArgumentError(f"{call}: the parameters were moved or cast; make the optimiser after that")
         device = parameters[0].device
         gradients = iter(call_on(device, self._matcher.gradients, grads, parameters, call))
-        for group in self.param_groups:
-            call_on(device, self._step_group, group, [next(gradients) for _ in group.parameters])
+        with np.errstate(all="ignore"):  # squares of small gradients underflow, and a count may still be 0
+            for group in self.param_groups:
+                call_on(device, self._step_group, group, [next(gradients) for _ in group.parameters])
         ops.eval(parameters, [(group.steps, group.slots) for group in self.param_groups])
 
     def _step_group(self, group: ParameterGroup, gradients: list[Array | None]) -> None:
         taken = [gradient is not None for gradient in gradients]
+        group.train(k for k, is_taken in enumerate(taken) if is_taken)
         group.steps += 1 if all(taken) else ops.asarray(taken)
         working = [ops.promote_types(x.dtype, FLOAT32) for x in group.parameters]
         wide = self._factors(group)
@@ -115,15 +127,19 @@ class Optimizer:
                 x[...] = self._update(group, value, -slope if group["maximize"] else slope, group.slots[k], own)
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the state, laid out as PyTorch's: arrays by parameter number, and each group's options."""
+        """A copy of the state, laid out as PyTorch's: arrays by parameter number, and each group's options.
+
+        A parameter that has never been updated has no entry.
+        """
         states = [group.state_of(k) for group in self.param_groups for k in range(len(group.slots))]
-        state = {k: {name: x.copy() for name, x in arrays.items()} for k, arrays in enumerate(states)}
-        numbers = iter(state)
+        counts = [count for group in self.param_groups for count in group.steps.tolist()]
+        state = {k: {name: x.copy() for name, x in arrays.items()} for k, arrays in enumerate(states) if counts[k]}
+        numbers = iter(range(len(states)))
         groups = [{**group.options(), "params": [next(numbers) for _ in group.slots]} for group in self.param_groups]
         return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Copy in our state or PyTorch's, options included. After an error, nothing has changed."""
+        """Copy in our state or PyTorch's, options included. After an error or an interrupt, nothing has changed."""
         owner = type(self).__name__
         if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= state_dict.keys():
             raise StateError(f"load_state_dict: the state of {owner} must have the keys 'state' and 'param_groups'")
@@ -131,18 +147,19 @@ class Optimizer:
         theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
         if theirs != ours:
             raise StateError(f"load_state_dict: the groups have {theirs} parameters, but this {owner}'s have {ours}")
-        loaded = []
-        for group, options in zip(self.param_groups, saved, strict=True):
+        changes, present = [], self.state_dict()
+        for group, options, old in zip(self.param_groups, saved, present["param_groups"], strict=True):
             if missing := self.defaults.keys() - options.keys():
                 raise StateError(f"load_state_dict: this is no state of {owner}, which needs {sorted(missing)}")
-            loaded.append(self._loaded_group(group, options, state_dict["state"]))
-        for group, new in zip(self.param_groups, loaded, strict=True):
-            group.take_over(new)
+            new = self._loaded_group(group, options, state_dict["state"])
+            changes.append(Change(group.take_over, new, self._loaded_group(group, old, present["state"])))
+        return all_or_nothing(changes, lambda: None)
 
     def _loaded_group(self, like: ParameterGroup, saved: Mapping[str, Any], state: Mapping[int, Any]) -> ParameterGroup:
         options = {name: value for name, value in saved.items() if name not in ("params", *_IMPLEMENTATIONS)}
         self._check(options)
-        group = ParameterGroup(like.parameters, options, self._slots)
+        trained = like.trained | {k for k, number in enumerate(saved["params"]) if state.get(number)}
+        group = ParameterGroup(like.parameters, options, self._slots, trained)
         targets, values = {}, {}
         for k, number in enumerate(saved["params"]):
             # PyTorch has no state for a parameter before its first step, and no count for SGD.

@@ -16,10 +16,11 @@ from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import changed_mode
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Check, Equation, keeper, placeholder
+from ndfuse._graph.bind import keeper, placeholder
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Typed
 from ndfuse._graph.primitives.sources import CONSTANT
+from ndfuse._graph.recorder import Check, Equation
 from ndfuse._runtime.checks import enforce
 from ndfuse._runtime.executable import MAX_PLANS
 from ndfuse._transforms.draws import DrawingTracer, Position

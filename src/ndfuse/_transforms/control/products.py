@@ -11,11 +11,11 @@ from dataclasses import replace
 from math import prod
 
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Equation
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
 from ndfuse._graph.primitives.contraction import MATMUL
 from ndfuse._graph.primitives.transcendental import TANH
+from ndfuse._graph.recorder import Equation
 from ndfuse._transforms.differentiate import Tangent, Tape
 from ndfuse._transforms.function import Function, Step
 from ndfuse._transforms.nested import present, pull_back

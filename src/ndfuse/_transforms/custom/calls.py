@@ -17,14 +17,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import to_node
+from ndfuse._array.bridge import meet, to_node
 from ndfuse._core.errors import DTypeError, TraceError
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.shapes import as_integer
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Check, Equation, bind_several, keeper
+from ndfuse._graph.bind import bind_several, keeper
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Composite, Spec
+from ndfuse._graph.recorder import Check, Equation
+from ndfuse._graph.threads import JOINABLE
 from ndfuse._transforms import trees
 from ndfuse._transforms.custom.primitives import CUSTOM_JVP, Rule
 from ndfuse._transforms.differentiate import Tape
@@ -108,6 +110,8 @@ class CustomFunction(ABC):
 
     @trees.placed
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if JOINABLE:
+            meet(*trees.flatten_leaves((args, kwargs))[0])
         args, recorders = self._positional(args, kwargs), current_mode().recorders
         if not recorders:
             return self.fun(*args)

@@ -24,12 +24,13 @@ from ndfuse._core.errors import ArgumentError, DTypeError, ExportError, ShapeErr
 from ndfuse._core.files import PathLike, as_path
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Equation, bind, keeper, placeholder
+from ndfuse._graph.bind import bind, keeper, placeholder
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Spec
 from ndfuse._graph.primitives.sampling import SEEDED
 from ndfuse._graph.primitives.sorting import TRUE_POSITIONS
 from ndfuse._graph.primitives.transfer import TRANSFER
+from ndfuse._graph.recorder import Equation
 from ndfuse._ops.broadcasting import typed
 from ndfuse._ops.floating_errors import report_steps
 from ndfuse._transforms import trees

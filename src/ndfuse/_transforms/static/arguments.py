@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse._array.array import Array, View
-from ndfuse._array.bridge import from_shared, view_of
+from ndfuse._array.bridge import from_shared, is_unreached, view_of
 from ndfuse._array.cell import Cell
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.scalar import Scalar
@@ -217,7 +217,7 @@ class Call:
         for number, memory in enumerate(self.memories):
             state = id(memory.cell) if memory.cell in captured else None
             for x, view in memory.members:
-                place = number, memory.shape, memory.dtype, state, is_known(x) and id(x)
+                place = number, memory.shape, memory.dtype, state, is_known(x) and id(x), is_unreached(x)
                 leaves[self.arrays[id(x)]] = ArrayKey(type(x), view, place)
         return Key(self.structure, tuple(leaves))
 

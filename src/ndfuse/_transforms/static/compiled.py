@@ -13,11 +13,14 @@ from types import FunctionType, MethodType
 from typing import Any, Protocol, TypeVar, overload
 
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import meet
 from ndfuse._array.placement import call_on
 from ndfuse._core.devices import ACCELERATORS, CPU
 from ndfuse._core.errors import DTypeError, TraceError
 from ndfuse._core.mode import current_mode
+from ndfuse._graph.threads import JOINABLE
 from ndfuse._transforms import trees
+from ndfuse._transforms.parameters import Model
 from ndfuse._transforms.static.arguments import Call, Key, difference
 from ndfuse._transforms.static.fast_path import Counter, fast_path
 from ndfuse._transforms.static.guards import are_same, broken, holds_data, value_key
@@ -119,8 +122,10 @@ class Compiled(Wrapper):
         call = miss = None
         try:
             call = Call(args, kwargs)
-            if mode.lazy and not self.refusal:
+            if mode.lazy and not mode.reported and not self.refusal:
                 reach = self._reach_for(call)
+                if JOINABLE and meet(*call.leaves, *reach.captured):
+                    return self._call_dynamically(call, args, kwargs)
                 if reach.mentions("isinstance", "ndarray") and call.wants_numpy:
                     raise Refusal("it may ask whether an argument is an ndarray, and a traced one is not")
                 if ACCELERATORS and (device := device_of(call, reach.captured)) is not mode.device:
@@ -132,7 +137,7 @@ class Compiled(Wrapper):
                 miss = Miss(self._why_new(reach, key)) if tree is None else None
         except Refusal as refusal:
             self._give_up(str(refusal))
-        if call is None or self.refusal or not mode.lazy:
+        if call is None or self.refusal or not mode.lazy or mode.reported:
             return self._call_dynamically(call, args, kwargs)
         if tree is not None:
             result = replay(call.runnable(tree.root), call, inputs)
@@ -263,9 +268,10 @@ def compile(f: Callable[..., Any] | None = None, strict: bool = False) -> Any:
     Arrays and random generators that `f` captures are read and written on each call. If a replay could be stale,
     `f` runs dynamically, with one warning. With `strict`, both a read and that warning are errors.
     NumPy arguments give NumPy results. The result's `traces` counts the traces, and `explain` says why each was made.
+    Of a module, the result is a module with the same state.
     """
     if f is None:
         return partial(compile, strict=strict)
     if not callable(f):
         raise DTypeError(f"compile: expected a function, not {type(f).__name__}")
-    return Compiled(f, strict)
+    return f._called_through(partial(Compiled, strict=strict)) if isinstance(f, Model) else Compiled(f, strict)

@@ -7,7 +7,9 @@ from typing import Any
 
 from ndfuse._ops import evaluation
 from ndfuse._runtime.explain import explain_executable
+from ndfuse._transforms.parameters import Model
 from ndfuse._transforms.static.compiled import Compiled
+from ndfuse._transforms.static.reach import Wrapper
 from ndfuse._transforms.static.tree import Stage
 
 __all__ = ["explain"]
@@ -21,6 +23,7 @@ def explain(*arrays: Any, source: bool = False) -> str:
     Of a compiled function: why each trace was made, and the segments of its newest tree.
     """
     function = getattr(arrays[0], "__func__", arrays[0]) if len(arrays) == 1 and callable(arrays[0]) else None
+    function = function._function if isinstance(function, Model) and isinstance(function, Wrapper) else function  # type: ignore[attr-defined]
     if not isinstance(function, Compiled):
         return evaluation.explain(*arrays, source=source)
     first = function.traces - len(function.reasons) + 1

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import STALE, peek, view_of
+from ndfuse._array.bridge import STALE, is_unreached, meet, peek, view_of
 from ndfuse._array.cell import ALONE
 from ndfuse._array.eager import CLASS_FOR
 from ndfuse._array.scalar import Scalar
@@ -21,6 +21,7 @@ from ndfuse._backends.cpu.memory import POOLED_FROM
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BFLOAT16
 from ndfuse._core.mode import DEFAULT_MODE, current_mode
+from ndfuse._graph.threads import JOINABLE
 from ndfuse._runtime import profile
 from ndfuse._transforms.static import outcome
 from ndfuse._transforms.static.arguments import Call, Structure, is_array
@@ -63,6 +64,11 @@ def fast_path(
 def _require(condition: object) -> None:
     if not condition:
         raise _Uncovered
+
+
+def _is_plain_value(x: Array) -> bool:
+    """Whether an array is on the host, and its elements are all that there is to know of it."""
+    return x.device is CPU and not is_unreached(x) and not (JOINABLE and meet(x))
 
 
 class _Writer(Source):
@@ -160,7 +166,7 @@ class _Writer(Source):
         assert variable is not None
         memory, host, v = call.memories[variable], host_array(leaf), f"v{variable}"
         _require(len(memory.members) == 1 and memory.shape == host.shape and host.flags.c_contiguous)
-        _require(memory.cell not in self._reach.cells and not self._reach.has(leaf))
+        _require(not is_unreached(leaf) and memory.cell not in self._reach.cells and not self._reach.has(leaf))
         self._leave_if(f"type({x}) is not {name(type(leaf))}")
         if variable in self._moving:
             self._leave_if(f"{name(view_of)}({x}) != {name(view_of(leaf))} or {x}._cell.node is not None")
@@ -168,7 +174,7 @@ class _Writer(Source):
             self._leave_if(f"{v} is None")
         elif isinstance(leaf, Array):
             self.add(f"if {x}._stamp is {x}._cell.host: {v} = {x}._host")
-            self.add(f"elif {x}.device is {name(CPU)}: {v} = {name(peek)}({x})", "else: break")
+            self.add(f"elif {name(_is_plain_value)}({x}): {v} = {name(peek)}({x})", "else: break")
         else:
             self.add(f"{v} = {x}")
         if isinstance(leaf, Array) and self._reach.cells:
@@ -262,7 +268,7 @@ class _Writer(Source):
                 self.add(f"v{old}[...] = v{new}")
             else:
                 cell = self.name(self._inputs.captured(old)._cell)
-                self.add(f"{cell}.node = None", f"{cell}.host = v{new}")
+                self.add(f"if {cell}.exports: {cell}.before_write()", f"{cell}.node = None", f"{cell}.host = v{new}")
         self.add(f"{self.name(self._replays)}.count += 1")
         if not all(self._result(f"r{k}", recipe) for k, recipe in enumerate(recipes)):
             values = listed(f"{k}: v{k}" for k in template.variables)

@@ -82,6 +82,7 @@ class WholeCell(Memory):
         return self.cell.writable()
 
     def write(self, value: HostArray) -> None:
+        self.cell.before_write()
         self.cell.node, self.cell.host = None, value
         for x, _ in self.members:
             set_view(x, view_of(x))  # which lets go of the old memory

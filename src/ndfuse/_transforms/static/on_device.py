@@ -66,6 +66,7 @@ class DeviceCell(WholeCell):
         return _buffer(self.members[0].array)
 
     def write(self, value: Any) -> None:
+        self.cell.before_write()
         self.cell.hold(_node(value))
 
 

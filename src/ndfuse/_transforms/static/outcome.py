@@ -7,10 +7,12 @@ from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 from ndfuse._array.array import Array, View
-from ndfuse._array.bridge import from_host, peek, with_layout
+from ndfuse._array.bridge import from_host, from_node, peek, with_layout
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import contiguous
+from ndfuse._graph.primitive import Spec
+from ndfuse._graph.unreached import unreached
 from ndfuse._transforms import trees
 from ndfuse._transforms.static.decisions import Values
 from ndfuse._transforms.static.memory import Memory, numpy_view
@@ -57,13 +59,20 @@ class Fresh(NamedTuple):
     is_plain: bool  # whether the view is the variable's own array
 
 
+class Unreached(NamedTuple):
+    """The gradient of an argument that a result did not depend on."""
+
+    spec: Spec
+    is_scalar: bool
+
+
 class Repeated(NamedTuple):
     """The same object as an earlier leaf."""
 
     leaf: int
 
 
-Recipe: TypeAlias = Same | Copied | Given | Computed | Within | Fresh | Repeated
+Recipe: TypeAlias = Same | Copied | Given | Computed | Within | Fresh | Unreached | Repeated
 
 
 def flatten_until(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], trees.Structure]:
@@ -111,6 +120,8 @@ class Template(NamedTuple):
                     leaf = given[position]
                 case Computed(variable):
                     leaf = values[variable]
+                case Unreached(spec, is_scalar):
+                    leaf = from_node(unreached(spec), scalar=is_scalar)
                 case Repeated(earlier):
                     leaf = leaves[earlier]
             leaves.append(to_numpy(leaf) if numpy else leaf)

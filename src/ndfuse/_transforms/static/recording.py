@@ -15,10 +15,11 @@ import numpy as np
 from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._graph import nodes
-from ndfuse._graph.bind import Check, Equation, Recorder, constant, keeper
+from ndfuse._graph.bind import constant, keeper
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Library, Spec
 from ndfuse._graph.primitives.sources import ALIAS, CONSTANT, PART
+from ndfuse._graph.recorder import Check, Equation, Recorder
 from ndfuse._runtime.evaluate import evaluate
 from ndfuse._transforms.function import Condition, Step
 from ndfuse._transforms.static.decisions import Decision, Observation, Search, Test, Values

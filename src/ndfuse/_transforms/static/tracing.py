@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, peek, view_of, with_layout
+from ndfuse._array.bridge import from_node, is_unreached, peek, view_of, with_layout
 from ndfuse._array.cell import Cell, keep_for_good
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.scalar import Scalar
@@ -20,6 +20,8 @@ from ndfuse._core.mode import changed_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import constant
 from ndfuse._graph.node import Node
+from ndfuse._graph.primitive import Spec
+from ndfuse._graph.unreached import UNREACHED
 from ndfuse._transforms.static import outcome
 from ndfuse._transforms.static.arguments import Call, flatten, replaced
 from ndfuse._transforms.static.guards import are_same, value_key
@@ -55,7 +57,10 @@ class Trace(Recording):
         evaluate_arrays(reach.captured)
         with changed_mode(eager_below=0):  # or a scalar would become a plain number
             for memory in call.memories:
-                self._enter(memory.cell or self._stand_in(memory), None if memory.cell else memory)
+                is_skipped = is_unreached(memory.members[0].array)
+                self._enter(cell := memory.cell or self._stand_in(memory), None if memory.cell else memory)
+                if is_skipped:
+                    UNREACHED.add(cell.current())
         for position in inputs.numbers.values():
             self._leaves[position] = Number(self, self.new_variable(), call.leaves[position])
         for x in reach.captured:
@@ -125,10 +130,14 @@ class Trace(Recording):
         """Put arrays and generators back as they were."""
         give_back(self.taken)
         for x in self._inputs.values():
+            x.cell.before_write()
             x.restore()
 
     def keep_writes(self) -> None:
         """Take the markers out, and pass on what was written to copies."""
+        for cell in self._inputs:
+            if cell.exports:  # what was written through them reaches the node only when that is asked for
+                cell.current()
         written = [x for x in self._inputs.values() if x.cell.node is not x.marker]
         for x in self._inputs.values():
             if x.cell.node is x.marker:
@@ -231,6 +240,8 @@ class Trace(Recording):
         if not isinstance(x, Array) or x.closed or x._cell.shared:
             self.refuse(f"it hands on a new {type(x).__name__}, which a replay could not make again")
             return outcome.Same(x)
+        if is_unreached(x) and x._cell not in self._inputs and x._cell.born >= self.start:
+            return outcome.Unreached(Spec(x.shape, x.dtype), isinstance(x, Scalar))
         if isinstance(x, Scalar):
             node = constant(x._host) if x._view is None else x._cell.current()
             return outcome.Fresh(self._own(node), view_of(x), is_scalar=True, is_owner=True, is_plain=True)

@@ -14,7 +14,7 @@ from ndfuse.nn._arguments import indices_below, narrowed, padding_row, shaped, w
 from ndfuse.nn._norms import vector_norm
 
 
-def limit_rows(table: Array, indices: Any, max_norm: float, norm_type: float) -> None:
+def _limit_rows(table: Array, indices: Any, max_norm: float, norm_type: float) -> None:
     """Scale these rows in place to a norm of at most `max_norm`. Their derivatives pass through unchanged."""
     rows = table[indices]
     norms = vector_norm(widened(rows), norm_type, -1, keepdims=True)
@@ -34,7 +34,7 @@ def embedding(
         raise ShapeError(f"embedding: the weight must be a matrix, not of shape {table.shape}")
     indices = indices_below("embedding", "input", input, len(table))
     if max_norm is not None:
-        limit_rows(table, indices, max_norm, norm_type)
+        _limit_rows(table, indices, max_norm, norm_type)
     rows, fixed = ops.take(table, indices, 0, mode="clip"), padding_row("embedding", padding_idx, len(table))
     return rows if fixed is None else ops.where((indices == fixed)[..., None], stop_gradient(rows), rows)
 

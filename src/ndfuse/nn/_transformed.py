@@ -1,0 +1,53 @@
+"""What `compile` and `checkpoint` make of a module: the same module in all but its calls."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import cache
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from ndfuse._transforms.static.reach import Wrapper
+
+if TYPE_CHECKING:
+    from ndfuse.nn._module import Module
+
+Transform = Callable[[Any], Callable[..., Any]]
+
+
+class Transformed(Wrapper):
+    """Mixed into a subclass of the module's class. An instance has the module's own `__dict__`."""
+
+    _transform: Transform
+    _function: Callable[..., Any]
+    __wrapped__: Any
+
+    traces, reasons, refusal = (property(attrgetter(f"_function.{name}")) for name in ("traces", "reasons", "refusal"))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def _blank(self) -> Any:
+        return transformed(self.__wrapped__._blank(), self._transform)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return transformed, (self.__wrapped__, self._transform)
+
+    def __copy__(self) -> Any:
+        return transformed(copy.copy(self.__wrapped__), self._transform)
+
+
+@cache
+def _class_for(cls: type[Any]) -> type[Any]:
+    # What differs from the module must lie outside the dict that they share.
+    names = {"__slots__": ("__wrapped__", "_function", "_transform"), "__module__": cls.__module__}
+    return type(cls)(cls.__name__, (Transformed, cls), names)  # type: ignore[no-any-return]
+
+
+def transformed(module: Module, transform: Transform) -> Any:
+    twin = object.__new__(type(module) if isinstance(module, Transformed) else _class_for(type(module)))
+    own = {"__dict__": vars(module), "__wrapped__": module, "_transform": transform, "_function": transform(module)}
+    for name, value in own.items():
+        object.__setattr__(twin, name, value)
+    return twin
