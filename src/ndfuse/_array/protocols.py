@@ -25,7 +25,7 @@ _INTEGER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInte
 _REAL_TYPES = _INTEGER_TYPES | {np.bool, np.float16, np.float32, np.float64}
 _TRUE, _FALSE = np.True_, np.False_
 _FORMATTING = frozenset(
-    bytes((step.opcode, step.arg or 0)) for step in dis.get_instructions("a %= b % c") if step.opname == "BINARY_OP"
+    bytes((step.opcode, step.arg or 0)) for step in dis.Bytecode("a %= b % c") if step.opname == "BINARY_OP"
 )
 
 

@@ -85,7 +85,8 @@ def _swap_in(x: Array, argument: Node, swaps: dict[Cell, _Swap]) -> None:
 
 
 def _copy_of(cell: Cell) -> Cell:
-    copy = Cell(cell.host, shared=cell.shared)
+    copy = Cell(cell.host)
+    copy.shared = cell.shared
     if cell.node is not None:
         copy.hold(cell.node, cell.host)
     return copy

@@ -51,12 +51,13 @@ class _List(_Container[T]):
         self._items().clear()
         self.extend(items)
 
-    def _plain_class(self) -> type[Self]:
-        """The class, from before any `compile` or `checkpoint`."""
-        return next(cls for cls in type(self).__mro__ if not issubclass(cls, Transformed))
+    def _like(self, items: Iterable[T]) -> Self:
+        """A list of this class, from before any `compile` or `checkpoint`."""
+        empty: Self = next(cls for cls in type(self).__mro__ if not issubclass(cls, Transformed))()  # type: ignore[assignment]
+        return empty.extend(items)
 
     def _sliced(self, part: slice) -> Self:
-        return self._plain_class()().extend(list(self)[part])
+        return self._like(list(self)[part])
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -78,7 +79,7 @@ class _List(_Container[T]):
 
     def __add__(self, items: Iterable[T]) -> Self:
         """Both lists' items. Gradients add up instead."""
-        return self._plain_class()().extend([*self, *items]) if self._origin is None else super().__add__(items)
+        return self._like([*self, *items]) if self._origin is None else super().__add__(items)
 
     def append(self, item: T) -> Self:
         """Add an item at the end."""

@@ -32,7 +32,7 @@ def combined(operator: Callable[[Any, Any], Any], first: Module, second: Any) ->
 
 def scaled(operator: Callable[[Any, Any], Any], gradient: Module, number: Any) -> Any:
     """The product or quotient of a gradient and a number."""
-    if gradient._origin is None or not isinstance(number, trees.NUMERIC) or getattr(number, "ndim", 0):
+    if gradient._origin is None or not isinstance(number, trees.NUMERIC) or getattr(number, "shape", ()) != ():
         return NotImplemented
     leaves, structure = trees.flatten_leaves(gradient)
     return structure.unflatten([x.copy() if is_unreached(x) else operator(x, number) for x in leaves])

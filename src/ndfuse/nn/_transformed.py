@@ -39,14 +39,15 @@ class Transformed(Wrapper):
 
 
 @cache
-def _class_for(cls: type[Any]) -> type[Any]:
+def _class_for(cls: Any) -> Any:
     # What differs from the module must lie outside the dict that they share.
     names = {"__slots__": ("__wrapped__", "_function", "_transform"), "__module__": cls.__module__}
-    return type(cls)(cls.__name__, (Transformed, cls), names)  # type: ignore[no-any-return]
+    return type(cls)(cls.__name__, (Transformed, cls), names)
 
 
 def transformed(module: Module, transform: Transform) -> Any:
-    twin = object.__new__(type(module) if isinstance(module, Transformed) else _class_for(type(module)))
+    cls: Any = type(module)
+    twin = object.__new__(cls if isinstance(module, Transformed) else _class_for(cls))
     own = {"__dict__": vars(module), "__wrapped__": module, "_transform": transform, "_function": transform(module)}
     for name, value in own.items():
         object.__setattr__(twin, name, value)
