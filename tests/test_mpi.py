@@ -82,3 +82,21 @@ def test_the_end_of_one_rank_ends_the_job_with_its_message(ending, waiting, mess
     job = run("failing.py", ending, waiting, ranks=2)
     assert job.returncode == 1
     assert all(message in job.stderr for message in messages), job.stderr
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("raise", "rank 1 of 2 failed"),
+        pytest.param(
+            "before the import",
+            "a rank ended before it started MPI",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="the watchdog reads /proc"),
+        ),
+        ("return from the program's own MPI", "rank 1 has exited"),
+        ("no rank needs MPI", ""),
+    ],
+)
+def test_a_rank_that_ends_before_any_use_of_the_package_ends_the_job(ending, message):
+    job = run("early.py", ending, ranks=2)
+    assert bool(job.returncode) == bool(message) and message in job.stderr, job.stderr
