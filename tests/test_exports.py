@@ -39,10 +39,7 @@ class RandomProgram:
         x, twin, part, want = self.pick()
         array = np.asarray(part)
         assert array.flags.writeable
-        assert (array.flags.c_contiguous, array.flags.f_contiguous) == (
-            want.flags.c_contiguous,
-            want.flags.f_contiguous,
-        )
+        assert (array.flags.c_contiguous, array.flags.fnc) == (want.flags.c_contiguous, want.flags.fnc)
         np.testing.assert_array_equal(array, want)
         self.exports.append((array, x, twin, want))
 

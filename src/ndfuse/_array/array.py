@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from operator import setitem
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ndfuse import _ops as ops
+from ndfuse._array import callers
 from ndfuse._array.cell import ALONE, CLOSED, Cell
 from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, NDARRAY, NUMBERS, OUR_CLASSES, SCALARS, is_plain
 from ndfuse._array.host_views import own_cell
@@ -120,6 +121,8 @@ class Array(Operators, Methods, Protocols):
         return shape[0]
 
     def __iter__(self) -> Iterator[Array]:
+        if callers.is_bytearray():
+            return cast(Iterator[Array], iter(self.tobytes()))
         if not self.shape:
             raise DTypeError("iteration over a 0-d array")
         return self._elements() if self.ndim == 1 else map(self.__getitem__, range(len(self)))

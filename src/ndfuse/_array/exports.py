@@ -14,6 +14,7 @@ A write to the array parts it from the exports that it touches. They turn read-o
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 from weakref import finalize, ref
 
 import numpy as np
@@ -113,10 +114,10 @@ class Exports:
         host = view.layout.over(self.memory, view.dtype)
         return leased(host, self.leases, writeable=view.writeable, node=node, detail=view)
 
-    def view_of_mirror(self, cell: Cell, view: View, value: HostArray) -> HostArray:
-        mirror = next((x for x in self.mirrors if x.view == view), None)
+    def view_of_mirror(self, cell: Cell, view: View, copy: HostArray) -> HostArray:
+        mirror = next((x for x in self.mirrors if x.view == view and x.host.strides == copy.strides), None)
         if mirror is None:
-            mirror = Mirror(view, packed_copy(value) if cell.node is None or cell.node.device is CPU else value, set())
+            mirror = Mirror(view, copy, set())
             if len(self.mirrors) >= MAX_MIRRORS:
                 if self.mirrors[0].is_written():
                     self._write_back(cell, self.mirrors[0], ...)
@@ -273,18 +274,33 @@ def as_numpy(x: Array) -> HostArray:
     if not value.size:
         return np.empty_like(value)
     with _CHANGING:
-        is_on_host = not cell.shared and x.device is CPU
-        base = cell.readable(view) if is_on_host else value
-        exports = cell.exports or Exports()
-        is_small = exports.memory is None and _is_small_part(view, base) and not view.layout.may_overlap
-        if is_small and not view.writeable:
-            return snapshot(x)
-        if not cell.shared and cell.node is None:
+        if cell.shared or x.device is not CPU:
+            return _exports_of(cell).view_of_mirror(cell, view, packed_copy(value) if cell.shared else value)
+        base, exports = cell.readable(view), cell.exports
+        if _is_small_part(view, base) and not view.layout.may_overlap and (exports is None or exports.memory is None):
+            if not view.writeable:
+                return snapshot(x)
+            if exports is None or len(exports.mirrors) < MAX_MIRRORS:
+                return _exports_of(cell).view_of_mirror(cell, view, packed_copy(view.layout.over(base, view.dtype)))
+        return _exports_of(cell).view_of_memory(cell, view, base)
+
+
+def forward_mirror(x: Array) -> HostArray:
+    """A copy of an array on the CPU with no negative stride, whose writes reach it as those of `as_numpy` do."""
+    view, copy = view_of(x), export(x, _PURPOSE).copy("K")
+    if not view.writeable or view.layout.may_overlap or not _can_link(x, view):
+        copy.flags.writeable = False
+        return cast(HostArray, copy)
+    with _CHANGING:
+        return _exports_of(x._cell).view_of_mirror(x._cell, view, copy)
+
+
+def _exports_of(cell: Cell) -> Exports:
+    if cell.exports is None:
+        if not cell.shared:
             cell.current()
-        cell.exports = exports
-        if not is_on_host or (is_small and len(exports.mirrors) < MAX_MIRRORS):
-            return exports.view_of_mirror(cell, view, value)
-        return exports.view_of_memory(cell, view, base)
+        cell.exports = Exports()
+    return cell.exports
 
 
 def is_exported_as(x: Array, array: HostArray, test: Callable[[HostArray, HostArray], bool]) -> bool:

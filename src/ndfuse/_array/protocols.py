@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import sys
-import threading
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from types import FrameType
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from ndfuse import _ops as ops
+from ndfuse._array import callers
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
@@ -27,20 +27,6 @@ _TRUE, _FALSE = np.True_, np.False_
 _FORMATTING = frozenset(
     bytes((step.opcode, step.arg or 0)) for step in dis.Bytecode("a %= b % c") if step.opname == "BINARY_OP"
 )
-
-
-class _Conversion(threading.local):
-    """The instruction at which NumPy began to convert an array."""
-
-    place: tuple[int, int, int] | None = None
-
-
-_CONVERSION = _Conversion()
-
-
-def _asking_place(x: Any) -> tuple[int, int, int]:
-    frame = sys._getframe(1).f_back
-    return id(x), id(frame and frame.f_code), frame.f_lasti if frame else 0
 
 
 def _only_element(x: Any, call: str) -> Any:
@@ -124,11 +110,32 @@ class Protocols:
         return ops.dispatch_function(function, types, args, kwargs)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> HostArray:
-        if copy or (dtype is not None and dtype != self.dtype):
+        if dtype is not None and dtype != self.dtype:
             if copy is False:
                 raise ArgumentError(f"cannot convert {self.dtype} to {np.dtype(dtype)} without a copy")
-            return np.array(ops.snapshot(self), dtype)
-        return ops.exchange.as_numpy(self)
+            if self.dtype.kind == "b":
+                callers.refuse_mask_as_positions(np.dtype(dtype))
+            copy = True
+        elif copy is None:
+            copy = callers.pandas_expects_a_copy() or (dtype is not None and callers.fortran_expects_a_copy())
+        return ops.exchange.numpy_copy(self, dtype) if copy else ops.exchange.as_numpy(self)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """A NumPy result as one of our arrays, if we have its dtype."""
+        if array.dtype in dtypes.CANONICAL:
+            array = ops.asarray(array)
+        return array[()] if return_scalar and not array.ndim else array
+
+    def __bytes__(self: Any) -> bytes:
+        """The bytes of the elements, except that one integer is a count of zeros, as it is in NumPy."""
+        return bytes(int(self)) if not self.shape and dtypes.is_integer(self.dtype) else bytes(self.tobytes())
+
+    @property
+    def _typ(self: Any) -> str:
+        """pandas tells its kinds of array by this. As a wrapper of an ndarray, a boolean vector is a mask to it."""
+        if self.ndim != 1:
+            raise AttributeError("_typ")
+        return "npy_extension"
 
     @property
     def __array_struct__(self) -> Any:
@@ -136,7 +143,7 @@ class Protocols:
 
         Only that says whether it wants a copy, and hands on our own ndarray, which we may have to make read-only.
         """
-        _CONVERSION.place = _asking_place(self)
+        callers.note_conversion(self)
         raise AttributeError("__array_struct__")
 
     @property
@@ -145,15 +152,14 @@ class Protocols:
 
         Pillow calls `tobytes` only if the strides are spelt out.
         """
-        place, _CONVERSION.place = _CONVERSION.place, None
-        if place == _asking_place(self) or self.dtype == BFLOAT16:
+        if callers.is_in_conversion(self) or self.dtype == BFLOAT16:
             raise AttributeError("__array_interface__")
         host = np.asarray(ops.snapshot(self), order="C")
         return {**host.__array_interface__, "data": host.data.toreadonly(), "strides": host.strides}
 
     def to_numpy(self) -> HostArray:
         """`np.asarray(x)`. Without a method of this name, Matplotlib's `hist` reads an array element by element."""
-        return self.__array__()
+        return self.__array__(copy=callers.pandas_expects_a_copy() or None)
 
     def __dlpack__(
         self: Any,
@@ -164,7 +170,8 @@ class Protocols:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return ops.to_dlpack(self, copy, stream=stream, max_version=max_version, dl_device=dl_device)
+        forwards = callers.may_abort_on_negative_strides()
+        return ops.to_dlpack(self, copy, forwards, stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self: Any) -> tuple[int, int]:
         return ops.device_exchange.dlpack_device(self)
@@ -191,7 +198,7 @@ class Protocols:
         return ops.share(self, for_good=True).ctypes
 
     def numpy(self: Any) -> AbstractContextManager[HostArray]:
-        """Use as `with x.numpy() as a:` to read and write through NumPy. The memory is shared from now on.
+        """Use as `with x.numpy() as a:` to read and write through NumPy. The memory is shared while `a` lives.
 
         From a GPU, `a` is a copy, which is written back when the block ends.
         """

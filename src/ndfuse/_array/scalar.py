@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _ops as ops
+from ndfuse._array import callers
 from ndfuse._array.array import Array
 from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, FOR_SCALARS, OUR_CLASSES, SCALARS, wrap
 from ndfuse._array.operators import Operators
@@ -38,6 +39,11 @@ class Scalar(Array):
 
 class RealScalar(Scalar):
     __slots__ = ()
+
+    @property
+    def ndim(self) -> int:
+        callers.refuse_scalar_as_label(self)  # this is all that pandas asks of a label
+        return 0
 
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self.item()) if ndigits is None else ops.round(self, ndigits)

@@ -11,8 +11,9 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_shared, snapshot, view_of
+from ndfuse._array.bridge import export, from_host, from_shared, snapshot, view_of, with_layout
 from ndfuse._array.exports import as_numpy as as_numpy
+from ndfuse._array.exports import forward_mirror
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import share
 from ndfuse._core import dtypes
@@ -48,20 +49,36 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return ops.asarray(shared, device=device, copy=copy)
 
 
-def to_dlpack(x: Array, copy: bool | None, **options: Any) -> Any:
-    """The capsule for `Array.__dlpack__`."""
+def numpy_copy(x: Array, dtype: Any = None) -> HostArray:
+    """What `np.array(x)` gives."""
+    return np.array(export(x, "conversion to a NumPy array"), dtype, copy=x.device is CPU or None)
+
+
+def _without_idle_reversals(x: Array) -> Array:
+    """The same elements, with a negative stride only where their order depends on it."""
+    layout = view_of(x).layout
+    strides = tuple(s if n > 1 and layout.size else abs(s) for n, s in zip(layout.shape, layout.strides, strict=True))
+    return x if strides == layout.strides else with_layout(x, layout._replace(strides=strides))
+
+
+def to_dlpack(x: Array, copy: bool | None, forwards: bool, **options: Any) -> Any:
+    """The capsule for `Array.__dlpack__`. If it must run `forwards`, a reversed view goes as a copy."""
+    x = _without_idle_reversals(x)
+    is_reversed = forwards and min(view_of(x).layout.strides, default=0) < 0
+    if is_reversed and copy is False:
+        raise ExchangeError("__dlpack__: a reversed view needs a copy, since PyTorch aborts on a negative stride")
     if x.device is not CPU:
         if options["dl_device"] == (DLPACK_TYPES["cpu"], 0) and copy is not False:
-            return to_dlpack(x.to_device(CPU), True, **options | {"stream": None})
+            return to_dlpack(x.to_device(CPU), True, forwards, **options | {"stream": None})
         if x.device.backend != "cuda" or options["dl_device"] not in (None, dlpack_device(x)):
             raise ExchangeError(
                 f"__dlpack__: the memory of {x.device} cannot be shared as asked; "
                 'ask for a copy on the host, as np.from_dlpack(x, device="cpu") does'
             )
-        return cuda_capsule(x.copy("K") if copy else x, options["stream"], options["max_version"])
+        return cuda_capsule(x.copy("K") if copy or is_reversed else x, options["stream"], options["max_version"])
     try:
-        np.empty(0, x.dtype).__dlpack__(**options)  # sharing is for good, so a refusal must come before it
-        return (snapshot(x).copy("K") if copy else share(x)).__dlpack__(**options)
+        np.empty(0, x.dtype).__dlpack__(**options)  # a refusal must come before anything is computed or moved
+        return (numpy_copy(x) if copy else forward_mirror(x) if is_reversed else share(x)).__dlpack__(**options)
     except (BufferError, RuntimeError, ValueError) as error:
         raise _refusal(error, "__dlpack__") from None
 
@@ -79,7 +96,7 @@ def lent_to_numpy(x: Array) -> Iterator[HostArray]:
     if x.device is CPU:
         yield share(x)
         return
-    host, writeable = np.array(snapshot(x)), view_of(x).writeable and not isinstance(x, Scalar)
+    host, writeable = numpy_copy(x), view_of(x).writeable and not isinstance(x, Scalar)
     host.flags.writeable = writeable
     try:
         yield host

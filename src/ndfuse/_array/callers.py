@@ -1,0 +1,147 @@
+"""Who is reading an array, where a protocol does not say and a wrong guess would be a silently wrong result.
+
+Each function is for one of `Array`'s special methods to call, and looks at the Python frame that set that off.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from dis import Instruction, get_instructions
+from functools import lru_cache
+from itertools import takewhile
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
+
+from ndfuse._core.dtypes import DType
+from ndfuse._core.errors import DTypeError
+
+_CONSTANTS = ("KW_NAMES", "LOAD_CONST", "LOAD_SMALL_INT")
+_PLUMBING = ("EXTENDED_ARG", "KW_NAMES", "NOP", "PRECALL", "PUSH_NULL")
+_SPARING_FLAGS = re.compile(r"(overwrite_\w+) : input int, optional\s+Default: 0")  # in a docstring of f2py's
+
+
+def _no_caller() -> Iterator[None]:
+    yield
+
+
+_NO_CALLER: FrameType = _no_caller().gi_frame  # type: ignore[attr-defined]  # for a thread that runs no other Python
+
+
+def _caller() -> FrameType:
+    return sys._getframe(2).f_back or _NO_CALLER
+
+
+# NumPy looks for `__array_struct__`, then `__array_interface__`, then `__array__`. Pillow knows only the second.
+
+
+class _Conversion(threading.local):
+    place: tuple[int, int, int] | None = None
+
+
+_CONVERSION = _Conversion()
+
+
+def note_conversion(x: Any) -> None:
+    frame = _caller()
+    _CONVERSION.place = id(x), id(frame.f_code), frame.f_lasti
+
+
+def is_in_conversion(x: Any) -> bool:
+    """Whether the instruction that is running has just called `note_conversion`."""
+    frame, place, _CONVERSION.place = _caller(), _CONVERSION.place, None
+    return place == (id(x), id(frame.f_code), frame.f_lasti)
+
+
+class _CallSite(NamedTuple):
+    path: tuple[str, ...]  # the function, as a name and attributes
+    is_local: bool
+    literals: dict[str, Any]  # the last keywords, as far as their values are written out
+
+
+@lru_cache(maxsize=1024)
+def _call_site(code: CodeType, offset: int) -> _CallSite | None:
+    """The call at an offset, if its function is a dotted name. The name is what starts where the call does."""
+    steps = [step for step in get_instructions(code) if step.offset <= offset]
+    if not steps or "CALL" not in steps[-1].opname or None in (start := _start(steps[-1])):
+        return None
+    parts = [step for step in steps if _start(step) == start and step.opname not in _PLUMBING]
+    if not parts[0].opname.startswith("LOAD_") or type(parts[0].argval) is not str:
+        return None
+    path = takewhile(lambda step: step.opname in ("LOAD_ATTR", "LOAD_METHOD"), parts[1:])
+    names = (parts[0].argval, *(step.argval for step in path))
+    if any("CALL" in step.opname for step in parts[:-1]):  # as in `f(a).g(x)`
+        return None
+    constants = takewhile(lambda step: step.opname in _CONSTANTS, (x for x in steps[-2::-1] if x.opname != "PRECALL"))
+    values = [code.co_consts[step.arg or 0] if step.opname == "KW_NAMES" else step.argval for step in constants]
+    keywords = values[0] if values and type(values[0]) is tuple else ()
+    return _CallSite(names, parts[0].opname != "LOAD_GLOBAL", dict(zip(keywords[::-1], values[1:], strict=False)))
+
+
+def _start(step: Instruction) -> tuple[int | None, ...]:
+    return (step.positions.lineno, step.positions.col_offset) if step.positions else (None,)
+
+
+def _callee(frame: FrameType) -> Any:
+    """The function in C that a frame is calling, if that is a variable or lies in a module."""
+    site = _call_site(frame.f_code, frame.f_lasti)
+    if site is None:
+        return None
+    scopes = [frame.f_locals] * site.is_local + [frame.f_globals, frame.f_builtins]
+    found = next((scope[site.path[0]] for scope in scopes if site.path[0] in scope), None)
+    for name in site.path[1:]:
+        found = vars(found).get(name) if isinstance(found, ModuleType) else None
+    return found
+
+
+def is_bytearray() -> bool:
+    """Whether the running instruction is `bytearray(...)`, which takes the items of whatever is no buffer."""
+    frame = _caller()
+    return "bytearray" in frame.f_code.co_names and _callee(frame) is bytearray
+
+
+def fortran_expects_a_copy() -> bool:
+    """A routine that f2py wraps, such as LAPACK's, spares an ndarray unless told to overwrite it, and nothing else."""
+    frame = _caller()
+    site = _call_site(frame.f_code, frame.f_lasti)
+    if site is None or site.path[-1] == "asarray" or type(routine := _callee(frame)).__name__ != "fortran":
+        return False
+    return not all(site.literals.get(flag) for flag in _SPARING_FLAGS.findall(routine.__doc__))
+
+
+def may_abort_on_negative_strides() -> bool:
+    """Whether a DLPack capsule may be for PyTorch. It calls `__dlpack__` from Python, and NumPy and CuPy from C."""
+    return "__dlpack__" in _caller().f_code.co_names
+
+
+def _pandas_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("pandas."):
+        yield frame
+        frame = frame.f_back
+
+
+def pandas_expects_a_copy() -> bool:
+    """From version 3, pandas copies an ndarray that it keeps, but takes what `__array__` gives to be its own."""
+    if "pandas" not in sys.modules or not _caller().f_globals.get("__name__", "").startswith("pandas."):
+        return False
+    return not sys.modules["pandas"].__version__.startswith(("1.", "2."))
+
+
+def refuse_mask_as_positions(dtype: DType) -> None:
+    """Before version 3, pandas knows no mask but its own and NumPy's, and `iloc` casts any other to positions."""
+    if dtype.kind == "i" and any(frame.f_code.co_name == "_get_list_axis" for frame in _pandas_frames(_caller())):
+        raise DTypeError("this version of pandas would take the mask for positions; index with np.asarray(mask)")
+
+
+def refuse_scalar_as_label(x: Any) -> None:
+    """A frame does not find our scalar among its labels, and an assignment would add a second row or column of it."""
+    caller = _caller()
+    if caller.f_code.co_name not in ("is_list_like_indexer", "__setitem__"):
+        return
+    for frame in _pandas_frames(caller):
+        if frame.f_code.co_name == "__setitem__" and frame.f_locals.get("key") is x:
+            target = frame.f_locals["self"]
+            if type(target).__name__ != "_iLocIndexer" and target.ndim == 2:
+                raise DTypeError("pandas cannot find one of ndfuse's scalars among its labels; index with x.item()")
