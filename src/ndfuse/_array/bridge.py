@@ -16,7 +16,7 @@ import numpy as np
 
 from ndfuse._array.array import Array, View
 from ndfuse._array.cell import ALONE, CLOSED, Cell, keep_for_good, leaf, on_device
-from ndfuse._array.eager import wrap
+from ndfuse._array.eager import SCALARS, wrap
 from ndfuse._array.former_memory import FORMER_MEMORY, SMALLEST
 from ndfuse._array.host_views import host_order, in_memory_order, own_cell
 from ndfuse._array.leases import leased
@@ -128,7 +128,7 @@ def view_of(x: Array) -> View:
     view, host, stamp = x._view, x._host, x._stamp  # together, since another thread that reads `x` may change them
     if view is None:
         width = host.itemsize
-        if isinstance(x, Scalar):
+        if type(x) in SCALARS:
             return View(contiguous(()), CANONICAL[host.dtype], False)
         offset = 0
         if stamp is ALONE.host:
@@ -172,7 +172,7 @@ def layout_of(x: Array) -> Layout:
 
 def with_layout(x: Array, layout: Layout, *, dtype: DType | None = None, writeable: bool = True) -> Array:
     """Another view of the same memory. The layout is over the whole base, as `layout_of(x)` is."""
-    if isinstance(x, Scalar):
+    if type(x) in SCALARS:
         x = from_node(to_node(x), scalar=False)
     view, cell = view_of(x), x._cell
     if cell is CLOSED:
@@ -221,7 +221,7 @@ def to_node(x: Array, layout: Layout | None = None) -> Node:
     if (exports := cell.exports) is not None and not exports.before_graph_read(cell, View(layout, view.dtype)):
         return _copied(cell, View(layout, view.dtype))
     node = cell.node
-    if ACCELERATORS and isinstance(x, Scalar) and node is not None and node.device is CPU is not current_mode().device:
+    if ACCELERATORS and type(x) in SCALARS and node is not None and node.device is CPU is not current_mode().device:
         # An evaluated scalar on the CPU is a number, which goes with any device, so a pending one must too.
         node = bind(TRANSFER, (node,), CPU, current_mode().device)
     return nodes.view(node if node is not None and node.dtype is view.dtype else base_node(x), layout)
@@ -231,7 +231,7 @@ def _copied(cell: Cell, view: View) -> Node:
     """A snapshot of just these elements, each once, out of memory that others may write."""
     layout, dtype, _ = view
     distinct = layout._replace(shape=tuple(n if s else min(n, 1) for n, s in zip(*layout[:2], strict=True)))
-    return nodes.broadcast(leaf(host_copy(distinct.over(cell.readable(view), dtype), dtype)), layout.shape)
+    return nodes.broadcast(cell.copy_of(distinct.over(cell.readable(view), dtype)), layout.shape)
 
 
 def whole_node(x: Array) -> Node | None:
@@ -306,7 +306,7 @@ def peek(x: Array) -> Any:
     host = view.layout.over(base, view.dtype)
     # The short paths tell transforms nothing, and NumPy widens bfloat16 beside a Python float.
     remembered = view.dtype is not BFLOAT16 and not current_mode().recorders and cell.host is base and not cell.exports
-    if isinstance(x, Scalar):
+    if type(x) in SCALARS:
         if remembered:
             keep_for_good(cell.current())
             x._host, x._cell, x._stamp, x._view = host[()], ALONE, ALONE.host, None
@@ -340,7 +340,7 @@ def _downloaded(x: Array) -> Any:
         low, high = layout.span
         part = accelerator_for(x.device).read(node.data, low * dtype.itemsize, (high + 1 - low) * dtype.itemsize)
         host = layout._replace(offset=layout.offset - low).over(part, dtype)
-    return host[()] if isinstance(x, Scalar) else host
+    return host[()] if type(x) in SCALARS else host
 
 
 def small_host(x: Array, limit: int) -> Any:

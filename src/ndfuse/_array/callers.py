@@ -15,9 +15,12 @@ from itertools import takewhile
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError
 
+_NEED_AN_NDARRAY = ("scipy.ndimage.", "scipy.sparse.linalg._interface")
 _CONSTANTS = ("KW_NAMES", "LOAD_CONST", "LOAD_SMALL_INT")
 _PLUMBING = ("EXTENDED_ARG", "KW_NAMES", "NOP", "PRECALL", "PUSH_NULL")
 _SPARING_FLAGS = re.compile(r"(overwrite_\w+) : input int, optional\s+Default: 0")  # in a docstring of f2py's
@@ -56,28 +59,32 @@ def is_in_conversion(x: Any) -> bool:
 
 
 class _CallSite(NamedTuple):
-    path: tuple[str, ...]  # the function, as a name and attributes
+    name: str
+    path: tuple[str, ...]  # the function as a variable and its attributes, or empty if it is not written so
     is_local: bool
     literals: dict[str, Any]  # the last keywords, as far as their values are written out
 
 
 @lru_cache(maxsize=1024)
 def _call_site(code: CodeType, offset: int) -> _CallSite | None:
-    """The call at an offset, if its function is a dotted name. The name is what starts where the call does."""
+    """The call at an offset. The instructions that find its function start in the line and column where it does."""
     steps = [step for step in get_instructions(code) if step.offset <= offset]
     if not steps or "CALL" not in steps[-1].opname or None in (start := _start(steps[-1])):
         return None
-    parts = [step for step in steps if _start(step) == start and step.opname not in _PLUMBING]
-    if not parts[0].opname.startswith("LOAD_") or type(parts[0].argval) is not str:
+    parts = [step for step in steps[:-1] if _start(step) == start and step.opname not in _PLUMBING]
+    parts = parts[: 1 + max((k for k, step in enumerate(parts) if _loads_a_name(step)), default=-1)]
+    if not parts:
         return None
-    path = takewhile(lambda step: step.opname in ("LOAD_ATTR", "LOAD_METHOD"), parts[1:])
-    names = (parts[0].argval, *(step.argval for step in path))
-    if any("CALL" in step.opname for step in parts[:-1]):  # as in `f(a).g(x)`
-        return None
+    path = tuple(step.argval for step in parts) if all(map(_loads_a_name, parts)) else ()
     constants = takewhile(lambda step: step.opname in _CONSTANTS, (x for x in steps[-2::-1] if x.opname != "PRECALL"))
     values = [code.co_consts[step.arg or 0] if step.opname == "KW_NAMES" else step.argval for step in constants]
     keywords = values[0] if values and type(values[0]) is tuple else ()
-    return _CallSite(names, parts[0].opname != "LOAD_GLOBAL", dict(zip(keywords[::-1], values[1:], strict=False)))
+    literals = dict(zip(keywords[::-1], values[1:], strict=False))
+    return _CallSite(parts[-1].argval, path, parts[0].opname != "LOAD_GLOBAL", literals)
+
+
+def _loads_a_name(step: Instruction) -> bool:
+    return step.opname.startswith("LOAD_") and step.opname not in _CONSTANTS and type(step.argval) is str
 
 
 def _start(step: Instruction) -> tuple[int | None, ...]:
@@ -87,7 +94,7 @@ def _start(step: Instruction) -> tuple[int | None, ...]:
 def _callee(frame: FrameType) -> Any:
     """The function in C that a frame is calling, if that is a variable or lies in a module."""
     site = _call_site(frame.f_code, frame.f_lasti)
-    if site is None:
+    if site is None or not site.path:
         return None
     scopes = [frame.f_locals] * site.is_local + [frame.f_globals, frame.f_builtins]
     found = next((scope[site.path[0]] for scope in scopes if site.path[0] in scope), None)
@@ -106,9 +113,26 @@ def fortran_expects_a_copy() -> bool:
     """A routine that f2py wraps, such as LAPACK's, spares an ndarray unless told to overwrite it, and nothing else."""
     frame = _caller()
     site = _call_site(frame.f_code, frame.f_lasti)
-    if site is None or site.path[-1] == "asarray" or type(routine := _callee(frame)).__name__ != "fortran":
+    if site is None or site.name == "asarray" or type(routine := _callee(frame)).__name__ != "fortran":
         return False
     return not all(site.literals.get(flag) for flag in _SPARING_FLAGS.findall(routine.__doc__))
+
+
+def class_for_isinstance(x: Any) -> type:
+    """What `isinstance` takes an array for, once its real class has failed the test.
+
+    SciPy's image functions ignore an `output` that is no ndarray, and its sparse solvers refuse such a matrix.
+    NumPy's `shuffle` asks whether it is a sequence, and goes on to swap views of rows, which repeats some and loses others.
+    """
+    frame = _caller()
+    module = frame.f_globals.get("__name__", "")
+    if module.startswith(_NEED_AN_NDARRAY):
+        return np.ndarray
+    if module == "abc" and (above := frame.f_back) is not None and "shuffle" in above.f_code.co_names and x.ndim > 1:
+        site = _call_site(above.f_code, above.f_lasti)
+        if site is not None and site.name == "shuffle":
+            raise DTypeError("NumPy's shuffle would lose rows of an ndfuse array; use nf.random, or pass np.asarray(x)")
+    return type(x)
 
 
 def may_abort_on_negative_strides() -> bool:

@@ -136,7 +136,15 @@ class Cell:
 
     def snapshot(self) -> Node:
         """The present value of a shared cell."""
-        return leaf(host_copy(self.readable(), self.host.dtype)) if self.node is None else duplicate(self.node)
+        return self.copy_of(self.readable()) if self.node is None else duplicate(self.node)
+
+    def copy_of(self, part: HostArray) -> Node:
+        """A node for some of the cell's memory. To a transform that saw the cell made, that is a constant."""
+        node = leaf(host_copy(part, part.dtype))
+        for recorder in current_mode().recorders:
+            if self.born >= recorder.start:
+                recorder.created(node)
+        return node
 
     def overwrite(self, value: Node) -> None:
         """Put a value of the whole base into the memory of a shared cell on a GPU."""

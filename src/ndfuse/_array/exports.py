@@ -24,7 +24,7 @@ from ndfuse._array.bridge import export, snapshot, view_of
 from ndfuse._array.cell import Cell, leaf, on_device
 from ndfuse._array.leases import Lease, leased
 from ndfuse._array.mirrors import Mirror, byte_span, overlap, packed_copy, same_bits
-from ndfuse._array.scalar import Scalar
+from ndfuse._array.eager import SCALARS
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import current_mode
@@ -265,7 +265,7 @@ def _can_link(x: Array, view: View) -> bool:
 
 def as_numpy(x: Array) -> HostArray:
     """What `np.asarray(x)` gives. It is read-only if `x` is, or if its writes could not reach `x`."""
-    if isinstance(x, Scalar):
+    if type(x) in SCALARS:
         return np.array(export(x, _PURPOSE))
     view = view_of(x)
     if not _can_link(x, view):

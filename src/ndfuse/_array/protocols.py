@@ -120,6 +120,12 @@ class Protocols:
             copy = callers.pandas_expects_a_copy() or (dtype is not None and callers.fortran_expects_a_copy())
         return ops.exchange.numpy_copy(self, dtype) if copy else ops.exchange.as_numpy(self)
 
+    if not TYPE_CHECKING:
+
+        @property
+        def __class__(self):
+            return callers.class_for_isinstance(self)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         """A NumPy result as one of our arrays, if we have its dtype."""
         if array.dtype in dtypes.CANONICAL:

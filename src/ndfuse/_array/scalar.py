@@ -24,6 +24,7 @@ class Scalar(Array):
     """The result of `x[i, j]` or `x.sum()`. It may be pending like any array, but `+=` rebinds it."""
 
     __slots__ = ()
+    __class__ = vars(object)["__class__"]  # `Array` has a slower one, which every failing `isinstance` would call
 
     def __new__(cls, value: Any = 0) -> Any:
         """`type(x)(value)` converts a number, as it does for NumPy's scalars."""

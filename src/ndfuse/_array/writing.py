@@ -20,7 +20,7 @@ from ndfuse._array.bridge import (
 )
 from ndfuse._array.cell import ALONE, Cell
 from ndfuse._array.leases import leased
-from ndfuse._array.scalar import Scalar
+from ndfuse._array.eager import SCALARS
 from ndfuse._core.devices import ACCELERATORS, CPU, mixed_devices
 from ndfuse._core.dtypes import CANONICAL, HostArray
 from ndfuse._core.errors import ArgumentError, TraceError
@@ -34,8 +34,8 @@ _SHARED_WRITE = "a write to shared memory"
 
 
 def check_writeable(x: Array, call: str) -> None:
-    if isinstance(x, Scalar) or not view_of(x).writeable:
-        what = "a scalar" if isinstance(x, Scalar) else "a read-only view, such as a broadcast or a sliding window"
+    if type(x) in SCALARS or not view_of(x).writeable:
+        what = "a scalar" if type(x) in SCALARS else "a read-only view, such as a broadcast or a sliding window"
         raise ArgumentError(f"{call}: the destination is read-only: it is {what}")
 
 
@@ -58,7 +58,7 @@ def share(x: Array, *, for_good: bool = False) -> HostArray:
     Pending readers keep the value that they saw.
     """
     value = export(x, "sharing its memory")
-    if isinstance(x, Scalar):
+    if type(x) in SCALARS:
         return np.array(value)
     view, cell = view_of(x), x._cell
     base = cell.writable(View(contiguous((0,)), view.dtype))  # sharing writes no element
