@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import gc
+import io
 import operator
 import pickle
 import pickletools
@@ -49,6 +50,29 @@ def test_every_dtype_reaches_numpy_and_survives_pickle(dtype):
     want = GRID.astype(dtype)
     x = nf.asarray(want)
     assert_same([x, *(pickle.loads(pickle.dumps(x, protocol)) for protocol in (2, 5))], [want] * 3)
+
+
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[:, ::-2], np.s_[0, :1], np.s_[1, 1], np.s_[:0]])
+@pytest.mark.parametrize("dtype", ["int16", "float32", "bool"])
+def test_bytes_and_bytearray_are_numpys(any_mode, dtype, key):
+    x, want = nf.asarray(GRID, dtype)[key], GRID.astype(dtype)[key]
+    assert (bytes(x), bytearray(x)) == (bytes(want), bytearray(want))
+    if x.ndim:
+        assert bytearray(len(x) for _ in x) == bytearray(len(want) for _ in want)
+
+
+def test_the_buffer_can_be_read_into(any_mode):
+    x = nf.zeros(3)
+    io.BytesIO(GRID[1].tobytes()).readinto(x.data)
+    assert_same(x, GRID[1])
+
+
+def test_array_wrap_gives_our_array_where_one_can_hold_the_result():
+    wrap = nf.zeros(1).__array_wrap__
+    assert type(wrap(GRID)) is nf.Array
+    assert_same(wrap(GRID), GRID)
+    assert {wrap(np.array(2.0), None, True)} == {2.0}
+    assert type(wrap(np.array(["a"]))) is np.ndarray
 
 
 def test_a_bad_index_is_reported_when_numpy_reads_the_result():
@@ -171,6 +195,14 @@ def test_exported_memory_stays_in_step(any_mode, export):
     x += 1
     assert shared.tolist() == [51, 7, 9, 11]
     assert [y.tolist() for y in (earlier, between)] == [[1, 3, 5, 7, 9, 11], [1, 3, 101, 7, 9, 11]]
+
+
+@pytest.mark.cpu_only
+def test_numpy_shares_a_reversed_view():
+    x = nf.zeros(3)
+    shared = np.from_dlpack(x[::-1], copy=False)
+    x[0] = 1
+    assert shared.tolist() == [0, 0, 1]
 
 
 def test_imported_memory_stays_in_step(any_mode):

@@ -12,7 +12,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from oracle import assert_same
 from PIL import Image
-from scipy import integrate, optimize
+from scipy import integrate, linalg, ndimage, optimize
+from scipy.sparse.linalg import LinearOperator, cg, gmres
+from scipy.spatial.transform import Rotation
+from sklearn.preprocessing import normalize, scale
 
 import ndfuse as nf
 from ndfuse._core import dtypes
@@ -45,6 +48,35 @@ def test_bfloat16_crosses_as_int16():
     tensor = torch.from_dlpack(nf.asarray(GRID, nf.bfloat16).view(nf.int16)).view(torch.bfloat16)
     assert tensor.tolist() == GRID.tolist()
     assert_same(nf.from_dlpack(tensor.view(torch.int16)).view(nf.bfloat16), GRID.astype(nf.bfloat16))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("shape", [(3,), (1,), (0,), (1, 1, 3), (2, 1), (0, 2), (2, 3, 4)])
+@pytest.mark.parametrize("key", [np.s_[::-1], np.s_[..., ::-1], np.s_[None, ::-2], np.s_[0::-1]])
+def test_a_reversed_view_reaches_pytorch(any_mode, shape, key):
+    want = np.arange(np.prod(shape)).reshape(shape)
+    x = nf.asarray(want)[key]
+    assert min(np.from_dlpack(_Forwarding(x)).strides) >= 0  # PyTorch would abort the process
+    for convert in (torch.tensor, torch.as_tensor, torch.asarray, torch.from_dlpack):
+        assert convert(x).tolist() == want[key].tolist()
+
+
+class _Forwarding:
+    def __init__(self, x):
+        self.x = x
+
+    def __dlpack__(self, **options):
+        return self.x.__dlpack__(**options)
+
+
+@pytest.mark.cpu_only
+def test_pytorch_writes_through_a_reversed_view(any_mode):
+    x = nf.zeros(3)
+    torch.from_dlpack(x[::-1])[0] = 1
+    torch.tensor(x[::-1])[1] = 1
+    assert torch.tensor(nf.broadcast_to(x[::-1], (2, 3))).tolist() == [[1, 0, 0]] * 2
+    with pytest.raises(nf.Error, match="reversed view needs a copy"):
+        torch.from_dlpack(x[::-1], copy=False)
 
 
 def test_a_tensor_that_pytorch_will_not_export_is_refused():
@@ -87,10 +119,99 @@ def test_pandas_builds_the_same_table(any_mode, build):
     x = nf.asarray(GRID)
     table = build(x)
     pd.testing.assert_frame_equal(table, build(GRID))
-    if pd.__version__.startswith("2.") and not table.to_numpy().flags.writeable:  # it took no copy
-        table = table.copy()
-    table.iloc[0, 0] = -1
-    assert_same(x, GRID)
+
+
+IS_OLD_PANDAS = pd.__version__.startswith("2.")
+
+
+@pytest.mark.parametrize("build", [pd.Series, lambda x: pd.DataFrame(x[:, None]), lambda x: pd.DataFrame({"a": x})])
+def test_a_write_to_a_table_reaches_our_array_if_it_would_an_ndarray(any_mode, build):
+    ours, theirs = nf.zeros(3), np.zeros(3)
+    for x in (ours, theirs):
+        table = build(x)
+        table.iloc[0] = 1
+    assert_same(ours, theirs)
+
+
+@pytest.mark.skipif(IS_OLD_PANDAS, reason="it refuses our masks")
+@pytest.mark.parametrize("key", [[True, False, True], [2, 0]], ids=["mask", "positions"])
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda table, key: table[key],
+        lambda table, key: table.iloc[key],
+        lambda table, key: table.iloc[:, key],
+        lambda table, key: table.loc[key, 1],
+        lambda table, key: table[0][key],
+        lambda table, key: table.index[key],
+        lambda table, key: table.loc.__setitem__((slice(None), key), -1) or table,
+    ],
+)
+def test_pandas_selects_as_it_does_by_an_ndarray(any_mode, select, key):
+    got, want = (select(pd.DataFrame(GRID[:, :3].copy()), xp.asarray(key)) for xp in (nf, np))
+    assert got.equals(want)
+
+
+def test_pandas_adds_no_second_row_or_column_for_a_scalar_label(any_mode):
+    table, label = pd.DataFrame(GRID.copy()), nf.asarray([1, 5, 2]).argmax()
+    for target in (table, table.loc):
+        with pytest.raises(nf.Error, match=r"x\.item\(\)"):
+            target[label] = 0
+    table.iloc[label] = label.item()
+    assert table.shape == GRID.shape and table.iloc[1].tolist() == [1] * 4
+
+
+def _solved(solve, matrix, vector):
+    return solve(LinearOperator(matrix.shape, lambda v: matrix @ v, dtype=float), vector, rtol=1e-12)[0]
+
+
+def _lapack(name, a):
+    routine = linalg.get_lapack_funcs(name)
+    return routine(a)
+
+
+CALLS = {
+    "overwrite_a": lambda a, out: linalg.cholesky(a.T, overwrite_a=True),
+    "lu_factor": lambda a, out: linalg.lu_factor(a.T)[0],
+    "getrf": lambda a, out: linalg.lapack.dgetrf(a.T)[0],
+    "getrf, spared": lambda a, out: linalg.lapack.dgetrf(a.T, overwrite_a=False)[0],
+    "getrf in a variable": lambda a, out: _lapack("getrf", a.T)[0],
+    "gemm in place": lambda a, out: linalg.blas.dgemm(1.0, a, a, c=out.T, overwrite_c=True),
+    "axpy": lambda a, out: linalg.blas.daxpy(a[0], out[1]),
+    "gmres": lambda a, out: _solved(gmres, a, a[0]),
+    "cg of a matrix": lambda a, out: cg(a, a[0], rtol=1e-12)[0],
+    "rotation": lambda a, out: Rotation.from_rotvec(a[:, :3]).apply(a[:, 1:4]),
+    "output": lambda a, out: ndimage.gaussian_filter(a, 1, output=out),
+    "output in place": lambda a, out: ndimage.median_filter(a, 3, output=a),
+    "output in a column": lambda a, out: ndimage.laplace(a[0], output=out[:, 1]),
+    "output of morphology": lambda a, out: ndimage.binary_erosion(a < 2, output=out),
+    "distances": lambda a, out: ndimage.distance_transform_edt(a < 2, distances=out) or 0,
+    "scale": lambda a, out: scale(a[:2], axis=1),
+    "normalize in place": lambda a, out: normalize(a, copy=False),
+    "ascontiguousarray": lambda a, out: np.ascontiguousarray(a[:, 0]).__iadd__(1),
+}
+
+
+@pytest.mark.parametrize("side", [5, 130])
+@pytest.mark.parametrize("name", CALLS)
+def test_a_library_changes_what_it_would_change_of_ndarrays_and_no_earlier_result(rng, name, side):
+    noise = rng.random((side, side))
+    start = noise @ noise.T / side + 3 * np.eye(side)
+    theirs, ours = (start.copy(), np.zeros_like(start)), (nf.asarray(start), nf.zeros(start.shape))
+    with nf.config.override(eager_below=16_384):
+        earlier = [ours[0] + 0, ours[1].copy()]
+        got, want = CALLS[name](*ours), CALLS[name](*theirs)
+    for a, b in zip([got, *ours, *earlier], [want, *theirs, start, 0 * start], strict=True):
+        np.testing.assert_allclose(np.asarray(a), b, rtol=1e-9, atol=1e-10)
+
+
+def test_numpy_may_shuffle_a_vector_but_not_rows(rng):
+    x = nf.asarray(GRID)
+    with pytest.raises(nf.Error, match="would lose rows"):
+        rng.shuffle(x)
+    with pytest.warns(UserWarning, match="shuffling"):
+        rng.shuffle(x[0])
+    assert_same(nf.sort(x), GRID)
 
 
 @pytest.mark.parametrize("shape", [(40, 50), (40, 50, 3), (40, 50, 4)])

@@ -15,12 +15,12 @@ from weakref import ref
 import numpy as np
 
 from ndfuse._array.array import Array, View
-from ndfuse._array.cell import ALONE, CLOSED, Cell, keep_for_good, leaf, on_device
+from ndfuse._array.cell import ALONE, CLOSED, Cell, keep_for_good, on_device
 from ndfuse._array.eager import SCALARS, wrap
 from ndfuse._array.former_memory import FORMER_MEMORY, SMALLEST
 from ndfuse._array.host_views import host_order, in_memory_order, own_cell
 from ndfuse._array.leases import leased
-from ndfuse._array.scalar import FALSE, SCALAR_CLASSES, TRUE, Scalar
+from ndfuse._array.scalar import FALSE, SCALAR_CLASSES, TRUE
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS, CPU, Device
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
@@ -35,7 +35,7 @@ from ndfuse._graph.primitives.sources import CONSTANT
 from ndfuse._graph.primitives.transfer import TRANSFER
 from ndfuse._graph.threads import JOINABLE, join
 from ndfuse._graph.unreached import UNREACHED
-from ndfuse._runtime.backends import accelerator_for, backend_for, host_copy
+from ndfuse._runtime.backends import accelerator_for, backend_for
 from ndfuse._runtime.evaluate import evaluate
 
 _new = object.__new__

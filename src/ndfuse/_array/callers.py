@@ -122,7 +122,7 @@ def class_for_isinstance(x: Any) -> type:
     """What `isinstance` takes an array for, once its real class has failed the test.
 
     SciPy's image functions ignore an `output` that is no ndarray, and its sparse solvers refuse such a matrix.
-    NumPy's `shuffle` asks whether it is a sequence, and goes on to swap views of rows, which repeats some and loses others.
+    NumPy's `shuffle` asks whether it is a sequence, and then swaps views of rows, which loses some.
     """
     frame = _caller()
     module = frame.f_globals.get("__name__", "")

@@ -71,6 +71,8 @@ class Cell:
         if node is None:
             fresh = leaf(self.host)
             fresh.add_user(ref(self))
+            if self.shared:  # by another thread, since the caller looked
+                return self.snapshot()
             # Threads that read at once must get one node: the memory of any other would seem free to overwrite.
             node = self.node = fresh if self.node is None else self.node
         return node
@@ -105,22 +107,22 @@ class Cell:
 
     def writable(self, view: View | None = None) -> HostArray:
         """The value in memory that nothing else reads, for a write to a `view` of it or to all."""
-        if self.node is not None and self.node.device is not CPU:
-            raise DeviceError(f'an array on {self.node.device} has no host memory to share; use to_device("cpu")')
         self.before_write(view)
         host = self.private_host()
+        self.node, self.host = None, host
         if self.exports is not None and not self.shared:
             self.hold(leaf(host))
         return host
 
     def private_host(self) -> HostArray:
-        """`writable`, without asking the exports. It is copied only if it is small or has another holder."""
+        """The value in memory that no graph reads. It is copied only if it is small or has another holder."""
+        if self.node is not None and self.node.device is not CPU:
+            raise DeviceError(f'an array on {self.node.device} has no host memory to share; use to_device("cpu")')
         host, node = self.evaluated_host(), self.node
         if node is not None:
             if host.size >= current_mode().eager_below and self.has_other_readers(node):
                 run_readers(node)
-            self.host = host = host_copy(host, host.dtype) if self.has_other_readers(node) else host
-            self.node = None
+            host = host_copy(host, host.dtype) if self.has_other_readers(node) else host
         return host
 
     def expose(self) -> Any:

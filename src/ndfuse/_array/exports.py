@@ -14,7 +14,8 @@ A write to the array parts it from the exports that it touches. They turn read-o
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import cast
+from math import inf
+from typing import Any, cast
 from weakref import finalize, ref
 
 import numpy as np
@@ -22,9 +23,9 @@ import numpy as np
 from ndfuse._array.array import Array, View
 from ndfuse._array.bridge import export, snapshot, view_of
 from ndfuse._array.cell import Cell, leaf, on_device
+from ndfuse._array.eager import SCALARS
 from ndfuse._array.leases import Lease, leased
 from ndfuse._array.mirrors import Mirror, byte_span, overlap, packed_copy, same_bits
-from ndfuse._array.eager import SCALARS
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import current_mode
@@ -38,7 +39,7 @@ MAX_KEPT = 16  # exports that stay linked across a write to other elements, whic
 MAX_IDLE_BYTES = 1 << 28  # compared in vain for a mirror of a GPU's array, which takes far longer than the kernels
 
 _PURPOSE = "conversion to a NumPy array"
-_CHANGING = fork_safe_lock()  # threads that only read an array may export it, or end its exports, at once
+EXPORTING = fork_safe_lock()  # threads that only read an array may export it, or end its exports, at once
 
 
 def _is_small_part(view: View, base: Node | HostArray) -> bool:
@@ -65,13 +66,13 @@ class Exports:
 
     def before_host_read(self, cell: Cell, view: View | None) -> HostArray | None:
         """The cell's value, if that is in `memory`."""
-        with _CHANGING:
+        with EXPORTING:
             self._collect(cell, view)
             return self.memory
 
     def before_graph_read(self, cell: Cell, view: View | None) -> bool:
         """Make the cell's node right for these elements, or return False if copying just those costs less."""
-        with _CHANGING:
+        with EXPORTING:
             self._collect(cell, view)
             if self.memory is None or self._node_agrees(view):
                 return True
@@ -82,7 +83,7 @@ class Exports:
 
     def before_write(self, cell: Cell, view: View | None) -> None:
         """Take the cell's value out of exported memory, and part with the exports that the write touches."""
-        with _CHANGING:
+        with EXPORTING:
             self.before_graph_read(cell, None)
             memory, leases = self.memory, tuple(self.leases)
             kept = [mirror for mirror in self.mirrors[-MAX_KEPT:] if _is_spared(mirror.view, view)]
@@ -151,11 +152,9 @@ class Exports:
             self.memory = self.node = None
         if self.mirrors:
             span = None if view is None else byte_span(view)
-            for mirror in tuple(self.mirrors):
-                self._collect_mirror(cell, mirror, span)
-            for mirror in self.mirrors if self.memory is not None else ():
-                if (rows := mirror.rows_in(span)) is not None:
-                    mirror.refresh(self.memory, rows)
+            start, stop = (0, inf) if span is None else (span.start, span.stop)
+            for mirror in [x for x in self.mirrors if not x.leases or (x.span.start < stop and start < x.span.stop)]:
+                self._collect_mirror(cell, mirror, span if mirror.leases else None)
         if self.memory is not None and not self.leases:
             if self.node is not None and not self._node_agrees(None):
                 self._renew_node(cell, self.memory)
@@ -163,10 +162,7 @@ class Exports:
         self._end_if_unused(cell)
 
     def _collect_mirror(self, cell: Cell, mirror: Mirror, span: range | None) -> None:
-        is_alive = bool(mirror.leases)
-        rows = mirror.rows_in(span if is_alive else None)
-        if rows is None:
-            return
+        is_alive, rows = bool(mirror.leases), mirror.rows_in(span)
         if mirror.is_written(rows):
             self._write_back(cell, mirror, rows)
         elif cell.node is not None and cell.node.device is not CPU:
@@ -176,8 +172,10 @@ class Exports:
             if rows is not ... and mirror.is_written():
                 self._write_back(cell, mirror, ...)
             self._drop(mirror)
+        elif self.memory is not None:
+            mirror.refresh(self.memory, rows)
 
-    def _write_back(self, cell: Cell, mirror: Mirror, rows: object) -> None:
+    def _write_back(self, cell: Cell, mirror: Mirror, rows: Any) -> None:
         node = cell.node
         if self.memory is not None or node is None:
             base = cell.host if self.memory is None else self.memory
@@ -242,7 +240,7 @@ def _mirror_of_lease(lease: Lease, memory: HostArray) -> Mirror:
 
 
 def _write_back_for_the_last_time(mirror: Mirror, base: HostArray) -> None:
-    with _CHANGING:
+    with EXPORTING:
         if mirror.is_linked and mirror.is_written():
             mirror.write_back(base)
 
@@ -273,11 +271,13 @@ def as_numpy(x: Array) -> HostArray:
     value, cell = export(x, _PURPOSE), x._cell
     if not value.size:
         return np.empty_like(value)
-    with _CHANGING:
+    with EXPORTING:
         if cell.shared or x.device is not CPU:
             return _exports_of(cell).view_of_mirror(cell, view, packed_copy(value) if cell.shared else value)
-        base, exports = cell.readable(view), cell.exports
-        if _is_small_part(view, base) and not view.layout.may_overlap and (exports is None or exports.memory is None):
+        exports = cell.exports
+        memory = None if exports is None else exports.memory
+        base = cell.evaluated_host() if memory is None else memory
+        if memory is None and _is_small_part(view, base) and not view.layout.may_overlap:
             if not view.writeable:
                 return snapshot(x)
             if exports is None or len(exports.mirrors) < MAX_MIRRORS:
@@ -291,7 +291,7 @@ def forward_mirror(x: Array) -> HostArray:
     if not view.writeable or view.layout.may_overlap or not _can_link(x, view):
         copy.flags.writeable = False
         return cast(HostArray, copy)
-    with _CHANGING:
+    with EXPORTING:
         return _exports_of(x._cell).view_of_mirror(x._cell, view, copy)
 
 

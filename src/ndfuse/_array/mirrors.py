@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +44,7 @@ def phantom(view: View) -> HostArray:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
+@lru_cache(maxsize=256)
 def byte_span(view: View) -> range:
     if not view.layout.size:
         return range(0)
@@ -89,11 +91,9 @@ class Mirror:
             lease.forbid_writes()
 
     def rows_in(self, span: range | None) -> Any:
-        """The index of the rows that may lie in these bytes of the base, or None if none does."""
+        """The index of the rows that may lie in these bytes of the base."""
         if span is None or (span.start <= self.span.start and self.span.stop <= span.stop):
             return ...
-        if not _meet(span, self.span):
-            return None
         layout = self.view.layout
         stride, axis = max(((abs(s), a) for a, s in enumerate(layout.strides) if layout.shape[a] > 1), default=(0, 0))
         if not stride:

@@ -18,9 +18,10 @@ from ndfuse._array.bridge import (
     to_node,
     view_of,
 )
-from ndfuse._array.cell import ALONE, Cell
-from ndfuse._array.leases import leased
+from ndfuse._array.cell import ALONE, Cell, keep_for_good
 from ndfuse._array.eager import SCALARS
+from ndfuse._array.exports import EXPORTING
+from ndfuse._array.leases import leased
 from ndfuse._core.devices import ACCELERATORS, CPU, mixed_devices
 from ndfuse._core.dtypes import CANONICAL, HostArray
 from ndfuse._core.errors import ArgumentError, TraceError
@@ -61,12 +62,17 @@ def share(x: Array, *, for_good: bool = False) -> HostArray:
     if type(x) in SCALARS:
         return np.array(value)
     view, cell = view_of(x), x._cell
-    base = cell.writable(View(contiguous((0,)), view.dtype))  # sharing writes no element
-    leases = cell.shared if isinstance(cell.shared, set) else set()
-    host = leased(view.layout.over(base, view.dtype), leases, writeable=view.writeable)
-    cell.node, cell.host, cell.shared = None, base, for_good or cell.shared is True or leases
-    if cell.exports is not None:
-        cell.exports.follow_sharing(cell)
+    with EXPORTING:
+        cell.before_write(View(contiguous((0,)), view.dtype))  # of no element, so exports stay linked as mirrors
+        leases = cell.shared if isinstance(cell.shared, set) else set()
+        node = cell.node or (None if cell.shared else cell.current())  # the one that other threads may be taking
+        base = cell.private_host()
+        host = leased(view.layout.over(base, view.dtype), leases, writeable=view.writeable)
+        if node is not None:
+            keep_for_good(node)
+        cell.node, cell.host, cell.shared = None, base, for_good or cell.shared is True or leases
+        if cell.exports is not None:
+            cell.exports.follow_sharing(cell)
     return host
 
 
