@@ -1,6 +1,5 @@
 """`np.asarray(x)`: its writes reach `x` and nothing computed before, and writes to `x` leave it alone."""
 
-import gc
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -248,7 +247,6 @@ def test_an_export_stays_linked_while_the_array_is_shared(any_mode):
     del shared
     array[1] = 2
     del array
-    gc.collect()
     assert x.tolist() == [1, 2, 0, 0]
 
 
@@ -278,6 +276,24 @@ def test_an_exported_parameter_gets_its_gradient(any_mode, key):
         gradient = nf.grad(lambda model: (model.weight**2).sum())(layer)
         array[0] = 0
         assert gradient.weight[0, 0] == 2 * value
+
+
+def test_a_gradient_that_was_written_through_an_export_is_applied(any_mode):
+    layer = nf.nn.Linear(1, 1)
+    gradient, before = nf.grad(lambda model: model.weight.sum())(layer), layer.bias.item()
+    np.asarray(gradient.bias)[0] = 1
+    nf.optim.SGD(layer, lr=0.5).step(gradient)
+    assert layer.bias.item() == pytest.approx(before - 0.5)
+
+
+def test_a_written_constant_is_not_folded(any_mode):
+    turns = nf.full((), 2)
+    np.asarray(turns)[...] = 3
+    assert (
+        nf.trace(lambda x: x * turns, nf.ones(()))(nf.ones(()))
+        == nf.vmap(lambda x: x**turns)(nf.full(1, 2))[0] - 5
+        == 3
+    )
 
 
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[:2]], ids=["whole", "part"])

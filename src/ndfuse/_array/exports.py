@@ -32,6 +32,8 @@ from ndfuse._core.mode import current_mode
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph.node import Node
 from ndfuse._graph.unreached import UNREACHED
+from ndfuse._graph.primitives.sources import CONSTANT
+from ndfuse._graph.unreached import UNREACHED
 from ndfuse._runtime.backends import backend_for, host_copy
 
 MAX_MIRRORS = 32  # of one cell, since each read looks at them all
@@ -106,7 +108,8 @@ class Exports:
         if self.memory is None:
             node = cell.node
             assert node is not None
-            if cell.has_other_readers(node):
+            # A constant and an unreached gradient say more of their value than their memory does.
+            if cell.has_other_readers(node) or node.primitive is CONSTANT or node in UNREACHED:
                 self._hold(node)
                 self.memory, cell.host = host_copy(base, base.dtype), None
             else:
