@@ -59,6 +59,7 @@ def everything(parts):
     ("loader", "stream", "stride"),
     [
         *[(name, "ndfuse", 1) for name in ("model", "schedule")],
+        ("optimizer", "ndfuse", 3),
         *[("checkpoint", stream, 13) for stream in ("ndfuse", "numpy")],
     ],
 )
@@ -150,6 +151,17 @@ def test_each_rank_gets_its_own_streams_or_new_ones(tmp_path, monkeypatch, strea
         alone = on_ranks(range(3), 3, optim.load_checkpoint)
         assert alone[0] == own[0] and len({drawn for drawn, _ in (*alone, *own)}) == 5
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_training_resumes_on_numpys_stream_from_a_checkpoint_of_ours(tmp_path):
+    path, opt, drawn = tmp_path / "run.safetensors", optim.SGD([nf.zeros(1)]), []
+    with nf.config.override(random="ndfuse"):
+        optim.save_checkpoint(path, optimizer=opt)
+    with nf.config.override(random="numpy"):
+        for source in (nf.random, np.random):
+            optim.load_checkpoint(path, optimizer=opt)
+            drawn.append(source.rand())
+    assert drawn[0] == drawn[1]
 
 
 ORDERS = {

@@ -18,8 +18,10 @@ from ndfuse._array.array import Array
 from ndfuse._core.errors import DTypeError, FileFormatError, MissingKeyError
 from ndfuse._core.files import PathLike, as_path, taking_turns
 from ndfuse._core.ranks import rank_and_size
+from ndfuse._core.settings import config
 from ndfuse._core.undoing import Change, all_or_nothing
 from ndfuse.optim.lr_scheduler._base import RATES, present_values
+from ndfuse.random._stream import NAME as OUR_STREAM
 
 VERSION = 1
 _MANIFEST = "ndfuse.checkpoint"
@@ -152,12 +154,14 @@ def _read(path: PathLike) -> tuple[dict[str, Any], Any]:
 
 
 def _streams_of_this_rank(streams: dict[str, Any]) -> Any:
-    """A rank that saved none gets a global stream that follows from the file, and that no other rank has."""
+    """Where no global stream can be continued, a new one follows from the file and the rank."""
     (rank, size), first = rank_and_size(), streams[min(streams, key=int)]
-    if str(rank) in streams or size == 1:
-        return streams.get(str(rank), first)
-    seed = np.frombuffer(sha256(_as_json([rank, first["random"]])).digest(), "<u4").tolist()
-    return {"random": _state_of(random.RandomState(seed)), "parts": first["parts"]}
+    own = streams.get(str(rank), first)
+    is_usable = config.random != "numpy" or own["random"]["bit_generator"] != OUR_STREAM
+    if is_usable and (str(rank) in streams or size == 1):
+        return own
+    seed = np.frombuffer(sha256(_as_json([rank, own["random"]])).digest(), "<u4").tolist()
+    return {"random": _state_of(random.RandomState(seed)), "parts": own["parts"]}
 
 
 def _add_rates(parts: dict[str, Any]) -> None:
