@@ -451,3 +451,16 @@ def test_a_map_that_could_be_matrices_or_coordinates_is_refused():
         image.warp(NOISE, np.indices((3, 3)) + 0.5)
     both = image.warp(NOISE[None], np.stack([PERSPECTIVE, np.eye(3)]))
     np.testing.assert_allclose(both[0], transform.warp(NOISE, PERSPECTIVE), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda sigma: image.gaussian_filter(NOISE, sigma),
+        lambda sigma: image.bilateral(NOISE, 3, 1, sigma),
+        lambda sigma: image.resize(NOISE, (9, 9), anti_aliasing=True, anti_aliasing_sigma=sigma),
+    ],
+)
+def test_a_sigma_that_sizes_a_window_refuses_a_derivative(function):
+    with pytest.raises(nf.Error, match="stop_gradient"):
+        nf.grad(lambda sigma: (function(sigma) ** 2).sum())(0.7)

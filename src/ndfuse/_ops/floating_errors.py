@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -34,10 +34,37 @@ R = TypeVar("R")
 
 _WORDS = dict(zip(KINDS, ("divide by zero", "overflow", "underflow", "invalid value"), strict=True))
 # These do no arithmetic, so a rehearsal would only evaluate, and perhaps store, what could stay pending.
-_EXACT_FAMILIES = frozenset(
-    {"data_types", "dtype_views", "evaluation", "exchange", "inspection", "overlap", "sorting", "splitting", "views"}
-)
-_EXACT_FUNCTIONS = frozenset({"arange", "empty", "empty_like", "ones", "ones_like", "zeros", "zeros_like"})
+_EXACT_FAMILIES = [
+    "data_types",
+    "dtype_views",
+    "evaluation",
+    "exchange",
+    "inspection",
+    "overlap",
+    "positions",
+    "repetition",
+    "sets",
+    "sorting",
+    "splitting",
+    "views",
+]
+_EXACT_FUNCTIONS = [
+    "arange",
+    "copy",
+    "empty",
+    "empty_like",
+    "eye",
+    "fromiter",
+    "identity",
+    "indices",
+    "iterable",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "tri",
+    "zeros",
+    "zeros_like",
+]
 
 follow_numpy()
 
@@ -177,7 +204,7 @@ def reporting(compute: Callable[[], R], reference: Callable[..., Any], name: str
         if isinstance(value, Array):
             arrays.append(value)
             return _Slot(len(arrays) - 1, isinstance(value, Scalar))
-        return value.__class__(value) if isinstance(value, ChangingNumber) else value
+        return cast(Any, value.__class__)(value) if isinstance(value, ChangingNumber) else value
 
     report_unrepeatable("asks for floating-point errors to be reported")
     rehearsal = _Rehearsal(name, reference, map_nested(slot, (args, kwargs)), np.geterr(), np.geterrcall())
@@ -195,6 +222,11 @@ def _runs_users_code(value: Any) -> bool:
     return isinstance(value, Iterator) or (callable(value) and not isinstance(value, type))
 
 
+def _cast(x: Any, dtype: Any, *options: Any, **named: Any) -> None:
+    """Our `astype` also takes the options of the method, which NumPy's function refuses."""
+    np.asarray(x).astype(dtype)
+
+
 def call_reporting(
     function: Callable[..., R], reference: Callable[..., Any] | None, name: str, args: Any, kwargs: Any
 ) -> R:
@@ -205,6 +237,7 @@ def call_reporting(
     if reference is None or name in _EXACT_FUNCTIONS or function.__module__.rpartition(".")[2] in _EXACT_FAMILIES:
         with np.errstate(all="ignore"):
             return function(*args, **kwargs)
+    reference = _cast if reference is np.astype else reference
     return reporting(lambda: function(*args, **kwargs), reference, name, *args, **kwargs)
 
 

@@ -58,8 +58,8 @@ class sparray:
             made = arg1.asformat(self.format).astype(arg1.dtype if dtype is None else dtype, copy=False)
         else:
             home = device_among([arg1]) or (current_mode().device if device is None else find_device(device))
-            entries, ndim = call_on(home, entries_from, self.format, arg1, shape, dtype, call)
-            made = _made(*entries, ndim)
+            (pattern, values), ndim = call_on(home, entries_from, self.format, arg1, shape, dtype, call)
+            made = _made(pattern, values, ndim)
         if shape not in (None, made.shape):
             raise ShapeError(f"{call}: the array has the shape {made.shape}, not {shape}")
         made = made if device is None else made.to_device(device)

@@ -180,7 +180,7 @@ def from_scipy(matrix: Any) -> Pattern:
     """Of a CSR, CSC or COO array that SciPy has just made. It takes over the indices, and trusts them."""
     limit, pointers = max(*matrix.shape, matrix.nnz + 1), None
     if matrix.format == "coo":
-        coordinates = matrix.row, matrix.col
+        coordinates: tuple[Any, ...] = matrix.row, matrix.col
     else:
         pointers = Indices(matrix.indptr, limit, None, adopt=True)
         coordinates = (_lines(pointers.host), matrix.indices)[:: 1 if matrix.format == "csr" else -1]
