@@ -31,7 +31,6 @@ from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import current_mode
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph.node import Node
-from ndfuse._graph.unreached import UNREACHED
 from ndfuse._graph.primitives.sources import CONSTANT
 from ndfuse._graph.unreached import UNREACHED
 from ndfuse._runtime.backends import backend_for, host_copy

@@ -32,7 +32,7 @@ WEAK = (int, float, complex)
 
 def weak_or_array(x: Any) -> Operand:
     """Python numbers stay as they are, since they take their dtype from the other operands."""
-    return x if x.__class__ in WEAK or isinstance(x, Array) else operand(x)
+    return x if isinstance(x, Array) or x.__class__ in WEAK else operand(x)
 
 
 def promote(kinds: Sequence[Any]) -> DType:
