@@ -34,37 +34,14 @@ R = TypeVar("R")
 
 _WORDS = dict(zip(KINDS, ("divide by zero", "overflow", "underflow", "invalid value"), strict=True))
 # These do no arithmetic, so a rehearsal would only evaluate, and perhaps store, what could stay pending.
-_EXACT_FAMILIES = [
-    "data_types",
-    "dtype_views",
-    "evaluation",
-    "exchange",
-    "inspection",
-    "overlap",
-    "positions",
-    "repetition",
-    "sets",
-    "sorting",
-    "splitting",
-    "views",
-]
-_EXACT_FUNCTIONS = [
-    "arange",
-    "copy",
-    "empty",
-    "empty_like",
-    "eye",
-    "fromiter",
-    "identity",
-    "indices",
-    "iterable",
-    "meshgrid",
-    "ones",
-    "ones_like",
-    "tri",
-    "zeros",
-    "zeros_like",
-]
+_EXACT_FAMILIES = {
+    *("data_types", "dtype_views", "evaluation", "exchange", "inspection", "overlap", "positions", "repetition"),
+    *("sets", "sorting", "splitting", "views"),
+}
+_EXACT_FUNCTIONS = {
+    *("arange", "copy", "empty", "empty_like", "eye", "fromiter", "identity", "indices", "iterable", "meshgrid"),
+    *("ones", "ones_like", "tri", "zeros", "zeros_like"),
+}
 
 follow_numpy()
 
