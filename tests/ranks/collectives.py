@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -187,6 +188,20 @@ def check_collectives_that_could_change_places_are_refused():
     with ThreadPoolExecutor(1, "same") as same, ThreadPoolExecutor(1, f"own {RANK}") as own:
         assert same.submit(all_reduce, RANK).result() == RANKS_SUM
         assert SIZE == 1 or isinstance(own.submit(all_reduce, RANK).exception(), MismatchError)
+
+
+def check_a_parameter_decays_only_if_some_rank_reached_it():
+    for wrap in (lambda f: f, partial(nf.compile, strict=True)):
+        model = nf.nn.ParameterList([nf.nn.Parameter(nf.ones(2)) for _ in range(3)])
+        optimizer = nf.optim.SGD(model, lr=1, weight_decay=0.5)
+
+        @wrap
+        def step(used, model=model, optimizer=optimizer):
+            optimizer.step(average_gradients(nf.grad(lambda m: 0 * m[int(used)].sum())(model)))
+
+        for last_ranks_choice in "00110":  # the other ranks replay one trace while this changes
+            step(last_ranks_choice if RANK == SIZE - 1 else "0")
+        assert [x[0].item() for x in model] == [0.5 ** (5 if SIZE > 1 else 3), 0.25, 1]
 
 
 def check_a_caught_exit_aborts_nothing():

@@ -6,9 +6,11 @@ from typing import Any
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_node, is_unreached
 from ndfuse._core.dtypes import BOOL, is_inexact
 from ndfuse._core.errors import ArgumentError
 from ndfuse._core.shapes import as_integer
+from ndfuse._graph.unreached import unreached
 from ndfuse._transforms import trees
 from ndfuse.distributed._exchanges import BUCKET_BYTES
 from ndfuse.distributed._job import job
@@ -83,10 +85,17 @@ def _reduced(template: str, tree: Any, op: str, bucket_bytes: int) -> Any:
     call, arrays, structure = _opened(template, tree)
     if op in _AFTER_GATHERING:
         results = [getattr(ops, op)(rows, axis=0) for rows in gathered(call, arrays)]
-    elif op == "mean":
-        arrays = [x if is_inexact(x.dtype) else ops.astype(x, float) for x in arrays]
-        results = [total / size() for total in summed(call, arrays, bucket_bytes)]
     else:
-        results = summed(call, arrays)
-    kept = (y if x.dtype == BOOL else ops.astype(y, x.dtype, copy=False) for x, y in zip(arrays, results, strict=True))
-    return structure.unflatten(y if y.ndim else y[()] for y in kept)
+        if op == "mean":
+            arrays = [x if is_inexact(x.dtype) else ops.astype(x, float) for x in arrays]
+        totals = summed(call, arrays, bucket_bytes, tuple(map(is_unreached, arrays)))
+        # A gradient that no rank's loss reached stays one that optimisers skip.
+        results = [None if y.dtype == BOOL else y / size() if op == "mean" else y for y in totals]
+    return structure.unflatten(_like(x, y) for x, y in zip(arrays, results, strict=True))
+
+
+def _like(operand: Array, result: Array | None) -> Any:
+    if result is None:
+        return from_node(unreached(operand))
+    kept = result if operand.dtype == BOOL else ops.astype(result, operand.dtype, copy=False)
+    return kept if kept.ndim else kept[()]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -33,16 +33,23 @@ def gather(flat: HostArray) -> HostArray:
 
 
 class Exchange(NamedTuple):
-    """`call` is what the user asked for, in words that are equal on all ranks. `send` may overwrite its bucket."""
+    """`call` is what the user asked for, in words that are equal on all ranks. `send` may overwrite its bucket.
+
+    `unreached` marks the gradients that this rank's loss did not depend on. One that every rank marks is not sent, and
+    its result is an empty array of booleans. A compiled function checks the results' shapes, so it notices a change.
+    """
 
     call: str
     send: Callable[[HostArray], HostArray]
     bucket_bytes: int = BUCKET_BYTES
+    unreached: tuple[bool, ...] = ()
 
     def run(self, operands: Sequence[HostArray]) -> list[HostArray]:
-        job().agree(f"called {self.call}")
-        results = {}
-        for bucket in _buckets(operands, self.bucket_bytes):
+        results: dict[int, HostArray] = {}
+        if job().agree(f"called {self.call}", any(self.unreached)):
+            everywhere = gather(np.array(self.unreached)).all(axis=0)
+            results = {k: np.empty(0, bool) for k in np.flatnonzero(everywhere).tolist()}
+        for bucket in _buckets({k: x for k, x in enumerate(operands) if k not in results}, self.bucket_bytes):
             received = self.send(np.concatenate([operands[k].reshape(-1) for k in bucket]))
             for k, end in zip(bucket, accumulate(operands[k].size for k in bucket), strict=True):
                 part = received[..., end - operands[k].size : end].reshape(received.shape[:-1] + operands[k].shape)
@@ -50,10 +57,10 @@ class Exchange(NamedTuple):
         return [results[k] for k in range(len(operands))]
 
 
-def _buckets(operands: Sequence[HostArray], limit: int) -> Iterator[list[int]]:
+def _buckets(operands: Mapping[int, HostArray], limit: int) -> Iterator[list[int]]:
     """The positions of operands of one dtype that fit `limit` bytes together. A larger operand goes alone."""
     filling: dict[DType, tuple[list[int], int]] = {}
-    for k, x in enumerate(operands):
+    for k, x in operands.items():
         bucket, size = filling.get(x.dtype, ([], 0))
         if bucket and size + x.nbytes > limit:
             yield bucket

@@ -96,19 +96,24 @@ class Job:
             rank = self.mpi.Lookup_name(ENDED_SERVICE)
             raise MismatchError(f"all ranks must make the same collective calls, and rank {rank} {EXITED}")
 
-    def agree(self, call: str) -> None:
-        """Wait for every rank to describe its next call. If they differ, all raise, and can go on to another."""
+    def agree(self, call: str, vote: bool = False) -> bool:
+        """Wait for every rank to describe its next call, and tell whether all voted yes.
+
+        If the calls differ, all raise, and can go on to another.
+        """
         if current_thread() is not self._thread:  # threads reach their calls in another order on each rank
             call += f" in the thread {current_thread().name!r}"
-        calls = self._calls_if_different(call)
+        calls, is_unanimous = self._compare(call, vote)
         if calls:
             raise MismatchError(_comparison(calls))
+        return is_unanimous
 
-    def _calls_if_different(self, call: str) -> list[str]:
-        own = np.frombuffer(blake2b(call.encode(), digest_size=8).digest(), np.uint64)
-        digests = np.empty(self.size, np.uint64)
-        _wait(self.communicator.Iallgather(own, digests))
-        return [] if (digests == own).all() else list(self.communicator.allgather(call))
+    def _compare(self, call: str, vote: bool = False) -> tuple[list[str], bool]:
+        """Every rank's call if they differ, and whether all voted yes."""
+        digest = blake2b(call.encode(), digest_size=8).digest()
+        own, rows = np.array([int.from_bytes(digest), vote], np.uint64), np.empty((self.size, 2), np.uint64)
+        _wait(self.communicator.Iallgather(own, rows))
+        return [] if (rows[:, 0] == own[0]).all() else list(self.communicator.allgather(call)), bool(rows[:, 1].all())
 
     def _divide_cores(self) -> None:
         machine, claim = self.communicator.Split_type(self.mpi.COMM_TYPE_SHARED), Claim.of_this_process()
@@ -120,7 +125,7 @@ class Job:
 
     def _leave(self) -> None:
         """Answer every collective that the others still make, so that it raises there and does not wait."""
-        while self._calls_if_different(EXITED):
+        while self._compare(EXITED)[0]:
             pass
 
 

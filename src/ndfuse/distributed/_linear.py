@@ -24,9 +24,11 @@ from ndfuse.distributed._job import job
 from ndfuse.distributed._replays import exchanged
 
 
-def summed(call: str, arrays: Sequence[Array], bucket_bytes: int = BUCKET_BYTES) -> list[Array]:
+def summed(
+    call: str, arrays: Sequence[Array], bucket_bytes: int = BUCKET_BYTES, unreached: tuple[bool, ...] = ()
+) -> list[Array]:
     """MPI has no 16-bit floats, so their sums are float32. Those of booleans are int64."""
-    exchange = Exchange(call, exchanges.add, bucket_bytes)
+    exchange = Exchange(call, exchanges.add, bucket_bytes, unreached)
     return _apply(exchange, list(map(_widened, arrays)), lambda total: total)
 
 
@@ -58,7 +60,7 @@ def _apply(exchange: Exchange, arrays: Sequence[Array], own_part: Callable[[Arra
         return exchanged(exchange, arrays)
 
     def collective(*arrays: Array) -> list[Array]:
-        return _apply(exchange, arrays, own_part)
+        return _apply(exchange._replace(unreached=()), arrays, own_part)  # the rule needs every result's shape
 
     def backward(_: None, cotangents: Sequence[Array]) -> list[Array]:
         return list(map(own_part, summed(f"the gradient of {exchange.call}", cotangents)))
