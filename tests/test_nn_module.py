@@ -155,11 +155,15 @@ def test_a_duplicate_is_independent_and_tied_alike(duplicate, x):
     assert (model.calls, other.calls) == (1, 2)
 
 
-def test_a_pickled_convolution_keeps_the_memory_order_of_its_weight():
-    layer = nn.Conv2d(2, 3, 2)
-    other = pickle.loads(pickle.dumps(layer))
-    np.testing.assert_array_equal(other.weight, layer.weight)
-    assert other.weight.strides == layer.weight.strides
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+def test_a_convolution_weight_is_in_c_order(any_mode, kind):
+    made = kind(2, 3, 2)
+    for layer in made, pickle.loads(pickle.dumps(made)), copy.deepcopy(made).double():
+        want = np.array(layer.weight)
+        for weight in want, layer.weight:
+            weight.reshape(-1)[:5], weight[1].ravel()[-1] = 0, 7
+        np.testing.assert_array_equal(layer.weight, want)
+        assert layer.weight.flags.c_contiguous
 
 
 def test_hooks_change_inputs_and_outputs_until_they_are_removed(x):
@@ -230,6 +234,7 @@ def test_frozen_parameters_get_zeros(x):
 
 def test_a_gradient_has_the_memory_order_of_its_parameter():
     layer = nn.Conv1d(2, 3, 4)
+    layer.weight = nf.asfortranarray(layer.weight)
     grads = nf.grad(lambda layer: nf.sum(layer.weight * nf.arange(4.0, dtype=nf.float32)))(layer)
     assert grads.weight.strides == layer.weight.strides
     np.testing.assert_array_equal(grads.weight, np.broadcast_to(np.arange(4), (3, 2, 4)))

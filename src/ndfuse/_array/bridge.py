@@ -350,7 +350,7 @@ def small_host(x: Array, limit: int) -> Any:
     """
     if x._stamp is x._cell.host:
         return x._host if x._host.size < limit else None
-    if x.size >= limit or x.dtype == BFLOAT16 or x.device is not CPU:
+    if x.size >= limit or x.dtype == BFLOAT16 or x.device is not CPU or is_unreached(x):
         return None
     if JOINABLE and (meet(x) or current_mode().recorders):  # the caller may have read `limit` before it joined
         return None

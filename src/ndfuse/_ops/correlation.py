@@ -1,6 +1,6 @@
 """The convolution of neural networks, for arrays with their channels first. The caller has checked the arguments.
 
-Results have their channels last in memory, and filters are read fastest in the order of `filter_order`.
+Results have their channels last in memory.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from ndfuse._ops.broadcasting import common_dtype
 Padding = Sequence[tuple[int, int]]
 
 
-def filter_order(ndim: int) -> tuple[int, ...]:
-    """The axes of filters of shape (outputs, inputs, *taps), from the outermost in memory."""
+def _filter_order(ndim: int) -> tuple[int, ...]:
+    """The axes of filters of shape (outputs, inputs, *taps), as the primitive takes them."""
     return *range(2, ndim), 1, 0
 
 
@@ -34,7 +34,7 @@ def _grouped(x: Array, order: Sequence[int], groups: int) -> Node:
 def _applied(x: Array, weight: Array, groups: int, result: int, geometry: Geometry) -> Array:
     order, dtype = _channels_last(x.ndim), common_dtype((x, weight))
     data = nodes.cast(_grouped(x, order, groups), dtype)
-    filters = nodes.cast(_grouped(weight, filter_order(x.ndim), groups), dtype)
+    filters = nodes.cast(_grouped(weight, _filter_order(x.ndim), groups), dtype)
     first, second = (data, filters) if result == MAPS else (filters, data)
     found = convolution(first, second, result, geometry)
     return from_node(nodes.reshape(found, (*found.shape[:-2], groups * found.shape[-1])), order)

@@ -12,6 +12,7 @@ from ndfuse._array.bridge import base_node, become, from_node, layout_of, to_nod
 from ndfuse._array.cell import Cell, keep_for_good
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import replace_base
+from ndfuse._core.mode import changed_mode
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
@@ -103,4 +104,5 @@ def _swap_out(swap: _Swap) -> None:
         cell.hold(before.node, before.host)
     cell.shared = before.shared
     if last is not marker:
-        replace_base(x, last)
+        with changed_mode(recorders=()):  # the function has returned, so no derivative is lost
+            replace_base(x, last)

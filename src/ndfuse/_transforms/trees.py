@@ -19,6 +19,7 @@ from ndfuse._array.bridge import from_node, to_node
 from ndfuse._array.placement import F
 from ndfuse._core.containers import NAMESPACE as NAMESPACE
 from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse._core.foreign_arrays import refuse_mask
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import keeper
 from ndfuse._graph.node import Node
@@ -66,6 +67,7 @@ def as_array(leaf: Any, call: str) -> Array:
         raise DTypeError(
             f"{call}: expected arrays and numbers, alone or in containers, but found a {type(leaf).__name__}"
         )
+    refuse_mask(leaf, call)
     return asarray(leaf)
 
 

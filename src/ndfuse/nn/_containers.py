@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 from ndfuse._array.array import Array
 from ndfuse._core.errors import IndexingError
@@ -53,7 +53,8 @@ class _List(_Container[T]):
 
     def _like(self, items: Iterable[T]) -> Self:
         """A list of this class, from before any `compile` or `checkpoint`."""
-        empty: Self = next(cls for cls in type(self).__mro__ if not issubclass(cls, Transformed))()  # type: ignore[assignment]
+        lists = (cls for cls in type(self).__mro__ if issubclass(cls, _List) and not issubclass(cls, Transformed))
+        empty = cast(Self, next(lists)())
         return empty.extend(items)
 
     def _sliced(self, part: slice) -> Self:

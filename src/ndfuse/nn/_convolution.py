@@ -7,21 +7,12 @@ from math import prod
 from typing import Any, ClassVar
 
 from ndfuse import _ops as ops
-from ndfuse._array.array import Array
-from ndfuse._array.bridge import become
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._core.layout import inverse_order
-from ndfuse._ops.correlation import filter_order
 from ndfuse.nn import functional
 from ndfuse.nn._arguments import Sizes, batch_axes, check_choice, per_axis
 from ndfuse.nn._axes import Margins, convolution_margins, window_counts
 from ndfuse.nn._linear import Weighted
 from ndfuse.nn._parameter import filled
-
-
-def _in_filter_order(weight: Array) -> Array:
-    order = filter_order(weight.ndim)
-    return ops.transpose(ops.ascontiguousarray(ops.transpose(weight, order)), inverse_order(order))
 
 
 class _Filters(Weighted):
@@ -51,7 +42,6 @@ class _Filters(Weighted):
 
 class _SharedFilters(_Filters):
     def __init__(self, channels: tuple[int, int], groups: int, bias: bool, device: Any, dtype: Any) -> None:
-        """The weight has PyTorch's shape, over memory in the order that the kernels read."""
         if groups < 1 or channels[0] % groups or channels[1] % groups:
             raise ArgumentError(
                 f"{type(self).__name__}: groups is {groups}, which does not divide both in_channels "
@@ -59,11 +49,7 @@ class _SharedFilters(_Filters):
             )
         self.groups = groups
         weight = filled((channels[0], channels[1] // groups, *self.kernel_size), 0, device, dtype)
-        super().__init__(_in_filter_order(weight), (self.out_channels,) if bias else None)
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        super().__setstate__(attributes)
-        become(self.weight, _in_filter_order(self.weight))  # a pickle has only C's order and Fortran's
+        super().__init__(weight, (self.out_channels,) if bias else None)
 
 
 class _Conv(_SharedFilters):
