@@ -155,3 +155,38 @@ def test_floating_point_errors_follow_errstate():
     assert nf.emath.log(zero)[0] == -np.inf
     with nf.errstate(divide="raise"), pytest.raises(FloatingPointError):
         nf.emath.log(zero)
+
+
+def test_vectorize_is_a_class_whose_attributes_take_effect():
+    class Halving(nf.vectorize):
+        pass
+
+    halve = Halving(lambda n, by=2: n / by[0] if n else 0)
+    halve.otypes = "f"
+    halve.excluded.add("by")
+    assert isinstance(halve, nf.vectorize)
+    assert_same(halve(nf.arange(3), by=[2, 9, 9, 9]), np.float32([0, 0.5, 1]))
+    assert_same(nf.vectorize(otypes=[float])(abs)(nf.arange(2)), np.array([0.0, 1]))
+
+
+def test_a_masked_array_can_be_subclassed_by_our_name():
+    class Readings(nf.ma.masked_array):
+        pass
+
+    assert issubclass(Readings, nf.ma.masked_array)
+    assert Readings([1, 2], mask=[0, 1]).sum() == 1
+
+
+def test_what_does_not_bind_as_a_method_in_numpy_does_not_here():
+    names = [name for name in np.__all__ if name not in ("core", "f2py", "test") and callable(getattr(np, name))]
+    theirs, ours = (type("Backend", (), {name: getattr(xp, name) for name in names})() for xp in (np, nf))
+    unbound = [name for name in names if getattr(theirs, name) is getattr(np, name)]
+    assert {"array", "zeros", "arange", "matmul", "add"} <= set(unbound)
+    assert [name for name in unbound if getattr(ours, name) is not getattr(nf, name)] == []
+    assert pickle.loads(pickle.dumps([nf.asarray, nf.zeros])) == [nf.asarray, nf.zeros]
+
+
+def test_flags_compare_by_value():
+    x = nf.ones((2, 3))
+    assert x.flags == nf.zeros((4, 5)).flags == np.ones((2, 2)).flags
+    assert x.flags != x.T.flags

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.special
 import torch
 import xarray as xr
 from numpy_calls import LARGE, SMALL, Operands, calls_of, in_library, shared_names
@@ -238,12 +239,26 @@ def test_a_derivative_passes_what_came_through_the_door_and_raises_for_what_hide
         lambda a: nf.signal.convolve(a, nf.ones((2, 2))),
         lambda a: nf.image.gaussian_filter(a, 1),
         lambda a: nf.nn.Linear(2, 2, dtype=nf.float64)(a),
+        lambda a: nf.nn.LSTM(2, 2, dtype=nf.float64)(a),
+        nf.nn.Parameter,
+        nf.sparse.csr_array,
+        nf.grad(nf.sum),
+        nf.vmap(nf.sum),
+        lambda a: nf.trace(nf.sum, nf.eye(2))(a),
+        lambda a: nf.scan(lambda total, row: (total + row, None), nf.zeros(2), a),
     ],
 )
 def test_a_function_that_numpy_lacks_refuses_a_mask_that_hides_something(any_mode, function):
     with pytest.raises(TypeError, match="cannot honour a mask"):
         function(masked(np.eye(2)))
     function(np.ma.array(np.eye(2)))
+
+
+@pytest.mark.parametrize("wrap", KINDS)
+def test_special_functions_follow_scipy(any_mode, wrap):
+    a, b = (wrap(np.array(values)) for values in ([0.2, 0.4, 0.6], [3.0, 2.0, 1.0]))
+    assert_like(nf.special.expit(a), scipy.special.expit(a))
+    assert_like(nf.special.xlogy(a, b[::-1]), scipy.special.xlogy(a, b[::-1]))
 
 
 class Holder:

@@ -236,3 +236,27 @@ def test_a_file_in_the_other_byte_order(any_mode, tmp_path):
     read = nf.fromfile(tmp_path / "a", ">u2")
     assert (read.tolist(), read.tobytes()) == ([1, 2], b"\0\1\0\2")
     assert (nf.asarray(read).dtype, nf.asarray(read).tolist()) == (nf.uint16, [1, 2])
+
+
+@pytest.mark.parametrize("part", [np.s_[0, 1:5], np.s_[:, :4]])
+def test_a_wider_view_that_does_not_line_up_stays_in_step(any_mode, part):
+    def program(xp):
+        x = xp.zeros((2, 7), np.uint8)
+        wide = x[part].view(np.uint16)
+        wide[..., 0] = 258
+        x[0, 3] = 9
+        return x.tolist(), wide.tolist()
+
+    assert program(nf) == program(np)
+
+
+def test_resize_refuses_to_leave_a_view_behind(any_mode):
+    x = nf.arange(4.0)
+    view, doubled = x[1:], x * 2
+    with pytest.raises(ValueError, match="has views"):
+        x.resize(6)
+    del view
+    x.resize(6)
+    view = x[1:]
+    x.resize(2, refcheck=False)
+    assert (x.tolist(), doubled.tolist(), view.size) == ([0, 1], [0, 2, 4, 6], 5)

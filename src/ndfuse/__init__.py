@@ -31,8 +31,9 @@ from ndfuse._ops import fallback as _fallback
 
 _end_job_with_this_rank()
 
-for _toolbox, _theirs in {linalg: [_np.linalg], fft: [_np.fft], blas: [], special: [], stats: []}.items():
+for _toolbox, _theirs in {linalg: [_np.linalg], fft: [_np.fft], blas: [], stats: []}.items():
     _ops.entry.install(_toolbox, _toolbox.__name__, *_theirs)
+_ops.entry.install(special, special.__name__, special._SCIPY_UFUNCS)
 
 _dispatch.register(_np, _ops)
 _dispatch.register(_np.lib.stride_tricks, _ops)
@@ -95,4 +96,5 @@ if _typing.TYPE_CHECKING:
 else:
     # The transforms' `explain` and `trace` also take functions.
     globals().update({name: getattr(_ops, name) for name in _ops.__all__ if name not in _LATER_NAMES})
+    array, asarray = _ops.entry.door(_ops.array), _ops.entry.door(_ops.asarray)
     __all__ = _fallback.star_names(set(__dir__()).difference(_BY_NAME_ONLY))

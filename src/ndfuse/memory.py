@@ -19,6 +19,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import ACCELERATORS, CPU, Device, find_device
 from ndfuse._core.errors import ArgumentError, ClosedError, DeviceError, DTypeError, translated
 from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._graph.bind import report_unrepeatable
 from ndfuse._ops.device_exchange import from_cuda
 from ndfuse._ops.evaluation import arrays_in
 from ndfuse._ops.windows import as_strides
@@ -232,6 +233,7 @@ def from_pointer(
     the memory exists: the caller answers for that, as long as they live.
     """
     call = "from_pointer"
+    report_unrepeatable("reads the memory at an address")
     place = current_mode().device if device is None else find_device(device)
     if place.backend == "opencl":
         raise DeviceError(f"{call}: memory on {place} has no address; nf.opencl.from_buffer takes a buffer")

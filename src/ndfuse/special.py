@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -31,6 +34,17 @@ __all__ = [
     "softmax",
     "xlogy",
 ]
+
+
+def _in_scipy(name: str) -> Callable[..., Any]:
+    """SciPy's function, whose module is imported only when it is needed."""
+    return lambda *args, **kwargs: getattr(import_module("scipy.special"), name)(*args, **kwargs)
+
+
+# These keep an operand's mask or labels, as NumPy's ufuncs do, so they get the calls that have one.
+_SCIPY_UFUNCS = SimpleNamespace(
+    **{name: _in_scipy(name) for name in ("erf", "erfc", "erfinv", "expit", "gamma", "gammaln", "logit", "xlogy")}
+)
 
 
 def _reals(call: str, *arguments: Any, keep_float16: bool = False) -> list[Array]:

@@ -151,8 +151,10 @@ class Methods:
         """Whether the array is contiguous, owns its memory, and may be written to."""
         return ops.attributes.Flags(self)
 
-    def setflags(self: Any, write: bool | None = None) -> None:
-        """Forbid or allow writes through this array."""
+    def setflags(self: Any, write: bool | None = None, align: bool | None = None, uic: bool | None = None) -> None:
+        """Forbid or allow writes through this array. It is always aligned, and never a copy to be written back."""
+        if uic:
+            raise ArgumentError("setflags: cannot set WRITEBACKIFCOPY")
         if write is not None:
             self.flags.writeable = write
 
@@ -195,7 +197,7 @@ class Methods:
 
     def resize(self: Any, *shape: Any, refcheck: bool = True) -> None:
         """Change the shape in place, dropping elements or adding zeros at the end."""
-        ops.attributes.resize(self, _one_or_many(shape) if shape else self.shape)
+        ops.attributes.resize(self, _one_or_many(shape) if shape else self.shape, refcheck)
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
         """`ndfuse.reshape`, with the shape as one argument or several."""

@@ -23,6 +23,10 @@ class ForeignDTypeError(DTypeError):
     """A dtype is one of NumPy's that our arrays cannot hold: strings, objects, dates, records or long doubles."""
 
 
+class MaskError(DTypeError):
+    """A masked array hides elements that the function would treat as data."""
+
+
 class AxisError(Error, np.exceptions.AxisError):
     """An axis number is out of range."""
 

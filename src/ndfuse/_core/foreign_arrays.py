@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._core import dtypes
-from ndfuse._core.errors import DTypeError
+from ndfuse._core.errors import MaskError
 from ndfuse._core.shapes import MAX_DIMS
 
 # The commonest types of argument that are no foreign array and hold none. Our own classes are added later.
@@ -60,11 +60,20 @@ def can_share(a: dtypes.HostArray) -> bool:
     return a.dtype in dtypes.CANONICAL and not any(stride % a.itemsize for stride in a.strides)
 
 
+def _is_masked_array(value: Any) -> bool:
+    # The first test spares most programs the import of `numpy.ma`.
+    return has_own_rules(type(value)) and isinstance(value, np.ma.MaskedArray)
+
+
+def without_mask(value: Any) -> Any:
+    """The value, or the data of a masked array, for the places where NumPy too looks under the mask."""
+    return np.asarray(value) if _is_masked_array(value) else value
+
+
 def refuse_mask(value: Any, call: str) -> None:
     """Raise if the value is a masked array that hides an element, which the call would treat as data."""
-    # The first test spares most programs the import of `numpy.ma`.
-    if has_own_rules(type(value)) and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise DTypeError(
+    if _is_masked_array(value) and np.ma.is_masked(value):
+        raise MaskError(
             f"{call}: it cannot honour a mask, and this masked array hides {np.ma.count_masked(value)} of its "
             f"{value.size} elements. Pass a.filled(value), or nf.asarray(a) to use the data under the mask."
         )

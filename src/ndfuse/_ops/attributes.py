@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import sys
 from math import prod
 from typing import Any
 
@@ -9,7 +11,8 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_of as base_of
-from ndfuse._array.bridge import become, layout_of, set_view, view_of
+from ndfuse._array.bridge import become, is_shared, layout_of, set_view, view_of
+from ndfuse._array.cell import ALONE
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import check_writeable, share
 from ndfuse._core import dtypes, shapes
@@ -55,17 +58,30 @@ def view(x: Array, dtype: Any, kind: Any) -> Any:
     return result
 
 
-def resize(x: Array, shape: Any) -> None:
+def _has_views(x: Array) -> bool:
+    """A cell does not list its arrays. The heap is slow to search, so we first ask if anything else holds it."""
+    cell = x._cell
+    held_here = 3  # by `x`, by `cell`, and as the argument
+    if cell is ALONE or (sys.getrefcount(cell) <= held_here and not cell.shared):
+        return False
+    return is_shared(x) or any(isinstance(other, Array) and other is not x for other in gc.get_referrers(cell))
+
+
+def resize(x: Array, shape: Any, refcheck: bool) -> None:
     check_writeable(x, "resize")
     shape = shapes.as_shape(shape, "resize")
     layout, fortran = layout_of(x), not layout_of(x).is_contiguous
     if fortran and not layout.permuted(range(x.ndim)[::-1]).is_contiguous:
         raise ArgumentError("resize: only a contiguous array can be resized in place; use nf.resize")
     order, size = "F" if fortran else "C", prod(shape)
+    if size != x.size and base_of(x) is not None:
+        raise ArgumentError("resize: a view cannot change its size, since it does not own its memory")
+    if size != x.size and refcheck and _has_views(x):
+        raise ArgumentError(
+            "resize: the array has views, which would keep the old memory. Use nf.resize, or refcheck=False"
+        )
     elements = ravel(x, order)
     if size != x.size:
-        if base_of(x) is not None:
-            raise ArgumentError("resize: a view cannot change its size, since it does not own its memory")
         elements, kept = zeros(size, x.dtype, device=x.device), elements[:size]
         elements[: kept.size] = kept
     resized = reshape(elements, shape, order)

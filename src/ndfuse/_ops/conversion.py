@@ -167,6 +167,8 @@ def memory_of(data: Any, dtype: DType | None = None, order: Any = None, copy: bo
 
 
 def _from_foreign(data: Any, dtype: DType | None, order: str | None, copy: bool | None, call: str) -> Array:
+    if type(data) is not np.ndarray and type(data) is not list:
+        refuse_mask(data, "conversion to an array")
     try:
         if copy is False:
             if current_mode().device is not CPU:
@@ -247,7 +249,6 @@ def operand(x: Any) -> Array:
         return from_host(x)
     if isinstance(x, int | float | complex) and isinstance(number := np.asarray(x)[()], np.generic):
         return from_host(number)
-    refuse_mask(x, "conversion to an array")
     return _from_foreign(x, None, None, None, "asarray")
 
 

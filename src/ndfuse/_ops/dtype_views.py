@@ -5,19 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, layout_of, small_host, to_node, with_layout
+from ndfuse._array.bridge import from_node, from_shared, layout_of, small_host, to_node, with_layout
 from ndfuse._array.eager import wrap
 from ndfuse._array.host_views import host_view
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.writing import share
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError
+from ndfuse._core.foreign_arrays import can_share
 from ndfuse._core.layout import Layout
 from ndfuse._core.mode import current_mode
 from ndfuse._graph.bind import bind
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.complex_parts import IMAG, REAL
-from ndfuse._ops.conversion import copy, operand
+from ndfuse._ops.conversion import operand
 from ndfuse._ops.creation import zeros_like
 from ndfuse._ops.windows import base_bytes
 
@@ -50,10 +52,10 @@ def imag(val: Any) -> Array:
     return zeros[()] if isinstance(x, Scalar) else with_layout(zeros, layout_of(zeros), writeable=False)
 
 
-def reinterpreted(x: Array, dtype: DType) -> Array:
+def reinterpreted(x: Array, dtype: DType) -> Any:
     """The same bytes as another dtype. A change of item size changes the length of the last axis.
 
-    Layouts count whole elements. Where the new ones do not line up with the base, the result is a read-only copy.
+    Layouts count whole elements. Where the new ones do not line up with the base, NumPy makes the view.
     """
     layout, old, new = layout_of(x), x.itemsize, dtype.itemsize
     if old == new:
@@ -67,7 +69,7 @@ def reinterpreted(x: Array, dtype: DType) -> Array:
         )
     moving = [stride for stride, n in zip(strides[:-1], shape, strict=False) if n > 1]
     if x.size and (base_bytes(x) % new or any(distance * old % new for distance in (offset, *moving))):
-        aligned = reinterpreted(copy(x, "C"), dtype)
-        return with_layout(aligned, layout_of(aligned), writeable=False)
+        view = share(x).view(dtype)
+        return from_shared(view) if can_share(view) else view
     steps = (*(stride * old // new for stride in strides[:-1]), 1)
     return with_layout(x, Layout((*shape[:-1], shape[-1] * old // new), steps, offset * old // new), dtype=dtype)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import unwrap
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ndfuse._array.eager import OUR_CLASSES
+from ndfuse._array.eager import NDARRAY, OUR_CLASSES
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._core.devices import ACCELERATORS
-from ndfuse._core.errors import ForeignDTypeError
-from ndfuse._core.foreign_arrays import INERT, has_own_rules, other_objects, refuse_mask
+from ndfuse._core.errors import ForeignDTypeError, MaskError
+from ndfuse._core.foreign_arrays import INERT, has_own_rules, other_objects, refuse_mask, without_mask
 from ndfuse._core.mode import current_mode
 from ndfuse._ops.floating_errors import call_reporting
 from ndfuse._ops.foreign_views import VIEWED, with_shared_memory
-from ndfuse._ops.host import call_on_host
+from ndfuse._ops.host import call_on_host, map_nested
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,23 +40,32 @@ def _is_numpys(value: Any) -> bool:
     return isinstance(value, np.ndarray) and not value.dtype.isnative and not current_mode().recorders
 
 
-def entered(function: F, reference: Callable[..., Any] | None, name: str) -> F:
+def entered(function: F, reference: Callable[..., Any] | None, name: str, *, drops_masks: bool = False) -> F:
     """`function`, except that NumPy's `reference` gets the calls that our arrays could not do justice to.
 
     Those have an operand with rules of its own, or meet strings, objects, dates, records or a swapped byte order.
     """
-    is_door, viewed = reference is np.asarray or reference is np.array, VIEWED.get(reference)
+    # The ways into ndfuse take any array, and `eval` and its kin compute nothing from one.
+    takes_all = reference in (np.array, np.asarray, np.from_dlpack) or function.__module__.endswith(".evaluation")
+    viewed = VIEWED.get(reference)
 
     @wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
         if (ACCELERATORS or "device" in kwargs) and (device := other_device(args, kwargs)):
             return call_on(device, entry, *args, **kwargs)
-        if not is_door or (kwargs and kwargs.get("subok")):
+        if not takes_all or (kwargs and kwargs.get("subok")):
             values = (*args, *kwargs.values()) if kwargs else args
             for value in values:
+                # Nearly every argument is passed over here, with no call, since small arrays come this way too.
                 kind = type(value)
-                if kind in INERT or ((kind is tuple or kind is list) and INERT.issuperset(map(type, value))):
+                if kind in INERT or (kind is NDARRAY and viewed is None and value.dtype.isnative):
                     continue
+                if kind is tuple or kind is list:
+                    for item in value:
+                        if type(item) not in INERT:
+                            break
+                    else:
+                        continue
                 others = other_objects(values)
                 if reference is None:
                     for other in others:
@@ -72,6 +82,11 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str) -> F:
             if current_mode().reported:
                 return call_reporting(function, reference, name, args, kwargs)
             return function(*args, **kwargs)
+        except MaskError:
+            if not drops_masks:
+                raise
+            args, kwargs = map_nested(without_mask, (args, kwargs))
+            return entry(*args, **kwargs)
         except ForeignDTypeError:
             if reference is None:
                 raise
@@ -100,7 +115,14 @@ class _Builtin(staticmethod):  # type: ignore[type-arg]
         return repr(self.__func__)
 
 
-def install(module: ModuleType, public_name: str, *theirs: ModuleType) -> None:
+def door(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The user's `asarray` or `array`, which takes the data under a mask. The one that we call ourselves refuses to."""
+    entry = entered(unwrap(function), getattr(np, function.__name__), function.__name__, drops_masks=True)
+    entry.__module__ = function.__module__
+    return _Builtin(entry)
+
+
+def install(module: ModuleType, public_name: str, *theirs: Any) -> None:
     """Wrap the plain functions in a module's `__all__`. Users know it as `public_name`, and NumPy's as `theirs`."""
     prefix = f"{public_name}.".removeprefix("ndfuse.")
     references = {name: value for other in theirs for name, value in vars(other).items() if callable(value)}

@@ -15,6 +15,7 @@ from ndfuse._array.scalar import IntegerScalar
 from ndfuse._array.writing import check_writeable
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import IndexingError
+from ndfuse._core.foreign_arrays import without_mask
 from ndfuse._ops.conversion import copy
 from ndfuse._ops.creation import iota
 from ndfuse._ops.repetition import resize
@@ -80,7 +81,7 @@ class FlatIterator:
         check_writeable(x, "flat")
         if _is_position(key):
             x[self._element(key)] = value
-        elif (values := ops.asarray(value, x.dtype)).size:
+        elif (values := ops.asarray(without_mask(value), x.dtype)).size:
             if isinstance(key, slice) and layout_of(x).reshaped((x.size,)) is not None:
                 target = reshape(x, -1)[key]
                 target[...] = reshape(values, -1) if values.size in (1, target.size) else resize(values, target.size)

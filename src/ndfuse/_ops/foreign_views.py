@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_shared
+from ndfuse._array.bridge import from_shared, peek
 from ndfuse._core.devices import CPU
 from ndfuse._core.foreign_arrays import INERT, SEQUENCES, can_share
 from ndfuse._core.mode import current_mode
@@ -47,6 +48,12 @@ VIEWED: dict[Any, Viewed] = {
 }
 
 
+def _may_have_host_memory(value: Any) -> bool:
+    if type(value) in INERT or isinstance(value, (Array, Number, *SEQUENCES)):
+        return False
+    return not hasattr(value, "__cuda_array_interface__")
+
+
 def with_shared_memory(
     viewed: Viewed, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
@@ -55,7 +62,7 @@ def with_shared_memory(
         operands = viewed(*args, **kwargs)
     except TypeError:  # the function itself has the better message
         return args, kwargs
-    foreign = [x for x in operands if type(x) not in INERT and not isinstance(x, (Array, *SEQUENCES))]
+    foreign = [] if kwargs.get("device") is not None else filter(_may_have_host_memory, operands)
     shared: dict[int, Array] = {}
     for x in foreign:
         memory = memory_of(x)
@@ -64,6 +71,7 @@ def with_shared_memory(
         # Each read of a shared array takes a copy, and a mapped file may not fit in memory.
         elif can_share(memory) and current_mode().device is CPU and (len(operands) > 1 or type(x) is not np.memmap):
             shared[id(x)] = from_shared(memory)
+            peek(shared[id(x)])  # which opens the short paths
         elif not any(isinstance(other, Array) for other in operands):
             return None
     return tuple(shared.get(id(x), x) for x in args), {name: shared.get(id(x), x) for name, x in kwargs.items()}

@@ -20,6 +20,7 @@ from ndfuse._core import shapes
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError, ShapeError, translated
+from ndfuse._core.foreign_arrays import without_mask
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph.changing import ChangingNumber
 from ndfuse._graph.primitive import Elementwise
@@ -115,7 +116,7 @@ def _value_array(value: Any, dtype: DType) -> Array:
             return from_host(silently(np.array, value, dtype)[()])
         except (TypeError, ValueError, OverflowError) as error:
             raise translated(error, f"assigning {value!r} to {dtype} elements") from None
-    return value if isinstance(value, Array) else asarray(value, dtype)
+    return value if isinstance(value, Array) else asarray(without_mask(value), dtype)
 
 
 def assigned_value(value: Any, dtype: DType, shape: shapes.Shape) -> Array:

@@ -14,6 +14,7 @@ from ndfuse._array.bridge import to_node
 from ndfuse._array.scalar import IntegerScalar
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import DTypeError, IndexingError, translated
+from ndfuse._core.foreign_arrays import without_mask
 from ndfuse._core.layout import Layout
 from ndfuse._core.mode import current_mode
 from ndfuse._ops.conversion import asarray
@@ -67,7 +68,7 @@ def _item(item: Any) -> Any:
         if hasattr(item, "__index__") and not isinstance(item, bool | np.bool | np.ndarray):
             return operator.index(item)
         try:
-            array = asarray(item)
+            array = asarray(without_mask(item))
         except DTypeError:
             raise IndexingError(f"{_VALID}, not this {type(item).__name__}") from None
         item = array if array.size or isinstance(item, np.ndarray) else asarray(array, INT64)
