@@ -63,6 +63,8 @@ def assert_like(got, want):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         if isinstance(want, np.ma.MaskedArray):
             assert np.array_equal(np.ma.getmaskarray(got), np.ma.getmaskarray(want))
+            if want.mask.shape == want.shape:  # NumPy leaves garbage under some masks, and gives `vecdot` a wrong one
+                got, want = got.compressed(), want.compressed()
         got, want = np.asarray(got), np.asarray(want)
         if got.tobytes() != want.tobytes():
             np.testing.assert_array_equal(got, want)

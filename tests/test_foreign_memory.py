@@ -129,7 +129,7 @@ def test_a_transform_takes_a_view_of_a_numpy_array(any_mode):
     def weighted(w):
         return (nf.ravel(np.arange(4.0).reshape(2, 2)) * w).sum()
 
-    compiled = nf.compile(weighted)
+    compiled = nf.compile(weighted, strict=True)
     assert [compiled(nf.full(4, k)) for k in (1.0, 2.0, 3.0)] == [6, 12, 18]
     assert nf.grad(weighted)(nf.ones(4)).tolist() == [0, 1, 2, 3]
     assert nf.vmap(weighted)(nf.eye(4)).tolist() == [0, 1, 2, 3]

@@ -98,12 +98,12 @@ def test_view_as_another_dtype_writes_through(any_mode):
     agree(program, CUBE[1])
 
 
-def test_view_that_does_not_line_up_is_a_read_only_copy():
+def test_view_that_does_not_line_up_can_be_written():
     octets = np.arange(11, dtype=np.uint8)
     for part in (slice(1, 9), slice(0, 8)):
         got = nf.asarray(octets)[part].view(nf.int32)
         assert_same(got, octets[part].view(np.int32))
-        assert not got.flags.writeable
+        assert got.flags.writeable
 
 
 def test_as_strided_reaches_its_whole_base(any_mode):

@@ -7,6 +7,7 @@ An array's `_host` is its current value for as long as its `_stamp` is its cell'
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Number
 from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any
@@ -62,7 +63,7 @@ def unary(name: str, operator: Callable[[Any], Any]) -> Callable[[Any], Array]:
             except Exception:
                 pass
         if mode.reported:
-            return ops.floating_errors.reporting(lambda: method(self), operator, name, self)
+            return ops.floating_errors.reporting(partial(method, self), operator, name, self)
         result: Array = getattr(ops, name)(self)
         return result
 
@@ -145,7 +146,7 @@ def binary(
                 pass
         if mode.reported:  # NumPy's operators on scalars report an integer overflow, and its ufuncs do not
             operands = (other, self) if reflected else (self, other)
-            return ops.floating_errors.reporting(lambda: method(self, other), operator, name, *operands)
+            return ops.floating_errors.reporting(partial(method, self, other), operator, name, *operands)
         return method(self, other)
 
     FOR_SCALARS[method] = between_numbers

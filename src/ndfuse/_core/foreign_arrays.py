@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import chain
 from types import EllipsisType, FunctionType, NoneType
@@ -24,8 +24,7 @@ _HOOKS = ("__array_ufunc__", "__array_function__")
 _HINTS = ("__array_priority__", "__array_wrap__")
 
 
-@lru_cache(maxsize=256)
-def has_own_rules(kind: type) -> bool:
+def _has_own_rules(kind: type) -> bool:
     """Whether NumPy's functions treat instances otherwise than as the plain array of their elements."""
     if kind in (np.ndarray, np.memmap) or issubclass(kind, np.generic):
         return False
@@ -35,6 +34,9 @@ def has_own_rules(kind: type) -> bool:
         return True
     # A tensor of PyTorch or JAX has a priority too, but is plain data, on which `np.sum` and its kin may even fail.
     return any(hasattr(kind, name) for name in _HINTS) and not hasattr(kind, "__dlpack__")
+
+
+has_own_rules: Callable[[type], bool] = lru_cache(maxsize=256)(_has_own_rules)
 
 
 def other_objects(values: Iterable[Any]) -> list[Any]:
@@ -74,6 +76,6 @@ def refuse_mask(value: Any, call: str) -> None:
     """Raise if the value is a masked array that hides an element, which the call would treat as data."""
     if _is_masked_array(value) and np.ma.is_masked(value):
         raise MaskError(
-            f"{call}: it cannot honour a mask, and this masked array hides {np.ma.count_masked(value)} of its "
+            f"{call}: it cannot honour a mask, and this masked array hides {value.size - value.count()} of its "
             f"{value.size} elements. Pass a.filled(value), or nf.asarray(a) to use the data under the mask."
         )

@@ -6,6 +6,7 @@ import gc
 import sys
 from math import prod
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -85,7 +86,10 @@ def resize(x: Array, shape: Any, refcheck: bool) -> None:
         elements, kept = zeros(size, x.dtype, device=x.device), elements[:size]
         elements[: kept.size] = kept
     resized = reshape(elements, shape, order)
-    become(x, copy(resized) if size != x.size else resized)
+    if size == x.size:
+        become(x, resized)
+    else:
+        become(x, copy(resized))._cell.owner = ref(x)
 
 
 def fill(x: Array, value: Any) -> None:
