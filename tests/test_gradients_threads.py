@@ -182,3 +182,13 @@ def test_threads_differentiate_one_model_at_once(pool):
             assert value == pytest.approx(float(want))
             np.testing.assert_allclose(weight, grads[0].weight, rtol=1e-5)
             np.testing.assert_allclose(bias, grads[2].bias, rtol=1e-5)
+
+
+def test_a_thread_that_the_function_must_have_started_is_no_server(monkeypatch):
+    def loss(model):
+        with ThreadPoolExecutor(1) as own:
+            return model.bias[0] * own.submit(lambda: math.exp(model.bias[0])).result()
+
+    monkeypatch.setattr("ndfuse._transforms.user_tape.active_count", lambda: 1)  # the test runner has threads
+    with pytest.raises(nf.Error, match="Python number"):
+        nf.grad(loss)(nn.Linear(1, 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from threading import get_ident
+from threading import active_count, get_ident
 
 from ndfuse._core.errors import TraceError
 from ndfuse._graph.node import Node
@@ -19,6 +19,7 @@ class UserTape(Tape):
     def __init__(self) -> None:
         super().__init__(())
         self._public: set[Node] = set()  # the parameters, and what other threads compute from them alone
+        self._is_alone = active_count() == 1  # so that any other thread is one that the function started
         self._refusal: TraceError | None = None  # the last one that another thread was spared
 
     def publish(self, parameters: Iterable[Node]) -> None:
@@ -33,7 +34,7 @@ class UserTape(Tape):
         super().record(equation)
 
     def refuse(self, node: Node, error: TraceError) -> None:
-        if get_ident() == self.thread or node not in self._public:
+        if self._is_alone or get_ident() == self.thread or node not in self._public:
             raise error
         self._refusal = error
 
