@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import scipy.special
+import threadpoolctl
 import torch
 import xarray as xr
 from numpy_calls import LARGE, SMALL, Operands, calls_of, in_library, shared_names
@@ -35,6 +36,13 @@ def labelled(a):
 
 
 KINDS = [masked, pandas, labelled, np.matrix]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_blas_thread():
+    """On matrices this small, LAPACK's threads mostly wait for each other."""
+    with threadpoolctl.threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -184,6 +192,7 @@ def test_other_classes_keep_their_rules(any_mode):
 
     assert type(nf.sqrt(np.ones(3).view(Metres))) is Metres
     assert nf.abs(pd.Index([-1, 2])).equals(pd.Index([1, 2]))
+    assert_like(nf.arange(2) * pd.Timedelta(1, "D"), np.arange(2) * pd.Timedelta(1, "D"))
     assert nf.sum(pd.array([1, None, 2])) == 3
     assert nf.sqrt(np.ma.masked) is np.ma.masked
     assert nf.polyval([2, 1], np.poly1d([1, 0, 0])) == np.poly1d([2, 0, 1])

@@ -16,7 +16,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.cell import ALONE
-from ndfuse._core.foreign_arrays import INERT, has_own_rules
+from ndfuse._core.foreign_arrays import INERT, has_own_rules, packages_of
 from ndfuse._core.mode import current_mode
 
 if TYPE_CHECKING:
@@ -76,8 +76,10 @@ def _defers(other: Any) -> bool:
         return False
     if hasattr(other, "__array_ufunc__"):
         return other.__array_ufunc__ is None
-    # SciPy's sparse arrays have no `__array__`, and their operators know only NumPy's arrays.
-    return not hasattr(other, "__array__") and not (has_own_rules(type(other)) and hasattr(other, "toarray"))
+    if hasattr(other, "__array__"):
+        return False
+    # The operators of SciPy's sparse arrays and of pandas' times know only NumPy's arrays. Others' may know ours.
+    return not has_own_rules(type(other)) or packages_of(type(other)).isdisjoint(("pandas", "scipy"))
 
 
 def _is_numpys(kind: type) -> bool:

@@ -15,6 +15,7 @@ from ndfuse import _ops as ops
 from ndfuse._array.eager import OUR_CLASSES, wrap
 from ndfuse._array.host_views import host_view
 from ndfuse._core import numpy_writers
+from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, translated
 from ndfuse._core.mode import current_mode
 
@@ -56,6 +57,10 @@ def _on_host(name: str) -> Callable[..., Any]:
 
     method.__name__, method.__doc__ = name, "NumPy's method of this name, run on the host."
     return method
+
+
+def reshaped_host(host: HostArray, shape: Any) -> HostArray:
+    return host.reshape(shape, copy=False)
 
 
 def _one_or_many(arguments: tuple[Any, ...]) -> Any:
@@ -201,7 +206,9 @@ class Methods:
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
         """`ndfuse.reshape`, with the shape as one argument or several."""
-        return ops.reshape(self, _one_or_many(shape), order, copy=copy)
+        extents = _one_or_many(shape)
+        view = host_view(self, reshaped_host, extents) if order == "C" and not copy and extents is not None else None
+        return ops.reshape(self, extents, order, copy=copy) if view is None else view
 
     def flatten(self: Any, order: str = "C") -> Array:
         """A copy with one axis."""

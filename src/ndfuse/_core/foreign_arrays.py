@@ -24,11 +24,16 @@ _HOOKS = ("__array_ufunc__", "__array_function__")
 _HINTS = ("__array_priority__", "__array_wrap__")
 
 
+def packages_of(kind: type) -> set[str]:
+    """The packages that define a class and its bases."""
+    return {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+
+
 def _has_own_rules(kind: type) -> bool:
     """Whether NumPy's functions treat instances otherwise than as the plain array of their elements."""
     if kind in (np.ndarray, np.memmap) or issubclass(kind, np.generic):
         return False
-    if any(str(base.__module__).partition(".")[0] == "ndfuse" for base in kind.__mro__):
+    if "ndfuse" in packages_of(kind):
         return False
     if issubclass(kind, np.poly1d) or any(hasattr(kind, name) for name in _HOOKS):
         return True

@@ -9,6 +9,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, with_layout
 from ndfuse._array.host_views import host_view
+from ndfuse._array.methods import reshaped_host
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import HostArray
@@ -56,10 +57,6 @@ def with_axes(a: Any, least: int, call: str) -> Array:
     return x
 
 
-def _reshaped_host(host: HostArray, shape: Any) -> HostArray:
-    return host.reshape(shape, copy=False)
-
-
 def _copied_by_reshape(host: HostArray, shape: Any) -> HostArray:
     result: HostArray = host.reshape(shape)
     if np.may_share_memory(result, host):
@@ -74,7 +71,7 @@ def _raveled_host(host: HostArray) -> HostArray:
 def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Array:
     """The same elements, read and placed in `order`, under another shape: a view if the strides allow, or a copy."""
     x = operand(a)
-    if order == "C" and not copy and shape is not None and (view := host_view(x, _reshaped_host, shape)) is not None:
+    if order == "C" and not copy and shape is not None and (view := host_view(x, reshaped_host, shape)) is not None:
         return view
     if order == "C" and copy is None and shape is not None and x.size > 1 and pending_node(x) is None:
         small = small_result(x.size, _copied_by_reshape, x, shape)
