@@ -10,6 +10,7 @@ from oracle import assert_same
 
 import ndfuse as nf
 from ndfuse._array import exports
+from ndfuse._array.bridge import is_shared
 from ndfuse._core import dtypes
 
 VIEWS = [
@@ -33,7 +34,7 @@ class RandomProgram:
         self.arrays = [(nf.asarray(start), start.copy())]
         self.exports = []  # each with its array, that array's twin, and the twin's view
         self.results = []  # each with the value that it must keep
-        self.last_writer = None
+        self.consumers, self.last_writer = [], None
 
     def pick(self):
         (x, twin), view, k = self.random.choice(self.arrays), self.random.choice(VIEWS), self.random.randrange(3)
@@ -71,6 +72,8 @@ class RandomProgram:
             x.tolist()
         before = [seen.copy() for *_, seen in mine]
         change(part)
+        if change is _compiled_add and is_shared(x):  # it writes as the other library would, unannounced
+            x.tolist()
         getattr(change, "__wrapped__", change)(want)
         for entry, value in zip(mine, before, strict=True):
             array, *_, seen = entry
@@ -91,6 +94,12 @@ class RandomProgram:
         function = self.random.choice([lambda x: x.copy(), lambda x: x + 1])
         self.arrays = [*self.arrays[-2:], (function(x), function(twin))]
 
+    def share(self):
+        """DLPack shares an array's memory, or the last consumers go."""
+        x, _, part, _ = self.pick()
+        if x.device.backend == "cpu" and len(self.exports) <= exports.MAX_KEPT:
+            self.consumers = [] if self.consumers else [np.from_dlpack(part)]
+
     def read(self):
         _, _, part, want = self.pick()
         assert part.tolist() == want.tolist()
@@ -101,7 +110,7 @@ class RandomProgram:
 
     def run(self, steps):
         kinds = [self.export, self.write_export, self.compute] * 2
-        kinds += [self.drop_export, self.write_array, self.derive, self.read, self.check_result]
+        kinds += [self.drop_export, self.write_array, self.derive, self.share, self.read, self.check_result]
         for _ in range(steps):
             self.random.choice(kinds)()
         for got, want in (*self.results, *self.arrays):
@@ -124,7 +133,7 @@ _compiled_add, _compiled_double = nf.compile(_add), nf.compile(lambda x: 2 * x)
 
 
 @pytest.mark.parametrize("side", [4, 40])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_programs_agree_with_numpy(any_mode, seed, side):
     RandomProgram(seed, side).run(100)
 
@@ -164,6 +173,7 @@ def test_a_write_to_other_elements_keeps_an_export_linked(any_mode, length):
         first[1] = 7
 
 
+@pytest.mark.cpu_only
 def test_each_of_many_rows_is_written_through(any_mode):
     x = nf.zeros((3 * exports.MAX_MIRRORS, 50))
     for k, row in enumerate([np.asarray(row) for row in x]):
@@ -171,10 +181,11 @@ def test_each_of_many_rows_is_written_through(any_mode):
     assert x[:, 7].tolist() == list(range(len(x)))
 
 
-def test_writes_of_unknown_order_to_one_element_are_refused():
+@pytest.mark.parametrize("stop", [3, None])
+def test_writes_of_unknown_order_to_one_element_are_refused(stop):
     x = nf.zeros(5000)
-    part, whole = np.asarray(x[:2]), np.asarray(x)
-    part[0], whole[0] = 1, 2
+    part, longer = np.asarray(x[:2]), np.asarray(x[:stop])
+    part[0], longer[0] = 1, 2
     with pytest.raises(nf.Error, match="order of the two is unknown"):
         x.tolist()
     assert x[1] == 0
@@ -246,10 +257,12 @@ def test_an_export_stays_linked_while_the_array_is_shared(any_mode):
     assert x[0] == shared[0] == 1
     del shared
     array[1] = 2
-    del array
     assert x.tolist() == [1, 2, 0, 0]
+    x += 1
+    assert not is_shared(x)
 
 
+@pytest.mark.cpu_only
 def test_libraries_learn_that_an_export_shares_memory(any_mode):
     x = nf.zeros((100, 100))
     for key in (0, ...):

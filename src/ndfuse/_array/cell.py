@@ -21,7 +21,6 @@ from ndfuse._runtime.evaluate import LEDGER, evaluate
 if TYPE_CHECKING:
     from ndfuse._array.array import View
     from ndfuse._array.exports import Exports
-    from ndfuse._array.leases import Lease
 
 
 class Cell:
@@ -29,7 +28,7 @@ class Cell:
 
     While there is no node, nothing else can see the memory, and it may be written directly. A `shared` cell's
     memory is also another library's: it never moves and no graph reads it, so readers take snapshots. That lasts for
-    good if `shared` is True, and otherwise while it holds a lease.
+    good if `shared` is True, and otherwise while that set holds one of the memory's users.
 
     While a cell has `exports`, its node may be out of date. Take it with `current`, and call `before_write` first.
 
@@ -41,7 +40,7 @@ class Cell:
     def __init__(self, host: Any = None, *, shared: bool = False) -> None:
         self.host: Any = host
         self.node: Node | None = None
-        self.shared: bool | set[Lease] = shared
+        self.shared: bool | set[Any] = shared
         self.exports: Exports | None = None
         self.born = next_serial()
         self.owner: ref[Any] | None = None  # the array that the views were taken from

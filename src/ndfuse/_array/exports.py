@@ -13,7 +13,8 @@ A write to the array parts it from the exports that it touches. They turn read-o
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import combinations, starmap
 from math import inf
 from typing import Any, cast
 from weakref import finalize, ref
@@ -27,7 +28,8 @@ from ndfuse._array.eager import SCALARS
 from ndfuse._array.leases import Lease, leased
 from ndfuse._array.mirrors import Mirror, byte_span, overlap, packed_copy, same_bits
 from ndfuse._core.devices import CPU
-from ndfuse._core.dtypes import HostArray
+from ndfuse._core.dtypes import CANONICAL, HostArray
+from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import current_mode
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph.node import Node
@@ -86,14 +88,9 @@ class Exports:
         """Take the cell's value out of exported memory, and part with the exports that the write touches."""
         with EXPORTING:
             self.before_graph_read(cell, None)
-            memory, leases = self.memory, tuple(self.leases)
             kept = [mirror for mirror in self.mirrors[-MAX_KEPT:] if _is_spared(mirror.view, view)]
-            # Views of one memory see each other's writes, so they stay linked together or not at all.
-            if memory is not None and len(leases) <= MAX_KEPT and all(_is_spared(x.detail, view) for x in leases):
-                kept += [_mirror_of_lease(lease, memory) for lease in leases if lease.detail.writeable]
-            else:
-                for lease in leases:
-                    lease.forbid_writes()
+            if self.memory is not None:
+                kept += _left_behind(self.memory, tuple(self.leases), view)
             for mirror in self.mirrors:
                 if mirror not in kept:
                     mirror.forbid_writes()
@@ -120,7 +117,7 @@ class Exports:
     def view_of_mirror(self, cell: Cell, view: View, copy: HostArray) -> HostArray:
         mirror = next((x for x in self.mirrors if x.view == view and x.host.strides == copy.strides), None)
         if mirror is None:
-            mirror = Mirror(view, copy, set())
+            mirror = Mirror(view, copy)
             if len(self.mirrors) >= MAX_MIRRORS:
                 if self.mirrors[0].is_written():
                     self._write_back(cell, self.mirrors[0], ...)
@@ -140,9 +137,9 @@ class Exports:
             for lease in tuple(mirror.leases):
                 if lease.detail is not cell.shared and (array := lease()) is not None:
                     lease.detail = cell.shared
-                    finalize(array, _write_back_for_the_last_time, mirror, cell.host)
-                    if isinstance(cell.shared, set):  # the cell must not move while that can happen
-                        cell.shared.add(Lease(array, cell.shared.discard))
+                    finalize(array, self._write_back_at_the_end, mirror, cell.host)
+        if isinstance(cell.shared, set):  # the cell must not move while that can happen
+            cell.shared.add(self)
 
     # Keeping in step
 
@@ -169,7 +166,7 @@ class Exports:
             self._write_back(cell, mirror, rows)
         elif cell.node is not None and cell.node.device is not CPU:
             mirror.idle_bytes += mirror.host[rows].nbytes
-        is_outdated = cell.shared and not same_bits(mirror.within(cell.host)[rows], mirror.known[rows])
+        is_outdated = cell.shared and mirror.is_outdated(cell.host, rows)
         if not is_alive or is_outdated or mirror.idle_bytes > MAX_IDLE_BYTES:
             if rows is not ... and mirror.is_written():
                 self._write_back(cell, mirror, ...)
@@ -187,13 +184,23 @@ class Exports:
             if node.device is CPU:
                 cell.hold(leaf(base))
         try:
-            mirror.write_back(base, rows)
+            self._spread(mirror, base, rows, is_shared=bool(cell.shared))
         finally:
             if node is not None and node.device is not None and node.device is not CPU:
                 cell.hold(on_device(backend_for(node.device).adopt(base), node.device))
-        for other in self.mirrors:
-            if other is not mirror and not cell.shared and overlap(other.view, mirror.view):
-                other.refresh(base)
+
+    def _write_back_at_the_end(self, mirror: Mirror, base: HostArray) -> None:
+        with EXPORTING:
+            if mirror in self.mirrors and mirror.is_written():
+                self._spread(mirror, base, ..., is_shared=True)
+
+    def _spread(self, mirror: Mirror, base: HostArray, rows: Any, *, is_shared: bool) -> None:
+        """Into the base, and into the other mirrors, unless they would also take in what the memory's owner wrote."""
+        others = [x for x in self.mirrors if x is not mirror and overlap(x.view, mirror.view)]
+        others = [x for x in others if not (is_shared and x.is_outdated(base))]
+        mirror.write_back(base, rows)
+        for other in others:
+            other.refresh(base)
 
     def _node_agrees(self, view: View | None) -> bool:
         if self.node is None or self.memory is None:
@@ -223,6 +230,8 @@ class Exports:
     def _end_if_unused(self, cell: Cell) -> None:
         if self.memory is None and not self.mirrors and cell.exports is self:
             cell.exports = None
+            if isinstance(cell.shared, set):
+                cell.shared.discard(self)
 
 
 def _is_spared(exported: View, written: View | None) -> bool:
@@ -232,19 +241,22 @@ def _is_spared(exported: View, written: View | None) -> bool:
     return not overlap(exported, written)
 
 
-def _mirror_of_lease(lease: Lease, memory: HostArray) -> Mirror:
-    leases: set[Lease] = set()
-    if (array := lease()) is not None:
-        moved = Lease(array, leases.discard)
-        moved.detail, moved.typed = None, lease.typed
-        leases.add(moved)
-    return Mirror(lease.detail, lease.detail.layout.over(memory, lease.detail.dtype), leases)
-
-
-def _write_back_for_the_last_time(mirror: Mirror, base: HostArray) -> None:
-    with EXPORTING:
-        if mirror.is_linked and mirror.is_written():
-            mirror.write_back(base)
+def _left_behind(memory: HostArray, leases: Sequence[Lease], written: View | None) -> list[Mirror]:
+    """The mirrors that the views of a cell's former memory become, if the write spares them all."""
+    groups: dict[View, list[Lease]] = {}
+    for lease in leases:
+        groups.setdefault(lease.detail._replace(writeable=True), []).append(lease)
+    if len(groups) > MAX_KEPT or any(starmap(overlap, combinations(groups, 2))):  # no two mirrors may share memory
+        groups = {View(contiguous(memory.shape), CANONICAL[memory.dtype]): list(leases)}
+    if not all(_is_spared(view, written) for view in groups):
+        for lease in leases:
+            lease.forbid_writes()
+        return []
+    mirrors = [Mirror(view, view.layout.over(memory, view.dtype)) for view in groups]
+    for mirror, group in zip(mirrors, groups.values(), strict=True):
+        for lease in group:
+            lease.copy_into(mirror.leases)
+    return mirrors
 
 
 def _report_write(node: Node) -> None:

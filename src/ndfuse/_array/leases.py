@@ -30,6 +30,12 @@ class Lease(ref[Any]):
     detail: Any
     typed: ref[Any]  # what the caller got, which for bfloat16 is a view
 
+    def copy_into(self, leases: set[Lease]) -> None:
+        if (array := self()) is not None:
+            lease = Lease(array, leases.discard)
+            lease.detail, lease.typed = None, self.typed
+            leases.add(lease)
+
     def forbid_writes(self) -> None:
         for array in (self(), self.typed()):
             if array is not None:

@@ -53,7 +53,7 @@ def byte_span(view: View) -> range:
 
 
 def _meet(a: range, b: range) -> bool:
-    return a.start < b.stop and b.start < a.stop
+    return max(a.start, b.start) < min(a.stop, b.stop)
 
 
 def overlap(a: View, b: View) -> bool:
@@ -79,14 +79,13 @@ def packed_copy(host: HostArray) -> HostArray:
 class Mirror:
     """`host` is what exports view, and `known` is what it held when it last agreed with the base."""
 
-    def __init__(self, view: View, host: HostArray, leases: set[Lease]) -> None:
-        self.view, self.host, self.known, self.leases = view, host, host.copy("K"), leases
+    def __init__(self, view: View, host: HostArray) -> None:
+        self.view, self.host, self.known = view, host, host.copy("K")
+        self.leases: set[Lease] = set()
         self.span = byte_span(view)
         self.idle_bytes = 0  # compared since the last write was found
-        self.is_linked = True
 
     def forbid_writes(self) -> None:
-        self.is_linked = False
         for lease in tuple(self.leases):
             lease.forbid_writes()
 
@@ -111,6 +110,9 @@ class Mirror:
     def is_written(self, rows: Any = ...) -> bool:
         return not same_bits(self.host[rows], self.known[rows])
 
+    def is_outdated(self, base: HostArray, rows: Any = ...) -> bool:
+        return not same_bits(self.within(base)[rows], self.known[rows])
+
     def write_back(self, base: HostArray, rows: Any = ...) -> None:
         """Only the elements that changed, since other exports may have written the rest."""
         now, known, target = self.host[rows].copy("K"), self.known[rows], self.within(base)[rows]
@@ -125,8 +127,9 @@ class Mirror:
             )
 
     def refresh(self, base: HostArray, rows: Any = ...) -> None:
-        """Take in what other exports wrote. Another thread may be writing the other elements."""
-        present, known = self.within(base)[rows], self.known[rows]
+        """Take in what other exports wrote, except over a write of its own, which `write_back` must still find."""
+        present, host, known = self.within(base)[rows], self.host[rows], self.known[rows]
         if not same_bits(present, known):
-            np.copyto(self.host[rows], present, where=differences(present, known))
-            known[...] = present
+            outdated = differences(present, known) & ~differences(host, known)
+            np.copyto(host, present, where=outdated)
+            np.copyto(known, present, where=outdated)
