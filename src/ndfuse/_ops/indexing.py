@@ -157,7 +157,7 @@ def set_item(x: Array, key: Any, value: Any) -> None:
     if JOINABLE:
         meet(x, value)
     if current_mode().reported and getattr(value, "dtype", None) is not x.dtype:
-        return reporting(lambda: set_item(x, key, value), np.array, "cast", value, x.dtype)
+        return reporting(partial(set_item, x, key, value), np.array, "cast", value, x.dtype)
     if type(value) in (list, tuple) and (small := small_copy(value)) is not None and _casts_alike(small.dtype, x.dtype):
         x[key] = small
         return
