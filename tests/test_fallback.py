@@ -69,6 +69,7 @@ def test_a_function_runs_on_the_host_and_is_counted(any_mode, xp):
     assert (profile.host_calls, profile.transfers) == ({"polyfit": 1}, 1)
 
 
+@pytest.mark.cpu_only
 def test_other_dtypes_and_subclasses_stay_numpys():
     x = nf.asarray(POINTS)
     assert nf.char.mod("%d", x).tolist() == ["0", "1", "2", "4"]

@@ -98,6 +98,7 @@ def test_view_as_another_dtype_writes_through(any_mode):
     agree(program, CUBE[1])
 
 
+@pytest.mark.cpu_only
 def test_view_that_does_not_line_up_can_be_written():
     octets = np.arange(11, dtype=np.uint8)
     for part in (slice(1, 9), slice(0, 8)):
