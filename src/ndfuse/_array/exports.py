@@ -145,10 +145,6 @@ class Exports:
 
     def _collect(self, cell: Cell, view: View | None) -> None:
         """Bring the mirrors' writes into the cell, and let go of what has no export left."""
-        if cell.node is None and not cell.shared and self.memory is not None:  # a replay gave it new memory
-            for lease in tuple(self.leases):
-                lease.forbid_writes()
-            self.memory = self.node = None
         if self.mirrors:
             span = None if view is None else byte_span(view)
             start, stop = (0, inf) if span is None else (span.start, span.stop)
@@ -214,8 +210,6 @@ class Exports:
         if self.node is not None and cell.node is not None:
             _report_write(cell.node)
         node = leaf(value)
-        if cell.node in UNREACHED and not value.any():  # looking at a gradient must not change the training
-            UNREACHED.add(node)
         cell.hold(node)
         self._hold(node)
 
@@ -284,7 +278,7 @@ def as_numpy(x: Array) -> HostArray:
         return snapshot(x)
     value, cell = export(x, _PURPOSE), x._cell
     if not value.size:
-        return np.empty_like(value)
+        return np.empty(value.shape, value.dtype)
     with EXPORTING:
         if cell.shared or x.device is not CPU:
             return _exports_of(cell).view_of_mirror(cell, view, packed_copy(value) if cell.shared else value)
