@@ -112,7 +112,7 @@ def test_size_counts_each_stored_element_once():
 def test_frames_are_not_copied_at_either_end():
     x = nf.arange(100_000.0)
     header, (frame,) = serialize(x)
-    assert np.shares_memory(np.asarray(frame), np.asarray(x))
+    assert np.shares_memory(np.asarray(frame), np.frombuffer(x.__array_interface__["data"]))
     received = bytearray(frame)
     assert np.shares_memory(np.asarray(deserialize(header, [received])), np.frombuffer(received))
     x += 1

@@ -291,10 +291,13 @@ def test_an_exported_parameter_gets_its_gradient(any_mode, key):
         assert gradient.weight[0, 0] == 2 * value
 
 
-def test_a_gradient_that_was_written_through_an_export_is_applied(any_mode):
+def test_an_unreached_gradient_counts_once_it_is_written_and_not_once_it_is_read(any_mode):
     layer = nf.nn.Linear(1, 1)
     gradient, before = nf.grad(lambda model: model.weight.sum())(layer), layer.bias.item()
-    np.asarray(gradient.bias)[0] = 1
+    array = np.asarray(gradient.bias)
+    nf.optim.SGD(layer, lr=0.5, weight_decay=1).step(gradient)
+    assert layer.bias.item() == before
+    array[0] = 1
     nf.optim.SGD(layer, lr=0.5).step(gradient)
     assert layer.bias.item() == pytest.approx(before - 0.5)
 

@@ -155,7 +155,7 @@ def test_pandas_selects_as_it_does_by_an_ndarray(any_mode, select, key):
 def test_pandas_adds_no_second_row_or_column_for_a_scalar_label(any_mode):
     table, label = pd.DataFrame(GRID.copy()), nf.asarray([1, 5, 2]).argmax()
     for target in (table, table.loc):
-        with pytest.raises(nf.Error, match=r"x\.item\(\)"):
+        with pytest.raises(TypeError, match=None if IS_OLD_PANDAS else r"x\.item\(\)"):
             target[label] = 0
     table.iloc[label] = label.item()
     assert table.shape == GRID.shape and table.iloc[1].tolist() == [1] * 4

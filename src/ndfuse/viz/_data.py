@@ -26,7 +26,7 @@ def real(data: Any, call: str) -> Array:
 
 def floats(data: Any, call: str) -> Floats:
     """A copy on the host, with NaN for infinities, so that they too leave a gap."""
-    values = np.asarray(real(data, call)).astype(np.float64)
+    values = np.array(real(data, call), np.float64)
     return np.where(np.isfinite(values), values, np.nan)
 
 
