@@ -110,8 +110,8 @@ def scalar_if_0d(x: Array) -> Array:
 
 def destination(out: Any, call: str) -> Array:
     """The array that `out` names. A NumPy array is written through shared memory."""
-    (target,) = out if isinstance(out, tuple) else (out,)
-    if isinstance(target, np.ndarray):
+    (target,) = out if type(out) is tuple else (out,)
+    if type(target) is not Array and isinstance(target, np.ndarray):
         if not can_share(target):
             raise ForeignDTypeError(f"{call}: cannot write to {target.dtype} elements with strides {target.strides}")
         target = from_shared(target)
@@ -130,7 +130,7 @@ def deliver(result: Array, out: Any, call: str, casting: Any = "same_kind", *, b
     if result.shape != target.shape and not (broadcasts and shapes.fits(result.shape, target.shape)):
         raise ShapeError(f"{call}: the result has shape {result.shape}, but the output has shape {target.shape}")
     write(target, result)
-    given: Array = out[0] if isinstance(out, tuple) else out
+    given: Array = out[0] if type(out) is tuple else out
     return given
 
 
