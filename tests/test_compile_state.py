@@ -383,3 +383,12 @@ def test_nothing_goes_stale(any_mode, run, traces, warning):
         assert (messages, compiled[0].traces) == ([], traces), nf.explain(compiled[0])
     else:
         assert len(messages) == 1 and warning in messages[0]
+
+
+@pytest.mark.filterwarnings("ignore:compile:RuntimeWarning")
+def test_a_series_may_be_an_argument():
+    series = pytest.importorskip("pandas").Series([1.0, None, 3.0])
+    mean = nf.compile(nf.mean)
+    assert mean(series) == 2
+    series[0] = 5
+    assert mean(series) == 4

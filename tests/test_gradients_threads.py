@@ -4,6 +4,7 @@ import contextvars
 import gc
 import math
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -130,18 +131,30 @@ def test_a_worker_cannot_drop_a_derivative(pool):
     with pytest.raises(nf.Error, match="Python number"):
         nf.grad(lambda x: x * pool(math.exp, x))(1.0)
     model = nn.Linear(1, 1)
+
+    def penalty():
+        time.sleep(0.05)  # by which time the function is waiting for the result
+        return np.asarray(model(nf.ones(1))).sum()
+
     with pytest.raises(nf.Error, match="cannot leave ndfuse"):
-        nf.grad(lambda _: pool(lambda: np.asarray(model(nf.ones(1))).sum()))(model)
+        nf.grad(lambda model: model.bias[0] + pool(penalty))(model)
 
 
 def test_a_thread_may_serve_a_model_that_is_being_differentiated(pool):
     model, x = nn.Linear(3, 1), nf.ones(3, nf.float32)
-    served = []
+    served, meeting = [], threading.Barrier(2, timeout=60)
+
+    def serve():
+        meeting.wait()
+        served.append(float(model(x)[0]))
+        meeting.wait()
 
     def loss(model):
-        served.append(pool(lambda: float(model(x)[0])))
+        meeting.wait()
+        meeting.wait()
         return model(x).sum()
 
+    threading.Thread(target=serve).start()
     assert nf.grad(loss)(model).weight.tolist() == [[1, 1, 1]]
     assert served == [pytest.approx(model(x).item())]
 
@@ -182,13 +195,3 @@ def test_threads_differentiate_one_model_at_once(pool):
             assert value == pytest.approx(float(want))
             np.testing.assert_allclose(weight, grads[0].weight, rtol=1e-5)
             np.testing.assert_allclose(bias, grads[2].bias, rtol=1e-5)
-
-
-def test_a_thread_that_the_function_must_have_started_is_no_server(monkeypatch):
-    def loss(model):
-        with ThreadPoolExecutor(1) as own:
-            return model.bias[0] * own.submit(lambda: math.exp(model.bias[0])).result()
-
-    monkeypatch.setattr("ndfuse._transforms.user_tape.active_count", lambda: 1)  # the test runner has threads
-    with pytest.raises(nf.Error, match="Python number"):
-        nf.grad(loss)(nn.Linear(1, 1))

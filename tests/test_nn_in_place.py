@@ -47,9 +47,17 @@ def test_the_function_gets_the_module_and_what_it_assigns_stays():
     "changed", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), nn.Module.double], ids=["copy", "pickle", "to"]
 )
 def test_a_stored_view_stays_tied(changed):
-    model = changed(Autoencoder())
-    model.encoder.weight *= 2
-    np.testing.assert_allclose(nf.grad(total)(model).encoder.weight, want_of(model), rtol=1e-5)
+    model = Autoencoder()
+    model.rows, model.head = {"split": nf.split(model.encoder.weight, 3)}, nn.Linear(3, 2)
+    model.register_buffer("flipped", model.encoder.weight[::-1, 1])
+    model.head.weight = model.encoder.weight.T
+    for _ in range(2):
+        model = changed(model)
+        model.encoder.weight *= 2
+        np.testing.assert_allclose(nf.grad(total)(model).encoder.weight, want_of(model), rtol=1e-5)
+        grads = nf.grad(lambda m: m.rows["split"][1].sum() + 10 * m.flipped[0] + 100 * m.head.weight[0, 0])(model)
+        assert grads.encoder.weight.tolist() == [[100, 0], [1, 1], [0, 10]]
+        model.float()
 
 
 @pytest.mark.cpu_only
@@ -122,10 +130,10 @@ def test_a_rebuilt_module_cannot_use_the_original_parameters():
 
 def test_layers_in_a_plain_list_are_refused():
     model = nn.Linear(2, 2)
-    model.extra = [nn.Linear(2, 2)]
+    model.teacher, model.extra = [nn.Linear(2, 2)], [(nn.Linear(2, 2), nn.ReLU())]
     with pytest.raises(nf.Error, match=r"extra is a plain list.*ModuleList"):
         nf.grad(total)(model)
-    model.extra[0].requires_grad_(False)
+    model.extra[0][0].requires_grad_(False)
     assert nf.grad(total)(model).bias.tolist() == [1, 1]
 
 
@@ -256,3 +264,94 @@ def test_a_frozen_parameter_gets_state_when_it_thaws(compiled):
         assert optimizer.state_dict()["state"].keys() == reference.state_dict()["state"].keys()
     for got, want in zip(ours.parameters(), theirs.parameters(), strict=True):
         np.testing.assert_allclose(got, want.detach(), atol=1e-5)
+
+
+def test_a_parameter_that_is_set_to_constants_is_differentiated_at_those():
+    def initialised(layer):
+        layer.weight[...] = 3
+        layer.load_state_dict({"bias": [1.0]}, strict=False)
+        return total(layer) ** 2
+
+    layer = nn.Linear(2, 1)
+    gradient = nf.compile(nf.grad(initialised))
+    for grads in nf.grad(initialised)(layer), gradient(layer), gradient(layer):
+        assert (grads.weight.tolist(), grads.bias.tolist()) == ([[14, 14]], [14])
+
+
+def test_a_rebuilt_module_uses_its_own_layers_through_lists_and_methods():
+    layer = nn.Linear(2, 2)
+    model = nn.Sequential(layer)
+    model.steps = [layer, {"again": layer.forward}]
+
+    def loss(model):
+        stopped = nf.stop_gradient(model)
+        return total(model) + total(stopped.steps[0]) + total(stopped.steps[1]["again"])
+
+    grads = nf.grad(loss)(model)
+    assert grads.steps[0].bias.tolist() == [1, 1]
+
+
+def test_a_module_can_be_copied_after_its_forward_was_mapped():
+    model = Autoencoder()
+    nf.vmap(nf.grad(total), (None, 0))(model, nf.ones(4))
+    nf.vmap(model)(nf.ones((4, 2)))
+    assert copy.deepcopy(model).code is None
+
+
+def test_compiling_a_module_leaves_its_class_alone():
+    class Registered(nn.Linear):
+        def __init_subclass__(cls, name):
+            super().__init_subclass__()
+
+    class Head(Registered, name="head"):
+        traces = "its own"
+
+    compiled = nf.compile(Head(2, 2))
+    assert type(type(compiled)(2, 2)) is Head and compiled.traces == "its own"
+    assert (nf.grad(total)(compiled) + nf.grad(total)(compiled.__wrapped__)).bias.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("batch", [np.ones(2, "float32"), [1.0, 1.0]], ids=["ndarray", "list"])
+def test_an_unreached_layer_stays_across_compiled_functions(batch):
+    heads = nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2)])
+    optimizer, before = optim.AdamW(heads, lr=0.1), [x.weight.tolist() for x in heads]
+    gradient = nf.compile(lambda x: nf.grad(lambda heads: heads[0](nf.asarray(x)).sum())(heads))
+    for _ in range(3):
+        optimizer.step(gradient(batch))
+    nf.compile(optimizer.step)(nf.compile(lambda a, b: a + b)(*(gradient([1.0, 1.0]) for _ in range(2))))
+    assert [x.weight.tolist() == old for x, old in zip(heads, before, strict=True)] == [False, True]
+
+
+def test_parts_of_one_gradient_count_a_shared_layer_once():
+    trunk = nn.Linear(2, 1)
+    trunk.bias[...] = 0
+    model = nn.ModuleList([nn.Sequential(trunk), nn.Sequential(trunk)])
+    parts = list(nf.grad(lambda nets: total(nets[0]) + total(nets[1]))(model))
+    assert float(optim.clip_grad_norm_(parts, 3**0.5)) == pytest.approx(12**0.5)
+    optimizer = optim.SGD(model, lr=1)
+    optimizer.step(parts)
+    assert trunk.bias.item() == pytest.approx(-1)
+    with pytest.raises(nf.Error, match="unknown whether"):
+        optimizer.step([nf.stop_gradient(part) for part in model])
+
+
+def test_gradients_of_one_layer_never_move_another():
+    first, second = nn.Linear(2, 2).half(), nn.Linear(2, 2).half()
+    first.bias[...] = second.bias[...] = 0
+    optim.SGD([first, second], lr=2**-8).step([nf.grad(total)(first, 2**15) for _ in range(2)])
+    assert (first.bias.tolist(), second.bias.tolist()) == ([-256, -256], [0, 0])
+
+
+def test_state_that_is_made_inside_a_scope_outlives_it():
+    layer = nn.Linear(2, 1).requires_grad_(False)
+    optimizer, before = optim.Adam(layer, lr=1), layer.requires_grad_().bias.item()
+    for _ in range(2):
+        with nf.memory.Scope():
+            optimizer.step(nf.grad(total)(layer))
+    assert layer.bias.item() == pytest.approx(before - 2, abs=1e-5)
+
+
+def test_the_order_of_a_norm_can_be_learnt(rng):
+    x, p = rng.normal(size=(2, 3)), torch.tensor(2.5, dtype=torch.float64, requires_grad=True)
+    (want,) = torch.autograd.grad((torch.tensor(x) / (torch.tensor(x).abs() ** p).sum(1, True) ** (1 / p)).sum(), p)
+    assert float(nf.grad(lambda p: nn.functional.normalize(x, p).sum())(2.5)) == pytest.approx(want.item())

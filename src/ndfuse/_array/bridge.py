@@ -152,6 +152,8 @@ def become(x: Array, other: Array) -> Array:
     """Make `x` the same view of the same memory as another array. Its earlier views keep the memory that it had."""
     x._view, x._cell = view_of(other), other._cell
     x._host, x._stamp = None, STALE
+    if x._cell.owner is not None and x._cell.owner() is other:
+        x._cell.owner = ref(x)
     return x
 
 

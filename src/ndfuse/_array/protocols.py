@@ -95,11 +95,13 @@ class Protocols:
     def __copy__(self: Any) -> Array:
         return ops.astype(self, self.dtype)  # unlike `copy`, it leaves a scalar a scalar
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Array:
-        return self.__copy__()
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Array:
+        base = ops.ties.tied_base(self)
+        return self.__copy__() if base is None else ops.ties.tied_copy(self, base, memo)
 
     def __reduce_ex__(self: Any, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return ops.pickled_form(self, int(protocol))
+        base = ops.ties.tied_base(self)
+        return ops.pickled_form(self, int(protocol)) if base is None else ops.ties.tied_form(self, base)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
         return ops.dispatch_ufunc(ufunc, method, inputs, kwargs)

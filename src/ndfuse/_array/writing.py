@@ -112,6 +112,8 @@ def replace_base(x: Array, node: Node) -> None:
     else:
         x._host, x._stamp = None, STALE
         del whole
+        for recorder in current_mode().recorders:
+            node = recorder.replacing(cell, node)
         cell.assign(node)
 
 

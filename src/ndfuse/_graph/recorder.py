@@ -89,6 +89,10 @@ class Recorder:
     def wrote(self, cell: Any) -> None:
         """An array's cell is about to get a new node."""
 
+    def replacing(self, cell: Any, node: Node) -> Node:
+        """The node that a cell gets from a write: this one, or another of the same value."""
+        return node
+
     def printed(self) -> None:
         """A value was made into text."""
 

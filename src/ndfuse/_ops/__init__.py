@@ -17,6 +17,7 @@ from ndfuse._ops import attributes as attributes
 from ndfuse._ops import device_exchange as device_exchange
 from ndfuse._ops import entry as entry
 from ndfuse._ops import inspection as inspection
+from ndfuse._ops import ties as ties
 from ndfuse._ops.abstract_types import *  # noqa: F403
 from ndfuse._ops.calculus import *  # noqa: F403
 from ndfuse._ops.choosing import *  # noqa: F403

@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import base_node, from_node, layout_of, to_node
+from ndfuse._array.bridge import from_node, layout_of, to_node
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
@@ -24,10 +24,11 @@ from ndfuse._graph.bind import keeper
 from ndfuse._graph.node import Node, next_serial
 from ndfuse._graph.threads import joinable
 from ndfuse._graph.unreached import UNREACHED, unreached
+from ndfuse._ops.ties import PARAMETERS
 from ndfuse._transforms import trees
 from ndfuse._transforms.batching import map_nodes
 from ndfuse._transforms.differentiate import Tape, or_zeros
-from ndfuse._transforms.parameters import PARAMETERS, standing_for
+from ndfuse._transforms.parameters import standing_for
 from ndfuse._transforms.trees import Structure
 from ndfuse._transforms.user_tape import UserTape
 
@@ -68,7 +69,7 @@ def _run(call: str, fun: Callable[[Any], Any], primals: Any, has_aux: bool, allo
     in_place = {id(x): x for x in arrays if (id(x) in members or id(x) in PARAMETERS) and id(x) not in frozen}
     orders, tape = [memory_order([layout_of(x)]) for x in arrays], UserTape()
     with joinable(tape), tape.recording(), standing_for(list(in_place.values()), tape.add_argument) as found:
-        tape.publish([*found, *map(base_node, in_place.values())])
+        tape.follow_in_place(in_place.values(), found)
         known = dict(zip(in_place, found, strict=True))
         arguments = [
             known.get(id(x)) or (to_node(x) if id(x) in frozen else tape.add_argument(to_node(x))) for x in arrays

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_node, become, from_node, layout_of, to_node
@@ -16,9 +15,6 @@ from ndfuse._core.mode import changed_mode
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
-
-# By identity. A parameter is an `Array` like any other, so that it takes the engine's short paths.
-PARAMETERS: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 _SWAPPING = fork_safe_lock()
 

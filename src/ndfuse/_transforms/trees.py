@@ -48,10 +48,15 @@ def flatten_leaves(tree: Any) -> tuple[list[Any], Structure]:
     return flat
 
 
+def flatten_until_models(tree: Any) -> list[Any]:
+    """The leaves, where a module counts as one."""
+    leaves: list[Any] = _optree().tree_leaves(tree, lambda x: isinstance(x, Model), namespace=NAMESPACE)
+    return leaves
+
+
 def models_in(tree: Any) -> list[Any]:
     """The outermost modules."""
-    leaves = _optree().tree_leaves(tree, lambda x: isinstance(x, Model), namespace=NAMESPACE)
-    return [x for x in leaves if isinstance(x, Model)]
+    return [x for x in flatten_until_models(tree) if isinstance(x, Model)]
 
 
 def placed(function: F) -> F:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, Generic, Self, TypeVar, cast, overload
+from typing import Any, Generic, Self, TypeVar, overload
 
 from ndfuse._array.array import Array
 from ndfuse._core.errors import IndexingError
 from ndfuse.nn._module import Module
-from ndfuse.nn._transformed import Transformed
 
 T = TypeVar("T")
 
@@ -51,14 +50,8 @@ class _List(_Container[T]):
         self._items().clear()
         self.extend(items)
 
-    def _like(self, items: Iterable[T]) -> Self:
-        """A list of this class, from before any `compile` or `checkpoint`."""
-        lists = (cls for cls in type(self).__mro__ if issubclass(cls, _List) and not issubclass(cls, Transformed))
-        empty = cast(Self, next(lists)())
-        return empty.extend(items)
-
     def _sliced(self, part: slice) -> Self:
-        return self._like(list(self)[part])
+        return type(self)().extend(list(self)[part])
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -80,7 +73,7 @@ class _List(_Container[T]):
 
     def __add__(self, items: Iterable[T]) -> Self:
         """Both lists' items. Gradients add up instead."""
-        return self._like([*self, *items]) if self._origin is None else super().__add__(items)
+        return type(self)().extend([*self, *items]) if self._origin is None else super().__add__(items)
 
     def append(self, item: T) -> Self:
         """Add an item at the end."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._array.bridge import is_unreached
@@ -23,8 +23,8 @@ def combined(operator: Callable[[Any, Any], Any], first: Module, second: Any) ->
         return scaled(lambda x, _: x.copy(), first, 1)
     if not isinstance(second, Model):
         return NotImplemented
-    (ours, structure), (theirs, found) = trees.flatten_leaves(first), trees.flatten_leaves(second)
-    if second._origin is None or found != structure or lineage(first) != lineage(second):  # type: ignore[attr-defined, arg-type]
+    (ours, structure), (theirs, _) = trees.flatten_leaves(first), trees.flatten_leaves(second)
+    if second._origin is None or len(ours) != len(theirs) or lineage(first) != lineage(second):  # type: ignore[attr-defined, arg-type]
         raise DTypeError(f"the gradient of a {type(first).__name__} can be added only to another of the same module")
     pairs = zip(ours, theirs, strict=True)
     return structure.unflatten([x.copy() if is_unreached(x) and is_unreached(y) else operator(x, y) for x, y in pairs])
@@ -38,21 +38,24 @@ def scaled(operator: Callable[[Any, Any], Any], gradient: Module, number: Any) -
     return structure.unflatten([x.copy() if is_unreached(x) else operator(x, number) for x in leaves])
 
 
-def repeats(tree: Any) -> set[int]:
-    """The ids of the gradients in a tree that an earlier module of the same call has too.
+def shares(tree: Any) -> list[tuple[Module, set[int]]]:
+    """The outermost modules in a tree, each with the ids of its leaves that an earlier one stands for.
 
-    Modules that share a layer each get its whole gradient, which must count once.
+    Modules that share a layer each get its whole gradient from one call, and that must count once.
     """
-    members = [member for model in trees.models_in(tree) for member in _members(model)]
-    first: dict[tuple[int, int], int] = {}
-    for key, position, _ in members:
-        first[key] = min(position, first.get(key, position))
-    return {id(gradient) for key, position, gradient in members if position > first[key]}
-
-
-def _members(model: Any) -> Iterator[tuple[tuple[int, int], int, Any]]:
-    if model._origin is not None:
-        call, position = model._origin
+    found, owners = [], dict[tuple[int, int], tuple[int, int]]()
+    for model in trees.models_in(tree):
+        (call, position), repeated = model._origin or (-1, 0), set()
+        owner = position, lineage(model)
         for part in model.modules():
-            for name, gradient in part._parameters.items():
-                yield (call, id(original(part)._parameters.get(name))), position, gradient
+            for name, leaf in part._parameters.items():
+                if owners.setdefault((call, id(original(part)._parameters.get(name))), owner) != owner:
+                    repeated.add(id(leaf))
+        found.append((model, repeated))
+    return found
+
+
+def distinct_leaves(tree: Any) -> list[Any]:
+    """The leaves of a tree of gradients, with those of a shared layer once."""
+    own = [x for model, repeated in shares(tree) for x in model.parameters() if id(x) not in repeated]
+    return own + [x for x in trees.flatten_until_models(tree) if not isinstance(x, Model)]

@@ -8,22 +8,25 @@ import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Protocol, Self, TypeVar, cast, dataclass_transform
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import become, layout_of, with_layout
+from ndfuse._array.bridge import become, layout_of, pending_node, with_layout
 from ndfuse._array.placement import placed
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
 from ndfuse._core.errors import ArgumentError, DTypeError
-from ndfuse._transforms.parameters import PARAMETERS, Model
+from ndfuse._ops.ties import PARAMETERS, tied_base
+from ndfuse._transforms.parameters import Model
 from ndfuse.nn import _tree
 from ndfuse.nn._gradients import combined, scaled
 from ndfuse.nn._homes import enrol
 from ndfuse.nn._hooks import Hook, RemovableHandle, hooked_forward
 from ndfuse.nn._loading import UnmatchedKeys, load
-from ndfuse.nn._parameter import Parameter, StoredView, marked, starts_frozen
+from ndfuse.nn._parameter import Parameter, marked, starts_frozen
+from ndfuse.nn._references import items_within, referents
 from ndfuse.nn._transformed import Transform, transformed
 
 T = TypeVar("T")
@@ -122,10 +125,10 @@ class Module(Model):
         return [*super().__dir__(), *(name for table in self._tables() for name in table if name.isidentifier())]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: StoredView.of(value) for name, value in vars(self).items()}
+        """What `forward` assigned inside `vmap` or `trace` has no value outside it."""
+        return {name: None if _has_no_value(x) else x for name, x in vars(self).items()}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        attributes = {name: x.rebuilt() if isinstance(x, StoredView) else x for name, x in attributes.items()}
         vars(self).update(attributes, **{table: dict(attributes[table]) for table in _tree.TABLES})
         for value in self._parameters.values():
             if value is not None:
@@ -161,15 +164,15 @@ class Module(Model):
     def _check_complete(self, members: Collection[int]) -> None:
         for path, part in self.named_modules():
             for name, value in vars(part).items():
-                if not isinstance(value, list | tuple | dict) or name in _tree.TABLES:
+                # A list of one module is the usual way to keep that out of the network on purpose.
+                if name in _tree.TABLES or not isinstance(value, list | tuple | dict) or _is_one_module(value):
                     continue
-                for item in value.values() if isinstance(value, dict) else value:
-                    if _has_other_parameters(item, part, members):
-                        raise ArgumentError(
-                            f"{type(self).__name__}: {_joined(path, name)} is a plain {type(value).__name__}, so the "
-                            "parameters in it would get no gradient. Use a ModuleList, ModuleDict, ParameterList or "
-                            "ParameterDict, or freeze them."
-                        )
+                if any(_has_other_parameters(item, part, members) for item in items_within(value)):
+                    raise ArgumentError(
+                        f"{type(self).__name__}: {_joined(path, name)} is a plain {type(value).__name__}, so the "
+                        "parameters in it would get no gradient. Use a ModuleList, ModuleDict, ParameterList or "
+                        "ParameterDict, or freeze them."
+                    )
 
     def _called_through(self, transform: Transform) -> Any:
         return transformed(self, transform)
@@ -340,16 +343,19 @@ class Module(Model):
                 dtype = target
         if dtype is not None and not dtypes.is_inexact(dtype := dtypes.as_dtype(dtype)):
             raise DTypeError(f"to: a module's dtype must be floating or complex, not {dtype}")
-        arrays = [*self.parameters(), *self.buffers()]
-        wanted = [dtype if dtype is not None and dtypes.is_inexact(x.dtype) else x.dtype for x in arrays]
-        moved = [ops.astype(x, kind, copy=False, device=device) for x, kind in zip(arrays, wanted, strict=True)]
-        views = [x for part in self.modules() for x in vars(part).values() if isinstance(x, Array)]
-        for x, new in zip(arrays, moved, strict=True):
-            if new is not x:
-                for view in views if layout_of(new) == layout_of(x) else ():  # such as a stored `weight.T`
-                    if view.base is x and view.dtype == x.dtype:
-                        become(view, with_layout(new, layout_of(view)))
-                become(x, new)
+
+        def converted(x: Array) -> Array:
+            kind = dtype if dtype is not None and dtypes.is_inexact(x.dtype) else x.dtype
+            return ops.astype(x, kind, copy=False, device=device)
+
+        owners = (x if (base := tied_base(x)) is None else base for x in chain(self.parameters(), self.buffers()))
+        moves = {id(x): (x, new) for x in list(owners) if (new := converted(x)) is not x}
+        held = (x for x in referents([vars(part) for part in self.modules()]) if isinstance(x, Array) and not x.closed)
+        for x, base in [(x, tied_base(x)) for x in held]:
+            if id(base) in moves:  # a view, such as `weight.T`, follows its base
+                become(x, with_layout(moves[id(base)][1], layout_of(x), writeable=x.flags.writeable))
+        for x, new in moves.values():
+            become(x, new)
         return self
 
     def float(self) -> Self:
@@ -398,6 +404,14 @@ class Module(Model):
 
 
 _tree.register(Module)
+
+
+def _has_no_value(value: Any) -> bool:
+    return isinstance(value, Array) and (node := pending_node(value)) is not None and node.is_abstract
+
+
+def _is_one_module(items: Any) -> bool:
+    return len(items) == 1 and not isinstance(items, dict) and isinstance(items[0], Module)
 
 
 def _has_other_parameters(item: Any, holder: Module, members: Collection[int]) -> bool:

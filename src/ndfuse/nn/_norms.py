@@ -15,7 +15,7 @@ def magnitude(x: Array) -> Array:
 
 def vector_norm(x: Array, p: float, dim: Any, keepdims: bool = False) -> Array:
     axes = tuple(dim) if isinstance(dim, list) else dim
-    if math.isinf(p):
+    if abs(p) == math.inf:
         return (ops.max if p > 0 else ops.min)(magnitude(x), axes, keepdims=keepdims)
     if p == 0:
         return ops.sum(x != 0, axes, x.dtype, keepdims=keepdims)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import layout_of, with_layout
 from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError
-from ndfuse._core.layout import Layout
-from ndfuse._transforms.parameters import PARAMETERS
+from ndfuse._ops.ties import PARAMETERS
 
 _BORN_FROZEN: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
@@ -32,22 +30,6 @@ class Parameter(Array, metaclass=_IsMarked):
         if not requires_grad:
             _BORN_FROZEN[id(parameter)] = parameter
         return parameter
-
-
-class StoredView(NamedTuple):
-    """A view of a parameter, such as `weight.T`, in a form that is still a view after `pickle` or `deepcopy`."""
-
-    parameter: Array
-    layout: tuple[Any, ...]
-
-    @classmethod
-    def of(cls, value: Any) -> Any:
-        base = value.base if isinstance(value, Array) else None
-        is_view = isinstance(base, Parameter) and base.flags.forc and base.dtype == value.dtype
-        return cls(base, tuple(layout_of(value))) if base is not None and is_view else value
-
-    def rebuilt(self) -> Array:
-        return with_layout(self.parameter, Layout(*self.layout))
 
 
 def starts_frozen(x: Any) -> bool:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from functools import cache
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._transforms.static.reach import Wrapper
+from ndfuse.nn._tree import register
 
 if TYPE_CHECKING:
     from ndfuse.nn._module import Module
@@ -23,7 +23,21 @@ class Transformed(Wrapper):
     _function: Callable[..., Any]
     __wrapped__: Any
 
-    traces, reasons, refusal = (property(attrgetter(f"_function.{name}")) for name in ("traces", "reasons", "refusal"))
+    def __init_subclass__(cls) -> None:
+        """The model's own hook must not run, since it may want arguments, or enter the class in a registry."""
+        register(cls)  # type: ignore[arg-type]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """`type(model)(...)` makes a plain module."""
+        return cls.__bases__[-1](*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return getattr(self.__wrapped__, name)
+        except AttributeError:
+            if name not in ("traces", "reasons", "refusal"):
+                raise
+        return getattr(self._function, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._function(*args, **kwargs)

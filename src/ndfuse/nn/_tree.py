@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import gc
+import copy
 from collections.abc import Collection, Iterable
 from operator import is_
-from types import FunctionType, ModuleType, NoneType
+from types import MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import optree
@@ -13,15 +13,14 @@ import optree
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_of
 from ndfuse._core.errors import TraceError
-from ndfuse._transforms.static.reach import Wrapper
 from ndfuse._transforms.trees import NAMESPACE
 from ndfuse.nn._hooks import Hook
+from ndfuse.nn._references import referents
 
 if TYPE_CHECKING:
     from ndfuse.nn._module import Module
 
 TABLES = ("_parameters", "_buffers", "_modules")
-_DEAD_ENDS = (NoneType, int, float, str, bytes, type, ModuleType)
 
 
 def register(cls: type[Module]) -> None:
@@ -51,42 +50,37 @@ class _Outline:
     def filled(self, leaves: Iterable[Any]) -> Module:
         """The module itself if these are its parameters, and otherwise a new one that shares its buffers.
 
-        That lacks the attributes which lead to the old parameters, so it cannot use them by mistake.
+        That lacks the closures and views which lead to the old parameters, so it cannot use them by mistake.
         """
         leaves, root = list(leaves), self.parts[0][0]
         if all(map(is_, leaves, self.leaves.values())):
             return root
         new: dict[int, Any] = {id(part): part._blank() for part, _ in self.parts}
         new.update(zip(map(id, self.leaves.values()), leaves, strict=True))
+        ends = {*new, *map(id, new.values())}
         for part, attributes in self.parts:
-            lost = [name for name, x in attributes.items() if name not in TABLES and _leads_to(x, new)]
             own = vars(new[id(part)])
             own.update(attributes)
             for table in "_parameters", "_modules":
                 own[table] = {name: new.get(id(x)) for name, x in attributes[table].items()}
-            if lost:
+            linked = [name for name, x in attributes.items() if name not in TABLES and _leads_to(x, new, new)]
+            own.update((name, _with_new_members(attributes[name], new)) for name in linked)
+            if lost := [name for name in linked if _leads_to(own[name], new, ends)]:
                 _leave_out(new[id(part)], lost)
         rebuilt: Module = new[id(root)]
         return rebuilt
 
 
-def _leads_to(start: Any, members: Collection[int]) -> bool:
-    """Whether an object holds one of these modules or arrays, or a view of one, at any depth."""
-    seen, stack = set(), [start]
-    while stack:
-        value = stack.pop()
-        if isinstance(value, _DEAD_ENDS) or id(value) in seen:
-            continue
-        if id(value) in members or (isinstance(value, Array) and id(base_of(value)) in members):
-            return True
-        seen.add(id(value))
-        if isinstance(value, FunctionType):  # its globals lead everywhere
-            stack += value.__closure__, value.__defaults__, value.__kwdefaults__
-        elif isinstance(value, Wrapper):  # so do its traces
-            stack.append(value.__wrapped__)
-        elif not isinstance(value, Array):
-            stack += gc.get_referents(value)
-    return False
+def _leads_to(start: Any, members: Collection[int], ends: Collection[int]) -> bool:
+    """Whether an object holds one of these modules or arrays, or a view of one."""
+    found = referents(start, ends)
+    return any(id(x) in members or (isinstance(x, Array) and id(base_of(x)) in members) for x in found)
+
+
+def _with_new_members(value: Any, new: dict[int, Any]) -> Any:
+    """A copy of containers and bound methods. All other objects, closures among them, stay what they are."""
+    kept = {id(x): x for x in referents(value, new) if not isinstance(x, list | tuple | dict | MethodType | Hook)}
+    return copy.deepcopy(value, kept | new)
 
 
 def _leave_out(module: Module, names: list[str]) -> None:

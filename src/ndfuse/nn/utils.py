@@ -15,7 +15,7 @@ from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import FLOAT32
 from ndfuse._core.errors import ArgumentError, DTypeError, NonFiniteError
 from ndfuse._transforms import trees
-from ndfuse.nn._gradients import repeats
+from ndfuse.nn._gradients import distinct_leaves
 from ndfuse.nn._parameter import Parameter
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "get_total_norm"]
@@ -33,7 +33,7 @@ def _gradients(tree: Any, call: str) -> list[Array]:
             raise DTypeError(f"{call}: it was given a module's parameters; pass their gradients, from nf.grad")
         if not isinstance(leaf, Array):
             raise DTypeError(f"{call}: it writes in place, so it needs ndfuse's arrays, not a {type(leaf).__name__}")
-    return [leaf for leaf in leaves if not is_unreached(leaf)]
+    return list({id(leaf): leaf for leaf in leaves if not is_unreached(leaf)}.values())
 
 
 def _replace(gradient: Array, value: Array) -> None:
@@ -57,9 +57,7 @@ def get_total_norm(tensors: Any, norm_type: float | str = 2.0, error_if_nonfinit
     """The norm of all the elements of a tree of arrays. `norm_type` is positive, and may be infinite."""
     if not float(norm_type) > 0:
         raise ArgumentError(f"get_total_norm: norm_type must be positive, not {norm_type!r}")
-    tree = _as_tree(tensors)
-    repeated, (leaves, _) = repeats(tree), trees.flatten_leaves(tree)
-    counted = [x for x in leaves if id(x) not in repeated]
+    counted = distinct_leaves(_as_tree(tensors))
     norm = _norm([trees.as_array(x, "get_total_norm") for x in counted], float(norm_type))
     if error_if_nonfinite and not ops.isfinite(norm):
         raise NonFiniteError(f"get_total_norm: the norm is {norm}, and error_if_nonfinite is set")

@@ -10,6 +10,7 @@ from ndfuse._array.array import Array
 from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import FLOAT32, FLOAT64
 from ndfuse._core.errors import ArgumentError, MissingKeyError
+from ndfuse._core.mode import changed_mode
 
 # These are kept in arrays, which a compiled function reads on each call. A change to any other option is a new trace.
 LIVE_OPTIONS = ("lr", "betas", "momentum", "weight_decay")
@@ -63,7 +64,8 @@ class ParameterGroup(Mapping[str, Any]):
             for k in sorted(self.trained):
                 if name not in self.slots[k]:
                     x = self.parameters[k]
-                    self.slots[k][name] = ops.full_like(x, first, ops.promote_types(x.dtype, FLOAT32))
+                    with changed_mode(scope=None):  # the state must outlive a `Scope` around one step
+                        self.slots[k][name] = ops.full_like(x, first, ops.promote_types(x.dtype, FLOAT32))
 
     def state_of(self, k: int) -> dict[str, Array]:
         """The arrays that make up a parameter's state. Its count is a view of `steps`."""

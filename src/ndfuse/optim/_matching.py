@@ -7,6 +7,7 @@ from functools import reduce
 from operator import add
 from typing import Any
 
+from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import is_unreached
 from ndfuse._array.scalar import Scalar
@@ -14,7 +15,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._transforms import trees
 from ndfuse.nn import Module
-from ndfuse.nn._gradients import repeats
+from ndfuse.nn._gradients import shares
 from ndfuse.nn._homes import homes, lineage
 
 
@@ -34,8 +35,11 @@ def parameters_in(tree: Any, call: str) -> list[Array]:
             )
         if not dtypes.is_floating(leaf.dtype):
             raise DTypeError(f"{call}: parameters must be real floating point, but one is {leaf.dtype}")
-    is_all_modules = len(trees.flatten_leaves(trees.models_in(tree))[0]) == len(leaves)
-    return list({id(x): x for x in leaves}.values()) if is_all_modules else leaves
+    return list({id(x): x for x in leaves}.values()) if _is_all_modules(tree) else leaves
+
+
+def _is_all_modules(tree: Any) -> bool:
+    return all(isinstance(x, Module) for x in trees.flatten_until_models(tree))
 
 
 class Matcher:
@@ -60,20 +64,28 @@ class Matcher:
     def gradients(self, grads: Any, parameters: Sequence[Array], call: str) -> list[Array | None]:
         """The sum of each parameter's gradients, or None if it is to be left alone."""
         grads, frozen = as_tree(grads), self.frozen()
-        shares = self._by_names(grads, call)
-        if not all(id(x) in shares for x in parameters):
-            shares = self._by_position(grads, parameters, call)
-        return [_total([] if id(x) in frozen else shares[id(x)], x, k, call) for k, x in enumerate(parameters)]
+        named = self._by_names(grads, call)
+        found = {id(x): [part[id(x)] for part in named if id(x) in part] for x in parameters}
+        # Position is for what has no names here: flat lists, trees with plain arrays, and gradients of a copy.
+        if not all(found.values()) and not (named and all(named) and _is_all_modules(grads)):
+            found = self._by_position(grads, parameters, call)
+        return [_total([] if id(x) in frozen else found[id(x)], x, k, call) for k, x in enumerate(parameters)]
 
     def frozen(self) -> set[int]:
         return {id(x) for home, name, x in self._homes if name in home._frozen}
 
-    def _by_names(self, grads: Any, call: str) -> dict[int, list[Any]]:
-        shares, repeated = dict[int, list[Any]](), repeats(grads)
-        for model in trees.models_in(grads):
-            for key, gradient in self._by_name(model.modules(), call).items():
-                shares.setdefault(key, []).append(None if id(gradient) in repeated else gradient)
-        return shares
+    def _by_names(self, grads: Any, call: str) -> list[dict[int, Any]]:
+        """For each module among the gradients, those of our parameters."""
+        named = []
+        for model, repeated in shares(grads):
+            found = self._by_name(model.modules(), call)
+            if model._origin is None and not repeated.isdisjoint(map(id, found.values())):
+                raise ArgumentError(
+                    f"{call}: several of these modules have a gradient for one parameter, and it is unknown whether "
+                    "those add up, since they did not come from nf.grad. Accumulate with `total += grads`."
+                )
+            named.append({key: None if id(x) in repeated else x for key, x in found.items()})
+        return named
 
     def _by_name(self, modules: Iterable[Module], call: str) -> dict[int, Any]:
         copies = {lineage(module): module for module in modules}
@@ -115,9 +127,11 @@ def _is_gradient(leaf: Any) -> bool:
     return leaf is None or isinstance(leaf, trees.NUMERIC)
 
 
-def _total(shares: Iterable[Any], parameter: Array, position: int, call: str) -> Array | None:
-    arrays = (_checked(leaf, parameter, position, call) for leaf in shares if leaf is not None)
+def _total(leaves: Iterable[Any], parameter: Array, position: int, call: str) -> Array | None:
+    arrays = (_checked(leaf, parameter, position, call) for leaf in leaves if leaf is not None)
     reached = [x for x in arrays if not is_unreached(x)]
+    if len(reached) > 1:  # a sum of half floats would overflow sooner than the update
+        reached = [ops.astype(x, ops.promote_types(x.dtype, dtypes.FLOAT32), copy=False) for x in reached]
     return reduce(add, reached) if reached else None
 
 

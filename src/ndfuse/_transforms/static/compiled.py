@@ -25,7 +25,7 @@ from ndfuse._transforms.static.arguments import Call, Key, difference
 from ndfuse._transforms.static.fast_path import Counter, fast_path
 from ndfuse._transforms.static.guards import are_same, broken, holds_data, value_key
 from ndfuse._transforms.static.on_device import DeviceCall, device_of
-from ndfuse._transforms.static.outcome import to_numpy
+from ndfuse._transforms.static.outcome import to_numpy, unreached_in_modules
 from ndfuse._transforms.static.reach import Reach, Wrapper
 from ndfuse._transforms.static.recording import user_frame
 from ndfuse._transforms.static.refusal import Refusal
@@ -161,7 +161,10 @@ class Compiled(Wrapper):
         if call is None or not call.wants_numpy:
             return result
         leaves, structure = trees.flatten_leaves(result)
-        return structure.unflatten(map(to_numpy, leaves)) if any(isinstance(x, Array) for x in leaves) else result
+        if not any(isinstance(x, Array) for x in leaves):
+            return result
+        kept = unreached_in_modules(result)
+        return structure.unflatten(x if id(x) in kept else to_numpy(x) for x in leaves)
 
     def _reach_for(self, call: Call) -> Reach:
         for reach in self._reaches:

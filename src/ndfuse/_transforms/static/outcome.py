@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 from ndfuse._array.array import Array, View
-from ndfuse._array.bridge import from_host, from_node, peek, with_layout
+from ndfuse._array.bridge import from_host, from_node, is_unreached, peek, with_layout
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import contiguous
@@ -64,6 +64,7 @@ class Unreached(NamedTuple):
 
     spec: Spec
     is_scalar: bool
+    stays_ours: bool
 
 
 class Repeated(NamedTuple):
@@ -88,6 +89,11 @@ def to_numpy(value: Any) -> Any:
     if not isinstance(value, Array):
         return value
     return peek(value) if isinstance(value, Scalar) else peek(value).copy("K")
+
+
+def unreached_in_modules(tree: Any) -> dict[int, Array]:
+    """These gradients, by identity, never become NumPy's, whose zeros an optimiser would apply."""
+    return {id(x): x for x in trees.flatten_leaves(trees.models_in(tree))[0] if is_unreached(x)}
 
 
 class Template(NamedTuple):
@@ -124,7 +130,7 @@ class Template(NamedTuple):
                     leaf = from_node(unreached(spec), scalar=is_scalar)
                 case Repeated(earlier):
                     leaf = leaves[earlier]
-            leaves.append(to_numpy(leaf) if numpy else leaf)
+            leaves.append(to_numpy(leaf) if numpy and not (type(recipe) is Unreached and recipe.stays_ours) else leaf)
         return self.structure.unflatten(leaves)
 
     def _owners(self, values: Values) -> dict[int, Array]:

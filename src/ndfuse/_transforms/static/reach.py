@@ -29,7 +29,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import peek, view_of
+from ndfuse._array.bridge import is_unreached, peek, view_of
 from ndfuse._array.scalar import Scalar
 from ndfuse._graph.node import Node
 from ndfuse._ops.ufunc import ufunc
@@ -203,7 +203,7 @@ class Reach:
             self._queue.extend((x, place) for x in gc.get_referents(value) if callable(x))
         elif isinstance(value, weakref.ref):
             self._found(value(), place, "", "{0}()", value)
-        elif not isinstance(value, ufunc) and not type(value).__module__.startswith(_SETTLED):
+        elif not isinstance(value, ufunc) and not str(type(value).__module__).startswith(_SETTLED):
             for kind, names in _PARTS:
                 for part in (getattr(value, name) for name in names if isinstance(value, kind)):
                     if isinstance(part, type):
@@ -222,6 +222,8 @@ class Reach:
         self.arrays.append(x)
         test = "({0}._view is {1} and {0}._cell is {2} and not {2}.shared)"
         self.guards.append(Guard(test, (x, view_of(x), x._cell), place, x))
+        if is_unreached(x):
+            self.guards.append(Guard("{0}({1})", (is_unreached, x), place, MISSING))
         if x._cell.shared:
             raise Refusal(f"it captures `{place}`, whose memory is shared with another library")
 
@@ -261,7 +263,7 @@ class Reach:
             self._found(sys.modules.get(name), name, "", "{0}.get({1})", sys.modules, name)
 
     def _visit_class(self, cls: type) -> None:
-        if cls.__module__.startswith("ndfuse."):  # such a base class calls its subclasses' methods by name
+        if str(cls.__module__).startswith("ndfuse."):  # such a base class calls its subclasses' methods by name
             methods = (x for name, x in vars(cls).items() if isinstance(x, FunctionType) and name != "__init__")
             self._names.update(*(mentions(x.__code__).names - libraries.REFLECTION for x in methods))
         elif not is_library_class(cls):
@@ -295,7 +297,7 @@ class Reach:
             self.guards.append(holding("type({0})", (value,), f"the class of {place}", cls))
         # Library code is not read, so where it is what uses the attributes, all of them count.
         everything = (
-            any(base.__module__.startswith(("ndfuse.", "collections")) for base in cls.__mro__)
+            any(str(base.__module__).startswith(("ndfuse.", "collections")) for base in cls.__mro__)
             or (is_library_class(cls) and (callable(value) or hasattr(cls, "__get__")))
             or libraries.has_unread_methods(cls)
         )

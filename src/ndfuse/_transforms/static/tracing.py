@@ -57,14 +57,12 @@ class Trace(Recording):
         evaluate_arrays(reach.captured)
         with changed_mode(eager_below=0):  # or a scalar would become a plain number
             for memory in call.memories:
-                is_skipped = is_unreached(memory.members[0].array)
-                self._enter(cell := memory.cell or self._stand_in(memory), None if memory.cell else memory)
-                if is_skipped:
-                    UNREACHED.add(cell.current())
+                cell = memory.cell or self._stand_in(memory)
+                self._enter(cell, None if memory.cell else memory, is_unreached(memory.members[0].array))
         for position in inputs.numbers.values():
             self._leaves[position] = Number(self, self.new_variable(), call.leaves[position])
         for x in reach.captured:
-            self._enter(x._cell, None)
+            self._enter(x._cell, None, is_unreached(x))
         self.cells.update(self._inputs)
         self._last_written = {x.variable: x.variable for x in self._inputs.values()}
 
@@ -77,7 +75,7 @@ class Trace(Recording):
             self._leaves = [stand_in if y is x else y for y in self._leaves]
         return base._cell
 
-    def _enter(self, cell: Cell, stands_for: Memory | None) -> None:
+    def _enter(self, cell: Cell, stands_for: Memory | None, unreached: bool) -> None:
         if cell in self._inputs:  # an argument that is captured too
             self.new_variable()
             return
@@ -85,6 +83,8 @@ class Trace(Recording):
         before.hold(cell.current(), cell.host)
         self._inputs[cell] = _Input(self.new_variable(marker), cell, marker, before, stands_for)
         keep_for_good(marker)
+        if unreached:
+            UNREACHED.add(marker)
         cell.hold(marker)
 
     def run(self, function: Callable[..., Any]) -> Any:
@@ -153,6 +153,7 @@ class Trace(Recording):
         evaluate_arrays([*(x for x in old if isinstance(x, Array)), *(from_node(x, scalar=False) for x in written)])
         given = {id(new): leaf for leaf, new in zip(self._call.leaves, self._leaves, strict=True)}
         bases: dict[Cell, Any] = {}
+        given |= {key: x for key, x in outcome.unreached_in_modules(result).items() if key not in given}
         new = [given[id(x)] if id(x) in given else given.setdefault(id(x), self._released(x, bases)) for x in old]
         self._inputs.clear()
         self._leaves.clear()  # changing numbers refer back to this trace, and the cycle would hold the arguments
@@ -217,6 +218,7 @@ class Trace(Recording):
         leaves, structure = outcome.flatten_until(tree, self._reach.has)
         given = {id(x): position for position, x in enumerate(self._leaves)}
         first: dict[int, int] = {}
+        kept = outcome.unreached_in_modules(tree)
         fresh: dict[Cell, int] = {}
         recipes: list[Recipe] = []
         for k, x in enumerate(leaves):
@@ -227,12 +229,12 @@ class Trace(Recording):
             elif first.setdefault(id(x), k) != k:
                 recipes.append(outcome.Repeated(first[id(x)]))
             else:
-                recipes.append(outcome.Same(x) if self._reach.has(x) else self._recipe(x, fresh))
+                recipes.append(outcome.Same(x) if self._reach.has(x) else self._recipe(x, fresh, id(x) in kept))
         if self.has_printed and any(isinstance(x, str) for x in leaves):
             self.refuse("it hands on a string that may have been made from an array")
         return Template(structure, tuple(recipes))
 
-    def _recipe(self, x: Any, fresh: dict[Cell, int]) -> Recipe:
+    def _recipe(self, x: Any, fresh: dict[Cell, int], stays_ours: bool) -> Recipe:
         if type(x) is Number:
             return outcome.Computed(x.variable)
         if type(x) is np.ndarray and x.dtype in CANONICAL and not self._reach.has(x.base):
@@ -241,7 +243,7 @@ class Trace(Recording):
             self.refuse(f"it hands on a new {type(x).__name__}, which a replay could not make again")
             return outcome.Same(x)
         if is_unreached(x) and x._cell not in self._inputs and x._cell.born >= self.start:
-            return outcome.Unreached(Spec(x.shape, x.dtype), isinstance(x, Scalar))
+            return outcome.Unreached(Spec(x.shape, x.dtype), isinstance(x, Scalar), stays_ours)
         if isinstance(x, Scalar):
             node = constant(x._host) if x._view is None else x._cell.current()
             return outcome.Fresh(self._own(node), view_of(x), is_scalar=True, is_owner=True, is_plain=True)

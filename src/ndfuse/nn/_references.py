@@ -1,0 +1,41 @@
+"""What a module's plain attributes lead to: lists, closures and other objects may all hold its layers and views."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Collection, Iterator
+from types import FunctionType, ModuleType, NoneType
+from typing import Any
+
+from ndfuse._array.array import Array
+from ndfuse._transforms.static.reach import Wrapper
+
+_DEAD_ENDS = frozenset({NoneType, bool, int, float, str, bytes, type, ModuleType})
+
+
+def referents(start: Any, ends: Collection[int] = ()) -> Iterator[Any]:
+    """An object and all that it holds, at any depth. Arrays, and the objects with these ids, are not opened."""
+    seen, stack = set(), [start]
+    while stack:
+        value = stack.pop()
+        if type(value) in _DEAD_ENDS or id(value) in seen:
+            continue
+        seen.add(id(value))
+        yield value
+        if id(value) in ends or isinstance(value, Array | type | ModuleType):
+            continue
+        if isinstance(value, FunctionType):  # its globals lead everywhere
+            stack += value.__closure__, value.__defaults__, value.__kwdefaults__
+        elif isinstance(value, Wrapper):  # so do its traces
+            stack.append(value.__wrapped__)
+        else:
+            stack += gc.get_referents(value)
+
+
+def items_within(value: Any, depth: int = 3) -> Iterator[Any]:
+    """The items of lists, tuples and dicts, and of those inside them."""
+    if depth and isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) not in _DEAD_ENDS:
+                yield item
+                yield from items_within(item, depth - 1)
