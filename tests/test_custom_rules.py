@@ -249,3 +249,23 @@ def test_a_compiled_checkpoint_updates_captured_state():
         assert_same(gradient(nf.asarray(X * scale)), 2 * scale * X)
     assert_same(running, 6 * X)
     assert gradient.traces == 1
+
+
+@pytest.mark.parametrize(
+    "around", [nf.checkpoint, lambda f: lambda x: nf.scan(lambda c, _: (f(c), None), x, None, 1)[0]]
+)
+def test_a_rule_that_runs_later_refuses_a_variable_that_has_changed(around):
+    def loss(x, factors):
+        @nf.custom_jvp
+        def scaled(x):
+            return factor * x
+
+        scaled.defjvps(lambda tangent, result, x: factor * tangent)
+        for value in factors:
+            factor = value
+            x = around(scaled)(x)
+        return x
+
+    assert nf.grad(loss)(1.0, [3.0, 3.0]) == 9
+    with pytest.raises(nf.Error, match="'factor' that it reads has changed"):
+        nf.grad(loss)(1.0, [2.0, 3.0])

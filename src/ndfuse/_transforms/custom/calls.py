@@ -29,6 +29,7 @@ from ndfuse._graph.recorder import Check, Equation
 from ndfuse._graph.threads import JOINABLE
 from ndfuse._transforms import trees
 from ndfuse._transforms.custom.primitives import CUSTOM_JVP, Rule
+from ndfuse._transforms.custom.variables import changed, variables_of
 from ndfuse._transforms.differentiate import Tape
 from ndfuse._transforms.function import Function, NodeFunction, Tracer
 from ndfuse._transforms.trees import Structure
@@ -75,6 +76,7 @@ class Watcher(Tracer):
 
 class CustomFunction(ABC):
     primitive: Composite
+    _forward_rules: tuple[Callable[..., Any] | None, ...] = ()  # the user's functions that run in place of `fun`
 
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         update_wrapper(self, fun, updated=())
@@ -151,8 +153,16 @@ class CustomFunction(ABC):
         function, captured = watcher.function(outputs)
         arity, has_drawn = len(arguments), watcher.has_drawn
         closure = WeakKeyDictionary({x: k for k, x in enumerate(captured, arity)})
+        variables = variables_of(self._forward_rules)
+        if any(value is self for value in variables.values()):
+            variables |= variables_of([self.fun])
 
         def apply(operands: Sequence[Node], derivatives: Sequence[Node]) -> Sequence[Node]:
+            if names := changed(variables):
+                raise TraceError(
+                    f"{self.name} was called inside a traced function, so its rule runs only now, and the variable "
+                    f"{names[0]!r} that it reads has changed since; pass that value as an argument"
+                )
             if has_drawn:
                 raise TraceError(
                     f"{self.name} draws random numbers inside a traced function, so its rule would get others; "

@@ -35,7 +35,7 @@ class custom_jvp(CustomFunction):
 
     def defjvp(self, jvp: Callable[..., Any]) -> Callable[..., Any]:
         """`jvp(*nondiff, primals, tangents)` gives the result and its tangent, and is linear in the tangents."""
-        self.jvp = jvp
+        self.jvp, self._forward_rules = jvp, (jvp,)
         return jvp
 
     def defjvps(self, *jvps: Callable[..., Any] | None) -> None:
@@ -56,7 +56,7 @@ class custom_jvp(CustomFunction):
             totals = [reduce(add, parts) for parts in zip(*shares, strict=True)]
             return result, structure.unflatten(totals or [None] * len(leaves))
 
-        self.jvp = jvp
+        self.jvp, self._forward_rules = jvp, (jvp, *jvps)
 
     def _linearize(self, outline: Outline, arguments: Sequence[Node]) -> tuple[list[Node], Structure, NodeFunction]:
         if self.jvp is None:
@@ -90,7 +90,7 @@ class custom_vjp(CustomFunction):
 
         `bwd(*nondiff, residuals, cotangent)` gives a tuple with a cotangent, or None, for each other argument.
         """
-        self._rules = fwd, bwd
+        self._rules, self._forward_rules = (fwd, bwd), (fwd,)
 
     def _linearize(self, outline: Outline, arguments: Sequence[Node]) -> tuple[list[Node], Structure, NodeFunction]:
         if self._rules is None:
