@@ -5,6 +5,7 @@ that CuPy and a GPU behave the same.
 """
 
 import ctypes
+import operator
 import re
 import weakref
 from contextlib import contextmanager
@@ -260,7 +261,8 @@ def asarray(foreign):
 
 
 def from_dlpack(foreign):
-    return foreign.__dlpack__(stream=get_current_stream().ptr, max_version=(1, 0), copy=None)
+    """CuPy's is compiled, so no Python frame makes the call."""
+    return operator.methodcaller("__dlpack__", stream=get_current_stream().ptr, max_version=(1, 0), copy=None)(foreign)
 
 
 def _routine(function):

@@ -41,22 +41,22 @@ if sys.platform == "win32":
         except OSError as error:
             raise BlockingIOError from error
 else:
-    import fcntl
-
     _OPEN_FLAGS = os.O_RDWR | os.O_NOFOLLOW
 
     def _lock(file: FileIO, wait: bool) -> None:
+        import fcntl
+
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
 
 def _claim(lock: FileIO, name: str, wait: bool) -> bool | None:
-    """Whether the draft of this lock file is ours from now on; None if its file system has no locks."""
+    """Whether the draft of this lock file is ours from now on; None if the system or its file system has no locks."""
     try:
         _lock(lock, wait)
         return os.path.samestat(os.fstat(lock.fileno()), os.stat(name))  # its last holder may have removed it
     except (BlockingIOError, FileNotFoundError):
         return False
-    except OSError:
+    except (ImportError, OSError):
         return None
 
 

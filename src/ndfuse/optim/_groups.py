@@ -27,15 +27,16 @@ class ParameterGroup(Mapping[str, Any]):
 
     `steps` counts each parameter's updates, and `factors` has what follows from those counts, and `slots` has each
     parameter's other state. `new_slots` gives the names and first values that the group's present options call for.
-    Only the parameters whose numbers are in `trained` have slots.
     """
+
+    frozen: frozenset[int] = frozenset()  # the parameters that have been frozen from the start, and so have no slots
 
     def __init__(
         self,
         parameters: Sequence[Array],
         options: Mapping[str, Any],
         new_slots: Callable[[ParameterGroup], Mapping[str, float]],
-        trained: Iterable[int],
+        frozen: Iterable[int],
     ) -> None:
         self.parameters = list(parameters)
         self.dtypes = tuple(x.dtype for x in parameters)
@@ -45,7 +46,7 @@ class ParameterGroup(Mapping[str, Any]):
         self.live = {name: live_numbers(options[name], self.device) for name in LIVE_OPTIONS if name in options}
         self._plain = {name: value for name, value in options.items() if name not in self.live}
         self._off = {name: not options[name] for name in _OFF_AT_ZERO if name in options}
-        self._new_slots, self.trained = new_slots, frozenset(trained)
+        self._new_slots, self.frozen = new_slots, frozenset(frozen)
         self._add_slots()
 
     @property
@@ -53,19 +54,18 @@ class ParameterGroup(Mapping[str, Any]):
         """Where the state is."""
         return self.steps.device
 
-    def train(self, numbers: Iterable[int]) -> None:
-        """Give slots to those of these parameters that were frozen so far."""
-        if not self.trained.issuperset(numbers := set(numbers)):
-            self.trained |= numbers
+    def thaw(self, numbers: Iterable[int]) -> None:
+        """Give slots to those of these parameters that have none."""
+        if thawed := self.frozen.intersection(numbers):
+            self.frozen -= thawed
             self._add_slots()
 
     def _add_slots(self) -> None:
-        for name, first in self._new_slots(self).items():
-            for k in sorted(self.trained):
-                if name not in self.slots[k]:
-                    x = self.parameters[k]
-                    with changed_mode(scope=None):  # the state must outlive a `Scope` around one step
-                        self.slots[k][name] = ops.full_like(x, first, ops.promote_types(x.dtype, FLOAT32))
+        with changed_mode(scope=None):  # the state must outlive a `Scope` around one step
+            for name, first in self._new_slots(self).items():
+                for k, (x, slots) in enumerate(zip(self.parameters, self.slots, strict=True)):
+                    if name not in slots and k not in self.frozen:
+                        slots[name] = ops.full_like(x, first, ops.promote_types(x.dtype, FLOAT32))
 
     def state_of(self, k: int) -> dict[str, Array]:
         """The arrays that make up a parameter's state. Its count is a view of `steps`."""
@@ -106,7 +106,7 @@ class ParameterGroup(Mapping[str, Any]):
                 self[name] = value
         for name in self._plain.keys() - other._plain.keys() - {"initial_lr"}:  # a schedule that exists needs that
             del self._plain[name]
-        self.train(other.trained)
+        self.thaw(self.frozen - other.frozen)
         self.steps[...] = other.steps
         first = self._new_slots(self)
         for ours, theirs in zip(self.slots, other.slots, strict=True):

@@ -78,7 +78,7 @@ class Optimizer:
         self._matcher.add(tree, parameters)
         frozen = self._matcher.frozen()
         group = ParameterGroup(
-            parameters, options, self._slots, (k for k, x in enumerate(parameters) if id(x) not in frozen)
+            parameters, options, self._slots, (k for k, x in enumerate(parameters) if id(x) in frozen)
         )
         with np.errstate(all="ignore"):  # a count of 0 divides by zero
             factors = call_on(group.device, self._factors, group)
@@ -113,7 +113,7 @@ class Optimizer:
 
     def _step_group(self, group: ParameterGroup, gradients: list[Array | None]) -> None:
         taken = [gradient is not None for gradient in gradients]
-        group.train(k for k, is_taken in enumerate(taken) if is_taken)
+        group.thaw(k for k, is_taken in enumerate(taken) if is_taken)
         group.steps += 1 if all(taken) else ops.asarray(taken)
         working = [ops.promote_types(x.dtype, FLOAT32) for x in group.parameters]
         wide = self._factors(group)
@@ -158,8 +158,8 @@ class Optimizer:
     def _loaded_group(self, like: ParameterGroup, saved: Mapping[str, Any], state: Mapping[int, Any]) -> ParameterGroup:
         options = {name: value for name, value in saved.items() if name not in ("params", *_IMPLEMENTATIONS)}
         self._check(options)
-        trained = like.trained | {k for k, number in enumerate(saved["params"]) if state.get(number)}
-        group = ParameterGroup(like.parameters, options, self._slots, trained)
+        frozen = like.frozen - {k for k, number in enumerate(saved["params"]) if state.get(number)}
+        group = ParameterGroup(like.parameters, options, self._slots, frozen)
         targets, values = {}, {}
         for k, number in enumerate(saved["params"]):
             # PyTorch has no state for a parameter before its first step, and no count for SGD.
