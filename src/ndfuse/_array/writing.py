@@ -26,7 +26,7 @@ from ndfuse._core.devices import ACCELERATORS, CPU, mixed_devices
 from ndfuse._core.dtypes import CANONICAL, HostArray
 from ndfuse._core.errors import ArgumentError, TraceError
 from ndfuse._core.layout import contiguous
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
 from ndfuse._graph.threads import JOINABLE
@@ -121,13 +121,13 @@ def write(target: Array, value: Array) -> None:
     """Set a writeable array's elements, with any cast. The value's shape broadcasts to the target's."""
     if JOINABLE:
         meet(target, value)
-    (layout, dtype, _), mode = view_of(target), current_mode()
+    layout, dtype, _ = view_of(target)
     if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
         return
-    if (target._cell.shared or layout.size < mode.eager_below) and target.device is CPU:
+    if (target._cell.shared or layout.size < current_mode().eager_below) and target.device is CPU:
         source = export(value, _SHARED_WRITE)
         source = source.real if dtype.kind not in "cb" else source
-        mode.run(np.copyto, writable_host(target), source, "unsafe")
+        silently(np.copyto, writable_host(target), source, "unsafe")
     else:
         target._cell.before_write(view_of(target))  # first, so that the reads below need not ask the exports
         replace_base(target, nodes.update(base_node(target), nodes.cast(to_node(value), dtype), layout))

@@ -26,11 +26,11 @@ def silently(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 @dataclass(slots=True)
 class Mode:
-    """`eager_below`, `lazy` and `device` are as in `config`. `run` calls NumPy with its warnings off.
+    """`eager_below`, `lazy` and `device` are as in `config`.
 
     `reported` has the kinds of floating-point error that `seterr` or `errstate` has asked about.
-    `run_fast` is `run` for hot paths, which leave the call to the general path if it raises. It does so while another
-    thread is inside it, and while any error is `reported`, for every floating-point error.
+    `run_fast` is `silently` for hot paths, which leave the call to the general path if it raises. It does so while
+    another thread is inside it, and while any error is `reported`, for every floating-point error.
     `recorders` are those of the transforms in progress, outermost first. `scope` collects new arrays.
     While the device is not the CPU, `eager_below` is 0, and `cpu_eager_below` remembers it.
     """
@@ -39,7 +39,6 @@ class Mode:
     cpu_eager_below: int = 0
     lazy: bool = True
     device: Device = CPU
-    run: Callable[..., Any] = silently
     run_fast: Callable[..., Any] = _SILENT.run
     recorders: tuple[Any, ...] = ()
     joined: frozenset[int] = frozenset()  # the `start` of each recorder, and of those that are hidden for now

@@ -28,7 +28,7 @@ from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import IndexingError, ShapeError
 from ndfuse._core.layout import Layout, contiguous, inverse_order
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.shapes import Shape
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
@@ -169,15 +169,15 @@ def scatter(x: Array, selection: Selection, value: Array, combiner: Elementwise 
     """Write a value that broadcasts to the selection, one element after another, with any cast."""
     if JOINABLE:
         meet(x, value)
-    region, mode = selection.region, current_mode()
+    region = selection.region
     if not region.size:
         return
     value = astype(value, x.dtype, copy=False)
-    if region.size < mode.eager_below:
+    if region.size < current_mode().eager_below:
         source = np.broadcast_to(host_of(value), region.shape).transpose(inverse_order(selection.order))
         indices = tuple(map(host_of, selection.indices))
         store = operator.setitem if combiner is None else combiner.reference.at  # type: ignore[attr-defined]
-        mode.run(store, writable_host(with_layout(x, selection.layout)), indices, source)
+        silently(store, writable_host(with_layout(x, selection.layout)), indices, source)
         return
     if value.shape and region.size < _SMALL_SHARE * x.size:
         evaluate_arrays([value])

@@ -17,7 +17,7 @@ from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, ForeignDTypeError, RangeError, ShapeError
 from ndfuse._core.foreign_arrays import can_share
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.changing import ChangingNumber
@@ -93,9 +93,8 @@ def elementwise(
 def applied(primitive: Elementwise, *operands: Array) -> Array:
     """A primitive of arrays that already have the dtypes of one of its loops."""
     loop = [dtypes.as_dtype(x.dtype) for x in operands]
-    mode = current_mode()
-    if len(operands) == 1 and (host := small_host(operands[0], mode.eager_below)) is not None:
-        return from_host(mode.run(primitive.reference, host)[()])
+    if len(operands) == 1 and (host := small_host(operands[0], current_mode().eager_below)) is not None:
+        return from_host(silently(primitive.reference, host)[()])
     return elementwise(lambda *inputs: bind(primitive, inputs), operands, loop, primitive.name)
 
 

@@ -65,11 +65,10 @@ def kept_order(layout: Layout, order: str | None, call: str) -> tuple[int, ...] 
 
 
 def _converted(x: Array, dtype: DType, order: str | None, call: str, *, scalar: bool = False) -> Array:
-    mode = current_mode()
-    host = small_host(x, mode.eager_below)
+    host = small_host(x, current_mode().eager_below)
     if host is not None and order in ("C", "K", None) and (host.dtype.kind != "c" or dtype.kind == "c"):
         return from_host(
-            mode.run(host.astype, dtype, order or "K") if scalar else mode.run(np.array, host, dtype, order=order)
+            silently(host.astype, dtype, order or "K") if scalar else silently(np.array, host, dtype, order=order)
         )
     layout = layout_of(x)
     axes = kept_order(layout, order, call)

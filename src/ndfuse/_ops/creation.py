@@ -14,7 +14,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import ShapeError
 from ndfuse._core.layout import contiguous
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.primitives.sources import IOTA
@@ -28,14 +28,14 @@ ndarray = Array
 
 def _small(shape: Any, value: Any, dtype: Any) -> Array | None:
     """A small array of one Python number from NumPy. None leaves the call, and any error, to the general path."""
-    kind, mode = type(value), current_mode()
+    kind, limit = type(value), current_mode().eager_below
     try:
         if (kind is int or kind is float or kind is bool) and 0 < (
             shape if type(shape) is int else math.prod(shape)
-        ) < mode.eager_below:
+        ) < limit:
             host = np.zeros(shape, dtype)
             if kind is float or value:
-                mode.run(host.fill, value)
+                silently(host.fill, value)
             if host.dtype in NUMPY_DTYPES:
                 return wrap(host)
     except (TypeError, ValueError, OverflowError):

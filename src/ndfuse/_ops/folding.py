@@ -12,7 +12,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.layout import memory_order
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind
 from ndfuse._graph.primitive import Elementwise
@@ -85,7 +85,7 @@ def fold(
 
     given = {name: _small(y, y.dtype) for name, y in (("initial", start), ("where", mask)) if y is not None}
     if (host := _small(x, dtype)) is not None and all(value is not None for value in given.values()):
-        return from_host(current_mode().run(model.reduce, host, axes, dtype, keepdims=bool(keepdims), **given))
+        return from_host(silently(model.reduce, host, axes, dtype, keepdims=bool(keepdims), **given))
     layout = layout_of(x)
     order = memory_order([layout])
     node = nodes.cast(to_node(x, layout.permuted(order)), dtype)
@@ -106,7 +106,7 @@ def running_fold(x: Array, combiner: Elementwise, axis: int, dtype: DType) -> Ar
     """The fold of each prefix along an axis, strictly in order."""
     model: Any = combiner.reference
     if (host := _small(x, dtype)) is not None:
-        return from_host(current_mode().run(model.accumulate, host, axis, dtype))
+        return from_host(silently(model.accumulate, host, axis, dtype))
     layout = layout_of(x)
     order = memory_order([layout])
     node = nodes.cast(to_node(x, layout.permuted(order)), dtype)

@@ -145,7 +145,7 @@ def call_on_host(
     args, kwargs = map_nested(loan.stand_in, arguments)
     profile.record_host_call(name)
     try:
-        # Not `mode.run`: its fresh context would hide the print options, and drop changes to them.
+        # Not `silently`: its fresh context would hide the print options, and drop changes to them.
         with nullcontext() if current_mode().reported else np.errstate(all="ignore"):
             result = function(*args, **kwargs)
     except ValueError as error:

@@ -132,15 +132,14 @@ def assigned_value(value: Any, dtype: DType, shape: shapes.Shape) -> Array:
 
 def _stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
     """Try a small advanced write in NumPy, which checks everything before it changes anything."""
-    mode = current_mode()
-    limit, kind = mode.eager_below, type(value)
+    limit, kind = current_mode().eager_below, type(value)
     if not limit or (small := _small_key(x, key, limit)) is None:
         return False
     source = small_host(value, limit) if kind in OUR_CLASSES else value if kind in NUMBERS else None
     if source is None or (hasattr(source, "dtype") and source.dtype.kind == "c" != x.dtype.kind):  # NumPy would warn
         return False
     try:
-        mode.run(store, writable_host(x), small, source)
+        silently(store, writable_host(x), small, source)
     except _REFUSALS:
         return False
     return True

@@ -17,7 +17,7 @@ from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ndfuse._core.layout import Layout
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, silently
 from ndfuse._ops.advanced_indexing import coordinates, take_found
 from ndfuse._ops.broadcasting import can_cast, common_dtype, deliver, destination, weak_or_array
 from ndfuse._ops.conversion import asarray, astype, operand
@@ -44,12 +44,12 @@ P = ParamSpec("P")
 
 
 def _wrote_in_numpy(reference: Callable[..., None], args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    mode, hosts = current_mode(), []
+    limit, hosts = current_mode().eager_below, []
     if not args or type(args[0]) is not Array:
         return False
     for argument in (*args, *options.values()):
         if isinstance(argument, Array):
-            argument = small_host(argument, mode.eager_below)
+            argument = small_host(argument, limit)
             if argument is None:
                 return False
         if hasattr(argument, "dtype") and argument.dtype.kind == "c" != args[0].dtype.kind:  # NumPy would warn
@@ -57,7 +57,7 @@ def _wrote_in_numpy(reference: Callable[..., None], args: tuple[Any, ...], optio
         hosts.append(argument)
     draft = hosts[0].copy()  # NumPy may fail after it has written a part
     try:
-        mode.run(reference, draft, *hosts[1 : len(args)], **dict(zip(options, hosts[len(args) :], strict=True)))
+        silently(reference, draft, *hosts[1 : len(args)], **dict(zip(options, hosts[len(args) :], strict=True)))
     except (IndexError, TypeError, ValueError, OverflowError):
         return False
     check_writeable(args[0], reference.__name__)

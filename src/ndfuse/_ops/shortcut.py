@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse._array.bridge import from_host, small_host
 from ndfuse._array.eager import CLASS_FOR, OUR_CLASSES, wrap
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, silently
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -74,8 +74,7 @@ def shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, R]], Callab
 
         @wraps(function)
         def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-            mode = current_mode()
-            limit = mode.eager_below
+            limit = current_mode().eager_below
             if limit and len(args) <= before_out and kwargs.get("out") is None:
                 seen: list[Any] = []
                 try:
@@ -83,7 +82,7 @@ def shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, R]], Callab
                     options = {name: _to_numpy(value, limit, seen) for name, value in kwargs.items()}
                     if (len(args) > before_dtype or kwargs.get("dtype") is not None) and _holds_complex(operands):
                         raise _NotSmall  # NumPy warns if the dtype drops the imaginary parts
-                    result: R = _from_numpy(mode.run(reference, *operands, **options), seen)
+                    result: R = _from_numpy(silently(reference, *operands, **options), seen)
                     return result
                 except Exception:
                     pass

@@ -7,7 +7,7 @@ from typing import Any
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, small_host
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, silently
 
 
 def small_result(size: int, reference: Callable[..., Any], *args: Any, **kwargs: Any) -> Array | None:
@@ -15,15 +15,15 @@ def small_result(size: int, reference: Callable[..., Any], *args: Any, **kwargs:
 
     None leaves the call to the general path, which also has the better message for whatever NumPy refuses.
     """
-    mode = current_mode()
-    if size >= mode.eager_below:
+    limit = current_mode().eager_below
+    if size >= limit:
         return None
     operands = []
     for argument in args:
-        if isinstance(argument, Array) and (argument := small_host(argument, mode.eager_below)) is None:
+        if isinstance(argument, Array) and (argument := small_host(argument, limit)) is None:
             return None
         operands.append(argument)
     try:
-        return from_host(mode.run(reference, *operands, **kwargs))
+        return from_host(silently(reference, *operands, **kwargs))
     except (TypeError, ValueError, OverflowError):
         return None

@@ -13,7 +13,7 @@ from ndfuse._array.bridge import from_host, small_host
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError, translated
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph.primitive import Elementwise
 from ndfuse._graph.primitives.arithmetic import ADD, FMAX, FMIN, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
 from ndfuse._graph.primitives.reduction import IDENTITIES
@@ -167,12 +167,12 @@ def reduceat(self: ufunc[Any], array: Any, indices: Any, axis: Any = 0, dtype: A
         raise ShapeError(f"{call}: the indices must have one axis, but their shape is {starts.shape}")
     if starts.size and not dtypes.is_integer(starts.dtype):
         raise DTypeError(f"{call}: the indices must be integers, not {starts.dtype}")
-    starts, length, mode = astype(starts, INT64, copy=False), x.shape[axis], current_mode()
+    starts, length = astype(starts, INT64, copy=False), x.shape[axis]
     if ((starts < 0) | (starts >= length)).any():
         raise IndexingError(f"{call}: an index is out of bounds for axis {axis} of length {length}")
-    hosts = [small_host(y, mode.eager_below) for y in (x, starts)]
+    hosts = [small_host(y, current_mode().eager_below) for y in (x, starts)]
     if all(host is not None for host in hosts) and (x.dtype.kind != "c" or dtype.kind == "c"):
-        return deliver(from_host(mode.run(self.model.reduceat, *hosts, axis, dtype)), out, call, "unsafe")
+        return deliver(from_host(silently(self.model.reduceat, *hosts, axis, dtype)), out, call, "unsafe")
     return deliver(_fold_segments(self, astype(x, dtype, copy=False), starts, axis, call), out, call, "unsafe")
 
 
