@@ -259,3 +259,22 @@ def test_saves_at_once_do_not_disturb_each_other(tmp_path):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(save_often, range(6)))
     assert sorted(np.load(path)[0] for path in tmp_path.iterdir()) == sorted([*range(20, 40)] * 6)
+
+
+def test_numpys_writers_do_not_wait_for_the_disk_and_ours_do(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", synced.append)
+    for _ in range(2):
+        nf.save(tmp_path / "x.npy", [1])
+    assert not synced
+    nf.io.save(tmp_path / "x.npy", [1])
+    assert len(synced) == 1
+
+
+@pytest.mark.parametrize("save", [nf.save, nf.io.save])
+def test_a_path_may_lead_up_from_a_linked_folder_or_end_in_a_link_to_nothing(tmp_path, save):
+    (tmp_path / "deep" / "inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "deep" / "inner")
+    (tmp_path / "loose.npy").symlink_to(tmp_path / "deep" / "y.npy")
+    save(tmp_path / "link" / ".." / "x.npy", [1]), save(tmp_path / "loose.npy", [2])
+    assert [np.load(tmp_path / "deep" / name) for name in ("x.npy", "y.npy")] == [[1], [2]]

@@ -24,7 +24,7 @@ PREFIX = ".ndfuse-draft-"
 # Some network file systems keep each machine's locks to itself, so another machine's draft must also be this old.
 FOREIGN_DRAFT_SECONDS = 24 * 3600
 # A larger folder is searched at a process's first save and then only now and again, or filling it would be quadratic.
-NAMES_LISTED_PER_SAVE = 500
+NAMES_LISTED_PER_SAVE = 50
 
 _MACHINE = f"{crc32(os.fsencode(platform.node())):08x}"
 _ALL_MACHINES = "0" * 8
@@ -64,7 +64,7 @@ def _remove(lock: FileIO, name: str) -> None:
     """The lock goes last, so that whatever cannot be removed now is found again."""
     with suppress(OSError):
         draft = name.removesuffix(".lock")
-        with suppress(FileNotFoundError):
+        if os.access(draft, os.F_OK):
             shutil.rmtree(draft) if os.path.isdir(draft) else os.unlink(draft)
         if sys.platform == "win32":  # which removes no open file
             lock.close()
@@ -76,7 +76,7 @@ def _saves_until_search(folder: str) -> list[int]:
     return [0]
 
 
-def remove_abandoned(folder: Path) -> None:
+def remove_abandoned(folder: str | Path) -> None:
     """Remove the drafts in a folder that no living process is writing."""
     with suppress(OSError):
         names = os.listdir(folder)
@@ -90,7 +90,7 @@ def remove_abandoned(folder: Path) -> None:
 
 
 @contextmanager
-def new_draft(folder: Path, turn: str | None = None) -> Iterator[Path]:
+def new_draft(folder: str | Path, turn: str | None = None) -> Iterator[str]:
     """An unused path in a folder. The file or folder that the block leaves there is removed.
 
     Blocks that give the same `turn` run one at a time, in whichever processes they are.
@@ -109,7 +109,7 @@ def new_draft(folder: Path, turn: str | None = None) -> Iterator[Path]:
             with FileIO(handle, "r+") as lock:
                 if _claim(lock, name, wait=True) is not False:
                     try:
-                        yield Path(name.removesuffix(".lock"))
+                        yield name.removesuffix(".lock")
                     finally:
                         _remove(lock, name)
                     return

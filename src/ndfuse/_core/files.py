@@ -63,57 +63,75 @@ def writing_to(file: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def replacing(path: Path, *, like_open: bool = False) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, whose file takes the place of `path` if the block ends well, and is removed otherwise.
 
     A symbolic link is followed, a file that is replaced passes on its owner and permissions, and a pipe or a device
-    is written to. `like_open` is for writers whose users count on what `open(path, "w")` does: the data must be seen
-    through the old file's other names and handles, the folder may be read-only, and a new file is not forced to disk.
+    is written to.
+    """
+    with _naming(path):
+        old, target = _find(os.fspath(path))
+        is_stream = old is not None and not stat.S_ISREG(old.st_mode)
+        with new_draft(gettempdir() if is_stream else os.path.dirname(target)) as folder:
+            os.mkdir(folder, 0o700)  # safetensors puts a temporary of its own beside its file
+            (draft := Path(folder, path.name)).touch()
+            new_mode = draft.stat().st_mode
+            yield draft
+            if is_stream:
+                with draft.open("rb") as source, path.open("wb") as stream:
+                    shutil.copyfileobj(source, stream)
+                return
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            with suppress(OSError):  # safetensors makes its files private
+                draft.chmod(stat.S_IMODE(new_mode))
+            if old:
+                _pass_on_rights(os.fspath(draft), target, old)
+            draft.replace(target)
+
+
+@contextmanager
+def replacing_like_open(path: str) -> Iterator[str]:
+    """`replacing`, for writers whose users count on what `open(path, "w")` does. The block makes the file.
+
+    The data is seen through the old file's other names and handles, the folder may be read-only, and nothing waits
+    for the disk. Paths are strings here, since `pathlib` would take longer than a small save.
     """
     with _naming(path), ExitStack() as stack:
-        old, target = _status(path), Path(os.path.realpath(path))
-        is_stream = old is not None and not stat.S_ISREG(old.st_mode)
-        if is_stream and like_open:
+        old, target = _find(path)
+        if old and not stat.S_ISREG(old.st_mode):
             yield path
             return
-        in_place = like_open and old is not None and _is_shared(old)
+        in_place = old is not None and _is_shared(old)
         try:
-            draft = stack.enter_context(new_draft(Path(gettempdir()) if is_stream else target.parent))
+            draft = stack.enter_context(new_draft(os.path.dirname(target)))
         except (PermissionError, FileNotFoundError):
-            if not (like_open and old):
+            if not old:
                 raise
-            draft, in_place = stack.enter_context(new_draft(Path(gettempdir()))), True
-        # Safetensors puts a temporary of its own beside its file. NumPy goes by the suffix, and gzip stores the name.
-        if not like_open or path.suffix in _COMPRESSED:
-            draft.mkdir(0o700)
-            draft /= path.name
-        draft.touch(0o600 if old else 0o666, exist_ok=False)
-        new_mode = draft.stat().st_mode
+            draft, in_place = stack.enter_context(new_draft(gettempdir())), True
+        if path.endswith(_COMPRESSED):  # NumPy goes by the suffix, and gzip stores the name
+            os.mkdir(draft, 0o700)
+            draft = os.path.join(draft, os.path.basename(path))
+        elif old:  # which may be private
+            os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
         yield draft
-        if is_stream:
-            with draft.open("rb") as source, path.open("wb") as stream:
-                shutil.copyfileobj(source, stream)
-        elif in_place:
-            _overwrite(path, draft)
-        else:
-            if old or not like_open:
-                with draft.open("rb+") as file:
-                    os.fsync(file.fileno())
-            _pass_on_rights(draft, target, old, new_mode)
+        if not in_place:
+            if old:
+                _pass_on_rights(draft, target, old)
             try:
-                draft.replace(target)
+                os.replace(draft, target)
+                return
             except OSError as error:  # the file is a mount of its own, or another user's in a folder such as /tmp
-                if not (like_open and old and error.errno in (errno.EBUSY, errno.EPERM, errno.EACCES)):
+                if not (old and error.errno in (errno.EBUSY, errno.EPERM, errno.EACCES)):
                     raise
-                _overwrite(path, draft)
+        _overwrite(path, draft)
 
 
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """A path to write to, for a caller that chooses the final name, beside `path`, and moves the file there itself."""
     with _naming(path), new_draft(path.parent) as draft:
-        draft.touch(exist_ok=False)
-        yield draft
+        yield Path(draft)
 
 
 @contextmanager
@@ -125,30 +143,37 @@ def taking_turns(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _naming(path: str | Path) -> Iterator[None]:
     """Whatever the system refuses in the block is an `OSError` about `path`, and not about a draft."""
     try:
         yield
     except OSError as error:
         if error.errno is None or (error.filename and PREFIX not in str(error.filename)):
             raise
-        is_missing = error.errno == errno.ENOENT and not path.parent.exists()
-        raise OSError(error.errno, error.strerror, str(path.parent if is_missing else path)) from None
+        is_missing = error.errno == errno.ENOENT and not Path(path).parent.exists()
+        raise OSError(error.errno, error.strerror, str(Path(path).parent if is_missing else path)) from None
     except Exception as error:
         if not (found := _RUST_OS_ERROR.search(str(error))):
             raise
         raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
 
 
-def _status(path: Path) -> os.stat_result | None:
-    """That of what is at a path, if anything. It raises for a folder and for a file that is protected."""
+def _find(path: str) -> tuple[os.stat_result | None, str]:
+    """The status of what is at a path, if anything, and its absolute path, which is no symbolic link.
+
+    It raises for a folder and for a file that is protected.
+    """
+    target = os.path.realpath(path) if os.pardir in path else os.path.abspath(path)  # `realpath` reads every folder
     try:
-        status = path.stat()
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            target = os.path.realpath(path)
+            status = os.stat(path)
     except FileNotFoundError:
-        return None
+        return None, target
     if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
         os.close(os.open(path, os.O_WRONLY))
-    return status
+    return status, target
 
 
 def _is_shared(old: os.stat_result) -> bool:
@@ -159,15 +184,17 @@ def _is_shared(old: os.stat_result) -> bool:
         import fcntl
 
         for handle in map(int, os.listdir("/dev/fd")):
-            with suppress(OSError):
+            try:
                 if os.path.samestat(os.fstat(handle), old) and fcntl.fcntl(handle, fcntl.F_GETFL) & os.O_ACCMODE:
                     return True
+            except OSError:  # closed since, as the listing's own is
+                continue
     return False
 
 
-def _overwrite(path: Path, draft: Path) -> None:
+def _overwrite(path: str, draft: str) -> None:
     """Copy a finished draft into a file. What needs new room goes first, so that a full disk spoils nothing."""
-    with draft.open("rb") as source, path.open("r+b", buffering=0) as file:
+    with open(draft, "rb") as source, open(path, "r+b", buffering=0) as file:
         size, copy = os.fstat(file.fileno()).st_size, CheckedFile(file)
         try:
             source.seek(file.seek(size))
@@ -181,17 +208,16 @@ def _overwrite(path: Path, draft: Path) -> None:
             file.truncate()
 
 
-def _pass_on_rights(draft: Path, target: Path, old: os.stat_result | None, new_mode: int) -> None:
-    """As far as this user may, and the file system has them. Safetensors makes its files private."""
-    if old and hasattr(os, "chown"):
+def _pass_on_rights(draft: str, target: str, old: os.stat_result) -> None:
+    """As far as this user may, and the file system has them."""
+    if hasattr(os, "chown"):
         for owner in (old.st_uid, -1):
             with suppress(OSError):
                 os.chown(draft, owner, old.st_gid)
                 break
-    if old:
-        with suppress(OSError):
-            shutil.copystat(target, draft)  # for access control lists and other attributes
-        with suppress(OSError):
+    with suppress(OSError):
+        if not hasattr(os, "listxattr") or os.listxattr(target):  # access control lists and other attributes
+            shutil.copystat(target, draft)
             os.utime(draft)
     with suppress(OSError):
-        draft.chmod(stat.S_IMODE(old.st_mode if old else new_mode))
+        os.chmod(draft, stat.S_IMODE(old.st_mode))

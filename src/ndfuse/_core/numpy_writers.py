@@ -7,14 +7,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import DTypeError
-from ndfuse._core.files import CheckedFile, replacing, writing_to
+from ndfuse._core.files import CheckedFile, replacing_like_open, writing_to
 
 _CHUNK = 1 << 16  # elements
 
@@ -70,11 +69,11 @@ def _opened(target: Any, writer: _Writer) -> Iterator[Any]:
             yield file
         return
     name = os.fsdecode(target)
-    with replacing(Path(name if name.endswith(writer.suffix) else name + writer.suffix), like_open=True) as draft:
+    with replacing_like_open(name if name.endswith(writer.suffix) else name + writer.suffix) as draft:
         if writer.opens_path:
             yield draft
         else:
-            with draft.open("wb") as file:
+            with open(draft, "wb") as file:
                 yield CheckedFile(file)
 
 

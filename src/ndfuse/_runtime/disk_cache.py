@@ -78,8 +78,8 @@ def write(name: str, binary: bytes) -> None:
         if _room[folder] < 0:
             _room[folder] = MAX_BYTES // _SLACK
             trim(MAX_BYTES - _room[folder] - len(stored))
-        with new_draft(folder) as draft:  # not `replacing`, which would follow a link and wait for the disk
-            draft.touch(0o600)
+        with new_draft(folder) as unused:  # not `replacing`, which would follow a link and wait for the disk
+            (draft := Path(unused)).touch(0o600)
             draft.write_bytes(stored)
             draft.replace(folder / name)
 
