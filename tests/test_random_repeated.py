@@ -1,6 +1,7 @@
 """Draws in functions that are traced once and run many times. The oracle is the Python loop, or NumPy's own."""
 
 import copy
+import functools
 import random
 import threading
 
@@ -269,3 +270,85 @@ def test_no_file_freezes_a_draw(tmp_path):
         with pytest.raises(nf.Error, match=cause):
             getattr(nf.trace(draw), method)(tmp_path / "graph")
     assert not list(tmp_path.iterdir())
+
+
+class Jitter(nn.Module):
+    def __init__(self, source):
+        super().__init__()
+        self.source = source
+
+    def forward(self, x):
+        return x + self.source.random()
+
+
+class Walker:
+    def __init__(self, source):
+        self.settings = {"noise": source}
+
+    def noise(self):
+        return self.settings["noise"].random()
+
+    def step(self, x):
+        return x + self.noise()
+
+
+USES = {
+    "closure": lambda source: lambda x: x + source.random(),
+    "default": lambda source: lambda x, draw=source.random: x + draw(),
+    "partial": lambda source: functools.partial(lambda g, x: x + g.random(), source),
+    "layer": lambda source: nn.Sequential(nn.Identity(), Jitter(source)),
+    "method": lambda source: Walker(source).step,
+    "gradient": lambda source: nf.grad(lambda x: (x * source.random()).sum()),
+}
+
+
+@pytest.mark.parametrize("repeat", REPEATS)
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_other_libraries_generator_objects_are_refused_also_beside_other_threads(monkeypatch, repeat, use, make):
+    monkeypatch.setattr(threading, "active_count", lambda: 2)
+    with pytest.raises(TraceError, match="would be repeated"):
+        REPEATS[repeat](USES[use](make(0)), ROWS)
+
+
+def test_a_foreign_generator_is_refused_as_an_argument_in_a_condition_and_by_its_module(monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: 2)
+    theirs = np.random.default_rng(0)
+    np.random.seed(0), np.random.normal()  # which keeps its second variate, so the next moves no bits
+    for program in (
+        lambda: nf.vmap(lambda x, g: x + g.random(), (0, None))(ROWS, theirs),
+        lambda: nf.while_loop(lambda x: x < theirs.random() + 3, lambda x: x + 1, nf.zeros(())),
+        lambda: nf.vmap(lambda x: x + np.random.normal())(ROWS),
+        lambda: nf.vmap(lambda x: x + random.random() + nf.random.default_rng(0).random())(ROWS),
+    ):
+        with pytest.raises(TraceError, match="would be repeated"):
+            program()
+
+
+def test_pytorchs_generators_are_refused(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
+    for theirs in (None, torch.Generator()):
+        with pytest.raises(TraceError, match="`torch`"):
+            nf.vmap(lambda x, theirs=theirs: x + torch.rand(1, generator=theirs).item())(ROWS)
+
+
+def test_a_foreign_generator_that_is_idle_or_another_threads_is_no_obstacle(monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: 2)
+    idle, loader = np.random.default_rng(0), threading.Thread(target=np.random.random)
+
+    def double(x):
+        loader.start(), loader.join()
+        return x * 2 if idle else x
+
+    assert_array_equal(nf.vmap(double)(ROWS), ROWS * 2)
+
+
+@pytest.mark.parametrize("dtype", [nf.float16, nf.bfloat16])
+def test_narrowed_fractions_of_numpys_stream_stay_below_one(any_mode, dtype):
+    ours, theirs = (
+        nf.random.Generator(np.random.PCG64(0)).random(20_000, dtype),
+        np.random.default_rng(0).random(20_000),
+    )
+    assert ours.dtype == dtype and ours.max() < 1 == theirs.astype(dtype).max()
+    assert_allclose(ours.astype(float), theirs, atol=float(nf.finfo(dtype).eps) / 2)

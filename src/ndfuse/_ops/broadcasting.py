@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.weak_scalar import WeakScalar
 from ndfuse._array.writing import check_writeable, write
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
@@ -45,8 +46,13 @@ def promote(kinds: Sequence[Any]) -> DType:
     return BFLOAT16 if common == FLOAT16 else dtypes.as_dtype(common)
 
 
+def as_promoted(operands: Sequence[Operand]) -> list[Operand]:
+    """The operands as promotion sees them."""
+    return [0.0 if type(x) is WeakScalar else x for x in operands]
+
+
 def common_dtype(operands: Sequence[Operand]) -> DType:
-    return promote([x.dtype if isinstance(x, Array) else x.__class__(0) for x in operands])
+    return promote([x.dtype if isinstance(x, Array) else x.__class__(0) for x in as_promoted(operands)])
 
 
 def number_node(value: Any, dtype: DType, call: str) -> Node:

@@ -8,11 +8,7 @@ Either way the numbers are those that a Python loop over the function would draw
 
 from __future__ import annotations
 
-import ctypes
-import random
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,9 +23,8 @@ from ndfuse._graph.bind import placeholder
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Spec
 from ndfuse._graph.primitives.random import WORD_MASK
+from ndfuse._transforms.foreign_generators import generators_within_reach, is_numpys_global, state_of
 from ndfuse._transforms.function import Tracer
-
-_TWISTER_BYTES = 625 * 4  # MT19937's table, and its position in it
 
 # `ndfuse.random`, a layer above this one, puts here the function that gives the global stream. Graph files need it.
 GLOBAL_STREAM: list[Callable[[], Any]] = []
@@ -101,22 +96,10 @@ class DrawingTracer(Tracer):
     def __init__(self, arguments: Sequence[Node], *, everything: bool = False, call: str = "") -> None:
         super().__init__(arguments, everything=everything)
         self.abstract, self.call, self.draws = True, call, Draws()
-        self._may_have_seeded = False
+        self.may_have_seeded = False
 
     def unrepeatable(self, what: str) -> None:
-        self._may_have_seeded = True
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        # Another thread may draw at any time, and nothing tells its draws from the function's.
-        before = _foreign_states() if threading.active_count() == 1 else None
-        with super().recording():
-            yield
-        if before is not None and not self._may_have_seeded and before != _foreign_states():
-            raise TraceError(
-                f"{self.call}: the function used numpy.random or Python's random, and it is traced only once, so "
-                "those numbers would be repeated. Use nf.random, or draw outside the function."
-            )
+        self.may_have_seeded = True
 
     def next_position(self, stream: Any, stream_in_use: Callable[[], Any], count: int) -> Position:
         if stream not in self.draws.shares:
@@ -134,11 +117,20 @@ class DrawingTracer(Tracer):
         return values
 
 
-def _foreign_states() -> tuple[Any, ...]:
-    """Those of the global generators of Python and NumPy. Reading MT19937's `state` takes 50 times as long."""
-    bits = np.random.mtrand.get_bit_generator()
-    is_twister = type(bits) is np.random.MT19937
-    return random.getstate(), is_twister and ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+def call_once_for_all(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a user's function under its `DrawingTracer`, and refuse it if it draws from another library's generator."""
+    tracer = next((x for x in reversed(current_mode().recorders) if isinstance(x, DrawingTracer)), None)
+    watched = [(x, state_of(x)) for x in generators_within_reach(function, args, kwargs)] if tracer else []
+    result = function(*args, **kwargs)
+    for generator, state in watched:
+        # `nf.random.seed` seeds NumPy's global generator too.
+        if tracer and state_of(generator) != state and not (tracer.may_have_seeded and is_numpys_global(generator)):
+            library = type(generator).__module__.partition(".")[0]
+            raise TraceError(
+                f"{tracer.call}: the function used a random generator of `{library}`, and it is traced only once, so "
+                "those numbers would be repeated. Use nf.random, or draw outside the function."
+            )
+    return result
 
 
 def repeating_tracer(stream: Any) -> DrawingTracer | None:

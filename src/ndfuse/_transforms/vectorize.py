@@ -17,6 +17,7 @@ from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
 from ndfuse._transforms import trees
 from ndfuse._transforms.batching import map_nodes
+from ndfuse._transforms.draws import call_once_for_all
 
 __all__ = ["vmap"]
 
@@ -55,7 +56,7 @@ def vmap(
             for k, example in zip(arrays, examples, strict=True):
                 leaves[k] = from_node(example)
             positional, named = structure.unflatten(leaves)
-            result = fun(*positional, **named)
+            result = call_once_for_all(fun, *positional, **named)
             return trees.flatten_nodes(result, "vmap")[0]
 
         outputs, varying = map_nodes(body, batches, size)

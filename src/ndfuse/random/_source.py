@@ -16,6 +16,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import export, from_host, from_node, host_of, small_host
 from ndfuse._array.eager import wrap
 from ndfuse._array.placement import call_on, other_device, placed
+from ndfuse._array.weak_scalar import weakened
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import BFLOAT16, FLOAT64, UINT64, DType
@@ -150,7 +151,7 @@ class Source(ABC):
 
     def _number(self, drawn: Array) -> Any:
         """A single variate as NumPy gives it: a Python number, unless it stands for many."""
-        return drawn[()] if self._is_repeated() else drawn.item()
+        return weakened(drawn) if self._is_repeated() else drawn.item()
 
     def _any_twin(self) -> Any:
         """The twin, for a caller that tells the transforms what it does with it."""
@@ -185,7 +186,8 @@ class Source(ABC):
                 "these have none. Use one of ndfuse's own generators, or draw standard variates and transform them."
             ) from None
         stand_in = type(self._any_twin())(np.random.PCG64(0))
-        example = np.asarray(call_numpy(name, getattr(stand_in, name), *fixed, **named))
+        sample = call_numpy(name, getattr(stand_in, name), *fixed, **named)
+        example = np.asarray(sample)
         if example.dtype not in dtypes.CANONICAL:
             raise TraceError(f"{name}: inside vmap, trace or scan a draw must be of numbers, not of {example.dtype}")
         _refuse_lost_derivative(name, example, [*args, *kwargs.values()])
@@ -194,7 +196,8 @@ class Source(ABC):
             return [getattr(self._twin(), name)(*fixed, **named)]
 
         spec = Spec(example.shape, dtypes.CANONICAL[example.dtype])
-        return from_node(draw_on_host(HostCalls(run, (spec,), (self._stream,)))[0])
+        drawn = from_node(draw_on_host(HostCalls(run, (spec,), (self._stream,)))[0])
+        return weakened(drawn) if type(sample) is float else drawn
 
     def _twin_variates(self, distribution: Distribution, given: Sequence[Any], size: Any) -> Any:
         """Under a transform we shift and scale, as NumPy does, so that parameters can be mapped or differentiated."""
@@ -215,7 +218,10 @@ class Source(ABC):
         call, formula, checks, kinds = distribution
         if self._follows_numpy():
             drawn = self._twin_variates(distribution, given, size)
-            return drawn if dtype is FLOAT64 or type(drawn) is float else ops.astype(drawn, dtype)
+            if dtype is FLOAT64 or type(drawn) is float:
+                return drawn
+            drawn = ops.astype(drawn, dtype)
+            return ops.minimum(drawn, 1 - float(ops.finfo(dtype).eps) / 2) if call == "random" else drawn  # not up to 1
         parameters, numbers = [], True
         for x, kind in zip(given, kinds, strict=False):
             if kind is FLOAT64 and (type(x) is float or (type(x) is int and -(2**63) < x < 2**63)):

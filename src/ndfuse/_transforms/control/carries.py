@@ -15,7 +15,7 @@ from ndfuse._graph.primitive import Typed
 from ndfuse._transforms import trees
 from ndfuse._transforms.control.bodies import BodyTracer
 from ndfuse._transforms.control.values import Leaf, Values, zero_like
-from ndfuse._transforms.draws import DrawingTracer
+from ndfuse._transforms.draws import DrawingTracer, call_once_for_all
 
 
 class _Rehearsal(BodyTracer, DrawingTracer):
@@ -72,7 +72,7 @@ class Carry:
         return x + zero_like(following)
 
     def _results(self, *arguments: Any) -> tuple[Values, Values]:
-        following, stacked = self._step(*arguments)
+        following, stacked = call_once_for_all(self._step, *arguments)
         return Values.of(following, self._start.call), Values.of(stacked, self._start.call)
 
     def _narrowed(self, values: Values, first: int) -> Values:

@@ -25,7 +25,7 @@ from ndfuse._transforms.control.masks import any_member, safe_arguments, select
 from ndfuse._transforms.control.native import NATIVE_FORMS, Writer, run_natively
 from ndfuse._transforms.control.values import as_predicate
 from ndfuse._transforms.differentiate import Tangent, or_zeros
-from ndfuse._transforms.draws import Position, Share, reserve
+from ndfuse._transforms.draws import Position, Share, call_once_for_all, reserve
 from ndfuse._transforms.function import Function, NodeFunction
 from ndfuse._transforms.nested import listed, positions, present, push_forward, with_batch_axis
 
@@ -44,7 +44,8 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     carry = Carry("while_loop", init_val, lambda value: (body_fun(value), None))
 
     def goes_on(values: Sequence[Node]) -> Node:
-        return to_node(as_predicate(cond_fun(carry.rebuilt(values)), "while_loop: the result of cond_fun"))
+        verdict = call_once_for_all(cond_fun, carry.rebuilt(values))
+        return to_node(as_predicate(verdict, "while_loop: the result of cond_fun"))
 
     def turn(_: Node, *values: Node) -> list[Node]:
         following = carry.turn(*values)

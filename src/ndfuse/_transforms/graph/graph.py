@@ -34,7 +34,7 @@ from ndfuse._graph.recorder import Equation
 from ndfuse._ops.broadcasting import typed
 from ndfuse._ops.floating_errors import report_steps
 from ndfuse._transforms import trees
-from ndfuse._transforms.draws import DrawingTracer, reserve
+from ndfuse._transforms.draws import DrawingTracer, call_once_for_all, reserve
 from ndfuse._transforms.graph import structure
 from ndfuse._transforms.graph.definition import Definition, type_text
 
@@ -73,7 +73,8 @@ def _record(f: Callable[..., Any], *examples: Any) -> Graph:
             from_node(node, scalar=isinstance(leaf, (Scalar, np.generic, *_NUMBERS)))
             for node, leaf in zip(tracer.arguments, leaves, strict=True)
         ]
-        outputs, results = trees.flatten_nodes(f(*arguments.unflatten(stand_ins)), "trace: the function's result")
+        returned = call_once_for_all(f, *arguments.unflatten(stand_ins))
+        outputs, results = trees.flatten_nodes(returned, "trace: the function's result")
     tracer.set_arguments([*tracer.arguments, *tracer.draws.arguments])
     function, captured = tracer.function(outputs)
     names = structure.distinct(
