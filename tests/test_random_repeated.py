@@ -352,3 +352,20 @@ def test_narrowed_fractions_of_numpys_stream_stay_below_one(any_mode, dtype):
     )
     assert ours.dtype == dtype and ours.max() < 1 == theirs.astype(dtype).max()
     assert_allclose(ours.astype(float), theirs, atol=float(nf.finfo(dtype).eps) / 2)
+
+
+@pytest.mark.parametrize("repeat", ["vmap", "trace"])
+def test_a_seeded_generator_that_is_made_on_first_use_is_refused_but_seeding_one_again_is_not(repeat):
+    layer = Jitter(None)
+
+    def lazily(x):
+        layer.source = layer.source or nf.random.RandomState(0)
+        return layer(x)
+
+    def again(x):
+        layer.source.seed(1)
+        return layer(x)
+
+    with pytest.raises(TraceError, match="keeps it"):
+        REPEATS[repeat](lazily, ROWS)
+    assert_allclose(REPEATS[repeat](again, ROWS), looped(again, ROWS))

@@ -23,7 +23,7 @@ from ndfuse._graph.bind import placeholder
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Spec
 from ndfuse._graph.primitives.random import WORD_MASK
-from ndfuse._transforms.foreign_generators import generators_within_reach, is_numpys_global, state_of
+from ndfuse._transforms.foreign_generators import generators_within_reach, is_numpys_global, state_of, within_reach
 from ndfuse._transforms.function import Tracer
 
 # `ndfuse.random`, a layer above this one, puts here the function that gives the global stream. Graph files need it.
@@ -97,6 +97,7 @@ class DrawingTracer(Tracer):
         super().__init__(arguments, everything=everything)
         self.abstract, self.call, self.draws = True, call, Draws()
         self.may_have_seeded = False
+        self.seeded_generators: list[Any] = []  # those of ours that the function has made
 
     def unrepeatable(self, what: str) -> None:
         self.may_have_seeded = True
@@ -117,28 +118,37 @@ class DrawingTracer(Tracer):
         return values
 
 
+def innermost_tracer() -> DrawingTracer | None:
+    return next((x for x in reversed(current_mode().recorders) if isinstance(x, DrawingTracer)), None)
+
+
 def call_once_for_all(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a user's function under its `DrawingTracer`, and refuse it if it draws from another library's generator."""
-    tracer = next((x for x in reversed(current_mode().recorders) if isinstance(x, DrawingTracer)), None)
-    watched = [(x, state_of(x)) for x in generators_within_reach(function, args, kwargs)] if tracer else []
+    """Call a user's function under its `DrawingTracer`, and refuse it if a second call would draw other numbers."""
+    if (tracer := innermost_tracer()) is None:
+        return function(*args, **kwargs)
+    watched = [(x, state_of(x)) for x in generators_within_reach(function, args, kwargs)]
     result = function(*args, **kwargs)
     for generator, state in watched:
         # `nf.random.seed` seeds NumPy's global generator too.
-        if tracer and state_of(generator) != state and not (tracer.may_have_seeded and is_numpys_global(generator)):
+        if state_of(generator) != state and not (tracer.may_have_seeded and is_numpys_global(generator)):
             library = type(generator).__module__.partition(".")[0]
             raise TraceError(
                 f"{tracer.call}: the function used a random generator of `{library}`, and it is traced only once, so "
                 "those numbers would be repeated. Use nf.random, or draw outside the function."
             )
+    made = set(map(id, tracer.seeded_generators))
+    if made and not made.isdisjoint(map(id, within_reach(function, args, kwargs))):
+        raise TraceError(
+            f"{tracer.call}: the function makes a seeded generator and keeps it, so one trace cannot show whether "
+            "the next example, turn or call goes on from it or starts again; make it outside the function"
+        )
     return result
 
 
 def repeating_tracer(stream: Any) -> DrawingTracer | None:
     """The innermost tracer of a function that will run many times, unless that function itself seeded the stream."""
-    for recorder in reversed(current_mode().recorders):
-        if isinstance(recorder, DrawingTracer):
-            return recorder if stream.born < recorder.start else None
-    return None
+    tracer = innermost_tracer()
+    return tracer if tracer and stream.born < tracer.start else None
 
 
 def reserve(stream: Any, stream_in_use: Callable[[], Any], count: int) -> Position:

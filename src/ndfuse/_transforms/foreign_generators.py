@@ -57,14 +57,14 @@ def generators_within_reach(*roots: Any) -> list[Any]:
     shared = [getattr(random.random, "__self__", random.SystemRandom()), np.random.mtrand.get_bit_generator()]
     if torchs := getattr(sys.modules.get("torch"), "default_generator", None):
         kinds, shared = (*kinds, type(torchs)), [*shared, torchs]
-    named = [x for x in _reached(list(roots)) if issubclass(type(x), kinds)]
+    named = [x for x in within_reach(*roots) if issubclass(type(x), kinds)]
     return named + shared if threading.active_count() == 1 else named
 
 
-def _reached(queue: list[Any]) -> Iterator[Any]:
+def within_reach(*roots: Any) -> Iterator[Any]:
     """The objects that functions' variables lead to, through containers and the attributes that any of them names."""
     seen: dict[int, Any] = {}
-    names, namespaces = set(_IMPLIED_NAMES), list[Mapping[str, Any]]()
+    queue, names, namespaces = list(roots), set(_IMPLIED_NAMES), list[Mapping[str, Any]]()
     while queue and len(seen) < MAX_OBJECTS:
         for value in queue:
             if not issubclass(type(value), _DATA) and id(value) not in seen and len(seen) < MAX_OBJECTS:

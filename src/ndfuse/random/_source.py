@@ -30,7 +30,7 @@ from ndfuse._graph.changing import ChangingNumber
 from ndfuse._graph.primitive import Spec
 from ndfuse._graph.primitives.sampling import SEEDED
 from ndfuse._ops import library
-from ndfuse._transforms.draws import DrawingTracer, HostCalls, draw_on_host, repeating_tracer, report_host_draw
+from ndfuse._transforms.draws import HostCalls, draw_on_host, innermost_tracer, repeating_tracer, report_host_draw
 from ndfuse._transforms.trees import flatten_leaves
 from ndfuse.random._draws import HostDraw, LazyDraw, NumberDraw
 from ndfuse.random._formulas import Distribution
@@ -115,9 +115,10 @@ class Source(ABC):
 
     def _start(self, stream: Stream, twin: Any = None) -> None:
         report_unrepeatable("makes or seeds a random generator")
-        if twin is not None and (
-            tracer := next((x for x in current_mode().recorders if isinstance(x, DrawingTracer)), None)
-        ):
+        tracer = innermost_tracer()
+        if tracer and stream.born > tracer.start and not hasattr(self, "_stream"):
+            tracer.seeded_generators.append(self)
+        if tracer and twin is not None:
             raise TraceError(
                 f"{tracer.call}: the function makes a generator over one of NumPy's, which may or may not "
                 "start at the same place in each example, turn or call; make it outside the function"
