@@ -88,6 +88,7 @@ def test_the_end_of_one_rank_ends_the_job_with_its_message(ending, waiting, mess
     ("ending", "message"),
     [
         ("raise", "rank 1 of 2 failed"),
+        ("exit beside a thread", "rank 1 of 2 failed"),
         pytest.param(
             "before the import",
             "a rank ended before it started MPI",

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 
 ending, is_leaver = sys.argv[1], os.environ["PMI_RANK"] == "1"
 if is_leaver and ending == "before the import":
@@ -13,5 +14,8 @@ import ndfuse as nf  # noqa: E402
 
 if is_leaver and ending == "raise":
     raise RuntimeError("the data is missing")
+if is_leaver and ending == "exit beside a thread":
+    threading.Thread(target=threading.Event().wait).start()
+    sys.exit(3)
 if not is_leaver and ending != "no rank needs MPI":
     nf.distributed.barrier()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -79,6 +80,8 @@ class Ending:
         self._process, self._report = os.getpid(), sys.excepthook
         sys.excepthook, sys.exit = self._report_and_abort, _exit
         atexit.register(lambda: self._end(_status))
+        with suppress(RuntimeError):  # the main thread has ended already
+            threading._register_atexit(self._end_despite_threads)  # type: ignore[attr-defined]
         self.leave_by(_publish_end)
 
     def leave_by(self, leave: Callable[[], None]) -> None:
@@ -98,6 +101,11 @@ class Ending:
             self._report(*exception)
         finally:
             self._end(1)
+
+    def _end_despite_threads(self) -> None:
+        """Python waits for other threads before it calls `atexit`'s functions, and a data loader may never end."""
+        if _status and any(not x.daemon and x is not threading.main_thread() for x in threading.enumerate()):
+            self._end(_status)
 
     def _end(self, status: int) -> None:
         from multiprocessing import parent_process
