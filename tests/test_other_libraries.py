@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -161,6 +163,34 @@ def test_pandas_adds_no_second_row_or_column_for_a_scalar_label(any_mode):
     assert table.shape == GRID.shape and table.iloc[1].tolist() == [1] * 4
 
 
+def _masked_by(table, other):
+    return table.where(table > 4, other)
+
+
+@pytest.mark.skipif(IS_OLD_PANDAS, reason="it opens fewer kinds of array")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda table, x: table[0].__iand__(x[1]),
+        lambda table, x: table[0].__ixor__(x.max()),
+        lambda table, x: table.__ior__(x[1]),
+        lambda table, x: table.assign(total=x.sum()),
+        lambda table, x: _masked_by(table, x.T),
+        lambda table, x: _masked_by(table[:2], x[1:] * 2),
+        lambda table, x: _masked_by(table, x.sum()),
+    ],
+)
+def test_pandas_computes_as_it_does_with_numpys_arrays_and_scalars(any_mode, change):
+    got, want = (change(pd.DataFrame(np.arange(9).reshape(3, 3)), xp.arange(3, 12).reshape(3, 3)) for xp in (nf, np))
+    assert got.equals(want)
+
+
+def test_a_frame_takes_no_integer_for_a_boolean(any_mode):
+    table = pd.DataFrame({"flags": [1, 2, 3]})
+    with pytest.raises(nf.Error, match=r"x\.item\(\)"):
+        table &= nf.arange(3).max()
+
+
 def _solved(solve, matrix, vector):
     return solve(LinearOperator(matrix.shape, lambda v: matrix @ v, dtype=float), vector, rtol=1e-12)[0]
 
@@ -176,6 +206,11 @@ CALLS = {
     "getrf": lambda a, out: linalg.lapack.dgetrf(a.T)[0],
     "getrf, spared": lambda a, out: linalg.lapack.dgetrf(a.T, overwrite_a=False)[0],
     "getrf in a variable": lambda a, out: _lapack("getrf", a.T)[0],
+    "getrf in an attribute": lambda a, out: (held := SimpleNamespace(f=linalg.lapack.dgetrf)) and held.f(a.T)[0],
+    "getrf looked up": lambda a, out: linalg.get_lapack_funcs("getrf")(a.T)[0],
+    "getrf mapped": lambda a, out: max(lu.max() for lu, *_ in map(linalg.lapack.dgetrf, [a.T])),
+    "potrf with a keyword bound": lambda a, out: partial(linalg.lapack.dpotrf, lower=1)(a.T)[0],
+    "asarray with a keyword bound": lambda a, out: partial(np.asarray, dtype=float)(out).fill(1) or 0,
     "gemm in place": lambda a, out: linalg.blas.dgemm(1.0, a, a, c=out.T, overwrite_c=True),
     "axpy": lambda a, out: linalg.blas.daxpy(a[0], out[1]),
     "gmres": lambda a, out: _solved(gmres, a, a[0]),

@@ -11,8 +11,9 @@ import threading
 from collections.abc import Iterator
 from dis import Instruction, get_instructions
 from functools import lru_cache
+from inspect import getattr_static
 from itertools import takewhile
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError
 
 _NEED_AN_NDARRAY = ("scipy.ndimage.", "scipy.sparse.linalg._interface")
+_CONVERTERS = ("array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray")
 _CONSTANTS = ("KW_NAMES", "LOAD_CONST", "LOAD_SMALL_INT")
 _PLUMBING = ("EXTENDED_ARG", "KW_NAMES", "NOP", "PRECALL", "PUSH_NULL")
 _SPARING_FLAGS = re.compile(r"(overwrite_\w+) : input int, optional\s+Default: 0")  # in a docstring of f2py's
@@ -92,14 +94,14 @@ def _start(step: Instruction) -> tuple[int | None, ...]:
 
 
 def _callee(frame: FrameType) -> Any:
-    """The function in C that a frame is calling, if that is a variable or lies in a module."""
+    """The function in C that a frame is calling, if that is a variable or an attribute of one."""
     site = _call_site(frame.f_code, frame.f_lasti)
     if site is None or not site.path:
         return None
     scopes = [frame.f_locals] * site.is_local + [frame.f_globals, frame.f_builtins]
     found = next((scope[site.path[0]] for scope in scopes if site.path[0] in scope), None)
     for name in site.path[1:]:
-        found = vars(found).get(name) if isinstance(found, ModuleType) else None
+        found = getattr_static(found, name, None)
     return found
 
 
@@ -109,12 +111,18 @@ def is_bytearray() -> bool:
     return "bytearray" in frame.f_code.co_names and _callee(frame) is bytearray
 
 
-def fortran_expects_a_copy() -> bool:
-    """A routine that f2py wraps, such as LAPACK's, spares an ndarray unless told to overwrite it, and nothing else."""
+def fortran_may_overwrite_unasked() -> bool:
+    """A routine that f2py wraps, such as LAPACK's, spares an ndarray unless told to overwrite it, and nothing else.
+
+    Any reader but NumPy's converters may be such a routine, since a call need not name its function.
+    """
     frame = _caller()
     site = _call_site(frame.f_code, frame.f_lasti)
-    if site is None or site.name == "asarray" or type(routine := _callee(frame)).__name__ != "fortran":
+    if site is not None and site.name in _CONVERTERS:
         return False
+    routine = _callee(frame)
+    if site is None or type(routine).__name__ != "fortran":
+        return True
     return not all(site.literals.get(flag) for flag in _SPARING_FLAGS.findall(routine.__doc__))
 
 
@@ -151,6 +159,18 @@ def pandas_expects_a_copy() -> bool:
     if "pandas" not in sys.modules or not _caller().f_globals.get("__name__", "").startswith("pandas."):
         return False
     return not sys.modules["pandas"].__version__.startswith(("1.", "2."))
+
+
+def is_pandas_operating_in_place(x: Any) -> bool:
+    """Whether this is `table += x` or its kin. A frame gives booleans for `&=` with an integer of unknown class."""
+    asker = _caller().f_back
+    if asker is None or asker.f_code.co_name != "_inplace_method":
+        return False
+    if not x.shape and x.dtype.kind in "iu":
+        table, operator = asker.f_locals["self"], asker.f_locals["op"]
+        if table.ndim == 2 and operator.__name__ in ("__and__", "__or__", "__xor__"):
+            raise DTypeError("pandas would take one of ndfuse's integers for a boolean; pass x.item()")
+    return True
 
 
 def refuse_mask_as_positions(dtype: DType) -> None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndfuse import _ops as ops
+from ndfuse._array import callers
 from ndfuse._array.eager import binary, in_place, unary
 from ndfuse._graph.primitives.division import FLOOR_DIVIDE
 
@@ -38,8 +38,7 @@ class Operators:
 
         Its in-place operators call the plain ones, and fail if those decline.
         """
-        asker = sys._getframe(1).f_back
-        return 0 if asker is not None and asker.f_code.co_name == "_inplace_method" else 5000
+        return 0 if callers.is_pandas_operating_in_place(self) else 5000
 
     __neg__ = unary("negative", operator.neg)
     __pos__ = unary("positive", operator.pos)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array import callers
+from ndfuse._array.eager import SCALARS
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
@@ -119,8 +120,13 @@ class Protocols:
                 callers.refuse_mask_as_positions(np.dtype(dtype))
             copy = True
         elif copy is None:
-            copy = callers.pandas_expects_a_copy() or (dtype is not None and callers.fortran_expects_a_copy())
-        return ops.exchange.numpy_copy(self, dtype) if copy else ops.exchange.as_numpy(self)
+            copy = callers.pandas_expects_a_copy()
+        if copy:
+            return ops.exchange.numpy_copy(self, dtype)
+        host = ops.exchange.as_numpy(self)
+        if dtype is not None and callers.fortran_may_overwrite_unasked():
+            host.flags.aligned = False  # so f2py copies it, while the writes of other readers still arrive
+        return host
 
     if not TYPE_CHECKING:
 
@@ -138,12 +144,8 @@ class Protocols:
         """The bytes of the elements, except that one integer is a count of zeros, as it is in NumPy."""
         return bytes(int(self)) if not self.shape and dtypes.is_integer(self.dtype) else bytes(self.tobytes())
 
-    @property
-    def _typ(self: Any) -> str:
-        """pandas tells its kinds of array by this. As a wrapper of an ndarray, a boolean vector is a mask to it."""
-        if self.ndim != 1:
-            raise AttributeError("_typ")
-        return "npy_extension"
+    # pandas tells its kinds of array by this. It opens this kind with `to_numpy`, and takes booleans in it for a mask.
+    _typ = "npy_extension"
 
     @property
     def __array_struct__(self) -> Any:
@@ -165,9 +167,10 @@ class Protocols:
         host = np.asarray(ops.snapshot(self), order="C")
         return {**host.__array_interface__, "data": host.data.toreadonly(), "strides": host.strides}
 
-    def to_numpy(self) -> HostArray:
-        """`np.asarray(x)`. Without a method of this name, Matplotlib's `hist` reads an array element by element."""
-        return self.__array__(copy=callers.pandas_expects_a_copy() or None)
+    def to_numpy(self) -> Any:
+        """`np.asarray(x)`, or NumPy's scalar for one of ours. pandas and Matplotlib look for a method of this name."""
+        host = self.__array__(copy=callers.pandas_expects_a_copy() or None)
+        return host[()] if type(self) in SCALARS else host
 
     def __dlpack__(
         self: Any,
