@@ -174,6 +174,19 @@ def test_a_write_to_other_elements_keeps_an_export_linked(any_mode, length):
 
 
 @pytest.mark.cpu_only
+def test_a_loop_over_other_elements_does_not_compare_an_export_at_each_step(monkeypatch):
+    x = nf.zeros((4, 50))
+    row, compared = np.asarray(x[0]), []
+    x[1, 0] = row[0] = 1
+    is_written = exports.Mirror.is_written
+    monkeypatch.setattr(exports.Mirror, "is_written", lambda *args: compared.append(1) or is_written(*args))
+    with nf.config.override(eager_below=100):
+        for column in range(50):
+            x[2, column] = row[column] = 2
+    assert not compared and x.sum(1).tolist() == [100, 1, 100, 0]
+
+
+@pytest.mark.cpu_only
 def test_each_of_many_rows_is_written_through(any_mode):
     x = nf.zeros((3 * exports.MAX_MIRRORS, 50))
     for k, row in enumerate([np.asarray(row) for row in x]):

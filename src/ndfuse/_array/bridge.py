@@ -111,6 +111,9 @@ def from_device_memory(buffer: Any, device: Device, view: View) -> Array:
 def from_shared(foreign: HostArray) -> Array:
     """An array over memory that its owner may read and write at any time."""
     dtype, width = dtypes.native(foreign.dtype), foreign.itemsize
+    if foreign.flags.c_contiguous and foreign.dtype is dtype and foreign.size:  # the usual case, in a few steps
+        view = View(contiguous(foreign.shape), dtype, foreign.flags.writeable)
+        return _make(Array, Cell(np.asarray(foreign).reshape(-1), shared=True), view)
     if not foreign.dtype.isnative or any(stride % width for stride in foreign.strides):
         raise ArgumentError(
             f"cannot share memory of dtype {foreign.dtype} with strides {foreign.strides}; it needs a copy"

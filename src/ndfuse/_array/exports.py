@@ -87,6 +87,8 @@ class Exports:
     def before_write(self, cell: Cell, view: View | None) -> None:
         """Take the cell's value out of exported memory, and part with the exports that the write touches."""
         with EXPORTING:
+            if self.memory is None and view is not None and view.layout.size and self._all_spared_by(view):
+                return  # a loop over other elements must not compare each mirror at each step
             self.before_graph_read(cell, None)
             kept = [mirror for mirror in self.mirrors[-MAX_KEPT:] if _is_spared(mirror.view, view)]
             if self.memory is not None:
@@ -197,6 +199,9 @@ class Exports:
         mirror.write_back(base, rows)
         for other in others:
             other.refresh(base)
+
+    def _all_spared_by(self, written: View) -> bool:
+        return 0 < len(self.mirrors) <= MAX_KEPT and all(x.leases and _is_spared(x.view, written) for x in self.mirrors)
 
     def _node_agrees(self, view: View | None) -> bool:
         if self.node is None or self.memory is None:
