@@ -161,10 +161,11 @@ def test_list_of_arrays_stays_in_the_graph():
     assert profile.launches == 0
 
 
-def test_complex_data_loses_its_imaginary_part_silently(any_mode, recwarn):
+def test_complex_data_loses_its_imaginary_part_with_a_warning_at_the_users_line(any_mode):
     for length in (3, 5000):
-        assert_same(nf.asarray(np.full(length, 1 + 2j), float), np.ones(length))
-    assert not recwarn
+        with pytest.warns(np.exceptions.ComplexWarning) as caught:
+            assert_same(nf.asarray(np.full(length, 1 + 2j), float), np.ones(length))
+        assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.parametrize(

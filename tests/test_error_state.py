@@ -212,3 +212,33 @@ def test_a_graph_that_was_traced_under_an_error_state_keeps_none(tmp_path):
     with nf.errstate(all="raise"):
         nf.trace(logarithms, nf.ones(2)).save(tmp_path / "graph.safetensors")
     assert nf.Graph.load(tmp_path / "graph.safetensors")(nf.zeros(2)) == -np.inf
+
+
+@pytest.mark.parametrize("length", [4, 40_000])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda xp, z, x: z.astype(float),
+        lambda xp, z, x: z.astype(bool),
+        lambda xp, z, x: xp.asarray(np.asarray(z), int),
+        lambda xp, z, x: xp.array([z, z], float),
+        lambda xp, z, x: x.__setitem__(..., z),
+        lambda xp, z, x: x.__setitem__([0, 1], z[:2]),
+        lambda xp, z, x: xp.add(z, z, dtype=float, casting="unsafe"),
+        lambda xp, z, x: xp.add(z, z, out=x, where=x > 1, casting="unsafe"),
+        lambda xp, z, x: z.sum(dtype=float),
+        lambda xp, z, x: z.cumsum(dtype=float),
+        lambda xp, z, x: xp.concatenate([x, z], dtype=float, casting="unsafe"),
+        lambda xp, z, x: xp.full_like(x, z[0]),
+        lambda xp, z, x: xp.insert(x, 0, z[0]),
+        lambda xp, z, x: (z.var(), xp.linalg.norm(z), xp.count_nonzero(z)),
+    ],
+)
+def test_a_cast_that_drops_imaginary_parts_warns_as_in_numpy(any_mode, call, length):
+    def categories(xp):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            call(xp, xp.arange(length) + 1j, xp.zeros(length))
+        return {warning.category for warning in caught}
+
+    assert categories(nf) == categories(np)

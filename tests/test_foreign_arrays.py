@@ -12,6 +12,7 @@ import threadpoolctl
 import torch
 import xarray as xr
 from numpy_calls import LARGE, SMALL, Operands, calls_of, in_library, shared_names
+from oracle import assert_same
 
 import ndfuse as nf
 
@@ -291,3 +292,13 @@ def test_an_array_method_may_give_one_of_our_arrays(any_mode):
     nf.ravel(holder)[1] = 5
     assert holder.values.tolist() == [1, 5]
     assert nf.grad(lambda w: nf.sum(nf.square(Holder(w))))(nf.ones(2)).tolist() == [2, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*converting a masked element")
+def test_a_masked_element_becomes_nan_where_it_does_in_numpy(any_mode):
+    def program(xp):
+        x = xp.ones(3)
+        x[0] = x[2:] = np.ma.masked
+        return x, xp.array([x[1] + 1, np.ma.masked]), xp.asarray(np.ma.masked)
+
+    assert_same(program(nf), program(np))

@@ -153,3 +153,42 @@ def test_the_global_seed_makes_scipy_repeat(seed):
         return scipy.stats.norm.rvs()
 
     assert draw() == draw()
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda xp, x: x[1:],
+        lambda xp, x: x[[1, 0]],
+        lambda xp, x: x[x > 2],
+        lambda xp, x: next(iter(x)),
+        lambda xp, x: x.T.reshape(-1).copy(),
+        lambda xp, x: x.view("int64"),
+        lambda xp, x: x.sum(0).astype("float32"),
+        lambda xp, x: xp.ones(2) - x * 2,
+        lambda xp, x: x.__iadd__(1),
+        lambda xp, x: xp.divmod(x, 2)[1],
+        lambda xp, x: xp.sqrt(x),
+        lambda xp, x: xp.sqrt(x, out=xp.zeros(x.shape)),
+        lambda xp, x: xp.sqrt(x, subok=False),
+        lambda xp, x: xp.asanyarray(x, "float32"),
+        lambda xp, x: xp.asarray(x),
+        lambda xp, x: x.view(xp.ndarray),
+    ],
+)
+def test_slices_and_results_of_a_subclass_keep_its_class_where_numpys_do(any_mode, derive):
+    def program(xp, x):
+        class Length(xp.ndarray):
+            def __array_finalize__(self, source):
+                self.unit = getattr(source, "unit", None)
+
+            def __getitem__(self, key):
+                return super().__getitem__(key)
+
+        length = x.view(Length)
+        length.unit = "m"
+        result = derive(xp, length)
+        result[0] = 7
+        return x, xp.asarray(result), isinstance(result, Length), getattr(result, "unit", "none")
+
+    agree(program, np.arange(6.0).reshape(3, 2))

@@ -126,6 +126,18 @@ def test_at_applies_once_for_each_mention(rng):
     agree(program, rng.integers(1, 9, (3, 4)))
 
 
+@pytest.mark.parametrize("name", ["add", "subtract"])
+@pytest.mark.parametrize("length", [3, 40_000])
+def test_at_rounds_no_term_before_adding_it(any_mode, name, length):
+    def program(xp, terms):
+        x = xp.full((2, length), -1 if name == "add" else 1, "float32")
+        getattr(xp, name).at(x[0], xp.arange(length), terms)
+        getattr(xp, name).at(x, (1, [0, 2]), 1 + 1e-10)
+        return x
+
+    agree(program, 1 + np.linspace(1e-10, 1e-9, length))
+
+
 def test_ufuncs_pickle_by_name():
     assert pickle.loads(pickle.dumps(nf.hypot)) is nf.hypot
 

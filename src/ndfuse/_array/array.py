@@ -67,6 +67,11 @@ class Array(Operators, Methods, Protocols):
     def __new__(cls, shape: Any, dtype: Any = float) -> Any:
         return ops.empty(shape, dtype)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("ndfuse."):
+            cls.__bases__ = tuple(ops.conversion.Subclassed if base is Array else base for base in cls.__bases__)
+
     def __class_getitem__(cls, parameters: Any) -> type[Array]:
         return cls
 

@@ -23,7 +23,7 @@ from ndfuse._array.eager import SCALARS
 from ndfuse._array.exports import EXPORTING
 from ndfuse._array.leases import leased
 from ndfuse._core.devices import ACCELERATORS, CPU, mixed_devices
-from ndfuse._core.dtypes import CANONICAL, HostArray
+from ndfuse._core.dtypes import CANONICAL, HostArray, warn_of_cast
 from ndfuse._core.errors import ArgumentError, TraceError
 from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import current_mode, silently
@@ -124,6 +124,7 @@ def write(target: Array, value: Array) -> None:
     layout, dtype, _ = view_of(target)
     if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
         return
+    warn_of_cast(value.dtype, dtype)
     if (target._cell.shared or layout.size < current_mode().eager_below) and target.device is CPU:
         source = export(value, _SHARED_WRITE)
         source = source.real if dtype.kind not in "cb" else source

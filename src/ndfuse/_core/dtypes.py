@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from ndfuse._core.errors import DTypeError, ForeignDTypeError
+from ndfuse._core.errors import DTypeError, ForeignDTypeError, warn
 
 DType: TypeAlias = np.dtype[Any]
 HostArray: TypeAlias = np.ndarray[Any, Any]
@@ -107,3 +107,9 @@ def signed_dtype(dtype: DType) -> DType:
 def unsigned_dtype(dtype: DType) -> DType:
     """The unsigned integer of the same width."""
     return UNSIGNED[dtype.itemsize.bit_length() - 1]
+
+
+def warn_of_cast(source: DType, target: DType) -> None:
+    """Give NumPy's warning if a cast that the program asked for drops imaginary parts."""
+    if source.kind == "c" and target.kind not in "cb":
+        warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning)

@@ -1,5 +1,8 @@
 """Our exceptions. Each is also the class that NumPy raises for the same mistake."""
 
+import sys
+import warnings
+
 import numpy as np
 
 
@@ -120,3 +123,11 @@ def translated(error: Exception, context: str) -> Exception:
             if isinstance(error, theirs):
                 return ours(f"{context}: {error}")
     return error
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the nearest line that is not ours."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("ndfuse."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

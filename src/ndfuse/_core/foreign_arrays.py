@@ -77,6 +77,12 @@ def without_mask(value: Any) -> Any:
     return np.asarray(value) if _is_masked_array(value) else value
 
 
+def as_element(value: Any) -> Any:
+    """`without_mask` for one element or an item of a list, where NumPy takes a masked real number for NaN."""
+    is_hidden = _is_masked_array(value) and not value.ndim and value.dtype.kind == "f" and np.ma.is_masked(value)
+    return value.dtype.type(float(value)) if is_hidden else without_mask(value)
+
+
 def refuse_mask(value: Any, call: str) -> None:
     """Raise if the value is a masked array that hides an element, which the call would treat as data."""
     if _is_masked_array(value) and np.ma.is_masked(value):

@@ -15,6 +15,7 @@ from ndfuse._array.bridge import base_of as base_of
 from ndfuse._array.bridge import become, is_shared, layout_of, set_view, view_of
 from ndfuse._array.cell import ALONE
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.subclasses import Subclassed, as_class
 from ndfuse._array.writing import check_writeable, share
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError, FixedShapeError, ForeignDTypeError
@@ -52,11 +53,8 @@ def view(x: Array, dtype: Any, kind: Any) -> Any:
         result = reinterpreted(x, dtypes.as_dtype(dtype))
     except ForeignDTypeError:
         return share(x).view(dtype)
-    if kind is not None and kind is not Array:
-        result = become(object.__new__(kind), result)
-        if hasattr(result, "__array_finalize__"):
-            result.__array_finalize__(x)
-    return result
+    kind = type(x) if kind is None and isinstance(x, Subclassed) else kind
+    return result if kind is None or kind is Array else as_class(kind, result, x)
 
 
 def _has_views(x: Array) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, s
 from ndfuse._array.demands import moved
 from ndfuse._array.eager import OUR_CLASSES, wrap
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.subclasses import Subclassed as Subclassed
+from ndfuse._array.subclasses import call_keeping_class, plain
 from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU, find_device
 from ndfuse._core.dtypes import DType
@@ -72,6 +74,7 @@ def _converted(x: Array, dtype: DType, order: str | None, call: str, *, scalar: 
         )
     layout = layout_of(x)
     axes = kept_order(layout, order, call)
+    dtypes.warn_of_cast(x.dtype, dtype)
     return from_node(
         nodes.cast(to_node(x, layout if axes is None else layout.permuted(axes)), dtype), axes, scalar=scalar
     )
@@ -101,8 +104,11 @@ def holds_arrays(data: Any) -> bool:
 
 
 def _castable(host: Any, dtype: DType | None) -> Any:
-    """NumPy's array or scalar without the imaginary parts that a cast would drop, since NumPy would warn of them."""
-    return host if dtype is None or dtype.kind in "cb" else host.real
+    """NumPy's array or scalar without the imaginary parts that a cast would drop, so that our line is not blamed."""
+    if dtype is None or dtype.kind in "cb":
+        return host
+    dtypes.warn_of_cast(host.dtype, dtype)
+    return host.real
 
 
 def _small_hosts(items: Any, dtype: DType | None, limit: int) -> list[Any] | None:
@@ -227,7 +233,7 @@ def asarray(
         and _has_order(a, order, "asarray")
         and (copy is False or not isinstance(a, Scalar))
     ):
-        return a
+        return cast(Array, plain(a))
     if copy is False:
         raise ArgumentError(f"asarray: a {a.dtype} array cannot become {dtype} in order {order or 'K'} without a copy")
     return _converted(a, dtype, order, "asarray")
@@ -237,6 +243,8 @@ def asanyarray(
     a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: bool | None = None
 ) -> Array:
     """`asarray`, except that a masked array or a matrix stays one, and that foreign memory is shared if it can be."""
+    if isinstance(a, Subclassed):
+        return cast(Array, call_keeping_class(a, asarray, a, dtype, order, device=device, copy=copy))
     return asarray(a, dtype, order, device=device, copy=copy)
 
 
@@ -320,7 +328,7 @@ def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
 def astype(
     x: Any, dtype: Any, /, order: str = "K", casting: Any = "unsafe", *, copy: bool = True, device: Any = None
 ) -> Array:
-    """The elements as another dtype. A complex number loses its imaginary part in a real dtype."""
+    """The elements as another dtype. A complex number loses its imaginary part in a real dtype, with a warning."""
     check_device(device)
     x, dtype = operand(x), dtypes.as_dtype(dtype)
     if casting != "unsafe" and not ops.can_cast(x.dtype, dtype, casting):

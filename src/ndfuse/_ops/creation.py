@@ -57,6 +57,7 @@ def _filled(shape: shapes.Shape, value: Any, dtype: DType, axes: tuple[int, ...]
     if not shapes.fits(fill.shape, (1,) * extra + shape):
         raise ShapeError(f"{call}: could not broadcast a fill value of shape {fill.shape} into the shape {shape}")
     layout = contiguous(fill.shape[extra:]).broadcast(shape)
+    dtypes.warn_of_cast(fill.dtype, dtype)
     node = nodes.view(nodes.cast(to_node(fill), dtype), layout.permuted(axes) if axes else layout)
     return from_node(node, axes, scalar=False)
 

@@ -59,13 +59,7 @@ def _insertion_points(obj: Any, axis: int, length: int) -> Array:
     return points
 
 
-def _quiet_insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
-    """NumPy warns when it drops imaginary parts."""
-    dropped = isinstance(values, np.ndarray | np.generic) and np.asarray(arr).dtype.kind in "iuf"
-    return np.insert(arr, obj, values.real if dropped else values, axis)
-
-
-@shortcut(_quiet_insert)
+@shortcut(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     """A copy with values put in before some indices of an axis."""
     x, k = with_axis(arr, axis, "insert")

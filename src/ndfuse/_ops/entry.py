@@ -14,7 +14,7 @@ from ndfuse._array.eager import NDARRAY, OUR_CLASSES
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.errors import ForeignDTypeError, MaskError
-from ndfuse._core.foreign_arrays import INERT, has_own_rules, other_objects, refuse_mask, without_mask
+from ndfuse._core.foreign_arrays import INERT, as_element, has_own_rules, other_objects, refuse_mask, without_mask
 from ndfuse._core.mode import current_mode
 from ndfuse._ops.floating_errors import call_reporting
 from ndfuse._ops.foreign_views import VIEWED, with_shared_memory
@@ -85,7 +85,8 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str, *, dro
         except MaskError:
             if not drops_masks:
                 raise
-            args, kwargs = map_nested(without_mask, (args, kwargs))
+            kwargs = {key: without_mask(x) for key, x in kwargs.items()}
+            args, kwargs = map_nested(as_element, (tuple(map(without_mask, args)), kwargs))
             return entry(*args, **kwargs)
         except ForeignDTypeError:
             if reference is None:

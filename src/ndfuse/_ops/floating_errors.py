@@ -7,7 +7,6 @@ in NumPy, on the same values, and the program is told what NumPy found. The resu
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from ndfuse._array.demands import require
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.error_state import KINDS, follow_numpy
-from ndfuse._core.errors import FloatingError
+from ndfuse._core.errors import FloatingError, warn
 from ndfuse._core.mode import current_mode
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind, is_conditional, keeper, report_unrepeatable
@@ -101,7 +100,7 @@ class _Rehearsal:
         if action == "raise":
             raise FloatingError(found.text)
         if action == "warn":
-            warnings.warn(found.text, RuntimeWarning, stacklevel=_users_level())
+            warn(found.text, RuntimeWarning)
         elif action == "print":
             sys.stderr.write(line)
         elif self.handler is None:
@@ -126,14 +125,6 @@ def _read_only(host: HostArray) -> HostArray:
     view = host.view()
     view.flags.writeable = False
     return view
-
-
-def _users_level() -> int:
-    """The `stacklevel`, for this function's caller, of the nearest line that is not ours."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("ndfuse."):
-        frame, level = frame.f_back, level + 1
-    return level
 
 
 def _rehearse_later(*arguments: Any) -> HostArray:

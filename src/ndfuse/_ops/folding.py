@@ -88,6 +88,7 @@ def fold(
         return from_host(silently(model.reduce, host, axes, dtype, keepdims=bool(keepdims), **given))
     layout = layout_of(x)
     order = memory_order([layout])
+    dtypes.warn_of_cast(x.dtype, dtype)
     node = nodes.cast(to_node(x, layout.permuted(order)), dtype)
     if mask is not None:
         chosen = to_node(mask, layout_of(mask).broadcast(x.shape).permuted(order))
@@ -109,6 +110,7 @@ def running_fold(x: Array, combiner: Elementwise, axis: int, dtype: DType) -> Ar
         return from_host(silently(model.accumulate, host, axis, dtype))
     layout = layout_of(x)
     order = memory_order([layout])
+    dtypes.warn_of_cast(x.dtype, dtype)
     node = nodes.cast(to_node(x, layout.permuted(order)), dtype)
     return from_node(nodes.scan(node, combiner, order.index(axis)) if x.size else node, order)
 

@@ -20,7 +20,7 @@ from ndfuse._core import shapes
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError, ShapeError, translated
-from ndfuse._core.foreign_arrays import without_mask
+from ndfuse._core.foreign_arrays import INERT, as_element, without_mask
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._graph.changing import ChangingNumber
 from ndfuse._graph.primitive import Elementwise
@@ -130,7 +130,7 @@ def assigned_value(value: Any, dtype: DType, shape: shapes.Shape) -> Array:
     return array
 
 
-def _stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
+def stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
     """Try a small advanced write in NumPy, which checks everything before it changes anything."""
     limit, kind = current_mode().eager_below, type(value)
     if not limit or (small := _small_key(x, key, limit)) is None:
@@ -161,10 +161,12 @@ def set_item(x: Array, key: Any, value: Any) -> None:
         x[key] = small
         return
     check_writeable(x, "assignment")
-    if _stored_by_numpy(operator.setitem, x, key, value) or is_relayed(value, x, key):
+    if stored_by_numpy(operator.setitem, x, key, value) or is_relayed(value, x, key):
         return
     parsed = parse(layout_of(x), key)
     if not parsed.arrays:
+        if type(value) not in INERT and not (parsed.layout.shape or parsed.has_ellipsis):
+            value = as_element(value)
         write(with_layout(x, parsed.layout), assigned_value(value, x.dtype, parsed.layout.shape))
         return
     value, mask = _value_array(value, x.dtype), masks.only_mask(parsed)
@@ -184,7 +186,7 @@ def scatter_at(x: Array, key: Any, values: Any, combiner: Elementwise | None, *,
     check_writeable(x, "at")
     values = _value_array(values, x.dtype)
     store = operator.setitem if combiner is None else combiner.reference.at  # type: ignore[attr-defined]
-    if values.dtype == x.dtype and _stored_by_numpy(store, x, key, values):
+    if values.dtype == x.dtype and stored_by_numpy(store, x, key, values):
         return
     parsed = parse(layout_of(x), key)
     if not parsed.arrays:

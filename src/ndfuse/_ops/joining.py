@@ -58,6 +58,8 @@ def _joined(
             raise DTypeError(f"{call}: cannot cast from {source} to {dtype} under the rule {casting!r}")
     layouts = [layout_of(x) for x in parts]
     order = axis_order(list(dict.fromkeys(layouts)), "K", call)
+    for source in {x.dtype for x in parts}:
+        dtypes.warn_of_cast(source, dtype)
     pieces = [nodes.cast(to_node(x, _in_order(layout, order)), dtype) for x, layout in zip(parts, layouts, strict=True)]
     return deliver(from_node(nodes.concat(pieces, order.index(k) if order else k), order), out, call)
 

@@ -11,6 +11,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, small_host, whole_node
 from ndfuse._array.eager import CLASS_FOR, NUMBERS, OUR_CLASSES, wrap
 from ndfuse._array.placement import call_on, other_device
+from ndfuse._array.subclasses import Subclassed, call_keeping_class
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
@@ -118,8 +119,13 @@ class ufunc(Generic[Result]):
         result: Result | None = self._small(args) if is_plain else None
         if result is None:
             for x in args:
-                if type(x) not in INERT and has_own_rules(type(x)):
+                if type(x) in INERT:
+                    continue
+                if has_own_rules(type(x)):
                     return self._on_host(args, out, where, dtype, casting, order, subok)
+                if subok and isinstance(x, Subclassed):
+                    options = {"out": out, "where": where, "dtype": dtype, "casting": casting, "order": order}
+                    return cast(Result, call_keeping_class(x, self, *args, **options))
         if (result is None or out is not None) and current_mode().reported:
             options = {"where": where, "dtype": dtype, "casting": casting, "order": order}
             return cast(Result, call_ufunc_reporting(self, args, out, **options))
@@ -133,6 +139,9 @@ class ufunc(Generic[Result]):
                 loop = self.loop(operands, dtype, casting)
             except ForeignDTypeError:
                 return self._on_host(args, out, where, dtype, casting, order, subok)
+            if casting == "unsafe":
+                for x, wanted in zip(operands, loop, strict=True):
+                    dtypes.warn_of_cast(x.dtype if isinstance(x, Array) else np.dtype(x.__class__), wanted)
             result = self._apply(operands, loop, order)
         if out is not None or where is not True:
             result = self._deliver(result, out, where, casting)
@@ -247,6 +256,7 @@ def _masked(result: Array, where: Any, out: Any, casting: str, call: str) -> Arr
     other = astype(0, result.dtype) if out is None else destination(out, call)
     dtype = dtypes.as_dtype(other.dtype)
     check_cast(result.dtype, dtype, casting, call)
+    dtypes.warn_of_cast(result.dtype, dtype)
     operands = (as_mask(where, call), result, other)
     return elementwise(lambda *inputs: bind(WHERE, inputs), operands, (BOOL, dtype, dtype), call)
 

@@ -10,6 +10,7 @@ import numpy as np
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, small_host
+from ndfuse._array.writing import check_writeable
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError, translated
@@ -20,6 +21,7 @@ from ndfuse._graph.primitives.reduction import IDENTITIES
 from ndfuse._ops.broadcasting import deliver, destination
 from ndfuse._ops.conversion import asarray, astype, operand
 from ndfuse._ops.folding import as_mask, fold, folded_axes, lanes, restored, running_fold
+from ndfuse._ops.indexing import stored_by_numpy
 from ndfuse._ops.keys import on_axis
 from ndfuse._ops.library import find_positions
 
@@ -201,6 +203,15 @@ def _scatters_exactly(function: ufunc[Any], target: Array, values: Array) -> boo
     return wraps_alike or loop == (dtype, dtype)
 
 
+def _add_wider_terms(function: ufunc[Any], target: Array, indices: Any, terms: Array, wide: DType) -> None:
+    """No term is rounded before it is added. NumPy rounds after each; a kernel, which has one dtype, at the end."""
+    check_writeable(target, "at")
+    if target.dtype == BFLOAT16 or not stored_by_numpy(function.model.at, target, indices, terms):
+        sums = astype(target, wide)
+        at(function, sums, indices, terms)
+        target[...] = sums
+
+
 def at(self: ufunc[Any], a: Any, indices: Any, b: Any = None, /) -> None:
     """`a[indices] = ufunc(a[indices], b)` in place, once for each mention of a position."""
     call = f"{self.__name__}.at"
@@ -208,8 +219,11 @@ def at(self: ufunc[Any], a: Any, indices: Any, b: Any = None, /) -> None:
         raise ArgumentError(f"{call}: it needs a function of one result, and a second operand only if that takes two")
     target, values = destination(a, call), [] if b is None else [operand(b)]
     if values and self.combiner in (ADD, SUBTRACT) and dtypes.kind(values[0].dtype) == dtypes.kind(target.dtype) == "f":
-        # Rounding the terms first moves a sum by less than adding them does, and it keeps the update in one pass.
-        values = [astype(values[0], target.dtype, copy=False)]
+        wide = self.loop([target, values[0]])[0]
+        if wide != target.dtype and not (type(b) is float and float(silently(target.dtype.type, b)) == b):
+            _add_wider_terms(self, target, indices, values[0], wide)
+            return
+        values = [astype(values[0], target.dtype, copy=False)]  # which is exact
     combiner = _combiner(self, dtypes.as_dtype(target.dtype))
     if values and combiner is not None and _scatters_exactly(self, target, values[0]):
         ops.scatter_at(target, indices, astype(values[0], target.dtype, copy=False), combiner)

@@ -1,0 +1,63 @@
+"""Users' subclasses of `Array`, whose slices and results keep their class, as those of an ndarray's subclass do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import become, layout_of, with_layout
+from ndfuse._array.operators import Operators
+
+_KEEPING_METHODS = (
+    "__getitem__", "all", "any", "argsort", "astype", "choose", "clip", "compress", "conj", "conjugate", "copy",
+    "cumprod", "cumsum", "diagonal", "dot", "flatten", "max", "mean", "min", "prod", "ravel", "repeat", "reshape",
+    "round", "squeeze", "std", "sum", "swapaxes", "take", "transpose", "var", "__copy__", "__deepcopy__",
+)  # fmt: skip
+
+
+class Subclassed(Array):
+    """It takes the place of `Array` among a subclass's bases, so plain arrays pay nothing, and `super()` finds it."""
+
+    __slots__ = ()
+
+
+def plain(x: Any) -> Any:
+    """A view of class `Array` for an instance of a subclass, and any other value as it is."""
+    return with_layout(x, layout_of(x)) if isinstance(x, Subclassed) else x
+
+
+def as_class(kind: type[Array], x: Array, source: Array) -> Array:
+    """`x` as an instance of a subclass, which takes its attributes from `source`."""
+    result = become(object.__new__(kind), x)
+    if hasattr(result, "__array_finalize__"):
+        result.__array_finalize__(source)
+    return result
+
+
+def call_keeping_class(source: Array, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function with plain operands. A new array among its results gets the class of `source`."""
+    operands = [plain(x) for x in args]
+    result = function(*operands, **kwargs)
+    outputs = out if type(out := kwargs.get("out")) is tuple else (out,)
+    given = dict(zip(map(id, (*operands, *outputs)), (*args, *outputs), strict=True))
+
+    def kept(x: Any) -> Any:
+        return given[id(x)] if id(x) in given else as_class(type(source), x, source) if type(x) is Array else x
+
+    return tuple(map(kept, result)) if type(result) is tuple else kept(result)
+
+
+def _keeping(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
+        return call_keeping_class(self, function, self, *args, **kwargs)
+
+    return method
+
+
+for _name in (*_KEEPING_METHODS, *(name for name, value in vars(Operators).items() if callable(value))):
+    setattr(Subclassed, _name, _keeping(getattr(Array, _name)))
+for _name in ("T", "imag", "mT", "real"):
+    setattr(Subclassed, _name, getattr(Array, _name).getter(_keeping(getattr(Array, _name).fget)))
