@@ -132,7 +132,7 @@ def class_for_isinstance(x: Any) -> type:
     SciPy's image functions ignore an `output` that is no ndarray, and its sparse solvers refuse such a matrix.
     NumPy's `shuffle` asks whether it is a sequence, and then swaps views of rows, which loses some.
     """
-    frame = _caller()
+    frame = sys._getframe().f_back or _NO_CALLER  # this is the property itself, since each failing test calls it
     module = frame.f_globals.get("__name__", "")
     if module.startswith(_NEED_AN_NDARRAY):
         return np.ndarray

@@ -129,10 +129,7 @@ class Protocols:
         return host
 
     if not TYPE_CHECKING:
-
-        @property
-        def __class__(self):
-            return callers.class_for_isinstance(self)
+        __class__ = property(callers.class_for_isinstance)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         """A NumPy result as one of our arrays, if we have its dtype."""
@@ -168,7 +165,10 @@ class Protocols:
         return {**host.__array_interface__, "data": host.data.toreadonly(), "strides": host.strides}
 
     def to_numpy(self) -> Any:
-        """`np.asarray(x)`, or NumPy's scalar for one of ours. pandas and Matplotlib look for a method of this name."""
+        """`np.asarray(x)`, or NumPy's scalar for one of ours.
+
+        pandas and Matplotlib look for a method of this name.
+        """
         host = self.__array__(copy=callers.pandas_expects_a_copy() or None)
         return host[()] if type(self) in SCALARS else host
 
