@@ -161,7 +161,7 @@ class Array(Operators, Methods, Protocols):
             index = key if form is int else key._host if form in SCALARS and type(key._host) is _INT64 else _basic(key)
             if index is not _ADVANCED:
                 try:
-                    part = self._host[index]
+                    part = (host := self._host)[index]
                 except Exception:
                     return ops.get_item(self, key)
                 kind = type(part)
@@ -173,7 +173,8 @@ class Array(Operators, Methods, Protocols):
                 if type(self) is Array and current_mode().scope is None:
                     result._cell = own_cell(self) if self._cell is ALONE else self._cell
                     result._stamp = self._stamp
-                    return result
+                    if self._host is host:  # or another thread has moved the array, and the stamp is not that of `part`
+                        return result
         return ops.get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -185,7 +186,9 @@ class Array(Operators, Methods, Protocols):
             if index is not _ADVANCED and (ours or kind in NUMBERS or (kind is NDARRAY and is_plain(value))):
                 try:
                     mode.run_fast(setitem, self._host, index, value._host if ours else value)
-                    return
+                    # Another thread's write may have moved the array meanwhile, and then this one is made again.
+                    if (cell.node is None and self._stamp is cell.host) or (ours and value._cell is self._cell):
+                        return
                 except Exception:
                     pass
         ops.set_item(self, key, value)

@@ -28,6 +28,7 @@ from ndfuse._core.errors import ArgumentError
 from ndfuse._core.layout import Layout, contiguous, inverse_order
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
+from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph import nodes
 from ndfuse._graph.bind import bind, constant, evaluated
 from ndfuse._graph.node import Node, next_serial
@@ -40,6 +41,9 @@ from ndfuse._runtime.evaluate import evaluate
 
 _new = object.__new__
 STALE = object()
+# Held from taking a base's node until that has a user, so that threads may write to separate parts of an array.
+# It is taken before the locks of exports and of evaluation, never inside them.
+WRITING = fork_safe_lock()
 
 
 def _make(cls: type[Array], cell: Cell, view: View) -> Array:
@@ -226,6 +230,9 @@ def to_node(x: Array, layout: Layout | None = None) -> Node:
     if (exports := cell.exports) is not None and not exports.before_graph_read(cell, View(layout, view.dtype)):
         return _copied(cell, View(layout, view.dtype))
     node = cell.node
+    if type(x) not in SCALARS and (node is None or layout.shape != node.shape):  # others may be writing the rest
+        with WRITING:
+            return nodes.view(base_node(x), layout)
     if ACCELERATORS and type(x) in SCALARS and node is not None and node.device is CPU is not current_mode().device:
         # An evaluated scalar on the CPU is a number, which goes with any device, so a pending one must too.
         node = bind(TRANSFER, (node,), CPU, current_mode().device)

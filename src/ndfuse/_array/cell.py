@@ -16,7 +16,7 @@ from ndfuse._graph.threads import JOINABLE, is_followed
 from ndfuse._graph.unreached import UNREACHED
 from ndfuse._runtime.backends import HOST, accelerator_for, host_copy
 from ndfuse._runtime.cuts import advance, run_readers
-from ndfuse._runtime.evaluate import LEDGER, evaluate
+from ndfuse._runtime.evaluate import EVALUATING, LEDGER, evaluate
 
 if TYPE_CHECKING:
     from ndfuse._array.array import View
@@ -89,10 +89,14 @@ class Cell:
         """`readable`, without asking the exports."""
         node, host = self.node, self.host
         if host is None and node is not None:
-            if node.data is None:
-                evaluate((node,))
-            assert node.data is not None
-            host = node.data.host
+            if (data := node.data) is None:
+                with EVALUATING:  # or another thread's write could take over the node's memory first
+                    if self.node is not node:
+                        return self.evaluated_host()
+                    evaluate((node,))
+                    data = node.data
+            assert data is not None
+            host = data.host
             # The short paths take `host`, and know nothing of nodes or exports.
             is_plain = self.exports is None and node not in UNREACHED and not (JOINABLE and is_followed(node))
             if is_plain and node.device is CPU and self.node is node:  # other threads swap nodes of equal value

@@ -163,11 +163,15 @@ def in_place(name: str, numpys: Operator, *, own: Operator | None = None) -> Cal
         if self._stamp is cell.host and cell.node is None and self._host.size < mode.eager_below and not mode.reported:
             ours = kind in OUR_CLASSES and other._stamp is other._cell.host
             if ours or kind in NUMBERS:
+                host = self._host
                 try:
-                    mode.run_fast(operator, self._host, other._host if ours else other)
-                    return self
+                    mode.run_fast(operator, host, other._host if ours else other)
                 except Exception:
                     pass
+                else:
+                    if cell.node is not None or self._stamp is not cell.host:  # another thread may have moved it
+                        self[...] = host.copy()
+                    return self
         if kind not in INERT and has_own_rules(kind):
             return ops.host.call_on_host(numpys, name, (self, other), {}, (self,))
         return getattr(ops, name)(self, other, out=self)

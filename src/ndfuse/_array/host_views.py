@@ -51,10 +51,10 @@ def host_view(x: Any, viewer: Callable[..., Any], *args: Any) -> Array | None:
     if x._stamp is not cell.host or type(x._host) is not np.ndarray or not mode.eager_below or mode.scope is not None:
         return None
     try:
-        part = viewer(x._host, *args)
+        part = viewer(host := x._host, *args)
     except Exception:
         return None
     result: Array = _new(type(x))
     result._cell = own_cell(x) if cell is ALONE else cell
     result._host, result._stamp, result._view = part, x._stamp, None
-    return result
+    return result if x._host is host else None  # another thread may have moved the array

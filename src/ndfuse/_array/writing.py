@@ -9,6 +9,7 @@ import numpy as np
 from ndfuse._array.array import Array, View
 from ndfuse._array.bridge import (
     STALE,
+    WRITING,
     base_node,
     export,
     from_node,
@@ -125,10 +126,11 @@ def write(target: Array, value: Array) -> None:
     if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
         return
     warn_of_cast(value.dtype, dtype)
-    if (target._cell.shared or layout.size < current_mode().eager_below) and target.device is CPU:
-        source = export(value, _SHARED_WRITE)
-        source = source.real if dtype.kind not in "cb" else source
-        silently(np.copyto, writable_host(target), source, "unsafe")
-    else:
-        target._cell.before_write(view_of(target))  # first, so that the reads below need not ask the exports
-        replace_base(target, nodes.update(base_node(target), nodes.cast(to_node(value), dtype), layout))
+    with WRITING:
+        if (target._cell.shared or layout.size < current_mode().eager_below) and target.device is CPU:
+            source = export(value, _SHARED_WRITE)
+            source = source.real if dtype.kind not in "cb" else source
+            silently(np.copyto, writable_host(target), source, "unsafe")
+        else:
+            target._cell.before_write(view_of(target))  # first, so that the reads below need not ask the exports
+            replace_base(target, nodes.update(base_node(target), nodes.cast(to_node(value), dtype), layout))

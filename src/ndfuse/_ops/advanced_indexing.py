@@ -11,6 +11,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import (
+    WRITING,
     base_node,
     from_host,
     from_node,
@@ -162,7 +163,9 @@ def gather(x: Array, selection: Selection, *, scalar: bool = True) -> Array:
         found = host_of(with_layout(x, selection.layout))[(*map(host_of, selection.indices), ...)]
         found = found.transpose(selection.order).copy()
         return from_host(found[()] if scalar else found)
-    return from_node(bind(GATHER, (base_node(x), _offsets(selection)), region), scalar=scalar)
+    with WRITING:
+        gathered = bind(GATHER, (base_node(x), _offsets(selection)), region)
+    return from_node(gathered, scalar=scalar)
 
 
 def scatter(x: Array, selection: Selection, value: Array, combiner: Elementwise | None = None) -> None:
@@ -177,12 +180,14 @@ def scatter(x: Array, selection: Selection, value: Array, combiner: Elementwise 
         source = np.broadcast_to(host_of(value), region.shape).transpose(inverse_order(selection.order))
         indices = tuple(map(host_of, selection.indices))
         store = operator.setitem if combiner is None else combiner.reference.at  # type: ignore[attr-defined]
-        silently(store, writable_host(with_layout(x, selection.layout)), indices, source)
+        with WRITING:
+            silently(store, writable_host(with_layout(x, selection.layout)), indices, source)
         return
     if value.shape and region.size < _SMALL_SHARE * x.size:
         evaluate_arrays([value])
     values = to_node(value, layout_of(value).broadcast(region.shape))
-    replace_base(x, bind(SCATTER, (base_node(x), values, _offsets(selection)), region, combiner))
+    with WRITING:
+        replace_base(x, bind(SCATTER, (base_node(x), values, _offsets(selection)), region, combiner))
 
 
 def take_found(x: Array, key: Any) -> Array:

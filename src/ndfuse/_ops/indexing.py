@@ -10,7 +10,17 @@ from typing import Any, cast
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_node, host_of, layout_of, meet, small_host, to_node, with_layout
+from ndfuse._array.bridge import (
+    WRITING,
+    from_host,
+    from_node,
+    host_of,
+    layout_of,
+    meet,
+    small_host,
+    to_node,
+    with_layout,
+)
 from ndfuse._array.eager import NUMBERS, OUR_CLASSES
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.relay import is_relayed, relaying
@@ -139,7 +149,8 @@ def stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
     if source is None or (hasattr(source, "dtype") and source.dtype.kind == "c" != x.dtype.kind):  # NumPy would warn
         return False
     try:
-        silently(store, writable_host(x), small, source)
+        with WRITING:
+            silently(store, writable_host(x), small, source)
     except _REFUSALS:
         return False
     return True

@@ -8,7 +8,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, layout_of, pending_node, small_host, to_node, with_layout
+from ndfuse._array.bridge import WRITING, from_node, layout_of, pending_node, small_host, to_node, with_layout
 from ndfuse._array.writing import write
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
@@ -130,5 +130,6 @@ def blend(x: Array, key: Key, mask: Array, value: Array) -> bool:
     shape, strides, offset = layout_of(mask)
     condition = with_layout(mask, Layout(shape + (1,) * trailing, strides + (0,) * trailing, offset))
     target = with_layout(x, key.layout)
-    write(target, ops.where(condition, astype(spread, x.dtype, copy=False), target))
+    with WRITING:
+        write(target, ops.where(condition, astype(spread, x.dtype, copy=False), target))
     return True

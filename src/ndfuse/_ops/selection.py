@@ -10,7 +10,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import layout_of, small_host, with_layout
+from ndfuse._array.bridge import WRITING, layout_of, small_host, with_layout
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import check_writeable, writable_host, write
 from ndfuse._core import shapes
@@ -71,8 +71,9 @@ def _write_shortcut(reference: Callable[..., None]) -> Callable[[Callable[P, Non
     def decorate(function: Callable[P, None]) -> Callable[P, None]:
         @wraps(function)
         def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
-            if not _wrote_in_numpy(reference, args, kwargs):
-                function(*args, **kwargs)
+            with WRITING:
+                if not _wrote_in_numpy(reference, args, kwargs):
+                    function(*args, **kwargs)
 
         return wrapper
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, small_host, whole_node
+from ndfuse._array.bridge import WRITING, from_node, small_host, whole_node
 from ndfuse._array.eager import CLASS_FOR, NUMBERS, OUR_CLASSES, wrap
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.subclasses import Subclassed, call_keeping_class
@@ -215,8 +215,11 @@ class ufunc(Generic[Result]):
             raise DTypeError(f"{name}: out must be a tuple with an entry for each of the {self.nout} outputs")
         for number, target in enumerate(targets):
             given = None if target is ... else target
-            value = results[number] if where is True else _masked(results[number], where, given, casting, name)
-            results[number] = asarray(value) if target is ... else deliver(value, given, name, casting, broadcasts=True)
+            # The elements outside a mask are written back, so no other thread may change them meanwhile.
+            with WRITING:
+                value = results[number] if where is True else _masked(results[number], where, given, casting, name)
+                value = asarray(value) if target is ... else deliver(value, given, name, casting, broadcasts=True)
+            results[number] = value
         return tuple(results) if self.nout > 1 else results[0]
 
     def loop(self, operands: Sequence[Operand], dtype: Any = None, casting: str = "same_kind") -> tuple[DType, ...]:
