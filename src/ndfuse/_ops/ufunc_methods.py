@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, small_host
+from ndfuse._array.bridge import WRITING, from_host, small_host
 from ndfuse._array.writing import check_writeable
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT64, DType, HostArray
@@ -207,9 +207,10 @@ def _add_wider_terms(function: ufunc[Any], target: Array, indices: Any, terms: A
     """No term is rounded before it is added. NumPy rounds after each; a kernel, which has one dtype, at the end."""
     check_writeable(target, "at")
     if target.dtype == BFLOAT16 or not stored_by_numpy(function.model.at, target, indices, terms):
-        sums = astype(target, wide)
-        at(function, sums, indices, terms)
-        target[...] = sums
+        with WRITING:
+            sums = astype(target, wide)
+            at(function, sums, indices, terms)
+            target[...] = sums
 
 
 def at(self: ufunc[Any], a: Any, indices: Any, b: Any = None, /) -> None:
