@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import base_node, become, from_node, layout_of, to_node
+from ndfuse._array.bridge import base_node, become, from_node, layout_of, to_node, whole_node
 from ndfuse._array.cell import Cell, keep_for_good
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import replace_base
@@ -73,7 +73,12 @@ def standing_for(arrays: Sequence[Array], argument_of: Callable[[Node], Node]) -
 def _swap_in(x: Array, argument: Node, swaps: dict[Cell, _Swap]) -> None:
     base, cell = base_node(x), x._cell
     whole = cell.host if cell.node is None else cell.node
-    marker = nodes.reshape(nodes.reinterpret(nodes.update(base, argument, layout_of(x)), whole.dtype), whole.shape)
+    is_whole = whole_node(x) is not None
+    marker = (
+        argument
+        if is_whole
+        else nodes.reshape(nodes.reinterpret(nodes.update(base, argument, layout_of(x)), whole.dtype), whole.shape)
+    )
     before = swaps[cell].before if cell in swaps else _copy_of(cell)
     swaps[cell] = _Swap(x, cell, marker, before)
     keep_for_good(marker)  # another thread may have read it and not yet be its user when it is swapped out
