@@ -26,6 +26,7 @@ from ndfuse._graph.primitives.comparison import WHERE
 from ndfuse._ops import ufunc_methods
 from ndfuse._ops.broadcasting import (
     WEAK,
+    as_promoted,
     Operand,
     check_cast,
     deliver,
@@ -224,6 +225,7 @@ class ufunc(Generic[Result]):
 
     def loop(self, operands: Sequence[Operand], dtype: Any = None, casting: str = "same_kind") -> tuple[DType, ...]:
         """The dtypes that the operands are cast to."""
+        operands = as_promoted(operands)
         key = (*[x.dtype if isinstance(x, Array) else _WEAK_KEYS[x.__class__] for x in operands], casting)
         loop = self._loops.get(key) if dtype is None else None
         if loop is None:
