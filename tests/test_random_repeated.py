@@ -369,3 +369,34 @@ def test_a_seeded_generator_that_is_made_on_first_use_is_refused_but_seeding_one
     with pytest.raises(TraceError, match="keeps it"):
         REPEATS[repeat](lazily, ROWS)
     assert_allclose(REPEATS[repeat](again, ROWS), looped(again, ROWS))
+
+
+WITH_FLOATS = {
+    "operators": lambda xp, g, x: x * g.random() + (1 - 0.5 * abs(g.normal()) ** 2) - -g.gamma(2.0) / g.uniform(1, 2),
+    "functions": lambda xp, g, x: xp.where(x > 0.3, xp.maximum(x, g.random()), g.normal()) + x.clip(0, g.random()),
+    "with_numpys_float": lambda xp, g, x: x + np.sqrt(2.0) * g.normal(),
+    "through_a_function": lambda xp, g, x: x + xp.exp(g.normal()),
+    "with_integers": lambda xp, g, x: (x * 10).astype(np.int8) * g.random(),
+    "alone": lambda xp, g, x: g.random(),
+}
+
+
+@pytest.mark.parametrize("repeat", REPEATS)
+@pytest.mark.parametrize("name", WITH_FLOATS)
+def test_a_single_draw_promotes_as_pythons_float_does(any_mode, repeat, name):
+    rows, program = ROWS.astype(np.float32), WITH_FLOATS[name]
+    want = looped(functools.partial(program, np, np.random.default_rng(0)), rows)
+    got = REPEATS[repeat](functools.partial(program, nf, nf.random.Generator(np.random.PCG64(0))), rows)
+    ours = REPEATS[repeat](functools.partial(program, nf, nf.random.default_rng(0)), rows)
+    assert got.dtype == ours.dtype == want.dtype
+    assert_allclose(got, want, rtol=1e-6)
+
+
+def test_a_float32_carry_stays_so_under_noise():
+    def step(generator, x, _):
+        x += 0.1 * generator.normal()
+        return x, None
+
+    walked, _ = nf.scan(functools.partial(step, nf.random.default_rng(0)), nf.float32(1), length=5)
+    assert walked.dtype == nf.float32
+    assert_allclose(walked, 1 + 0.1 * np.sum(nf.random.default_rng(0).normal(size=5).tolist()), rtol=1e-6)
