@@ -26,8 +26,8 @@ from ndfuse._graph.primitives.comparison import WHERE
 from ndfuse._ops import ufunc_methods
 from ndfuse._ops.broadcasting import (
     WEAK,
-    as_promoted,
     Operand,
+    as_promoted,
     check_cast,
     deliver,
     destination,
