@@ -83,11 +83,6 @@ def test_complex_special_cases_follow_the_standard(any_mode, name, argument, res
         (lambda z: nf.median([]), NAN),
         (lambda z: nf.average(()), NAN),
         (lambda z: nf.median(range(0)), NAN),
-        (lambda z: nf.sum(z, dtype=float), 4.0),
-        (lambda z: nf.cumsum(z, 0, float), [1.0, 4.0]),
-        (lambda z: nf.prod([2 + 1j, 3], dtype=float), 6.0),
-        (lambda z: nf.concatenate([z, z], dtype=float, casting="unsafe"), [1.0, 3.0, 1.0, 3.0]),
-        (lambda z: nf.insert(nf.zeros(1), 0, z), [1.0, 3.0, 0.0]),
         (lambda z: nf.row_stack([z.real]), [[1.0, 3.0]]),
     ],
 )
@@ -97,6 +92,21 @@ def test_calls_that_numpy_warns_about_are_quiet(any_mode, call, result):
         warnings.simplefilter("always")
         assert_same(call(nf.asarray([1 + 2j, 3 + 4j])), np.array(result))
     assert not caught
+
+
+@pytest.mark.parametrize(
+    ("call", "result"),
+    [
+        (lambda z: nf.sum(z, dtype=float), 4.0),
+        (lambda z: nf.cumsum(z, 0, float), [1.0, 4.0]),
+        (lambda z: nf.prod([2 + 1j, 3], dtype=float), 6.0),
+        (lambda z: nf.concatenate([z, z], dtype=float, casting="unsafe"), [1.0, 3.0, 1.0, 3.0]),
+        (lambda z: nf.insert(nf.zeros(1), 0, z), [1.0, 3.0, 0.0]),
+    ],
+)
+def test_dropping_imaginary_parts_warns(any_mode, call, result):
+    with pytest.warns(np.exceptions.ComplexWarning):
+        assert_same(call(nf.asarray([1 + 2j, 3 + 4j])), np.array(result))
 
 
 def test_a_histogram_of_complex_numbers_is_refused(any_mode):
