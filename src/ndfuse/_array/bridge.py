@@ -261,6 +261,11 @@ def pending_node(x: Array) -> Node | None:
     return node if node is not None and node.data is None else None
 
 
+def is_abstract(x: Any) -> bool:
+    """Whether this is an array that stands for many values inside a transform, and so has none to read."""
+    return isinstance(x, Array) and (node := pending_node(x)) is not None and node.is_abstract
+
+
 def is_unreached(x: Any) -> bool:
     """Whether this is the gradient of an argument that the result did not depend on."""
     if not isinstance(x, Array) or x._cell.node is None or x._cell.node not in UNREACHED:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, peek, pending_node, to_node
+from ndfuse._array.bridge import from_node, is_abstract, peek, to_node
 from ndfuse._array.demands import require
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import BOOL, HostArray
@@ -151,8 +151,7 @@ REHEARSAL = Library(
 
 def _rehearsed(rehearsal: _Rehearsal, arrays: Sequence[Array]) -> list[_Found]:
     """The errors of a call. Where its operands have no values yet, it leaves checks in the graph instead."""
-    is_abstract = any((node := pending_node(x)) is not None and node.is_abstract for x in arrays)
-    if not (is_abstract or (arrays and is_conditional())):
+    if not (any(map(is_abstract, arrays)) or (arrays and is_conditional())):
         return rehearsal.errors([peek(x) for x in arrays])
     passed = from_node(bind(REHEARSAL, tuple(map(to_node, arrays)), rehearsal, ()))
     for position, kind in enumerate(KINDS):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, layout_of, peek, pending_node, to_node
+from ndfuse._array.bridge import from_node, is_abstract, layout_of, peek, pending_node, to_node
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import DTypeError
 from ndfuse._core.layout import Layout
@@ -62,7 +62,7 @@ def array_description(x: Array) -> str:
     """What `repr` gives."""
     if x.closed:
         values = "closed"
-    elif (node := pending_node(x)) is not None and node.is_abstract:
+    elif is_abstract(x):
         values = "traced"
     else:
         values = _elements(x, separator=", ", prefix="Array(")

@@ -11,7 +11,6 @@ import random
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -20,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._transforms.static.bytecode import mentions
+from ndfuse._transforms.static.bytecode import closure_of, mentions
 from ndfuse._transforms.static.libraries import is_library
 
 # The search runs at every trace, so it leaves out the rest of a long container or of a large web of objects.
@@ -101,10 +100,7 @@ def _parts(value: Any, names: set[str], namespaces: list[Mapping[str, Any]]) -> 
 
 def _variables(function: FunctionType, names: set[str]) -> list[Any]:
     """Of an installed library's function only the closure, which may hold the user's."""
-    code, closure = function.__code__, {}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            closure[name] = cell.cell_contents
+    code, closure = function.__code__, closure_of(function)
     if is_library(function.__globals__.get("__name__")) or "site-packages" in code.co_filename:
         return list(closure.values())
     found, values = mentions(code), [function.__defaults__, function.__kwdefaults__]

@@ -7,16 +7,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import base_node, become, from_node, layout_of, to_node, whole_node
+from ndfuse._array.bridge import WRITING, base_node, become, from_node, layout_of, to_node, whole_node
 from ndfuse._array.cell import Cell, keep_for_good
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.writing import replace_base
 from ndfuse._core.mode import changed_mode
-from ndfuse._core.system import fork_safe_lock
 from ndfuse._graph import nodes
 from ndfuse._graph.node import Node
-
-_SWAPPING = fork_safe_lock()
 
 
 class Model:
@@ -56,7 +53,7 @@ def standing_for(arrays: Sequence[Array], argument_of: Callable[[Node], Node]) -
     """
     swaps: dict[Cell, _Swap] = {}
     try:
-        with _SWAPPING:
+        with WRITING:
             for x in arrays:
                 if isinstance(x, Scalar):  # it may have no cell
                     become(x, from_node(to_node(x)))
@@ -65,20 +62,17 @@ def standing_for(arrays: Sequence[Array], argument_of: Callable[[Node], Node]) -
                 _swap_in(x, argument, swaps)
         yield arguments
     finally:
-        with _SWAPPING:
+        with WRITING:
             for swap in swaps.values():
                 _swap_out(swap)
 
 
 def _swap_in(x: Array, argument: Node, swaps: dict[Cell, _Swap]) -> None:
     base, cell = base_node(x), x._cell
-    whole = cell.host if cell.node is None else cell.node
-    is_whole = whole_node(x) is not None
-    marker = (
-        argument
-        if is_whole
-        else nodes.reshape(nodes.reinterpret(nodes.update(base, argument, layout_of(x)), whole.dtype), whole.shape)
-    )
+    marker = argument
+    if whole_node(x) is None:
+        whole = cell.host if cell.node is None else cell.node
+        marker = nodes.reshape(nodes.reinterpret(nodes.update(base, argument, layout_of(x)), whole.dtype), whole.shape)
     before = swaps[cell].before if cell in swaps else _copy_of(cell)
     swaps[cell] = _Swap(x, cell, marker, before)
     keep_for_good(marker)  # another thread may have read it and not yet be its user when it is swapped out

@@ -5,7 +5,7 @@ Other containers join by registering with optree under `NAMESPACE`. It is import
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib import import_module
 from itertools import zip_longest
@@ -48,10 +48,15 @@ def flatten_leaves(tree: Any) -> tuple[list[Any], Structure]:
     return flat
 
 
+def flatten_until(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Structure]:
+    """The leaves of a tree, among which are the containers that `is_leaf` picks."""
+    flat: tuple[list[Any], Structure] = _optree().tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+    return flat
+
+
 def flatten_until_models(tree: Any) -> list[Any]:
     """The leaves, where a module counts as one."""
-    leaves: list[Any] = _optree().tree_leaves(tree, lambda x: isinstance(x, Model), namespace=NAMESPACE)
-    return leaves
+    return flatten_until(tree, lambda x: isinstance(x, Model))[0]
 
 
 def models_in(tree: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Any, Protocol, Self, TypeVar, cast, dataclass_transform
 
 from ndfuse import _ops as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import become, layout_of, pending_node, with_layout
+from ndfuse._array.bridge import become, is_abstract, layout_of, with_layout
 from ndfuse._array.placement import placed
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
@@ -68,9 +68,8 @@ class Module(Model):
     _transient: frozenset[str] = frozenset()  # buffers that the state dict leaves out
     _hooks: tuple[Hook, ...] = ()
     _left_out: tuple[str, ...] = ()  # attributes of the module that this one was rebuilt from
-    _origin: tuple[int, int] | None = (
-        None  # of a gradient: the call that made it, and its place among that one's models
-    )
+    # Of a gradient: the call that made it, and its place among that call's models.
+    _origin: tuple[int, int] | None = None
 
     __array_ufunc__ = None  # so that an array leaves `number * gradient` to us
 
@@ -126,7 +125,7 @@ class Module(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         """What `forward` assigned inside `vmap` or `trace` has no value outside it."""
-        return {name: None if _has_no_value(x) else x for name, x in vars(self).items()}
+        return {name: None if is_abstract(x) else x for name, x in vars(self).items()}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes, **{table: dict(attributes[table]) for table in _tree.TABLES})
@@ -269,7 +268,7 @@ class Module(Model):
 
     def named_trainable_parameters(self) -> Iterator[tuple[str, Array]]:
         """`named_parameters`, without those that `requires_grad_` has frozen."""
-        frozen = {id(module._parameters.get(name)) for module in self.modules() for name in module._frozen}
+        frozen = set(map(id, self._split_parameters()[1]))
         return ((name, value) for name, value in self.named_parameters() if id(value) not in frozen)
 
     def parameters(self, recurse: bool = True) -> Iterator[Array]:
@@ -404,10 +403,6 @@ class Module(Model):
 
 
 _tree.register(Module)
-
-
-def _has_no_value(value: Any) -> bool:
-    return isinstance(value, Array) and (node := pending_node(value)) is not None and node.is_abstract
 
 
 def _is_one_module(items: Any) -> bool:

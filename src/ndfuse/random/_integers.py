@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _ops as ops
-from ndfuse._array.array import Array
-from ndfuse._array.bridge import pending_node
+from ndfuse._array.bridge import is_abstract
 from ndfuse._array.demands import require
 from ndfuse._array.eager import wrap
 from ndfuse._core import dtypes, shapes
@@ -24,14 +23,10 @@ _LIMITS = {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in (*dtyp
 _LIMITS[BOOL] = (0, 1)
 
 
-def _is_traced(x: Any) -> bool:
-    return isinstance(x, Array) and (node := pending_node(x)) is not None and node.is_abstract
-
-
 def _as_bound(x: Any, call: str) -> Any:
     """A Python integer or an array of integers. Floats lose their fractions, as in NumPy."""
     try:
-        if not isinstance(x, list | tuple | range) and not getattr(x, "ndim", 0) and not _is_traced(x):
+        if not isinstance(x, list | tuple | range) and not getattr(x, "ndim", 0) and not is_abstract(x):
             return int(x)
     except (TypeError, ValueError, OverflowError) as error:
         raise translated(error, call) from None
@@ -89,7 +84,7 @@ def draw_integers(source: Source, call: str, low: Any, high: Any, size: Any, ask
             _check_bounds(lowest, highest, empty, dtype, endpoint, call)
             number = low + _bounded(source._numbers, highest - low, highest - low >= 2**32)
             return asked(number) if asked is int or asked is bool else wrap(dtype.type(number))
-    elif _is_traced(low) or _is_traced(high):
+    elif is_abstract(low) or is_abstract(high):
         (lowest, highest), empty = _assumed_range(low, high, dtype, excess, call), False
     else:
         ordered = high >= low if endpoint else high > low

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dis
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
-from ndfuse._transforms.static.bytecode import mentions
+from ndfuse._transforms.static.bytecode import closure_of, mentions
 from ndfuse._transforms.static.guards import is_same
 
 Variables = dict[tuple[FunctionType, str], Any]
@@ -27,9 +26,7 @@ def variables_of(functions: Iterable[Callable[..., Any] | None]) -> Variables:
         if isinstance(function, FunctionType):
             code, known = function.__code__, function.__globals__
             values = {name: known[name] for name in mentions(code).variables if name in known}
-            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-                with suppress(ValueError):  # it has no value yet
-                    values[name] = cell.cell_contents
+            values |= closure_of(function)
             found.update(((function, name), x) for name, x in values.items() if name not in _assigned(code))
     return found
 

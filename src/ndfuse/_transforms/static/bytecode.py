@@ -5,8 +5,9 @@ from __future__ import annotations
 import dis
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
@@ -26,6 +27,15 @@ class Mentions(NamedTuple):
     names: frozenset[str]  # every identifier, and every string that could be one
     chains: frozenset[Chain]
     imports: frozenset[str]  # with a leading dot for each level of a relative import
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """The outer variables of a function that have a value by now."""
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values
 
 
 def _strings(constants: tuple[Any, ...]) -> Iterator[str]:

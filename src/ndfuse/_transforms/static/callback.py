@@ -11,8 +11,9 @@ from ndfuse._core.errors import DTypeError, TraceError
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._transforms import trees
 from ndfuse._transforms.static.numbers import Number
-from ndfuse._transforms.static.outcome import flatten_until, to_numpy
+from ndfuse._transforms.static.outcome import to_numpy
 from ndfuse._transforms.static.tracing import Trace
+from ndfuse._transforms.trees import flatten_until
 
 __all__ = ["callback"]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 from ndfuse._array.array import Array, View
@@ -74,14 +73,6 @@ class Repeated(NamedTuple):
 
 
 Recipe: TypeAlias = Same | Copied | Given | Computed | Within | Fresh | Unreached | Repeated
-
-
-def flatten_until(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], trees.Structure]:
-    """The leaves of a tree, among which are the containers that `is_leaf` picks."""
-    flat: tuple[list[Any], trees.Structure] = import_module("optree").tree_flatten(
-        tree, is_leaf, namespace=trees.NAMESPACE
-    )
-    return flat
 
 
 def to_numpy(value: Any) -> Any:

@@ -22,6 +22,7 @@ from ndfuse._graph.bind import constant
 from ndfuse._graph.node import Node
 from ndfuse._graph.primitive import Spec
 from ndfuse._graph.unreached import UNREACHED
+from ndfuse._transforms import trees
 from ndfuse._transforms.static import outcome
 from ndfuse._transforms.static.arguments import Call, flatten, replaced
 from ndfuse._transforms.static.guards import are_same, value_key
@@ -148,7 +149,7 @@ class Trace(Recording):
 
     def released(self, result: Any) -> Any:
         """The result for the caller: evaluated, with no stand-ins, and in NumPy's arrays if those came in."""
-        old, structure = outcome.flatten_until(result, self._reach.has)
+        old, structure = trees.flatten_until(result, self._reach.has)
         written = [node for x in self._inputs if (node := x.node) is not None and node.data is None]
         evaluate_arrays([*(x for x in old if isinstance(x, Array)), *(from_node(x, scalar=False) for x in written)])
         given = {id(new): leaf for leaf, new in zip(self._call.leaves, self._leaves, strict=True)}
@@ -215,7 +216,7 @@ class Trace(Recording):
         return writes
 
     def _template(self, tree: Any) -> Template:
-        leaves, structure = outcome.flatten_until(tree, self._reach.has)
+        leaves, structure = trees.flatten_until(tree, self._reach.has)
         given = {id(x): position for position, x in enumerate(self._leaves)}
         first: dict[int, int] = {}
         kept = outcome.unreached_in_modules(tree)
