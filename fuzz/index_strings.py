@@ -10,7 +10,7 @@ import sys
 import atheris
 import numpy as np
 
-with atheris.instrument_imports(include=["ndfuse._ops.index_strings"]):
+with atheris.instrument_imports(include=["ndfuse._numpy.indexing.index_strings"]):
     import ndfuse as nf
 
 WORDS = (",", ":", " ", "-", "+", "0", "1", "7", "9" * 30, "...", "None", "null", "{}", "{", "}", ".", "\n", "\u0661")

@@ -24,11 +24,11 @@ from safetensors.numpy import save_file
 
 import ndfuse as nf
 from ndfuse._core import dtypes
-from ndfuse._graph.primitive import PRIMITIVES, Elementwise, Spec
+from ndfuse._ir.primitive import PRIMITIVES, Elementwise, Spec
 
-with atheris.instrument_imports(include=["ndfuse._transforms.graph"]):
-    from ndfuse._transforms.graph import encoding, files
-    from ndfuse._transforms.graph.operations import SIGNATURES, result_specs
+with atheris.instrument_imports(include=["ndfuse._export"]):
+    from ndfuse._export import encoding, files
+    from ndfuse._export.operations import SIGNATURES, result_specs
 
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.append(str(TESTS))

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from programs import Program
 
-from ndfuse._ops.correlation import correlate
+from ndfuse._numpy.products.correlation import correlate
 
 SIDES = [1, 2, 3, 8, 8, 9, 12, 16, 17, 24, 33, 48, 64, 70]
 LONG_SIDES = [131, 250, 300, 600]

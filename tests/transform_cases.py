@@ -8,7 +8,7 @@ import numpy as np
 
 import ndfuse as nf
 from ndfuse import fft, linalg, special
-from ndfuse._graph.primitive import PRIMITIVES, Primitive
+from ndfuse._ir.primitive import PRIMITIVES, Primitive
 
 windows = nf.lib.stride_tricks.sliding_window_view
 strided = nf.lib.stride_tricks.as_strided
@@ -47,7 +47,7 @@ def regular(make):
 
 def graph_primitives():
     """Those of the graph layer. Control flow and static graphs have their own, and their own tests."""
-    modules = [module for name, module in sys.modules.items() if name.startswith("ndfuse._graph.")]
+    modules = [module for name, module in sys.modules.items() if name.startswith("ndfuse._ir.")]
     declared = {value for module in modules for value in vars(module).values() if isinstance(value, Primitive)}
     return {name for name, primitive in PRIMITIVES.items() if primitive in declared}
 

@@ -125,7 +125,7 @@ def snapshot() -> str:
 
 def stub_imports() -> str:
     """The names one by one, since some editors would take `import *` to bring a module's private ones too."""
-    families = (module for name, module in list(sys.modules.items()) if name.startswith("ndfuse._ops."))
+    families = (module for name, module in list(sys.modules.items()) if name.startswith("ndfuse._numpy."))
     homes = {name: family.__name__ for family in families for name in getattr(family, "__all__", ())}
     homes |= {name: f"ndfuse.{module}" for name, module in nf._LATER_NAMES.items()}
     return "".join(sorted(f"from {module} import {name} as {name}\n" for name, module in homes.items()))

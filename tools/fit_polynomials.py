@@ -1,4 +1,4 @@
-"""Derive the polynomials and constants of the vector math, and write `ndfuse/_graph/vmath/coefficients.py`.
+"""Derive the polynomials and constants of the vector math, and write `ndfuse/_ir/vmath/coefficients.py`.
 
 Run it as `python tools/fit_polynomials.py`. Each polynomial is a weighted minimax fit, found by Remez exchange
 on a grid, whose coefficients are then rounded to the dtype.
@@ -14,7 +14,7 @@ import mpmath as mp
 
 mp.mp.dps = 70
 
-OUTPUT = Path(__file__).parents[1] / "src/ndfuse/_graph/vmath/coefficients.py"
+OUTPUT = Path(__file__).parents[1] / "src/ndfuse/_ir/vmath/coefficients.py"
 PRECISIONS = {"FLOAT32": 24, "FLOAT64": 53}
 GRID_POINTS = 600
 HEADER = '''"""Polynomials, lowest power first, and constants. Written by tools/fit_polynomials.py; do not edit.

@@ -1,6 +1,6 @@
 """NumPy's arrays and rules, fused into a few fast kernels by a JIT compiler."""
 
-from ndfuse import _ops
+from ndfuse import _numpy
 
 # isort: split
 from ndfuse import blas as blas
@@ -15,7 +15,7 @@ from ndfuse._core.devices import devices as devices
 from ndfuse._core.errors import Error as Error
 from ndfuse._core.settings import config as config
 from ndfuse._core.version import __version__ as __version__
-from ndfuse._ops.ufunc import ufunc as ufunc
+from ndfuse._numpy.elementwise.ufunc import ufunc as ufunc
 from ndfuse._runtime.profile import Profile as Profile
 from ndfuse._runtime.profile import profile as profile
 
@@ -26,17 +26,18 @@ from importlib import import_module as _import_module
 import numpy as _np
 
 from ndfuse._core.ranks import end_job_with_this_rank as _end_job_with_this_rank
-from ndfuse._ops import dispatch as _dispatch
-from ndfuse._ops import fallback as _fallback
+from ndfuse._numpy.calls import dispatch as _dispatch
+from ndfuse._numpy.calls import entry as _entry
+from ndfuse._numpy.calls import fallback as _fallback
 
 _end_job_with_this_rank()
 
 for _toolbox, _theirs in {linalg: [_np.linalg], fft: [_np.fft], blas: [], stats: []}.items():
-    _ops.entry.install(_toolbox, _toolbox.__name__, *_theirs)
-_ops.entry.install(special, special.__name__, special._SCIPY_UFUNCS)
+    _entry.install(_toolbox, _toolbox.__name__, *_theirs)
+_entry.install(special, special.__name__, special._SCIPY_UFUNCS)
 
-_dispatch.register(_np, _ops)
-_dispatch.register(_np.lib.stride_tricks, _ops)
+_dispatch.register(_np, _numpy)
+_dispatch.register(_np.lib.stride_tricks, _numpy)
 _dispatch.register(_np.linalg, linalg)
 _dispatch.register(_np.fft, fft)
 
@@ -51,13 +52,13 @@ _LATER_NAMES = {
         "_transforms.control.conditional": "cond",
         "_transforms.control.scan": "scan",
         "_transforms.control.while_loop": "while_loop",
-        "_transforms.custom.rules": "custom_jvp custom_vjp",
-        "_transforms.gradients": "grad hessian jacfwd jacrev jvp stop_gradient value_and_grad vjp",
-        "_transforms.graph": "Graph trace",
-        "_transforms.static.callback": "callback",
-        "_transforms.static.compiled": "compile",
-        "_transforms.static.explain": "explain",
-        "_transforms.vectorize": "vmap",
+        "_transforms.autodiff.custom_rules": "custom_jvp custom_vjp",
+        "_transforms.autodiff.gradients": "grad hessian jacfwd jacrev jvp stop_gradient value_and_grad vjp",
+        "_export": "Graph trace",
+        "_transforms.compile.callback": "callback",
+        "_transforms.compile.compiled": "compile",
+        "_transforms.compile.explain": "explain",
+        "_transforms.vmap.vectorize": "vmap",
     }.items()
     for name in names.split()
 }
@@ -95,6 +96,6 @@ if _typing.TYPE_CHECKING:
     from ndfuse._names import *  # noqa: F403
 else:
     # The transforms' `explain` and `trace` also take functions.
-    globals().update({name: getattr(_ops, name) for name in _ops.__all__ if name not in _LATER_NAMES})
-    array, asarray = _ops.entry.door(_ops.array), _ops.entry.door(_ops.asarray)
+    globals().update({name: getattr(_numpy, name) for name in _numpy.__all__ if name not in _LATER_NAMES})
+    array, asarray = _entry.door(_numpy.array), _entry.door(_numpy.asarray)
     __all__ = _fallback.star_names(set(__dir__()).difference(_BY_NAME_ONLY))

@@ -9,16 +9,16 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import layout_of, same_memory, with_layout
 from ndfuse._array.writing import write
 from ndfuse._core.errors import ArgumentError, IndexingError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import as_integer
-from ndfuse._ops.broadcasting import deliver, destination
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.products import conjugated
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.broadcasting import deliver, destination
+from ndfuse._numpy.products.products import conjugated
 
 __all__ = ["axpy", "copy", "dot", "gemm", "scal"]
 

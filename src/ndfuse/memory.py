@@ -19,10 +19,10 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import ACCELERATORS, CPU, Device, find_device
 from ndfuse._core.errors import ArgumentError, ClosedError, DeviceError, DTypeError, translated
 from ndfuse._core.mode import changed_mode, current_mode
-from ndfuse._graph.bind import report_unrepeatable
-from ndfuse._ops.device_exchange import from_cuda
-from ndfuse._ops.evaluation import arrays_in
-from ndfuse._ops.windows import as_strides
+from ndfuse._ir.bind import report_unrepeatable
+from ndfuse._numpy.arrays.device_exchange import from_cuda
+from ndfuse._numpy.arrays.evaluation import arrays_in
+from ndfuse._numpy.creation.windows import as_strides
 from ndfuse._runtime.backends import pool_of
 from ndfuse._runtime.evaluate import LEDGER
 from ndfuse._runtime.pools import ManagedPool

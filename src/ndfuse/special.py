@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT32, FLOAT64
 from ndfuse._core.errors import DTypeError
-from ndfuse._graph.primitives import special as primitives
-from ndfuse._ops.broadcasting import applied, common_dtype, deliver, scalar_if_0d, typed, weak_or_array
-from ndfuse._ops.conversion import astype, operand
-from ndfuse._ops.surrogates import with_derivative_of
+from ndfuse._ir.primitives import special as primitives
+from ndfuse._numpy.creation.conversion import astype, operand
+from ndfuse._numpy.elementwise.broadcasting import applied, common_dtype, deliver, scalar_if_0d, typed, weak_or_array
+from ndfuse._numpy.elementwise.surrogates import with_derivative_of
 
 __all__ = [
     "erf",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._ops.broadcasting import scalar_if_0d
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.reduction import squared_distance
-from ndfuse._ops.statistics import corrcoef, cov, weighted_mean
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.broadcasting import scalar_if_0d
+from ndfuse._numpy.reductions.reduction import squared_distance
+from ndfuse._numpy.reductions.statistics import corrcoef, cov, weighted_mean
 
 __all__ = ["corrcoef", "cov", "mean_var", "weighted_var"]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array import callers
 from ndfuse._array.cell import ALONE, CLOSED, Cell
 from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, NDARRAY, NUMBERS, OUR_CLASSES, SCALARS, is_plain

@@ -29,13 +29,13 @@ from ndfuse._core.layout import Layout, contiguous, inverse_order
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._graph import nodes
-from ndfuse._graph.bind import bind, constant, evaluated
-from ndfuse._graph.node import Node, next_serial
-from ndfuse._graph.primitives.sources import CONSTANT
-from ndfuse._graph.primitives.transfer import TRANSFER
-from ndfuse._graph.threads import JOINABLE, join
-from ndfuse._graph.unreached import UNREACHED
+from ndfuse._ir import nodes
+from ndfuse._ir.bind import bind, constant, evaluated
+from ndfuse._ir.node import Node, next_serial
+from ndfuse._ir.primitives.sources import CONSTANT
+from ndfuse._ir.primitives.transfer import TRANSFER
+from ndfuse._ir.threads import JOINABLE, join
+from ndfuse._ir.unreached import UNREACHED
 from ndfuse._runtime.backends import accelerator_for, backend_for
 from ndfuse._runtime.evaluate import evaluate
 

@@ -9,11 +9,11 @@ from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import CANONICAL, HostArray
 from ndfuse._core.errors import ClosedError, DeviceError
 from ndfuse._core.mode import current_mode
-from ndfuse._graph.bind import evaluated
-from ndfuse._graph.node import Node, next_serial, pending_ancestors
-from ndfuse._graph.primitives.sources import CONSTANT
-from ndfuse._graph.threads import JOINABLE, is_followed
-from ndfuse._graph.unreached import UNREACHED
+from ndfuse._ir.bind import evaluated
+from ndfuse._ir.node import Node, next_serial, pending_ancestors
+from ndfuse._ir.primitives.sources import CONSTANT
+from ndfuse._ir.threads import JOINABLE, is_followed
+from ndfuse._ir.unreached import UNREACHED
 from ndfuse._runtime.backends import HOST, accelerator_for, host_copy
 from ndfuse._runtime.cuts import advance, run_readers
 from ndfuse._runtime.evaluate import EVALUATING, LEDGER, evaluate

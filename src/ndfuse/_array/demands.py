@@ -17,9 +17,9 @@ from ndfuse._array.scalar import Scalar
 from ndfuse._core.devices import Device
 from ndfuse._core.layout import memory_order
 from ndfuse._core.mode import changed_mode, current_mode
-from ndfuse._graph.bind import bind, is_conditional
-from ndfuse._graph.primitives.transfer import TRANSFER
-from ndfuse._graph.recorder import Check
+from ndfuse._ir.bind import bind, is_conditional
+from ndfuse._ir.primitives.transfer import TRANSFER
+from ndfuse._ir.recorder import Check
 from ndfuse._runtime.checks import enforce
 from ndfuse._runtime.evaluate import evaluate
 

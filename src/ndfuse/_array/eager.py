@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.cell import ALONE
 from ndfuse._core.foreign_arrays import INERT, has_own_rules, packages_of
 from ndfuse._core.mode import current_mode

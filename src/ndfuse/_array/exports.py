@@ -32,9 +32,9 @@ from ndfuse._core.dtypes import CANONICAL, HostArray
 from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import current_mode
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitives.sources import CONSTANT
-from ndfuse._graph.unreached import UNREACHED
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitives.sources import CONSTANT
+from ndfuse._ir.unreached import UNREACHED
 from ndfuse._runtime.backends import backend_for, host_copy
 
 MAX_MIRRORS = 32  # of one cell, since each read looks at them all

@@ -8,7 +8,7 @@ from weakref import ref
 import numpy as np
 
 from ndfuse._core.dtypes import HostArray
-from ndfuse._graph.node import Node
+from ndfuse._ir.node import Node
 
 
 class _Owner:

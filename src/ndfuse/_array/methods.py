@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.eager import OUR_CLASSES, wrap
 from ndfuse._array.host_views import host_view
 from ndfuse._core import numpy_writers

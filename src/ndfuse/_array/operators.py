@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array import callers
 from ndfuse._array.eager import binary, in_place, unary
-from ndfuse._graph.primitives.division import FLOOR_DIVIDE
+from ndfuse._ir.primitives.division import FLOOR_DIVIDE
 
 if TYPE_CHECKING:
     from ndfuse._array.array import Array

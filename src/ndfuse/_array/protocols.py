@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array import callers
 from ndfuse._array.eager import SCALARS
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
-from ndfuse._graph.threads import JOINABLE
+from ndfuse._ir.threads import JOINABLE
 
 if TYPE_CHECKING:
     from ndfuse._array.array import Array

@@ -11,7 +11,7 @@ from ndfuse._array.cell import Cell
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import current_mode
-from ndfuse._graph.node import Node
+from ndfuse._ir.node import Node
 
 
 class _RelayCell(Cell):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array import callers
 from ndfuse._array.array import Array
 from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, FOR_SCALARS, OUR_CLASSES, SCALARS, wrap

@@ -28,9 +28,9 @@ from ndfuse._core.dtypes import CANONICAL, HostArray, warn_of_cast
 from ndfuse._core.errors import ArgumentError, TraceError
 from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import current_mode, silently
-from ndfuse._graph import nodes
-from ndfuse._graph.node import Node
-from ndfuse._graph.threads import JOINABLE
+from ndfuse._ir import nodes
+from ndfuse._ir.node import Node
+from ndfuse._ir.threads import JOINABLE
 
 _SHARED_WRITE = "a write to shared memory"
 

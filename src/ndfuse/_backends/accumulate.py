@@ -7,9 +7,9 @@ from typing import Protocol, TypeAlias
 
 from ndfuse._backends.storage import literal
 from ndfuse._compiler.ir import Op
-from ndfuse._graph.builder import Builder, Value
-from ndfuse._graph.primitives.arithmetic import ADD
-from ndfuse._graph.primitives.reduction import IDENTITIES
+from ndfuse._ir.builder import Builder, Value
+from ndfuse._ir.primitives.arithmetic import ADD
+from ndfuse._ir.primitives.reduction import IDENTITIES
 
 BLOCK = 16  # terms that are added plainly, as in NumPy's pairwise sum
 

@@ -10,8 +10,8 @@ from ndfuse._compiler.plan import Preferences
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.node import Buffer
-from ndfuse._graph.primitive import Library
+from ndfuse._ir.node import Buffer
+from ndfuse._ir.primitive import Library
 
 # An operand of a library call: a buffer, and the view of it that is meant if that is not the whole.
 LibraryOperand: TypeAlias = tuple[Any, Layout | None]

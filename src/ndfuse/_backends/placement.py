@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 
 from ndfuse._compiler.ir import Op, needed
-from ndfuse._graph.index import Atom, Axis
+from ndfuse._ir.index import Atom, Axis
 
 
 def batches(

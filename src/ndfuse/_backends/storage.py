@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT32, UINT8, UINT16, UINT32, DType
-from ndfuse._graph.builder import Builder, Value
+from ndfuse._ir.builder import Builder, Value
 
 
 def stored_as(dtype: DType) -> DType:

@@ -7,12 +7,12 @@ from functools import reduce
 from math import prod
 from operator import or_
 
-from ndfuse._graph.primitive import Library, Movement
-from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
-from ndfuse._graph.primitives.movement import OVERLAY, VIEW
-from ndfuse._graph.primitives.reduction import REDUCE, SCAN
-from ndfuse._graph.primitives.sources import INPUT, IOTA, PART
-from ndfuse._graph.program import HELD, READ, REPEATED, WANTED, Instruction, Program
+from ndfuse._ir.primitive import Library, Movement
+from ndfuse._ir.primitives.indirect import GATHER, SCATTER, UPDATE
+from ndfuse._ir.primitives.movement import OVERLAY, VIEW
+from ndfuse._ir.primitives.reduction import REDUCE, SCAN
+from ndfuse._ir.primitives.sources import INPUT, IOTA, PART
+from ndfuse._ir.program import HELD, READ, REPEATED, WANTED, Instruction, Program
 
 # Costs are in simple instructions per element.
 LOAD = INPUT.cost

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ndfuse._compiler.ir import Kernel, Loop
-from ndfuse._graph.index import ZERO, Atom, Axis, Index, Lookup, Quotient, Scaled, Step
+from ndfuse._ir.index import ZERO, Atom, Axis, Index, Lookup, Quotient, Scaled, Step
 
 
 class Generic(NamedTuple):

@@ -12,7 +12,7 @@ from ndfuse._compiler.ir import axes_of
 from ndfuse._compiler.products import Product
 from ndfuse._compiler.writes import WriteRun
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.index import ZERO, Axis, Coordinates, Index, of
+from ndfuse._ir.index import ZERO, Axis, Coordinates, Index, of
 
 
 class Access(NamedTuple):

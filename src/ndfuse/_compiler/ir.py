@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ndfuse._core.dtypes import DType
-from ndfuse._graph.index import ZERO, Atom, Axis, Index, Lookup, of
-from ndfuse._graph.primitive import Elementwise
+from ndfuse._ir.index import ZERO, Atom, Axis, Index, Lookup, of
+from ndfuse._ir.primitive import Elementwise
 
 Kind: TypeAlias = Literal[
     "scalar", "literal", "position", "test", "load", "apply", "reduce", "product", "recall", "scan"

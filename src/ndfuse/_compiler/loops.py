@@ -8,7 +8,7 @@ from math import prod
 
 from ndfuse._compiler.ir import Kernel, Loop, Op, Store, free_axes, loop_over, needed, pruned, renumbered
 from ndfuse._core.layout import contiguous
-from ndfuse._graph.index import ZERO, Atom, Axis, Index, Quotient, combine, of, ravel
+from ndfuse._ir.index import ZERO, Atom, Axis, Index, Quotient, combine, of, ravel
 
 SHORT_LOOP = 4
 

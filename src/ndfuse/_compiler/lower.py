@@ -10,15 +10,15 @@ from ndfuse._compiler.ir import Kernel, Op, Store, in_order_of_use, loop_over
 from ndfuse._compiler.products import Product
 from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._graph.index import Index, Lookup, combine, of, ravel
-from ndfuse._graph.primitive import Elementwise, Movement
-from ndfuse._graph.primitives.arithmetic import ADD, MINIMUM
-from ndfuse._graph.primitives.comparison import WHERE
-from ndfuse._graph.primitives.conversion import CAST
-from ndfuse._graph.primitives.indirect import GATHER, SCATTER
-from ndfuse._graph.primitives.reduction import REDUCE, SCAN
-from ndfuse._graph.primitives.sources import CONSTANT, IOTA
-from ndfuse._graph.program import Instruction, Program
+from ndfuse._ir.index import Index, Lookup, combine, of, ravel
+from ndfuse._ir.primitive import Elementwise, Movement
+from ndfuse._ir.primitives.arithmetic import ADD, MINIMUM
+from ndfuse._ir.primitives.comparison import WHERE
+from ndfuse._ir.primitives.conversion import CAST
+from ndfuse._ir.primitives.indirect import GATHER, SCATTER
+from ndfuse._ir.primitives.reduction import REDUCE, SCAN
+from ndfuse._ir.primitives.sources import CONSTANT, IOTA
+from ndfuse._ir.program import Instruction, Program
 
 
 def lower(program: Program, group: Group) -> Kernel:

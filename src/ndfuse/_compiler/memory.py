@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.layout import Layout
-from ndfuse._graph.index import Axis, are_apart, of
-from ndfuse._graph.primitive import Spec
-from ndfuse._graph.primitives.sources import INPUT
-from ndfuse._graph.program import OUTSIDE, Program
+from ndfuse._ir.index import Axis, are_apart, of
+from ndfuse._ir.primitive import Spec
+from ndfuse._ir.primitives.sources import INPUT
+from ndfuse._ir.program import OUTSIDE, Program
 
 MAX_STEPS_BACK = 8
 

@@ -18,13 +18,13 @@ from ndfuse._compiler.rows import joined_rows, may_join_rows
 from ndfuse._compiler.schedule import library_operand, schedule
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._graph.index import Axis
-from ndfuse._graph.primitive import Library, Spec
-from ndfuse._graph.primitives.contraction import MATMUL
-from ndfuse._graph.primitives.indirect import GATHER
-from ndfuse._graph.primitives.movement import VIEW
-from ndfuse._graph.primitives.sources import INPUT, PART
-from ndfuse._graph.program import OUTSIDE, Program, share_repeats
+from ndfuse._ir.index import Axis
+from ndfuse._ir.primitive import Library, Spec
+from ndfuse._ir.primitives.contraction import MATMUL
+from ndfuse._ir.primitives.indirect import GATHER
+from ndfuse._ir.primitives.movement import VIEW
+from ndfuse._ir.primitives.sources import INPUT, PART
+from ndfuse._ir.program import OUTSIDE, Program, share_repeats
 
 MAX_EARLY_READS = 32  # of one base; each is a launch
 

@@ -18,12 +18,12 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.index import ZERO, Atom, Axis, Coordinates, Index, of, ravel, unravel
-from ndfuse._graph.primitive import Elementwise
-from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
-from ndfuse._graph.primitives.conversion import CAST
-from ndfuse._graph.primitives.movement import VIEW
-from ndfuse._graph.program import Program
+from ndfuse._ir.index import ZERO, Atom, Axis, Coordinates, Index, of, ravel, unravel
+from ndfuse._ir.primitive import Elementwise
+from ndfuse._ir.primitives.arithmetic import ADD, MULTIPLY
+from ndfuse._ir.primitives.conversion import CAST
+from ndfuse._ir.primitives.movement import VIEW
+from ndfuse._ir.program import Program
 
 T = TypeVar("T")
 

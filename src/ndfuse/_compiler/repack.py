@@ -6,7 +6,7 @@ from math import inf, prod
 
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.layout import contiguous
-from ndfuse._graph.index import Axis, of, ravel
+from ndfuse._ir.index import Axis, of, ravel
 
 FEW_ELEMENTS = 1 << 20
 MIN_READS = 1 << 20  # fewer would not pay for another launch

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from ndfuse._compiler.ir import Kernel, Op, free_axes, needed, operands, pruned, renumbered
-from ndfuse._graph.index import Axis, of
+from ndfuse._ir.index import Axis, of
 
 MIN_COST = 12  # of the work that is saved, per element
 

@@ -11,10 +11,10 @@ from math import prod
 
 from ndfuse._compiler.ir import Kernel, Op, axes_of, in_order_of_use, looked_up, loop_over
 from ndfuse._core.dtypes import BOOL
-from ndfuse._graph.index import ONE, ZERO, Atom, Axis, Index, Step, at_least, below, combine, of
-from ndfuse._graph.primitive import Spec
-from ndfuse._graph.primitives.bitwise import BITWISE_AND
-from ndfuse._graph.primitives.comparison import WHERE
+from ndfuse._ir.index import ONE, ZERO, Atom, Axis, Index, Step, at_least, below, combine, of
+from ndfuse._ir.primitive import Spec
+from ndfuse._ir.primitives.bitwise import BITWISE_AND
+from ndfuse._ir.primitives.comparison import WHERE
 
 MAX_PERIOD = 1024
 MIN_ROWS, MIN_ELEMENTS = 16, 1024  # of the two loops; fewer would not pay for writing out a period

@@ -18,13 +18,13 @@ from ndfuse._compiler.ir import axes_of
 from ndfuse._compiler.products import Reading, epilogue_ends, find_reading, plan_product
 from ndfuse._compiler.writes import write_run
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.index import ONE, ZERO, Axis, Coordinates, Index
-from ndfuse._graph.primitive import Library, Movement
-from ndfuse._graph.primitives.indirect import GATHER, SCATTER, UPDATE
-from ndfuse._graph.primitives.movement import VIEW
-from ndfuse._graph.primitives.reduction import REDUCE, SCAN
-from ndfuse._graph.primitives.sources import CONSTANT, INPUT, PART
-from ndfuse._graph.program import OUTSIDE, Instruction, Program
+from ndfuse._ir.index import ONE, ZERO, Axis, Coordinates, Index
+from ndfuse._ir.primitive import Library, Movement
+from ndfuse._ir.primitives.indirect import GATHER, SCATTER, UPDATE
+from ndfuse._ir.primitives.movement import VIEW
+from ndfuse._ir.primitives.reduction import REDUCE, SCAN
+from ndfuse._ir.primitives.sources import CONSTANT, INPUT, PART
+from ndfuse._ir.program import OUTSIDE, Instruction, Program
 
 
 def _is_tangled(access: Access) -> bool:

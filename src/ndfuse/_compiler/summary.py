@@ -8,7 +8,7 @@ from ndfuse._compiler.ir import axes_of, looked_up
 from ndfuse._compiler.loops import turns
 from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import Plan
-from ndfuse._graph.program import Program
+from ndfuse._ir.program import Program
 
 _MAX_NAMES = 6
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ndfuse._compiler.ir import Kernel, Loop, Op
-from ndfuse._graph.index import ZERO, Atom, Axis, Index, Lookup, Quotient, Step
+from ndfuse._ir.index import ZERO, Atom, Axis, Index, Lookup, Quotient, Step
 
 
 def _atom(atom: Atom) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ndfuse._core.layout import Layout
-from ndfuse._graph.index import ZERO, Axis, are_apart, of, ravel
-from ndfuse._graph.primitives.indirect import UPDATE
-from ndfuse._graph.program import Program
+from ndfuse._ir.index import ZERO, Axis, are_apart, of, ravel
+from ndfuse._ir.primitives.indirect import UPDATE
+from ndfuse._ir.program import Program
 
 MAX_RUN = 12
 

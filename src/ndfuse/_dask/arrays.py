@@ -11,7 +11,7 @@ import numpy as np
 from dask.array import backends, dispatch, slicing
 from dask.tokenize import normalize_token
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import snapshot
 from ndfuse.random import RandomState

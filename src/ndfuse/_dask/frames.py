@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from distributed.protocol import dask_deserialize, dask_serialize
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host
 from ndfuse._core.dtypes import as_dtype

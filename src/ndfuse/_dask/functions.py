@@ -6,7 +6,7 @@ from typing import Any
 
 import cloudpickle
 
-from ndfuse._transforms.static.compiled import Compiled
+from ndfuse._transforms.compile.compiled import Compiled
 
 
 def _reduced(function: Compiled) -> str | tuple[Any, ...]:

@@ -9,7 +9,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import layout_of
 from ndfuse._core.shapes import Shape
 from ndfuse._dask.after_import import import_after
-from ndfuse._ops.evaluation import eval as evaluate
+from ndfuse._numpy.arrays.evaluation import eval as evaluate
 
 MAX_SEARCHED = 10  # items of a container, as many as a worker measures
 
@@ -43,7 +43,7 @@ def register(sizeof: Any) -> None:
 
     sizeof.register(Array, _evaluated_size)
     Callback(posttask=_after_local_task).register()
-    import_after("ndfuse._transforms.static.compiled", "ndfuse._dask.functions")
+    import_after("ndfuse._transforms.compile.compiled", "ndfuse._dask.functions")
     import_after("dask.array", "ndfuse._dask.arrays")
     # `distributed` itself is no leader, since its import may be the one that is in progress.
     import_after("distributed.protocol", "ndfuse._dask.frames")

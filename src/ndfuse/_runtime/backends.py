@@ -21,8 +21,8 @@ from ndfuse._core.errors import DeviceError
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.node import Buffer
-from ndfuse._graph.primitive import Library
+from ndfuse._ir.node import Buffer
+from ndfuse._ir.primitive import Library
 from ndfuse._runtime import disk_cache, profile
 from ndfuse._runtime.pools import HostPool, ManagedPool
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ndfuse._core.mode import current_mode
-from ndfuse._graph.bind import keeper
-from ndfuse._graph.recorder import Check
+from ndfuse._ir.bind import keeper
+from ndfuse._ir.function import Function
+from ndfuse._ir.recorder import Check
 from ndfuse._runtime.evaluate import evaluate
 
 
@@ -27,3 +28,6 @@ def enforce(check: Check, details: Callable[[], str] | None = None) -> None:
             raise check.error(details() if details else check.message)
     for recorder in recorders:
         recorder.check(check)
+
+
+Function.enforce = enforce

@@ -9,9 +9,9 @@ from time import perf_counter
 from typing import Any
 
 from ndfuse._core.mode import current_mode
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitives.sources import INPUT
-from ndfuse._graph.program import OUTSIDE, REPEATED, Program
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitives.sources import INPUT
+from ndfuse._ir.program import OUTSIDE, REPEATED, Program
 from ndfuse._runtime import profile
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.reference import interpret, owned

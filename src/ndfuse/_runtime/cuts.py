@@ -8,11 +8,11 @@ from operator import is_
 
 from ndfuse._core.devices import CPU
 from ndfuse._core.mode import Mode, current_mode
-from ndfuse._graph.bind import is_conditional
-from ndfuse._graph.node import ABSTRACT, Node, pending_ancestors, pending_descendants
-from ndfuse._graph.primitives.indirect import GATHER
-from ndfuse._graph.primitives.movement import VIEW
-from ndfuse._graph.primitives.sources import CONSTANT, PART
+from ndfuse._ir.bind import is_conditional
+from ndfuse._ir.node import ABSTRACT, Node, pending_ancestors, pending_descendants
+from ndfuse._ir.primitives.indirect import GATHER
+from ndfuse._ir.primitives.movement import VIEW
+from ndfuse._ir.primitives.sources import CONSTANT, PART
 from ndfuse._runtime.backends import backend_for
 from ndfuse._runtime.evaluate import EVALUATING, LEDGER, evaluate
 from ndfuse._runtime.reference import interpret, owned

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from ndfuse._backends.base import LibraryOperand
 from ndfuse._core.dtypes import DType
 from ndfuse._core.mode import changed_mode
-from ndfuse._graph import nodes
-from ndfuse._graph.bind import evaluated, keeper
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Library
-from ndfuse._graph.primitives.conversion import REINTERPRET
-from ndfuse._graph.primitives.movement import CONCAT_MANY
+from ndfuse._ir import nodes
+from ndfuse._ir.bind import evaluated, keeper
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitives.conversion import REINTERPRET
+from ndfuse._ir.primitives.movement import CONCAT_MANY
 from ndfuse._runtime.backends import DEVICE_FORMS
 from ndfuse._runtime.evaluate import evaluate
 

@@ -11,10 +11,10 @@ from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.settings import config
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._graph.node import Node, pending_ancestors
-from ndfuse._graph.primitives.sources import CONSTANT
-from ndfuse._graph.primitives.transfer import TRANSFER
-from ndfuse._graph.program import Program, linearize
+from ndfuse._ir.node import Node, pending_ancestors
+from ndfuse._ir.primitives.sources import CONSTANT
+from ndfuse._ir.primitives.transfer import TRANSFER
+from ndfuse._ir.program import Program, linearize
 from ndfuse._runtime import churn, reference
 from ndfuse._runtime.backends import HOST, backend_for, copy_between
 from ndfuse._runtime.executable import executable_for

@@ -14,10 +14,10 @@ from ndfuse._compiler.plan import make_plan
 from ndfuse._compiler.summary import bytes_moved, label
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import silently
-from ndfuse._graph.node import Buffer, Node
-from ndfuse._graph.primitive import Library
-from ndfuse._graph.primitives.sources import CONSTANT, INPUT, PART
-from ndfuse._graph.program import Program
+from ndfuse._ir.node import Buffer, Node
+from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitives.sources import CONSTANT, INPUT, PART
+from ndfuse._ir.program import Program
 from ndfuse._runtime import profile
 from ndfuse._runtime.backends import allocate, kernel_code
 from ndfuse._runtime.reference import owned

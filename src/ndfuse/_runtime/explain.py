@@ -7,8 +7,8 @@ from textwrap import indent
 
 from ndfuse._compiler.summary import bytes_moved, label
 from ndfuse._compiler.text import kernel_text
-from ndfuse._graph.node import Node
-from ndfuse._graph.program import linearize
+from ndfuse._ir.node import Node
+from ndfuse._ir.program import linearize
 from ndfuse._runtime.backends import backend_for
 from ndfuse._runtime.evaluate import EVALUATING, by_device
 from ndfuse._runtime.executable import Executable, executable_for

@@ -12,7 +12,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.errors import CheckError
 from ndfuse._core.mode import silently
-from ndfuse._graph.node import Node
+from ndfuse._ir.node import Node
 
 
 def interpret(pending: Iterable[Node]) -> dict[Node, Any]:

@@ -17,7 +17,7 @@ from ndfuse._compiler.memory import Task
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.primitive import Library
+from ndfuse._ir.primitive import Library
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.evaluate import EVALUATING
 from ndfuse._runtime.executable import Executable

@@ -11,17 +11,17 @@ from ndfuse._array.cell import Cell
 from ndfuse._core import dtypes
 from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import changed_mode, current_mode
-from ndfuse._graph.bind import bind, bind_several, keeper
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Composite
-from ndfuse._graph.primitives.movement import VIEW
-from ndfuse._graph.recorder import Check
-from ndfuse._graph.threads import joinable
+from ndfuse._ir.bind import bind, bind_several, keeper
+from ndfuse._ir.function import Function, Tracer
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Composite
+from ndfuse._ir.primitives.movement import VIEW
+from ndfuse._ir.recorder import Check
+from ndfuse._ir.threads import joinable
 from ndfuse._transforms import trees
-from ndfuse._transforms.differentiate import Tangent, Tape, is_locally_constant
-from ndfuse._transforms.function import Function, Tracer
+from ndfuse._transforms.autodiff.differentiate import Tangent, Tape, is_locally_constant
+from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse._transforms.nested import batched_function, listed, positions, present, pull_back, push_forward
-from ndfuse._transforms.parameters import Model
 
 __all__ = ["checkpoint", "remat"]
 

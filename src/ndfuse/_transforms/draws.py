@@ -18,13 +18,13 @@ from ndfuse._array.bridge import from_host, to_node
 from ndfuse._core.dtypes import UINT64, HostArray
 from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import current_mode
-from ndfuse._graph import nodes
-from ndfuse._graph.bind import placeholder
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Spec
-from ndfuse._graph.primitives.random import WORD_MASK
+from ndfuse._ir import nodes
+from ndfuse._ir.bind import placeholder
+from ndfuse._ir.function import Tracer
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Spec
+from ndfuse._ir.primitives.random import WORD_MASK
 from ndfuse._transforms.foreign_generators import generators_within_reach, is_numpys_global, state_of, within_reach
-from ndfuse._transforms.function import Tracer
 
 # `ndfuse.random`, a layer above this one, puts here the function that gives the global stream. Graph files need it.
 GLOBAL_STREAM: list[Callable[[], Any]] = []

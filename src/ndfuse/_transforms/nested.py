@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ndfuse._core.mode import changed_mode
-from ndfuse._graph import nodes
-from ndfuse._graph.node import Node
-from ndfuse._transforms.batching import apply_batched
-from ndfuse._transforms.differentiate import Tangent, Tape, record
-from ndfuse._transforms.function import Function, trace_nodes
+from ndfuse._ir import nodes
+from ndfuse._ir.function import Function, trace_nodes
+from ndfuse._ir.node import Node
+from ndfuse._transforms.autodiff.differentiate import Tangent, Tape, record
+from ndfuse._transforms.vmap.batching import apply_batched
 
 
 def positions(marks: Sequence[object]) -> list[int]:

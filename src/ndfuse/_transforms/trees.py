@@ -21,12 +21,12 @@ from ndfuse._core.containers import NAMESPACE as NAMESPACE
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.foreign_arrays import refuse_mask
 from ndfuse._core.mode import current_mode
-from ndfuse._graph.bind import keeper
-from ndfuse._graph.node import Node
-from ndfuse._graph.nodes import permute
-from ndfuse._ops.conversion import asarray
+from ndfuse._ir.bind import keeper
+from ndfuse._ir.node import Node
+from ndfuse._ir.nodes import permute
+from ndfuse._numpy.creation.conversion import asarray
 from ndfuse._runtime.evaluate import evaluate
-from ndfuse._transforms.parameters import Model
+from ndfuse._transforms.autodiff.parameters import Model
 
 if TYPE_CHECKING:
     from optree import PyTreeSpec

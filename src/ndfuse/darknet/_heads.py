@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse.darknet._layer import Layer, channels_first, channels_last
 from ndfuse.nn import functional

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import nn
 from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.files import PathLike, as_path
-from ndfuse._transforms.static.compiled import CompiledFunction, compile
+from ndfuse._transforms.compile.compiled import CompiledFunction, compile
 from ndfuse.darknet import _weights
 from ndfuse.darknet._blueprint import Blueprint
 from ndfuse.darknet._detection import Detection, Frame, detections

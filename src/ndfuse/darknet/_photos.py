@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse.io import imread

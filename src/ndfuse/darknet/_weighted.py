@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import nn
 from ndfuse._array.array import Array
 from ndfuse.darknet._activations import ACTIVATIONS

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, is_unreached
 from ndfuse._core.dtypes import BOOL, is_inexact
 from ndfuse._core.errors import ArgumentError
 from ndfuse._core.shapes import as_integer
-from ndfuse._graph.unreached import unreached
+from ndfuse._ir.unreached import unreached
 from ndfuse._transforms import trees
 from ndfuse.distributed._exchanges import BUCKET_BYTES
 from ndfuse.distributed._job import job

@@ -8,16 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_node
 from ndfuse._core.dtypes import FLOAT32, is_inexact
 from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import current_mode
-from ndfuse._transforms.custom.calls import Watcher
-from ndfuse._transforms.custom.rules import custom_vjp
-from ndfuse._transforms.differentiate import Tape
-from ndfuse._transforms.static.recording import Recording
+from ndfuse._transforms.autodiff.custom_calls import Watcher
+from ndfuse._transforms.autodiff.custom_rules import custom_vjp
+from ndfuse._transforms.autodiff.differentiate import Tape
+from ndfuse._transforms.compile.recording import Recording
 from ndfuse.distributed import _exchanges as exchanges
 from ndfuse.distributed._exchanges import BUCKET_BYTES, Exchange
 from ndfuse.distributed._job import job

@@ -23,10 +23,10 @@ from ndfuse._array.demands import evaluate_arrays
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import current_mode
-from ndfuse._graph.bind import constant
-from ndfuse._transforms.static.callback import callback
-from ndfuse._transforms.static.decisions import Search
-from ndfuse._transforms.static.recording import Recording
+from ndfuse._ir.bind import constant
+from ndfuse._transforms.compile.callback import callback
+from ndfuse._transforms.compile.decisions import Search
+from ndfuse._transforms.compile.recording import Recording
 from ndfuse.distributed._exchanges import Exchange
 from ndfuse.distributed._job import MismatchError
 

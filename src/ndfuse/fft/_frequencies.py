@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.shortcut import shortcut
+from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.creation.conversion import operand
 
 
 def _length(n: Any, call: str) -> int:

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError
-from ndfuse._graph.primitives.fourier import FFT
-from ndfuse._ops import library
-from ndfuse._ops.broadcasting import deliver
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.keys import along
-from ndfuse._ops.products import conjugated
-from ndfuse._ops.shortcut import shortcut
+from ndfuse._ir.primitives.fourier import FFT
+from ndfuse._numpy.calls import library
+from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.broadcasting import deliver
+from ndfuse._numpy.indexing.keys import along
+from ndfuse._numpy.products.products import conjugated
 
 _OPPOSITE_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 

@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from ndfuse._ops.entry import install as _install
+from ndfuse._numpy.calls.entry import install as _install
 from ndfuse.image._color import gray2rgb, hsv2rgb, rgb2gray, rgb2hsv, rgb2ycbcr, ycbcr2rgb
 from ndfuse.image._deconvolution import inverse_deconvolve, landweber, richardson_lucy
 from ndfuse.image._edges import canny, sobel

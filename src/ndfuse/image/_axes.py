@@ -10,8 +10,8 @@ from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.arguments import finite, real_number
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._ops.conversion import astype, operand
-from ndfuse._ops.views import broadcast_to
+from ndfuse._numpy.creation.conversion import astype, operand
+from ndfuse._numpy.shapes.views import broadcast_to
 
 ChannelAxis: TypeAlias = int | Literal["auto"] | None
 Axes: TypeAlias = tuple[int, ...]

@@ -7,8 +7,8 @@ from typing import Any
 
 from ndfuse._array.array import Array
 from ndfuse._core.arguments import one_of, real_number
-from ndfuse._ops.borders import Border, bordered
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.shapes.borders import Border, bordered
 from ndfuse.image._axes import per_axis
 from ndfuse.image._pixels import truncated
 from ndfuse.image._windows import Span

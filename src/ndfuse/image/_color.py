@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.arguments import one_of
 from ndfuse._core.errors import DTypeError, ShapeError
-from ndfuse._ops.keys import on_axis
+from ndfuse._numpy.indexing.keys import on_axis
 from ndfuse.image._axes import as_image, channels, count_of
 from ndfuse.image._pixels import as_float, as_unit_float, cast, float_dtype
 

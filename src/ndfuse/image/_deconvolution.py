@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import fft
 from ndfuse._array.array import Array
 from ndfuse._core.arguments import at_least, one_of
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.conversion import asarray
+from ndfuse._numpy.creation.conversion import asarray
 from ndfuse.image._axes import Axes, ChannelAxis, as_image, laid_along, positive, window_axes
 from ndfuse.image._borders import PAD_MODES, padded
 from ndfuse.image._linear import as_weights, weighted_sums

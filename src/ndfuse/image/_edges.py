@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.arguments import at_least, one_of, real_number
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.surrogates import with_derivative_of
+from ndfuse._numpy.elementwise.surrogates import with_derivative_of
 from ndfuse.image._axes import Axes, ChannelAxis, as_image, as_mask, channels, spatial_axes, window_axes
 from ndfuse.image._borders import padded
 from ndfuse.image._histograms import threshold_otsu

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes
@@ -15,10 +15,10 @@ from ndfuse._core.arguments import at_least, one_of
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT32, INT64, UINT8
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.primitives.arithmetic import ADD
-from ndfuse._ops.advanced_indexing import take_found
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.indexing import scatter_at
+from ndfuse._ir.primitives.arithmetic import ADD
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.indexing.advanced_indexing import take_found
+from ndfuse._numpy.indexing.indexing import scatter_at
 from ndfuse.image._axes import Axes, ChannelAxis, as_image, as_mask, window_axes
 from ndfuse.image._pixels import as_float, cast, float_dtype
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core import dtypes, shapes
@@ -17,9 +17,9 @@ from ndfuse._core.arguments import one_of, real_number
 from ndfuse._core.dtypes import BOOL, INT32, INT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._graph import nodes
-from ndfuse._ops import blending
-from ndfuse._ops.conversion import operand
+from ndfuse._ir import nodes
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise import blending
 from ndfuse.image._axes import Axes, laid_along
 from ndfuse.image._borders import PAD_MODES, padded
 from ndfuse.image._linear import weighted_sums

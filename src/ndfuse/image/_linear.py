@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core import dtypes
@@ -18,7 +18,7 @@ from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.dtypes import FLOAT64, DType, HostArray
 from ndfuse._core.errors import DTypeError, ShapeError
 from ndfuse._core.mode import current_mode
-from ndfuse._ops.conversion import asarray, holds_arrays
+from ndfuse._numpy.creation.conversion import asarray, holds_arrays
 from ndfuse.image._axes import ChannelAxis, as_image, count_of, per_axis, positive, window_axes
 from ndfuse.image._borders import padded
 from ndfuse.image._pixels import cast, delivered, float_dtype, output_dtype, truncated

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
-from ndfuse._graph.bind import bind
-from ndfuse._graph.primitives.arithmetic import MAXIMUM, MINIMUM
+from ndfuse._ir.bind import bind
+from ndfuse._ir.primitives.arithmetic import MAXIMUM, MINIMUM
 
 
 class Network(NamedTuple):

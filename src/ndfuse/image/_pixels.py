@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._ops.conversion import astype
+from ndfuse._numpy.creation.conversion import astype
 from ndfuse.image._axes import as_image
 
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, INT32, INT64, HostArray
 from ndfuse._core.errors import ArgumentError
-from ndfuse._ops.advanced_indexing import take_found
-from ndfuse._ops.conversion import asarray
-from ndfuse._ops.indexing import scatter_at
+from ndfuse._numpy.creation.conversion import asarray
+from ndfuse._numpy.indexing.advanced_indexing import take_found
+from ndfuse._numpy.indexing.indexing import scatter_at
 from ndfuse.image._axes import ChannelAxis, as_image
 from ndfuse.image._borders import padded
 from ndfuse.image._networks import selection

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.arguments import at_least, one_of
 from ndfuse._core.dtypes import BOOL, INT32, HostArray
 from ndfuse._core.errors import ArgumentError, RangeError, ShapeError
-from ndfuse._ops.conversion import asarray
-from ndfuse._ops.library import find_positions
+from ndfuse._numpy.calls.library import find_positions
+from ndfuse._numpy.creation.conversion import asarray
 from ndfuse.image._axes import Axes, ChannelAxis, as_image, laid_along, positive, spatial_axes, window_axes
 from ndfuse.image._morphology import maximum_filter
 from ndfuse.image._pixels import as_float, cast, delivered, output_dtype

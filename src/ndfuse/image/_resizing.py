@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.arguments import real_number
 from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.keys import along
+from ndfuse._numpy.indexing.keys import along
 from ndfuse.image._axes import Axes, ChannelAxis, as_image, channels, count_of, per_axis, positive, window_axes
 from ndfuse.image._interpolation import Sampler, as_size, clipped, grid_sampler, sampler
 from ndfuse.image._linear import gaussian_filter

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.arguments import at_least, one_of
 from ndfuse._core.dtypes import INT32
-from ndfuse._ops.advanced_indexing import take_found
-from ndfuse._ops.conversion import asarray
+from ndfuse._numpy.creation.conversion import asarray
+from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse.image._axes import Axes, ChannelAxis, as_image, channels, laid_along, positive, spatial_axes
 from ndfuse.image._borders import padded
 from ndfuse.image._pixels import as_narrow_float, cast, rounded

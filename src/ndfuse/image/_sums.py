@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.arguments import at_least
-from ndfuse._ops.conversion import asarray
+from ndfuse._numpy.creation.conversion import asarray
 from ndfuse.image._axes import ChannelAxis, as_image, per_axis, window_axes
 from ndfuse.image._pixels import as_float
 

@@ -7,14 +7,14 @@ from functools import partial
 from math import pi
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import linalg
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
 from ndfuse._core.arguments import real_number
 from ndfuse._core.dtypes import FLOAT64
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.conversion import asarray, operand
+from ndfuse._numpy.creation.conversion import asarray, operand
 from ndfuse.image._axes import ChannelAxis, as_image, channels, count_of, per_axis, spatial_axes
 from ndfuse.image._interpolation import Sampler, as_size, clipped, grid_sampler, sampler
 from ndfuse.image._pixels import as_float, cast, delivered, output_dtype, rounded

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import to_node
 from ndfuse._core import shapes
@@ -16,9 +16,9 @@ from ndfuse._core.arguments import at_least
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.layout import contiguous
-from ndfuse._graph import nodes
-from ndfuse._graph.node import Node
-from ndfuse._ops.keys import along
+from ndfuse._ir import nodes
+from ndfuse._ir.node import Node
+from ndfuse._numpy.indexing.keys import along
 from ndfuse.image._axes import Axes, ChannelAxis, count_of, per_axis, window_axes
 
 Combine: TypeAlias = Callable[[Array, Array], Array]

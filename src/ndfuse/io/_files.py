@@ -15,7 +15,7 @@ from ndfuse._array.demands import evaluate_arrays
 from ndfuse._core.dtypes import BOOL, HostArray, native
 from ndfuse._core.errors import ArgumentError, DTypeError, Error, FileFormatError, MissingKeyError, translated
 from ndfuse._core.files import PathLike, as_path, replacing
-from ndfuse._ops.conversion import asarray
+from ndfuse._numpy.creation.conversion import asarray
 from ndfuse.io._arrayfire import ARRAYFIRE
 from ndfuse.io._format import Entry, Format
 from ndfuse.io._numpy import NPY, NPZ

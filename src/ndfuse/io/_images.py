@@ -14,7 +14,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, FileFormatError, ShapeError
 from ndfuse._core.files import PathLike, as_path, replacing, writing_to
-from ndfuse._ops.conversion import asarray, astype
+from ndfuse._numpy.creation.conversion import asarray, astype
 
 if TYPE_CHECKING:
     from PIL.Image import Image

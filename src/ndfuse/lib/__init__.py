@@ -2,7 +2,7 @@
 
 import numpy as _np
 
-from ndfuse._ops import fallback as _fallback
+from ndfuse._numpy.calls import fallback as _fallback
 from ndfuse.lib import stride_tricks as stride_tricks
 
 __getattr__ = _fallback.module_fallback(_np.lib)

@@ -1,5 +1,5 @@
 """Views whose strides are chosen freely."""
 
-from ndfuse._ops import as_strided, sliding_window_view
+from ndfuse._numpy import as_strided, sliding_window_view
 
 __all__ = ["as_strided", "sliding_window_view"]

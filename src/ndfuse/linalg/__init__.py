@@ -2,7 +2,7 @@
 
 from numpy.linalg import LinAlgError
 
-from ndfuse._ops.products import matmul, tensordot, vecdot
+from ndfuse._numpy.products.products import matmul, tensordot, vecdot
 from ndfuse.linalg._factorizations import cholesky, det, eig, eigh, eigvals, eigvalsh, qr, slogdet, svd, svdvals
 from ndfuse.linalg._norms import cond, matrix_norm, norm, vector_norm
 from ndfuse.linalg._products import cross, diagonal, matrix_power, matrix_transpose, multi_dot, outer, trace

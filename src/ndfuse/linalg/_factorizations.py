@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import pending_node
 from ndfuse._core.errors import ArgumentError
-from ndfuse._graph.bind import is_conditional
-from ndfuse._graph.primitives.linalg import CHOLESKY, DET, EIG, EIGH, QR, SLOGDET, SVD
-from ndfuse._ops import library
-from ndfuse._ops.shortcut import shortcut
+from ndfuse._ir.bind import is_conditional
+from ndfuse._ir.primitives.linalg import CHOLESKY, DET, EIG, EIGH, QR, SLOGDET, SVD
+from ndfuse._numpy.calls import library
+from ndfuse._numpy.calls.shortcut import shortcut
 from ndfuse.linalg._operands import adjoint, cast, checked, in_double, lapack_matrices, results_of
 
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import DTypeError, MatrixError, ShapeError
-from ndfuse._graph.primitive import Library
-from ndfuse._ops import library
-from ndfuse._ops.broadcasting import promote
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.products import conjugated
-from ndfuse._ops.shortcut import shortcut
+from ndfuse._ir.primitive import Library
+from ndfuse._numpy.calls import library
+from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.broadcasting import promote
+from ndfuse._numpy.products.products import conjugated
 
 
 def matrices(a: Any, call: str, *, square: bool = False) -> Array:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
 from ndfuse._core.errors import ArgumentError, MatrixError, ShapeError
-from ndfuse._ops.broadcasting import deliver
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.shortcut import shortcut
+from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.broadcasting import deliver
 from ndfuse.linalg._operands import matrices
 from ndfuse.linalg._solvers import inverse
 

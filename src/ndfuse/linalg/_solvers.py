@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT32, INT64, DType
 from ndfuse._core.errors import ArgumentError, MatrixError
-from ndfuse._graph.bind import bind_several
-from ndfuse._graph.primitives.linalg import PSEUDO_INVERSE, SOLVE
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.shortcut import shortcut
-from ndfuse._ops.surrogates import with_derivative_of
+from ndfuse._ir.bind import bind_several
+from ndfuse._ir.primitives.linalg import PSEUDO_INVERSE, SOLVE
+from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.surrogates import with_derivative_of
 from ndfuse.linalg._factorizations import singular
 from ndfuse.linalg._operands import (
     adjoint,

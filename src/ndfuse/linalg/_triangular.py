@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT32, INT32, DType
 from ndfuse._core.errors import ArgumentError, MatrixError
-from ndfuse._graph.primitives.linalg import LU, ROW_ORDER, SOLVE_TRIANGULAR
-from ndfuse._ops import library
-from ndfuse._ops.broadcasting import promote
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.shortcut import shortcut
+from ndfuse._ir.primitives.linalg import LU, ROW_ORDER, SOLVE_TRIANGULAR
+from ndfuse._numpy.calls import library
+from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.broadcasting import promote
 from ndfuse.linalg._operands import adjoint, cast, linear_system, matrices, results_of
 
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, ClassVar
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse.nn import functional
 from ndfuse.nn._arguments import Sizes, batch_axes, check_choice, per_axis

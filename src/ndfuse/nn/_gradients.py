@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ndfuse._array.bridge import is_unreached
 from ndfuse._core.errors import DTypeError
 from ndfuse._transforms import trees
-from ndfuse._transforms.parameters import Model
+from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse.nn._homes import lineage, original
 
 if TYPE_CHECKING:

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol, Self, TypeVar, cast, dataclass_transform
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import become, is_abstract, layout_of, with_layout
 from ndfuse._array.placement import placed
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
 from ndfuse._core.errors import ArgumentError, DTypeError
-from ndfuse._ops.ties import PARAMETERS, tied_base
-from ndfuse._transforms.parameters import Model
+from ndfuse._numpy.arrays.ties import PARAMETERS, tied_base
+from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse.nn import _tree
 from ndfuse.nn._gradients import combined, scaled
 from ndfuse.nn._homes import enrol

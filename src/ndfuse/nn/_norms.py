@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 
 

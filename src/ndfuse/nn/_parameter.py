@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError
-from ndfuse._ops.ties import PARAMETERS
+from ndfuse._numpy.arrays.ties import PARAMETERS
 
 _BORN_FROZEN: WeakValueDictionary[int, Array] = WeakValueDictionary()
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import to_node
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._graph.recorder import Check
+from ndfuse._ir.recorder import Check
 from ndfuse._runtime.checks import enforce
 from ndfuse.nn import functional, init
 from ndfuse.nn._arguments import check_choice, floating, shaped

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._transforms.gradients import stop_gradient
+from ndfuse._transforms.autodiff.gradients import stop_gradient
 
 
 def below_peak(scores: Array, axis: int) -> Array:

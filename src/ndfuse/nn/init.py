@@ -9,12 +9,12 @@ import math
 import sys
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import linalg, random, special
 from ndfuse._array.array import Array
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, DType
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.entry import install
+from ndfuse._numpy.calls.entry import install
 
 __all__ = [
     "calculate_gain",

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import io, random
 from ndfuse._array.array import Array
 from ndfuse._core.errors import DTypeError, FileFormatError, MissingKeyError

@@ -7,7 +7,7 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import is_unreached
 from ndfuse._array.scalar import Scalar

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import host_of
 from ndfuse._array.demands import require
@@ -19,9 +19,9 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.foreign_arrays import has_own_rules
-from ndfuse._graph.primitives.sampling import ORDER
-from ndfuse._ops import library
-from ndfuse._ops.keys import on_axis
+from ndfuse._ir.primitives.sampling import ORDER
+from ndfuse._numpy.calls import library
+from ndfuse._numpy.indexing.keys import on_axis
 from ndfuse.random import _formulas as formulas
 from ndfuse.random import _probabilities as probabilities
 from ndfuse.random._draws import Draw, LazyDraw

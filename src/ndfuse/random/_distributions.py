@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import special
 from ndfuse._array.array import Array
 from ndfuse._array.placement import placed
@@ -17,7 +17,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.mode import current_mode
-from ndfuse._ops.broadcasting import deliver, destination
+from ndfuse._numpy.elementwise.broadcasting import deliver, destination
 from ndfuse.random import _formulas as formulas
 from ndfuse.random import _multivariate as multivariate
 from ndfuse.random._formulas import Distribution

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node
 from ndfuse._core.dtypes import FLOAT64, UINT64, DType
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.bind import bind
-from ndfuse._graph.primitive import Elementwise
-from ndfuse._graph.primitives.sampling import FEW
-from ndfuse._graph.primitives.sampling_dialects import NUMBERS
-from ndfuse._ops.broadcasting import elementwise
+from ndfuse._ir.bind import bind
+from ndfuse._ir.primitive import Elementwise
+from ndfuse._ir.primitives.sampling import FEW
+from ndfuse._ir.primitives.sampling_dialects import NUMBERS
+from ndfuse._numpy.elementwise.broadcasting import elementwise
 from ndfuse.random._stream import Stream
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, INT64, DType
 from ndfuse._core.errors import RangeError
-from ndfuse._graph.primitives.random import NORMAL, UNIFORM, centred
-from ndfuse._graph.primitives.sampling import BINOMIAL, LOG_STANDARD_GAMMA, POISSON, STANDARD_GAMMA
+from ndfuse._ir.primitives.random import NORMAL, UNIFORM, centred
+from ndfuse._ir.primitives.sampling import BINOMIAL, LOG_STANDARD_GAMMA, POISSON, STANDARD_GAMMA
 from ndfuse.random._draws import Draw
 from ndfuse.random._parameters import LARGEST_POISSON_MEAN, Check, not_negative, outside, positive
 

@@ -9,7 +9,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.placement import placed
 from ndfuse._core.errors import DTypeError
-from ndfuse._ops.broadcasting import deliver
+from ndfuse._numpy.elementwise.broadcasting import deliver
 from ndfuse.random import _arrangements as arrangements
 from ndfuse.random import _multivariate as multivariate
 from ndfuse.random._distributions import Distributions

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.bridge import is_abstract
 from ndfuse._array.demands import require
 from ndfuse._array.eager import wrap
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, TraceError, translated
-from ndfuse._graph.primitives.random import BOUNDED, WIDELY_BOUNDED, WORD_MASK
+from ndfuse._ir.primitives.random import BOUNDED, WIDELY_BOUNDED, WORD_MASK
 from ndfuse.random._draws import Draw
 from ndfuse.random._parameters import as_parameter
 from ndfuse.random._source import Source

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any, cast
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import linalg
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
@@ -70,7 +70,7 @@ def _check_covariance(is_valid: Array, check: str) -> None:
     elif not recorders:
         _warn_unless(is_valid)
     else:
-        from ndfuse._transforms.static.callback import callback  # slow to load, and loaded already under compile
+        from ndfuse._transforms.compile.callback import callback  # slow to load, and loaded already under compile
 
         callback(_warn_unless, is_valid)
 

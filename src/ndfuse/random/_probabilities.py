@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64

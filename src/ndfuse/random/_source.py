@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import export, from_host, from_node, host_of, small_host
 from ndfuse._array.eager import wrap
@@ -25,11 +25,11 @@ from ndfuse._core.mode import changed_mode, current_mode, silently
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._graph.bind import report_unrepeatable
-from ndfuse._graph.changing import ChangingNumber
-from ndfuse._graph.primitive import Spec
-from ndfuse._graph.primitives.sampling import SEEDED
-from ndfuse._ops import library
+from ndfuse._ir.bind import report_unrepeatable
+from ndfuse._ir.changing import ChangingNumber
+from ndfuse._ir.primitive import Spec
+from ndfuse._ir.primitives.sampling import SEEDED
+from ndfuse._numpy.calls import library
 from ndfuse._transforms.draws import HostCalls, draw_on_host, innermost_tracer, repeating_tracer, report_host_draw
 from ndfuse._transforms.trees import flatten_leaves
 from ndfuse.random._draws import HostDraw, LazyDraw, NumberDraw
@@ -94,7 +94,7 @@ class _Bookmark:
 
     @classmethod
     def leave(cls, twin: Any, recorders: Sequence[Any]) -> None:
-        from ndfuse._transforms.static.recording import Recording  # slow to load, for programs that never compile
+        from ndfuse._transforms.compile.recording import Recording  # slow to load, for programs that never compile
 
         for trace in (x for x in recorders if isinstance(x, Recording)):
             if not any(isinstance(x, cls) and x.twin is twin for x, _, _ in trace.taken):

@@ -14,12 +14,12 @@ from ndfuse._core.errors import ArgumentError, TraceError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._graph import nodes
-from ndfuse._graph.bind import bind, report_unrepeatable
-from ndfuse._graph.node import Node, next_serial
-from ndfuse._graph.primitives.arithmetic import ADD
-from ndfuse._graph.primitives.random import PHILOX, WORD_MASK
-from ndfuse._graph.primitives.sources import IOTA
+from ndfuse._ir import nodes
+from ndfuse._ir.bind import bind, report_unrepeatable
+from ndfuse._ir.node import Node, next_serial
+from ndfuse._ir.primitives.arithmetic import ADD
+from ndfuse._ir.primitives.random import PHILOX, WORD_MASK
+from ndfuse._ir.primitives.sources import IOTA
 from ndfuse._transforms.draws import repeating_tracer, reserve
 
 NAME = "Philox2x32"

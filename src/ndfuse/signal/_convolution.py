@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.arguments import one_of
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.broadcasting import promote
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.broadcasting import promote
 from ndfuse.signal import _direct, _fourier, _methods
 from ndfuse.signal._problem import Problem, aligned, posed, reversed_conjugate
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._compiler.costs import MAX_UNROLLED
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
-from ndfuse._ops.borders import Border, bordered
+from ndfuse._numpy.shapes.borders import Border, bordered
 from ndfuse.signal._problem import Problem
 
 FACTOR_ULPS = 16  # how far the product of a kernel's factors may be from each of its elements

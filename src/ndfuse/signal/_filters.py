@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.shapes import Shape
-from ndfuse._ops.broadcasting import common_dtype
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.broadcasting import common_dtype
 from ndfuse.signal import _recurrence
 from ndfuse.signal._direct import window_sums, zero_padded
 from ndfuse.signal._recurrence import Section

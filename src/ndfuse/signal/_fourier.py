@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import log, prod
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import fft
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes

@@ -8,16 +8,16 @@ from math import prod
 from operator import add, and_
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.arguments import one_of
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._ops import blending
-from ndfuse._ops.broadcasting import promote
-from ndfuse._ops.conversion import operand
-from ndfuse._ops.keys import along
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise import blending
+from ndfuse._numpy.elementwise.broadcasting import promote
+from ndfuse._numpy.indexing.keys import along
 
 _WEIGHTS: dict[str, Callable[[Array], list[Array]]] = {
     "linear": blending.linear,

@@ -7,7 +7,7 @@ from typing import Any
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
 from ndfuse.image import median_filter
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import log, prod
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT64, HostArray

@@ -5,13 +5,13 @@ from __future__ import annotations
 from math import prod
 from typing import Any, NamedTuple
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.broadcasting import common_dtype
-from ndfuse._ops.keys import along
+from ndfuse._numpy.elementwise.broadcasting import common_dtype
+from ndfuse._numpy.indexing.keys import along
 
 
 class Span(NamedTuple):

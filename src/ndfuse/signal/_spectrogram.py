@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import fft
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
 from ndfuse.signal._direct import zero_padded
 
 _PAD_MODES = {"reflect": "reflect", "constant": "constant", "replicate": "edge", "circular": "wrap"}

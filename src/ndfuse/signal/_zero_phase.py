@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
 from ndfuse.signal._filters import coefficients, lfilter, lfilter_zi, second_order_sections, sosfilt, sosfilt_zi
 
 _EXTENSIONS: dict[str, dict[str, str]] = {

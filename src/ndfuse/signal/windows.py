@@ -6,7 +6,7 @@ from typing import Any
 
 from ndfuse._array.array import Array
 from ndfuse._core.errors import translated
-from ndfuse._ops.conversion import asarray
+from ndfuse._numpy.creation.conversion import asarray
 
 __all__ = ["bartlett", "blackman", "boxcar", "gaussian", "get_window", "hamming", "hann", "kaiser", "tukey"]
 

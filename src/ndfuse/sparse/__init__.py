@@ -3,7 +3,7 @@
 import sys as _sys
 
 from ndfuse._core.naming import claim_classes as _claim_classes
-from ndfuse._ops.entry import install as _install
+from ndfuse._numpy.calls.entry import install as _install
 from ndfuse.sparse._arrays import coo_array, csc_array, csr_array, issparse, sparray
 from ndfuse.sparse._creation import diags, diags_array, eye, eye_array, random, random_array
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import optree
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on, device_among
 from ndfuse._core import dtypes, shapes
@@ -19,8 +19,8 @@ from ndfuse._core.dtypes import INT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, translated
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
-from ndfuse._ops.broadcasting import deliver, weak_or_array
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.elementwise.broadcasting import deliver, weak_or_array
 from ndfuse._transforms.trees import NAMESPACE, placed
 from ndfuse.sparse import _entries
 from ndfuse.sparse._construction import entries_from, is_scipys

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._core import shapes
 from ndfuse._core.errors import ArgumentError, ShapeError, translated
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
 from ndfuse.random import Generator, randint
 from ndfuse.sparse._arrays import CLASSES, sparray
 from ndfuse.sparse._pattern import checked_format, checked_shape, on_host

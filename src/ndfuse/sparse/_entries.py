@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, to_node
 from ndfuse._array.demands import require
@@ -17,7 +17,7 @@ from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
-from ndfuse._graph import nodes
+from ndfuse._ir import nodes
 from ndfuse.sparse._moves import summed
 from ndfuse.sparse._pattern import Pattern, from_coordinates, from_keys, from_scipy, is_increasing, keys, on_host
 

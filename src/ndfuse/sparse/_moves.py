@@ -6,9 +6,9 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core.dtypes import INT64
 from ndfuse._core.layout import Layout
-from ndfuse._graph import nodes
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitives.arithmetic import ADD
+from ndfuse._ir import nodes
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitives.arithmetic import ADD
 
 
 def _region(indices: Node, width: int) -> tuple[Node, Layout]:

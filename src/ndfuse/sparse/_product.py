@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._core import dtypes
@@ -18,12 +18,12 @@ from ndfuse._core.dtypes import INT64, DType, HostArray
 from ndfuse._core.errors import DeviceError
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
-from ndfuse._graph import nodes
-from ndfuse._graph.bind import bind
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Library, Typed
-from ndfuse._graph.rules import chain
-from ndfuse._ops.broadcasting import common_dtype
+from ndfuse._ir import nodes
+from ndfuse._ir.bind import bind
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Library, Typed
+from ndfuse._ir.rules import chain
+from ndfuse._numpy.elementwise.broadcasting import common_dtype
 from ndfuse.sparse._moves import rows_at, rows_summed
 from ndfuse.sparse._pattern import TRANSPOSED, Pattern
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.errors import IndexingError
 from ndfuse.sparse._construction import is_scipys

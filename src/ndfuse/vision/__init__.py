@@ -3,7 +3,7 @@
 import sys as _sys
 
 from ndfuse._core.naming import claim_classes as _claim_classes
-from ndfuse._ops import entry as _entry
+from ndfuse._numpy.calls import entry as _entry
 from ndfuse.vision._corners import fast, harris, susan
 from ndfuse.vision._features import Features
 from ndfuse.vision._homography import Homography, find_homography

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._ops.advanced_indexing import take_found
+from ndfuse._numpy.indexing.advanced_indexing import take_found
 
 
 def in_blocks(function: Callable[..., Sequence[Array]], size: int, *columns: Array) -> list[Array]:

@@ -6,11 +6,11 @@ import math
 from functools import reduce
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.arguments import at_least, finite
-from ndfuse._ops.advanced_indexing import take_found
+from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse.vision._features import Features
 from ndfuse.vision._inputs import grey_image
 from ndfuse.vision._responses import FAST_RADIUS, fast_response, harris_response, shifted, similar_area, susan_disc

@@ -9,7 +9,7 @@ from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.arguments import one_of
 from ndfuse._core.errors import DTypeError, ShapeError
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
 from ndfuse.image._axes import as_image
 
 

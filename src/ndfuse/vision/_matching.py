@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._ops.advanced_indexing import take_found
+from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._inputs import choice, real_array
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import image as images
 from ndfuse._array.array import Array
 from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.dtypes import FLOAT32, INT32, INT64, UINT8
 from ndfuse._core.shapes import Shape
-from ndfuse._ops.advanced_indexing import take_found
+from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._corners import fast_threshold, marked, peaks
 from ndfuse.vision._features import Features

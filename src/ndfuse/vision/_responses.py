@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import image as images
 from ndfuse._array.array import Array
 from ndfuse._core import shapes

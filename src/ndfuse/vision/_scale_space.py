@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import image as images
 from ndfuse._array.array import Array
 from ndfuse._core.dtypes import FLOAT32, INT64
-from ndfuse._ops.advanced_indexing import take_found
+from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse.image._windows import along_runs
 from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._pyramid import Pyramid

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.dtypes import FLOAT32
-from ndfuse._ops.advanced_indexing import take_found
+from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse.vision._blocks import in_blocks
 from ndfuse.vision._features import Features
 from ndfuse.vision._inputs import grey_image

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError, ShapeError
-from ndfuse._ops.conversion import operand
+from ndfuse._numpy.creation.conversion import operand
 
 Floats: TypeAlias = NDArray[np.float64]
 

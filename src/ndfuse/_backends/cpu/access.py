@@ -10,7 +10,7 @@ from ndfuse._backends.cpu.llvm import Function, suffix_of, type_of, typed
 from ndfuse._backends.storage import from_memory, stored_as, to_memory
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, UINT8, DType
-from ndfuse._graph.builder import Value
+from ndfuse._ir.builder import Value
 
 MAX_SHUFFLED_STRIDE = 4
 CACHE_LINE = 64

@@ -7,7 +7,7 @@ from functools import reduce
 from ndfuse._backends.accumulate import Accumulator, accumulator
 from ndfuse._backends.cpu.llvm import Function, Variable
 from ndfuse._compiler.ir import Op
-from ndfuse._graph.builder import Value
+from ndfuse._ir.builder import Value
 
 
 def accumulator_for(f: Function, op: Op, lanes: int) -> Accumulator:

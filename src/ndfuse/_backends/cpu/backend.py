@@ -15,8 +15,8 @@ from ndfuse._compiler.ir import Kernel
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
-from ndfuse._graph.index import Axis
-from ndfuse._graph.primitive import Library
+from ndfuse._ir.index import Axis
+from ndfuse._ir.primitive import Library
 
 if TYPE_CHECKING:
     from ndfuse._backends.cpu.launch import CpuLaunch

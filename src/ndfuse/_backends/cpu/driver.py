@@ -31,8 +31,8 @@ from ndfuse._backends.storage import stored_as
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import BOOL, INT32, INT64, UINT8, HostArray
-from ndfuse._graph.builder import Value
-from ndfuse._graph.primitive import Spec
+from ndfuse._ir.builder import Value
+from ndfuse._ir.primitive import Spec
 
 WORK_BETWEEN_SIGNALS = 1 << 27  # simple instructions: some tens of milliseconds
 MAX_DRIVERS = 256

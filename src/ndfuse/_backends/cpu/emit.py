@@ -27,8 +27,8 @@ from ndfuse._backends.storage import literal, rounded
 from ndfuse._compiler.ir import Kernel, Loop, Op, axes_of, free_axes, needed, store_operands
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
-from ndfuse._graph.builder import Value
-from ndfuse._graph.index import ZERO, Axis, Index, of
+from ndfuse._ir.builder import Value
+from ndfuse._ir.index import ZERO, Axis, Index, of
 
 LANE_BLOCK = 8  # terms that a lane of a compensated sum adds plainly: half of what NumPy's pairwise sum does
 ROW_BYTES = 1 << 16  # of scratch memory, on the stack

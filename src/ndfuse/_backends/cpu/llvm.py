@@ -14,7 +14,7 @@ import numpy as np
 
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT32, INT64, UINT8, UINT32, UINT64, DType, HostArray
-from ndfuse._graph.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
+from ndfuse._ir.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
 
 _INSTRUCTIONS = {  # for floats, signed integers and unsigned integers
     "+": ("fadd", "add", "add"),

@@ -17,7 +17,7 @@ from ndfuse._backends.cpu.access import CACHE_LINE
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
 from ndfuse._backends.cpu.target import NativeSource, Target, link
 from ndfuse._core.dtypes import INT64, DType
-from ndfuse._graph.builder import Value
+from ndfuse._ir.builder import Value
 
 ROWS = 6  # of results in registers
 DEPTH = 288  # the most terms in a block

@@ -9,8 +9,8 @@ from ndfuse._backends.cpu.llvm import Variable
 from ndfuse._backends.cpu.scope import Scope
 from ndfuse._compiler.ir import Op
 from ndfuse._compiler.rows import MAX_PERIOD
-from ndfuse._graph.builder import Value
-from ndfuse._graph.index import Axis
+from ndfuse._ir.builder import Value
+from ndfuse._ir.index import Axis
 
 _FILL_LANES = 8
 

@@ -11,7 +11,7 @@ from ndfuse._backends.cpu.llvm import Function, typed
 from ndfuse._backends.cpu.scope import Scope
 from ndfuse._compiler.ir import Loop
 from ndfuse._core.dtypes import INT64, UINT8
-from ndfuse._graph.index import Index
+from ndfuse._ir.index import Index
 
 AHEAD_BYTES = 4 * CACHE_LINE
 BLOCK_BYTES = 1 << 15

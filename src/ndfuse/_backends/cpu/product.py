@@ -12,8 +12,8 @@ from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of
 from ndfuse._compiler.plan import ProductForm
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, HALF, INT64, DType
-from ndfuse._graph.builder import Value
-from ndfuse._graph.index import Axis, Index, of
+from ndfuse._ir.builder import Value
+from ndfuse._ir.index import Axis, Index, of
 
 BLAS_FROM, NARROW = 1 << 19, 128  # elements of a matrix, and of its shorter side
 HALVED_FROM = 1 << 26  # multiply-adds

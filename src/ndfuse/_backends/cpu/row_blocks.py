@@ -17,8 +17,8 @@ from ndfuse._backends.storage import stored_as
 from ndfuse._compiler.ir import Kernel, Op, axes_of, looked_up, loop_over
 from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import DType
-from ndfuse._graph.builder import Value
-from ndfuse._graph.index import ONE, ZERO, Atom, Axis, Index, unscaled
+from ndfuse._ir.builder import Value
+from ndfuse._ir.index import ONE, ZERO, Atom, Axis, Index, unscaled
 
 MAX_WIDTH = 64
 MAX_BLOCKS = 8  # which are on the stack

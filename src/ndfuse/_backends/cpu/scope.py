@@ -13,8 +13,8 @@ from ndfuse._backends.cpu.access import Place
 from ndfuse._backends.cpu.llvm import Function, Variable
 from ndfuse._compiler.ir import axes_of
 from ndfuse._core.dtypes import INT64
-from ndfuse._graph.builder import Value
-from ndfuse._graph.index import Atom, Axis, Index, Lookup, Quotient, Scaled, Step, unscaled
+from ndfuse._ir.builder import Value
+from ndfuse._ir.index import Atom, Axis, Index, Lookup, Quotient, Scaled, Step, unscaled
 
 _FAR = 2**62
 _Term: TypeAlias = tuple[Atom, int]

@@ -14,7 +14,7 @@ from ndfuse._backends.cpu.llvm import Function, Module, Variable, typed
 from ndfuse._backends.cpu.replay import ARRAY_DATA
 from ndfuse._backends.cpu.target import NativeSource, link
 from ndfuse._core.dtypes import INT64, UINT8, HostArray
-from ndfuse._graph.builder import Value
+from ndfuse._ir.builder import Value
 
 _ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.py_object, ctypes.c_char_p, ctypes.c_int64)
 

@@ -12,8 +12,8 @@ from ndfuse._backends.cpu.access import CACHE_LINE, Memory, Place
 from ndfuse._backends.cpu.scope import Scope
 from ndfuse._compiler.ir import Op
 from ndfuse._core.dtypes import UINT8
-from ndfuse._graph.builder import Value
-from ndfuse._graph.index import Axis
+from ndfuse._ir.builder import Value
+from ndfuse._ir.index import Axis
 
 TRANSPOSE_TILE = 64, 256
 _AHEAD = 8  # columns that are asked for early

@@ -21,7 +21,7 @@ from ndfuse._core.dtypes import INT64
 from ndfuse._core.settings import MAX_THREADS
 from ndfuse._core.shapes import MAX_DIMS
 from ndfuse._core.system import at_fork
-from ndfuse._graph.builder import Value
+from ndfuse._ir.builder import Value
 
 SPINS = 1 << 14  # a few hundred microseconds: enough to bridge the Python between two launches
 STACK_BYTES = 1 << 23  # of a worker, whatever the program has set for its own threads

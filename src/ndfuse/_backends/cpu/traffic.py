@@ -13,7 +13,7 @@ from ndfuse._backends.cpu.tuning import Tuning
 from ndfuse._compiler.ir import Op
 from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import DType
-from ndfuse._graph.index import Axis, Index, Quotient, Step
+from ndfuse._ir.index import Axis, Index, Quotient, Step
 
 TILE_WORK = 1 << 17  # less is not worth handing to another thread
 MAX_TILES = 256

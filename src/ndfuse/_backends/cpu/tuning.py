@@ -19,7 +19,7 @@ from ndfuse._compiler.loops import turns
 from ndfuse._compiler.repack import is_free_to_repack, may_repack
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
-from ndfuse._graph.index import ZERO, Axis, Index, Quotient, Step
+from ndfuse._ir.index import ZERO, Axis, Index, Quotient, Step
 
 # Work is counted in simple instructions on one element.
 FOLD_COST = 30  # of turning a vector of partial results into one

@@ -29,9 +29,9 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, UINT8, DType, HostArray
 from ndfuse._core.layout import contiguous
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.index import Axis
-from ndfuse._graph.primitive import Library
-from ndfuse._graph.primitives.contraction import MATMUL
+from ndfuse._ir.index import Axis
+from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitives.contraction import MATMUL
 
 Call = Callable[[], object]
 

@@ -15,7 +15,7 @@ from ndfuse._backends.storage import stored_as
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType, HostArray
 from ndfuse._core.errors import DeviceError
-from ndfuse._graph.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
+from ndfuse._ir.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
 
 PACK_BYTES = 16  # the widest load
 

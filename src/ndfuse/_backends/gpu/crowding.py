@@ -9,7 +9,7 @@ from ndfuse._backends.gpu.target import Target
 from ndfuse._backends.gpu.work import SLOT
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.dtypes import DType
-from ndfuse._graph.index import Axis, of
+from ndfuse._ir.index import Axis, of
 
 _SPARE_SLOTS = 3  # for scratch memory and the structure
 

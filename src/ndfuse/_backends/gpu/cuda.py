@@ -23,7 +23,7 @@ from ndfuse._compiler.plan import ProductForm
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DeviceError
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._graph.primitive import Library
+from ndfuse._ir.primitive import Library
 
 STAGE_BYTES = 1 << 24  # of page-locked memory, through which an upload goes piece by piece
 MAX_BYTES_IN_FLIGHT = 4 * STAGE_BYTES

@@ -12,10 +12,10 @@ import numpy as np
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, DType
 from ndfuse._core.shapes import Shape
-from ndfuse._graph.primitive import Library, Spec
-from ndfuse._graph.primitives import linalg, sorting
-from ndfuse._graph.primitives.contraction import MATMUL
-from ndfuse._graph.primitives.fourier import FFT
+from ndfuse._ir.primitive import Library, Spec
+from ndfuse._ir.primitives import linalg, sorting
+from ndfuse._ir.primitives.contraction import MATMUL
+from ndfuse._ir.primitives.fourier import FFT
 
 
 def has_matmul(dtype: DType) -> bool:

@@ -16,9 +16,9 @@ from ndfuse._backends.placement import batches
 from ndfuse._backends.storage import from_memory, literal, rounded, to_memory
 from ndfuse._compiler.ir import Kernel, Loop, Op, Store, axes_of, free_axes, looked_up, needed, store_operands
 from ndfuse._core.dtypes import BOOL, INT64, DType
-from ndfuse._graph.builder import Value
-from ndfuse._graph.index import Atom, Axis, Index, Lookup, Quotient, Scaled, Step, unscaled
-from ndfuse._graph.primitive import Elementwise
+from ndfuse._ir.builder import Value
+from ndfuse._ir.index import Atom, Axis, Index, Lookup, Quotient, Scaled, Step, unscaled
+from ndfuse._ir.primitive import Elementwise
 
 
 @dataclass

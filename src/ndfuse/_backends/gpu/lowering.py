@@ -19,9 +19,9 @@ from ndfuse._compiler.ir import Kernel, Loop, Op
 from ndfuse._compiler.loops import turns
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import INT32, INT64, DType
-from ndfuse._graph.index import Axis, Index, Lookup, of
-from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
-from ndfuse._graph.primitives.reduction import IDENTITIES
+from ndfuse._ir.index import Axis, Index, Lookup, of
+from ndfuse._ir.primitives.arithmetic import ADD, MULTIPLY
+from ndfuse._ir.primitives.reduction import IDENTITIES
 
 MAX_BLOCKS = 1 << 16  # for a loop that strides over the grid
 MAX_SHORT_TURNS = 1 << 30  # leaves room for a counter to pass its stop

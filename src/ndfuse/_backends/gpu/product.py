@@ -11,9 +11,9 @@ from ndfuse._backends.gpu.c import Elements, Function, Variable
 from ndfuse._backends.gpu.emit import Body, Emitter, Scope
 from ndfuse._backends.storage import from_memory, literal, rounded, to_memory
 from ndfuse._compiler.ir import axes_of, needed
-from ndfuse._graph.builder import Value
-from ndfuse._graph.index import Index, of
-from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
+from ndfuse._ir.builder import Value
+from ndfuse._ir.index import Index, of
+from ndfuse._ir.primitives.arithmetic import ADD, MULTIPLY
 
 PATCH = 4  # neighbouring columns that a thread keeps in registers
 

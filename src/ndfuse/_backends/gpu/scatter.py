@@ -10,7 +10,7 @@ from ndfuse._backends.storage import from_memory, to_memory
 from ndfuse._compiler.ir import looked_up
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import INT32
-from ndfuse._graph.builder import Value
+from ndfuse._ir.builder import Value
 
 END = 2**31 - 1  # of a list; it sorts after every turn
 

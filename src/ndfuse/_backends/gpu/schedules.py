@@ -11,7 +11,7 @@ from ndfuse._backends.gpu.emit import Body, Emitter, Scope
 from ndfuse._backends.gpu.team import Team
 from ndfuse._backends.storage import from_memory, literal, to_memory
 from ndfuse._compiler.ir import Loop
-from ndfuse._graph.builder import Value
+from ndfuse._ir.builder import Value
 
 TILE = 32
 

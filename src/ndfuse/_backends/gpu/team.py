@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ndfuse._backends.gpu.c import Elements, Function
 from ndfuse._core.dtypes import DType
-from ndfuse._graph.builder import Value
+from ndfuse._ir.builder import Value
 
 # Two levels need few barriers, and none in a loop, which some compilers take seconds over.
 FOLDERS = 16  # members that fold the others' states

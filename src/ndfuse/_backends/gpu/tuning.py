@@ -18,7 +18,7 @@ from ndfuse._backends.gpu.team import TeamShape
 from ndfuse._compiler.ir import Kernel, Loop, Op, free_axes, looked_up
 from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import compute_dtype
-from ndfuse._graph.index import ONE, ZERO, Axis, Index, Lookup
+from ndfuse._ir.index import ONE, ZERO, Axis, Index, Lookup
 
 BUSY = 1 << 17  # threads that fill a large device
 WARP = 32  # threads whose accesses are served together

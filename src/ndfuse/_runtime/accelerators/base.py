@@ -15,7 +15,7 @@ from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import UINT8, HostArray
-from ndfuse._graph.primitive import Library
+from ndfuse._ir.primitive import Library
 from ndfuse._runtime import profile
 from ndfuse._runtime.backends import DEVICE_FORMS
 from ndfuse._runtime.pools import AcceleratorPool

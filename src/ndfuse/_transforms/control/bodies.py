@@ -15,17 +15,17 @@ import numpy as np
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import changed_mode
-from ndfuse._graph import nodes
-from ndfuse._graph.bind import keeper, placeholder
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Typed
-from ndfuse._graph.primitives.sources import CONSTANT
-from ndfuse._graph.recorder import Check, Equation
+from ndfuse._ir import nodes
+from ndfuse._ir.bind import keeper, placeholder
+from ndfuse._ir.function import Function, Tracer
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Typed
+from ndfuse._ir.primitives.sources import CONSTANT
+from ndfuse._ir.recorder import Check, Equation
 from ndfuse._runtime.checks import enforce
 from ndfuse._runtime.executable import MAX_PLANS
+from ndfuse._transforms.compile.segment import segment_for
 from ndfuse._transforms.draws import DrawingTracer, Position
-from ndfuse._transforms.function import Function, Tracer
-from ndfuse._transforms.static.segment import segment_for
 
 
 def _is_integer(x: Node) -> bool:

@@ -9,9 +9,9 @@ from ndfuse._array.bridge import from_node
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.mode import changed_mode
-from ndfuse._graph import nodes
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Typed
+from ndfuse._ir import nodes
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Typed
 from ndfuse._transforms import trees
 from ndfuse._transforms.control.bodies import BodyTracer
 from ndfuse._transforms.control.values import Leaf, Values, zero_like

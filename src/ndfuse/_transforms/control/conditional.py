@@ -15,20 +15,20 @@ from ndfuse._backends.cpu.driver import Place
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, HostArray
 from ndfuse._core.mode import current_mode
-from ndfuse._graph import nodes
-from ndfuse._graph.bind import bind_several
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Library
-from ndfuse._ops.conversion import operand
+from ndfuse._ir import nodes
+from ndfuse._ir.bind import bind_several
+from ndfuse._ir.function import Function
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Library
+from ndfuse._numpy.creation.conversion import operand
 from ndfuse._transforms import trees
+from ndfuse._transforms.autodiff.differentiate import Tangent, Tape, or_zeros
+from ndfuse._transforms.compile.segment import segment_for
 from ndfuse._transforms.control.bodies import BodyTracer, enforced
 from ndfuse._transforms.control.masks import any_member, is_harmless, safe_arguments, select
 from ndfuse._transforms.control.native import NATIVE_FORMS, Writer
 from ndfuse._transforms.control.values import Values, as_predicate
-from ndfuse._transforms.differentiate import Tangent, Tape, or_zeros
-from ndfuse._transforms.function import Function
 from ndfuse._transforms.nested import all_batched, listed, positions, present, pull_back, push_forward
-from ndfuse._transforms.static.segment import segment_for
 
 __all__ = ["cond"]
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from math import prod
 
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._graph import nodes
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Elementwise, Movement
-from ndfuse._graph.primitives.arithmetic import MAXIMUM
-from ndfuse._graph.primitives.bitwise import BITWISE_OR
-from ndfuse._graph.primitives.reduction import REDUCE
-from ndfuse._graph.primitives.sources import IOTA
-from ndfuse._transforms.function import Function
+from ndfuse._ir import nodes
+from ndfuse._ir.function import Function
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Elementwise, Movement
+from ndfuse._ir.primitives.arithmetic import MAXIMUM
+from ndfuse._ir.primitives.bitwise import BITWISE_OR
+from ndfuse._ir.primitives.reduction import REDUCE
+from ndfuse._ir.primitives.sources import IOTA
 
 
 def any_member(mask: Node) -> Node:

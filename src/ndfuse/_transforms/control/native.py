@@ -17,16 +17,16 @@ from ndfuse._compiler.memory import Task
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.settings import config
-from ndfuse._graph.primitive import Primitive, Spec
-from ndfuse._graph.primitives.movement import VIEW
-from ndfuse._graph.primitives.sources import ALIAS
-from ndfuse._graph.program import Program
+from ndfuse._ir.function import Function, Step
+from ndfuse._ir.primitive import Primitive, Spec
+from ndfuse._ir.primitives.movement import VIEW
+from ndfuse._ir.primitives.sources import ALIAS
+from ndfuse._ir.program import Program
 from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.evaluate import EVALUATING
 from ndfuse._runtime.executable import MAX_PLANS
+from ndfuse._transforms.compile.segment import Segment
 from ndfuse._transforms.control.bodies import dense, without_repeats
-from ndfuse._transforms.function import Function, Step
-from ndfuse._transforms.static.segment import Segment
 
 # It takes a `Writer`, the operands' places, the positions of the spare ones and the parameters, and gives the
 # results in distinct places, which are spare operands or come from the writer.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ndfuse._ir.function import Function
 from ndfuse._runtime.device_forms import device_form
+from ndfuse._transforms.compile.device_segment import device_segment
 from ndfuse._transforms.control.conditional import COND
 from ndfuse._transforms.control.scan import SCAN_LOOP
 from ndfuse._transforms.control.while_loop import WHILE
-from ndfuse._transforms.function import Function
-from ndfuse._transforms.static.device_segment import device_segment
 
 if TYPE_CHECKING:
     from ndfuse._runtime.accelerators.base import Accelerator

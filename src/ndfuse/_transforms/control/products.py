@@ -10,14 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
-from ndfuse._graph import nodes
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitives.arithmetic import ADD, MULTIPLY
-from ndfuse._graph.primitives.contraction import MATMUL
-from ndfuse._graph.primitives.transcendental import TANH
-from ndfuse._graph.recorder import Equation
-from ndfuse._transforms.differentiate import Tangent, Tape
-from ndfuse._transforms.function import Function, Step
+from ndfuse._ir import nodes
+from ndfuse._ir.function import Function, Step
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitives.arithmetic import ADD, MULTIPLY
+from ndfuse._ir.primitives.contraction import MATMUL
+from ndfuse._ir.primitives.transcendental import TANH
+from ndfuse._ir.recorder import Equation
+from ndfuse._transforms.autodiff.differentiate import Tangent, Tape
 from ndfuse._transforms.nested import present, pull_back
 
 # A loop may store this many bytes for its reverse pass, or this many times the bytes of its sequences.

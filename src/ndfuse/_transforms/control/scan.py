@@ -15,20 +15,20 @@ from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import as_integer
-from ndfuse._graph import nodes
-from ndfuse._graph.bind import bind_several, keeper
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Library, Spec
+from ndfuse._ir import nodes
+from ndfuse._ir.bind import bind_several, keeper
+from ndfuse._ir.function import Function, NodeFunction
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Library, Spec
 from ndfuse._transforms import trees
-from ndfuse._transforms.batching import apply_batched
+from ndfuse._transforms.autodiff.differentiate import Tangent, Tape, or_zeros
 from ndfuse._transforms.control.bodies import LoopTracer, dense, own_copies, settled_carries, turn_for
 from ndfuse._transforms.control.carries import Carry
 from ndfuse._transforms.control.native import NATIVE_FORMS, Writer, run_natively
 from ndfuse._transforms.control.products import SteadyFactors, can_store, residuals
-from ndfuse._transforms.differentiate import Tangent, Tape, or_zeros
 from ndfuse._transforms.draws import reserve
-from ndfuse._transforms.function import Function, NodeFunction
 from ndfuse._transforms.nested import listed, positions, present, push_forward, with_batch_axis
+from ndfuse._transforms.vmap.batching import apply_batched
 
 __all__ = ["scan"]
 

@@ -9,10 +9,10 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import to_node
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import DTypeError, ShapeError
-from ndfuse._graph.bind import keeper
-from ndfuse._graph.node import Node
-from ndfuse._ops.broadcasting import number_node, promote
-from ndfuse._ops.conversion import astype, operand
+from ndfuse._ir.bind import keeper
+from ndfuse._ir.node import Node
+from ndfuse._numpy.creation.conversion import astype, operand
+from ndfuse._numpy.elementwise.broadcasting import number_node, promote
 from ndfuse._transforms import trees
 from ndfuse._transforms.trees import Structure
 

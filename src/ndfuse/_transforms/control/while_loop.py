@@ -13,21 +13,21 @@ from ndfuse._backends.cpu.driver import Place
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import TraceError
-from ndfuse._graph.bind import bind, bind_several
-from ndfuse._graph.node import Node
-from ndfuse._graph.primitive import Library
-from ndfuse._graph.primitives.random import PHILOX
+from ndfuse._ir.bind import bind, bind_several
+from ndfuse._ir.function import Function, NodeFunction
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitives.random import PHILOX
 from ndfuse._transforms import trees
-from ndfuse._transforms.batching import apply_batched
+from ndfuse._transforms.autodiff.differentiate import Tangent, or_zeros
 from ndfuse._transforms.control.bodies import LoopTracer, dense, own_copies, settled_carries, turn_for
 from ndfuse._transforms.control.carries import Carry
 from ndfuse._transforms.control.masks import any_member, safe_arguments, select
 from ndfuse._transforms.control.native import NATIVE_FORMS, Writer, run_natively
 from ndfuse._transforms.control.values import as_predicate
-from ndfuse._transforms.differentiate import Tangent, or_zeros
 from ndfuse._transforms.draws import Position, Share, call_once_for_all, reserve
-from ndfuse._transforms.function import Function, NodeFunction
 from ndfuse._transforms.nested import listed, positions, present, push_forward, with_batch_axis
+from ndfuse._transforms.vmap.batching import apply_batched
 
 __all__ = ["while_loop"]
 

@@ -1,1 +1,1 @@
-"""Static graphs: `compile` traces a function once, and replays a tree of planned segments."""
+"""The path under which stored pickles name a compiled function."""

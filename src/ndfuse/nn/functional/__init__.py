@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from ndfuse._ops.entry import install as _install
+from ndfuse._numpy.calls.entry import install as _install
 from ndfuse.nn.functional._activations import (
     celu,
     elu,

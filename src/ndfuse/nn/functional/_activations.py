@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse import special
 from ndfuse._array.array import Array
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.surrogates import with_derivative_of
+from ndfuse._numpy.elementwise.surrogates import with_derivative_of
 from ndfuse.nn._arguments import check_choice, delivered, floating, narrowed, widened
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.surrogates import with_derivative_of
-from ndfuse._transforms.gradients import stop_gradient
+from ndfuse._numpy.elementwise.surrogates import with_derivative_of
+from ndfuse._transforms.autodiff.gradients import stop_gradient
 from ndfuse.nn._arguments import check_choice, check_probability, floating, indices_below, shaped, widened
 from ndfuse.nn._reductions import beside, paired, reduced
 from ndfuse.nn._scores import below_peak, log_total

@@ -5,10 +5,10 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.correlation import correlate, correlate_transposed
+from ndfuse._numpy.products.correlation import correlate, correlate_transposed
 from ndfuse.nn._arguments import Sizes, batch_axes, per_axis, shaped
 from ndfuse.nn._axes import convolution_margins, strided_windows, window_counts, with_margins
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.dtypes import INT64
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.surrogates import with_derivative_of
-from ndfuse._transforms.gradients import stop_gradient
+from ndfuse._numpy.elementwise.surrogates import with_derivative_of
+from ndfuse._transforms.autodiff.gradients import stop_gradient
 from ndfuse.nn._arguments import indices_below, narrowed, padding_row, shaped, widened
 from ndfuse.nn._norms import vector_norm
 

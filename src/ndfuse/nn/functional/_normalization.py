@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.shapes import as_shape
-from ndfuse._transforms.gradients import stop_gradient
+from ndfuse._transforms.autodiff.gradients import stop_gradient
 from ndfuse.nn._arguments import Sizes, floating, narrowed, shaped, widened
 from ndfuse.nn._axes import strided_windows, with_margins
 from ndfuse.nn._norms import vector_norm

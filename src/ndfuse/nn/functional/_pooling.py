@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._ops.surrogates import with_derivative_of
+from ndfuse._numpy.elementwise.surrogates import with_derivative_of
 from ndfuse.nn._arguments import Sizes, batch_axes, floating, narrowed, per_axis, widened
 from ndfuse.nn._axes import strided_windows, tabled_windows, window_counts, with_margins
 

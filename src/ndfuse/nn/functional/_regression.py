@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.errors import ArgumentError
 from ndfuse.nn._arguments import shaped

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse.nn._arguments import floating, narrowed, widened
 from ndfuse.nn._scores import below_peak, log_total

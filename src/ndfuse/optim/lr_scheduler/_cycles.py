@@ -6,7 +6,7 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse.nn._arguments import check_choice
 from ndfuse.optim._optimizer import Optimizer

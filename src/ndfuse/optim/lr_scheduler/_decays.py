@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse.optim._optimizer import Optimizer
 from ndfuse.optim.lr_scheduler._base import LRScheduler

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._graph.primitive import Library, Spec
-from ndfuse._ops import library
+from ndfuse._ir.primitive import Library, Spec
+from ndfuse._numpy.calls import library
 from ndfuse.optim._optimizer import Optimizer
 from ndfuse.optim.lr_scheduler._base import LRScheduler
 

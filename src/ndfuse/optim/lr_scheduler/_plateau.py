@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ndfuse import _ops as ops
+from ndfuse import _numpy as ops
 from ndfuse._array.placement import call_on
 from ndfuse.nn._arguments import check_choice, shaped
 from ndfuse.optim._optimizer import Optimizer

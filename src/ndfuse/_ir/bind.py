@@ -1,0 +1,89 @@
+"""The one way to apply a primitive, which is where transforms watch; and the nodes that have no inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ndfuse._core.devices import CPU, Device
+from ndfuse._core.dtypes import BOOL, CANONICAL, DType
+from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._core.shapes import Shape
+from ndfuse._ir.node import ABSTRACT, Buffer, Node
+from ndfuse._ir.primitive import Composite, Primitive
+from ndfuse._ir.primitives.complex_parts import COMPLEX
+from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, INPUT, KEEP, PART, PLACEHOLDER
+from ndfuse._ir.recorder import Equation
+from ndfuse._ir.threads import JOINABLE, join
+
+REWRITES: dict[Primitive, list[Callable[..., Node | None]]] = {}
+
+
+def report_unrepeatable(what: str) -> None:
+    for recorder in current_mode().recorders:
+        recorder.unrepeatable(what)
+
+
+def is_conditional() -> bool:
+    """Whether what is bound now may never run, so that nothing should be evaluated unasked."""
+    return any(recorder.conditional for recorder in current_mode().recorders)
+
+
+def bind(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> Node:
+    """The node for a primitive's result. The caller has checked the operands, and given them their dtypes."""
+    if JOINABLE:
+        join(inputs)
+    if primitive in REWRITES:
+        for rule in REWRITES[primitive]:
+            simpler = rule(*inputs, *params)
+            if simpler is not None:
+                return simpler
+    shape, dtype = primitive.infer(inputs, params)
+    node = Node(primitive, inputs, params, shape, dtype)
+    for recorder in current_mode().recorders:
+        recorder.record(Equation(primitive, inputs, params, (node,)))
+    return node
+
+
+def bind_several(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> tuple[Node, ...]:
+    """The nodes for a composite, or for a library call that returns a tuple and runs once for all of them."""
+    if JOINABLE:
+        join(inputs)
+    if isinstance(primitive, Composite):
+        with changed_mode(recorders=()):
+            parts = primitive.reference(*inputs, *params)
+        outputs = tuple(Node(ALIAS, (x,), (), x.shape, x.dtype) for x in parts)
+    else:
+        specs: Any = primitive.infer(inputs, params)
+        call = Node(primitive, inputs, params, (), BOOL)
+        outputs = tuple(Node(PART, (call,), (number, *spec), *spec) for number, spec in enumerate(specs))
+    for recorder in current_mode().recorders:
+        recorder.record(Equation(primitive, inputs, params, outputs, several=True))
+    return outputs
+
+
+def constant(value: np.generic) -> Node:
+    """A 0-d node whose value is a launch argument, so that other values reuse the plan and the kernel."""
+    if isinstance(value, np.complexfloating):
+        return bind(COMPLEX, (constant(value.real), constant(value.imag)))
+    return Node(CONSTANT, (), (value,), (), CANONICAL[value.dtype])
+
+
+def evaluated(data: Buffer, shape: Shape, dtype: DType, device: Device = CPU) -> Node:
+    node = Node(INPUT, (), (), shape, dtype, device)
+    node.data = data
+    return node
+
+
+def placeholder(shape: Shape, dtype: DType) -> Node:
+    """It is on the default device, which a transform takes from its arguments."""
+    node = Node(PLACEHOLDER, (), (), shape, dtype, current_mode().device)
+    node.depth = ABSTRACT
+    return node
+
+
+def keeper(nodes: Sequence[Node]) -> Node:
+    """While the result lives, these nodes can be read later, although no array holds them."""
+    return Node(KEEP, tuple(nodes), (), (), BOOL)

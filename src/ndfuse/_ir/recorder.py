@@ -1,0 +1,103 @@
+"""What a transform is told about the function that it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import get_ident
+from typing import Any, NamedTuple
+
+from ndfuse._core.dtypes import BOOL
+from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._ir.node import Node, next_serial
+from ndfuse._ir.primitive import Primitive
+from ndfuse._ir.primitives.sources import KEEP
+
+
+class Equation(NamedTuple):
+    """One application of a primitive. Evaluation makes a node forget its inputs, and an equation does not."""
+
+    primitive: Primitive
+    inputs: tuple[Node, ...]
+    params: tuple[Any, ...]
+    outputs: tuple[Node, ...]
+    several: bool = False
+
+
+class Check(NamedTuple):
+    """A 0-d boolean that must be true, and the error if it is not."""
+
+    condition: Node
+    error: type[Exception]
+    message: str
+
+
+class Recorder:
+    """What a transform is told while it is in progress."""
+
+    abstract = False  # whether the arguments that it traces with are placeholders
+    conditional = False  # whether what it records may run never, or many times
+
+    def __init__(self) -> None:
+        self.start, self.thread = next_serial(), get_ident()
+        self._keepers: list[Node] = []
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        mode = current_mode()
+        with changed_mode(recorders=(*mode.recorders, self), joined=mode.joined | {self.start}, eager_below=0):
+            yield
+
+    def keep(self, nodes: Sequence[Node]) -> None:
+        """Keep the values of these nodes to be had, for as long as this recorder lives."""
+        self._keepers.append(Node(KEEP, tuple(nodes), (), (), BOOL))
+
+    def follows(self, node: Node) -> bool:
+        """Whether another thread must join this recorder to use a value. Only a `joinable` one is asked."""
+        return False
+
+    def record(self, equation: Equation) -> None:
+        """A primitive was applied."""
+
+    def check(self, check: Check) -> None:
+        """An operation needs a condition. It has been tested already, unless it is abstract."""
+
+    def created(self, node: Node) -> None:
+        """An array was made from data on the host."""
+
+    def observed(self, node: Node, value: Any) -> None:
+        """Python read a value, as a NumPy array or scalar."""
+
+    def exported(self, node: Node, purpose: str) -> None:
+        """A value, or its memory, went to other code that may compute with it."""
+
+    def converted(self, node: Node) -> None:
+        """A value is about to become a Python float or complex, which the program may not have meant."""
+
+    def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
+        """A random stream gave `count` words: from the nodes of a key and a first counter, or with None, to Python."""
+
+    def sampled(self, stream_in_use: Callable[[], Any]) -> None:
+        """A random generator is about to draw. The function gives its stream, which seeding it would replace."""
+
+    def forced(self, nodes: Sequence[Node]) -> None:
+        """These nodes are evaluated now, so that a library call among them fails at the user's line."""
+
+    def failed(self) -> None:
+        """An operation raised because of its data. The function may catch that."""
+
+    def wrote(self, cell: Any) -> None:
+        """An array's cell is about to get a new node."""
+
+    def replacing(self, cell: Any, node: Node) -> Node:
+        """The node that a cell gets from a write: this one, or another of the same value."""
+        return node
+
+    def printed(self) -> None:
+        """A value was made into text."""
+
+    def unrepeatable(self, what: str) -> None:
+        """State outside every graph was read or changed. `what` completes a sentence that starts with "it"."""
+
+    def searched(self, search: Callable[..., Any], operands: Sequence[Node], results: Sequence[Node]) -> None:
+        """Positions were found on the host, so their number depends on the operands' values."""

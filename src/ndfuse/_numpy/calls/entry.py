@@ -1,0 +1,140 @@
+"""The one wrapper around every public function. It decides whether we run a call, and where, or NumPy does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from inspect import unwrap
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from ndfuse._array.eager import NDARRAY, OUR_CLASSES
+from ndfuse._array.placement import call_on, other_device
+from ndfuse._core.devices import ACCELERATORS
+from ndfuse._core.errors import ForeignDTypeError, MaskError
+from ndfuse._core.foreign_arrays import INERT, as_element, has_own_rules, other_objects, refuse_mask, without_mask
+from ndfuse._core.mode import current_mode
+from ndfuse._numpy.calls.floating_errors import call_reporting
+from ndfuse._numpy.calls.foreign_views import VIEWED, with_shared_memory
+from ndfuse._numpy.calls.host import call_on_host, map_nested
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+INERT.update(OUR_CLASSES)
+
+
+def _astype(x: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+    """Ours also takes the arguments of the method."""
+    return (x if isinstance(x, np.generic) else np.asanyarray(x)).astype(*args, **kwargs)
+
+
+def _is_numpys(value: Any) -> bool:
+    """Whether only NumPy's function gives NumPy's result for this operand.
+
+    Many functions keep a swapped byte order. Under a transform the operand is only numbers, and must be traced.
+    """
+    if has_own_rules(type(value)):
+        return True
+    return isinstance(value, np.ndarray) and not value.dtype.isnative and not current_mode().recorders
+
+
+def entered(function: F, reference: Callable[..., Any] | None, name: str, *, drops_masks: bool = False) -> F:
+    """`function`, except that NumPy's `reference` gets the calls that our arrays could not do justice to.
+
+    Those have an operand with rules of its own, or meet strings, objects, dates, records or a swapped byte order.
+    """
+    # The ways into ndfuse take any array, and `eval` and its kin compute nothing from one.
+    takes_all = reference in (np.array, np.asarray, np.from_dlpack) or function.__module__.endswith(".evaluation")
+    viewed = VIEWED.get(reference)
+
+    @wraps(function)
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        if (ACCELERATORS or "device" in kwargs) and (device := other_device(args, kwargs)):
+            return call_on(device, entry, *args, **kwargs)
+        if not takes_all or (kwargs and kwargs.get("subok")):
+            values = (*args, *kwargs.values()) if kwargs else args
+            for value in values:
+                # Nearly every argument is passed over here, with no call, since small arrays come this way too.
+                kind = type(value)
+                if kind in INERT or (kind is NDARRAY and viewed is None and value.dtype.isnative):
+                    continue
+                if kind is tuple or kind is list:
+                    for item in value:
+                        if type(item) not in INERT:
+                            break
+                    else:
+                        continue
+                others = other_objects(values)
+                if reference is None:
+                    for other in others:
+                        refuse_mask(other, name)
+                elif any(map(_is_numpys, others)):
+                    return call_on_host(reference, name, args, kwargs)
+                elif viewed is not None:
+                    shared = with_shared_memory(viewed, args, kwargs)
+                    if shared is None:
+                        return call_on_host(reference, name, args, kwargs)
+                    args, kwargs = shared
+                break
+        try:
+            if current_mode().reported:
+                return call_reporting(function, reference, name, args, kwargs)
+            return function(*args, **kwargs)
+        except MaskError:
+            if not drops_masks:
+                raise
+            kwargs = {key: without_mask(x) for key, x in kwargs.items()}
+            args, kwargs = map_nested(as_element, (tuple(map(without_mask, args)), kwargs))
+            return entry(*args, **kwargs)
+        except ForeignDTypeError:
+            if reference is None:
+                raise
+        except TypeError:
+            if "like" not in kwargs:
+                raise
+            del kwargs["like"]  # it picks the library that makes the array, and the caller has picked ours
+            return entry(*args, **kwargs)
+        # Dispatching would lead back here for an array inside a container that the host call does not open.
+        theirs = _astype if reference is np.astype else getattr(reference, "_implementation", reference)
+        return call_on_host(theirs, name, args, kwargs)
+
+    return cast(F, entry)
+
+
+class _Builtin(staticmethod):  # type: ignore[type-arg]
+    """A function that a class can keep as an attribute without its becoming a method, as with NumPy's builtins."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self
+
+    def __reduce__(self) -> str:
+        return str(self.__name__)
+
+    def __repr__(self) -> str:
+        return repr(self.__func__)
+
+
+def door(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The user's `asarray` or `array`, which takes the data under a mask. The one that we call ourselves refuses to."""
+    entry = entered(unwrap(function), getattr(np, function.__name__), function.__name__, drops_masks=True)
+    entry.__module__ = function.__module__
+    return _Builtin(entry)
+
+
+def install(module: ModuleType, public_name: str, *theirs: Any) -> None:
+    """Wrap the plain functions in a module's `__all__`. Users know it as `public_name`, and NumPy's as `theirs`."""
+    prefix = f"{public_name}.".removeprefix("ndfuse.")
+    references = {name: value for other in theirs for name, value in vars(other).items() if callable(value)}
+    entries: dict[FunctionType, Callable[..., Any]] = {}  # aliases stay one object
+    for name in sorted(module.__all__, key=lambda name: name != getattr(vars(module)[name], "__name__", None)):
+        function = vars(module)[name]
+        if isinstance(function, FunctionType):
+            if function not in entries:
+                reference = references.get(name)
+                entry = entered(function, reference, prefix + name)
+                entry.__module__, entry.__name__, entry.__qualname__ = public_name, name, name  # where pickle looks
+                binds = reference is None or hasattr(type(reference), "__get__")
+                entries[function] = entry if binds else _Builtin(entry)
+            setattr(module, name, entries[function])

@@ -1,0 +1,1 @@
+"""New arrays, and their dtypes."""

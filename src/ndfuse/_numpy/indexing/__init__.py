@@ -1,0 +1,1 @@
+"""Reading and writing by keys, masks and positions."""

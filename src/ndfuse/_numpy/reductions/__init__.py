@@ -1,0 +1,1 @@
+"""Folds, statistics and the functions that run along an axis."""

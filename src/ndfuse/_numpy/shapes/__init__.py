@@ -1,0 +1,1 @@
+"""Views, and the functions that only move elements."""

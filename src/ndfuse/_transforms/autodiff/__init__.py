@@ -1,0 +1,1 @@
+"""Derivatives, and the rules that users give for their own functions."""

@@ -1,0 +1,137 @@
+"""The stretches of memory that a compiled function reads and writes: its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndfuse._array.array import Array, View
+from ndfuse._array.bridge import peek, set_view, view_of, with_layout
+from ndfuse._array.cell import Cell, leaf
+from ndfuse._core.dtypes import CANONICAL, DType, HostArray
+from ndfuse._core.layout import Layout
+from ndfuse._core.shapes import Shape
+from ndfuse._ir.node import Node
+from ndfuse._ir.primitive import Spec
+
+
+def base_spec(cell: Cell) -> Spec:
+    whole = cell.host if cell.node is None else cell.node
+    return Spec(whole.shape, CANONICAL[whole.dtype])
+
+
+def shifted(view: View, elements: int) -> View:
+    layout = view.layout
+    return View(Layout(layout.shape, layout.strides, layout.offset + elements), view.dtype, view.writeable)
+
+
+class Member(NamedTuple):
+    """An array that lies in a stretch. Its view counts from the stretch's start."""
+
+    array: Any
+    view: View
+
+
+class Memory:
+    """Some elements that follow each other, with the arrays that lie in them."""
+
+    cell: Cell | None = None  # set if the stretch is all that a cell holds
+
+    def __init__(self, members: Sequence[Member], shape: Shape, dtype: DType) -> None:
+        self.members, self.shape, self.dtype = members, shape, dtype
+
+    def read(self) -> HostArray:
+        raise NotImplementedError
+
+    def copied(self) -> Node:
+        return leaf(self.read().copy())
+
+    def writable(self) -> HostArray:
+        """The elements, in memory that may be changed."""
+        return self.read()
+
+    def write(self, value: HostArray) -> None:
+        """Take a new value, whose memory nothing else uses."""
+        target = self.writable()
+        for _, view in self.members:
+            if view.writeable:
+                np.copyto(view.layout.over(target), view.layout.over(value))
+
+    def view(self, view: View) -> Any:
+        """A new array over these elements."""
+        raise NotImplementedError
+
+    def _view_through(self, view: View, start: int) -> Array:
+        x = max(self.members, key=lambda member: member.view.writeable).array
+        return with_layout(x, shifted(view, start).layout, dtype=view.dtype, writeable=view.writeable)
+
+
+class WholeCell(Memory):
+    cell: Cell
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.cell = members[0].array._cell
+        super().__init__(members, *base_spec(self.cell))
+
+    def read(self) -> HostArray:
+        return self.cell.readable()
+
+    def writable(self) -> HostArray:
+        return self.cell.writable()
+
+    def write(self, value: HostArray) -> None:
+        self.cell.before_write()
+        self.cell.node, self.cell.host = None, value
+        for x, _ in self.members:
+            set_view(x, view_of(x))  # which lets go of the old memory
+
+    def view(self, view: View) -> Array:
+        return self._view_through(view, 0)
+
+
+class PartOfCell(Memory):
+    def __init__(self, members: Sequence[Member], shape: Shape, dtype: DType, part: slice) -> None:
+        super().__init__(members, shape, dtype)
+        self._cell: Cell = members[0].array._cell
+        self._part = part
+
+    def read(self) -> HostArray:
+        return self._cell.readable().reshape(-1)[self._part].reshape(self.shape)
+
+    def writable(self) -> HostArray:
+        self._cell.writable()
+        return self.read()
+
+    def view(self, view: View) -> Array:
+        return self._view_through(view, self._part.start)
+
+
+class Foreign(Memory):
+    """NumPy's memory, memory that we share with another library, or a scalar's."""
+
+    def __init__(self, members: Sequence[Member], host: HostArray) -> None:
+        super().__init__(members, host.shape, CANONICAL[host.dtype])
+        self._host = host
+
+    def read(self) -> HostArray:
+        return self._host
+
+    def view(self, view: View) -> Any:
+        x, own = max(self.members, key=lambda member: member.view.writeable)
+        if isinstance(x, Array):
+            return self._view_through(view, view_of(x).layout.offset - own.layout.offset)
+        return numpy_view(self._host, view)
+
+
+def numpy_view(base: HostArray, view: View) -> HostArray:
+    array = view.layout.over(base, view.dtype)
+    if not view.writeable:
+        array.flags.writeable = False
+    return array
+
+
+def host_array(x: Any) -> HostArray:
+    """An array or scalar, ours or NumPy's, as a NumPy array over the same memory."""
+    return np.asarray(peek(x) if isinstance(x, Array) else x)

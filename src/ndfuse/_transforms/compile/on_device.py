@@ -1,0 +1,187 @@
+"""A compiled function's call on a GPU: the same traces and trees, with the device's buffers as their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_node, peek, set_view, view_of, with_layout
+from ndfuse._array.cell import Cell, on_device
+from ndfuse._array.demands import evaluate_arrays
+from ndfuse._array.placement import device_among
+from ndfuse._array.scalar import Scalar
+from ndfuse._array.writing import write
+from ndfuse._backends.gpu.memory import DeviceBuffer
+from ndfuse._core.devices import CPU, Device
+from ndfuse._core.dtypes import DType
+from ndfuse._core.mode import current_mode
+from ndfuse._core.shapes import Shape
+from ndfuse._ir.node import Node
+from ndfuse._numpy.creation.conversion import asarray, operand
+from ndfuse._runtime.backends import accelerator_for
+from ndfuse._transforms.compile.arguments import Call, Key, is_array, replaced
+from ndfuse._transforms.compile.decisions import Decision, Values
+from ndfuse._transforms.compile.device_segment import device_segment
+from ndfuse._transforms.compile.memory import Member, PartOfCell, WholeCell
+from ndfuse._transforms.compile.outcome import Fresh, Template
+from ndfuse._transforms.compile.refusal import Refusal
+from ndfuse._transforms.compile.tree import Stage
+
+_TRANSLATIONS: WeakKeyDictionary[Stage, Stage] = WeakKeyDictionary()
+
+
+def device_of(call: Call, captured: Sequence[Array]) -> Device:
+    """That of the arguments and the state; the CPU if those are NumPy's; and with no arrays at all, the default."""
+    return device_among([*call.leaves, *captured]) or (CPU if call.wants_numpy else current_mode().device)
+
+
+def _require_default(x: Array) -> None:
+    if x.device is not current_mode().device:
+        raise Refusal(f"it uses arrays on both {x.device} and {current_mode().device}")
+
+
+def _buffer(x: Array) -> Any:
+    """That of the whole base."""
+    evaluate_arrays([x])
+    return x._cell.current().data
+
+
+def _on_gpu(value: Any) -> Any:
+    """Numbers stay as they are, since they are launch arguments."""
+    return accelerator_for(current_mode().device).adopt(value) if isinstance(value, np.ndarray) else value
+
+
+def _node(value: Any) -> Node:
+    """For a new buffer, or for the host's copy of one."""
+    return on_device(_on_gpu(value), current_mode().device)
+
+
+class DeviceCell(WholeCell):
+    def read(self) -> Any:
+        return _buffer(self.members[0].array)
+
+    def write(self, value: Any) -> None:
+        self.cell.before_write()
+        self.cell.hold(_node(value))
+
+
+class DevicePart(PartOfCell):
+    """It is read as a copy, so that one trace serves every offset."""
+
+    def __init__(self, members: Sequence[Member], shape: Shape, dtype: DType, part: slice) -> None:
+        super().__init__(members, shape, dtype, part)
+        self._accelerator = accelerator_for(members[0].array.device)
+
+    def read(self) -> Any:
+        part = self._accelerator.allocate(self.shape, self.dtype)
+        start = self._part.start * self.dtype.itemsize
+        self._accelerator.copy(part, _buffer(self.members[0].array), part.nbytes, start=start)
+        return part
+
+    def copied(self) -> Node:
+        return _node(self.read())
+
+    def write(self, value: Any) -> None:
+        whole = from_node(_node(value), scalar=False)
+        for x, view in self.members:
+            if view.writeable:
+                write(x, with_layout(whole, view.layout))
+
+
+class DeviceCall(Call):
+    """NumPy's arrays among the arguments are uploaded. Those copies are read-only, since a write would be lost."""
+
+    whole_cell, part_of_cell = DeviceCell, DevicePart
+
+    def __init__(self, call: Call) -> None:
+        uploads = {id(x): _uploaded(x) for x in call.leaves if is_array(x) and _is_foreign(x)}
+        leaves = (uploads.get(id(x), x) for x in call.leaves)
+        super().__init__(*replaced((call.args, call.kwargs), call.structure, leaves, []))
+
+    def locate(self, captured: Mapping[Cell, Array]) -> None:
+        arrays = [self.leaves[k] for k in self.arrays.values()]
+        evaluate_arrays(arrays)
+        cells: dict[Cell, list[Array]] = {}
+        for x in arrays:
+            if x._cell.shared:
+                raise Refusal(f"it was given an array whose memory on {x.device} is shared with another library")
+            _require_default(x)
+            cells.setdefault(x._cell, []).append(x)
+        for x in captured.values():
+            _require_default(x)
+        memories = [
+            memory
+            for cell, inside in cells.items()
+            for memory in self.memories_of(cell, inside, cell in captured or not all(x.size for x in inside))
+        ]
+        self.memories = sorted(memories, key=lambda memory: self.arrays[id(memory.members[0].array)])
+
+    def runnable(self, root: Stage) -> Stage:
+        return _translated(root)
+
+    def key(self, changing: Collection[int], captured: Mapping[Cell, Array], is_known: Callable[[Any], bool]) -> Key:
+        return super().key(changing, captured, is_known)._replace(device=current_mode().device)
+
+
+def _is_foreign(x: Any) -> bool:
+    return not isinstance(x, Array) or (isinstance(x, Scalar) and x.device is CPU)
+
+
+def _uploaded(x: Any) -> Array:
+    if isinstance(x, Scalar | np.generic):
+        return operand(peek(x) if isinstance(x, Scalar) else x)
+    if type(x) is not np.ndarray:
+        raise Refusal(f"it was given a {type(x).__name__}, which has rules of its own")
+    array = asarray(x)
+    set_view(array, view_of(array)._replace(writeable=False))
+    return array
+
+
+class _OnHost(NamedTuple):
+    """A decision that is given copies of what it needs. The positions that it finds go back."""
+
+    decision: Decision
+    line: str
+
+    def answer(self, values: Values) -> Hashable:
+        needs = self.decision.needs
+        copies = {k: values[k].host if isinstance(values[k], DeviceBuffer) else values[k] for k in needs}
+        answer = self.decision.answer(copies)
+        values.update((k, _on_gpu(found)) for k, found in copies.items() if k not in needs)
+        return answer
+
+
+class _DeviceTemplate(Template):
+    def _owners(self, values: Values) -> dict[int, Array]:
+        fresh, owners = [recipe for recipe in self.recipes if isinstance(recipe, Fresh)], {}
+        for variable, view, is_scalar, is_owner, _ in fresh:
+            if is_owner:
+                owners[variable] = from_node(_node(values[variable]), scalar=is_scalar)
+                set_view(owners[variable], view)
+        others = {x.variable for x in fresh} - owners.keys()
+        return owners | {k: from_node(_node(values[k]), scalar=False) for k in others}
+
+
+def _translated(stage: Stage) -> Stage:
+    """A tree as it runs on the default device. Its constants are uploaded once, and it writes nothing in place."""
+    stages = [stage]
+    for each in stages:
+        stages += each.children.values() if each not in _TRANSLATIONS else ()
+    accelerator = accelerator_for(current_mode().device)
+    for each in reversed(stages):
+        if each not in _TRANSLATIONS:
+            segment, decision = each.segment, each.leg.decision
+            _TRANSLATIONS[each] = replace(
+                each,
+                leg=replace(each.leg, decision=decision and cast(Decision, _OnHost(decision, decision.line))),
+                constants={k: _on_gpu(value) for k, value in each.constants.items()},
+                segment=segment and device_segment(accelerator, segment.function, segment.numbers),
+                children={answer: _TRANSLATIONS[child] for answer, child in each.children.items()},
+                effects=[x._replace(template=_DeviceTemplate(*x.template)) for x in each.effects],
+            )
+    return _TRANSLATIONS[stage]

@@ -1,1 +1,0 @@
-"""Functions whose derivatives are given by the user's own rules."""

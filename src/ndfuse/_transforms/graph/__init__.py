@@ -1,5 +1,0 @@
-"""Static graphs that can be called, shown, saved and exported."""
-
-from ndfuse._transforms.graph.graph import Graph, trace
-
-__all__ = ["Graph", "trace"]

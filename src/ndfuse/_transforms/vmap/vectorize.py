@@ -1,0 +1,100 @@
+"""`vmap`: a function of one example, applied to a whole batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ndfuse._array.bridge import from_node, to_node
+from ndfuse._array.placement import placed
+from ndfuse._core.dtypes import CANONICAL
+from ndfuse._core.errors import ArgumentError, AxisError, ShapeError
+from ndfuse._core.shapes import as_integer
+from ndfuse._ir import nodes
+from ndfuse._ir.node import Node
+from ndfuse._transforms import trees
+from ndfuse._transforms.draws import call_once_for_all
+from ndfuse._transforms.vmap.batching import map_nodes
+
+__all__ = ["vmap"]
+
+Result = TypeVar("Result")
+
+
+def vmap(
+    fun: Callable[..., Result], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Result]:
+    """`fun`, mapped over an axis of its arguments. It runs once, and builds one graph for the whole batch.
+
+    `in_axes` is an axis, None for what every example shares, or a tree of those that matches the top of the
+    positional arguments. Keyword arguments are mapped over their first axis. `out_axes` says likewise where the
+    results get the batch axis. `axis_size` is needed only if no argument is mapped.
+
+    A mapped value cannot be read inside `fun`, so use `where` or `cond` in place of `if`. Writes to a mapped
+    argument do not reach the caller's array. Each example draws its own numbers from `nf.random`: those that it
+    would get in a Python loop.
+    """
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    @wraps(fun, updated=())
+    @placed
+    @trees.placed
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = trees.flatten_leaves((args, kwargs))
+        axes = trees.broadcast_prefix(in_axes, args, "vmap: in_axes")
+        axes += [0] * (len(leaves) - len(axes))
+        arrays = {k: trees.as_array(leaves[k], "vmap") for k, axis in enumerate(axes) if axis is not None}
+        leaves = [leaf if k in arrays else _shared(leaf) for k, leaf in enumerate(leaves)]
+        batches = [nodes.move_axis(to_node(x), _axis(axes[k], x.ndim, "in_axes"), 0) for k, x in arrays.items()]
+        size, result = _batch_size(batches, axis_size), None
+
+        def body(*examples: Node) -> list[Node]:
+            nonlocal result
+            for k, example in zip(arrays, examples, strict=True):
+                leaves[k] = from_node(example)
+            positional, named = structure.unflatten(leaves)
+            result = call_once_for_all(fun, *positional, **named)
+            return trees.flatten_nodes(result, "vmap")[0]
+
+        outputs, varying = map_nodes(body, batches, size)
+        places = trees.broadcast_prefix(out_axes, result, "vmap: out_axes")
+        results = [_with_batch_axis(*output, size) for output in zip(outputs, varying, places, strict=True)]
+        return trees.unflatten_nodes(trees.flatten_leaves(result)[1], results)
+
+    return mapped
+
+
+def _shared(leaf: Any) -> Any:
+    """A NumPy array becomes ours, so that a mapped value can index it."""
+    return trees.as_array(leaf, "vmap") if type(leaf) is np.ndarray and leaf.dtype in CANONICAL else leaf
+
+
+def _axis(axis: Any, ndim: int, name: str) -> int:
+    number = as_integer(axis, "vmap", f"each of {name}")
+    if not -ndim <= number < ndim:
+        raise AxisError(f"vmap: {name} has the axis {number} for an array of {ndim} dimensions")
+    return number % ndim
+
+
+def _batch_size(batches: Sequence[Node], axis_size: int | None) -> int:
+    sizes = [x.shape[0] for x in batches]
+    if axis_size is not None:
+        sizes.append(as_integer(axis_size, "vmap", "axis_size"))
+    if not sizes or min(sizes) < 0:
+        raise ArgumentError("vmap: needs an argument to map over, or an axis_size that is not negative")
+    if len(set(sizes)) > 1:
+        stated = "" if axis_size is None else f", and axis_size is {axis_size}"
+        raise ShapeError(f"vmap: the mapped axes must have one length, but they have {sizes[: len(batches)]}{stated}")
+    return sizes[0]
+
+
+def _with_batch_axis(output: Node, varies: bool, axis: Any, size: int) -> Node:
+    if axis is None:
+        if varies:
+            raise ArgumentError("vmap: out_axes is None for a result that depends on the mapped arguments")
+        return output
+    (output,) = nodes.stacked([output], [varies], size)
+    return nodes.move_axis(output, 0, _axis(axis, len(output.shape), "out_axes"))

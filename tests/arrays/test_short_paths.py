@@ -1,0 +1,115 @@
+"""Loops over elements and short slices stay out of the compiler, and still follow NumPy's rules."""
+
+import operator
+import statistics
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from oracle import agree, assert_same
+
+import ndfuse as nf
+
+
+@pytest.fixture
+def short_paths():
+    with nf.config.override(eager_below=16_384):
+        yield
+
+
+def test_elements_of_an_array_that_was_pending_skip_the_general_path(short_paths, monkeypatch):
+    x = nf.ones((200, 200)) * 2
+    for _ in range(2):
+        x[0, 0] = x[1, 1] + 1
+    monkeypatch.delattr(nf._numpy, "get_item")
+    monkeypatch.delattr(nf._numpy, "set_item")
+    x[2, 2] = x[0, 0] + x[1][1]
+    assert x[2, 2] == 5
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_first_view_of_a_result_writes_through(any_mode, rng, transposed):
+    def program(xp, x):
+        first, second, third = ((x.T if transposed else x) * 2 for _ in range(3))
+        row, flipped, flat = first[1], second.T, third.reshape(-1)
+        row += 1
+        flipped[0] = 7
+        flat[3] = 9
+        return first, second, third, row.base is first, flipped.base is second
+
+    agree(program, rng.random((3, 4)))
+
+
+def test_iteration_sees_writes_that_are_made_on_the_way(any_mode):
+    def program(xp, x):
+        seen = []
+        for value in x:
+            seen.append(value)
+            x += value
+        return seen
+
+    agree(program, np.arange(1.0, 5.0))
+
+
+def test_an_integer_scalar_repeats_a_sequence(any_mode):
+    def program(xp, x):
+        count = x.max()
+        product = count
+        product *= [2]
+        return [0] * count, count * (1,), product, x * [1, 2, 3]
+
+    agree(program, np.arange(3))
+
+
+def test_operators_take_any_object_elementwise(any_mode):
+    x = np.arange(3)
+    assert_same([nf.asarray(x) == other for other in (None, "a")], [x == other for other in (None, "a")])
+    assert (nf.asarray(x) * Fraction(1, 3)).tolist() == [0, Fraction(1, 3), Fraction(2, 3)]
+
+
+def test_lists_and_numpys_arrays_as_operands_and_values(any_mode):
+    def program(xp, x):
+        x[0] = [x[1, 0], 7, True]
+        x[1, :2] = np.array([5, 6], "int8")
+        return x * [1, 2, 3], x - np.ones(3, "float32"), xp.maximum((1, 9, 1), x), xp.arange(-2, 3)
+
+    agree(program, np.arange(6, dtype="float32").reshape(2, 3))
+
+
+def test_a_list_must_fit_the_integers_that_it_is_assigned_to(any_mode):
+    with pytest.raises(OverflowError):
+        nf.zeros(2, "uint8")[:] = [1, 300]
+
+
+@pytest.mark.parametrize("name", ["eq", "ne", "lt", "le", "gt", "ge"])
+def test_comparisons_of_elements(short_paths, name):
+    def program(xp, x, n):
+        numbers = [*x, *n, 1, 0.5, 2**70]
+        return [getattr(operator, name)(a, b) for a in (*x, *n) for b in numbers]
+
+    agree(program, np.array([np.nan, -np.inf, 1.0]), np.array([1, 2**62 + 1]))
+
+
+def test_closing_the_result_of_a_comparison_spoils_no_other(short_paths):
+    element = nf.ones(1)[0]
+    first, second = element > 0, element > 0
+    first.close()
+    assert_same((second & True, element > 0), (np.True_, np.True_))
+
+
+def test_the_type_of_a_scalar_converts_numbers(any_mode):
+    agree(lambda xp, x: (type(x[0])(3), statistics.mean(x)), np.arange(4.0))
+
+
+def test_a_loop_over_shrinking_slices_stops_making_plans(short_paths, rng):
+    def program(xp, x):
+        for start in range(40):
+            x[start + 1 :] -= 0.5 * x[start:-1]
+            x[start] = x[start:].max()
+        return x
+
+    data = rng.random(20_000)
+    with nf.profile() as profile:
+        got = program(nf, nf.asarray(data))
+    assert_same(got, program(np, data))
+    assert "the shapes keep changing" in str(profile)
