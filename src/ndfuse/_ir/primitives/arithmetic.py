@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -145,6 +146,10 @@ FMIN = _extreme(np.fmin, largest=False, skip_nan=True)
 
 def _scale_reference(x: Any, y: Any) -> Any:
     product = np.multiply(x, y)
+    # `argmax` stops at a NaN. Without one, the product is right but for the signs of its zeros.
+    if product.dtype.kind == "f" and product.size and not isnan(product.item(product.argmax())):
+        product += 0.0
+        return product
     return np.where((x == 0) | (y == 0), np.zeros_like(product), product)
 
 

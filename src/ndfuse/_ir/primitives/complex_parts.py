@@ -30,7 +30,7 @@ def _conjugate(b: Builder, z: Value) -> Value:
 
 def _join(real: HostArray, imag: HostArray) -> HostArray:
     """Not `real + 1j * imag`, which spoils infinities and the signs of zeros."""
-    z = np.empty(np.broadcast(real, imag).shape, complex_dtype(np.result_type(real, imag)))
+    z = np.empty(real.shape or imag.shape, complex_dtype(real.dtype))
     z.real, z.imag = real, imag
     return z
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ndfuse._core.dtypes import HostArray, compute_dtype
+from ndfuse._core.dtypes import FLOAT32, HostArray, is_floating
 from ndfuse._ir import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Library
@@ -15,8 +15,9 @@ from ndfuse._ir.rules import chain
 
 
 def _matmul_reference(a: HostArray, b: HostArray) -> HostArray:
-    wide = compute_dtype(a.dtype)
-    return np.asarray(np.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False)), a.dtype)
+    if a.itemsize == 2 and is_floating(a.dtype):
+        return np.asarray(a.astype(FLOAT32) @ b.astype(FLOAT32), a.dtype)
+    return a @ b
 
 
 def _jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node | None]) -> Node | None:

@@ -17,7 +17,7 @@ from ndfuse._ir.primitive import Elementwise, Library, Typed
 
 def _cast_reference(x: HostArray, dtype: DType) -> HostArray:
     drops_imaginary = x.dtype.kind == "c" and dtype.kind not in "cb"  # NumPy would warn
-    return np.asarray(x.real if drops_imaginary else x).astype(dtype)
+    return (x.real if drops_imaginary else x).astype(dtype)
 
 
 def _round_to_odd(b: Builder, x: Value) -> Value:

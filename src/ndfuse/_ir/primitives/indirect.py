@@ -7,6 +7,7 @@ Offsets and values have the layout's shape. Kernels clamp the offsets, so no val
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,22 @@ from ndfuse._ir.rules.stacks import BatchRule, repeated, with_leading_axis
 
 
 def _positions(offsets: HostArray, layout: Layout) -> HostArray:
-    grids = np.indices(layout.shape, INT64, sparse=True)
-    return np.asarray(sum((grid * s for grid, s in zip(grids, layout.strides, strict=True)), offsets + layout.offset))
+    positions = offsets + layout.offset if layout.offset else offsets
+    for axis, stride in enumerate(layout.strides) if any(layout.strides) else ():
+        if stride:
+            steps = np.arange(0, layout.shape[axis] * stride, stride)
+            positions = positions + steps.reshape((-1,) + (1,) * (len(layout.shape) - 1 - axis))
+    return positions
+
+
+def _gather_reference(base: HostArray, offsets: HostArray, layout: Layout) -> HostArray:
+    flat, (shape, strides, start) = base.ravel(), layout
+    if len(shape) > 1 and strides[-1] == 1 and not offsets.strides[-1] and not any(strides[:-1]):
+        # Whole rows are copied at once, out of a view that has a row at every position.
+        rows = np.ndarray((flat.size - shape[-1] + 1, shape[-1]), flat.dtype, flat, 0, flat.strides * 2)
+        with suppress(IndexError):
+            return rows[offsets[..., 0] + start if start else offsets[..., 0]]
+    return flat.take(_positions(offsets, layout), mode="clip")
 
 
 def _update_reference(base: HostArray, value: HostArray, layout: Layout) -> HostArray:
@@ -36,7 +51,7 @@ def _scatter_reference(
     base: HostArray, value: HostArray, offsets: HostArray, layout: Layout, combiner: Elementwise | None
 ) -> HostArray:
     result = np.array(base, order="C")
-    positions, values = _positions(offsets, layout).ravel(), np.ravel(value)
+    positions, values = _positions(offsets, layout).ravel(), value.ravel()
     if combiner is None:
         result.reshape(-1)[positions] = values
     else:
@@ -73,7 +88,7 @@ def batch_write(name: str) -> BatchRule:
 
 GATHER = Structural(
     "gather",
-    lambda base, offsets, layout: np.ravel(base)[_positions(offsets, layout)],
+    _gather_reference,
     lambda base, offsets, layout: (layout.shape, base.dtype),
     cost=6,
     transpose=folds.gather_transpose,

@@ -44,6 +44,12 @@ VIEW = Movement(
 )
 
 
+def _roll_reference(x: HostArray, axis: int, shift: int) -> HostArray:
+    """`np.roll` spends several microseconds on its arguments."""
+    before, cut = (slice(None),) * axis, x.shape[axis] - shift
+    return np.concatenate((x[*before, cut:], x[*before, :cut]), axis)
+
+
 def _roll_pieces(at: Coordinates, x: Typed, axis: int, shift: int) -> list[Piece]:
     wrapped = combine([(at[axis], 1), (below(at[axis], shift), x.shape[axis])], -shift)
     return [Piece(0, _replaced(at, axis, wrapped))]
@@ -52,7 +58,7 @@ def _roll_pieces(at: Coordinates, x: Typed, axis: int, shift: int) -> list[Piece
 # The shift is between 0 and the axis's length.
 ROLL: Movement = Movement(
     "roll",
-    lambda x, axis, shift: np.roll(x, shift, axis),
+    _roll_reference,
     lambda x, *_: (x.shape, x.dtype),
     _roll_pieces,
     cost=0,

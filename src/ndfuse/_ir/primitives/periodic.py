@@ -16,7 +16,8 @@ from ndfuse._ir.rules.stacks import with_next_axis
 
 
 def _reference(x: HostArray, axis: int, before: int, after: int) -> HostArray:
-    return np.take(x, np.arange(-before, x.shape[axis] + after), axis, mode="wrap")
+    outer = (slice(None),) * axis
+    return np.concatenate((x[*outer, x.shape[axis] - before :], x, x[*outer, :after]), axis)
 
 
 def _spec(x: Typed, axis: int, before: int, after: int) -> tuple[Shape, DType]:
