@@ -18,7 +18,7 @@ from ndfuse._backends.cpu import launch
 from ndfuse._runtime.executable import executable_for
 
 # Some tests walk the table of primitives, so load the modules that are otherwise imported on first use.
-for name in nf._LATER_NAMES:
+for name in (*nf._HOMES, "fft", "linalg", "special"):
     getattr(nf, name)
 
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests start.

@@ -7,7 +7,6 @@ import ast
 import inspect
 import pkgutil
 import re
-import sys
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -15,15 +14,17 @@ from types import ModuleType
 from typing import Any
 
 import ndfuse as nf
+from ndfuse._numpy import homes
 
 ROOT = Path(__file__).parents[1]
 REFERENCE, SNAPSHOT = ROOT / "docs" / "api.md", ROOT / "tests" / "api.txt"
 STUB = ROOT / "src" / "ndfuse" / "_names.pyi"
+FAMILIES_STUB = ROOT / "src" / "ndfuse" / "_numpy" / "__init__.pyi"
+TOP_LEVEL = {"Device", "Error", "config", "devices", *nf._HOMES}
 STUB_HEADER = """\
-# `make api` writes this file. It tells editors and type checkers the names that `ndfuse` gets at run time.
+# `make api` writes this file. It tells editors and type checkers the names that are loaded on first use.
 # ruff: noqa
 # fmt: off
-from typing import Any as _Any
 """
 INTRODUCTION = """\
 # API reference
@@ -43,7 +44,7 @@ def public_modules() -> list[ModuleType]:
 
 def exports(module: ModuleType) -> dict[str, Any]:
     """A module's own public names, without its submodules and what it looks up in NumPy."""
-    names = [*vars(nf), *nf._LATER_NAMES] if module is nf else getattr(module, "__all__", ())
+    names = TOP_LEVEL if module is nf else getattr(module, "__all__", ())
     values = {name: getattr(module, name) for name in sorted(names, key=lambda name: (name.lower(), name))}
     return {name: x for name, x in values.items() if not name.startswith("_") and not isinstance(x, ModuleType)}
 
@@ -123,17 +124,24 @@ def snapshot() -> str:
     return "".join(f"{module}:{name}{signature(value)}\n" for module, name, value in public_names())
 
 
+def _imports(names: dict[str, str]) -> list[str]:
+    return sorted(f"from {module} import {name} as {name}\n" for name, module in names.items())
+
+
 def stub_imports() -> str:
     """The names one by one, since some editors would take `import *` to bring a module's private ones too."""
-    families = (module for name, module in list(sys.modules.items()) if name.startswith("ndfuse._numpy."))
-    homes = {name: family.__name__ for family in families for name in getattr(family, "__all__", ())}
-    homes |= {name: f"ndfuse.{module}" for name, module in nf._LATER_NAMES.items()}
-    return "".join(sorted(f"from {module} import {name} as {name}\n" for name, module in homes.items()))
+    return "".join(_imports(nf._HOMES))
 
 
 def stub() -> str:
-    numpys = sorted(set(dir(nf)).difference(vars(nf), nf._LATER_NAMES, nf._LATER_MODULES))
-    return "\n".join([STUB_HEADER, stub_imports(), "".join(f"{name}: _Any\n" for name in numpys)])
+    numpys = "".join(f"{name}: _Any\n" for name in sorted(set(dir(nf)).difference(TOP_LEVEL, nf._TOOLBOXES)))
+    return "\n".join([f"{STUB_HEADER}from typing import Any as _Any\n", stub_imports(), numpys])
+
+
+def families_stub() -> str:
+    modules = {name: path.rpartition(".")[0] for name, path in homes.MODULES.items()}
+    families = (f"from {family} import *\n" for family in sorted(set(homes.PUBLIC.values())))
+    return "".join([STUB_HEADER, *_imports(homes.HELPERS | modules), *families])
 
 
 def _parsed(parameters: str) -> tuple[ast.arguments, list[str], dict[str, str | None]]:
@@ -182,3 +190,4 @@ if __name__ == "__main__":
     SNAPSHOT.write_text(snapshot(), encoding="utf-8")
     REFERENCE.write_text(reference(), encoding="utf-8")
     STUB.write_text(stub(), encoding="utf-8")
+    FAMILIES_STUB.write_text(families_stub(), encoding="utf-8")

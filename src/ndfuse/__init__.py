@@ -1,52 +1,28 @@
 """NumPy's arrays and rules, fused into a few fast kernels by a JIT compiler."""
 
-from ndfuse import _numpy
-
-# isort: split
-from ndfuse import blas as blas
-from ndfuse import fft as fft
-from ndfuse import lib as lib
-from ndfuse import linalg as linalg
-from ndfuse import special as special
-from ndfuse import stats as stats
-from ndfuse._array.array import Array as Array
-from ndfuse._core.devices import Device as Device
-from ndfuse._core.devices import devices as devices
-from ndfuse._core.errors import Error as Error
-from ndfuse._core.settings import config as config
-from ndfuse._core.version import __version__ as __version__
-from ndfuse._numpy.elementwise.ufunc import ufunc as ufunc
-from ndfuse._runtime.profile import Profile as Profile
-from ndfuse._runtime.profile import profile as profile
-
-# isort: split
 import typing as _typing
-from importlib import import_module as _import_module
 
 import numpy as _np
 
+from ndfuse import _numpy
+from ndfuse._core.devices import Device as Device
+from ndfuse._core.devices import devices as devices
+from ndfuse._core.error_state import follow_numpy as _follow_numpy
+from ndfuse._core.errors import Error as Error
+from ndfuse._core.loading import imported as _imported
 from ndfuse._core.ranks import end_job_with_this_rank as _end_job_with_this_rank
-from ndfuse._numpy.calls import dispatch as _dispatch
-from ndfuse._numpy.calls import entry as _entry
+from ndfuse._core.settings import config as config
+from ndfuse._core.version import __version__ as __version__
 from ndfuse._numpy.calls import fallback as _fallback
+from ndfuse._numpy.homes import PUBLIC as _FAMILIES
 
-_end_job_with_this_rank()
-
-for _toolbox, _theirs in {linalg: [_np.linalg], fft: [_np.fft], blas: [], stats: []}.items():
-    _entry.install(_toolbox, _toolbox.__name__, *_theirs)
-_entry.install(special, special.__name__, special._SCIPY_UFUNCS)
-
-_dispatch.register(_np, _numpy)
-_dispatch.register(_np.lib.stride_tricks, _numpy)
-_dispatch.register(_np.linalg, linalg)
-_dispatch.register(_np.fft, fft)
-
-# These are imported on first use, to keep `import ndfuse` quick.
+# Everything else is imported on first use, so that a script pays only for what it calls.
 # `from ndfuse import *` leaves out the first kind, which would hide other libraries' `sparse`, `nn` and the like.
 _BY_NAME_ONLY = ("darknet", "distributed", "image", "nn", "optim", "signal", "sparse", "vision", "viz")
-_LATER_MODULES = (*_BY_NAME_ONLY, "cuda", "io", "memory", "opencl", "random")
-_LATER_NAMES = {
-    name: module
+_STARRED = ("blas", "cuda", "fft", "io", "lib", "linalg", "memory", "opencl", "random", "special", "stats")
+_TOOLBOXES = _BY_NAME_ONLY + _STARRED
+_TRANSFORMS = {
+    name: f"ndfuse.{module}"
     for module, names in {
         "_transforms.checkpoint": "checkpoint remat",
         "_transforms.control.conditional": "cond",
@@ -62,28 +38,55 @@ _LATER_NAMES = {
     }.items()
     for name in names.split()
 }
+_HOMES = {
+    **_FAMILIES,
+    **_TRANSFORMS,  # their `explain` and `trace` also take functions
+    "Array": "ndfuse._array.array",
+    "Profile": "ndfuse._runtime.profile",
+    "profile": "ndfuse._runtime.profile",
+    "ufunc": "ndfuse._numpy.elementwise.ufunc",
+}
 _numpy_name = _fallback.module_fallback(_np)
 
 
+def _load(name: str) -> _typing.Any:
+    if name in _TOOLBOXES:
+        return _imported(f"ndfuse.{name}")
+    if name == "__all__":
+        return _fallback.star_names(set(__dir__()).difference(_BY_NAME_ONLY))
+    if name not in _HOMES:
+        return _numpy_name(name)
+    if name in _TRANSFORMS:
+        _imported("ndfuse.random")  # its global generator must be older than any trace, to be live state there
+    elif name in ("array", "asarray"):
+        return _imported("ndfuse._numpy.calls.entry").door(getattr(_numpy, name))
+    elif name in _FAMILIES:
+        return getattr(_numpy, name)
+    return getattr(_imported(_HOMES[name]), name)
+
+
 def __getattr__(name: str) -> _typing.Any:
-    if name in _LATER_MODULES:
-        return _import_module(f"ndfuse.{name}")
-    if name in _LATER_NAMES:
-        _import_module("ndfuse.random")  # its global generator must be older than any trace, to be live state there
-        return globals().setdefault(name, getattr(_import_module(f"ndfuse.{_LATER_NAMES[name]}"), name))
-    return _numpy_name(name)
+    return globals().setdefault(name, _load(name))
 
 
 def __dir__() -> list[str]:
-    return _fallback.public_names([*globals(), *_LATER_MODULES, *_LATER_NAMES])
+    return _fallback.public_names([*globals(), *_TOOLBOXES, *_HOMES])
 
+
+_end_job_with_this_rank()
+_follow_numpy()
+config.read_variable("device")  # a GPU's back end imports `config`, so `config` cannot look for one while it is made
 
 if _typing.TYPE_CHECKING:
+    from ndfuse import blas as blas
     from ndfuse import cuda as cuda
     from ndfuse import darknet as darknet
     from ndfuse import distributed as distributed
+    from ndfuse import fft as fft
     from ndfuse import image as image
     from ndfuse import io as io
+    from ndfuse import lib as lib
+    from ndfuse import linalg as linalg
     from ndfuse import memory as memory
     from ndfuse import nn as nn
     from ndfuse import opencl as opencl
@@ -91,11 +94,8 @@ if _typing.TYPE_CHECKING:
     from ndfuse import random as random
     from ndfuse import signal as signal
     from ndfuse import sparse as sparse
+    from ndfuse import special as special
+    from ndfuse import stats as stats
     from ndfuse import vision as vision
     from ndfuse import viz as viz
     from ndfuse._names import *  # noqa: F403
-else:
-    # The transforms' `explain` and `trace` also take functions.
-    globals().update({name: getattr(_numpy, name) for name in _numpy.__all__ if name not in _LATER_NAMES})
-    array, asarray = _entry.door(_numpy.array), _entry.door(_numpy.asarray)
-    __all__ = _fallback.star_names(set(__dir__()).difference(_BY_NAME_ONLY))

@@ -1,8 +1,9 @@
-# `make api` writes this file. It tells editors and type checkers the names that `ndfuse` gets at run time.
+# `make api` writes this file. It tells editors and type checkers the names that are loaded on first use.
 # ruff: noqa
 # fmt: off
 from typing import Any as _Any
 
+from ndfuse._array.array import Array as Array
 from ndfuse._export import Graph as Graph
 from ndfuse._export import trace as trace
 from ndfuse._numpy.arrays.evaluation import default_device as default_device
@@ -246,6 +247,7 @@ from ndfuse._numpy.elementwise.float_parts import frexp as frexp
 from ndfuse._numpy.elementwise.float_parts import modf as modf
 from ndfuse._numpy.elementwise.float_parts import nextafter as nextafter
 from ndfuse._numpy.elementwise.float_parts import spacing as spacing
+from ndfuse._numpy.elementwise.ufunc import ufunc as ufunc
 from ndfuse._numpy.elementwise.user_kernels import kernel as kernel
 from ndfuse._numpy.indexing.editing import delete as delete
 from ndfuse._numpy.indexing.editing import insert as insert
@@ -413,6 +415,8 @@ from ndfuse._numpy.shapes.views import rot90 as rot90
 from ndfuse._numpy.shapes.views import squeeze as squeeze
 from ndfuse._numpy.shapes.views import swapaxes as swapaxes
 from ndfuse._numpy.shapes.views import transpose as transpose
+from ndfuse._runtime.profile import Profile as Profile
+from ndfuse._runtime.profile import profile as profile
 from ndfuse._transforms.autodiff.custom_rules import custom_jvp as custom_jvp
 from ndfuse._transforms.autodiff.custom_rules import custom_vjp as custom_vjp
 from ndfuse._transforms.autodiff.gradients import grad as grad

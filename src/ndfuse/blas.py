@@ -7,6 +7,7 @@ writes returns its destination, and does nothing if `n` is not positive.
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NamedTuple
 
 from ndfuse import _numpy as ops
@@ -16,6 +17,7 @@ from ndfuse._array.writing import write
 from ndfuse._core.errors import ArgumentError, IndexingError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import as_integer
+from ndfuse._numpy.calls.entry import install
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.elementwise.broadcasting import deliver, destination
 from ndfuse._numpy.products.products import conjugated
@@ -176,3 +178,6 @@ def _strided_gemm(
     target = _matrix(destination(c, "blas.gemm"), m, n, ldc, "N", "c")
     target.store(_matrix_gemm(alpha, x.elements, y.elements, beta, target.elements, trans_a, trans_b), "blas.gemm")
     return c
+
+
+install(sys.modules[__name__], __name__)

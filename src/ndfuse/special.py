@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT32, FLOAT64
 from ndfuse._core.errors import DTypeError
 from ndfuse._ir.primitives import special as primitives
+from ndfuse._numpy.calls.entry import install
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import applied, common_dtype, deliver, scalar_if_0d, typed, weak_or_array
 from ndfuse._numpy.elementwise.surrogates import with_derivative_of
@@ -162,3 +164,6 @@ def log_softmax(x: Any, axis: Any = None) -> Array:
     (scores,) = _reals("log_softmax", x, keep_float16=True)
     shifted = scores - _finite_peak(scores, axis)
     return shifted - ops.log(ops.sum(ops.exp(shifted), axis, keepdims=True))
+
+
+install(sys.modules[__name__], __name__, _SCIPY_UFUNCS)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
+from ndfuse._numpy.calls.entry import install
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.elementwise.broadcasting import scalar_if_0d
 from ndfuse._numpy.reductions.reduction import squared_distance
@@ -40,3 +42,6 @@ def mean_var(
 def weighted_var(x: Any, weights: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Array:
     """The weighted mean of the squared distances from the weighted mean, with the keywords of `mean_var`."""
     return _weighted(operand(x), weights, axis, ddof, keepdims, "stats.weighted_var")[1]
+
+
+install(sys.modules[__name__], __name__)

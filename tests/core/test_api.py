@@ -55,6 +55,7 @@ def test_every_public_name_has_a_docstring():
 def test_the_generated_files_are_current():
     is_current = api.REFERENCE.read_text(encoding="utf-8") == api.reference()
     is_current &= f"\n\n{api.stub_imports()}\n" in api.STUB.read_text(encoding="utf-8")
+    is_current &= api.FAMILIES_STUB.read_text(encoding="utf-8") == api.families_stub()
     assert is_current, "run `make api`"
 
 

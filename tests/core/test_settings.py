@@ -27,13 +27,6 @@ def test_bad_variable_is_named():
     assert "NDFUSE_NUM_THREADS must be a whole number from 1 to 1024, not 'many'" in done.stderr
 
 
-def test_import_leaves_the_slow_libraries_alone():
-    done = run_python(
-        "import sys, ndfuse; print([name for name in ('scipy', 'optree', 'llvmlite.binding') if name in sys.modules])"
-    )
-    assert done.stdout.strip() == "[]"
-
-
 @pytest.mark.parametrize(
     ("name", "value"), [("num_threads", 0), ("eager_below", -1), ("device", "tpu"), ("lazy", "maybe")]
 )

@@ -57,7 +57,7 @@ def test_the_first_format_still_loads(any_mode):
 
 def test_every_primitive_can_be_stored_or_is_known_not_to():
     """A new primitive needs a rule in graph/operations.py, and a row in docs/graph-files.md."""
-    for module in (*nf._LATER_MODULES, "_export.encoding"):  # these declare primitives of their own
+    for module in (*nf._TOOLBOXES, "_export.encoding"):  # these declare primitives of their own
         import_module(f"ndfuse.{module}")
     never_steps = {"input", "placeholder", "constant", "part", "keep"}
     not_stored = {

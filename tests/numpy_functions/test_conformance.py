@@ -128,7 +128,7 @@ def test_the_manual_lists_the_functions_that_run_on_the_host():
     table = manual.split("| host functions |")[1].split("\n\n")[0]
     names = table.split("`")[1::2]
     assert len(names) > 40
-    assert [name for name in names if name in vars(nf) or not hasattr(nf, name)] == []
+    assert [name for name in names if name in nf._HOMES or not hasattr(nf, name)] == []
 
 
 def test_from_pointer_shares_memory_in_both_directions(any_mode):

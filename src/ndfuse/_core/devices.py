@@ -8,6 +8,7 @@ from typing import Any
 
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DeviceError, DTypeError
+from ndfuse._core.loading import imported
 from ndfuse._core.system import fork_safe_lock, usable_memory
 
 
@@ -51,8 +52,17 @@ def mixed_devices(call: str, first: Device, second: Device) -> DeviceError:
     return DeviceError(f"{call}: the arrays are on different devices, {first} and {second}; move one with to_device")
 
 
-# How each back end finds its devices, or says with a DeviceError why it has none. The runtime adds those of GPUs.
-SEARCHES: dict[str, Callable[[], list[Device]]] = {"cpu": lambda: [CPU]}
+def _search(backend: str) -> list[Device]:
+    found: list[Device] = imported("ndfuse._runtime.backends").search(backend)
+    return found
+
+
+# How each back end finds its devices, or says with a DeviceError why it has none.
+SEARCHES: dict[str, Callable[[], list[Device]]] = {
+    "cpu": lambda: [CPU],
+    "cuda": lambda: _search("cuda"),
+    "opencl": lambda: _search("opencl"),
+}
 _FOUND: dict[str, list[Device]] = {}
 LOCK = fork_safe_lock()
 

@@ -6,16 +6,17 @@ import operator
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from tempfile import gettempdir
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from platformdirs import user_cache_path
-
-from ndfuse._core.devices import CPU, SEARCHES, Device, find_device
+from ndfuse._core.devices import CPU, Device, find_device
 from ndfuse._core.errors import ArgumentError, DeviceError
+from ndfuse._core.loading import imported
 from ndfuse._core.mode import DEFAULT_MODE, set_default
 from ndfuse._core.system import usable_cores
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 MAX_THREADS = 1024
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
@@ -39,15 +40,12 @@ def _stream(value: Any) -> str:
     return {"ndfuse": "ndfuse", "numpy": "numpy"}[str(value).lower()]
 
 
-def _usual_cache_dir() -> Path:
-    """A container can run as a user who has no home."""
-    try:
-        return user_cache_path("ndfuse").expanduser()
-    except RuntimeError:
-        return Path(gettempdir(), "ndfuse")
+def _folder(path: Any) -> Path:
+    folder: Path = imported("pathlib").Path(path).expanduser().absolute()
+    return folder
 
 
-# name: (parser, what it takes, default)
+# name: (parser, what it takes, default). The usual cache folder is slow to find, so that waits until it is read.
 _SETTINGS: dict[str, tuple[Callable[[Any], Any], str, Any]] = {
     "device": (find_device, "one of nf.devices()", "cpu"),
     "num_threads": (
@@ -55,7 +53,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], str, Any]] = {
         f"a whole number from 1 to {MAX_THREADS}",
         min(usable_cores(), MAX_THREADS),
     ),
-    "cache_dir": (lambda path: Path(path).expanduser().absolute(), "a path", _usual_cache_dir()),
+    "cache_dir": (_folder, "a path", None),
     "eager_below": (_whole_number(0, 2**62), "a whole number, 0 or more", 32_768),
     "lazy": (_switch, "0 or 1", True),
     "check": (_switch, "0 or 1", False),
@@ -70,8 +68,6 @@ class Config:
     """Where new arrays live."""
     num_threads: int
     """How many threads a CPU kernel may use. Results do not depend on it."""
-    cache_dir: Path
-    """Where machine code is kept between runs."""
     eager_below: int
     """An operation that touches fewer elements than this, all of them evaluated, runs at once in NumPy."""
     lazy: bool
@@ -82,16 +78,24 @@ class Config:
     """Whose random streams to draw: "ndfuse", or "numpy" for NumPy's exact numbers."""
 
     def __init__(self) -> None:
+        self.device = CPU
         for name in _SETTINGS:
-            if name == "device" and len(SEARCHES) == 1:  # the runtime reads it, once it has said how to find GPUs
-                self.device = CPU
-            else:
+            if name != "device":
                 self.read_variable(name)
+
+    @cached_property
+    def cache_dir(self) -> Path:
+        """Where machine code is kept between runs."""
+        try:
+            return _folder(imported("platformdirs").user_cache_path("ndfuse"))
+        except RuntimeError:  # a container can run as a user who has no home
+            return _folder(imported("tempfile").gettempdir()) / "ndfuse"
 
     def read_variable(self, name: str) -> None:
         """Take a setting from its environment variable, or give it its default."""
         variable = f"NDFUSE_{name.upper()}"
-        self._set(name, os.environ.get(variable, "").strip() or _SETTINGS[name][2], variable)
+        if (value := os.environ.get(variable, "").strip() or _SETTINGS[name][2]) is not None:
+            self._set(name, value, variable)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in _SETTINGS:
@@ -122,8 +126,11 @@ class Config:
             for name, value in before.items():
                 setattr(self, name, value)
 
+    def _values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SETTINGS}
+
     def __repr__(self) -> str:
-        return f"Config({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
+        return f"Config({', '.join(f'{name}={value}' for name, value in self._values().items())})"
 
 
 config = Config()

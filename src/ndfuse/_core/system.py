@@ -7,32 +7,33 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
-from pathlib import Path, PurePosixPath
 
-CONTROL_GROUPS = Path("/sys/fs/cgroup")
-MEMBERSHIPS = Path("/proc/self/cgroup")
+CONTROL_GROUPS = "/sys/fs/cgroup"
+MEMBERSHIPS = "/proc/self/cgroup"
 
 
-def _text(path: Path) -> str:
+def _text(path: str) -> str:
     try:
-        return os.fsdecode(path.read_bytes())
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
     except OSError:
         return ""
 
 
-def _groups(controller: str) -> Iterator[Path]:
+def _groups(controller: str) -> Iterator[str]:
     """The folders of this process's control groups, of either version, and of all the groups that contain them."""
     for line in _text(MEMBERSHIPS).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            group = PurePosixPath(name.lstrip("/"))
-            yield from (CONTROL_GROUPS / (controllers and controller) / part for part in (group, *group.parents))
+            root, parts = os.path.join(CONTROL_GROUPS, controllers and controller), name.rstrip("/").split("/")
+            yield from (os.path.join(root, *parts[: k + 1]) for k in range(len(parts)))
 
 
-def _limit(group: Path, *names: str) -> list[int]:
+def _limit(group: str, *names: str) -> list[int]:
     """The numbers in some files of a group; none if it sets no limit, which is written "max" or -1."""
-    words = [word for name in names for word in _text(group / name).split()]
+    words = [word for name in names for word in _text(os.path.join(group, name)).split()]
     return list(map(int, words)) if all(map(str.isdecimal, words)) else []
 
 
@@ -67,10 +68,26 @@ def fork_safe_lock() -> threading.RLock:
     return lock
 
 
+_JOINING = fork_safe_lock()
+
+
+@contextmanager
+def delaying_fork() -> Iterator[None]:
+    """A fork in another thread waits for the end of this block. Such blocks do not wait for each other."""
+    with (lock := threading.RLock()):
+        try:
+            with _JOINING:
+                _LOCKS.append(lock)
+            yield
+        finally:
+            if lock in _LOCKS:
+                _LOCKS.remove(lock)
+
+
 def _take_all_locks() -> None:
     """Threads nest these locks in many orders, so this never waits for one while it holds another."""
     taken: list[threading.RLock] = []
-    while missing := [lock for lock in _LOCKS if lock not in taken]:
+    while missing := [lock for lock in _LOCKS.copy() if lock not in taken]:
         lock = missing[0]
         if not lock.acquire(blocking=False):
             _release(taken)
@@ -86,7 +103,7 @@ def _release(locks: list[threading.RLock]) -> None:
 
 def _unlock_cached_properties() -> None:
     """Python 3.11 gives each `cached_property` one lock for all instances, which a child could inherit locked."""
-    modules = [module for name, module in sys.modules.items() if name.startswith("ndfuse.") and module]
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("ndfuse.") and module]
     for cls in {x for module in modules for x in vars(module).values() if issubclass(type(x), type)}:
         for attribute in vars(cls).values():
             if type(attribute) is cached_property:

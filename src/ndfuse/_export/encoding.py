@@ -18,6 +18,7 @@ from ndfuse._export.operations import SIGNATURES, named_parameters, result_specs
 from ndfuse._export.portable import portable
 from ndfuse._ir.function import Condition, Function, Step
 from ndfuse._ir.primitive import PRIMITIVES, Primitive, Spec, Typed
+from ndfuse._ir.primitives import division, fourier, linalg, periodic, random, sampling, special, transcendental  # noqa: F401 (files name their primitives)
 from ndfuse._ir.primitives.convolution import IMAGES, MAPS, Geometry
 from ndfuse._transforms import checkpoint  # noqa: F401 (files name its primitives)
 from ndfuse._transforms.control import conditional, scan, while_loop  # noqa: F401 (files name their primitives)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from importlib import import_module
 from math import prod
 from time import perf_counter
@@ -15,14 +14,12 @@ import numpy as np
 from ndfuse._backends.base import Backend, Source
 from ndfuse._backends.cpu.backend import CpuBackend
 from ndfuse._backends.cpu.target import COMPILING
-from ndfuse._core.devices import CPU, SEARCHES, Device, find_device
+from ndfuse._core.devices import CPU, Device, find_device
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.errors import DeviceError
 from ndfuse._core.mode import current_mode, silently
-from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.node import Buffer
-from ndfuse._ir.primitive import Library
 from ndfuse._runtime import disk_cache, profile
 from ndfuse._runtime.pools import HostPool, ManagedPool
 
@@ -31,9 +28,6 @@ if TYPE_CHECKING:
 
 MAX_LOADED_KERNELS = 1024
 _LIBRARIES = {"cuda": "CuPy", "opencl": "pyopencl"}
-
-# The library primitives that run on any GPU, through `device_forms.device_form`.
-DEVICE_FORMS: dict[Library, Callable[..., Sequence[Any]]] = {}
 
 
 def _load(identity: str, source: Source, *, counted: bool = False) -> Any:
@@ -96,7 +90,7 @@ def driver(backend: str) -> ModuleType:
         raise DeviceError(f'{_LIBRARIES[backend]} is missing ({error}); pip install "ndfuse[{backend}]"') from None
 
 
-def _search(backend: str) -> list[Device]:
+def search(backend: str) -> list[Device]:
     return [enlist(accelerator) for accelerator in driver(backend).find_accelerators(kernel_code)]
 
 
@@ -118,7 +112,3 @@ def host_copy(source: HostArray, dtype: DType) -> HostArray:
     copy = allocate(HOST, source.shape, dtype).host
     silently(np.copyto, copy, source, "unsafe")
     return copy
-
-
-SEARCHES.update((backend, partial(_search, backend)) for backend in _LIBRARIES)
-config.read_variable("device")

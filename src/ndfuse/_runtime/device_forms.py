@@ -14,11 +14,12 @@ from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Library
 from ndfuse._ir.primitives.conversion import REINTERPRET
 from ndfuse._ir.primitives.movement import CONCAT_MANY
-from ndfuse._runtime.backends import DEVICE_FORMS
 from ndfuse._runtime.evaluate import evaluate
 
 if TYPE_CHECKING:
     from ndfuse._runtime.accelerators.base import Accelerator
+
+DEVICE_FORMS: dict[Library, Callable[..., Sequence[Any]]] = {}
 
 
 def device_form(primitive: Library) -> Callable[[Callable[..., Sequence[Any]]], Callable[..., Sequence[Any]]]:

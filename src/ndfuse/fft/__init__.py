@@ -1,5 +1,10 @@
 """Discrete Fourier transforms: `numpy.fft`, and the Array API's extension."""
 
+import sys as _sys
+
+import numpy as _np
+
+from ndfuse._numpy.calls.entry import install as _install
 from ndfuse.fft._frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 from ndfuse.fft._transforms import (
     fft,
@@ -38,3 +43,5 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+
+_install(_sys.modules[__name__], __name__, _np.fft)

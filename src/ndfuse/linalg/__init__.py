@@ -1,7 +1,11 @@
 """Linear algebra: `numpy.linalg`, the Array API's extension, and SciPy's LU and triangular solvers."""
 
+import sys as _sys
+
+import numpy as _np
 from numpy.linalg import LinAlgError
 
+from ndfuse._numpy.calls.entry import install as _install
 from ndfuse._numpy.products.products import matmul, tensordot, vecdot
 from ndfuse.linalg._factorizations import cholesky, det, eig, eigh, eigvals, eigvalsh, qr, slogdet, svd, svdvals
 from ndfuse.linalg._norms import cond, matrix_norm, norm, vector_norm
@@ -47,3 +51,5 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+_install(_sys.modules[__name__], __name__, _np.linalg)

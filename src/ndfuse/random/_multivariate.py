@@ -6,12 +6,12 @@ import warnings
 from typing import Any, cast
 
 from ndfuse import _numpy as ops
-from ndfuse import linalg
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.loading import imported
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse.random import _formulas as formulas
@@ -54,8 +54,9 @@ def multivariate_hypergeometric(source: Source, colors: Any, nsample: Any, size:
 def _factor(cov: Array, method: str, check: str, tolerance: float) -> Any:
     """A matrix whose product with its transpose is `cov`."""
     if method == "cholesky":
-        return linalg.cholesky(cov)
-    values, vectors = linalg.eigh(cov)
+        lower: Array = imported("ndfuse.linalg").cholesky(cov)
+        return lower
+    values, vectors = imported("ndfuse.linalg").eigh(cov)
     factor = (vectors * ops.sqrt(ops.abs(values))) @ vectors.T  # the same for any signs that LAPACK gives the vectors
     if check != "ignore":
         _check_covariance(ops.isclose(factor @ factor.T, cov, rtol=tolerance, atol=tolerance).all(), check)

@@ -61,7 +61,7 @@ def info() -> str:
         *(f"  {device}: {backend_for(device).describe()}" for device in present),
         *(f"  no {backend}: {reason}" for backend, reason in absent.items()),
         "settings",
-        *(f"  {name} = {value}" for name, value in vars(config).items()),
+        *(f"  {name} = {value}" for name, value in config._values().items()),
         f"kernel cache: {len(cached)} kernels, {sum(size for _, size, _ in cached) / 2**20:.1f} MiB",
     ]
     return "\n".join(lines)

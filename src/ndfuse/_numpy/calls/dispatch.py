@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,17 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._core.errors import Error, ForeignDTypeError
 from ndfuse._core.foreign_arrays import has_own_rules
+from ndfuse._core.loading import imported
 from ndfuse._numpy.calls.host import call_on_host, linked
 from ndfuse._runtime import profile
 
-_OURS: dict[Any, Callable[..., Any]] = {}
+_MIRRORED = {
+    "numpy": "ndfuse._numpy",
+    "numpy.lib.stride_tricks": "ndfuse._numpy",
+    "numpy.linalg": "ndfuse.linalg",
+    "numpy.fft": "ndfuse.fft",
+}
+_OURS: dict[Any, Callable[..., Any] | None] = {}  # it has only NumPy's own functions, so it keeps no other alive
 
 # SciPy passes what a callback returns through these, and hands the result to compiled code.
 _COERCIONS = frozenset({np.atleast_1d, np.atleast_2d, np.atleast_3d})
@@ -23,16 +29,15 @@ _WRITE_TO_FIRST = frozenset({np.copyto, np.fill_diagonal, np.place, np.put, np.p
 _NOT_GIVEN = np._NoValue
 
 
-def register(theirs: ModuleType, ours: ModuleType) -> None:
-    """Let each function that our module exports stand for the function of that name in NumPy's module."""
-    for name in ours.__all__:
-        function = vars(theirs).get(name)
-        if callable(function) and not isinstance(function, type):
-            _OURS[function] = getattr(ours, name)
-
-
-def counterpart(function: Callable[..., Any]) -> Callable[..., Any] | None:
-    """Our function for one of NumPy's."""
+def counterpart(function: Any) -> Callable[..., Any] | None:
+    """Our function for one of NumPy's, which is the one of the same name."""
+    if function not in _OURS:
+        name = getattr(function, "__name__", "")
+        for theirs, path in _MIRRORED.items():
+            if getattr(sys.modules.get(theirs), "__dict__", {}).get(name) is function:
+                ours = imported(path)
+                _OURS[function] = getattr(ours, name) if name in ours.__all__ else None
+                break
     return _OURS.get(function)
 
 
@@ -71,7 +76,7 @@ def _run(
 
 
 def dispatch_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    ours, name, out = _OURS.get(ufunc), ufunc.__name__, kwargs.get("out", ())
+    ours, name, out = counterpart(ufunc), ufunc.__name__, kwargs.get("out", ())
     if method != "__call__":
         ours, name = getattr(ours, method, None), f"{name}.{method}"
     targets = inputs[:1] if method == "at" else out
@@ -95,5 +100,5 @@ def dispatch_function(function: Any, types: Collection[type], args: tuple[Any, .
         # Dask asks whether chunks can hold records. A host call would turn the result of its `argmax` to NumPy.
         raise ForeignDTypeError("empty_like: our arrays cannot hold records")
     target = args[0] if args and function in _WRITE_TO_FIRST else kwargs.get("out")
-    ours = None if isinstance(target, np.ndarray) else _OURS.get(function)
+    ours = None if isinstance(target, np.ndarray) else counterpart(function)
     return _run(ours, theirs, name, args, {key: value for key, value in kwargs.items() if value is not _NOT_GIVEN})

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._numpy.calls.dispatch import counterpart
-from ndfuse._numpy.calls.host import call_on_host
+from ndfuse import _numpy as ops
 
 # A host call restores NumPy's error state as it ends, which would undo these.
 _ERROR_STATE = frozenset({"geterr", "geterrcall", "setbufsize", "seterr", "seterrcall"})
@@ -30,7 +29,7 @@ class HostFunction:
         self.__wrapped__, self._name, self.__doc__ = function, name, function.__doc__
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return call_on_host(self.__wrapped__, self._name, args, kwargs)
+        return ops.host.call_on_host(self.__wrapped__, self._name, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name not in ("__name__", "__qualname__"):
@@ -55,7 +54,7 @@ class vectorize(np.vectorize):
     """`numpy.vectorize`, taking and giving our arrays. It runs on the host."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return call_on_host(super().__call__, "vectorize", args, kwargs)
+        return ops.host.call_on_host(super().__call__, "vectorize", args, kwargs)
 
 
 def _mirrored(value: Any, path: str) -> Any:
@@ -68,7 +67,7 @@ def _mirrored(value: Any, path: str) -> Any:
         return HostFunction(value, path)
     if not callable(value) or isinstance(value, type | GenericAlias) or path in _ERROR_STATE:
         return value
-    return value if path.startswith("typing.") else counterpart(value) or HostFunction(value, path)
+    return value if path.startswith("typing.") else ops.counterpart(value) or HostFunction(value, path)
 
 
 def module_fallback(numpy_module: ModuleType, path: str | None = None) -> Callable[[str], Any]:

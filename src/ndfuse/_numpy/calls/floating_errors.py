@@ -19,7 +19,7 @@ from ndfuse._array.bridge import from_node, is_abstract, peek, to_node
 from ndfuse._array.demands import require
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import BOOL, HostArray
-from ndfuse._core.error_state import KINDS, follow_numpy
+from ndfuse._core.error_state import KINDS
 from ndfuse._core.errors import FloatingError, warn
 from ndfuse._core.mode import current_mode
 from ndfuse._ir import nodes
@@ -41,8 +41,6 @@ _EXACT_FUNCTIONS = {
     *("arange", "copy", "empty", "empty_like", "eye", "fromiter", "identity", "indices", "iterable", "meshgrid"),
     *("ones", "ones_like", "tri", "zeros", "zeros_like"),
 }
-
-follow_numpy()
 
 
 class _Found(NamedTuple):

@@ -17,7 +17,7 @@ from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import UINT8, HostArray
 from ndfuse._ir.primitive import Library
 from ndfuse._runtime import profile
-from ndfuse._runtime.backends import DEVICE_FORMS
+from ndfuse._runtime.device_forms import DEVICE_FORMS
 from ndfuse._runtime.pools import AcceleratorPool
 
 

@@ -1,0 +1,18 @@
+"""Importing a module when it is first used, which may be in any thread and inside any transform."""
+
+from __future__ import annotations
+
+from contextvars import Context
+from importlib import import_module
+from types import ModuleType
+
+from ndfuse._core.system import delaying_fork
+
+
+def imported(name: str) -> ModuleType:
+    """A child of `fork` would wait for ever on a module that another thread had half imported, so a fork waits.
+
+    The empty context keeps the module's own code from the caller's transforms and NumPy error state.
+    """
+    with delaying_fork():
+        return Context().run(import_module, name)
