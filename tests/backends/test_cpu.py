@@ -179,5 +179,4 @@ def test_reshape_of_a_broadcast_needs_no_division(rng):
 def test_large_buffers_start_several_lines_apart_within_a_page():
     pool = Pool()
     buffers = [pool.allocate((1 << 18,), np.dtype("float32")) for _ in range(16)]
-    assert sorted(buffer.address % 4096 for buffer in buffers) == list(range(0, 4096, 256))
-    assert all(buffer.host.ctypes.data == buffer.address for buffer in buffers)
+    assert sorted(buffer.host.ctypes.data % 4096 for buffer in buffers) == list(range(0, 4096, 256))

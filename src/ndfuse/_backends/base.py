@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
 from ndfuse._compiler.ir import Kernel
@@ -33,7 +33,11 @@ class Source(Protocol):
 
 
 class Launch(Protocol):
-    """A kernel with its sizes fixed. `buffers` and `scalars` name what `bind` takes, in order."""
+    """A kernel with its sizes fixed. `buffers` and `scalars` name its arguments, in order.
+
+    Off the CPU it also has `bind(code, buffers, scalars)`. That gives the launch as a call that runs no Python, so
+    that an interrupt comes before it or after it.
+    """
 
     @property
     def source(self) -> Source: ...
@@ -43,9 +47,6 @@ class Launch(Protocol):
 
     @property
     def scalars(self) -> tuple[int, ...]: ...
-
-    def bind(self, code: Any, buffers: Sequence[Any], scalars: Sequence[Any]) -> Callable[[], None]:
-        """The launch as a call that runs no Python, so that an interrupt comes before it or after it."""
 
 
 class Backend(Preferences, Protocol):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from math import prod
 from typing import Any, NamedTuple, Protocol
 
 from ndfuse._core.dtypes import BOOL, DType
@@ -27,6 +28,10 @@ class Typed(Protocol):
 class Spec(NamedTuple):
     shape: Shape
     dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
-from time import perf_counter
-from typing import Any, cast
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from functools import lru_cache
+from typing import Any
 
 from ndfuse._backends.base import Backend, Launch
 from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import make_plan
-from ndfuse._compiler.summary import bytes_moved, label
-from ndfuse._core.dtypes import HostArray
-from ndfuse._core.mode import silently
 from ndfuse._ir.node import Buffer, Node
-from ndfuse._ir.primitive import Library
-from ndfuse._ir.primitives.sources import CONSTANT, INPUT, PART
+from ndfuse._ir.primitives.sources import CONSTANT, INPUT
 from ndfuse._ir.program import Program
 from ndfuse._runtime import profile
-from ndfuse._runtime.backends import allocate, kernel_code
-from ndfuse._runtime.reference import owned
+from ndfuse._runtime.backends import HOST, kernel_code
+from ndfuse._runtime.commands import Command, DeviceLaunch, HostLaunches, LibraryCall, Measured, Step
 
 MAX_PLANS = 512
+# A native call holds its inputs and its results from start to end, and an interrupt waits for it. These bound both,
+# and are far past the point at which the Python between two calls matters.
+MAX_COMMAND_BYTES = 1 << 23  # of new buffers
+MAX_COMMAND_WORK = 1 << 27  # simple instructions: some tens of milliseconds
 
 
 class Executable:
+    """A plan as a list of commands. On the CPU, the tasks from `together_from` on all run, or none of them does."""
+
     def __init__(self, backend: Backend, program: Program) -> None:
         self.backend, self.program = backend, program
         self.plan = make_plan(program, backend)
@@ -35,12 +36,46 @@ class Executable:
             backend.prepare(task.kernel, in_place=bool(task.reuses)) if task.kernel else None
             for task in self.plan.tasks
         ]
+        self.together_from = len(self.plan.tasks)
+        self.commands: list[Command] | None = None
+        self._measured: list[Command] | None = None
 
-    @cached_property
-    def steps(self) -> list[tuple[Task, Launch | None, Any]]:
-        """Each task, with its launch and that launch's code, which is compiled on first use."""
+    def with_tail(self, together_from: int) -> Executable:
+        """The same plan, with commands of its own. No library call may be among the tasks that go together."""
+        other = copy(self)
+        other.together_from, other.commands = together_from, None
+        return other
+
+    def steps(self) -> list[Step]:
+        """This compiles the kernels."""
         codes = [launch and kernel_code(self.backend, launch.source) for launch in self.launches]
-        return list(zip(self.plan.tasks, self.launches, codes, strict=True))
+        return list(map(Step, self.plan.tasks, self.launches, codes))
+
+    def prepare(self) -> list[Command]:
+        if self.commands is None:
+            self.commands = list(map(self.command_for, self._grouped(self.steps())))
+        return self.commands
+
+    def command_for(self, steps: Sequence[Step]) -> Command:
+        if steps[0].task.call is not None:
+            return LibraryCall(self.backend, self.program, steps[0].task)
+        return HostLaunches(self.plan, steps) if self.backend is HOST else DeviceLaunch(self.backend, self.plan, *steps)
+
+    def _grouped(self, steps: Sequence[Step]) -> Iterator[list[Step]]:
+        group: list[Step] = []
+        nbytes = work = 0
+        for turn, step in enumerate(steps):
+            is_native = self.backend is HOST and step.task.call is None
+            more_bytes = sum(self.plan.specs[k].nbytes for k in step.task.writes if k not in step.task.reuses)
+            more_work = step.launch.work if is_native and step.launch else 0
+            nbytes, work = nbytes + more_bytes, work + more_work
+            is_full = nbytes > MAX_COMMAND_BYTES or work > MAX_COMMAND_WORK
+            if group and (not is_native or group[0].task.call is not None or (is_full and turn <= self.together_from)):
+                yield group
+                group, nbytes, work = [], more_bytes, more_work
+            group.append(step)
+        if group:
+            yield group
 
     def run(self, nodes: Sequence[Node]) -> None:
         """Compute the plan for these nodes, and settle those that it keeps.
@@ -57,55 +92,31 @@ class Executable:
             raise
 
     def execute(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
-        """Run the tasks from the inputs' buffers and the constants' values, while holding `EVALUATING`.
+        """Run the tasks from the inputs' buffers and the constants' values. Several threads may do so at once.
 
-        The results are added to `buffers`, and `finished` gets an item for each task that has ended.
+        The results are added to `buffers`, and the empty list `finished` gets an item for each task that has ended.
+        After an exception, `buffers` has what those tasks wrote and later ones read. Other entries mean nothing.
         """
-        for task, launch, code in self.steps:
-            start = perf_counter()
-            if task.call is not None:
-                buffers.update(zip(task.writes, self._library_buffers(task, buffers), strict=True))
-                finished.append(None)
-            else:
-                for k in task.writes:
-                    reused = task.reuses.get(k)
-                    buffers[k] = allocate(self.backend, *self.plan.specs[k]) if reused is None else buffers[reused]
-                if launch is None:
-                    finished.append(None)
-                    continue
-                bound = launch.bind(code, [buffers[k] for k in launch.buffers], [numbers[k] for k in launch.scalars])
-                finished.extend(map(operator.call, (bound,)))  # no interrupt can come between the two
-            if profile.ACTIVE:
-                profile.record_launch(label(self.program, task), perf_counter() - start, bytes_moved(self.plan, task))
-            for k in task.releases:
-                del buffers[k]
+        if profile.ACTIVE:
+            self._execute_measured(buffers, numbers, finished)
+            return
+        commands = self.commands
+        if commands is None:
+            commands = self.prepare()
+        for command in commands:
+            command.run(buffers, numbers, finished)
 
-    def _library_buffers(self, task: Task, buffers: Mapping[int, Buffer]) -> list[Buffer]:
-        """What a task without a kernel writes: from the back end's own form of the call, or else from the host."""
-        assert task.call is not None
-        program, call = self.program, self.program[task.call]
-        operands = [(buffers[k], view) for k, view in task.operands]
-        results = self.backend.call_library(cast(Library, call.primitive), operands, call.params)
-        if results is None:
-            return list(map(self.backend.adopt, self.call_library(task, *[buffers[k].host for k, _ in task.operands])))
-        written = [results[program[k].params[0] if program[k].primitive is PART else 0] for k in task.writes]
-        for k, buffer in zip(task.writes, written, strict=True) if profile.ACTIVE else ():
-            profile.record_allocation(buffer, program[k].nbytes)
-        return written
-
-    def call_library(self, task: Task, *bases: HostArray) -> list[HostArray]:
-        """What a task without a kernel writes, each in memory of its own."""
-        assert task.call is not None
-        call = self.program[task.call]
-        arrays = [x if view is None else view.over(x) for x, (_, view) in zip(bases, task.operands, strict=True)]
-        results = silently(call.primitive.reference, *arrays, *call.params)
-        for k in task.writes:
-            instruction = self.program[k]
-            result = results[instruction.params[0]] if instruction.primitive is PART else results
-            arrays.append(owned(result, instruction.dtype, arrays).reshape(instruction.shape))
-            if profile.ACTIVE:
-                profile.record_allocation(arrays[-1], instruction.nbytes)
-        return arrays[len(bases) :]
+    def _execute_measured(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
+        if self._measured is None:
+            self._measured = [Measured(self.command_for([x]), self.program, self.plan, x.task) for x in self.steps()]
+        try:
+            for command in self._measured:
+                command.run(buffers, numbers, finished)
+        except BaseException:
+            if len(finished) > self.together_from:
+                for command in self._measured[len(finished) :]:
+                    command.run(buffers, numbers, finished)
+            raise
 
     def _settle(self, nodes: Sequence[Node], buffers: dict[int, Buffer], done: Sequence[Task]) -> None:
         overwritten = {k for task in done for k in task.reuses.values()}

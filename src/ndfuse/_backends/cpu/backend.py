@@ -20,7 +20,7 @@ from ndfuse._ir.primitive import Library
 
 if TYPE_CHECKING:
     from ndfuse._backends.cpu.launch import CpuLaunch
-    from ndfuse._backends.cpu.replay import Caller
+    from ndfuse._backends.cpu.sequence import Sequencer
     from ndfuse._backends.cpu.threads import ThreadPool
     from ndfuse._backends.cpu.tuning import Tuning
     from ndfuse._compiler.plan import ProductForm
@@ -47,17 +47,11 @@ class CpuBackend:
         return pool
 
     @cached_property
-    def caller(self) -> Caller:
-        from ndfuse._backends.cpu.replay import CallerSource
-
-        caller: Caller = self._load(self.identity, CallerSource(host_target()))
-        return caller
-
-    @cached_property
-    def sequence(self) -> Any:
+    def sequencer(self) -> Sequencer:
         from ndfuse._backends.cpu.sequence import SequenceSource
 
-        return self._load(self.identity, SequenceSource(host_target()))
+        sequencer: Sequencer = self._load(self.identity, SequenceSource(host_target()))
+        return sequencer
 
     def multiplier(self, dtype: DType) -> int:
         """The address of the routine that kernels with a matrix product call. It stays loaded."""

@@ -1,7 +1,7 @@
 """Native code that runs kernels one after another, in loops and branches.
 
-The function is `drive(words, memory)`. The words are sizes, scalars and addresses of code, so that other shapes and
-numbers need no other machine code. `memory` has the addresses of the operands and then of the regions to work in.
+The function is `drive(words, memory, scratch)`. The words are sizes, scalars and addresses of code, so that other
+shapes and numbers need no other machine code. `memory` has the addresses of the operands and then of the regions.
 The integers that inlined kernels read are compiled in, each until a call comes with another value for it.
 
 Kernels without loops are inlined, and 0-d values are stack slots, so scalar state ends up in registers. Other kernels
@@ -25,6 +25,7 @@ import numpy as np
 from ndfuse._backends.base import Source
 from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._backends.cpu.llvm import Function, Module, Variable, type_of, typed
+from ndfuse._backends.cpu.memory import WORKSPACE
 from ndfuse._backends.cpu.target import NativeSource, Target, binding, link, machine_code, machine_for
 from ndfuse._backends.cpu.threads import ThreadPool
 from ndfuse._backends.storage import stored_as
@@ -38,7 +39,7 @@ WORK_BETWEEN_SIGNALS = 1 << 27  # simple instructions: some tens of milliseconds
 MAX_DRIVERS = 256
 _TURN_WORK = 16
 _NEXT_MODULE = "\n; next module\n"
-_ENTRY = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # it raises what a signal handler raised
+_ENTRY = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)  # it raises what a signal handler raised
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,9 @@ class Place(NamedTuple):
 
 
 class Team(NamedTuple):
-    """The threads that a driver is written for. A forked child's pool has another state."""
+    """The threads that a driver is written for."""
 
     pool: ThreadPool
-    state: int
     threads: int
 
 
@@ -129,10 +129,7 @@ class _DriverFunction(Function):
 
 @dataclass(frozen=True)
 class Driver:
-    """Call it with C-contiguous operands and an array for each of `regions`. It gives the regions with the results.
-
-    Only one driver that `uses_pool` may run at a time.
-    """
+    """Call it with C-contiguous operands and an array for each of `regions`. It gives the regions with the results."""
 
     code: _Code
     kernels: Sequence[Any]  # which stay loaded while they are held
@@ -141,7 +138,7 @@ class Driver:
     integer_operands: dict[str, int]  # their positions
     regions: Sequence[Spec]
     results: int
-    uses_pool: bool
+    threads: int  # that the pool must have
 
     def __call__(self, operands: Sequence[HostArray], regions: Sequence[HostArray]) -> list[HostArray]:
         library = self.code.library(
@@ -150,7 +147,7 @@ class Driver:
         by_address = {region.ctypes.data: region for region in regions}
         addresses = [*(x.ctypes.data for x in operands), *by_address]
         memory = (ctypes.c_size_t * len(addresses))(*addresses)
-        _ENTRY(library["drive"])(self.words, memory)
+        _ENTRY(library["drive"])(self.words, memory, WORKSPACE.scratch)
         return [by_address[address or 0] for address in memory[: self.results]]
 
 
@@ -168,8 +165,8 @@ class DriverWriter:
         steady: Collection[int],
         team: Team,
     ) -> None:
-        self._target, self._load, self._team, self._uses_pool = target, load, team, False
-        self._f = f = _DriverFunction(Module(), "void @drive(ptr %words, ptr %memory)")
+        self._target, self._load, self._team, self._threads = target, load, team, 1
+        self._f = f = _DriverFunction(Module(), "void @drive(ptr %words, ptr %memory, ptr %scratch)")
         self._words: list[int] = []
         self._integers: dict[str, int] = {}
         self._regions: list[Spec] = []
@@ -197,7 +194,7 @@ class DriverWriter:
         code = _code_for(DriverSource(self._target, str(f.module), tuple(self._inlined)), self._load)
         words = np.array(self._words, INT64).tobytes()
         integers = self._integers, self._integer_operands
-        return Driver(code, self._codes, words, *integers, self._regions, len(results), self._uses_pool)
+        return Driver(code, self._codes, words, *integers, self._regions, len(results), self._threads)
 
     # Words
 
@@ -299,15 +296,15 @@ class DriverWriter:
         f, self._work = self._f, self._work + _work(kernel)
         grid = np.frombuffer(launch.grid, INT64).tolist()
         numbers = grid[len(grid) - launch.source.numbers :]
-        words = np.frombuffer(launch.pack_scalars(*scalars), INT64).tolist()
+        words = launch.scalar_words(scalars)
         pointers = [f"ptr {self._address(place)}" for place in buffers]
-        if any(kernel.nests()) or not launch.is_serial:
+        if any(kernel.nests()) or launch.tiles > 1:
             self._codes.append(code := self._load(launch.source))
             entry = self._function(code["kernel"])
             arguments = self._stacked([*pointers, *(typed(self._word(x)) for x in words)])
-            if launch.is_serial:
+            if launch.tiles == 1:
                 bounds = self._table([end for loop in kernel.loops for end in (0, loop.axis.extent)])
-                f.line(f"call void {entry}(ptr {bounds}, ptr {self._table(numbers)}, ptr {arguments})")
+                f.line(f"call void {entry}(ptr {bounds}, ptr {self._table(numbers)}, ptr {arguments}, ptr %scratch)")
             else:
                 self._share_out(entry, grid, arguments)
             return
@@ -317,15 +314,14 @@ class DriverWriter:
         table = self._stacked([typed(self._integer(number)) for number in numbers])
         arguments = self._stacked([*pointers, *map(typed, values)])
         name = f"kernel{self._inlined.setdefault(launch.source, len(self._inlined))}"
-        f.line(f.call("void", name, ("ptr", "null"), ("ptr", table), ("ptr", arguments)))
+        f.line(f.call("void", name, ("ptr", "null"), ("ptr", table), ("ptr", arguments), ("ptr", "%scratch")))
 
     def _share_out(self, entry: str, grid: Sequence[int], arguments: str) -> None:
-        pool, threads, self._uses_pool = self._team.pool, min(grid[0], self._team.threads), True
-        pool.reserve(threads)
-        function, state, limit = map(self._function, (_address_of(pool.launch), self._team.state, threads))
-        self._f.line(
-            f"call void {function}(ptr {state}, ptr {entry}, ptr {self._table(grid)}, ptr {arguments}, ptr {limit})"
-        )
+        pool, threads = self._team.pool, min(grid[0], self._team.threads)
+        self._threads = max(self._threads, threads)
+        function, state, limit = map(self._function, (pool.launch, pool.state, threads))
+        passed = state, entry, self._table(grid), arguments, limit, "%scratch"
+        self._f.line(f"call void {function}({', '.join(f'ptr {x}' for x in passed)})")
 
     # Control flow
 

@@ -1,7 +1,7 @@
 """From a generic kernel to LLVM IR.
 
-The function is `kernel(bounds, numbers, arguments)`: the start and stop of each parallel loop for one tile, the
-kernel's numbers, and its buffers followed by its scalars, eight bytes each.
+The function is `kernel(bounds, numbers, arguments, scratch)`: the start and stop of each parallel loop for one tile,
+the kernel's numbers, its buffers followed by its scalars, eight bytes each, and the thread's scratch memory.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from ndfuse._ir.builder import Value
 from ndfuse._ir.index import ZERO, Axis, Index, of
 
 LANE_BLOCK = 8  # terms that a lane of a compensated sum adds plainly: half of what NumPy's pairwise sum does
-ROW_BYTES = 1 << 16  # of scratch memory, on the stack
+ROW_BYTES = 1 << 16  # of scratch memory
 
 
 class Stage(NamedTuple):
@@ -84,7 +84,7 @@ class _Emitter:
         self.rows: dict[tuple[bool, int], TransposedRows] = {}  # by a block's members, while its loop is open
         self.periodic = {k: op for k, op in enumerate(self.ops) if op.period != ZERO}
         self.carries: dict[int, Variable] = {}
-        self.f = f = Function(Module(), "void @kernel(ptr %bounds, ptr %numbers, ptr %arguments)")
+        self.f = f = Function(Module(), "void @kernel(ptr %bounds, ptr %numbers, ptr %arguments, ptr noalias %scratch)")
         count = len(self.kernel.reads() | {store.buffer for store in self.kernel.stores})
         self.buffers = [f.assign(f"load ptr, ptr {self._word('%arguments', k)}, align 1") for k in range(count)]
         self.bounds = {
@@ -266,7 +266,7 @@ class _Emitter:
 
     @cached_property
     def _scratch(self) -> str:
-        return self.f.stack(f"[{ROW_BYTES + 1024} x i8], align 64")
+        return self.f.scratch(ROW_BYTES + 1024)
 
     def _apply(self, op: Op, args: list[Value], first_dtype: DType, *params: Any) -> Value:
         assert op.primitive is not None

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._backends.cpu.emit import ROW_BYTES, KernelSource
-from ndfuse._backends.cpu.memory import HostBuffer
 from ndfuse._backends.cpu.product_tuning import ProductTuning
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.traffic import Traffic
@@ -17,7 +15,6 @@ from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.reuse import row_to_keep
 from ndfuse._core import dtypes
-from ndfuse._core.settings import config
 
 if TYPE_CHECKING:
     from ndfuse._backends.cpu.backend import CpuBackend
@@ -37,11 +34,6 @@ def tuned(kernel: Kernel, target: Target) -> Traffic:
         if rows * row.axis.extent * kernel.ops[row.value].dtype.itemsize <= ROW_BYTES:
             return keeping
     return tuning
-
-
-def scalar_packer(kinds: Iterable[dtypes.DType]) -> Callable[..., bytes]:
-    """A function from numbers of these dtypes to eight bytes for each."""
-    return struct.Struct("=" + "".join(_SCALAR_FORMATS[dtypes.kind(dtype)] for dtype in kinds)).pack
 
 
 class CpuLaunch:
@@ -67,22 +59,14 @@ class CpuLaunch:
             tuning.interior(),
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
-        self._backend = backend
         sizes = [(loop.axis.extent, tile) for loop, tile in zip(kernel.loops, tuning.tiles(), strict=True)]
-        self._tiles = prod(-(-extent // tile) for extent, tile in sizes)
-        grid = [self._tiles, len(sizes), *(number for pair in sizes for number in pair), *numbers]
+        self.tiles = prod(-(-extent // tile) for extent, tile in sizes)
+        grid = [self.tiles, len(sizes), *(number for pair in sizes for number in pair), *numbers]
         self.grid = struct.pack(f"={len(grid)}q", *grid)
-        scalars = [op.dtype for op in generic.kernel.ops if op.kind == "scalar"]
-        self._pack = scalar_packer([*[dtypes.UINT64] * len(self.buffers), *scalars])
-        self.pack_scalars = scalar_packer(scalars)
-        self.is_serial = self._tiles == 1
+        self.scalar_kinds = [dtypes.kind(op.dtype) for op in generic.kernel.ops if op.kind == "scalar"]
+        self.work = tuning.work()
 
-    def bind(self, code: Any, buffers: Sequence[HostBuffer], scalars: Sequence[Any]) -> Callable[[], None]:
-        pool, threads = self._backend.threads, min(self._tiles, config.num_threads)
-        pool.reserve(threads)
-        arguments = self._pack(*[buffer.address for buffer in buffers], *scalars)
-        return partial(pool.launch, pool.state, code["kernel"], self.grid, arguments, threads)
-
-    def builtin(self, code: Any) -> Callable[..., None]:
-        """The launch on one thread, as a function of NumPy arrays and then the result of `pack_scalars`."""
-        return self._backend.caller.builtin(self._backend.threads.launch, code, self.grid)
+    def scalar_words(self, scalars: Sequence[Any]) -> tuple[int, ...]:
+        """Numbers in the form that the kernel takes."""
+        packed = struct.pack("=" + "".join(_SCALAR_FORMATS[kind] for kind in self.scalar_kinds), *scalars)
+        return struct.unpack(f"={len(scalars)}q", packed)

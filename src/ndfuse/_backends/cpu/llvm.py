@@ -12,6 +12,7 @@ from itertools import count
 
 import numpy as np
 
+from ndfuse._backends.cpu.memory import ALIGNMENT, SCRATCH_BYTES
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT32, INT64, UINT8, UINT32, UINT64, DType, HostArray
 from ndfuse._ir.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
@@ -131,6 +132,7 @@ class Function(Builder):
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._numbers = count()
+        self._scratch_bytes = 0
         module.functions.append(self)
 
     def __str__(self) -> str:
@@ -155,6 +157,14 @@ class Function(Builder):
     def stack(self, type_name: str) -> str:
         name = f"%s{next(self._numbers)}"
         self._slots.append(f"{name} = alloca {type_name}")
+        return name
+
+    def scratch(self, nbytes: int) -> str:
+        """Aligned memory from the function's parameter `%scratch`, for what is too large for a small stack."""
+        name = f"%s{next(self._numbers)}"
+        self._slots.append(f"{name} = getelementptr i8, ptr %scratch, i64 {self._scratch_bytes}")
+        self._scratch_bytes += -(-nbytes // ALIGNMENT) * ALIGNMENT
+        assert self._scratch_bytes <= SCRATCH_BYTES
         return name
 
     def call(self, result: str, name: str, *arguments: tuple[str, str]) -> str:

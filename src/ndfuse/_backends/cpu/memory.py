@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from itertools import count
 from math import prod
 
@@ -19,21 +20,33 @@ SPARE_AFTER_MISS = 1 << 27  # a miss trims the pool to this, so it adds little t
 # that lie so, and are stored around the caches together, take up to five times as long.
 PAGE, STAGGER = 1 << 12, 5 << 8
 
+# A thread's workspace has the temporaries of a short run of kernels, and then the scratch memory of one kernel.
+TEMPORARY_BYTES, SCRATCH_BYTES = 1 << 20, 1 << 21
+
 _starts = count(0, STAGGER)
 
 
+def aligned_bytes(size: int) -> HostArray:
+    raw = np.empty(size + ALIGNMENT, UINT8)
+    return raw[-raw.ctypes.data % ALIGNMENT :][:size]
+
+
+class _Workspace(threading.local):
+    """It is not on the stack, since a thread's may be small. Only the pages that kernels touch take memory."""
+
+    def __init__(self) -> None:
+        self.memory = aligned_bytes(TEMPORARY_BYTES + SCRATCH_BYTES)
+        self.scratch: int = self.memory.ctypes.data + TEMPORARY_BYTES
+
+
+WORKSPACE = _Workspace()
+
+
 class HostBuffer:
-    __slots__ = ("_address", "host")
+    __slots__ = ("host",)
 
-    def __init__(self, host: HostArray, address: int = 0) -> None:
+    def __init__(self, host: HostArray) -> None:
         self.host = host
-        self._address = address
-
-    @property
-    def address(self) -> int:
-        if not self._address:
-            self._address = self.host.ctypes.data
-        return self._address
 
 
 class Pool(BlockPool[tuple[HostArray, int]]):
@@ -53,12 +66,10 @@ class Pool(BlockPool[tuple[HostArray, int]]):
             return HostBuffer(np.empty(shape, dtype))
         try:
             # NumPy makes views refer to the last array before a foreign object, so every view keeps the lease alive.
-            lease, (_, address) = self.lend(
-                size_class(nbytes), lambda block: np.frombuffer(block[0].data, UINT8, nbytes)
-            )
+            lease, _ = self.lend(size_class(nbytes), lambda block: np.frombuffer(block[0].data, UINT8, nbytes))
         except MemoryError:
             raise self.exhausted(nbytes, shape, dtype) from None
-        return HostBuffer(np.ndarray(shape, dtype, lease), address)
+        return HostBuffer(np.ndarray(shape, dtype, lease))
 
     def _fresh(self, size: int, room: int) -> tuple[HostArray, int]:
         self.trim(min(room, SPARE_AFTER_MISS))

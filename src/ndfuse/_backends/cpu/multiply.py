@@ -23,7 +23,7 @@ ROWS = 6  # of results in registers
 DEPTH = 288  # the most terms in a block
 TILE_ROWS = 43 * ROWS  # just over 256, since numbers of rows are so often multiples of that
 TILE_ROW_BYTES = 1024
-POINTERS = "result", "left", "row_offsets", "left_terms", "right", "right_terms", "column_offsets"
+POINTERS = "scratch", "result", "left", "row_offsets", "left_terms", "right", "right_terms", "column_offsets"
 NUMBERS = "pitch", "rows", "terms", "columns", "continues"
 
 _UNROLL = 4
@@ -31,6 +31,7 @@ _MAX_UNROLLED = 12  # registers of results; with more, LLVM reads later terms so
 _STRIPS = 8  # of ROWS rows, that are packed together
 _AHEAD = 8  # terms that are asked for early while packing
 _PACKED_FROM = 3  # panels that read a transposed left operand
+PACKING_BYTES = DEPTH * (TILE_ROW_BYTES + _STRIPS * ROWS * 8)  # of scratch memory, for the widest dtype
 
 
 def panel_width(target: Target, dtype: DType) -> int:
@@ -63,8 +64,8 @@ class _Multiplier:
         self.pitch, self.rows, self.terms, self.columns, self.continues = (Value(f, INT64, f"%{n}") for n in NUMBERS)
         self.dtype, self.lanes, self.width = dtype, target.vector_bytes // dtype.itemsize, panel_width(target, dtype)
         self.padded = (self.columns + (self.lanes - 1)) & -self.lanes
-        self.panels = f.stack(f"[{DEPTH * TILE_ROW_BYTES} x i8], align 64")
-        self.strips = f.stack(f"[{_STRIPS * ROWS * DEPTH * dtype.itemsize} x i8], align 64")
+        self.panels = f.scratch(DEPTH * TILE_ROW_BYTES)
+        self.strips = f.scratch(_STRIPS * ROWS * DEPTH * dtype.itemsize)
         self.strip_terms = module.table(np.arange(DEPTH, dtype=INT64) * ROWS)
 
     def _at(self, pointer: str, offset: Value | int) -> str:

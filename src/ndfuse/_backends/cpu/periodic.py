@@ -29,7 +29,7 @@ class Tables:
         (period,) = {op.period for op in ops.values()}
         self._period = scope.index(period)
         for k, op in ops.items():
-            self._tables[k] = f.stack(f"[{(MAX_PERIOD + lanes + _FILL_LANES) * op.dtype.itemsize} x i8], align 64")
+            self._tables[k] = f.scratch((MAX_PERIOD + lanes + _FILL_LANES) * op.dtype.itemsize)
             width = 1 if op.kind == "load" else _FILL_LANES  # only a load minds running past the row's end
             with f.count(f.integer(0), self._period, width) as column:
                 inner = Scope(f, scope.numbers, scope.atoms | {axis: column}, vector=axis, lanes=width)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ndfuse._backends.cpu.access import CACHE_LINE, Memory, Place
 from ndfuse._backends.cpu.llvm import Variable, typed
-from ndfuse._backends.cpu.multiply import DEPTH, TILE_ROW_BYTES, TILE_ROWS
+from ndfuse._backends.cpu.multiply import DEPTH, PACKING_BYTES, TILE_ROW_BYTES, TILE_ROWS
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, axes_of
@@ -46,14 +46,14 @@ class ProductTile:
         rows, columns = (bounds[axis][1] - bounds[axis][0] for axis in self.starts)
         line = CACHE_LINE // self.dtype.itemsize
         self.pitch = (columns + (line - 1)) & -line
-        self.results = f.stack(f"[{(TILE_ROWS + 1) * TILE_ROW_BYTES} x i8], align 64")  # a tail may read past its row
+        self.results = f.scratch((TILE_ROWS + 1) * TILE_ROW_BYTES)  # a tail may read past its row
 
         left, right = (kernel.ops[k] for k in product.args)
         (left_term, left_rest), (right_term, right_rest) = (_split(load.at, term) for load in (left, right))
         row_offsets = self._offsets(left_rest, row, bounds[row], most=TILE_ROWS)
         column_offsets = self._offsets(right_rest, column, bounds[column], most=TILE_ROW_BYTES // self.dtype.itemsize)
         routine = f.assign(f"inttoptr {typed(scope.numbers[-1])} to ptr")
-        length = scope.index(depth)
+        length, packing = scope.index(depth), f.scratch(PACKING_BYTES)
         blocks = (length + (DEPTH - 1)) / DEPTH
         block = ((length - 1) / blocks + 16) & -16
         with f.count(f.integer(0), length, block) as first:
@@ -63,13 +63,13 @@ class ProductTile:
             )
             pointers = buffers[left.detail], row_offsets, left_terms, buffers[right.detail], right_terms, column_offsets
             numbers = self.pitch, rows, last - first, columns, first
-            arguments = [*(f"ptr {pointer}" for pointer in (self.results, *pointers)), *map(typed, numbers)]
+            arguments = [*(f"ptr {pointer}" for pointer in (packing, self.results, *pointers)), *map(typed, numbers)]
             f.line(f"call void {routine}({', '.join(arguments)})")
 
     def _offsets(self, index: Index, axis: Axis, bounds: Sequence[Value], most: int) -> str:
         """A table of an index's values along an axis, with room to be read and written in whole vectors."""
         f, (start, stop) = self.f, bounds
-        table = f.stack(f"[{most + 16} x i64], align 64")
+        table = f.scratch((most + 16) * INT64.itemsize)
         with self.scope.segments(steps_along([index], axis, self.scope), axis, start, stop) as (segment, first, end):
             probe = segment.inner()
             probe.vector, probe.lanes, probe.atoms[axis] = axis, _LANES, first

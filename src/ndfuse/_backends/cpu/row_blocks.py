@@ -21,7 +21,7 @@ from ndfuse._ir.builder import Value
 from ndfuse._ir.index import ONE, ZERO, Atom, Axis, Index, unscaled
 
 MAX_WIDTH = 64
-MAX_BLOCKS = 8  # which are on the stack
+MAX_BLOCKS = 8  # which are in scratch memory
 _MAX_INTERLEAVED = 4  # a power of two
 _PIECE_BYTES = 16  # within which shuffles are cheap
 
@@ -112,7 +112,7 @@ class TransposedRows:
         self._first, self._width = columns
         start, self._stride, _ = scope.place(_parted(member.at, self._outer)[0])
         self._start = start + self._first
-        scratch = self.f.stack(f"[{MAX_WIDTH * scope.lanes * dtype.itemsize} x i8], align 64")
+        scratch = self.f.scratch(MAX_WIDTH * scope.lanes * dtype.itemsize)
         self.memory = Memory(self.f, scratch, dtype, scope.lanes, None)
 
     def place(self, at: Index, scope: Scope) -> Place:

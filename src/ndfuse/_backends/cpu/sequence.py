@@ -1,78 +1,186 @@
-"""Many launches in one call of native code. Python between two would cost as much as a small kernel takes."""
+"""The native entry point: any number of launches as one builtin function of CPython.
+
+A call through ctypes, with the addresses that it needs, costs microseconds, and so does Python between two launches.
+The builtin looks up its own buffers and numbers, and notes its own end, so no interrupt can land inside it.
+"""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Sequence
+import sys
+from array import array
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._backends.cpu.llvm import Function, Module, Variable, typed
-from ndfuse._backends.cpu.replay import ARRAY_DATA
+from ndfuse._backends.cpu.memory import TEMPORARY_BYTES
 from ndfuse._backends.cpu.target import NativeSource, link
-from ndfuse._core.dtypes import INT64, UINT8, HostArray
+from ndfuse._backends.cpu.threads import ThreadPool
+from ndfuse._core.dtypes import INT32, INT64, UINT8
 from ndfuse._ir.builder import Value
 
-_ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.py_object, ctypes.c_char_p, ctypes.c_int64)
+# With less work the interpreter's lock is kept: that is some microseconds, and a busy thread would not give the lock
+# back for five milliseconds.
+UNLOCKED_FROM = 1 << 17
 
+_ARRAY_DATA = object.__basicsize__  # the data pointer is the first field of NumPy's array
+_BYTES_DATA = bytes.__basicsize__ - 1
+_METH_FASTCALL = 0x80
 
-class Call(NamedTuple):
-    launch: CpuLaunch
-    code: Any
-    buffers: Sequence[tuple[int, int]]  # the position of an array, and an offset in bytes
-    scalars: Sequence[int]  # positions among the words that are passed
-
-
-def table_for(calls: Iterable[Call]) -> HostArray:
-    """For each call: the kernel, the lengths of three lists, its buffers, its scalars and its grid. Then a zero."""
-    words: list[int] = []
-    for launch, code, buffers, scalars in calls:
-        grid = np.frombuffer(launch.grid, INT64).tolist()
-        words += [code["kernel"], len(buffers), len(scalars), len(grid), *(n for pair in buffers for n in pair)]
-        words += [*scalars, *grid]
-    return np.array([*words, 0], INT64)
+# A table is an array of int64. It has these words, then a pair for each value to look up, and then the launches.
+_FUNCTIONS = (
+    *("PyObject_GetItem", "PyObject_GetAttr", "Py_DecRef", "PyErr_Occurred", "PyList_SetSlice", "PyBool_FromLong"),
+    *("PyFloat_AsDouble", "PyLong_AsLongLong", "PyLong_AsUnsignedLongLongMask", "PyObject_IsTrue"),
+    *("PyEval_SaveThread", "PyEval_RestoreThread"),
+)
+_HEADER = (*_FUNCTIONS, "launch", "state", "host", "marks", "unlocks", "start", "values")
+_KINDS = "afiub"  # of a value: an array, or the kind of a number's dtype
+_ARGUMENTS = "buffers", "numbers", "finished", "workspace", "block", "threads"
+_HOST = sys.intern("host")
 
 
 @dataclass(frozen=True)
 class SequenceSource(NativeSource):
-    """`sequence(pool's launch, pool's state, table, tuple of arrays, words of scalars, threads)`"""
+    def text(self) -> str:
+        return _Writer().text()
+
+    def load(self, binary: bytes) -> Sequencer:
+        return Sequencer(link(binary, "sequence"))
+
+
+class _Writer:
+    """Python's objects are integers here. `self` is a tuple whose first item is the table, as bytes."""
+
+    def __init__(self) -> None:
+        self.f = f = Function(Module(), "i64 @sequence(i64 %self, i64 %objects, i64 %count)")
+        self.table = self._word(Value(f, INT64, "%self") + tuple.__basicsize__, 0) + _BYTES_DATA
+        self.given = {name: self._word(Value(f, INT64, "%objects"), k) for k, name in enumerate(_ARGUMENTS)}
+
+    def _at(self, address: Value, k: Value | int = 0) -> str:
+        return self.f.assign(f"inttoptr {typed(address + k * 8)} to ptr")
+
+    def _word(self, address: Value, k: Value | int) -> Value:
+        return self.f.read(self._at(address, k), INT64)
+
+    def _header(self, name: str) -> Value:
+        return self._word(self.table, _HEADER.index(name))
+
+    def _call(self, name: str, *arguments: Value, returns: str = "i64") -> str:
+        return f"call {returns} {self._at(self._header(name))}({', '.join(map(typed, arguments))})"
+
+    def _result(self, name: str, *arguments: Value) -> Value:
+        return self.f.value(INT64, 1, self._call(name, *arguments))
+
+    def _fail_if(self, condition: Value) -> None:
+        with self.f.when(condition, rare=True):
+            self.f.line("ret i64 0")
 
     def text(self) -> str:
-        parameters = "ptr %launch, ptr %state, ptr %table, ptr %arrays, ptr %scalars, i64 %threads"
-        f = Function(Module(), f"void @sequence({parameters})")
-        zero, items = f.integer(0), f.element("%arrays", UINT8, f.integer(tuple.__basicsize__))
+        f, given = self.f, self.given
+        block = self._word(given["block"] + _ARRAY_DATA, 0)
+        values, count = block + self._header("start"), self._header("values")
+        f.write(self._at(values), block)
+        with f.count(f.integer(0), count) as k:
+            kind, key = (self._word(self.table, 2 * k + len(_HEADER) + part) for part in (0, 1))
+            f.write(self._at(values, k + 1), self._looked_up(kind, key))
+        threads, thread = self._result("PyLong_AsLongLong", given["threads"]), Variable(f, f.integer(0))
+        with f.when(self._header("unlocks") != 0):
+            thread.set(self._result("PyEval_SaveThread"))
+        self._launch_all(self.table + (2 * count + len(_HEADER)) * 8, values, values + (count + 1) * 8, threads)
+        with f.when(thread.get() != 0):
+            f.line(self._call("PyEval_RestoreThread", thread.get(), returns="void"))
+        end = f.integer(sys.maxsize)
+        noted = self._call("PyList_SetSlice", given["finished"], end, end, self._header("marks"), returns="i32")
+        self._fail_if(f.value(INT32, 1, noted) != 0)
+        f.line(f"ret {typed(self._result('PyBool_FromLong', f.integer(1)))}")
+        return str(f.module).replace("\nret void", "")
 
-        def word(array: str, k: Value) -> Value:
-            return f.read(f.element(array, INT64, k), INT64)
+    def _looked_up(self, kind: Value, key: Value) -> Value:
+        """The address of a buffer's elements, or a number in the form that kernels take."""
+        f, word = self.f, Variable(self.f, self.f.integer(0))
+        item = self._result("PyObject_GetItem", f.select(kind == 0, self.given["buffers"], self.given["numbers"]), key)
+        self._fail_if(item == 0)
+        with f.when(kind == _KINDS.index("a")):
+            host = self._result("PyObject_GetAttr", item, self._header("host"))
+            with f.when(host != 0):
+                word.set(self._word(host + _ARRAY_DATA, 0))
+                f.line(self._call("Py_DecRef", host, returns="void"))
+        with f.when(kind == _KINDS.index("f")):
+            number = f.assign(self._call("PyFloat_AsDouble", item, returns="double"))
+            word.set(f.value(INT64, 1, f"bitcast double {number} to i64"))
+        for letter, function in (("i", "PyLong_AsLongLong"), ("u", "PyLong_AsUnsignedLongLongMask")):
+            with f.when(kind == _KINDS.index(letter)):
+                word.set(self._result(function, item))
+        with f.when(kind == _KINDS.index("b")):
+            word.set(
+                f.cast(f.cast(f.value(INT32, 1, self._call("PyObject_IsTrue", item, returns="i32")), UINT8), INT64)
+            )
+        f.line(self._call("Py_DecRef", item, returns="void"))
+        self._fail_if(self._result("PyErr_Occurred") != 0)
+        return word.get()
 
-        def pointer(x: Value) -> str:
-            return f.assign(f"inttoptr {typed(x)} to ptr")
+    def _launch_all(self, first: Value, values: Value, arguments: Value, threads: Value) -> None:
+        """A launch is its kernel, two lengths, a value and an offset for each argument, and its grid. Then a zero."""
+        f, launch = self.f, Variable(self.f, first)
+        scratch = self._word(self.given["workspace"] + _ARRAY_DATA, 0) + TEMPORARY_BYTES
+        with f.repeat(lambda: self._word(launch.get(), 0) != 0):
+            kernel, count, grid_bytes = (self._word(launch.get(), k) for k in range(3))
+            with f.count(f.integer(0), count) as k:
+                value, offset = (self._word(launch.get(), 2 * k + 3 + part) for part in (0, 1))
+                f.write(self._at(arguments, k), self._word(values, value) + offset)
+            grid = launch.get() + (2 * count + 3) * 8
+            f.line(
+                self._call("launch", self._header("state"), kernel, grid, arguments, threads, scratch, returns="void")
+            )
+            launch.set(grid + grid_bytes)
 
-        position = Variable(f, zero)
-        with f.repeat(lambda: word("%table", position.get()) != 0):
-            kernel, buffers, scalars, grid = (word("%table", position.get() + k) for k in range(4))
-            top = f.assign(f.call("ptr", "llvm.stacksave.p0"))
-            arguments, first = f.assign(f"alloca i64, {typed(buffers + scalars)}"), position.get() + 4
-            with f.count(zero, buffers) as k:
-                array = pointer(word(items, word("%table", first + 2 * k)))
-                data = f.read(f.element(array, UINT8, f.integer(ARRAY_DATA)), INT64)
-                f.write(f.element(arguments, INT64, k), data + word("%table", first + 2 * k + 1))
-            first += 2 * buffers
-            with f.count(zero, scalars) as k:
-                f.write(f.element(arguments, INT64, buffers + k), word("%scalars", word("%table", first + k)))
-            first += scalars
-            passed = "%state", pointer(kernel), f.element("%table", INT64, first), arguments
-            threads = pointer(Value(f, INT64, "%threads"))
-            f.line(f"call void %launch({', '.join(f'ptr {x}' for x in (*passed, threads))})")
-            f.line(f.call("void", "llvm.stackrestore.p0", ("ptr", top)))
-            position.set(first + grid)
-        return str(f.module)
 
-    def load(self, binary: bytes) -> Any:
-        library = link(binary, "sequence")
-        entry = _ENTRY(library["sequence"])
-        entry.library = library  # type: ignore[attr-defined]
-        return entry
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("call", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+class Sequencer:
+    def __init__(self, library: Any) -> None:
+        self._library = library
+        self._definition = _MethodDefinition(b"sequence", library["sequence"], _METH_FASTCALL, None)
+        self._functions = [ctypes.cast(getattr(ctypes.pythonapi, x), ctypes.c_void_p).value or 0 for x in _FUNCTIONS]
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # a builtin reads its definition even as it is freed
+
+    def builtin(
+        self,
+        pool: ThreadPool,
+        launches: Sequence[tuple[CpuLaunch, Any]],
+        homes: Mapping[int, int],
+        offsets: Mapping[int, int],
+        start: int,
+        tasks: int,
+    ) -> tuple[Callable[..., object], int]:
+        """`function(buffers, numbers, finished, workspace, block, threads)`, and the bytes that its block must have.
+
+        A buffer is in the block if it has an offset, and otherwise in `buffers`, under its home or its own name.
+        The function has the block from `start` on to itself. It adds an item to `finished` for each task.
+        """
+        values: dict[tuple[int, int], int] = {}  # by kind and key. Value 0 is the block's address
+
+        def value(kind: str, key: int) -> tuple[int, int]:
+            return values.setdefault((_KINDS.index(kind), key), len(values) + 1), 0
+
+        words, longest = array("q"), 0
+        for launch, code in launches:
+            arguments = [(0, offsets[k]) if k in offsets else value("a", homes.get(k, k)) for k in launch.buffers]
+            arguments += map(value, launch.scalar_kinds, launch.scalars)
+            words.extend([code["kernel"], len(arguments), len(launch.grid), *(n for pair in arguments for n in pair)])
+            words.frombytes(launch.grid)
+            longest = max(longest, len(arguments))
+        marks, unlocks = (None,) * tasks, sum(launch.work for launch, _ in launches) >= UNLOCKED_FROM
+        header = [*self._functions, pool.launch, pool.state, id(_HOST), id(marks), unlocks, start, len(values)]
+        table = array("q", [*header, *(n for kind, key in values for n in (kind, id(key))), *words, 0])
+        held = table.tobytes(), marks, tuple(values), tuple(code for _, code in launches)
+        return _new_builtin(ctypes.addressof(self._definition), held, None), start + 8 * (1 + len(values) + longest)

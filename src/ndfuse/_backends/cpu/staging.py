@@ -31,7 +31,7 @@ class StagedTile:
         lines = rows * dtype.itemsize // CACHE_LINE
         self._dtype, self._pitch = dtype, (lines | 1) * CACHE_LINE // dtype.itemsize
         self._starts = {row: top, column: left}
-        self._copy = f.stack(f"[{columns * self._pitch * dtype.itemsize} x i8], align 64")
+        self._copy = f.scratch(columns * self._pitch * dtype.itemsize)
 
         def source(turn: Value) -> str:
             corner = scope.inner()

@@ -3,7 +3,7 @@
 Each thread starts on its own run of tiles, so that it meets the same rows in every step of a loop, and then
 helps the others. The caller works too, and never waits for a thread that is still waking up. Workers spin
 briefly and then sleep. They are started and put to sleep with CPython's portable thread functions, and
-never take the interpreter's lock.
+never take the interpreter's lock. They serve one caller at a time, and any other runs its tiles alone.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ndfuse._backends.cpu.llvm import Function, Module, Variable, typed
+from ndfuse._backends.cpu.memory import SCRATCH_BYTES, aligned_bytes
 from ndfuse._backends.cpu.target import NativeSource, link
-from ndfuse._core.dtypes import INT64
+from ndfuse._core.dtypes import INT64, HostArray
 from ndfuse._core.settings import MAX_THREADS
 from ndfuse._core.shapes import MAX_DIMS
-from ndfuse._core.system import at_fork
+from ndfuse._core.system import at_fork, fork_safe_lock
 from ndfuse._ir.builder import Value
 
 SPINS = 1 << 14  # a few hundred microseconds: enough to bridge the Python between two launches
@@ -28,10 +29,10 @@ STACK_BYTES = 1 << 23  # of a worker, whatever the program has set for its own t
 
 # The pool's state is an array of int64. Words that different threads write are on different cache lines.
 _LINE = 16
-_OPEN, _JOB_COUNT, _KERNEL, _GRID, _ARGUMENTS, _THREADS, _ACQUIRE, _RELEASE, _RESTING = range(9)
+_OPEN, _JOB_COUNT, _KERNEL, _GRID, _ARGUMENTS, _THREADS, _ACQUIRE, _RELEASE, _RESTING, _TAKEN = range(10)
 _ACTIVE = _LINE
 _SEATS = 2 * _LINE  # a line for each thread
-_NEXT, _END, _ASLEEP, _LOCK, _STATE, _NUMBER = range(6)
+_NEXT, _END, _ASLEEP, _LOCK, _STATE, _NUMBER, _SCRATCH = range(7)
 
 # A grid is an array of int64: this header, an extent and a tile size for each parallel loop, and the kernel's numbers.
 _TILES, _RANK, _SIZES = range(3)
@@ -91,7 +92,7 @@ class PoolSource(NativeSource):
             yield
 
     def _tile(self, module: Module) -> None:
-        f = Function(module, "internal void @tile(ptr %kernel, ptr %grid, ptr %arguments, i64 %number)")
+        f = Function(module, "internal void @tile(ptr %kernel, ptr %grid, ptr %arguments, ptr %scratch, i64 %number)")
         grid, bounds = _Words(f, "%grid"), _Words(f, f.stack(f"[{4 * MAX_DIMS} x i64]"))
         rank, rest = grid[_RANK], Variable(f, Value(f, INT64, "%number"))
         with f.count(f.integer(0), rank) as from_inside:
@@ -101,10 +102,11 @@ class PoolSource(NativeSource):
             start = rest.get() % tiles * size
             rest.set(rest.get() / tiles)
             bounds[pair], bounds[pair + 1] = start, f.min(start + size, extent)
-        f.line(f"call void %kernel(ptr {bounds.pointer}, ptr {grid.at(rank * 2 + _SIZES)}, ptr %arguments)")
+        numbers = grid.at(rank * 2 + _SIZES)
+        f.line(f"call void %kernel(ptr {bounds.pointer}, ptr {numbers}, ptr %arguments, ptr %scratch)")
 
     def _work(self, module: Module) -> None:
-        f = Function(module, "internal void @work(ptr %state, i64 %me)")
+        f = Function(module, "internal void @work(ptr %state, i64 %me, ptr %scratch)")
         state = _Words(f, "%state")
         job = ", ".join(f"ptr {state.pointer_at(k)}" for k in (_KERNEL, _GRID, _ARGUMENTS))
         threads = state[_THREADS]
@@ -112,7 +114,7 @@ class PoolSource(NativeSource):
             seat = state.seat((distance + Value(f, INT64, "%me")) % threads)
             tile = Variable(f, seat.change("add", _NEXT, 1))
             with f.repeat(lambda: tile.get() < seat[_END]):
-                f.line(f"call void @tile({job}, {typed(tile.get())})")
+                f.line(f"call void @tile({job}, ptr %scratch, {typed(tile.get())})")
                 tile.set(seat.change("add", _NEXT, 1))
 
     def _worker(self, module: Module) -> None:
@@ -139,17 +141,21 @@ class PoolSource(NativeSource):
             state.change("add", _ACTIVE, 1)
             job = state[_OPEN]
             with f.when(is_new(job)):
-                f.line(f"call void @work(ptr {state.pointer}, {typed(me)})")
+                f.line(f"call void @work(ptr {state.pointer}, {typed(me)}, ptr {seat.pointer_at(_SCRATCH)})")
                 done.set(job)
             state.change("sub", _ACTIVE, 1)
 
     def _launch(self, module: Module) -> None:
-        f = Function(module, "void @launch(ptr %state, ptr %kernel, ptr %grid, ptr %arguments, ptr %limit)")
+        parameters = "ptr %state, ptr %kernel, ptr %grid, ptr %arguments, ptr %limit, ptr %scratch"
+        f = Function(module, f"void @launch({parameters})")
         state, tiles = _Words(f, "%state"), _Words(f, "%grid")[_TILES]
         threads = f.min(tiles, _address(f, "%limit"))
-        with f.when(threads == 1), f.count(f.integer(0), tiles) as tile:
-            f.line(f"call void @tile(ptr %kernel, ptr %grid, ptr %arguments, {typed(tile)})")
-        with f.when(threads > 1):
+        is_shared = Variable(f, threads > 1)
+        with f.when(is_shared.get()):
+            is_shared.set(state.change("xchg", _TAKEN, 1) == 0)
+        with f.when(~is_shared.get()), f.count(f.integer(0), tiles) as tile:
+            f.line(f"call void @tile(ptr %kernel, ptr %grid, ptr %arguments, ptr %scratch, {typed(tile)})")
+        with f.when(is_shared.get()):
             for word, pointer in ((_KERNEL, "%kernel"), (_GRID, "%grid"), (_ARGUMENTS, "%arguments")):
                 state[word] = _address(f, pointer)
             state[_THREADS], state[_RESTING] = threads, f.integer(0)
@@ -161,10 +167,11 @@ class PoolSource(NativeSource):
                 seat = state.seat(number)
                 with f.when(seat[_ASLEEP] != 0), f.when(seat.change("xchg", _ASLEEP, 0) != 0):
                     f.line(f"call void {state.pointer_at(_RELEASE)}(ptr {seat.pointer_at(_LOCK)})")
-            f.line("call void @work(ptr %state, i64 0)")
+            f.line("call void @work(ptr %state, i64 0, ptr %scratch)")
             state.change("xchg", _OPEN, 0)
             with self._spinning(f, lambda: state[_ACTIVE] != 0):
                 pass
+            state[_TAKEN] = f.integer(0)
 
 
 def _python_function(name: str, result: Any, *parameters: Any) -> Any:
@@ -180,19 +187,21 @@ _keep_forever = _python_function("Py_IncRef", None, ctypes.py_object)
 
 
 class ThreadPool:
-    """`launch(state, kernel, grid, arguments, threads)` runs a kernel. One thread at a time may call it."""
+    """`launch` is the address of `launch(state, kernel, grid, arguments, threads, scratch)`, which runs a kernel."""
 
     def __init__(self, library: Any) -> None:
-        _keep_forever(library)  # workers are still inside this code when the interpreter exits
-        self._worker = library["worker"]
-        self.launch = ctypes.CFUNCTYPE(None, *[_POINTER] * 5)(library["launch"])
+        self._worker, self.launch = library["worker"], library["launch"]
+        self._words = (ctypes.c_int64 * (_SEATS + _LINE * MAX_THREADS))()
+        self._scratch: list[HostArray] = []  # of each worker
+        self._starting = fork_safe_lock()
+        self.state = ctypes.addressof(self._words)
+        _keep_forever((library, self._words, self._scratch))  # workers still use these when the interpreter exits
         self._start_afresh()
         at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
-        self._words = (ctypes.c_int64 * (_SEATS + _LINE * MAX_THREADS))()
-        _keep_forever(self._words)
-        self.state = ctypes.addressof(self._words)
+        ctypes.memset(self._words, 0, ctypes.sizeof(self._words))
+        self._scratch.clear()
         self._threads = 1
         for word, function in ((_ACQUIRE, _acquire_lock), (_RELEASE, _release_lock)):
             self._words[word] = ctypes.cast(function, _POINTER).value or 0
@@ -201,15 +210,23 @@ class ThreadPool:
         """Have idle workers sleep at once, until the next launch."""
         self._words[_RESTING] = 1
 
-    def reserve(self, threads: int) -> None:
-        """Have at least this many threads, the caller's included. Tiles of one that fails to start go to the rest."""
+    def reserve(self, threads: int) -> int:
+        """Have at least this many threads, the caller's included, and give the number."""
         while self._threads < threads:
-            seat, lock = _SEATS + _LINE * self._threads, _allocate_lock()
-            _acquire_lock(lock, 1)
-            self._words[seat + _LOCK : seat + _NUMBER + 1] = [lock, self.state, self._threads]
-            self._threads += 1
-            usual = threading.stack_size(STACK_BYTES)
-            try:
-                _start_thread(self._worker, self.state + 8 * seat)
-            finally:
-                threading.stack_size(usual)
+            with self._starting:
+                if self._threads < threads:
+                    self._start_worker()
+        return threads
+
+    def _start_worker(self) -> None:
+        """The tiles of one that fails to start go to the rest."""
+        seat, lock, scratch = _SEATS + _LINE * self._threads, _allocate_lock(), aligned_bytes(SCRATCH_BYTES)
+        _acquire_lock(lock, 1)
+        self._scratch.append(scratch)
+        self._words[seat + _LOCK : seat + _SCRATCH + 1] = [lock, self.state, self._threads, scratch.ctypes.data]
+        self._threads += 1
+        usual = threading.stack_size(STACK_BYTES)
+        try:
+            _start_thread(self._worker, self.state + 8 * seat)
+        finally:
+            threading.stack_size(usual)

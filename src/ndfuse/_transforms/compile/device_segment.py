@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from copy import copy
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._ir.function import Function
-from ndfuse._runtime.captured import CapturedPlan
-from ndfuse._runtime.evaluate import EVALUATING
+from ndfuse._runtime.captured import captured_commands
 from ndfuse._runtime.executable import MAX_PLANS, executable_for
 from ndfuse._transforms.compile.segment import Segment
 
@@ -21,19 +22,17 @@ class DeviceSegment(Segment):
     def __init__(self, accelerator: Accelerator, function: Function, numbers: frozenset[int]) -> None:
         super().__init__(function, numbers)
         self.executable = executable_for(accelerator, self.executable.program)
-        self._runner = CapturedPlan(self.executable) if accelerator.can_capture else self.executable
+        if accelerator.can_capture:
+            self.executable = copy(self.executable)
+            self.executable.commands = captured_commands(self.executable)
 
-    def run(self, *arguments: Any) -> list[Any]:
-        buffers, numbers = dict[int, Any](), dict(self._constants)
-        for k, place in self._arguments.items():
-            (numbers if k in self.numbers else buffers)[place] = arguments[k]
-        with EVALUATING:
-            self._runner.execute(buffers, numbers, [])
-        results, count = [buffers[k] for k in self._results], len(self.function.outputs)
-        for holds, (_, error, message) in zip(results[count:], self.function.conditions, strict=True):
-            if not holds.host:
-                raise error(message)
-        return results[:count]
+    def start(self, arguments: Sequence[Any], buffers: dict[int, Any], finished: list[None]) -> None:
+        buffers.update((place, arguments[k]) for k, place in self.arrays.items())
+        self.executable.execute(buffers, self._numbers(arguments), finished)
+
+    def outputs(self, buffers: dict[int, Any]) -> list[Any]:
+        self.check(buffers)
+        return [buffers[k] for k in self.results]
 
 
 @lru_cache(maxsize=MAX_PLANS)

@@ -17,7 +17,7 @@ from ndfuse._array.bridge import STALE, is_unreached, meet, peek, view_of
 from ndfuse._array.cell import ALONE
 from ndfuse._array.eager import CLASS_FOR
 from ndfuse._array.scalar import Scalar
-from ndfuse._backends.cpu.memory import POOLED_FROM
+from ndfuse._backends.cpu.memory import POOLED_FROM, HostBuffer
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BFLOAT16
 from ndfuse._core.mode import DEFAULT_MODE, current_mode
@@ -248,13 +248,14 @@ class _Writer(Source):
     def _segment(self, stage: Stage, segment: Segment) -> None:
         for k in {stage.reads[position] for position in segment.overwrites}.difference(self._moving):
             self.add(f"v{k} = {self.name(self._inputs.captured(k)._cell)}.writable()")
-        arguments = self._values(stage, stage.reads)
-        if segment.can_be_written:
-            known = {k: stage.constants[stage.reads[k]] for k in segment.numbers if stage.reads[k] in stage.constants}
-            results = f"({listed(segment.write(self, arguments, known))})"
-        else:
-            results = f"{self.name(segment.run)}({listed(arguments)})"
-        self.add(f"({listed(f'v{k}' for k in stage.stores)}) = {results}")
+        arguments, name = self._values(stage, stage.reads), self.name
+        numbers = name(segment.constants)
+        if segment.launched:
+            numbers += f" | {{{listed(f'{place}: {arguments[k]}' for k, place in segment.launched.items())}}}"
+        given = listed(f"{place}: {name(HostBuffer)}({arguments[k]})" for k, place in segment.arrays.items())
+        self.add(f"buffers = {{{given}}}", f"{name(segment.executable.execute)}(buffers, {numbers}, [])")
+        self.add(*[f"{name(segment.check)}(buffers)"] * bool(segment.conditions))
+        self.add(*(f"v{k} = buffers[{place}].host" for k, place in zip(stage.stores, segment.results, strict=True)))
 
     def _finish(self, stage: Stage) -> None:
         _require(len(stage.effects) == 1)

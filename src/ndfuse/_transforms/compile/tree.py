@@ -166,7 +166,7 @@ def grown(root: Stage | None, recording: Recording, effects: Sequence[Effect]) -
         if stores or leg.conditions:
             segment, reads = planner.segment(planner.steps[k], stores, leg.conditions, () if child else writes)
             if current_mode().device is CPU:
-                segment.prepare()
+                segment.executable.prepare()
         children = {**(old.children if old else {}), **({leg.answer: child} if child else {})}
         used = {*reads, *needs[k], *(x for step in leg.arithmetic for x in step.inputs)}
         constants = {x: planner.constants[x] for x in used if x in planner.constants}

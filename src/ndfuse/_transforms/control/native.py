@@ -7,7 +7,6 @@ driver's own and nothing will read it afterwards, so that whatever is given it m
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
@@ -23,7 +22,6 @@ from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sources import ALIAS
 from ndfuse._ir.program import Program
 from ndfuse._runtime.backends import HOST, kernel_code
-from ndfuse._runtime.evaluate import EVALUATING
 from ndfuse._runtime.executable import MAX_PLANS
 from ndfuse._transforms.compile.segment import Segment
 from ndfuse._transforms.control.bodies import dense, without_repeats
@@ -44,7 +42,6 @@ class _Body(Segment):
 
     def __init__(self, function: Function, spare: Collection[int]) -> None:
         super().__init__(without_repeats(function), frozenset(), tuple((k, k) for k in spare))
-        self.arguments, self.results, self.constants = self._arguments, self._results, self._constants
 
     def _overwrites_safely(self, argument: int) -> bool:
         return True
@@ -99,8 +96,8 @@ class Writer:
             raise _NeedsPythonError
         body = _Body(function, spare)
         program, plan = body.executable.program, body.executable.plan
-        places = {buffer: arguments[k] for k, buffer in body.arguments.items()}
-        borrowed = {buffer for k, buffer in body.arguments.items() if k not in spare}
+        places = {buffer: arguments[k] for k, buffer in body.arrays.items()}
+        borrowed = {buffer for k, buffer in body.arrays.items() if k not in spare}
         chosen = {body.results[k]: place for k, place in (targets or {}).items()}
         for task, launch in zip(plan.tasks, body.executable.launches, strict=True):
             finished = {places[k] for k in task.releases if k not in borrowed}
@@ -165,9 +162,9 @@ def run_natively(
     form: NativeForm, operands: Sequence[HostArray], carries: int, *params: Any
 ) -> tuple[HostArray, ...] | None:
     """A loop's results, or None if Python must run its turns. The first operands are the carries."""
-    team = Team(HOST.threads, HOST.threads.state, config.num_threads)
+    team = Team(HOST.threads, config.num_threads)
     driver = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, params, team)
     if driver is None:
         return None
-    with EVALUATING if driver.uses_pool else nullcontext():
-        return tuple(driver(dense(operands), [HOST.allocate(*spec).host for spec in driver.regions]))
+    HOST.threads.reserve(driver.threads)
+    return tuple(driver(dense(operands), [HOST.allocate(*spec).host for spec in driver.regions]))

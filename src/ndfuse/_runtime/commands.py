@@ -1,0 +1,180 @@
+"""The commands that run a plan. Each does some consecutive tasks, and keeps the promise of `Executable.execute`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ndfuse._backends.base import Backend
+from ndfuse._backends.cpu.memory import ALIGNMENT, POOLED_FROM, TEMPORARY_BYTES, WORKSPACE, HostBuffer
+from ndfuse._compiler.arena import plan_arena
+from ndfuse._compiler.memory import Task
+from ndfuse._compiler.plan import Plan
+from ndfuse._compiler.summary import bytes_moved, label
+from ndfuse._core.dtypes import UINT8, DType, HostArray
+from ndfuse._core.mode import silently
+from ndfuse._core.settings import config
+from ndfuse._core.shapes import Shape
+from ndfuse._core.system import fork_safe_lock
+from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitives.sources import PART
+from ndfuse._ir.program import Program
+from ndfuse._runtime import profile
+from ndfuse._runtime.backends import HOST
+from ndfuse._runtime.reference import owned
+
+# A GPU's driver takes a kernel's arguments and its launch in separate calls, so one thread at a time queues work.
+QUEUEING = fork_safe_lock()
+
+_empty = np.empty
+
+
+class Step(NamedTuple):
+    """A task, with its launch and that launch's code if it has a kernel."""
+
+    task: Task
+    launch: Any
+    code: Any
+
+
+class Command:
+    written: Sequence[int] = ()  # the buffers for which it takes new memory
+
+    def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
+        raise NotImplementedError
+
+
+class LibraryCall(Command):
+    """A task without a kernel: the back end's own form of the call, or else the reference on the host."""
+
+    def __init__(self, backend: Backend, program: Program, task: Task) -> None:
+        call = program[cast(int, task.call)]
+        self.backend, self.primitive, self.params = backend, cast(Library, call.primitive), call.params
+        self.operands, self.written, self.released = task.operands, task.writes, task.releases
+        # For each result: which of several it is, if there are several, and its shape and dtype.
+        self.results = [
+            (x.params[0] if x.primitive is PART else None, x.shape, x.dtype) for x in (program[k] for k in task.writes)
+        ]
+
+    def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
+        if self.backend is HOST:
+            HOST.call_library(self.primitive, (), self.params)
+            found = None
+        else:
+            operands = [(buffers[k], view) for k, view in self.operands]
+            with QUEUEING:
+                found = self.backend.call_library(self.primitive, operands, self.params)
+        results = self._on_host(buffers) if found is None else [found[part or 0] for part, _, _ in self.results]
+        for position, k in enumerate(self.written):
+            buffers[k] = results[position]
+        finished.append(None)
+        for k in self.released:
+            del buffers[k]
+
+    def _on_host(self, buffers: dict[int, Any]) -> list[Any]:
+        arrays: list[HostArray] = []
+        for k, view in self.operands:
+            arrays.append(buffers[k].host if view is None else view.over(buffers[k].host))
+        returned, results = silently(self.primitive.reference, *arrays, *self.params), []
+        for part, shape, dtype in self.results:
+            array = owned(returned if part is None else returned[part], dtype, arrays)
+            arrays.append(array)
+            results.append(self.backend.adopt(array if array.shape == shape else array.reshape(shape)))
+        return results
+
+
+class Launches(Command):
+    """Consecutive kernels, and what becomes of their memory. That of a temporary is needed only among them."""
+
+    def __init__(self, plan: Plan, steps: Sequence[Step]) -> None:
+        tasks = [step.task for step in steps]
+        written = [k for task in tasks for k in task.writes]
+        released = {k for task in tasks for k in task.releases}
+        survivors = [k for k in written if k not in released]
+        self.launches = [(launch, code) for _, launch, code in steps if launch]
+        self.arena = arena = plan_arena(plan._replace(tasks=tasks), survivors, ALIGNMENT)
+        # Memory may pass through several buffers. Its home is the name that it has in `buffers` meanwhile.
+        owners = {k: arena.owners.get(k, k) for k in written}
+        heirs = {owners[k]: k for k in survivors if owners[k] in owners}
+        self.homes = {k: heirs.get(owner, owner) for k, owner in owners.items()}
+        self.written = list(heirs.values())
+        self.fresh: list[tuple[int, Shape, DType]] = [(k, *plan.specs[k]) for k in self.written]
+        self.inherited = [(k, owners[k]) for k in survivors if owners[k] not in owners]
+        self.released = sorted(released.difference(owners))
+
+
+class HostLaunches(Launches):
+    """One native call, with the temporaries in one block. It allocates first, and is then all or nothing."""
+
+    def __init__(self, plan: Plan, steps: Sequence[Step]) -> None:
+        super().__init__(plan, steps)
+        offsets = {k: self.arena.offsets[home] for k, home in self.homes.items() if home in self.arena.offsets}
+        self.native: Callable[..., object]
+        self.native, self.block_bytes = HOST.sequencer.builtin(
+            HOST.threads, self.launches, self.homes, offsets, self.arena.size, len(steps)
+        )
+        self.tiles: int = max((launch.tiles for launch, _ in self.launches), default=1)
+        self.small = [x for x in self.fresh if plan.specs[x[0]].nbytes < POOLED_FROM]
+        self.fresh = [x for x in self.fresh if plan.specs[x[0]].nbytes >= POOLED_FROM]
+
+    def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
+        for k, shape, dtype in self.small:
+            buffers[k] = HostBuffer(_empty(shape, dtype))
+        for k, shape, dtype in self.fresh:
+            buffers[k] = HOST.allocate(shape, dtype)
+        for k, source in self.inherited:
+            buffers[k] = buffers[source]
+        workspace = WORKSPACE.memory
+        block = workspace if self.block_bytes <= TEMPORARY_BYTES else HOST.allocate((self.block_bytes,), UINT8).host
+        threads = 1 if self.tiles == 1 else HOST.threads.reserve(min(self.tiles, config.num_threads))
+        self.native(buffers, numbers, finished, workspace, block, threads)
+        for k in self.released:
+            del buffers[k]
+
+
+class DeviceLaunch(Launches):
+    """One task on a GPU."""
+
+    def __init__(self, backend: Backend, plan: Plan, step: Step) -> None:
+        super().__init__(plan, [step])
+        self.backend = backend
+
+    def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
+        for k, shape, dtype in self.fresh:
+            buffers[k] = self.backend.allocate(shape, dtype)
+        for k, source in self.inherited:
+            buffers[k] = buffers[source]
+        if not self.launches:
+            finished.append(None)
+        for launch, code in self.launches:
+            with QUEUEING:
+                bound = launch.bind(code, [buffers[k] for k in launch.buffers], [numbers[k] for k in launch.scalars])
+                finished.extend(map(operator.call, (bound,)))  # no interrupt can come between the two
+        for k in self.released:
+            del buffers[k]
+
+
+class Measured(Command):
+    """The command of one task, counted in the active profiles."""
+
+    def __init__(self, command: Command, program: Program, plan: Plan, task: Task) -> None:
+        self.command, self.specs, self.reads = command, plan.specs, task.reads
+        self.label = label(program, task)
+        self.nbytes = bytes_moved(plan, task)
+        self.is_launch = task.kernel is not None or task.call is not None
+
+    def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
+        inputs = [buffers[k] for k in self.reads]  # so that the peak has them beside the results
+        start = perf_counter()
+        self.command.run(buffers, numbers, finished)
+        seconds = perf_counter() - start
+        for k in self.command.written:
+            buffer = buffers[k]
+            profile.record_allocation(buffer.host if type(buffer) is HostBuffer else buffer, self.specs[k].nbytes)
+        del inputs
+        if self.is_launch:
+            profile.record_launch(self.label, seconds, self.nbytes)
