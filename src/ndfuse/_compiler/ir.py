@@ -7,7 +7,7 @@ So the maximum of a row is computed once per row, although it stands in the same
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ndfuse._core.dtypes import DType
@@ -17,6 +17,7 @@ from ndfuse._ir.primitive import Elementwise
 Kind: TypeAlias = Literal[
     "scalar", "literal", "position", "test", "load", "apply", "reduce", "product", "recall", "scan"
 ]
+_UNINDEXED = "apply", "scalar", "literal"
 
 
 class Loop(NamedTuple):
@@ -59,11 +60,11 @@ class Op(NamedTuple):
     loops: tuple[Loop, ...] = ()
     period: Index = ZERO
 
-    def indexes(self) -> Iterator[Index]:
-        yield self.at
-        yield from self.guards
+    def indexes(self) -> list[Index]:
+        indexes = [self.at, *self.guards]
         for loop in self.loops:
-            yield from loop.stops
+            indexes += loop.stops
+        return indexes
 
 
 class Store(NamedTuple):
@@ -83,11 +84,9 @@ class Kernel(NamedTuple):
     stores: tuple[Store, ...]
     ordered: bool = False
 
-    def indexes(self) -> Iterator[Index]:
-        for op in self.ops:
-            yield from op.indexes()
-        for store in self.stores:
-            yield store.at
+    def indexes(self) -> list[Index]:
+        own = [index for op in self.ops if op.kind not in _UNINDEXED for index in op.indexes()]
+        return own + [store.at for store in self.stores]
 
     def nests(self) -> list[tuple[Loop, ...]]:
         """The parallel loops, then the loops of each family of reductions."""
@@ -108,7 +107,7 @@ class Kernel(NamedTuple):
         parallel = loops(self.loops)
         ops = tuple(
             op
-            if op.kind in ("apply", "scalar", "literal")
+            if op.kind in _UNINDEXED
             else op._replace(
                 at=ZERO if op.kind in ("test", "reduce") else change(op.at),
                 guards=tuple(map(change, op.guards)),
@@ -126,7 +125,7 @@ def operands(op: Op) -> list[int]:
 
 
 def looked_up(index: Index) -> list[int]:
-    return [atom.position for atom in index.atoms() if isinstance(atom, Lookup)]
+    return [atom.position for atom in index.atoms() if type(atom) is Lookup]
 
 
 def store_operands(stores: Iterable[Store]) -> list[int]:
@@ -134,15 +133,16 @@ def store_operands(stores: Iterable[Store]) -> list[int]:
 
 
 def axes_of(indexes: Iterable[Index]) -> frozenset[Axis]:
-    return frozenset(atom for index in indexes if index.terms for atom in index.atoms() if isinstance(atom, Axis))
+    return frozenset([atom for index in indexes if index.terms for atom in index.atoms() if type(atom) is Axis])
 
 
 def free_axes(ops: Sequence[Op]) -> list[frozenset[Axis]]:
     """The axes that each operation's value depends on."""
     free: list[frozenset[Axis]] = []
     for op in ops:
-        own = frozenset() if op.kind == "apply" else axes_of(op.indexes())
-        axes = own.union(*[free[k] for k in operands(op)])
+        axes = frozenset() if op.kind in _UNINDEXED else axes_of(op.indexes())
+        for k in operands(op):
+            axes = axes | free[k] if axes else free[k]
         free.append(axes.difference(loop.axis for loop in op.loops) if op.loops else axes)
     return free
 
@@ -184,6 +184,9 @@ def renumbered(kernel: Kernel, moved: dict[int, int]) -> Kernel:
     atoms = (atom for at in (*(op.at for op in ops), *(s.at for s in kernel.stores)) for atom, _ in at.terms)
     lookups: dict[Atom, Index] = {x: of(x._replace(position=moved[x.position])) for x in atoms if isinstance(x, Lookup)}
     return kernel._replace(
-        ops=tuple(op._replace(args=tuple(moved[k] for k in op.args), at=op.at.substitute(lookups)) for op in ops),
+        ops=tuple(
+            Op(kind, dtype, tuple([moved[k] for k in args]), primitive, detail, at.substitute(lookups), *rest)
+            for kind, dtype, args, primitive, detail, at, *rest in ops
+        ),
         stores=tuple(s._replace(value=moved[s.value], at=s.at.substitute(lookups)) for s in kernel.stores),
     )

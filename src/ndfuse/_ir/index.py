@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import gcd
+from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from ndfuse._core.layout import contiguous
@@ -49,6 +50,7 @@ class Scaled(NamedTuple):
 
 
 Atom: TypeAlias = Axis | Step | Quotient | Lookup | Scaled
+_NESTING = Step, Quotient
 
 
 class Index(NamedTuple):
@@ -61,14 +63,17 @@ class Index(NamedTuple):
         return Index(self.constant + amount, self.terms)
 
     def coefficient(self, atom: Atom) -> int:
-        return next((factor for term, factor in self.terms if term == atom), 0)
+        for term, factor in self.terms:
+            if term == atom:
+                return factor
+        return 0
 
     def bounds(self) -> tuple[int, int]:
         """Values that the index never goes below or above."""
         low = high = self.constant
         for atom, factor in self.terms:
-            ends = [factor * end for end in _bounds(atom)]
-            low, high = low + min(ends), high + max(ends)
+            least, most = _bounds(atom) if factor > 0 else _bounds(atom)[::-1]
+            low, high = low + factor * least, high + factor * most
         return low, high
 
     def parts(self) -> Iterator[Index]:
@@ -76,25 +81,35 @@ class Index(NamedTuple):
         yield self
         for term, _ in self.terms:
             atom = unscaled(term)
-            if isinstance(atom, Step | Quotient):
+            if isinstance(atom, _NESTING):
                 yield from atom.operand.parts()
 
-    def atoms(self) -> Iterator[Atom]:
+    def atoms(self) -> list[Atom]:
         """The atoms at any depth, without their launch arguments."""
-        return (atom for part in self.parts() for term, _ in part.terms if (atom := unscaled(term)) is not None)
+        own: list[Atom] = []
+        inner: list[Atom] = []
+        for term, _ in self.terms:
+            atom = term.atom if type(term) is Scaled else term
+            if atom is not None:
+                own.append(atom)
+                if isinstance(atom, _NESTING):
+                    inner += atom.operand.atoms()
+        return own + inner
 
     def substitute(self, mapping: Mapping[Atom, Index]) -> Index:
-        if not self.terms:
+        if not (self.terms and mapping):
             return self
         return combine([(_substitute(atom, mapping), factor) for atom, factor in self.terms], self.constant)
 
 
 Coordinates: TypeAlias = tuple[Index, ...]
 ZERO, ONE = Index(0), Index(1)
+_new = tuple.__new__  # a third of the time of a named tuple's own constructor
+_factor = itemgetter(1)
 
 
 def of(atom: Atom) -> Index:
-    return Index(0, ((atom, 1),))
+    return _new(Index, (0, ((atom, 1),)))
 
 
 def unscaled(atom: Atom) -> Atom | None:
@@ -108,10 +123,14 @@ def combine(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
         constant += index.constant * factor
         for atom, inner in index.terms:
             factors[atom] = factors.get(atom, 0) + inner * factor
-    terms = [term for term in factors.items() if term[1]]
+    terms = list(filter(_factor, factors.items()))
     if len(terms) > 1:
-        terms.sort(key=lambda term: term[0].number if isinstance(term[0], Axis) else -1)
-    return Index(constant, tuple(terms))
+        terms.sort(key=_place)
+    return _new(Index, (constant, tuple(terms)))
+
+
+def _place(term: tuple[Atom, int]) -> int:
+    return term[0].number if type(term[0]) is Axis else -1
 
 
 def at_least(index: Index, limit: int) -> Index:
@@ -134,6 +153,8 @@ def are_apart(first: Index, second: Index) -> bool:
 
 def divide(index: Index, divisor: int) -> Index:
     """index // divisor, with whole multiples of the divisor taken out of the division."""
+    if divisor == 1:
+        return index
     whole = Index(0, tuple((atom, factor // divisor) for atom, factor in index.terms if factor % divisor == 0))
     rest = Index(index.constant, tuple(term for term in index.terms if term[1] % divisor))
     low, high = rest.bounds()

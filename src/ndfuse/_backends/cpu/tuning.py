@@ -6,7 +6,7 @@ They set the order of a sum, so none depends on the number of threads.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from math import prod
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
@@ -14,12 +14,12 @@ from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import Stage
 from ndfuse._backends.cpu.row_blocks import RowBlock, row_blocks
 from ndfuse._backends.cpu.target import Target
-from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, looked_up
+from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes
 from ndfuse._compiler.loops import turns
 from ndfuse._compiler.repack import is_free_to_repack, may_repack
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
-from ndfuse._ir.index import ZERO, Axis, Index, Quotient, Step
+from ndfuse._ir.index import ZERO, Axis, Index, Lookup, Quotient, Step
 
 # Work is counted in simple instructions on one element.
 FOLD_COST = 30  # of turning a vector of partial results into one
@@ -71,8 +71,8 @@ class Tuning:
         ]
         self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.stores]
         self._repackable = {k: op.at for k, op in self.loads.items() if is_free_to_repack(op, self._runs(self.free[k]))}
-        self._stride = cache(self._find_stride)
-        self._blocks = cache(partial(row_blocks, kernel))
+        self._blocks_along: dict[Axis, dict[RowBlock, range]] = {}
+        self._stages: dict[Axis, tuple[Stage, ...]] = {}
         self._given_axes = vector_axes
 
     @cached_property
@@ -88,13 +88,22 @@ class Tuning:
     def blocks(self) -> dict[RowBlock, range]:
         return {block: columns for axis in self.vector_axes for block, columns in self._blocks(axis).items()}
 
+    def _blocks(self, axis: Axis) -> dict[RowBlock, range]:
+        if axis not in self._blocks_along:
+            self._blocks_along[axis] = row_blocks(self.kernel, axis)
+        return self._blocks_along[axis]
+
     def _transposed(self, axis: Axis) -> set[Index]:
         """The indexes of the accesses that blocks of rows would make dense."""
         ops, stores = self.kernel.ops, self.kernel.stores
         return {(stores if block.is_stored else ops)[k].at for block in self._blocks(axis) for k in block.members}
 
     def _runs(self, axes: frozenset[Axis]) -> int:
-        return max((self.turns.get(axis, 1) for axis in axes), default=1)
+        most = 1
+        for axis in axes:
+            if (turns := self.turns.get(axis, 1)) > most:
+                most = turns
+        return most
 
     def work(self) -> int:
         return sum(_cost(op) * self._runs(free) for op, free in zip(self.kernel.ops, self.free, strict=True))
@@ -107,22 +116,23 @@ class Tuning:
     def _native_lanes(self, axis: Axis) -> int:
         """As many as fit for the widest dtype. A little work on positions does not count, and takes two registers."""
         ops = [op for op, _ in self._varying(axis)]
-        others = [op for op in ops if op.dtype not in (dtypes.INT64, dtypes.UINT64)]
-        used = [op.dtype for op in ops] + [dtype for dtype, free, *_ in self.accesses if axis in free]
-        if 2 * sum(map(_cost, others)) > sum(map(_cost, ops)):
-            used = [dtypes.INT32 if dtype.kind in "iu" and dtype.itemsize == 8 else dtype for dtype in used]
+        used = {op.dtype for op in ops} | {dtype for dtype, free, _, _ in self.accesses if axis in free}
+        wide = used & {dtypes.INT64, dtypes.UINT64}
+        if wide and 2 * sum(_cost(op) for op in ops if op.dtype not in wide) > sum(map(_cost, ops)):
+            used = used - wide | {dtypes.INT32}
         widest = max((dtypes.compute_dtype(dtypes.real_dtype(dtype)).itemsize for dtype in used), default=8)
         return self.target.vector_bytes // widest
 
-    def _find_stride(self, axis: Axis, index: Index, guards: tuple[Index, ...]) -> int | None:
+    def _stride(self, axis: Axis, index: Index, guards: tuple[Index, ...]) -> int | None:
         """The distance between an access's lanes, or None if they are not evenly spaced within a segment."""
-        if any(axis in self.free[k] for k in looked_up(index)):
-            return None
-        for atom in (atom for part in (index, *guards) for atom in part.atoms()):
-            if isinstance(atom, Step | Quotient):
-                axes = axes_of([atom.operand])
-                if axis in axes and self._runs(axes) > self.turns[axis]:
+        for part in (index, *guards):
+            for atom, _ in part.terms:
+                if type(atom) is Lookup and axis in self.free[atom.position]:
                     return None
+                if isinstance(atom, (Step, Quotient)):
+                    axes = axes_of([atom.operand])
+                    if axis in axes and self._runs(axes) > self.turns[axis]:
+                        return None
         return index.coefficient(axis)
 
     def _gain(self, axis: Axis) -> float:
@@ -187,6 +197,11 @@ class Tuning:
         return max(options, key=lambda axes: sum(gains[axis] for axis in axes))
 
     def stages(self, axis: Axis) -> tuple[Stage, ...]:
+        if axis not in self._stages:
+            self._stages[axis] = self._choose_stages(axis)
+        return self._stages[axis]
+
+    def _choose_stages(self, axis: Axis) -> tuple[Stage, ...]:
         """Several registers at once hide latency. Work with breadth of its own would only spill and compile slowly."""
         lanes, cost = self._native_lanes(axis), sum(_cost(op) for op, _ in self._varying(axis))
         varying = [access for access in self.accesses if axis in access[1]]
@@ -222,9 +237,10 @@ class Tuning:
 
     def _has_borders(self, axis: Axis) -> bool:
         """Whether the axis runs along rows that are cut into segments."""
+        if len(self.parallel) < 2 or axis != self.parallel[-1]:
+            return False
         atoms = (atom for index in self.kernel.indexes() for atom in index.atoms())
-        is_row = len(self.parallel) > 1 and axis == self.parallel[-1]
-        return is_row and any(isinstance(atom, Step) and axis in axes_of([atom.operand]) for atom in atoms)
+        return any(type(atom) is Step and axis in axes_of([atom.operand]) for atom in atoms)
 
     def interior(self) -> tuple[tuple[int, bool], ...]:
         """If borders are thin, each guarded operation with whether its guards hold elsewhere."""
