@@ -157,6 +157,57 @@ def test_update_under_a_mask_is_a_count_and_one_kernel(rng):
     assert_same(x, data)
 
 
+def test_update_under_equal_masks_looks_for_no_positions(rng):
+    def program(xp, x):
+        x[x > 0] = x[x > 0] ** 2 + x[x > 0]
+        return x
+
+    data = rng.standard_normal((40, 50))
+    with nf.profile() as profile:
+        assert_same(program(nf, nf.asarray(data)), program(np, data))
+    assert "positions" not in str(profile)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.9])
+def test_arrays_under_one_mask_share_one_search(any_mode, rng, share):
+    data, host_mask = rng.random((3, 40_000, 2)), rng.random(40_000) < share
+    x, mask = nf.asarray(data), nf.asarray(host_mask)
+    with nf.profile() as profile:
+        for k in range(3):
+            assert_same(x[k, :, 0][mask], data[k, host_mask, 0])
+            assert_same(x[k, mask], data[k, host_mask])
+    rows = [line.split() for line in str(profile).splitlines() if "nonzero" in line or "positions" in line]
+    assert [row[0] for row in rows] == ["1"]
+
+
+def test_a_mask_whose_positions_are_known_still_updates_rightly(any_mode, rng):
+    def program(xp, x, mask, other):
+        sums = []
+        for _ in range(3):
+            sums.append(float(x[mask].max()))
+            x[mask] = x[mask] * 2
+            x[other] = x[mask] + 1
+        return x, xp.asarray(sums)
+
+    mask = rng.random(40_000) < 0.7
+    agree(program, rng.random(40_000), mask, mask[::-1].copy())
+
+
+@pytest.mark.parametrize("size", [20_000, 140_000])
+def test_indices_that_have_changed_are_checked_again(any_mode, size):
+    x, index = nf.arange(10.0), nf.zeros(size, dtype=nf.int8)
+    assert x[index].sum() == 0
+    index[5] = -1
+    assert x[index].sum() == 9
+    assert x[index[6:]].sum() == 0
+    index[7] = 10
+    with pytest.raises(IndexError, match="index 10 is out of bounds"):
+        x[index]
+    assert nf.arange(11.0)[index].sum() == 20
+    with pytest.raises(IndexError, match="index 10 is out of bounds"):
+        x[index] = 1
+
+
 def test_reads_under_other_masks_are_not_blended(rng):
     def program(xp, x, mask):
         x[mask] = x[mask[::-1]] * 2

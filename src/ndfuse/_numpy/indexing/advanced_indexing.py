@@ -19,14 +19,13 @@ from ndfuse._array.bridge import (
     layout_of,
     meet,
     peek,
-    small_host,
     to_node,
     with_layout,
 )
 from ndfuse._array.demands import evaluate_arrays, require
 from ndfuse._array.writing import replace_base, writable_host
 from ndfuse._core import shapes
-from ndfuse._core.dtypes import BOOL, INT64
+from ndfuse._core.dtypes import BOOL, INT64, UINT64
 from ndfuse._core.errors import IndexingError, ShapeError
 from ndfuse._core.layout import Layout, contiguous, inverse_order
 from ndfuse._core.mode import current_mode, silently
@@ -35,13 +34,11 @@ from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise
-from ndfuse._ir.primitives.arithmetic import ADD, MULTIPLY
-from ndfuse._ir.primitives.comparison import LESS, WHERE
 from ndfuse._ir.primitives.indirect import GATHER, SCATTER
 from ndfuse._ir.threads import JOINABLE
-from ndfuse._numpy.calls.library import find_positions
 from ndfuse._numpy.creation.conversion import astype
 from ndfuse._numpy.indexing.keys import ArrayIndex, Key, out_of_bounds, parse
+from ndfuse._numpy.indexing.searches import KERNEL_FROM, positions_of, range_of
 
 # A scatter whose values read its own base must copy the base. Below this share of it, storing the values is cheaper.
 _SMALL_SHARE = 1 / 4
@@ -57,6 +54,7 @@ class Selection(NamedTuple):
     indices: list[Array]
     picks: Shape
     place: int
+    wraps: bool  # whether an index may count from the end
 
     @property
     def region(self) -> Layout:
@@ -72,11 +70,6 @@ class Selection(NamedTuple):
         return [*others[: self.place], *range(count), *others[self.place :]]
 
 
-def true_positions(mask: Array) -> Array:
-    """The flat positions at which a mask holds."""
-    return find_positions("nonzero", lambda host: (np.flatnonzero(host),), mask)[0]
-
-
 def coordinates(positions: Array, shape: Shape) -> list[Array]:
     """The coordinates of flat positions that are inside a shape."""
     found = []
@@ -87,16 +80,10 @@ def coordinates(positions: Array, shape: Shape) -> list[Array]:
     return [positions, *reversed(found)]
 
 
-def _outside(index: Array, length: int) -> Any:
-    host = small_host(index, current_mode().eager_below)
-    values = astype(index, INT64, copy=False) if host is None else host.astype(INT64, copy=False)
-    return ((values < -length) | (values >= length)).any()
-
-
-def _check_bounds(indexes: Sequence[ArrayIndex], shape: Shape) -> None:
-    """One fused pass over all the indices, and a search for the culprit only if there is one."""
+def _check_bounds(indexes: Sequence[ArrayIndex], shape: Shape) -> bool:
+    """Raise if an index is out of range, and say whether any may be negative."""
     lengths = [shape[index.axes[0]] for index in indexes]
-    outside = reduce(operator.or_, map(_outside, (index.array for index in indexes), lengths), False)
+    arrays = [astype(x, INT64) if x.dtype == UINT64 else x for x, *_ in indexes]
 
     def culprit() -> str:
         found = (
@@ -107,10 +94,16 @@ def _check_bounds(indexes: Sequence[ArrayIndex], shape: Shape) -> None:
         )
         return str(next(found))
 
-    if isinstance(outside, Array):
+    if current_mode().recorders:  # what is recorded must hold for other values too
+        wide = (astype(x, INT64, copy=False) for x in arrays)
+        outside = reduce(operator.or_, (((x < -n) | (x >= n)).any() for x, n in zip(wide, lengths, strict=True)), False)
         require(~outside, IndexingError, f"an index is out of bounds for axes with sizes {lengths}", culprit)
-    elif outside:
+        return True
+    evaluate_arrays([x for x in arrays if x.size < KERNEL_FROM])  # together, since they often share their work
+    ranges = list(map(range_of, arrays))
+    if any(low < -n or high >= n for (low, high), n in zip(ranges, lengths, strict=True)):
         raise IndexingError(culprit())
+    return any(low < 0 for low, _ in ranges)
 
 
 def locate(key: Key, *, trusted: bool = False) -> Selection:
@@ -121,7 +114,7 @@ def locate(key: Key, *, trusted: bool = False) -> Selection:
         part = key.layout.permuted(axes)
         if array.dtype == BOOL:
             part = part.reshaped((part.size,)) or part
-            indices += coordinates(true_positions(array), part.shape)
+            indices += coordinates(positions_of(array), part.shape)
         else:
             indices.append(array)
         parts.append(part)
@@ -129,14 +122,13 @@ def locate(key: Key, *, trusted: bool = False) -> Selection:
         picks = shapes.broadcast([index.shape for index in indices], "indexing")
     except ShapeError as error:
         raise IndexingError(str(error)) from None
-    if not trusted:
-        integers = [index for index in key.arrays if index.array.dtype != BOOL]
-        # If nothing is picked, NumPy checks only the 0-d indices.
-        _check_bounds([index for index in integers if 0 not in picks or not index.array.shape], key.layout.shape)
+    # If nothing is picked, NumPy checks only the 0-d indices.
+    integers = [x for x in key.arrays if x.array.dtype != BOOL and (0 not in picks or not x.array.shape)]
+    wraps = bool(integers) and (trusted or _check_bounds(integers, key.layout.shape))
     parts.append(key.layout.permuted(key.sliced_axes))
     shape = tuple(n for part in parts for n in part.shape)
     strides = tuple(stride for part in parts for stride in part.strides)
-    return Selection(Layout(shape, strides, key.layout.offset), indices, picks, key.place)
+    return Selection(Layout(shape, strides, key.layout.offset), indices, picks, key.place, wraps)
 
 
 def _offsets(selection: Selection) -> Node:
@@ -144,12 +136,12 @@ def _offsets(selection: Selection) -> Node:
     layout, terms = selection.layout, []
     for index, length, stride in zip(selection.indices, layout.shape, layout.strides, strict=False):
         term = nodes.cast(to_node(index), INT64)
-        from_end = bind(LESS, (term, nodes.number(0, INT64)))
-        term = bind(WHERE, (from_end, bind(ADD, (term, nodes.number(length, INT64))), term))
-        terms.append(nodes.broadcast(bind(MULTIPLY, (term, nodes.number(stride, INT64))), selection.picks))
+        if selection.wraps:
+            term = nodes.where(term < 0, term + length, term)
+        terms.append(nodes.broadcast(term if stride == 1 else term * stride, selection.picks))
     shape = selection.picks + layout.shape[len(terms) :]
     repeated = contiguous(selection.picks + (1,) * (len(layout.shape) - len(terms))).broadcast(shape)
-    return nodes.view(reduce(lambda a, b: bind(ADD, (a, b)), terms), repeated.permuted(selection.order))
+    return nodes.view(reduce(operator.add, terms), repeated.permuted(selection.order))
 
 
 def gather(x: Array, selection: Selection, *, scalar: bool = True) -> Array:

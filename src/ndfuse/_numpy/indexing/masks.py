@@ -8,7 +8,7 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import WRITING, from_node, layout_of, pending_node, small_host, to_node, with_layout
+from ndfuse._array.bridge import WRITING, from_node, layout_of, peek, pending_node, small_host, to_node, with_layout
 from ndfuse._array.writing import write
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
@@ -23,14 +23,9 @@ from ndfuse._ir.primitives.comparison import WHERE
 from ndfuse._ir.primitives.indirect import GATHER
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sorting import TRUE_POSITIONS
-from ndfuse._numpy.calls.library import find_positions
 from ndfuse._numpy.creation.conversion import astype
 from ndfuse._numpy.indexing.keys import Key
-
-# A mask that holds for less than this share of the elements is quicker to follow than to blend with.
-_SPARSE_SHARE = 1 / 32
-
-_last_count = [(-1, 0)]  # with the serial number of its node
+from ndfuse._numpy.indexing.searches import SPARSE_SHARE, picks_of
 
 
 def only_mask(key: Key) -> Array | None:
@@ -40,71 +35,80 @@ def only_mask(key: Key) -> Array | None:
     return array if fits and not others else None
 
 
-def _count(mask: Array, node: Node) -> int:
-    """A statement often reads several arrays under one mask. A transform must see each count all the same."""
-    serial, count = _last_count[0]
-    if serial != node.serial or current_mode().recorders:
-        count = int(find_positions("count", lambda host: (np.count_nonzero(host),), mask)[0])
-        _last_count[0] = node.serial, count
-    return count
-
-
 def read_dense(x: Array, mask: Array) -> Array | None:
     """`x[mask]` for a mask of the same shape, or None if it picks few elements.
 
     Only the count is found now. If the result is just written back under the mask, nobody looks for the positions.
     """
-    node = to_node(mask)
-    count = _count(mask, node)
-    if count < max(current_mode().eager_below, _SPARSE_SHARE * mask.size, 1):
+    picks = picks_of(mask)
+    if not picks.is_dense:
         return None
-    positions = bind(TRUE_POSITIONS, (node,), count)
-    return from_node(bind(GATHER, (to_node(x), positions), Layout((count,), (0,))))
+    return from_node(bind(GATHER, (to_node(x), picks.positions), Layout(picks.positions.shape, (0,))))
 
 
 def _same(a: Node, b: Node) -> bool:
     return a is b or (a.primitive is b.primitive is VIEW and a.params == b.params and a.inputs == b.inputs != ())
 
 
-def _reads_under(node: Node, mask: Node) -> bool:
-    """Whether a pending node is what `read_dense` makes for this mask."""
-    positions = node.inputs[-1]
-    is_read = node.primitive is GATHER and positions.primitive is TRUE_POSITIONS and positions.data is None
-    return is_read and _same(positions.inputs[0], mask)
+def _is_read(node: Node) -> bool:
+    """Whether a pending node is what `read_dense` makes."""
+    return node.primitive is GATHER and node.inputs[1].primitive is TRUE_POSITIONS and not node.params[0].offset
 
 
-def _unpacked(packed: Node, mask: Node) -> Node | None:
-    """Elementwise work on reads under a mask, done on the whole arrays instead. None if it is anything else."""
+def _are_positions_of(positions: Node, mask: Array) -> bool:
+    """In `x[x > 0] = f(x[x > 0])` the masks are two arrays, which only their values show to be equal."""
+    source = next(iter(positions.inputs), None)
+    if source is not None and _same(source, to_node(mask)):
+        return True
+    if current_mode().recorders:
+        return False
+    if source is None:
+        return positions is picks_of(mask).positions
+    return source.shape == mask.shape and np.array_equal(peek(from_node(source)), peek(mask))
+
+
+def _work_on_reads(packed: Node) -> set[Node]:
+    """The nodes of elementwise work on reads under masks, with those reads. There are none if it is anything else."""
     found, stack = {packed}, [packed]
     while stack:
         node = stack.pop()
-        if not node.inputs:
-            return None
-        if isinstance(node.primitive, Elementwise):
+        if node.inputs and isinstance(node.primitive, Elementwise):
             operands = {x for x in node.inputs if x.shape} - found
             found |= operands
             stack += operands
-        elif not _reads_under(node, mask):
-            return None
+        elif not (node.inputs and _is_read(node)):
+            return set()
+    return found
+
+
+def _unpacked(value: Array, mask: Array) -> Array | None:
+    """Elementwise work on reads under a mask, done on the whole arrays instead. None if it is anything else."""
+    reads = [node for node in _work_on_reads(to_node(value)) if node.primitive is GATHER]
+    searches = {node.inputs[1] for node in reads}
+    if any(x.inputs[0].shape != mask.shape for x in reads) or not all(_are_positions_of(x, mask) for x in searches):
+        return None
+    packed, condition = to_node(value), to_node(mask)
+    found = _work_on_reads(packed)  # again, since a mask that was evaluated may have taken some of the work with it
+    if not found:
+        return None
     # What a mask leaves out is often infinite or outside a domain, and would spoil derivatives. Counters are safe.
     is_counter = all(node.dtype.kind in "iu" and node.primitive in (GATHER, ADD, SUBTRACT) for node in found)
     whole: dict[Node, Node] = {}
     for node in sorted(found, key=attrgetter("serial")):
         if node.primitive is GATHER:
             base = node.inputs[0]
-            whole[node] = base if is_counter else bind(WHERE, (mask, base, nodes.number(1, node.dtype)))
+            whole[node] = base if is_counter else bind(WHERE, (condition, base, nodes.number(1, node.dtype)))
         else:
             whole[node] = bind(node.primitive, tuple(whole.get(x, x) for x in node.inputs), *node.params)
-    return whole[packed]
+    return from_node(whole[packed])
 
 
 def _spread_value(key: Key, mask: Array, value: Array) -> Array | None:
     """The value as an array that broadcasts to the key's layout, if it can be had without the mask's positions."""
     sliced, place = key.sliced_axes, key.place
-    if not sliced and value.ndim == 1 and pending_node(value) is not None:
-        node = _unpacked(to_node(value), to_node(mask))
-        if node is not None:
-            return from_node(node)
+    is_packed = not sliced and value.ndim == 1 and pending_node(value) is not None
+    if is_packed and (whole := _unpacked(value, mask)) is not None:
+        return whole
     wanted = list(key.layout.permuted(sliced).shape)
     wanted.insert(place, 1)
     if not shapes.fits(value.shape, tuple(wanted)):
@@ -121,7 +125,7 @@ def _spread_value(key: Key, mask: Array, value: Array) -> Array | None:
 def blend(x: Array, key: Key, mask: Array, value: Array) -> bool:
     """Do `x[key] = value` as a `where`, which evaluates nothing, and say whether that was possible and worthwhile."""
     known = small_host(mask, current_mode().eager_below)
-    if key.layout.may_overlap or (known is not None and np.count_nonzero(known) < _SPARSE_SHARE * mask.size):
+    if key.layout.may_overlap or (known is not None and np.count_nonzero(known) < SPARSE_SHARE * mask.size):
         return False
     spread = _spread_value(key, mask, value)
     if spread is None:

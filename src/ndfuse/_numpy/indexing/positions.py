@@ -17,7 +17,8 @@ from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.layout import contiguous
 from ndfuse._numpy.calls.shortcut import shortcut
 from ndfuse._numpy.creation.conversion import asarray, astype, operand
-from ndfuse._numpy.indexing.advanced_indexing import coordinates, true_positions
+from ndfuse._numpy.indexing.advanced_indexing import coordinates
+from ndfuse._numpy.indexing.searches import true_positions
 
 __all__ = [
     "argwhere",
