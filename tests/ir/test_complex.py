@@ -213,3 +213,19 @@ def test_the_sign_of_zero_picks_the_side_of_a_cut(name, dtype):
 def test_power_takes_the_cut_of_the_logarithm(dtype):
     z = grid([-4], [0.0, -0.0], dtype)
     np.testing.assert_allclose(computed("power", z, np.full_like(z, 0.5)), [2j, -2j], rtol=np.finfo(dtype).eps)
+
+
+def test_writes_to_whole_parts_fuse(rng, dtype):
+    def program(xp, z):
+        z = z * 2
+        real = z.real
+        real += z.imag[::-1]
+        z.imag[...] = real * 3
+        return z
+
+    z = (rng.standard_normal((40, 30)) + 1j * rng.standard_normal((40, 30))).astype(dtype)
+    x = nf.asarray(z)
+    with nf.profile() as counts:
+        got = np.asarray(program(nf, x))
+    np.testing.assert_array_equal(got, program(np, z))
+    assert counts.launches == 1

@@ -1,5 +1,8 @@
 """`ndfuse.fft` against NumPy."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from oracle import agree, assert_same
@@ -34,6 +37,27 @@ def test_over_several_axes(any_mode, rng, name):
         return f(x), f(x, (9, 3), (2, 0), "ortho"), f(x, (-1, 4), (0, 1), "forward"), f(x, (4, 3), (1, 1))
 
     agree(program, signal(rng, name, (4, 5, 6)), exact=False)
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifftn"])
+@pytest.mark.parametrize(
+    ("shape", "axes", "norm"),
+    [((191, 400), (0, 1), None), ((3, 4, 5), (2, 0), "forward"), ((1, 2), (0, 1), None), ((40_001,), (0,), "ortho")],
+)
+def test_real_signal_has_a_whole_spectrum(rng, name, shape, axes, norm):
+    agree(lambda xp, x: getattr(xp.fft, name)(x, axes=axes, norm=norm), rng.standard_normal(shape), exact=False)
+
+
+def test_gradient_through_the_spectrum_of_a_real_signal(rng):
+    x, weights = rng.standard_normal((6, 7)), signal(rng, "fft", (6, 7))
+    got = nf.grad(lambda x: (nf.fft.fft2(x) * nf.asarray(weights)).real.sum())(nf.asarray(x))
+    np.testing.assert_allclose(got, np.fft.fft2(weights).real, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
+def test_lines_shared_among_threads(rng, name):
+    with nf.config.override(num_threads=3):
+        agree(lambda xp, x: getattr(xp.fft, name)(x), signal(rng, name, (5, 203, 101)), exact=False)
 
 
 def test_lengths_alone_name_the_last_axes(rng):
@@ -92,3 +116,8 @@ def test_bad_input_raises_as_in_numpy(error, name, arguments):
     with pytest.raises(error, match=f"^{name}: ") as caught:
         getattr(nf.fft, name)(*arguments)
     assert isinstance(caught.value, nf.Error)
+
+
+def test_double_precision_does_not_import_scipy():
+    code = "import sys, ndfuse as nf; nf.eval(nf.fft.fft2(nf.ones((200, 200)))); sys.exit('scipy.fft' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -14,7 +14,7 @@ from ndfuse._ir.primitive import Primitive
 from ndfuse._ir.primitives.arithmetic import DIVIDE, MULTIPLY, SQRT
 from ndfuse._ir.primitives.complex_parts import COMPLEX
 from ndfuse._ir.primitives.indirect import UPDATE
-from ndfuse._ir.primitives.movement import OVERLAY, VIEW, is_box
+from ndfuse._ir.primitives.movement import CONCAT, OVERLAY, VIEW, is_box
 from ndfuse._ir.primitives.sources import CONSTANT
 from ndfuse._ir.primitives.transcendental import POWER
 
@@ -60,6 +60,35 @@ def broadcast_number_once(x: Node, layout: Layout) -> Node | None:
             repeated.device = x.device
         return repeated
     return None
+
+
+def _within_one_of_pairs(x: Node, layout: Layout) -> Layout | None:
+    """Even strides over two interleaved parts, as in `z.real`, meet only one of them. This is the layout over it.
+
+    Only pairs that were just made are looked into: a transform may take an older node for a constant or an argument.
+    """
+    are_pairs = x.primitive is CONCAT and len(x.inputs) == x.shape[-1] == 2 and x.params[0] == len(x.shape) - 1
+    if not are_pairs or x.users or any(stride % 2 for stride in layout.strides):
+        return None
+    return Layout(layout.shape, tuple(stride // 2 for stride in layout.strides), layout.offset // 2)
+
+
+@rewrite(VIEW)
+def view_one_of_pairs(x: Node, layout: Layout) -> Node | None:
+    """The other part is never read."""
+    inner = _within_one_of_pairs(x, layout)
+    return inner and nodes.view(x.inputs[layout.offset % 2], inner)
+
+
+@rewrite(UPDATE)
+def update_one_of_pairs(base: Node, value: Node, layout: Layout) -> Node | None:
+    """The other part stays as it is. A write to a whole part then fuses, and is no strided pass of its own."""
+    inner = _within_one_of_pairs(base, layout)
+    if inner is None or 2 * layout.size < base.size:
+        return None
+    parts = list(base.inputs)
+    parts[layout.offset % 2] = bind(UPDATE, (parts[layout.offset % 2], value), inner)
+    return bind(CONCAT, tuple(parts), *base.params)
 
 
 @rewrite(UPDATE)

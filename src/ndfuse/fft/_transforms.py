@@ -11,7 +11,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError
-from ndfuse._ir.primitives.fourier import FFT
+from ndfuse._ir.primitives.fourier import FFT, OPPOSITE_NORMS
 from ndfuse._numpy.calls import library
 from ndfuse._numpy.calls.shortcut import shortcut
 from ndfuse._numpy.creation.conversion import operand
@@ -19,13 +19,11 @@ from ndfuse._numpy.elementwise.broadcasting import deliver
 from ndfuse._numpy.indexing.keys import along
 from ndfuse._numpy.products.products import conjugated
 
-_OPPOSITE_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
-
 
 def _opposite(norm: str | None, call: str) -> str:
-    if norm not in _OPPOSITE_NORMS:
+    if norm not in OPPOSITE_NORMS:
         raise ArgumentError(f"{call}: norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
-    return _OPPOSITE_NORMS[norm]
+    return OPPOSITE_NORMS[norm]
 
 
 def _resized(x: Array, axis: int, length: int) -> Array:
@@ -52,7 +50,7 @@ def _transform(x: Array, kind: str, axes: Sequence[int], lengths: Sequence[int],
     for axis, length in zip(axes, needed, strict=True):
         x = _resized(x, axis, length)
     precision = dtypes.compute_dtype(dtypes.inexact_dtype(x.dtype))
-    dtype = precision if kind == "rfft" else dtypes.complex_dtype(precision)
+    dtype = dtypes.complex_dtype(precision) if kind == "irfft" else precision
     if x.dtype != dtype:
         x = ops.astype(x, dtype)
     return _apply(x, kind, tuple(axes), tuple(lengths), norm)

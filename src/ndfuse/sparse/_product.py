@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +15,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import INT64, DType, HostArray
 from ndfuse._core.errors import DeviceError
+from ndfuse._core.library_threads import map_on_threads
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
 from ndfuse._ir import nodes
@@ -50,10 +50,7 @@ def _by_rows(values: HostArray, dense: HostArray, columns: HostArray, pointers: 
     if threads < 2:
         return block((0, length))
     cuts = np.searchsorted(pointers, np.arange(threads, dtype=pointers.dtype) * (values.size // threads))
-    own, *others = pairwise([*cuts.tolist(), length])
-    with ThreadPoolExecutor(threads - 1) as pool:
-        later = pool.map(block, others)
-        return np.concatenate([block(own), *later])
+    return np.concatenate(map_on_threads(block, list(pairwise([*cuts.tolist(), length]))))
 
 
 def _reference(*arguments: Any) -> HostArray:

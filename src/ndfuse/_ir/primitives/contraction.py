@@ -14,10 +14,10 @@ from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.rules import chain
 
 
-def _matmul_reference(a: HostArray, b: HostArray) -> HostArray:
+def _matmul_reference(a: HostArray, b: HostArray, out: HostArray | None = None) -> HostArray:
     if a.itemsize == 2 and is_floating(a.dtype):
         return np.asarray(a.astype(FLOAT32) @ b.astype(FLOAT32), a.dtype)
-    return a @ b
+    return np.matmul(a, b, out)
 
 
 def _jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node | None]) -> Node | None:
@@ -54,4 +54,5 @@ MATMUL = Library(
     jvp=_jvp,
     transpose=_transpose,
     batch=_batch,
+    takes_out=True,
 )

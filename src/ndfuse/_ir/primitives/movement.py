@@ -67,8 +67,8 @@ ROLL: Movement = Movement(
 )
 
 
-def _concat_reference(*arguments: Any) -> HostArray:
-    return np.concatenate(arguments[:-1], arguments[-1])
+def _concat_reference(*arguments: Any, out: HostArray | None = None) -> HostArray:
+    return np.concatenate(arguments[:-1], arguments[-1], out)
 
 
 def _concat_spec(*arguments: Any) -> tuple[Shape, DType]:
@@ -107,7 +107,12 @@ CONCAT = Movement(
     "concat", _concat_reference, _concat_spec, _concat_pieces, **_CONCAT_DERIVATIVES, batch=with_next_axis("concat")
 )
 CONCAT_MANY = Library(
-    "concat_many", _concat_reference, _concat_spec, **_CONCAT_DERIVATIVES, batch=with_next_axis("concat_many")
+    "concat_many",
+    _concat_reference,
+    _concat_spec,
+    **_CONCAT_DERIVATIVES,
+    batch=with_next_axis("concat_many"),
+    takes_out=True,
 )
 
 
