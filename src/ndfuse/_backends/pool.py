@@ -15,7 +15,6 @@ from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 
 Block = TypeVar("Block")
-Owner = TypeVar("Owner")
 
 
 def size_class(nbytes: int) -> int:
@@ -62,21 +61,28 @@ class BlockPool(ABC, Generic[Block]):
     def _fresh(self, size: int, room: int) -> Block:
         """A new block, or `MemoryError`. `room` is what the capacity then leaves for spare blocks."""
 
-    def lend(self, size: int, owner_of: Callable[[Block], Owner]) -> tuple[Owner, Block]:
-        """A block, and an owner that is made from it. The block comes back when the owner goes."""
+    @abstractmethod
+    def _owner(self, block: Block, shape: Shape, dtype: DType) -> Any:
+        """An object for some elements in a block. The block comes back when that object goes."""
+
+    def lend(self, nbytes: int, shape: Shape, dtype: DType) -> Any:
+        """The owner of a block of at least this size."""
+        size = size_class(nbytes)
         with self._lock:
             try:
                 block = self.take(size)
-                owner, finalizer = owner_of(block), self._finalizer(size, block)
+                owner, finalizer = self._owner(block, shape, dtype), self._finalizer(size, block)
                 loan = _Loan(owner, self._loans.discard)  # an interrupt can keep it from being stored
                 loan.size, loan.finalizer = size, finalizer
                 for _ in finalizer:  # which starts it and stores it, with no place for an interrupt between
                     self._loans.add(loan)
                     break
-            except BaseException:
+            except BaseException as error:
                 self._recount()
+                if isinstance(error, MemoryError):
+                    raise self._exhausted(nbytes, shape, dtype) from None
                 raise
-        return owner, block
+        return owner
 
     def _finalizer(
         self, size: int, block: Block, is_exiting: Callable[[], bool] = sys.is_finalizing
@@ -104,19 +110,22 @@ class BlockPool(ABC, Generic[Block]):
             self.spare = sum(size for size, _ in self._blocks)
 
     def take(self, size: int) -> Block:
-        with self._lock:
-            for k in reversed(range(len(self._blocks))):
-                if self._blocks[k][0] == size:
-                    self.spare -= size
-                    self.in_use += size
-                    return self._blocks.pop(k)[1]
-            # A system that overcommits would grant this, and end the process when the pages were touched.
-            room = self.capacity - self.in_use - size
-            if room < 0:
-                raise MemoryError
-            block = self._fresh(size, room)
-            self.in_use += size
-            return block
+        """The caller holds the lock."""
+        blocks = self._blocks
+        k = len(blocks)
+        while k:
+            k -= 1
+            if blocks[k][0] == size:
+                self.spare -= size
+                self.in_use += size
+                return blocks.pop(k)[1]
+        # A system that overcommits would grant this, and end the process when the pages were touched.
+        room = self.capacity - self.in_use - size
+        if room < 0:
+            raise MemoryError
+        block = self._fresh(size, room)
+        self.in_use += size
+        return block
 
     def give_back(self, size: int, block: Block) -> None:
         with self._lock:
@@ -132,7 +141,7 @@ class BlockPool(ABC, Generic[Block]):
                 self.spare -= self._blocks[0][0]
                 self._blocks.pop(0)
 
-    def exhausted(self, nbytes: int, shape: Shape, dtype: DType) -> OutOfMemoryError:
+    def _exhausted(self, nbytes: int, shape: Shape, dtype: DType) -> OutOfMemoryError:
         return OutOfMemoryError(
             f"unable to allocate {nbytes / 2**30:,.1f} GiB for an array of shape {shape} and dtype {dtype}: "
             f"{self.in_use / 2**30:.1f} of {self.capacity / 2**30:.1f} GiB are in use"

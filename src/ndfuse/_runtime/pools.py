@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ndfuse._backends.cpu.memory import ALIGNMENT, Pool
+from ndfuse._backends.cpu.memory import ALIGNMENT, Pool, block_in
 from ndfuse._backends.gpu.memory import DevicePool, Driver
 from ndfuse._backends.pool import BlockPool
 from ndfuse._core.devices import CPU, Device
@@ -36,42 +36,36 @@ class ManagedPool(BlockPool[Block]):
     @abstractmethod
     def _as_block(self, memory: Any, size: int) -> Block: ...
 
-    @abstractmethod
-    def _key(self, block: Block) -> int: ...
-
     @property
     def capacity(self) -> int:
         return self.device.total_memory if self.limit is None else min(self.limit, self.device.total_memory)
 
     def take(self, size: int) -> Block:
-        if self.limit is None and self.allocator is None:
-            return super().take(size)
-        with self._lock:
-            allocator = self.allocator
-            if self.in_use + size > self.capacity:
-                raise MemoryError
-            if allocator is None:
-                return super().take(size)
-            try:
-                memory = allocator.alloc(size + self.padding, self.device)
-            except MemoryError:
-                allocator.empty_cache(self.device)
-                memory = allocator.alloc(size + self.padding, self.device)
-            block = self._as_block(memory, size)
-            self._lent[self._key(block)] = partial(allocator.free, memory, self.device)
-            self.in_use += size
-            return block
+        allocator = self.allocator
+        if (self.limit is not None or allocator is not None) and self.in_use + size > self.capacity:
+            raise MemoryError
+        if allocator is None:
+            return BlockPool.take(self, size)
+        try:
+            memory = allocator.alloc(size + self.padding, self.device)
+        except MemoryError:
+            allocator.empty_cache(self.device)
+            memory = allocator.alloc(size + self.padding, self.device)
+        block = self._as_block(memory, size)
+        self._lent[id(block)] = partial(allocator.free, memory, self.device)
+        self.in_use += size
+        return block
 
     def give_back(self, size: int, block: Block) -> None:
-        if not self._lent or (free := self._lent.pop(self._key(block), None)) is None:
-            super().give_back(size, block)
+        if not self._lent or (free := self._lent.pop(id(block), None)) is None:
+            BlockPool.give_back(self, size, block)
             return
         with self._lock:
             self.in_use -= size
             free()
 
 
-class HostPool(ManagedPool[tuple[HostArray, int]], Pool):
+class HostPool(ManagedPool[Any], Pool):
     padding = ALIGNMENT
 
     def __init__(self) -> None:
@@ -81,15 +75,11 @@ class HostPool(ManagedPool[tuple[HostArray, int]], Pool):
     def reserve(self, nbytes: int) -> HostArray:
         return np.empty(nbytes, UINT8)
 
-    def _as_block(self, memory: Any, size: int) -> tuple[HostArray, int]:
+    def _as_block(self, memory: Any, size: int) -> Any:
         raw = np.frombuffer(memory, UINT8)
         if raw.size < size + ALIGNMENT or not raw.flags.writeable:
             raise ArgumentError(f"alloc must give a writable buffer of {size + ALIGNMENT} bytes or more")
-        skip = -raw.ctypes.data % ALIGNMENT
-        return raw[skip : skip + size], raw.ctypes.data + skip
-
-    def _key(self, block: tuple[HostArray, int]) -> int:
-        return block[1]
+        return block_in(raw, -raw.ctypes.data % ALIGNMENT, size)
 
 
 class AcceleratorPool(ManagedPool[Any], DevicePool):
@@ -113,6 +103,3 @@ class AcceleratorPool(ManagedPool[Any], DevicePool):
         if self._size_of(memory) < size:
             raise ArgumentError(f"alloc must give memory of {self.device} with {size} bytes or more, not {memory!r}")
         return memory
-
-    def _key(self, block: Any) -> int:
-        return id(block)

@@ -47,7 +47,7 @@ class Indices:
         self.host = np.array(values, INT32 if limit < 2**31 else INT64, copy=None if adopt else True)
         self.array: Array = call_on(device or current_mode().device, from_host, self.host.view())
         for memory in (self.host, self.host.base):
-            if memory is not None:
+            if isinstance(memory, np.ndarray):
                 memory.flags.writeable = False
 
     def public(self) -> Array:

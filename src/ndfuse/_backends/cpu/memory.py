@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
+from functools import cache
 from itertools import count
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from ndfuse._backends.pool import BlockPool, size_class
+from ndfuse._backends.pool import BlockPool
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import usable_memory
@@ -49,8 +52,8 @@ class HostBuffer:
         self.host = host
 
 
-class Pool(BlockPool[tuple[HostArray, int]]):
-    """Blocks with their addresses. One comes back when the last NumPy view of it goes."""
+class Pool(BlockPool[Any]):
+    """A block is an array of ctypes. NumPy's views refer to the last array before such an object, and keep it alive."""
 
     @property
     def capacity(self) -> int:
@@ -62,17 +65,22 @@ class Pool(BlockPool[tuple[HostArray, int]]):
 
     def allocate(self, shape: Shape, dtype: DType) -> HostBuffer:
         nbytes = prod(shape) * dtype.itemsize
-        if nbytes < POOLED_FROM:
-            return HostBuffer(np.empty(shape, dtype))
-        try:
-            # NumPy makes views refer to the last array before a foreign object, so every view keeps the lease alive.
-            lease, _ = self.lend(size_class(nbytes), lambda block: np.frombuffer(block[0].data, UINT8, nbytes))
-        except MemoryError:
-            raise self.exhausted(nbytes, shape, dtype) from None
-        return HostBuffer(np.ndarray(shape, dtype, lease))
+        return HostBuffer(np.empty(shape, dtype) if nbytes < POOLED_FROM else self.lend(nbytes, shape, dtype))
 
-    def _fresh(self, size: int, room: int) -> tuple[HostArray, int]:
+    def _owner(self, block: Any, shape: Shape, dtype: DType) -> HostArray:
+        return np.ndarray(shape, dtype, block)
+
+    def _fresh(self, size: int, room: int) -> Any:
         self.trim(min(room, SPARE_AFTER_MISS))
         raw = np.empty(size + PAGE, UINT8)  # NumPy asks for huge pages
-        skip = (next(_starts) - raw.ctypes.data) % PAGE
-        return raw[skip : skip + size], raw.ctypes.data + skip
+        return block_in(raw, (next(_starts) - raw.ctypes.data) % PAGE, size)
+
+
+def block_in(raw: HostArray, start: int, size: int) -> Any:
+    return _block_type(size).from_buffer(raw.data, start)
+
+
+@cache
+def _block_type(size: int) -> Any:
+    """There are eight sizes for each power of two. ctypes would make the type again once its last block had gone."""
+    return ctypes.c_char * size

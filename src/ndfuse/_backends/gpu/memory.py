@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ndfuse._backends.pool import BlockPool, size_class
+from ndfuse._backends.pool import BlockPool
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
 
@@ -62,12 +62,11 @@ class DevicePool(BlockPool[Any]):
         return self.capacity // 2
 
     def allocate(self, shape: Shape, dtype: DType) -> DeviceBuffer:
-        nbytes = prod(shape) * dtype.itemsize
-        size = size_class(max(nbytes, SMALLEST_BLOCK))
-        try:
-            return self.lend(size, lambda handle: DeviceBuffer(self._driver, handle, shape, dtype))[0]
-        except MemoryError:
-            raise self.exhausted(nbytes, shape, dtype) from None
+        buffer: DeviceBuffer = self.lend(max(prod(shape) * dtype.itemsize, SMALLEST_BLOCK), shape, dtype)
+        return buffer
+
+    def _owner(self, block: Any, shape: Shape, dtype: DType) -> DeviceBuffer:
+        return DeviceBuffer(self._driver, block, shape, dtype)
 
     def _fresh(self, size: int, room: int) -> Any:
         self.trim(room)
