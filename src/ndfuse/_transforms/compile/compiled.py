@@ -201,6 +201,7 @@ class Compiled(Wrapper):
         trace = Trace(call, inputs, reach, strict=self._strict)
         try:
             result = trace.run(self.__wrapped__)
+            trace.keep_writes()  # if this is interrupted, the handler finishes it
         except BaseException as error:
             if not reach.changes() and trace.may_have_caused(error):
                 trace.undo()
@@ -211,7 +212,6 @@ class Compiled(Wrapper):
                 return Miss(None)
             trace.keep_writes()
             raise
-        trace.keep_writes()
         result = trace.released(result)
         changes = reach.changes()
         if trace.refusal:

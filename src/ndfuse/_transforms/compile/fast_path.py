@@ -6,7 +6,6 @@ It covers arguments whose arrays are contiguous, and results that are not views 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from itertools import combinations
 from typing import Any
 
@@ -210,14 +209,17 @@ class _Writer(Source):
         for stream_in_use, words, key, counter in leg.draws:
             self._leave_if(f"(stream := {name(stream_in_use)}()) is None")
             self.add(f"v{key}, v{counter} = stream.take({words})", f"taken.append((stream, v{counter}, {words}))")
-        can_fail = leg.arithmetic or (stage.segment and stage.segment.can_fail)
-        with self.block("try") if can_fail else nullcontext():
-            for function, operands, output in leg.arithmetic:
-                self.add(f"v{output} = {name(function)}({listed(self._values(stage, operands))})")
+        self._may_fail(
+            [f"v{k} = {name(f)}({listed(self._values(stage, operands))})" for f, operands, k in leg.arithmetic]
+        )
+        if stage.segment and stage.segment.overwrites:
+            self._write_in_place(stage, stage.segment)
+        else:
             if stage.segment:
-                self._segment(stage, stage.segment)
-        if can_fail:
-            self.add("except MemoryError: raise", "except Exception: break")
+                lines = [*self._execution(stage, stage.segment, "[]"), *self._outputs(stage, stage.segment)]
+                self._may_fail(lines) if stage.segment.can_fail else self.add(*lines)
+            self._before_writes(stage)
+            self.add(*self._writes(stage))
         if stage.effects:
             self._finish(stage)
             return
@@ -245,31 +247,61 @@ class _Writer(Source):
     def _values(self, stage: Stage, variables: Sequence[int]) -> list[str]:
         return [self.name(stage.constants[k]) if k in stage.constants else f"v{k}" for k in variables]
 
-    def _segment(self, stage: Stage, segment: Segment) -> None:
-        for k in {stage.reads[position] for position in segment.overwrites}.difference(self._moving):
-            self.add(f"v{k} = {self.name(self._inputs.captured(k)._cell)}.writable()")
+    def _may_fail(self, lines: Sequence[str], unless: str = "") -> None:
+        """An error is left to the general path, where the function itself raises it."""
+        if lines:
+            with self.block("try"):
+                self.add(*lines)
+            self.add("except MemoryError: raise")
+            with self.block("except Exception"):
+                self.add(*[f"if {unless}: raise"] * bool(unless), "break")
+
+    def _execution(self, stage: Stage, segment: Segment, finished: str) -> list[str]:
+        """`Segment.start` and `Segment.check`, without their loops."""
         arguments, name = self._values(stage, stage.reads), self.name
         numbers = name(segment.constants)
         if segment.launched:
             numbers += f" | {{{listed(f'{place}: {arguments[k]}' for k, place in segment.launched.items())}}}"
         given = listed(f"{place}: {name(HostBuffer)}({arguments[k]})" for k, place in segment.arrays.items())
-        self.add(f"buffers = {{{given}}}", f"{name(segment.executable.execute)}(buffers, {numbers}, [])")
-        self.add(*[f"{name(segment.check)}(buffers)"] * bool(segment.conditions))
-        self.add(*(f"v{k} = buffers[{place}].host" for k, place in zip(stage.stores, segment.results, strict=True)))
+        lines = [f"buffers = {{{given}}}", f"{name(segment.executable.execute)}(buffers, {numbers}, {finished})"]
+        return lines + [f"{name(segment.check)}(buffers)"] * bool(segment.conditions)
+
+    def _outputs(self, stage: Stage, segment: Segment) -> list[str]:
+        return [f"v{k} = buffers[{place}].host" for k, place in zip(stage.stores, segment.results, strict=True)]
+
+    def _write_in_place(self, stage: Stage, segment: Segment) -> None:
+        """Once the segment has ended some writes are done, and so the others must follow, whatever is raised."""
+        self._before_writes(stage)
+        for k in {stage.reads[position] for position in segment.overwrites}.difference(self._moving):
+            self.add(f"v{k} = {self.name(self._inputs.captured(k)._cell)}.writable()")
+        self.add("finished = []")
+        has_ended = f"finished == {self.name(segment.all_finished)}"
+        self._may_fail(self._execution(stage, segment, "finished"), unless=has_ended)
+        with self.block("finally"), self.block(f"if {has_ended}"):
+            self.add(*self._outputs(stage, segment), *self._writes(stage))
+
+    def _before_writes(self, stage: Stage) -> None:
+        for old, _ in stage.effects[0].writes if stage.effects else ():
+            if old >= self._inputs.first_captured:
+                cell = self.name(self._inputs.captured(old)._cell)
+                self.add(f"if {cell}.exports: {cell}.before_write()")
+
+    def _writes(self, stage: Stage) -> Iterator[str]:
+        """These lines have no call and no loop, which are the only places where Python takes an interrupt."""
+        for old, new in stage.effects[0].writes if stage.effects else ():
+            if x := self._moving.get(old):
+                yield f"{x}._cell.host, {x}._host, {x}._stamp = v{new}, None, {self.name(STALE)}"
+            elif old < self._inputs.first_captured:
+                yield f"v{old}[...] = v{new}"
+            else:
+                cell = self.name(self._inputs.captured(old)._cell)
+                yield f"{cell}.node, {cell}.host = None, v{new}"
 
     def _finish(self, stage: Stage) -> None:
         _require(len(stage.effects) == 1)
-        ((writes, _, template),) = stage.effects
+        ((_, _, template),) = stage.effects
         structure, recipes = template
         _require(not any(isinstance(recipe, outcome.Within) for recipe in recipes))
-        for old, new in writes:
-            if x := self._moving.get(old):
-                self.add(f"{x}._cell.host, {x}._host, {x}._stamp = v{new}, None, {self.name(STALE)}")
-            elif old < self._inputs.first_captured:
-                self.add(f"v{old}[...] = v{new}")
-            else:
-                cell = self.name(self._inputs.captured(old)._cell)
-                self.add(f"if {cell}.exports: {cell}.before_write()", f"{cell}.node = None", f"{cell}.host = v{new}")
         self.add(f"{self.name(self._replays)}.count += 1")
         if not all(self._result(f"r{k}", recipe) for k, recipe in enumerate(recipes)):
             values = listed(f"{k}: v{k}" for k in template.variables)

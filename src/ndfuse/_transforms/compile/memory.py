@@ -52,8 +52,12 @@ class Memory:
         """The elements, in memory that may be changed."""
         return self.read()
 
+    def before_write(self) -> None:
+        """Do the part of `write` that may fail."""
+        self.writable()
+
     def write(self, value: HostArray) -> None:
-        """Take a new value, whose memory nothing else uses."""
+        """Take a new value, whose memory nothing else uses. Doing so twice does no harm."""
         target = self.writable()
         for _, view in self.members:
             if view.writeable:
@@ -81,8 +85,10 @@ class WholeCell(Memory):
     def writable(self) -> HostArray:
         return self.cell.writable()
 
-    def write(self, value: HostArray) -> None:
+    def before_write(self) -> None:
         self.cell.before_write()
+
+    def write(self, value: HostArray) -> None:
         self.cell.node, self.cell.host = None, value
         for x, _ in self.members:
             set_view(x, view_of(x))  # which lets go of the old memory

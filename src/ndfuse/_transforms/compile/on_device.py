@@ -66,7 +66,6 @@ class DeviceCell(WholeCell):
         return _buffer(self.members[0].array)
 
     def write(self, value: Any) -> None:
-        self.cell.before_write()
         self.cell.hold(_node(value))
 
 
@@ -85,6 +84,9 @@ class DevicePart(PartOfCell):
 
     def copied(self) -> Node:
         return _node(self.read())
+
+    def before_write(self) -> None:
+        """The write is recorded, and runs later."""
 
     def write(self, value: Any) -> None:
         whole = from_node(_node(value), scalar=False)

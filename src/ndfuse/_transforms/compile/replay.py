@@ -13,6 +13,7 @@ from ndfuse._transforms.compile.decisions import Values
 from ndfuse._transforms.compile.memory import Member, Memory
 from ndfuse._transforms.compile.reach import Reach
 from ndfuse._transforms.compile.recording import Taken, give_back
+from ndfuse._transforms.compile.segment import Segment
 from ndfuse._transforms.compile.tree import Stage
 
 
@@ -54,21 +55,66 @@ def replay(root: Stage, call: Call, inputs: Inputs) -> Any:
         values.update((k, inputs.read_captured(k)) for k in captured)
         values.update((k, memory.read()) for k, memory in enumerate(call.memories))
         last = _descend(root, values, inputs, taken)
-    except MemoryError:  # some writes in place may be done, so the function must not start again
+    except MemoryError:
         raise
     except Exception:
         last = Miss(None)
+    if not isinstance(last, Miss) and last.segment is not None and last.segment.overwrites:
+        last = _write_in_place(last, last.segment, values, inputs)
     if isinstance(last, Miss):
         give_back(taken)
         return last
     for writes, callback, template in last.effects:
-        for old, new in writes:
-            if values[new] is not values.get(old):
-                inputs[old].write(values[new])
+        if not (last.segment and last.segment.overwrites):
+            _write_all(writes, values, inputs)
         result = template.build(values, call.wants_numpy, call.leaves, inputs)
         if callback is not None:
             callback(*result[0], **result[1])
     return result
+
+
+def _write_all(writes: Sequence[tuple[int, int]], values: Values, inputs: Inputs) -> None:
+    """They are not in the function's order, so after an interrupt either all are done or none is."""
+    left = [(old, new) for old, new in writes if values[new] is not values.get(old)]
+    for old, _ in left:
+        inputs[old].before_write()
+    try:
+        _take_each(left, values, inputs)
+    finally:
+        _take_each(left, values, inputs)
+
+
+def _take_each(left: list[tuple[int, int]], values: Values, inputs: Inputs) -> None:
+    while left:
+        old, new = left[-1]
+        inputs[old].write(values[new])
+        left.pop()
+
+
+def _write_in_place(stage: Stage, segment: Segment, values: Values, inputs: Inputs) -> Stage | Miss:
+    """Run a last stage's segment. Once that has ended some writes are done, and so the others must follow."""
+    ((writes, _, _),) = stage.effects
+    for old, _ in writes:
+        inputs[old].before_write()
+    for k in segment.overwrites:
+        values[stage.reads[k]] = inputs[stage.reads[k]].writable()
+    buffers: dict[int, Any] = {}
+    finished: list[None] = []
+
+    def write_the_rest() -> None:
+        values.update(zip(stage.stores, segment.outputs(buffers), strict=True))
+        _write_all(writes, values, inputs)
+
+    try:
+        segment.start([values[k] for k in stage.reads], buffers, finished)
+        write_the_rest()
+    except BaseException as error:
+        if finished == segment.all_finished:
+            write_the_rest()
+        elif isinstance(error, Exception) and not isinstance(error, MemoryError):
+            return Miss(None)
+        raise
+    return stage
 
 
 def _descend(stage: Stage, values: Values, inputs: Inputs, taken: list[Taken]) -> Stage | Miss:
@@ -82,9 +128,7 @@ def _descend(stage: Stage, values: Values, inputs: Inputs, taken: list[Taken]) -
             taken.append((stream, values[counter], words))
         for function, operands, output in leg.arithmetic:
             values[output] = function(*[values[k] for k in operands])
-        if stage.segment is not None:
-            for k in stage.segment.overwrites:
-                values[stage.reads[k]] = inputs[stage.reads[k]].writable()
+        if stage.segment is not None and not stage.segment.overwrites:
             values.update(zip(stage.stores, stage.segment.run(*[values[k] for k in stage.reads]), strict=True))
         if stage.effects:
             return stage

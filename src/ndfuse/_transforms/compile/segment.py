@@ -63,6 +63,7 @@ class Segment:
         program = tuple(x._replace(primitive=CONSTANT, demand=0) if k in launched else x for k, x in enumerate(program))
         self.executable = executable_for(HOST, program)
         tasks = list(enumerate(self.executable.plan.tasks))
+        self.all_finished = [None] * len(tasks)
         self._heirs = {source: (turn, k) for turn, task in tasks for k, source in task.reuses.items()}
         self._last_call = max((turn for turn, task in tasks if task.call is not None), default=-1)
 
