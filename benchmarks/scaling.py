@@ -106,7 +106,7 @@ def measure(name: str, is_compiled: bool, operations: int) -> dict[str, float]:
     weights = [nf.asarray(np.eye(SIDE, dtype=x.dtype)) for _ in range(operations // 10 * (name == "mlp_gradient"))]
     nf.eval(nf.compile(nf.grad(lambda y: nf.sum(y @ y)))(x))  # imports, and the routines that all kernels share
     executable.Executable.__init__ = timed("planning", executable.Executable.__init__)
-    executable.kernel_code = timed("compiling", executable.kernel_code)
+    executable.kernel_code.together = timed("compiling", executable.kernel_code.together)
     timed("all", run)()
     spent["recording"] = spent["all"] - spent["planning"] - spent["compiling"]
     return spent

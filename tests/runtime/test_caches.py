@@ -1,12 +1,14 @@
 """The disk cache saves compiling, and nothing that happens to it changes a result."""
 
 import os
+import threading
 
 import numpy as np
 import pytest
 from oracle import assert_same
 
 import ndfuse as nf
+from ndfuse._backends.cpu import target
 from ndfuse._runtime import disk_cache
 from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.executable import executable_for
@@ -14,7 +16,7 @@ from ndfuse._runtime.executable import executable_for
 
 @pytest.fixture
 def folder(tmp_path):
-    assert HOST.threads  # loaded now, so that the only entry will be the kernel
+    assert HOST.threads and HOST.sequencer  # loaded now, so that the only entry will be the kernel
     with nf.config.override(cache_dir=tmp_path):
         yield tmp_path / "kernels"
 
@@ -67,3 +69,42 @@ def test_equal_graphs_share_a_plan():
     before = executable_for.cache_info().misses
     nf.eval(x * -0.0 + 7.5)
     assert executable_for.cache_info().misses == before
+
+
+def three_kernels():
+    kernel_code.cache_clear()
+    executable_for.cache_clear()
+    a, b, c = np.arange(50.0), np.arange(70), np.arange(90, dtype="float32")
+    results = [nf.asarray(a) * 3 - 1, nf.asarray(b) >> 2, nf.sqrt(nf.asarray(c))]
+    with nf.profile() as profile:
+        nf.eval(results)
+    for result, expected in zip(results, [a * 3 - 1, b >> 2, np.sqrt(c)], strict=True):
+        assert_same(result, expected)
+    return profile.compiles
+
+
+@pytest.mark.cpu_only
+def test_a_plans_kernels_compile_side_by_side_to_the_same_code(folder, monkeypatch):
+    with nf.config.override(num_threads=1):
+        assert three_kernels() == 3
+    alone = {path.name: path.read_bytes() for path in folder.iterdir()}
+    disk_cache.trim(0)
+    all_inside, emitted = threading.Barrier(3, timeout=60), target._emitted
+    monkeypatch.setattr(target, "_emitted", lambda *args: (all_inside.wait(), emitted(*args))[1])
+    with nf.config.override(num_threads=3):
+        assert [three_kernels(), three_kernels()] == [3, 0]
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == alone
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("owner", "name"), [(target, "_emitted"), (threading.Thread, "start")])
+def test_the_caller_compiles_what_other_threads_cannot(folder, monkeypatch, owner, name):
+    def failing(*args):
+        if name == "start" or threading.current_thread() is not caller:
+            raise RuntimeError
+        return original(*args)
+
+    caller, original = threading.current_thread(), getattr(owner, name)
+    monkeypatch.setattr(owner, name, failing)
+    with nf.config.override(num_threads=3):
+        assert three_kernels() == 3

@@ -129,7 +129,8 @@ def test_llvm_is_never_entered_where_a_fork_would_not_wait(tmp_path):
         from ndfuse._runtime.executable import executable_for
 
         held = set()
-        register_lock_callback(lambda: held.add(COMPILING._is_owned()), lambda: None)
+        helps = lambda: threading.current_thread().name == "ndfuse compiler"  # and the lock's owner waits for it
+        register_lock_callback(lambda: held.add(COMPILING._is_owned() or helps()), lambda: None)
         x = nf.asarray(np.ones((300, 300)))
         for _ in range(2):
             nf.eval(x @ x + 1, nf.scan(lambda total, row: (total + row.sum(), total), nf.zeros(()), x))

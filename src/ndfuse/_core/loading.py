@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextvars import Context
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from ndfuse._core.system import delaying_fork
 
@@ -16,3 +17,15 @@ def imported(name: str) -> ModuleType:
     """
     with delaying_fork():
         return Context().run(import_module, name)
+
+
+class LazyModule:
+    """Stands for a module, which is imported when an attribute is first read. From then on they share one namespace."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __getattr__(self, name: str) -> Any:
+        module = imported(self.__name__)
+        self.__dict__ = vars(module)
+        return getattr(module, name)

@@ -1,4 +1,4 @@
-"""The operating system: how much of the machine this process may use, and `fork`."""
+"""The operating system: how much of the machine this process may use, threads' stacks, and `fork`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from functools import cache, cached_property
 
 CONTROL_GROUPS = "/sys/fs/cgroup"
 MEMBERSHIPS = "/proc/self/cgroup"
+STACK_BYTES = 1 << 23
 
 
 def _text(path: str) -> str:
@@ -51,6 +52,17 @@ def usable_memory() -> int:
     return min([installed, *limits])
 
 
+@contextmanager
+def large_stacks() -> Iterator[None]:
+    """Threads that start in this block have `STACK_BYTES`, whatever the program has set for its own."""
+    with _RESIZING:
+        usual = threading.stack_size(STACK_BYTES)
+        try:
+            yield
+        finally:
+            threading.stack_size(usual)
+
+
 def at_fork(**hooks: Callable[[], object]) -> None:
     """`os.register_at_fork`, where there is a fork."""
     if hasattr(os, "register_at_fork"):
@@ -68,7 +80,7 @@ def fork_safe_lock() -> threading.RLock:
     return lock
 
 
-_JOINING = fork_safe_lock()
+_JOINING, _RESIZING = fork_safe_lock(), fork_safe_lock()
 
 
 @contextmanager

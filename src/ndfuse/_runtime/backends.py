@@ -1,55 +1,34 @@
-"""The back end of each device, and the cache from a kernel's source to its running code."""
+"""The back end of each device."""
 
 from __future__ import annotations
 
-from functools import lru_cache
-from importlib import import_module
 from math import prod
-from time import perf_counter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ndfuse._backends.base import Backend, Source
 from ndfuse._backends.cpu.backend import CpuBackend
-from ndfuse._backends.cpu.target import COMPILING
 from ndfuse._core.devices import CPU, Device, find_device
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.errors import DeviceError
+from ndfuse._core.loading import imported
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.node import Buffer
-from ndfuse._runtime import disk_cache, profile
+from ndfuse._runtime import profile
+from ndfuse._runtime.kernel_cache import kernel_code as kernel_code
+from ndfuse._runtime.kernel_cache import loaded
 from ndfuse._runtime.pools import HostPool, ManagedPool
 
 if TYPE_CHECKING:
+    from ndfuse._backends.base import Backend
     from ndfuse._runtime.accelerators.base import Accelerator
 
-MAX_LOADED_KERNELS = 1024
 _LIBRARIES = {"cuda": "CuPy", "opencl": "pyopencl"}
 
 
-def _load(identity: str, source: Source, *, counted: bool = False) -> Any:
-    with COMPILING:
-        start = perf_counter()
-        text = source.text()
-        name = disk_cache.entry_name(identity, text)
-        binary = disk_cache.read(name)
-        if binary is None:
-            binary = source.binary(text)
-            disk_cache.write(name, binary)
-            if counted:
-                profile.record_compile(perf_counter() - start)
-        return source.load(binary)
-
-
-@lru_cache(maxsize=MAX_LOADED_KERNELS)
-def kernel_code(backend: Backend, source: Source) -> Any:
-    return _load(backend.identity, source, counted=True)
-
-
-HOST = CpuBackend(_load)
+HOST = CpuBackend(lambda identity, source: loaded(identity, [source])[0])
 HOST.pool = HostPool()
 HOST.allocate = HOST.pool.allocate
 _BACKENDS: dict[Device, Backend] = {CPU: HOST}
@@ -85,7 +64,7 @@ def enlist(accelerator: Accelerator) -> Device:
 def driver(backend: str) -> ModuleType:
     """Our module for "cuda" or "opencl", which imports CuPy or pyopencl."""
     try:
-        return import_module(f"ndfuse._runtime.accelerators.{backend}")
+        return imported(f"ndfuse._runtime.accelerators.{backend}")
     except ImportError as error:
         raise DeviceError(f'{_LIBRARIES[backend]} is missing ({error}); pip install "ndfuse[{backend}]"') from None
 

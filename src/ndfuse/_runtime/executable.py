@@ -48,7 +48,8 @@ class Executable:
 
     def steps(self) -> list[Step]:
         """This compiles the kernels."""
-        codes = [launch and kernel_code(self.backend, launch.source) for launch in self.launches]
+        found = kernel_code.together(self.backend, [launch.source for launch in self.launches if launch])
+        codes = [launch and found[launch.source] for launch in self.launches]
         return list(map(Step, self.plan.tasks, self.launches, codes))
 
     def prepare(self) -> list[Command]:

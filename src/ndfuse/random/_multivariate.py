@@ -11,7 +11,7 @@ from ndfuse._array.demands import require
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._core.loading import imported
+from ndfuse._core.loading import LazyModule
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse.random import _formulas as formulas
@@ -21,6 +21,8 @@ from ndfuse.random._source import Source
 
 _INVALID = "multivariate_normal: cov is not symmetric and positive semidefinite (check_valid='ignore' allows that)"
 _USER_LEVEL = 7  # the frames from the warning up to the caller of the generator's method
+
+linalg = LazyModule("ndfuse.linalg")
 
 
 def _vectors(size: Any, model: Array, call: str, what: str) -> Shape:
@@ -54,9 +56,8 @@ def multivariate_hypergeometric(source: Source, colors: Any, nsample: Any, size:
 def _factor(cov: Array, method: str, check: str, tolerance: float) -> Any:
     """A matrix whose product with its transpose is `cov`."""
     if method == "cholesky":
-        lower: Array = imported("ndfuse.linalg").cholesky(cov)
-        return lower
-    values, vectors = imported("ndfuse.linalg").eigh(cov)
+        return linalg.cholesky(cov)
+    values, vectors = linalg.eigh(cov)
     factor = (vectors * ops.sqrt(ops.abs(values))) @ vectors.T  # the same for any signs that LAPACK gives the vectors
     if check != "ignore":
         _check_covariance(ops.isclose(factor @ factor.T, cov, rtol=tolerance, atol=tolerance).all(), check)

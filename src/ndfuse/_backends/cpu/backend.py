@@ -1,4 +1,4 @@
-"""The CPU as a `Backend`. The code generator is imported when a kernel is first planned, to keep our import quick."""
+"""The CPU as a `Backend`. The code generator is imported when a kernel is first planned."""
 
 from __future__ import annotations
 
@@ -8,22 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 import llvmlite
 
-from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.cpu.memory import HostBuffer, Pool
 from ndfuse._backends.cpu.target import Target, host_target
-from ndfuse._compiler.ir import Kernel
 from ndfuse._core.dtypes import DType, HostArray
+from ndfuse._core.loading import LazyModule
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
 from ndfuse._ir.index import Axis
 from ndfuse._ir.primitive import Library
 
 if TYPE_CHECKING:
+    from ndfuse._backends.base import LibraryOperand, Source
+    from ndfuse._backends.cpu import launch, multiply, product, sequence, threads, traffic, tuning
     from ndfuse._backends.cpu.launch import CpuLaunch
     from ndfuse._backends.cpu.sequence import Sequencer
     from ndfuse._backends.cpu.threads import ThreadPool
     from ndfuse._backends.cpu.tuning import Tuning
+    from ndfuse._compiler.ir import Kernel
     from ndfuse._compiler.plan import ProductForm
+else:
+    launch, multiply, product, sequence, threads, traffic, tuning = (
+        LazyModule(f"ndfuse._backends.cpu.{name}")
+        for name in ("launch", "multiply", "product", "sequence", "threads", "traffic", "tuning")
+    )
 
 
 class CpuBackend:
@@ -41,23 +48,17 @@ class CpuBackend:
 
     @cached_property
     def threads(self) -> ThreadPool:
-        from ndfuse._backends.cpu.threads import PoolSource
-
-        pool: ThreadPool = self._load(self.identity, PoolSource(host_target()))
+        pool: ThreadPool = self._load(self.identity, threads.PoolSource(host_target()))
         return pool
 
     @cached_property
     def sequencer(self) -> Sequencer:
-        from ndfuse._backends.cpu.sequence import SequenceSource
-
-        sequencer: Sequencer = self._load(self.identity, SequenceSource(host_target()))
+        sequencer: Sequencer = self._load(self.identity, sequence.SequenceSource(host_target()))
         return sequencer
 
     def multiplier(self, dtype: DType) -> int:
         """The address of the routine that kernels with a matrix product call. It stays loaded."""
-        from ndfuse._backends.cpu.multiply import MultiplySource
-
-        source = MultiplySource(self.target, dtype)
+        source = multiply.MultiplySource(self.target, dtype)
         if source not in self._multipliers:
             self._multipliers.setdefault(source, self._load(self.identity, source))
         return int(self._multipliers[source]["multiply"])
@@ -80,9 +81,7 @@ class CpuBackend:
         return HostBuffer(array)
 
     def _tuning(self, kernel: Kernel) -> Tuning:
-        from ndfuse._backends.cpu.tuning import Tuning
-
-        return Tuning(kernel, self.target)
+        return tuning.Tuning(kernel, self.target)
 
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         return self._tuning(kernel).block_size(reduction)
@@ -96,24 +95,16 @@ class CpuBackend:
         return self._tuning(kernel).gain_of_joined_rows()
 
     def competes_with_libraries(self, kernel: Kernel) -> bool:
-        from ndfuse._backends.cpu.traffic import TILE_WORK
-
-        return self._tuning(kernel).work() >= 2 * TILE_WORK
+        return self._tuning(kernel).work() >= 2 * traffic.TILE_WORK
 
     def sums_product(self, form: ProductForm) -> bool:
-        from ndfuse._backends.cpu.product import is_summed
-
-        return is_summed(form.dtype, form.rows * form.columns, form.depth)
+        return product.is_summed(form.dtype, form.rows * form.columns, form.depth)
 
     def generates_product(self, form: ProductForm) -> bool:
-        from ndfuse._backends.cpu.product import is_generated
-
-        return is_generated(self.target, form)
+        return product.is_generated(self.target, form)
 
     def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
-        from ndfuse._backends.cpu.launch import CpuLaunch
-
-        return CpuLaunch(self, kernel, in_place)
+        return launch.CpuLaunch(self, kernel, in_place)
 
     def call_library(self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]) -> None:
         """The references are the CPU's libraries. They have threads of their own, which ours must not spin against."""

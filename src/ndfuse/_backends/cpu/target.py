@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import weakref
+from collections import defaultdict
+from ctypes import string_at
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from importlib import import_module
 from itertools import count
 from typing import Any
 
 from ndfuse._core.dtypes import DType
+from ndfuse._core.loading import imported
 from ndfuse._core.system import fork_safe_lock
 
 LIBRARIES_PER_LINKER = 32
@@ -51,8 +53,8 @@ class Target:
 
 @cache
 def binding() -> Any:
-    """Loading LLVM takes a fifth of the time to import us, and a program with small arrays never needs it."""
-    return import_module("llvmlite.binding")
+    """LLVM takes some 50 ms to load, and a program whose work is all small never needs it."""
+    return imported("llvmlite.binding")
 
 
 @cache
@@ -62,35 +64,57 @@ def host_target() -> Target:
         return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
-@cache
-def machine_for(target: Target) -> Any:
-    binding().initialize_all_targets()
-    binding().initialize_all_asmprinters()
-    return (
-        binding()
-        .Target.from_triple(target.triple)
-        .create_target_machine(
-            cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
-        )
+def _new_machine(target: Target) -> Any:
+    llvm = binding()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
     )
 
 
-def _prepared(source: str, target: Target) -> Any:
-    """The code is explicit enough to need no pass. That matters, since llvmlite leaks 1.5 KB with each run of some."""
-    machine = machine_for(target)
-    module = binding().parse_assembly(source)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    return module
+machine_for = cache(_new_machine)  # for calls that take llvmlite's lock
+_idle_machines: defaultdict[Target, list[Any]] = defaultdict(list)
+
+
+def _emitted(machine: Any, module: Any, is_object: bool) -> bytes:
+    """llvmlite's `emit_object`, without the lock that would keep all other threads out of LLVM meanwhile."""
+    ffi = binding().ffi
+    emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory
+    with ffi.OutputString() as error:
+        if not (buffer := getattr(emit, "_cfn", emit)(machine, module, int(is_object), error)):
+            raise RuntimeError(str(error))
+    try:
+        return string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _generated(source: str, target: Target, is_object: bool) -> bytes:
+    """LLVM works in several threads at once, provided that they share no context and no machine.
+
+    The code is explicit enough to need no pass. That matters, since llvmlite leaks 1.5 KB with each run of some.
+    """
+    try:
+        machine = _idle_machines[target].pop()
+    except IndexError:
+        machine = _new_machine(target)
+    try:
+        with binding().create_context() as context, binding().parse_assembly(source, context) as module:
+            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.verify()
+            return _emitted(machine, module, is_object)
+    finally:
+        _idle_machines[target].append(machine)
 
 
 def machine_code(source: str, target: Target) -> bytes:
     """An object file for a module of LLVM IR."""
-    return bytes(machine_for(target).emit_object(_prepared(source, target)))
+    return _generated(source, target, True)
 
 
 def assembly(source: str, target: Target) -> str:
-    return str(machine_for(target).emit_assembly(_prepared(source, target)))
+    return _generated(source, target, False).decode("latin1")
 
 
 @lru_cache(maxsize=1)

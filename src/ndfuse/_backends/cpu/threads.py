@@ -9,7 +9,6 @@ never take the interpreter's lock. They serve one caller at a time, and any othe
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,11 +20,10 @@ from ndfuse._backends.cpu.target import NativeSource, link
 from ndfuse._core.dtypes import INT64, HostArray
 from ndfuse._core.settings import MAX_THREADS
 from ndfuse._core.shapes import MAX_DIMS
-from ndfuse._core.system import at_fork, fork_safe_lock
+from ndfuse._core.system import at_fork, fork_safe_lock, large_stacks
 from ndfuse._ir.builder import Value
 
 SPINS = 1 << 14  # a few hundred microseconds: enough to bridge the Python between two launches
-STACK_BYTES = 1 << 23  # of a worker, whatever the program has set for its own threads
 
 # The pool's state is an array of int64. Words that different threads write are on different cache lines.
 _LINE = 16
@@ -225,8 +223,5 @@ class ThreadPool:
         self._scratch.append(scratch)
         self._words[seat + _LOCK : seat + _SCRATCH + 1] = [lock, self.state, self._threads, scratch.ctypes.data]
         self._threads += 1
-        usual = threading.stack_size(STACK_BYTES)
-        try:
+        with large_stacks():
             _start_thread(self._worker, self.state + 8 * seat)
-        finally:
-            threading.stack_size(usual)
