@@ -61,6 +61,13 @@ def worth_storing(cost: float, times: float, in_one_row_kernel: bool = False) ->
     return (times - 1) * (cost - LOAD) > (ROW_ROUND_TRIP if in_one_row_kernel else ROUND_TRIP)
 
 
+def costly_scattered(program: Program, costs: list[float]) -> set[int]:
+    """A scatter of single elements runs in order, with no vectors or threads, so it should not compute much."""
+    scatters = (x for x in program if x.primitive is SCATTER and not any(x.params[0].strides))
+    operands = (k for x in scatters for k in x.inputs[1:])
+    return {k for k in operands if costs[k] > ROUND_TRIP and program[k].primitive is not VIEW}
+
+
 class Estimates:
     """What can be known of each value before any kernel is formed.
 

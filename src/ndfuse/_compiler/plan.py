@@ -6,7 +6,7 @@ from collections.abc import Collection
 from math import prod
 from typing import NamedTuple, Protocol
 
-from ndfuse._compiler.costs import Estimates
+from ndfuse._compiler.costs import Estimates, costly_scattered
 from ndfuse._compiler.groups import Group
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
@@ -16,6 +16,7 @@ from ndfuse._compiler.products import as_reduction
 from ndfuse._compiler.repack import repacked
 from ndfuse._compiler.rows import joined_rows, may_join_rows
 from ndfuse._compiler.schedule import library_operand, schedule
+from ndfuse._compiler.writes import planes_at_once
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._ir.index import Axis
@@ -73,15 +74,16 @@ class Plan(NamedTuple):
 
 
 def make_plan(program: Program, backend: Preferences) -> Plan:
-    program = share_repeats(program)
+    program = planes_at_once(share_repeats(program))
     estimates = Estimates(program, backend.total_memory // 2)
     forms = {k: form for k in range(len(program)) if (form := _product_form(program, k))}
     products = {k for k, form in forms.items() if form.depth > 1 and backend.generates_product(form)}
     kept = {k for k in estimates.kept if program[k].primitive is not INPUT}
-    tasks = _tasks(program, estimates, set(), products)
+    scattered = costly_scattered(program, estimates.cost)
+    tasks = _tasks(program, estimates, scattered, products)
     staged, early = _values_to_stage(program, tasks), _early_reads(program, tasks)
     if staged or early:
-        tasks = _tasks(program, estimates, staged | early, products, early)
+        tasks = _tasks(program, estimates, scattered | staged | early, products, early)
     # What had to be stored anyway is kept too, if anything outside could ask for it.
     kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
-from ndfuse._core.layout import Layout
+from ndfuse._core.layout import Layout, contiguous
 from ndfuse._ir.index import ZERO, Axis, are_apart, of, ravel
 from ndfuse._ir.primitives.indirect import UPDATE
-from ndfuse._ir.program import Program
+from ndfuse._ir.primitives.movement import VIEW
+from ndfuse._ir.primitives.sources import ALIAS, INPUT
+from ndfuse._ir.program import READ, Instruction, Program
 
 MAX_RUN = 12
 
@@ -33,6 +36,76 @@ def write_run(program: Program, last: int, readers: Counter[int], stored: Collec
         regions.append(region)
         base = program[base].inputs[0]
     return WriteRun(tuple(reversed(run)), None if len(run) * regions[0].size == program[last].size else base)
+
+
+def planes_at_once(program: Program) -> Program:
+    """Make one run of the writes that replace every interleaved plane of an array, as `x[..., k] = f(x[..., k])` do.
+
+    Each would pass over all the array's cache lines, only because the next value is read from its result.
+    """
+    steps = list(program)
+    readers = defaultdict(list)
+    for position, instruction in enumerate(program):
+        for k in instruction.inputs:
+            readers[k].append(position)
+    done: set[int] = set()
+    for last in reversed(range(len(steps))):
+        chain = [] if last in done else _writes_to_every_plane(steps, last)
+        regions = [steps[k].params[0] for k in chain]
+        reads = [k for write in chain[:-1] for k in readers[write] if k not in chain]
+        if reads and all(steps[k].primitive is VIEW and steps[k].params[0] in regions for k in reads):
+            _keep_inputs(steps, last)
+            _read_past_writes(steps, chain, reads)
+            done.update(chain)
+    return tuple(steps)
+
+
+def _writes_to_every_plane(steps: Sequence[Instruction], last: int) -> list[int]:
+    """The writes up to `last`, first to last, if there are such. Those to one plane follow each other."""
+    if steps[last].primitive is not UPDATE:
+        return []
+    first = steps[last].params[0]
+    shape, strides, _ = first
+    if not all(abs(step) > 1 for n, step in zip(shape, strides, strict=True) if n > 1) or first.may_overlap:
+        return []
+    chain, planes, base = [last], [first], steps[last].inputs[0]
+    while steps[base].primitive is UPDATE and not steps[base].demand:
+        region = steps[base].params[0]
+        if region != planes[-1]:
+            if len(planes) == MAX_RUN or region[:2] != first[:2] or not all(_apart(region, x) for x in planes):
+                break
+            planes.append(region)
+        chain.append(base)
+        base = steps[base].inputs[0]
+    return chain[::-1] if len(planes) * first.size == steps[last].size else []
+
+
+def _keep_inputs(steps: list[Instruction], last: int) -> None:
+    """A node that stays pending still reads through the writes, so nothing that they come from may be overwritten."""
+    sources = {last}
+    for position in reversed(range(last + 1)):
+        if position in sources:
+            sources.update(steps[position].inputs)
+            if steps[position].primitive is INPUT:
+                steps[position] = steps[position]._replace(demand=steps[position].demand | READ)
+
+
+def _read_past_writes(steps: list[Instruction], chain: Sequence[int], reads: Sequence[int]) -> None:
+    """Point each read at the value that was written to its plane, or at the first base. Every value stays the same."""
+    base = previous = steps[chain[0]].inputs[0]
+    values: dict[Layout, int] = {}
+    for write, later in zip_longest(chain, chain[1:]):
+        (region,), (_, value) = steps[write].params, steps[write].inputs
+        values[region] = value
+        for k in reads:
+            if steps[k].inputs == (write,):
+                (plane,) = steps[k].params
+                source, layout = (values[plane], contiguous(plane.shape)) if plane in values else (base, plane)
+                steps[k] = steps[k]._replace(inputs=(source,), params=(layout,))
+        if later is not None and steps[later].params == (region,):  # it is overwritten, and nothing reads it
+            steps[write] = steps[write]._replace(primitive=ALIAS, inputs=(base,), params=())
+        else:
+            steps[write], previous = steps[write]._replace(inputs=(previous, value)), write
 
 
 def _apart(first: Layout, second: Layout) -> bool:

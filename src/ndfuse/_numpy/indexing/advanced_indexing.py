@@ -136,7 +136,7 @@ def _offsets(selection: Selection) -> Node:
     layout, terms = selection.layout, []
     for index, length, stride in zip(selection.indices, layout.shape, layout.strides, strict=False):
         term = nodes.cast(to_node(index), INT64)
-        if selection.wraps:
+        if selection.wraps and (index.dtype.kind == "i" or index.dtype == UINT64):
             term = nodes.where(term < 0, term + length, term)
         terms.append(nodes.broadcast(term if stride == 1 else term * stride, selection.picks))
     shape = selection.picks + layout.shape[len(terms) :]

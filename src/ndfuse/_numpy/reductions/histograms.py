@@ -13,7 +13,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import BFLOAT16, BOOL, COMPLEX128, FLOAT32, FLOAT64, INT64, UINT8, DType, HostArray
+from ndfuse._core.dtypes import BFLOAT16, BOOL, COMPLEX128, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, translated
 from ndfuse._core.mode import silently
 from ndfuse._ir.primitives.arithmetic import ADD
@@ -134,10 +134,12 @@ def _bin_numbers(x: Array, bins: _Bins) -> Array:
         return searchsorted(edges[1:-1], x, "right")
     low, high = astype(edges[0], FLOAT64), astype(edges[-1], FLOAT64)
     estimate = (astype(x, FLOAT64) - low) * (bins.total / (high - low))
-    numbers = astype(ops.fmin(ops.fmax(estimate, 0), last), INT64)
+    # Most processors have vector conversions and comparisons only for the narrower integer.
+    numbers = astype(ops.fmin(ops.fmax(estimate, 0), last), INT32 if last < 1 << 30 else INT64)
+    places = astype(numbers, dtypes.unsigned_dtype(numbers.dtype))  # which cannot count from the end
     # Rounding can put an element that is on or next to an edge into the neighbouring bin.
-    numbers = numbers - (x < take_found(edges, numbers)) + (x >= take_found(edges[1:], numbers))
-    return ops.minimum(ops.maximum(numbers, 0), last)
+    numbers = numbers - (x < take_found(edges, places)) + (x >= take_found(edges[1:], places))
+    return astype(ops.minimum(ops.maximum(numbers, 0), last), INT64)
 
 
 def _cell_numbers(columns: Sequence[Array], axes: Sequence[_Bins], outside: int) -> Array:
@@ -154,7 +156,6 @@ def _binned(columns: Sequence[Array], axes: Sequence[_Bins], weights: Array | No
     size = prod(shape)
     wide = {"f": FLOAT64, "c": COMPLEX128}.get(dtypes.kind(dtype), dtype)
     cells = _cell_numbers(columns, axes, size)
-    ops.eval(cells)  # in vectors and threads, which they would not be as a part of the scatter
     totals = _totals(cells, size + 1, weights, wide)
     return astype(ops.reshape(totals[:-1], shape), dtype)
 

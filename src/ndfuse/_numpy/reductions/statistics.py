@@ -18,7 +18,8 @@ from ndfuse._numpy.calls.shortcut import shortcut
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import applied, from_parts, promote, scalar_if_0d
 from ndfuse._numpy.elementwise.composed import clip
-from ndfuse._numpy.elementwise.elementwise import conjugate, maximum, multiply, rint, sqrt
+from ndfuse._numpy.elementwise.elementwise import maximum, multiply, rint, sqrt
+from ndfuse._numpy.products.products import conjugated
 from ndfuse._numpy.reductions.folding import folded_count
 from ndfuse._numpy.reductions.reduction import mean, sum
 
@@ -103,13 +104,13 @@ def cov(
     count = data.shape[1]
     if fweights is None and aweights is None:
         data = data - mean(data, 1, keepdims=True)
-        products, freedom = data @ conjugate(data).T, count - ddof
+        products, freedom = data @ conjugated(data).T, count - ddof
     else:
         reliability = 1.0 if aweights is None else _observation_weights(aweights, count, "aweights")
         weights = reliability * (1.0 if fweights is None else _observation_weights(fweights, count, "fweights"))
         centre, total = weighted_mean(data, weights, 1, True, "cov")
         data, total = astype(data - centre, dtype, copy=False), applied(REAL, total)
-        products, freedom = data @ conjugate(data * weights).T, total - ddof * sum(weights * reliability) / total
+        products, freedom = data @ conjugated(data * weights).T, total - ddof * sum(weights * reliability) / total
     return ops.squeeze(products * astype(1 / maximum(freedom, 0.0), dtypes.real_dtype(products.dtype)))
 
 
