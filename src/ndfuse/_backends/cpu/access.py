@@ -41,7 +41,11 @@ class Memory:
 
     def load(self, place: Place, guard: Value | None) -> Value:
         f, stride = self.f, place.stride
-        if place.first.lanes > 1 or (guard is not None and guard.lanes > 1):
+        if place.first.lanes > 1 and self.words == 2 and guard is None and self.mask is None:
+            # A gather for each part would take every address out of its lane twice.
+            elements = place.spread(f, self.lanes)
+            parts = self._scalars([self._address(Place(f.shuffle(elements, [k])), None) for k in range(self.lanes)])
+        elif place.first.lanes > 1 or (guard is not None and guard.lanes > 1):
             parts = self._gather(place, guard)
         elif isinstance(stride, int) and stride == 0:
             parts = self._scalars([self._address(place, guard)])
