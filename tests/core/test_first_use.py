@@ -1,5 +1,6 @@
 """Modules are imported when they are first used. Most of these tests need a process in which none has been."""
 
+import gc
 import pickle
 import pkgutil
 from importlib import import_module
@@ -10,6 +11,7 @@ from children import needs_fork, output_of
 
 import ndfuse as nf
 from ndfuse import _numpy
+from ndfuse._ir.primitive import PRIMITIVES, Primitive
 from ndfuse._numpy import homes
 
 pytestmark = pytest.mark.cpu_only
@@ -28,7 +30,8 @@ def test_the_import_loads_only_settings_and_names():
 
 def test_a_small_script_loads_no_compiler_and_no_other_library():
     script = "x = nf.random.rand(8, 8); x[1:] += nf.sin(x[:-1]) @ x; str(nf.fft.fft(x).sum())"
-    unused = ["llvmlite.binding", "scipy", "optree", "platformdirs", "ndfuse.linalg", "ndfuse._numpy.ordering"]
+    unused = ["llvmlite.binding", "scipy", "optree", "platformdirs", "pathlib", "fractions", "ndfuse.linalg"]
+    unused += ["ndfuse._numpy.ordering", "ndfuse._backends.cpu.emit", "ndfuse._transforms.compile.compiled"]
     assert loaded_by(script, [*unused, "ndfuse.fft"]) == ["ndfuse.fft"]
 
 
@@ -36,6 +39,12 @@ def test_the_table_of_homes_agrees_with_the_families():
     families = (import_module(x.name) for x in pkgutil.walk_packages(_numpy.__path__, "ndfuse._numpy."))
     assert {name: x.__name__ for x in families for name in getattr(x, "__all__", ())} == homes.PUBLIC
     assert all(hasattr(_numpy, name) for name in (*homes.HELPERS, *homes.MODULES))
+
+
+def test_no_two_primitives_have_one_name():
+    for name in nf._TOOLBOXES:
+        getattr(nf, name)
+    assert [x for x in gc.get_objects() if issubclass(type(x), Primitive) and PRIMITIVES[x.name] is not x] == []
 
 
 def test_a_name_is_looked_for_once():

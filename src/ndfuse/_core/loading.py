@@ -19,6 +19,10 @@ def imported(name: str) -> ModuleType:
         return Context().run(import_module, name)
 
 
+class _LoadedModule:
+    """It has no `__getattr__`, which would make every look-up some three times as slow."""
+
+
 class LazyModule:
     """Stands for a module, which is imported when an attribute is first read. From then on they share one namespace."""
 
@@ -28,4 +32,5 @@ class LazyModule:
     def __getattr__(self, name: str) -> Any:
         module = imported(self.__name__)
         self.__dict__ = vars(module)
+        self.__class__ = _LoadedModule  # type: ignore[assignment]
         return getattr(module, name)

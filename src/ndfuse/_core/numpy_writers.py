@@ -7,13 +7,18 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import DTypeError
-from ndfuse._core.files import CheckedFile, replacing_like_open, writing_to
+from ndfuse._core.loading import LazyModule
+
+if TYPE_CHECKING:
+    from ndfuse._core import files
+else:
+    files = LazyModule("ndfuse._core.files")
 
 _CHUNK = 1 << 16  # elements
 
@@ -65,16 +70,16 @@ def _is_target(target: Any) -> bool:
 @contextmanager
 def _opened(target: Any, writer: _Writer) -> Iterator[Any]:
     if hasattr(target, "write"):
-        with writing_to(target) as file:
+        with files.writing_to(target) as file:
             yield file
         return
     name = os.fsdecode(target)
-    with replacing_like_open(name if name.endswith(writer.suffix) else name + writer.suffix) as draft:
+    with files.replacing_like_open(name if name.endswith(writer.suffix) else name + writer.suffix) as draft:
         if writer.opens_path:
             yield draft
         else:
             with open(draft, "wb") as file:
-                yield CheckedFile(file)
+                yield files.CheckedFile(file)
 
 
 def tofile(host: HostArray, target: Any, sep: str, format: str) -> None:

@@ -64,8 +64,7 @@ class Primitive:
     batch: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        if PRIMITIVES.setdefault(self.name, self) is not self:
-            raise ValueError(f"the primitive {self.name} is declared twice")
+        PRIMITIVES[self.name] = self  # a module declares its primitives again if its first import was interrupted
 
     def __repr__(self) -> str:
         return self.name
@@ -150,11 +149,9 @@ class Library(Structural):
     takes_out: bool = field(default=False, kw_only=True)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Transfer(Library):
     """A copy between the two devices that are its parameters. The runtime makes it, so no program holds one."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Composite(Primitive):
     """One operation to the transforms, and its parts to the compiler: `reference` builds a tuple of nodes."""

@@ -90,7 +90,7 @@ class KernelCache:
 
     def __init__(self) -> None:
         # A kernel's list is empty until its code is loaded.
-        self._holder = lru_cache(MAX_LOADED_KERNELS)(lambda backend, source: [])
+        self._holder = lru_cache(MAX_LOADED_KERNELS)(lambda backend, source: list[Any]())
         self.cache_clear = self._holder.cache_clear
 
     def __call__(self, backend: Backend, source: Source) -> Any:
@@ -98,7 +98,7 @@ class KernelCache:
 
     def together(self, backend: Backend, sources: Sequence[Source]) -> dict[Source, Any]:
         """The code of each source. Those that need it are compiled side by side."""
-        holders: dict[Source, list[Any]] = {source: self._holder(backend, source) for source in sources}
+        holders = {source: self._holder(backend, source) for source in sources}
         if missing := [source for source, holder in holders.items() if not holder]:
             for source, code in zip(missing, loaded(backend.identity, missing, counted=True), strict=True):
                 holders[source].append(code)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _numpy as ops
-from ndfuse import special
 from ndfuse._array.array import Array
 from ndfuse._array.placement import placed
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.loading import imported
 from ndfuse._core.mode import current_mode
 from ndfuse._numpy.elementwise.broadcasting import deliver, destination
 from ndfuse.random import _formulas as formulas
@@ -114,7 +114,8 @@ class Distributions(Source):
         for check in formulas.normal.checks:
             check.enforce(call, loc, scale)
         shape = result_shape(size, (ops.shape(loc), ops.shape(scale)), call)
-        standard = special.erfinv(self.uniform(-_WITHIN_TWO_SIGMA, _WITHIN_TWO_SIGMA, shape)) * math.sqrt(2)
+        uniform = self.uniform(-_WITHIN_TWO_SIGMA, _WITHIN_TWO_SIGMA, shape)
+        standard = imported("ndfuse.special").erfinv(uniform) * math.sqrt(2)
         result = ops.astype(ops.clip(standard, -2, 2) * scale + loc, dtype, copy=False)
         return self._number(result) if size is None and type(loc) is type(scale) is float else result
 

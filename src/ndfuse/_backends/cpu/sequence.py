@@ -10,7 +10,6 @@ import ctypes
 import sys
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ndfuse._backends.cpu.launch import CpuLaunch
@@ -41,7 +40,6 @@ _ARGUMENTS = "buffers", "numbers", "finished", "workspace", "block", "threads"
 _HOST = sys.intern("host")
 
 
-@dataclass(frozen=True)
 class SequenceSource(NativeSource):
     def text(self) -> str:
         return _Writer().text()

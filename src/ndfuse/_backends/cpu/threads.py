@@ -11,7 +11,6 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from ndfuse._backends.cpu.llvm import Function, Module, Variable, typed
@@ -69,7 +68,6 @@ def _address(f: Function, pointer: str) -> Value:
     return f.value(INT64, 1, f"ptrtoint ptr {pointer} to i64")
 
 
-@dataclass(frozen=True)
 class PoolSource(NativeSource):
     def text(self) -> str:
         module = Module()

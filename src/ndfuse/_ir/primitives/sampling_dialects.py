@@ -15,14 +15,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
-from statistics import NormalDist
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ndfuse._core.dtypes import BOOL, FLOAT64, HostArray
+from ndfuse._core.loading import imported
 from ndfuse._core.mode import silently
 from ndfuse._ir.builder import Builder, Value, Values
 from ndfuse._ir.primitives.random import NORMAL, UNIFORM, centred
@@ -31,7 +31,10 @@ from ndfuse._ir.vmath import exponential, logarithm
 Dialect: TypeAlias = SimpleNamespace
 Rule: TypeAlias = Callable[..., Any]
 
-_normal_quantile = NormalDist().inv_cdf
+
+@cache
+def _standard_normal() -> Any:
+    return imported("statistics").NormalDist()
 
 
 def _total(quick: Rule, complete: np.ufunc) -> Rule:
@@ -52,7 +55,7 @@ def _uniform_number(word: int) -> float:
 
 def _normal_number(word: int) -> float:
     x = centred(_uniform_number(word))
-    return math.copysign(_normal_quantile((1 - abs(x)) / 2), x)
+    return math.copysign(_standard_normal().inv_cdf((1 - abs(x)) / 2), x)
 
 
 def _repeat_numbers(step: Rule, state: Sequence[Any], fixed: Sequence[Any]) -> Sequence[Any]:

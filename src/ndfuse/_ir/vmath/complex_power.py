@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndfuse._core.dtypes import FLOAT64, INT32, DType, HostArray, real_dtype
+from ndfuse._core.loading import LazyModule
 from ndfuse._ir.builder import Builder, Value, Values
 from ndfuse._ir.vmath import logarithm, trigonometric
 from ndfuse._ir.vmath.coefficients import HALF_PI, LN2, TWO_OVER_PI, Table
@@ -24,28 +25,33 @@ from ndfuse._ir.vmath.extended import Pair, add, exact_product, exact_sum, exact
 from ndfuse._ir.vmath.floats import bits, from_bits
 from ndfuse._ir.vmath.polynomial import polynomial
 
+if TYPE_CHECKING:
+    import fractions
+else:
+    fractions = LazyModule("fractions")
+
 _STEPS = 16  # tabulated slopes in an octant
 _ATAN_TAYLOR: Table = {FLOAT64: (-1 / 3, 1 / 5, -1 / 7, 1 / 9, -1 / 11, 1 / 13)}
 _LARGEST_WHOLE_EXPONENT = 99  # as in NumPy
 
 
-def _as_pairs(numbers: list[Fraction]) -> tuple[HostArray, HostArray]:
+def _as_pairs(numbers: list[fractions.Fraction]) -> tuple[HostArray, HostArray]:
     """Tables of the high and the low parts."""
-    return np.array(numbers, float), np.array([number - Fraction(float(number)) for number in numbers], float)
+    return np.array(numbers, float), np.array([number - fractions.Fraction(float(number)) for number in numbers], float)
 
 
 def _constant(b: Builder, parts: Sequence[float]) -> Pair:
     return Pair(b.constant(parts[0], FLOAT64), b.constant(parts[1], FLOAT64))
 
 
-def _arctangent(step: int) -> Fraction:
+def _arctangent(step: int) -> fractions.Fraction:
     """atan(step / _STEPS) to 120 bits, by Euler's series in fixed point."""
     norm = _STEPS**2 + step**2
     term, total, n = (step * _STEPS << 128) // norm, 0, 0
     while term:
         total, n = total + term, n + 2
         term = term * n * step**2 // ((n + 1) * norm)
-    return Fraction(total, 1 << 128)
+    return fractions.Fraction(total, 1 << 128)
 
 
 @cache
@@ -142,7 +148,8 @@ def _turn_tables() -> tuple[HostArray, HostArray]:
     places = 64 * (len(TWO_OVER_PI) - 1)
     two_over_pi = sum(word << 64 * k for k, word in enumerate(reversed(TWO_OVER_PI)))
     ln2 = sum((1 << places - n) // n for n in range(1, places))
-    turns = [Fraction((ln2 * two_over_pi >> 2 * places - 128 + 54 - e) % (1 << 128), 1 << 128) for e in range(1024)]
+    scaled = ((ln2 * two_over_pi >> 2 * places - 128 + 54 - e) % (1 << 128) for e in range(1024))
+    turns = [fractions.Fraction(turn, 1 << 128) for turn in scaled]
     return _as_pairs([turn - round(turn) for turn in turns])
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _numpy as ops
+from ndfuse._core.loading import imported
 
 # A host call restores NumPy's error state as it ends, which would undo these.
 _ERROR_STATE = frozenset({"geterr", "geterrcall", "setbufsize", "seterr", "seterrcall"})
@@ -60,7 +61,7 @@ class vectorize(np.vectorize):
 def _mirrored(value: Any, path: str) -> Any:
     """What we offer for the object at `numpy.<path>`."""
     if isinstance(value, ModuleType):
-        return import_module(f"ndfuse.{path}")
+        return imported(f"ndfuse.{path}")
     if value is np.vectorize:
         return vectorize
     if path in _CONSTRUCTORS:
