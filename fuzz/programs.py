@@ -29,6 +29,7 @@ from programs import Program
 KINDS = {kind.__name__: kind for kind in (Program, HeavyProgram)}
 CHECKS: dict[str, Callable[..., None]] = {
     "plain": program_checks.plain,
+    "lengths": program_checks.resized,
     "compile": program_checks.compiled,
     "threads": partial(program_checks.compiled, threads=3),
     "grad": program_checks.differentiated,

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from heavy_programs import LARGE_SHAPES, LONG_SIDES, SIDES
 from oracle import assert_same
-from programs import Program, Script
+from programs import EXTENTS, Program, Script
 
 import ndfuse as nf
 
@@ -23,6 +24,36 @@ def plain(seed, length, kind=Program):
         program.check()
     finally:
         print(*program.lines, sep="\n")
+
+
+class _Stretched(random.Random):
+    """Makes the same choices whatever the lengths, and changes each extent that is not short by `stretch`."""
+
+    def __init__(self, seed, stretch):
+        super().__init__(seed)
+        self.stretch = stretch
+
+    def _randbelow(self, n):
+        return int(self.random() * n)
+
+    def choice(self, options):
+        chosen = super().choice(options)
+        if any(options is extents for extents in (EXTENTS, SIDES, LONG_SIDES)):
+            return self.stretch(chosen) if chosen > 4 else chosen
+        return [n + self.stretch(5) - 5 if n > 9 else n for n in chosen] if options is LARGE_SHAPES else chosen
+
+
+def resized(seed, length, kind=Program, runs=8):
+    """One program at many sizes, so that most of its plans come from patterns. Slices move with the lengths."""
+    choice = random.Random(seed)
+    for run in range(runs):
+        times, more = choice.choice([1, 1, 1, 2]), choice.choice([run, run, choice.randrange(40)])
+        program = kind(_Stretched(seed, lambda n, times=times, more=more: min(n * times + more, n + 70)))
+        try:
+            program.grow(length)
+            program.check()
+        finally:
+            print(f"# run {run}", *program.lines, sep="\n")
 
 
 def compiled(seed, length, kind=Program, threads=1):

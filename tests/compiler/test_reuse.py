@@ -67,7 +67,7 @@ def test_pairwise_results_are_stored_densely_and_their_operand_stays_in_cache(rn
     nf.eval(distances(nf, *map(nf.asarray, operands(rng, size, "float32"))))
     column = choices[-1].parallel[-1]
     assert list(choices[-1].vector_axes) == [column]
-    assert choices[-1].tiles()[-1] * size[2] * 4 <= 1 << 15
+    assert choices[-1].tiling().sizes(size[:2])[-1] * size[2] * 4 <= 1 << 15
     (copy,) = (op.at for op in choices[-1].loads.values() if op.at.coefficient(column))
     assert max(factor for _, factor in copy.terms) * 4 % 128 == 64
 

@@ -66,9 +66,9 @@ def test_trimming_removes_the_oldest(folder):
 def test_equal_graphs_share_a_plan():
     x = nf.asarray(np.ones(100))
     nf.eval(x * 2.0 + 1.0)
-    before = executable_for.cache_info().misses
+    before = executable_for.plans_made
     nf.eval(x * -0.0 + 7.5)
-    assert executable_for.cache_info().misses == before
+    assert executable_for.plans_made == before
 
 
 def three_kernels():

@@ -7,6 +7,7 @@ from functools import reduce
 from math import prod
 from operator import or_
 
+from ndfuse._core.varying import typical, varies
 from ndfuse._ir.primitive import Library, Movement
 from ndfuse._ir.primitives.indirect import GATHER, SCATTER, UPDATE
 from ndfuse._ir.primitives.movement import OVERLAY, VIEW
@@ -46,14 +47,16 @@ def reduced_extent(program: Program, instruction: Instruction) -> int:
 
 def is_unrolled(program: Program, instruction: Instruction) -> bool:
     extent = reduced_extent(program, instruction)
-    return extent == 1 or (extent <= MAX_UNROLLED and instruction.size >= MIN_UNROLLED_RESULTS)
+    is_short = not varies(extent) and extent <= MAX_UNROLLED
+    return extent == 1 or (is_short and typical(instruction.size) >= MIN_UNROLLED_RESULTS)
 
 
 def may_nest(program: Program, instruction: Instruction) -> bool:
     """Whether a reduction is still fast among other loops, where it cannot be split between threads."""
     shape, axes = program[instruction.inputs[0]].shape, instruction.params[1]
     along_rows = all(n == 1 or axis in axes for axis, n in enumerate(shape) if axis > axes[0]) if axes else True
-    return instruction.size >= MIN_ROWS and (along_rows or reduced_extent(program, instruction) <= SHORT_REDUCTION)
+    is_short = typical(reduced_extent(program, instruction)) <= SHORT_REDUCTION
+    return typical(instruction.size) >= MIN_ROWS and (along_rows or is_short)
 
 
 def worth_storing(cost: float, times: float, in_one_row_kernel: bool = False) -> bool:
@@ -103,7 +106,7 @@ def _costs(program: Program) -> list[float]:
     for instruction, times in zip(program, _times_read(program), strict=True):
         primitive, operands = instruction.primitive, [as_operand[k] for k in set(instruction.inputs)]
         if primitive is REDUCE:
-            cost = reduced_extent(program, instruction) * (operands[0] + 1.0)
+            cost = typical(reduced_extent(program, instruction)) * (operands[0] + 1.0)
         elif primitive is GATHER:
             cost = primitive.cost + max(operands)
         else:

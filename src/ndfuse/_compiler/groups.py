@@ -12,6 +12,7 @@ from ndfuse._compiler.ir import axes_of
 from ndfuse._compiler.products import Product
 from ndfuse._compiler.writes import WriteRun
 from ndfuse._core.shapes import Shape
+from ndfuse._core.varying import typical
 from ndfuse._ir.index import ZERO, Axis, Coordinates, Index, of
 
 
@@ -57,7 +58,7 @@ class Group:
         for n in shape:
             axis = Axis(len(self.turns), n)
             if n != 1:
-                turns = self.turns[axis] = turns * n
+                turns = self.turns[axis] = turns * typical(n)
             coordinates.append(ZERO if n == 1 else of(axis))
         return tuple(coordinates)
 

@@ -8,6 +8,7 @@ from math import prod
 
 from ndfuse._compiler.ir import Kernel, Loop, Op, Store, free_axes, loop_over, needed, pruned, renumbered
 from ndfuse._core.layout import contiguous
+from ndfuse._core.varying import is_multiple, typical
 from ndfuse._ir.index import ZERO, Atom, Axis, Index, Quotient, combine, of, ravel
 
 SHORT_LOOP = 4
@@ -51,9 +52,10 @@ def _division_of_an_axis(kernel: Kernel) -> tuple[Axis, int] | None:
             for axis, factor in atom.operand.terms:
                 if not isinstance(axis, Axis) or axis == kernel.carried_axis():
                     continue
-                inner, rest = divmod(atom.divisor.constant, abs(factor))
-                if not rest and 1 < inner < axis.extent and axis.extent % inner == 0:
-                    return axis, inner
+                if is_multiple(atom.divisor.constant, factor):
+                    inner = atom.divisor.constant // abs(factor)
+                    if is_multiple(axis.extent, inner) and 1 < inner < axis.extent:
+                        return axis, inner
     return None
 
 
@@ -74,8 +76,8 @@ def _unused_number(kernel: Kernel) -> int:
 def _reordered(kernel: Kernel) -> Kernel:
     strides: Counter[Atom] = Counter()
     for op in kernel.ops:
-        if op.kind == "load":
-            strides.update({atom: abs(factor) for atom, factor in op.at.terms})
+        for atom, factor in op.at.terms if op.kind == "load" else ():
+            strides[atom] += abs(typical(factor))
     written = kernel.stores[0].at
 
     def order(nest: tuple[Loop, ...]) -> tuple[Loop, ...]:
@@ -83,16 +85,19 @@ def _reordered(kernel: Kernel) -> Kernel:
             return _long_loop_inside(sorted(nest, key=lambda loop: -strides[loop.axis]), strides)
         if kernel.ordered or kernel.carried_axis():
             return nest
-        return tuple(sorted(nest, key=lambda loop: -abs(written.coefficient(loop.axis))))
+        return tuple(sorted(nest, key=lambda loop: -abs(typical(written.coefficient(loop.axis)))))
 
-    return kernel.mapped(lambda index: index, order)
+    orders = {nest: order(nest) for nest in kernel.nests()}
+    is_in_order = all(old == new for old, new in orders.items())
+    return kernel if is_in_order else kernel.mapped(lambda index: index, orders.__getitem__)
 
 
 def _long_loop_inside(nest: list[Loop], strides: Counter[Atom]) -> tuple[Loop, ...]:
     """A few turns would not repay entering a loop. Those that walk memory as one with the next are merged later."""
     if len(nest) > 1:
         (outer, _), (inner, _) = nest[-2:]
-        if inner.extent <= SHORT_LOOP < outer.extent and strides[outer] != strides[inner] * inner.extent:
+        few, many = typical(inner.extent), typical(outer.extent)
+        if few <= SHORT_LOOP < many and strides[outer] != strides[inner] * few:
             return *nest[:-2], nest[-1], nest[-2]
     return tuple(nest)
 

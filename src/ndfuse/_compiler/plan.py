@@ -19,6 +19,7 @@ from ndfuse._compiler.schedule import library_operand, schedule
 from ndfuse._compiler.writes import planes_at_once
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout, contiguous
+from ndfuse._core.varying import typical
 from ndfuse._ir.index import Axis
 from ndfuse._ir.primitive import Library, Spec
 from ndfuse._ir.primitives.contraction import MATMUL
@@ -103,7 +104,8 @@ def _product_form(program: Program, position: int) -> ProductForm | None:
     has_windows = any(_repeats_its_base(program, k) for k in instruction.inputs)
     (first, left), (second, right) = (_as_view(program, k) for k in instruction.inputs)
     is_symmetric = not stack and first == second and 1 in left.strides and left.permuted((1, 0)) == right
-    return ProductForm(instruction.dtype, prod(stack), rows, depth, columns, has_windows, is_symmetric)
+    matrices, rows, depth, columns = map(typical, (prod(stack), rows, depth, columns))
+    return ProductForm(instruction.dtype, matrices, rows, depth, columns, has_windows, is_symmetric)
 
 
 def _as_view(program: Program, position: int) -> tuple[int, Layout]:
@@ -116,10 +118,10 @@ def _repeats_its_base(program: Program, position: int) -> bool:
     if program[position].primitive is not VIEW:
         return False
     layout = program[position].params[0]
-    largest = prod(n for n, stride in zip(layout.shape, layout.strides, strict=True) if stride)
+    largest = prod(typical(n) for n, stride in zip(layout.shape, layout.strides, strict=True) if stride)
     while program[position := program[position].inputs[0]].primitive is VIEW:
-        largest = max(largest, program[position].size)
-    return largest > program[position].size
+        largest = max(largest, typical(program[position].size))
+    return largest > typical(program[position].size)
 
 
 def _tasks(
@@ -149,7 +151,7 @@ def _values_to_stage(program: Program, tasks: list[Task]) -> set[int]:
         if task.kernel and task.base is not None and not may_overwrite(task.kernel, task.writes[0], task.base):
             write = program[task.writes[0]]
             for _ in task.kernel.stores:
-                staged.update(k for k in write.inputs[1:] if program[k].size <= write.size)
+                staged.update(k for k in write.inputs[1:] if typical(program[k].size) <= typical(write.size))
                 write = program[write.inputs[0]]
     return staged
 
@@ -166,7 +168,8 @@ def _early_reads(program: Program, tasks: list[Task]) -> set[int]:
         bases = [k for k in task.reads if k == task.base or (program[k].shape, program[k].dtype) in parts]
         reads.update((k, []) for k in bases if last_reader[k] is not task)
     for position, (primitive, inputs, *_) in enumerate(program if reads else ()):
-        if primitive in (GATHER, VIEW) and inputs[0] in reads and 4 * program[position].size <= program[inputs[0]].size:
+        is_read = primitive in (GATHER, VIEW) and inputs[0] in reads
+        if is_read and 4 * typical(program[position].size) <= typical(program[inputs[0]].size):
             reads[inputs[0]].append(position)
     used = {k for instruction in program for k in instruction.inputs} if reads else set()
     return {k for found in reads.values() if len(found) <= MAX_EARLY_READS for k in found if k in used}

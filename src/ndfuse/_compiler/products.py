@@ -18,6 +18,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.shapes import Shape
+from ndfuse._core.varying import typical
 from ndfuse._ir.index import ZERO, Atom, Axis, Coordinates, Index, of, ravel, unravel
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.arithmetic import ADD, MULTIPLY
@@ -71,8 +72,8 @@ def find_reading(shape: Shape, at: Coordinates, axes: Sequence[Axis]) -> Reading
     """None unless the loops read each element once, and the last of them runs along rows or columns."""
     for transposed in (False, True) if len(shape) > 1 else (False,):
         place = ravel(_turned(at, transposed), contiguous(_turned(shape, transposed)).strides)
-        order = sorted(axes, key=place.coefficient, reverse=True)
-        is_dense = not place.constant and set(place.terms) == set(_flat(order).terms)
+        order = sorted(axes, key=lambda axis: typical(place.coefficient(axis)), reverse=True)
+        is_dense = place.constant == 0 and set(place.terms) == set(_flat(order).terms)
         if is_dense and prod(axis.extent for axis in axes) == prod(shape) and order[-1:] == list(axes[-1:]):
             return Reading(order, transposed)
     return None
@@ -104,7 +105,7 @@ def _operand(
     while program[position].primitive is VIEW and position not in stored:
         (base,), (layout,) = program[position].inputs, program[position].params
         index = ravel(at, layout.strides, layout.offset)
-        if sum(1 for _ in index.atoms()) > 4 * MAX_INDEX_STEPS:
+        if len(index.atoms()) > 4 * MAX_INDEX_STEPS:
             break
         if not any(own <= axes_of([of(atom)]) for atom, _ in index.terms):
             found = Operand(base, index)

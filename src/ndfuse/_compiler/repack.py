@@ -6,6 +6,7 @@ from math import inf, prod
 
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.layout import contiguous
+from ndfuse._core.varying import typical
 from ndfuse._ir.index import Axis, of, ravel
 
 FEW_ELEMENTS = 1 << 20
@@ -27,7 +28,7 @@ def is_free_to_repack(load: Op, reads: int) -> bool:
 
 
 def _elements(load: Op) -> float:
-    extents = [atom.extent for atom, _ in load.at.terms if isinstance(atom, Axis)]
+    extents = [typical(atom.extent) for atom, _ in load.at.terms if isinstance(atom, Axis)]
     return prod(extents) if load.kind == "load" and not load.guards and len(extents) == len(load.at.terms) else inf
 
 
@@ -37,7 +38,9 @@ def repacked(kernel: Kernel, position: int, dense: Axis, buffer: int) -> tuple[K
     axes = sorted((atom for atom, _ in load.at.terms if isinstance(atom, Axis)), key=lambda axis: axis == dense)
     shape = (*(axis.extent for axis in axes[:-1]), _pitch(dense.extent, load.dtype.itemsize))
     place = ravel(tuple(map(of, axes)), contiguous(shape).strides)
-    if prod(shape[:-1]) <= SHORT_ROW:  # the copy can then take many rows at once, and transpose them in registers
+    if (
+        typical(prod(shape[:-1])) <= SHORT_ROW
+    ):  # the copy can then take many rows at once, and transpose them in registers
         axes.insert(0, axes.pop())
     copy = Kernel(tuple(map(loop_over, axes)), (load,), (Store(buffer, place, 0),))
     ops = (*kernel.ops[:position], load._replace(detail=buffer, at=place), *kernel.ops[position + 1 :])

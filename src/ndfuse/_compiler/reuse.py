@@ -7,6 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from ndfuse._compiler.ir import Kernel, Op, free_axes, needed, operands, pruned, renumbered
+from ndfuse._core.varying import typical
 from ndfuse._ir.index import Axis, of
 
 MIN_COST = 12  # of the work that is saved, per element
@@ -75,7 +76,7 @@ def _along(ops: Sequence[Op], free: Sequence[frozenset[Axis]], roots: Sequence[i
 
 def _cost(ops: Sequence[Op], free: Sequence[frozenset[Axis]], value: int, axis: Axis) -> int:
     return sum(
-        primitive.cost * prod(inner.extent for inner in free[k] - free[value])
+        primitive.cost * prod(typical(inner.extent) for inner in free[k] - free[value])
         for k in _along(ops, free, [value], axis)
         if (primitive := ops[k].primitive)
     )

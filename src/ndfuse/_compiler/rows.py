@@ -11,6 +11,7 @@ from math import prod
 
 from ndfuse._compiler.ir import Kernel, Op, axes_of, in_order_of_use, looked_up, loop_over
 from ndfuse._core.dtypes import BOOL
+from ndfuse._core.varying import typical
 from ndfuse._ir.index import ONE, ZERO, Atom, Axis, Index, Step, at_least, below, combine, of
 from ndfuse._ir.primitive import Spec
 from ndfuse._ir.primitives.bitwise import BITWISE_AND
@@ -18,7 +19,7 @@ from ndfuse._ir.primitives.comparison import WHERE
 
 MAX_PERIOD = 1024
 MIN_ROWS, MIN_ELEMENTS = 16, 1024  # of the two loops; fewer would not pay for writing out a period
-MAX_PERIODIC = 16  # operations, each with a table on the stack
+MAX_PERIODIC = 16  # operations, each with a table in scratch memory
 
 
 class _Unfit(Exception):
@@ -28,7 +29,7 @@ class _Unfit(Exception):
 def may_join_rows(kernel: Kernel) -> bool:
     if len(kernel.loops) < 2 or kernel.ordered or kernel.carried_axis() or kernel.product():
         return False
-    rows, width = (loop.axis.extent for loop in kernel.loops[-2:])
+    rows, width = (typical(loop.axis.extent) for loop in kernel.loops[-2:])
     return width <= MAX_PERIOD and rows >= MIN_ROWS and rows * width >= MIN_ELEMENTS
 
 
@@ -62,7 +63,7 @@ class _Joiner:
         for op in kernel.ops:
             moved.append(self._operation(op._replace(args=tuple(moved[k] for k in op.args))))
         stores = tuple(store._replace(at=self._index(store.at), value=moved[store.value]) for store in kernel.stores)
-        if not 0 < sum(op.period != ZERO for op in self.ops) <= MAX_PERIODIC:
+        if not 0 < sum(op.period != ZERO for op in self.ops) <= MAX_PERIODIC or self.width > MAX_PERIOD:
             raise _Unfit
         return in_order_of_use(Kernel((*kernel.loops[:-2], loop_over(self.element)), tuple(self.ops), stores))
 

@@ -18,6 +18,7 @@ from ndfuse._compiler.ir import axes_of
 from ndfuse._compiler.products import Reading, epilogue_ends, find_reading, plan_product
 from ndfuse._compiler.writes import write_run
 from ndfuse._core.shapes import Shape
+from ndfuse._core.varying import typical
 from ndfuse._ir.index import ONE, ZERO, Axis, Coordinates, Index
 from ndfuse._ir.primitive import Library, Movement
 from ndfuse._ir.primitives.indirect import GATHER, SCATTER, UPDATE
@@ -109,7 +110,9 @@ class _Scheduler:
             return True
         if isinstance(primitive, Movement) and any(_is_tangled(access) for _, access in uses):
             # A broadcast or a window may be far larger than its base, and adds little to an address.
-            return primitive is not VIEW or instruction.size <= self.program[instruction.inputs[0]].size
+            return primitive is not VIEW or typical(instruction.size) <= typical(
+                self.program[instruction.inputs[0]].size
+            )
         if primitive is VIEW or self.estimates.cost[position] == 0:
             return False
         if any(group.is_full for group, _ in uses):
@@ -212,7 +215,9 @@ class _Scheduler:
     def _like_reduction(self, position: int, level: int, readers: Collection[Group]) -> Group | None:
         """A kernel that folds the same large arrays alike, and that can run early enough to share its pass."""
         instruction = self.program[position]
-        if instruction.primitive is not REDUCE or self.program[instruction.inputs[0]].size < costs.MIN_SHARED_PASS:
+        if instruction.primitive is not REDUCE:
+            return None
+        if typical(self.program[instruction.inputs[0]].size) < costs.MIN_SHARED_PASS:
             return None
         for group in self.folding_groups[self._fold(instruction)][-2:]:
             related = group.sources & self.estimates.sources[position]

@@ -7,12 +7,12 @@ different forms, so that no two kinds compare equal.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import gcd
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from ndfuse._core.layout import contiguous
 from ndfuse._core.shapes import Shape
+from ndfuse._core.varying import common_divisor, is_multiple, typical
 
 
 class Axis(NamedTuple):
@@ -50,6 +50,7 @@ class Scaled(NamedTuple):
 
 
 Atom: TypeAlias = Axis | Step | Quotient | Lookup | Scaled
+Terms: TypeAlias = tuple[tuple[Atom, int], ...]
 _NESTING = Step, Quotient
 
 
@@ -57,7 +58,7 @@ class Index(NamedTuple):
     """constant + sum(coefficient * atom)"""
 
     constant: int = 0
-    terms: tuple[tuple[Atom, int], ...] = ()
+    terms: Terms = ()
 
     def plus(self, amount: int) -> Index:
         return Index(self.constant + amount, self.terms)
@@ -147,7 +148,7 @@ def below(index: Index, limit: int) -> Index:
 def are_apart(first: Index, second: Index) -> bool:
     """Whether two indexes are sure never to be equal, whatever the counters of each."""
     (low, high), (other_low, other_high) = first.bounds(), second.bounds()
-    period = gcd(*(factor for _, factor in first.terms + second.terms))
+    period = common_divisor(*(factor for _, factor in first.terms + second.terms))
     return high < other_low or other_high < low or bool(period and (first.constant - second.constant) % period)
 
 
@@ -155,18 +156,30 @@ def divide(index: Index, divisor: int) -> Index:
     """index // divisor, with whole multiples of the divisor taken out of the division."""
     if divisor == 1:
         return index
-    whole = Index(0, tuple((atom, factor // divisor) for atom, factor in index.terms if factor % divisor == 0))
-    rest = Index(index.constant, tuple(term for term in index.terms if term[1] % divisor))
+    multiples, others = _multiples_of(divisor, index)
+    whole, rest = Index(0, multiples), Index(index.constant, others)
     low, high = rest.bounds()
     if low // divisor == high // divisor:
         return whole.plus(low // divisor)
-    for unit in sorted({gcd(factor, divisor) for _, factor in rest.terms} - {1}, reverse=True):
+    units = dict.fromkeys(common_divisor(factor, divisor) for _, factor in others)
+    for unit in sorted((unit for unit in units if unit != 1), key=typical, reverse=True):
         # Terms that add up to less than a unit cannot carry into the multiples of it.
-        low, high = Index(rest.constant % unit, tuple(term for term in rest.terms if term[1] % unit)).bounds()
+        multiples, others = _multiples_of(unit, rest)
+        low, high = Index(rest.constant % unit, others).bounds()
         if low >= 0 and high < unit:
-            units = tuple((atom, factor // unit) for atom, factor in rest.terms if factor % unit == 0)
-            return combine([(whole, 1), (divide(Index(rest.constant // unit, units), divisor // unit), 1)])
+            return combine([(whole, 1), (divide(Index(rest.constant // unit, multiples), divisor // unit), 1)])
     return combine([(whole, 1), (of(Quotient(rest, Index(divisor))), 1)])
+
+
+def _multiples_of(unit: int, index: Index) -> tuple[Terms, Terms]:
+    """The terms that a unit divides, divided by it, and the other terms."""
+    multiples, others = [], []
+    for atom, factor in index.terms:
+        if is_multiple(factor, unit):
+            multiples.append((atom, factor // unit))
+        else:
+            others.append((atom, factor))
+    return tuple(multiples), tuple(others)
 
 
 def ravel(coordinates: Coordinates, strides: Sequence[int], offset: int = 0) -> Index:

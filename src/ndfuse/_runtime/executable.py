@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
-from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ndfuse._backends.base import Backend, Launch
+from ndfuse._compiler.families import as_member
 from ndfuse._compiler.memory import Task
-from ndfuse._compiler.plan import make_plan
+from ndfuse._compiler.plan import Plan
 from ndfuse._ir.node import Buffer, Node
 from ndfuse._ir.primitives.sources import CONSTANT, INPUT
 from ndfuse._ir.program import Program
 from ndfuse._runtime import profile
 from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.commands import Command, DeviceLaunch, HostLaunches, LibraryCall, Measured, Step
+from ndfuse._runtime.patterns import Family, Fitted, planned, runs_per_own_plan
+
+T = TypeVar("T")
 
 MAX_PLANS = 512
+FOR_EVER = sys.maxsize  # runs
 # A native call holds its inputs and its results from start to end, and an interrupt waits for it. These bound both,
 # and are far past the point at which the Python between two calls matters.
 MAX_COMMAND_BYTES = 1 << 23  # of new buffers
@@ -25,17 +32,18 @@ MAX_COMMAND_WORK = 1 << 27  # simple instructions: some tens of milliseconds
 
 
 class Executable:
-    """A plan as a list of commands. On the CPU, the tasks from `together_from` on all run, or none of them does."""
+    """A plan as a list of commands. On the CPU, the tasks from `together_from` on all run, or none of them does.
 
-    def __init__(self, backend: Backend, program: Program) -> None:
-        self.backend, self.program = backend, program
-        self.plan = make_plan(program, backend)
+    If the plan comes from a pattern, then after `runs_left` more runs the program has paid for one of its own.
+    """
+
+    def __init__(
+        self, backend: Backend, program: Program, plan: Plan, launches: list[Launch | None], runs_left: int = FOR_EVER
+    ) -> None:
+        self.backend, self.program, self.plan, self.launches = backend, program, plan, launches
+        self.runs_left = runs_left
         self.inputs = [k for k, instruction in enumerate(program) if instruction.primitive is INPUT]
         self.constants = [k for k, instruction in enumerate(program) if instruction.primitive is CONSTANT]
-        self.launches: list[Launch | None] = [
-            backend.prepare(task.kernel, in_place=bool(task.reuses)) if task.kernel else None
-            for task in self.plan.tasks
-        ]
         self.together_from = len(self.plan.tasks)
         self.commands: list[Command] | None = None
         self._measured: list[Command] | None = None
@@ -98,6 +106,7 @@ class Executable:
         The results are added to `buffers`, and the empty list `finished` gets an item for each task that has ended.
         After an exception, `buffers` has what those tasks wrote and later ones read. Other entries mean nothing.
         """
+        self.runs_left -= 1
         if profile.ACTIVE:
             self._execute_measured(buffers, numbers, finished)
             return
@@ -129,6 +138,81 @@ class Executable:
             nodes[k].primitive, nodes[k].data = INPUT, None  # so that a stray reader fails, and reads nothing wrong
 
 
-@lru_cache(maxsize=MAX_PLANS)
-def executable_for(backend: Backend, program: Program) -> Executable:
-    return Executable(backend, program)
+class _Recent(Generic[T]):
+    """The entries that were used last. Threads may use it at once, and a look-up adds nothing."""
+
+    def __init__(self) -> None:
+        self.entries: OrderedDict[Hashable, tuple[Hashable, T]] = OrderedDict()
+
+    def get(self, key: Hashable) -> T | None:
+        if entry := self.entries.get(key):
+            with suppress(KeyError):
+                self.entries.move_to_end(entry[0])
+            return entry[1]
+        return None
+
+    def put(self, key: Hashable, value: T) -> T:
+        self.entries[key] = key, value
+        if len(self.entries) > MAX_PLANS:
+            self.entries.popitem(last=False)
+        return value
+
+
+class PlanCache:
+    """From a program to its executable: one of its own, or else one that a pattern of its family gives.
+
+    What is cheap to make again has caches apart, so that programs that never repeat push out no plan.
+    """
+
+    def __init__(self) -> None:
+        self.cache_clear()
+
+    def cache_clear(self) -> None:
+        self._own: _Recent[Executable] = _Recent()
+        self._fitted: _Recent[Executable] = _Recent()
+        self._with_patterns: _Recent[Family] = _Recent()
+        self._only_seen: _Recent[Family] = _Recent()
+        self.plans_made = 0
+
+    def __call__(self, backend: Backend, program: Program) -> Executable:
+        if executable := self.ready(backend, program):
+            return executable
+        if backend is HOST:
+            key, numbers = as_member(program)
+            family = self._family(key)
+            if fitted := family.add_pattern(backend, program, numbers):
+                self.plans_made += 1
+                self._with_patterns.put(key, family)
+                return self._from_pattern(program, fitted)
+        return self.own(backend, program)
+
+    def ready(self, backend: Backend, program: Program) -> Executable | None:
+        """The executable, unless it needs a plan that earlier runs have not paid for."""
+        if (executable := self._own.get((backend, program))) or backend is not HOST:
+            return executable
+        if not (executable := self._fitted.get(program)):
+            key, numbers = as_member(program)
+            family = self._family(key)
+            family.notice(numbers)
+            if not (fitted := family.fit(program, numbers)):
+                return None
+            executable = self._from_pattern(program, fitted)
+        return executable if executable.runs_left > 0 else self.own(backend, program)
+
+    def own(self, backend: Backend, program: Program) -> Executable:
+        """An executable that is tuned for this program's own sizes."""
+        if executable := self._own.get((backend, program)):
+            return executable
+        self.plans_made += 1
+        return self._own.put((backend, program), Executable(backend, program, *planned(backend, program)))
+
+    def _family(self, key: Hashable) -> Family:
+        return self._with_patterns.get(key) or self._only_seen.get(key) or self._only_seen.put(key, Family())
+
+    def _from_pattern(self, program: Program, fitted: Fitted) -> Executable:
+        runs = runs_per_own_plan(program, fitted.work)
+        return self._fitted.put(program, Executable(HOST, program, fitted.plan, fitted.launches, runs))
+
+
+executable_for = PlanCache()
+ready_executable, own_executable = executable_for.ready, executable_for.own

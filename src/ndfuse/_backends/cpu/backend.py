@@ -14,6 +14,7 @@ from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
+from ndfuse._core.varying import typical
 from ndfuse._ir.index import Axis
 from ndfuse._ir.primitive import Library
 
@@ -95,7 +96,7 @@ class CpuBackend:
         return self._tuning(kernel).gain_of_joined_rows()
 
     def competes_with_libraries(self, kernel: Kernel) -> bool:
-        return self._tuning(kernel).work() >= 2 * traffic.TILE_WORK
+        return typical(self._tuning(kernel).work) >= 2 * traffic.TILE_WORK
 
     def sums_product(self, form: ProductForm) -> bool:
         return product.is_summed(form.dtype, form.rows * form.columns, form.depth)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import struct
+import sys
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -59,12 +61,25 @@ class CpuLaunch:
             tuning.interior(),
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
-        sizes = [(loop.axis.extent, tile) for loop, tile in zip(kernel.loops, tuning.tiles(), strict=True)]
-        self.tiles = prod(-(-extent // tile) for extent, tile in sizes)
-        grid = [self.tiles, len(sizes), *(number for pair in sizes for number in pair), *numbers]
-        self.grid = struct.pack(f"={len(grid)}q", *grid)
         self.scalar_kinds = [dtypes.kind(op.dtype) for op in generic.kernel.ops if op.kind == "scalar"]
-        self.work = tuning.work()
+        self.work, self._numbers = tuning.work, numbers
+        self._extents, self._tiling = tuple(loop.axis.extent for loop in kernel.loops), tuning.tiling()
+
+    @cached_property
+    def grid(self) -> bytes:
+        """The number of tiles and of loops, each loop's extent and tile, and the kernel's numbers.
+
+        It is left for later because the launch may be a pattern, in which the numbers vary.
+        """
+        words = [1, len(self._extents)]
+        for extent, tile in zip(self._extents, self._tiling.sizes(self._extents), strict=True):
+            words[0] *= -(-extent // tile)
+            words += extent, tile
+        return struct.pack(f"={len(words) + len(self._numbers)}q", *words, *self._numbers)
+
+    @property
+    def tiles(self) -> int:
+        return int.from_bytes(self.grid[:8], sys.byteorder)
 
     def scalar_words(self, scalars: Sequence[Any]) -> tuple[int, ...]:
         """Numbers in the form that the kernel takes."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
 from ndfuse._backends.cpu.prefetch import Prefetch
 from ndfuse._backends.cpu.row_blocks import RowBlock
 from ndfuse._backends.cpu.target import Target
-from ndfuse._backends.cpu.traffic import MAX_TILES, Traffic
+from ndfuse._backends.cpu.traffic import MAX_TILES, Tiling, Traffic
 from ndfuse._compiler.ir import Kernel, Op
-from ndfuse._compiler.loops import turns
 from ndfuse._core.settings import config
 
 PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
@@ -41,14 +42,23 @@ class ProductTuning(Traffic):
         loads = ((k, op.at) for k, op in self.loads.items())
         return tuple((k, NEXT_ROW) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
 
-    def tiles(self) -> list[int]:
-        """As large as the scratch memory allows, and smaller while there are too few to share among threads."""
-        matrices, rows, columns = (axis.extent for axis in self.parallel)
-        worthwhile = max(turns(self.kernel.loops) * (self._term.extent + TERM_SETUP) // PRODUCT_TILE_WORK, 1)
+    def tiling(self) -> Tiling:
+        grain = max(panel_width(self.target, self._dtype), self.stages(self.parallel[-1])[0].lanes)
+        return _ProductTiles(self._term.extent, grain, TILE_ROW_BYTES // self._dtype.itemsize)
+
+
+class _ProductTiles(NamedTuple):
+    """As large as the scratch memory allows, and smaller while there are too few to share among threads."""
+
+    terms: int
+    grain: int  # of the columns
+    widest: int
+
+    def sizes(self, extents: Sequence[int]) -> list[int]:
+        (matrices, rows, columns), (terms, grain, widest) = extents, self
+        worthwhile = max(matrices * rows * columns * (terms + TERM_SETUP) // PRODUCT_TILE_WORK, 1)
         threads = max(config.num_threads, 2)
         wanted = -(-min(worthwhile, TILES_PER_THREAD * threads) // matrices)
-        panel, widest = panel_width(self.target, self._dtype), TILE_ROW_BYTES // self._dtype.itemsize
-        grain = max(panel, self.stages(self.parallel[-1])[0].lanes)
         down, across = -(-rows // TILE_ROWS), -(-columns // widest)
         while down * across < wanted:  # each tile packs its own columns, so more rows of tiles are the dearer
             has_rows = rows >= 2 * down * MIN_PRODUCT_ROWS

@@ -17,6 +17,7 @@ from ndfuse._backends.storage import stored_as
 from ndfuse._compiler.ir import Kernel, Op, axes_of, looked_up, loop_over
 from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import DType
+from ndfuse._core.varying import typical, varies
 from ndfuse._ir.builder import Value
 from ndfuse._ir.index import ONE, ZERO, Atom, Axis, Index, unscaled
 
@@ -43,7 +44,8 @@ def row_blocks(kernel: Kernel, axis: Axis) -> dict[RowBlock, range]:
     outer = parallel[: parallel.index(axis) + 1]
     groups: dict[tuple[bool, int, DType, Index], dict[int, list[int]]] = defaultdict(dict)
     for is_stored, k, access in _accesses(kernel):
-        if abs(access.at.coefficient(axis)) > (1 if is_stored else MAX_SHUFFLED_STRIDE) and access.dtype.kind != "c":
+        stride = abs(typical(access.at.coefficient(axis)))
+        if stride > (1 if is_stored else MAX_SHUFFLED_STRIDE) and access.dtype.kind != "c":
             row, column = _parted(access.at, outer)
             if offsets := _offsets(kernel, column, access.guards, outer):
                 groups[is_stored, access.detail, access.dtype, row][k] = offsets
@@ -83,12 +85,15 @@ def _offsets(kernel: Kernel, column: Index, guards: tuple[Index, ...], outer: Se
     """The columns that an access touches, if they are few and the same in every row."""
     axes = axes_of([column, *guards])
     loops = tuple(map(loop_over, axes))
-    if turns(loops) > MAX_WIDTH or any(map(looked_up, (column, *guards))) or not axes.isdisjoint(outer):
+    if varies(count := turns(loops)) or count > MAX_WIDTH or not axes.isdisjoint(outer):
+        return []
+    if any(map(looked_up, (column, *guards))):
         return []
     if any(loop.axis in axes and loop not in loops for nest in kernel.nests() for loop in nest):
         return []
     places = map(dict[Atom, Index], product(*([(axis, Index(k)) for k in range(axis.extent)] for axis in axes)))
-    return [column.substitute(at).constant for at in places if all(x.substitute(at) == ONE for x in guards)]
+    offsets = [column.substitute(at).constant for at in places if all(x.substitute(at) == ONE for x in guards)]
+    return [] if any(map(varies, offsets)) else offsets
 
 
 class TransposedRows:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import prod
+from typing import NamedTuple, Protocol
 
 from ndfuse._backends.cpu.access import CACHE_LINE
 from ndfuse._backends.cpu.prefetch import Prefetch
@@ -13,6 +14,7 @@ from ndfuse._backends.cpu.tuning import Tuning
 from ndfuse._compiler.ir import Op
 from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import DType
+from ndfuse._core.varying import is_multiple, typical
 from ndfuse._ir.index import Axis, Index, Quotient, Step
 
 TILE_WORK = 1 << 17  # less is not worth handing to another thread
@@ -23,15 +25,44 @@ LONG_ROW_BYTES = 1 << 13  # such rows may share a line, though a line that is st
 CONFLICTING_STRIDE = 256  # bytes; lines a multiple of this apart compete for a few cache sets
 MIN_TILED_ROW = 9  # fewer lines stay in one set of a cache
 SHARED_BYTES, MIN_SHARING_ROWS = 1 << 14, 32  # of an operand that all the rows of a tile read
-MAX_STAGED = 2  # tiles, which are on the stack
+MAX_STAGED = 2  # tiles, which are in scratch memory
 FAR_ROW_BYTES = 1024
 MIN_PREFETCHED_ROW, MAX_PREFETCHED_BLOCK = 1 << 9, 1 << 17  # bytes
 MIN_LONG_READ, SPREAD_FROM = 1 << 22, 3 << 23  # bytes of one buffer, and of all
 
 
 def _conflicts(index: Index, dtype: DType, axis: Axis) -> bool:
-    stride = index.coefficient(axis) * dtype.itemsize
+    stride = typical(index.coefficient(axis)) * dtype.itemsize
     return bool(stride) and not stride % CONFLICTING_STRIDE
+
+
+class Tiling(Protocol):
+    """A rule for a kernel's tiles, which is applied to the lengths of each program that uses the plan."""
+
+    def sizes(self, extents: Sequence[int]) -> list[int]:
+        """The size of a tile along each parallel loop."""
+
+
+class _SharedWork(NamedTuple):
+    """Tiles that share out the work. Caches may set the `columns` of each, or all its `last` sizes."""
+
+    work: int
+    grains: tuple[int, ...]  # of the outer loops that may be cut
+    columns: int | None
+    last: tuple[int, ...]
+
+    def sizes(self, extents: Sequence[int]) -> list[int]:
+        sizes, wanted = list(extents), min(self.work // TILE_WORK, MAX_TILES)
+        for k, grain in enumerate(self.grains):
+            if wanted <= 1:
+                break
+            sizes[k] = -(-extents[k] // (wanted * grain)) * grain
+            wanted //= -(-extents[k] // sizes[k])
+        if self.columns:
+            rows = max(sizes[-2] * sizes[-1] // self.columns, MIN_SHARING_ROWS)
+            sizes[-2:] = min(rows, extents[-2]), self.columns
+        sizes[len(sizes) - len(self.last) :] = self.last
+        return sizes
 
 
 class Traffic(Tuning):
@@ -82,18 +113,18 @@ class Traffic(Tuning):
         ops = self.kernel.ops
         reads: dict[int, tuple[int, int]] = {}
         for k in loads:
-            low, high = ops[k].at.bounds()
-            if high - low < 2 * prod(axis.extent for axis in self.free[k]):
+            low, high = map(typical, ops[k].at.bounds())
+            if high - low < 2 * prod(typical(axis.extent) for axis in self.free[k]):
                 found = (high + 1 - low) * ops[k].dtype.itemsize, k
                 reads[ops[k].detail] = max(reads.get(ops[k].detail, found), found)
         return {k: nbytes for nbytes, k in reads.values()}
 
     def _bytes_written(self) -> int:
         kernel = self.kernel
-        return turns(kernel.loops) * sum(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
+        return typical(turns(kernel.loops)) * sum(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
 
     def _way_ahead(self, load: Op, axis: Axis) -> Prefetch | None:
-        steps = {atom: abs(n) * load.dtype.itemsize for atom, n in load.at.terms if isinstance(atom, Axis)}
+        steps = {atom: abs(typical(n)) * load.dtype.itemsize for atom, n in load.at.terms if isinstance(atom, Axis)}
         down = [step for atom, step in steps.items() if self.turns[atom] > self.turns[axis]]
         around = [k for k, outer in enumerate(self.parallel) if outer in steps and self.turns[outer] < self.turns[axis]]
         block = steps[self.parallel[around[-1]]] if around else 0
@@ -109,7 +140,7 @@ class Traffic(Tuning):
         """Whether to store around the caches: the kernel outgrows them, and each vector of results is aligned."""
         kernel = self.kernel
         width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
-        if turns(kernel.loops) * width < MIN_STREAMED or self.parallel[-1] not in self.vector_axes:
+        if typical(turns(kernel.loops)) * width < MIN_STREAMED or self.parallel[-1] not in self.vector_axes:
             return False
         if sum(self._bytes_read(self.loads).values()) + self._bytes_written() < STREAMING_FROM:
             return False
@@ -117,39 +148,30 @@ class Traffic(Tuning):
         lanes = self.stages(inner)[0].lanes
         stepped = any(isinstance(atom, Step | Quotient) for index in kernel.indexes() for atom in index.atoms())
         jumps = [n for _, at, *_ in kernel.stores for n in (at.constant, *(f for axis, f in at.terms if axis != inner))]
-        grain = min(lanes, self.target.vector_bytes // width) if inner.extent * width >= LONG_ROW_BYTES else lanes
-        aligned = all(store.at.coefficient(inner) == 1 for store in kernel.stores) and not any(n % grain for n in jumps)
+        has_long_rows = typical(inner.extent) * width >= LONG_ROW_BYTES
+        grain = min(lanes, self.target.vector_bytes // width) if has_long_rows else lanes
+        dense = all(store.at.coefficient(inner) == 1 for store in kernel.stores)
+        aligned = dense and all(is_multiple(n, grain) for n in jumps)
         return self.target.is_x86 and aligned and not stepped and lanes * width >= 32
 
     # Threads
 
-    def tiles(self) -> list[int]:
-        """The size of a tile along each parallel loop."""
-        kernel, sizes = self.kernel, [axis.extent for axis in self.parallel]
-        work = self.work() + 2 * turns(kernel.loops) * len(kernel.stores)
-        wanted = 1 if kernel.ordered else min(work // TILE_WORK, MAX_TILES)
-        # Cutting a loop that lies inside a reduction's result would compute that result in every tile.
-        shared = self._shared_results()
-        for k, axis in enumerate(self.parallel):
-            if (
-                wanted <= 1
-                or axis == kernel.carried_axis()
-                or any(free and self._runs(free) < self.turns[axis] for free in shared)
-            ):
+    def tiling(self) -> Tiling:
+        kernel, grains, shared = self.kernel, [], self._shared_results()
+        for axis in () if kernel.ordered else self.parallel:
+            # Cutting a loop that lies inside a reduction's result would compute that result in every tile.
+            if axis == kernel.carried_axis() or any(free and self._runs(free) < self.turns[axis] for free in shared):
                 break
-            grain = self.stages(axis)[0].lanes if axis in self.vector_axes else 1
-            sizes[k] = -(-axis.extent // (wanted * grain)) * grain
-            wanted //= -(-axis.extent // sizes[k])
+            grains.append(self.stages(axis)[0].lanes if axis in self.vector_axes else 1)
             if axis in self.vector_axes and self._stores_rows:
                 break
-        if columns := self._columns_that_stay_in_cache:
-            rows = max(sizes[-2] * sizes[-1] // columns, MIN_SHARING_ROWS)
-            sizes[-2:] = min(rows, self.parallel[-2].extent), columns
+        last: tuple[int, ...] = ()
         if (across := self._transposed_axis) is not None:
             conflicts = sum(_conflicts(index, dtype, self.parallel[-1]) for dtype, _, index, _ in self.accesses)
             rows, columns = TRANSPOSE_TILE
-            sizes[across:] = rows, *[1] * len(sizes[across + 2 :]), rows if conflicts > len(self.staged) else columns
-        return sizes
+            last = rows, *[1] * len(self.parallel[across + 2 :]), rows if conflicts > len(self.staged) else columns
+        work = self.work + 2 * len(kernel.stores) * turns(kernel.loops)
+        return _SharedWork(work, tuple(grains), self._columns_that_stay_in_cache, last)
 
     @cached_property
     def _columns_that_stay_in_cache(self) -> int | None:
@@ -157,12 +179,12 @@ class Traffic(Tuning):
         if len(self.parallel) < 2 or set(self._shared_results()) != {frozenset(self.parallel)}:
             return None
         *_, row, column = self.parallel
-        if row in self.vector_axes or not self._may_cut_rows or self.work() < 2 * TILE_WORK:
+        if row in self.vector_axes or not self._may_cut_rows or typical(self.work) < 2 * TILE_WORK:
             return None
         shared = ((dtype, free) for dtype, free, *_ in self.accesses if column in free and row not in free)
         folded = ((dtype, free.difference(self.parallel)) for dtype, free in shared)
-        nbytes = sum(dtype.itemsize * prod(axis.extent for axis in terms) for dtype, terms in folded if terms)
-        if nbytes * column.extent <= 2 * SHARED_BYTES:
+        nbytes = sum(dtype.itemsize * prod(typical(axis.extent) for axis in terms) for dtype, terms in folded if terms)
+        if nbytes * typical(column.extent) <= 2 * SHARED_BYTES:
             return None
         grain = self.stages(column)[0].lanes if column in self.vector_axes else 1
         return -(-SHARED_BYTES // (nbytes * grain)) * grain
@@ -184,11 +206,11 @@ class Traffic(Tuning):
     @cached_property
     def _transposed_axis(self) -> int | None:
         """If the inner loop takes a new cache line in each turn, an outer one that is dense. Tiles keep those lines."""
-        has_long_rows = len(self.parallel) > 1 and self.parallel[-1].extent >= MIN_TILED_ROW
+        has_long_rows = len(self.parallel) > 1 and typical(self.parallel[-1].extent) >= MIN_TILED_ROW
         if not has_long_rows or not self._may_cut_rows or self._shared_results():
             return None
         for dtype, _, index, _ in self.accesses:
-            dense = [k for k, axis in enumerate(self.parallel[:-1]) if abs(index.coefficient(axis)) == 1]
-            if dense and abs(index.coefficient(self.parallel[-1])) * dtype.itemsize >= CACHE_LINE:
+            dense = [k for k, axis in enumerate(self.parallel[:-1]) if index.coefficient(axis) in (1, -1)]
+            if dense and abs(typical(index.coefficient(self.parallel[-1]))) * dtype.itemsize >= CACHE_LINE:
                 return dense[0]
         return None

@@ -5,6 +5,7 @@ They set the order of a sum, so none depends on the number of threads.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from math import prod
@@ -14,11 +15,12 @@ from ndfuse._backends.cpu.access import MAX_SHUFFLED_STRIDE
 from ndfuse._backends.cpu.emit import Stage
 from ndfuse._backends.cpu.row_blocks import RowBlock, row_blocks
 from ndfuse._backends.cpu.target import Target
-from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes
+from ndfuse._compiler.ir import Kernel, Loop, Op, axes_of, free_axes
 from ndfuse._compiler.loops import turns
 from ndfuse._compiler.repack import is_free_to_repack, may_repack
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
+from ndfuse._core.varying import typical, varies
 from ndfuse._ir.index import ZERO, Axis, Index, Lookup, Quotient, Step
 
 # Work is counted in simple instructions on one element.
@@ -58,12 +60,13 @@ class Tuning:
         self.kernel, self.target = kernel, target
         self.free = free_axes(kernel.ops)
         self.parallel = [loop.axis for loop in kernel.loops]
-        self.turns = {axis: prod(a.extent for a in self.parallel[: k + 1]) for k, axis in enumerate(self.parallel)}
-        for position in reversed(range(len(kernel.ops))):  # outer reductions come later in the list
-            outside = self._runs(self.free[position])
-            for axis, _ in kernel.ops[position].loops:
-                outside *= axis.extent
-                self.turns.setdefault(axis, outside)
+        # How often the body of each loop runs: in any program that uses the plan, and in the one that is being planned.
+        self._exact_turns: dict[Axis, int] = {}
+        self.turns: dict[Axis, int] = {}
+        self._count_turns(kernel.loops, frozenset())
+        for op, free in zip(reversed(kernel.ops), reversed(self.free), strict=True):  # outer reductions come later
+            if op.loops:
+                self._count_turns(op.loops, free)
         self.loads = {k: op for k, op in enumerate(kernel.ops) if op.kind == "load" and op.period == ZERO}
         # Every access to memory: its dtype, the axes that it depends on, its index and its guards.
         self.accesses: list[tuple[DType, frozenset[Axis], Index, tuple[Index, ...]]] = [
@@ -74,6 +77,12 @@ class Tuning:
         self._blocks_along: dict[Axis, dict[RowBlock, range]] = {}
         self._stages: dict[Axis, tuple[Stage, ...]] = {}
         self._given_axes = vector_axes
+
+    def _count_turns(self, loops: tuple[Loop, ...], around: frozenset[Axis]) -> None:
+        count = self._exact_runs(around)
+        for axis, _ in loops:
+            count *= axis.extent
+            self.turns[axis] = typical(self._exact_turns.setdefault(axis, count))
 
     @cached_property
     def vector_axes(self) -> Sequence[Axis]:
@@ -105,8 +114,16 @@ class Tuning:
                 most = turns
         return most
 
+    def _exact_runs(self, axes: frozenset[Axis]) -> int:
+        counted = (count for axis, count in self._exact_turns.items() if axis in axes)
+        return max(counted, key=typical, default=1)
+
+    @cached_property
     def work(self) -> int:
-        return sum(_cost(op) * self._runs(free) for op, free in zip(self.kernel.ops, self.free, strict=True))
+        costs: Counter[frozenset[Axis]] = Counter()
+        for op, free in zip(self.kernel.ops, self.free, strict=True):
+            costs[free] += _cost(op)
+        return sum(cost * self._exact_runs(free) for free, cost in costs.items())
 
     def _varying(self, axis: Axis) -> list[tuple[Op, frozenset[Axis]]]:
         return [(op, free) for op, free in zip(self.kernel.ops, self.free, strict=True) if axis in free]
@@ -133,16 +150,16 @@ class Tuning:
                     axes = axes_of([atom.operand])
                     if axis in axes and self._runs(axes) > self.turns[axis]:
                         return None
-        return index.coefficient(axis)
+        return typical(index.coefficient(axis))
 
     def _gain(self, axis: Axis) -> float:
         """The work saved by giving this axis to the vector lanes."""
-        lanes = self._native_lanes(axis)
+        lanes, extent = self._native_lanes(axis), typical(axis.extent)
         copied = set(self._repackable.values())
         strides = (self._stride(axis, at, guards) for _, _, at, guards in self.accesses if at not in copied)
-        whole, rest = divmod(axis.extent, lanes)
+        whole, rest = divmod(extent, lanes)
         tail = bool(rest) if all(stride in (-1, 0, 1) for stride in strides) else rest  # masked, or scalar
-        share = (whole + tail) / axis.extent  # vector instructions for each scalar one
+        share = (whole + tail) / extent  # vector instructions for each scalar one
         gain = sum(_cost(op) * self._runs(free) for op, free in self._varying(axis) if op.kind != "load") * (1 - share)
         for block, row in self._blocks(axis).items():
             if block.is_stored or not self._repackable.keys() >= set(block.members):  # else a copy could do as well
@@ -167,7 +184,7 @@ class Tuning:
                 gain += (self.turns[axis] * (1 - share)) - FOLD_COST * self._runs(free)
             elif op.loops and axis in free:
                 gain += self._runs(frozenset(loop.axis for loop in op.loops)) * (1 - share)
-        return gain - (SEGMENTS_COST if self._has_borders(axis) else LOOP_COST) * self.turns[axis] / axis.extent
+        return gain - (SEGMENTS_COST if self._has_borders(axis) else LOOP_COST) * self.turns[axis] / extent
 
     def choose_vector_axes(self) -> list[Axis]:
         kernel = self.kernel
@@ -214,7 +231,7 @@ class Tuning:
         registers = 1 if not whole_vectors or cost > 400 else 4 if waits and lanes <= 16 else 2
         if any(dtype.kind == "c" for dtype, *_ in accesses):  # each value takes two registers
             registers = max(registers // 2, 1)
-        while len(self.turns) > 1 and registers > 1 and lanes * registers > axis.extent:
+        while len(self.turns) > 1 and registers > 1 and lanes * registers > typical(axis.extent):
             registers //= 2
         main = Stage(lanes * registers)
         # Without mask registers, a masked turn costs far more than a border of one element.
@@ -222,7 +239,8 @@ class Tuning:
             return tuple(map(Stage, dict.fromkeys([main.lanes, min(lanes, 8), 1])))
         if all(self.target.masks(dtypes.real_dtype(dtype)) and stride in (-1, 0, 1) for dtype, _, stride in accesses):
             has_loops = any(op.loops for op, _ in self._varying(axis))
-            if has_loops and lanes < axis.extent < 2 * lanes:  # a whole turn and a tail would each wait for their sums
+            # A whole turn and a tail would each wait for their sums.
+            if has_loops and lanes < typical(axis.extent) < 2 * lanes:
                 return Stage(2 * lanes), Stage(2 * lanes, masked=True)
             return main, Stage(lanes, masked=True)
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
@@ -260,30 +278,31 @@ class Tuning:
             for k, op in self.loads.items()
             if may_repack(op, self._runs(self.free[k]))
             for axis in self.vector_axes
-            if abs(op.at.coefficient(axis)) > (1 if k in self._repackable else MAX_SHUFFLED_STRIDE)
-            if not (self.turns[axis] == axis.extent >= MANY_ROWS and op.at in self._transposed(axis))
+            if abs(typical(op.at.coefficient(axis))) > (1 if k in self._repackable else MAX_SHUFFLED_STRIDE)
+            if not (self.turns[axis] == typical(axis.extent) >= MANY_ROWS and op.at in self._transposed(axis))
         ]
 
     def gain_of_joined_rows(self) -> float:
-        row = self.parallel[-1]
-        cost = BORDER_COST if self._has_borders(row) else LOOP_COST * bool(row.extent % self.stages(row)[0].lanes)
-        return cost * self._native_lanes(row) / row.extent
+        row, width = self.parallel[-1], typical(self.parallel[-1].extent)
+        cost = BORDER_COST if self._has_borders(row) else LOOP_COST * bool(width % self.stages(row)[0].lanes)
+        return cost * self._native_lanes(row) / width
 
     def short_strides(self) -> frozenset[tuple[Axis, int]]:
         """The strides that are worth compiling in, since shuffles can then replace loads of single elements."""
         found = ((axis, index.coefficient(axis)) for axis in self.vector_axes for *_, index, _ in self.accesses)
-        return frozenset(pair for pair in found if abs(pair[1]) <= MAX_SHUFFLED_STRIDE)
+        return frozenset(pair for pair in found if not varies(pair[1]) and abs(pair[1]) <= MAX_SHUFFLED_STRIDE)
 
     # Reductions
 
     def compensated(self) -> Kernel:
-        """The kernel with compensation in each float sum that gives a lane more than one block."""
+        """The kernel with compensation in each float sum that may give a lane more than one block."""
 
         def marked(op: Op) -> Op:
             if not is_float_sum(op):
                 return op
             most = MAX_PLAIN_LANE if any(axis in self.vector_axes for axis, _ in op.loops) else BLOCK
-            return op._replace(detail=len(self.turns) == 1 or prod(self._terms(axis) for axis, _ in op.loops) > most)
+            any_length = len(self.turns) == 1 or any(varies(axis.extent) for axis, _ in op.loops)
+            return op._replace(detail=any_length or prod(self._terms(axis) for axis, _ in op.loops) > most)
 
         return self.kernel._replace(ops=tuple(map(marked, self.kernel.ops)))
 
@@ -296,24 +315,26 @@ class Tuning:
 
     def block_size(self, reduction: int) -> int | None:
         op = self.kernel.ops[reduction]
-        outer, results = op.loops[0].axis, turns(self.kernel.loops)
-        inner = turns(op.loops) // outer.extent
+        outer, results = op.loops[0].axis, typical(turns(self.kernel.loops))
+        extent, inner = typical(outer.extent), typical(turns(op.loops[1:]))
         streams = [(dtype, index) for dtype, free, index, _ in self.accesses if free.issuperset(self.parallel)]
-        spans = (high - low for low, high in (index.bounds() for _, index in streams if index.coefficient(outer)))
-        row = max((abs(index.coefficient(outer)) * dtype.itemsize for dtype, index in streams), default=0)
+        spans = (
+            typical(high - low) for low, high in (index.bounds() for _, index in streams if index.coefficient(outer))
+        )
+        row = max((abs(typical(index.coefficient(outer))) * dtype.itemsize for dtype, index in streams), default=0)
         if len(op.loops[0].stops) > 1:  # it is a block already
             return None
-        if not set(self.vector_axes).isdisjoint(self.parallel) and row * outer.extent > 8 * COLUMN_BLOCK_BYTES:
+        if not set(self.vector_axes).isdisjoint(self.parallel) and row * extent > 8 * COLUMN_BLOCK_BYTES:
             # Each vector of results walks down the rows, so take no more rows than stay in cache for the next.
             block = max(COLUMN_BLOCK_BYTES // row, MIN_COLUMN_BLOCK // inner, 1)
-            if results * outer.extent // block > max(spans):  # the rows are windows, which stay in cache anyway
+            if results * extent // block > max(spans):  # the rows are windows, which stay in cache anyway
                 return None
         elif results < ENOUGH_RESULTS:
             deepest = max((self._runs(free) for free in self.free if outer in free), default=0)
             block = max(REDUCTION_BLOCK // max(deepest // self.turns[outer], inner), 1)
         else:
             return None
-        return block if outer.extent >= 2 * block else None
+        return block if extent >= 2 * block else None
 
 
 @lru_cache(maxsize=MAX_REMEMBERED)

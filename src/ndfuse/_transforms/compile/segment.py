@@ -18,7 +18,7 @@ from ndfuse._ir.node import Node
 from ndfuse._ir.primitives.sources import ALIAS, CONSTANT
 from ndfuse._ir.program import linearize
 from ndfuse._runtime.backends import HOST
-from ndfuse._runtime.executable import MAX_PLANS, executable_for
+from ndfuse._runtime.executable import MAX_PLANS, own_executable
 
 _NO_DATA = HostBuffer(np.empty(0))
 
@@ -61,7 +61,7 @@ class Segment:
         self.constants = {k: x.params[0] for k, x in enumerate(members) if x.primitive is CONSTANT}
         launched = set(self.launched.values())
         program = tuple(x._replace(primitive=CONSTANT, demand=0) if k in launched else x for k, x in enumerate(program))
-        self.executable = executable_for(HOST, program)
+        self.executable = own_executable(HOST, program)
         tasks = list(enumerate(self.executable.plan.tasks))
         self.all_finished = [None] * len(tasks)
         self._heirs = {source: (turn, k) for turn, task in tasks for k, source in task.reuses.items()}
