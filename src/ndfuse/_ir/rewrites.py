@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from ndfuse._core import dtypes
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._ir import nodes
 from ndfuse._ir.bind import REWRITES, bind
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Primitive
 from ndfuse._ir.primitives.arithmetic import DIVIDE, MULTIPLY, SQRT

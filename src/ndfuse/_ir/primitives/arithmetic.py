@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ndfuse._core.dtypes import BFLOAT16, BOOL, HostArray, real_dtype
-from ndfuse._ir import nodes
 from ndfuse._ir.builder import Builder, Value
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.comparison import GREATER_EQUAL, LESS_EQUAL

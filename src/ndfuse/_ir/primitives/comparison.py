@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ndfuse._core.dtypes import INT64, UINT64
-from ndfuse._ir import nodes
 from ndfuse._ir.builder import Builder, Value
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.primitive import Elementwise, boolean
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ndfuse._core.dtypes import HostArray, complex_dtype, real_dtype
-from ndfuse._ir import nodes
 from ndfuse._ir.builder import Builder, Value
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise
 

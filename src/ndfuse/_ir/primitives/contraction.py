@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ndfuse._core.dtypes import FLOAT32, HostArray, is_floating
-from ndfuse._ir import nodes
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Library
 from ndfuse._ir.primitives.movement import VIEW

@@ -8,9 +8,9 @@ import numpy as np
 
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, HostArray
-from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
 from ndfuse._ir.builder import Builder, Value
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise, Library, Typed
 

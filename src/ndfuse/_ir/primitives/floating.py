@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ndfuse._core.dtypes import BOOL, INT32, signed_dtype
-from ndfuse._ir import nodes
 from ndfuse._ir.builder import Builder, Value
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.primitive import Elementwise, boolean
 from ndfuse._ir.primitives.complex_parts import partwise
 

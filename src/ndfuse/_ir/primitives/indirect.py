@@ -15,7 +15,7 @@ import numpy as np
 from ndfuse._core.dtypes import INT64, DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
-from ndfuse._ir import nodes
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise, Structural, Typed
 from ndfuse._ir.rules import folds

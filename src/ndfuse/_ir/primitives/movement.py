@@ -11,9 +11,9 @@ import numpy as np
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.layout import Layout, axis_map
 from ndfuse._core.shapes import Shape
-from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
 from ndfuse._ir.index import ZERO, Coordinates, Index, at_least, below, combine, ravel, unravel
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Library, Movement, Piece, Typed
 from ndfuse._ir.primitives.indirect import UPDATE, batch_write

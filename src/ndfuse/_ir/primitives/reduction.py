@@ -8,8 +8,8 @@ import numpy as np
 
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
-from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.primitive import Elementwise, Structural, Typed
 from ndfuse._ir.primitives.arithmetic import ADD, FMAX, FMIN, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._ir.primitives.bitwise import BITWISE_AND, BITWISE_OR, BITWISE_XOR

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from ndfuse._core.dtypes import INT64
-from ndfuse._ir import nodes
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.primitive import Composite, Elementwise, Primitive, Structural
 from ndfuse._ir.rules import chain
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._ir import nodes
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.arithmetic import SQRT

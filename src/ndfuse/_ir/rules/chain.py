@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ndfuse._core.dtypes import FLOAT32, HALF
-from ndfuse._ir import nodes
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 
 Partial: TypeAlias = Callable[..., Any] | None

@@ -10,8 +10,8 @@ import numpy as np
 
 from ndfuse._core.dtypes import BOOL, INT64, HostArray, compute_dtype
 from ndfuse._core.layout import Layout, contiguous, inverse_order
-from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise, Library
 from ndfuse._ir.primitives.arithmetic import ADD, FMAX, FMIN, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ndfuse._core.layout import AxisMap, Layout, axis_map, contiguous
 from ndfuse._core.shapes import Shape
-from ndfuse._ir import nodes
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
-from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
+from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import PRIMITIVES, Library, Primitive, Spec, Typed
 
