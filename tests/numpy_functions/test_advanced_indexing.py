@@ -208,6 +208,16 @@ def test_indices_that_have_changed_are_checked_again(any_mode, size):
         x[index] = 1
 
 
+def test_a_reshaped_array_is_not_copied_to_be_read_under_a_mask(rng):
+    data = rng.random((40, 50))
+    flat, mask = nf.asarray(data).reshape(-1), nf.asarray(data.ravel() < 0.5)
+    with nf.profile() as profile:
+        assert_same(flat[mask], data[data < 0.5])
+    assert "copy" not in str(profile)
+    flat[mask] = flat[mask] * 2
+    assert_same(flat, np.where(data < 0.5, data * 2, data).ravel())
+
+
 def test_reads_under_other_masks_are_not_blended(rng):
     def program(xp, x, mask):
         x[mask] = x[mask[::-1]] * 2

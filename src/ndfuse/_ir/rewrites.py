@@ -13,7 +13,7 @@ from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Primitive
 from ndfuse._ir.primitives.arithmetic import DIVIDE, MULTIPLY, SQRT
 from ndfuse._ir.primitives.complex_parts import COMPLEX
-from ndfuse._ir.primitives.indirect import UPDATE
+from ndfuse._ir.primitives.indirect import GATHER, UPDATE
 from ndfuse._ir.primitives.movement import CONCAT, OVERLAY, VIEW, is_box
 from ndfuse._ir.primitives.sources import CONSTANT
 from ndfuse._ir.primitives.transcendental import POWER
@@ -59,6 +59,19 @@ def broadcast_number_once(x: Node, layout: Layout) -> Node | None:
         if repeated is not inputs[0]:  # other devices may share the number itself
             repeated.device = x.device
         return repeated
+    return None
+
+
+@rewrite(GATHER)
+def gather_through_reshape(base: Node, offsets: Node, layout: Layout) -> Node | None:
+    """Positions are flat, so they mean the same in any shape. A base must be stored, and the reshape would be a copy.
+
+    Only a view that was just made is looked into: a transform may take an older node for a constant or an argument.
+    """
+    if base.primitive is VIEW and base.inputs and not base.users:
+        (source,), (view,) = base.inputs, base.params
+        if source.size == base.size and not view.offset and view.is_contiguous:
+            return bind(GATHER, (source, offsets), layout)
     return None
 
 

@@ -85,7 +85,7 @@ def _unpacked(value: Array, mask: Array) -> Array | None:
     """Elementwise work on reads under a mask, done on the whole arrays instead. None if it is anything else."""
     reads = [node for node in _work_on_reads(to_node(value)) if node.primitive is GATHER]
     searches = {node.inputs[1] for node in reads}
-    if any(x.inputs[0].shape != mask.shape for x in reads) or not all(_are_positions_of(x, mask) for x in searches):
+    if any(x.inputs[0].size != mask.size for x in reads) or not all(_are_positions_of(x, mask) for x in searches):
         return None
     packed, condition = to_node(value), to_node(mask)
     found = _work_on_reads(packed)  # again, since a mask that was evaluated may have taken some of the work with it
@@ -96,7 +96,7 @@ def _unpacked(value: Array, mask: Array) -> Array | None:
     whole: dict[Node, Node] = {}
     for node in sorted(found, key=attrgetter("serial")):
         if node.primitive is GATHER:
-            base = node.inputs[0]
+            base = nodes.reshape(node.inputs[0], mask.shape)
             whole[node] = base if is_counter else bind(WHERE, (condition, base, nodes.number(1, node.dtype)))
         else:
             whole[node] = bind(node.primitive, tuple(whole.get(x, x) for x in node.inputs), *node.params)
