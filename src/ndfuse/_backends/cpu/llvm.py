@@ -8,13 +8,13 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import count
-
-import numpy as np
 
 from ndfuse._backends.cpu.memory import ALIGNMENT, SCRATCH_BYTES
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT32, INT64, UINT8, UINT32, UINT64, DType, HostArray
+from ndfuse._core.mode import silently
 from ndfuse._ir.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
 
 _INSTRUCTIONS = {  # for floats, signed integers and unsigned integers
@@ -39,6 +39,7 @@ _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 _FLOAT_NAMES = {2: "half", 4: "float", 8: "double"}
 
 
+@cache
 def type_of(dtype: DType, lanes: int = 1) -> str:
     """The type of a value in registers. A complex value is a pair of real vectors."""
     if dtype.kind == "c":
@@ -69,8 +70,7 @@ def _literal(number: float, dtype: DType) -> str:
     if dtype.kind == "b":
         return "true" if number else "false"
     if dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            return "0x" + struct.pack(">d", dtype.type(number)).hex()
+        return "0x" + struct.pack(">d", silently(dtype.type, number)).hex()
     if number != int(number):
         raise TypeError(f"a lowering rule used {number} as {dtype}")
     half = 1 << (8 * dtype.itemsize - 1)
@@ -147,7 +147,7 @@ class Function(Builder):
         return f"%v{next(self._numbers)}"
 
     def assign(self, instruction: str) -> str:
-        name = self._name()
+        name = f"%v{next(self._numbers)}"
         self._lines.append(f"{name} = {instruction}")
         return name
 
@@ -335,7 +335,8 @@ class Function(Builder):
         instruction = _INSTRUCTIONS[operator][_COLUMN[x.dtype.kind]]
         if instruction is None:
             raise TypeError(f"a lowering rule applied {operator} to {x.dtype}")
-        x, y = self._matched(x, y)
+        if x.lanes != y.lanes:
+            x, y = self._matched(x, y)
         return self.value(result, x.lanes, f"{instruction} {typed(x)}, {y.code}")
 
     def negate(self, x: Value) -> Value:
