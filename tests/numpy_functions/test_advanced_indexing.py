@@ -218,6 +218,19 @@ def test_a_reshaped_array_is_not_copied_to_be_read_under_a_mask(rng):
     assert_same(flat, np.where(data < 0.5, data * 2, data).ravel())
 
 
+@pytest.mark.cpu_only
+def test_a_mask_that_numpy_has_written_is_searched_again(any_mode, rng):
+    data, host = rng.random(30_000), rng.random(30_000) < 0.8
+    x, mask = nf.asarray(data), nf.asarray(host)
+    for exchange in (np.asarray, np.from_dlpack):
+        theirs = exchange(mask)
+        for _ in range(2):
+            assert_same(x[mask], data[host])
+            theirs[:] = host[:] = rng.random(30_000) < 0.8
+        del theirs
+        assert_same(x[mask], data[host])
+
+
 def test_reads_under_other_masks_are_not_blended(rng):
     def program(xp, x, mask):
         x[mask] = x[mask[::-1]] * 2

@@ -67,10 +67,10 @@ def _mirror(spectrum: HostArray, axes: tuple[int, ...]) -> None:
 def _transform_lines(
     function: Callable[..., Any], x: HostArray, n: int, axis: int, norm: str | None, out: HostArray, threads: int
 ) -> None:
-    count, across = max(((extent, k) for k, extent in enumerate(x.shape) if k != axis), default=(1, axis))
+    count, across = max(((extent, k) for k, extent in enumerate(x.shape) if k != axis), default=(1, 0))
     share = -(-count // (threads * LINES_AT_ONCE)) * LINES_AT_ONCE
     outer = (slice(None),) * across
-    parts = [(*outer, slice(start, start + share)) for start in range(0, count, share)] if share < count else [(...,)]
+    parts = [(*outer, slice(start, start + share)) for start in range(0, count, share)] if share < count else [outer]
     map_on_threads(lambda part: silently(function, x[part], n, axis, norm, out[part]), parts)
 
 

@@ -96,7 +96,7 @@ def _check_bounds(indexes: Sequence[ArrayIndex], shape: Shape) -> bool:
 
     if current_mode().recorders:  # what is recorded must hold for other values too
         wide = (astype(x, INT64, copy=False) for x in arrays)
-        outside = reduce(operator.or_, (((x < -n) | (x >= n)).any() for x, n in zip(wide, lengths, strict=True)), False)
+        outside = reduce(operator.or_, (((x < -n) | (x >= n)).any() for x, n in zip(wide, lengths, strict=True)))
         require(~outside, IndexingError, f"an index is out of bounds for axes with sizes {lengths}", culprit)
         return True
     evaluate_arrays([x for x in arrays if x.size < KERNEL_FROM])  # together, since they often share their work

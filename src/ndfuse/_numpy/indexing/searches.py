@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 from weakref import ref
 
@@ -43,7 +44,7 @@ def _remembered(x: Array, search: Callable[[Array], Found], keeps: Callable[[Fou
     name, value = id(x), (base_node(x).serial, layout_of(x), x.dtype)
     known = _finds.pop(name, None)
     if known is None or known.value != value:
-        known = _Find(ref(x, lambda _, finds=_finds: finds.pop(name, None)), value, search(x))
+        known = _Find(ref(x, partial(_finds.pop, name)), value, search(x))
     if keeps(known.found):
         _finds[name] = known
         for oldest in list(_finds)[:-_MOST_KEPT]:
