@@ -59,6 +59,7 @@ class LibraryCall(Command):
         self.results = [
             (x.params[0] if x.primitive is PART else None, x.shape, x.dtype) for x in (program[k] for k in task.writes)
         ]
+        self.is_offered_memory = backend is HOST and self.primitive.takes_out and call.nbytes >= POOLED_FROM
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         if self.backend is HOST:
@@ -79,7 +80,12 @@ class LibraryCall(Command):
         arrays: list[HostArray] = []
         for k, view in self.operands:
             arrays.append(buffers[k].host if view is None else view.over(buffers[k].host))
-        returned, results = silently(self.primitive.reference, *arrays, *self.params), []
+        if self.is_offered_memory:
+            out = HOST.allocate(*self.results[0][1:]).host
+            returned = silently(self.primitive.reference, *arrays, *self.params, out=out)
+        else:
+            returned = silently(self.primitive.reference, *arrays, *self.params)
+        results = []
         for part, shape, dtype in self.results:
             array = owned(returned if part is None else returned[part], dtype, arrays)
             arrays.append(array)

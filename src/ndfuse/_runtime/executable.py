@@ -28,7 +28,7 @@ FOR_EVER = sys.maxsize  # runs
 # A native call holds its inputs and its results from start to end, and an interrupt waits for it. These bound both,
 # and are far past the point at which the Python between two calls matters.
 MAX_COMMAND_BYTES = 1 << 23  # of new buffers
-MAX_COMMAND_WORK = 1 << 27  # simple instructions: some tens of milliseconds
+MAX_COMMAND_WORK = 1 << 27  # simple instructions: some milliseconds
 
 
 class Executable:

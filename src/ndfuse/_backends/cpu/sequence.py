@@ -20,9 +20,9 @@ from ndfuse._backends.cpu.threads import ThreadPool
 from ndfuse._core.dtypes import INT32, INT64, UINT8
 from ndfuse._ir.builder import Value
 
-# With less work the interpreter's lock is kept: that is some microseconds, and a busy thread would not give the lock
-# back for five milliseconds.
-UNLOCKED_FROM = 1 << 17
+# With less work the interpreter's lock is kept: that is some tens of microseconds, and a busy thread would not give
+# the lock back for five milliseconds.
+UNLOCKED_FROM = 1 << 20
 
 _ARRAY_DATA = object.__basicsize__  # the data pointer is the first field of NumPy's array
 _BYTES_DATA = bytes.__basicsize__ - 1
