@@ -11,17 +11,19 @@ from ndfuse._array.bridge import from_host
 from ndfuse._backends.cpu.memory import HostBuffer
 from ndfuse._runtime import commands
 from ndfuse._runtime.backends import HOST
-from ndfuse._runtime.executable import executable_for
 
 
 @contextmanager
 def guarded(at_end):
     """Results and intermediates start or end at such a page. Gives the function that places an input so."""
 
-    def allocate(shape, dtype):
-        return HostBuffer(beside_unreadable_page(np.zeros(shape, dtype), at_end))
+    def empty(shape, dtype):
+        return beside_unreadable_page(np.zeros(shape, dtype), at_end)
 
-    # Under a profile each kernel is a command of its own, so no temporary shares a block with others.
-    executable_for.cache_clear()
-    with patch.object(HOST, "allocate", allocate), patch.object(commands, "POOLED_FROM", 0), nf.profile():
+    with (
+        patch.object(HOST, "allocate", lambda *spec: HostBuffer(empty(*spec))),
+        patch.object(HOST.pool, "lend", lambda _, *spec: empty(*spec)),
+        patch.object(commands, "_empty", empty),
+        nf.profile(),  # under which each kernel is a command of its own, so no temporary shares a block with others
+    ):
         yield lambda values: from_host(beside_unreadable_page(values, at_end))

@@ -169,7 +169,7 @@ class Pool(Allocator):
         return sum(size * len(blocks) for size, blocks in list(self._spare.get(device, {}).items()))
 
 
-def _pool(device: Device | str | None) -> ManagedPool[Any]:
+def _pool(device: Device | str | None) -> ManagedPool:
     return pool_of(current_mode().device if device is None else find_device(device))
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import count
@@ -11,6 +12,7 @@ import pytest
 from children import output_of
 
 import ndfuse as nf
+from ndfuse._backends.cpu.memory import Pool
 from ndfuse._ir.program import linearize
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.executable import executable_for
@@ -162,3 +164,18 @@ def test_replay_without_memory_writes_nothing():
     finally:
         nf.memory.set_limit(None)
     assert np.array_equal(first, before[0]) and np.array_equal(second, before[1])
+
+
+@pytest.mark.parametrize("nbytes", [1 << 16, 1 << 21])
+def test_pool_keeps_a_bounded_reserve_with_no_further_call(nbytes):
+    class Small(Pool):
+        max_spare = 1 << 22
+
+    pool = Small()
+    buffers = [pool.allocate((nbytes,), np.dtype("uint8")) for _ in range((1 << 24) // nbytes)]
+    blocks, view = [weakref.ref(x.host.base) for x in buffers], buffers[-1].host[1:].view("int8")[::2]
+    assert (pool.in_use, pool.spare) == (1 << 24, 0)
+    del buffers
+    assert Small.max_spare <= nbytes * sum(block() is not None for block in blocks[:-1]) <= 2 * Small.max_spare
+    assert pool.in_use == nbytes
+    assert not np.shares_memory(pool.allocate((nbytes,), np.dtype("uint8")).host, view)

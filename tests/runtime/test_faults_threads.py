@@ -188,14 +188,15 @@ def test_interrupt_as_a_buffer_returns_to_the_pool_is_not_lost(monkeypatch, no_g
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
-    buffers = [HOST.allocate((100_000,), np.dtype("float64"))]
+    buffers = [HOST.allocate((200_000,), np.dtype("float64"))]
     in_use = nf.memory.stats().bytes_in_use
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(HOST.pool, "give_back", interrupted)
+        patch.setattr(HOST.pool, "trim", interrupted)
+        patch.setattr(type(HOST.pool), "max_spare", 0)
         buffers.clear()
         for _ in range(1000):
             pass
-    assert nf.memory.stats().bytes_in_use <= in_use - 800_000
+    assert nf.memory.stats().bytes_in_use <= in_use - 1_600_000
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
@@ -207,7 +208,7 @@ def test_interrupt_as_a_buffer_leaves_the_pool_is_the_only_error(monkeypatch):
     in_use = nf.memory.stats().bytes_in_use
     monkeypatch.setattr(HOST.pool, "_finalizer", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        HOST.allocate((100_000,), np.dtype("float64"))
+        HOST.allocate((200_000,), np.dtype("float64"))
     assert nf.memory.stats().bytes_in_use <= in_use
 
 

@@ -52,8 +52,8 @@ def accelerator_of(backend: str, device: Device | str | None, call: str) -> Any:
     return _BACKENDS[found]
 
 
-def pool_of(device: Device) -> ManagedPool[Any]:
-    return cast("ManagedPool[Any]", accelerator_for(device).pool)
+def pool_of(device: Device) -> ManagedPool:
+    return cast("ManagedPool", accelerator_for(device).pool)
 
 
 def enlist(accelerator: Accelerator) -> Device:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ndfuse._backends.base import Backend
 from ndfuse._backends.cpu.memory import ALIGNMENT, POOLED_FROM, TEMPORARY_BYTES, WORKSPACE, HostBuffer
+from ndfuse._backends.pool import size_class
 from ndfuse._compiler.arena import plan_arena
 from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import Plan
@@ -125,13 +126,13 @@ class HostLaunches(Launches):
         )
         self.tiles: int = max((launch.tiles for launch, _ in self.launches), default=1)
         self.small = [x for x in self.fresh if plan.specs[x[0]].nbytes < POOLED_FROM]
-        self.fresh = [x for x in self.fresh if plan.specs[x[0]].nbytes >= POOLED_FROM]
+        self.pooled = [(*x, size_class(n)) for x in self.fresh if (n := plan.specs[x[0]].nbytes) >= POOLED_FROM]
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         for k, shape, dtype in self.small:
             buffers[k] = HostBuffer(_empty(shape, dtype))
-        for k, shape, dtype in self.fresh:
-            buffers[k] = HOST.allocate(shape, dtype)
+        for k, shape, dtype, size in self.pooled:
+            buffers[k] = HostBuffer(HOST.pool.lend(size, shape, dtype))
         for k, source in self.inherited:
             buffers[k] = buffers[source]
         workspace = WORKSPACE.memory

@@ -6,7 +6,8 @@ from abc import abstractmethod
 from bisect import insort
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -14,63 +15,62 @@ from ndfuse._backends.cpu.memory import ALIGNMENT, Pool, block_in
 from ndfuse._backends.gpu.memory import DevicePool, Driver
 from ndfuse._backends.pool import BlockPool
 from ndfuse._core.devices import CPU, Device
-from ndfuse._core.dtypes import UINT8, HostArray
+from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.errors import ArgumentError
+from ndfuse._core.shapes import Shape
 
-Block = TypeVar("Block")
 
-
-class ManagedPool(BlockPool[Block]):
+class ManagedPool(BlockPool):
     """It comes before a back end's pool among the bases of a class."""
 
     device: Device = CPU
     limit: int | None = None
     allocator: Any = None
     padding = 0  # the bytes to ask an allocator for beyond a block's size
-    _lent: dict[int, Callable[[], None]]  # how to free each block that came from an allocator
 
     @abstractmethod
     def reserve(self, nbytes: int) -> Any:
         """Memory straight from the system or the driver, in the form that an allocator gives."""
 
     @abstractmethod
-    def _as_block(self, memory: Any, size: int) -> Block: ...
+    def _as_block(self, memory: Any, size: int) -> Any: ...
 
     @property
     def capacity(self) -> int:
         return self.device.total_memory if self.limit is None else min(self.limit, self.device.total_memory)
 
-    def take(self, size: int) -> Block:
+    def lend(self, size: int, shape: Shape, dtype: DType) -> Any:
         allocator = self.allocator
-        if (self.limit is not None or allocator is not None) and self.in_use + size > self.capacity:
-            raise MemoryError
-        if allocator is None:
-            return BlockPool.take(self, size)
+        if self.limit is None and allocator is None:
+            return BlockPool.lend(self, size, shape, dtype)
+        with self._lock:
+            try:
+                self._room_after(size)
+                if allocator is not None:
+                    return self._lend_from(allocator, size, shape, dtype)
+            except BaseException as error:
+                self._after_failure(error, shape, dtype)
+                raise
+            return BlockPool.lend(self, size, shape, dtype)
+
+    def _lend_from(self, allocator: Any, size: int, shape: Shape, dtype: DType) -> Any:
         try:
             memory = allocator.alloc(size + self.padding, self.device)
         except MemoryError:
             allocator.empty_cache(self.device)
             memory = allocator.alloc(size + self.padding, self.device)
-        block = self._as_block(memory, size)
-        self._lent[id(block)] = partial(allocator.free, memory, self.device)
-        self.in_use += size
-        return block
+        owner = self.owner_of(shape, dtype, self._as_block(memory, size))
+        self._watch(owner, size, partial(self._free, allocator, memory, size))
+        return owner
 
-    def give_back(self, size: int, block: Block) -> None:
-        if not self._lent or (free := self._lent.pop(id(block), None)) is None:
-            BlockPool.give_back(self, size, block)
-            return
+    def _free(self, allocator: Any, memory: Any, size: int) -> None:
         with self._lock:
-            self.in_use -= size
-            free()
+            self._total -= size
+            allocator.free(memory, self.device)
 
 
-class HostPool(ManagedPool[Any], Pool):
+class HostPool(ManagedPool, Pool):
     padding = ALIGNMENT
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._lent = {}
 
     def reserve(self, nbytes: int) -> HostArray:
         return np.empty(nbytes, UINT8)
@@ -82,19 +82,21 @@ class HostPool(ManagedPool[Any], Pool):
         return block_in(raw, -raw.ctypes.data % ALIGNMENT, size)
 
 
-class AcceleratorPool(ManagedPool[Any], DevicePool):
+class _SortedShelf(list[Any]):
+    """Spare blocks are taken in one fixed order, so a loop soon repeats its addresses, which CUDA graphs need."""
+
+    def __init__(self) -> None:
+        vars(self)["append"] = partial(insort, self, key=attrgetter("serial"))
+
+
+class AcceleratorPool(ManagedPool, DevicePool):
     """`size_of` gives the bytes of a handle, and 0 for anything else."""
+
+    shelf_type = _SortedShelf
 
     def __init__(self, driver: Driver, device: Device, size_of: Callable[[Any], int]) -> None:
         DevicePool.__init__(self, driver)
-        self.device, self._size_of, self._lent = device, size_of, {}
-
-    def give_back(self, size: int, block: Any) -> None:
-        """Spare blocks are taken in one fixed order, so a loop soon repeats its addresses, which CUDA graphs need."""
-        with self._lock:
-            super().give_back(size, block)
-            if self._blocks:
-                insort(self._blocks, self._blocks.pop(), key=lambda spare: id(spare[1]))
+        self.device, self._size_of = device, size_of
 
     def reserve(self, nbytes: int) -> Any:
         return self._driver.reserve(nbytes)

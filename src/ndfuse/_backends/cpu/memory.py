@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._backends.pool import BlockPool
+from ndfuse._backends.pool import BlockPool, size_class
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import usable_memory
@@ -52,8 +52,10 @@ class HostBuffer:
         self.host = host
 
 
-class Pool(BlockPool[Any]):
+class Pool(BlockPool):
     """A block is an array of ctypes. NumPy's views refer to the last array before such an object, and keep it alive."""
+
+    owner_of = np.ndarray
 
     @property
     def capacity(self) -> int:
@@ -65,10 +67,9 @@ class Pool(BlockPool[Any]):
 
     def allocate(self, shape: Shape, dtype: DType) -> HostBuffer:
         nbytes = prod(shape) * dtype.itemsize
-        return HostBuffer(np.empty(shape, dtype) if nbytes < POOLED_FROM else self.lend(nbytes, shape, dtype))
-
-    def _owner(self, block: Any, shape: Shape, dtype: DType) -> HostArray:
-        return np.ndarray(shape, dtype, block)
+        if nbytes < POOLED_FROM:
+            return HostBuffer(np.empty(shape, dtype))
+        return HostBuffer(self.lend(size_class(nbytes), shape, dtype))
 
     def _fresh(self, size: int, room: int) -> Any:
         self.trim(min(room, SPARE_AFTER_MISS))

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ndfuse._backends.pool import BlockPool
+from ndfuse._backends.pool import BlockPool, size_class
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
 
@@ -48,10 +48,11 @@ class DeviceBuffer:
         return array
 
 
-class DevicePool(BlockPool[Any]):
+class DevicePool(BlockPool):
     def __init__(self, driver: Driver) -> None:
         super().__init__()
         self._driver = driver
+        self.owner_of = lambda shape, dtype, handle: DeviceBuffer(driver, handle, shape, dtype)
 
     @property
     def capacity(self) -> int:
@@ -62,11 +63,9 @@ class DevicePool(BlockPool[Any]):
         return self.capacity // 2
 
     def allocate(self, shape: Shape, dtype: DType) -> DeviceBuffer:
-        buffer: DeviceBuffer = self.lend(max(prod(shape) * dtype.itemsize, SMALLEST_BLOCK), shape, dtype)
+        size = size_class(max(prod(shape) * dtype.itemsize, SMALLEST_BLOCK))
+        buffer: DeviceBuffer = self.lend(size, shape, dtype)
         return buffer
-
-    def _owner(self, block: Any, shape: Shape, dtype: DType) -> DeviceBuffer:
-        return DeviceBuffer(self._driver, block, shape, dtype)
 
     def _fresh(self, size: int, room: int) -> Any:
         self.trim(room)
