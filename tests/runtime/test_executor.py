@@ -179,3 +179,23 @@ def test_pool_keeps_a_bounded_reserve_with_no_further_call(nbytes):
     assert Small.max_spare <= nbytes * sum(block() is not None for block in blocks[:-1]) <= 2 * Small.max_spare
     assert pool.in_use == nbytes
     assert not np.shares_memory(pool.allocate((nbytes,), np.dtype("uint8")).host, view)
+
+
+@pytest.mark.skipif(not sys.platform.startswith("linux"), reason="finds the workers in /proc")
+def test_signal_that_comes_to_a_worker_stops_a_loop_of_small_kernels():
+    script = """
+        import ctypes
+
+        others = set(os.listdir("/proc/self/task"))
+        step, x = nf.compile(lambda x: x + 1), nf.zeros(4)
+        step(x), step(x), step(x), nf.eval(nf.sin(nf.arange(1e6)))
+        time.sleep(0.1)
+        (worker,) = set(os.listdir("/proc/self/task")) - others
+        try:
+            ctypes.PyDLL(None).tgkill(os.getpid(), int(worker), signal.SIGINT)
+            for _ in range(2_000_000):
+                step(x)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert output_of(script, NDFUSE_NUM_THREADS="2") == ["stopped"]

@@ -32,7 +32,7 @@ _METH_FASTCALL = 0x80
 _FUNCTIONS = (
     *("PyObject_GetItem", "PyObject_GetAttr", "Py_DecRef", "PyErr_Occurred", "PyList_SetSlice", "PyBool_FromLong"),
     *("PyFloat_AsDouble", "PyLong_AsLongLong", "PyLong_AsUnsignedLongLongMask", "PyObject_IsTrue"),
-    *("PyEval_SaveThread", "PyEval_RestoreThread"),
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals"),
 )
 _HEADER = (*_FUNCTIONS, "launch", "state", "host", "marks", "unlocks", "start", "values")
 _KINDS = "afiub"  # of a value: an array, or the kind of a number's dtype
@@ -77,6 +77,8 @@ class _Writer:
 
     def text(self) -> str:
         f, given = self.f, self.given
+        # Python itself would miss a signal that came to a worker, for as long as this thread kept its lock.
+        self._fail_if(f.value(INT32, 1, self._call("PyErr_CheckSignals", returns="i32")) != 0)
         block = self._word(given["block"] + _ARRAY_DATA, 0)
         values, count = block + self._header("start"), self._header("values")
         f.write(self._at(values), block)
