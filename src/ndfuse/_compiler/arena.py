@@ -4,17 +4,31 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect
-from collections.abc import Collection
-from math import prod
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ndfuse._compiler.plan import Plan
+from ndfuse._ir.primitive import Spec
 
 
 class Arena(NamedTuple):
     size: int
     offsets: dict[int, int]  # of the buffers that are in it
     owners: dict[int, int]  # for each buffer that takes over memory, the first that had it
+    events: list[int]  # each buffer that is in it, where it begins and again where it ends
+
+    def placed(self, specs: Sequence[Spec], alignment: int) -> Arena:
+        """The same buffers at other sizes."""
+        size, offsets, stops, gaps = 0, {}, {}, _Gaps()
+        for k in self.events:
+            if k in offsets:
+                gaps.free(offsets[k], stops[k])
+            else:
+                length = -(-specs[k].nbytes // alignment) * alignment
+                offsets[k] = gaps.take(length)
+                stops[k] = offsets[k] + length
+                size = max(size, stops[k])
+        return Arena(size, offsets, self.owners, self.events)
 
 
 def plan_arena(plan: Plan, results: Collection[int], alignment: int) -> Arena:
@@ -23,17 +37,14 @@ def plan_arena(plan: Plan, results: Collection[int], alignment: int) -> Arena:
     for task in plan.tasks:
         owners.update((k, owners.get(source, source)) for k, source in task.reuses.items())
     outside = {owners.get(k, k) for k in results}
-    size, offsets, gaps = 0, {}, _Gaps()
-    taken: dict[int, tuple[int, int]] = {}
+    events: list[int] = []
+    begun: set[int] = set()
     for task in plan.tasks:
-        for k in task.writes if task.call is None else ():
-            if k not in owners and k not in outside:
-                length = -(-prod(plan.specs[k].shape) * plan.specs[k].dtype.itemsize // alignment) * alignment
-                start = offsets[k] = gaps.take(length)
-                taken[k], size = (start, start + length), max(size, start + length)
-        for k in set(task.releases).difference(task.reuses.values()):
-            gaps.toggle(*taken.pop(owners.get(k, k), (0, 0)))
-    return Arena(size, offsets, owners)
+        fresh = [k for k in task.writes if task.call is None and k not in owners and k not in outside]
+        begun.update(fresh)
+        ended = (owners.get(k, k) for k in set(task.releases).difference(task.reuses.values()))
+        events += [*fresh, *(k for k in ended if k in begun)]
+    return Arena(0, {}, owners, events).placed(plan.specs, alignment)
 
 
 class _Gaps:
@@ -43,13 +54,17 @@ class _Gaps:
         self._edges = [0, sys.maxsize]
 
     def take(self, length: int) -> int:
-        edges = self._edges
-        start = next(edges[k] for k in range(0, len(edges), 2) if edges[k + 1] - edges[k] >= length)
-        self.toggle(start, start + length)
+        edges, k = self._edges, 0
+        while edges[k + 1] - edges[k] < length:
+            k += 2
+        start = edges[k]
+        edges[k] += length
+        if edges[k] == edges[k + 1]:
+            del edges[k : k + 2]
         return start
 
-    def toggle(self, start: int, stop: int) -> None:
-        """Turn a stretch from taken to free, or back. Edges that meet cancel."""
+    def free(self, start: int, stop: int) -> None:
+        """Edges that meet cancel."""
         for edge in (start, stop):
             k = bisect(self._edges, edge)
             if k and self._edges[k - 1] == edge:

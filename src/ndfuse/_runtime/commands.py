@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from time import perf_counter
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from ndfuse._backends.base import Backend
 from ndfuse._backends.cpu.memory import ALIGNMENT, POOLED_FROM, TEMPORARY_BYTES, WORKSPACE, HostBuffer
 from ndfuse._backends.pool import size_class
-from ndfuse._compiler.arena import plan_arena
+from ndfuse._compiler.arena import Arena, plan_arena
 from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import Plan
 from ndfuse._compiler.summary import bytes_moved, label
 from ndfuse._core.dtypes import UINT8, DType, HostArray
+from ndfuse._core.loading import LazyModule
 from ndfuse._core.mode import silently
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitive import Library, Spec
 from ndfuse._ir.primitives.sources import PART
 from ndfuse._ir.program import Program
 from ndfuse._runtime import profile
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.reference import owned
+
+if TYPE_CHECKING:
+    from ndfuse._backends.cpu import sequence
+    from ndfuse._backends.cpu.launch import CpuLaunch
+else:
+    sequence = LazyModule("ndfuse._backends.cpu.sequence")
 
 # A GPU's driver takes a kernel's arguments and its launch in separate calls, so one thread at a time queues work.
 QUEUEING = fork_safe_lock()
@@ -119,14 +126,29 @@ class HostLaunches(Launches):
 
     def __init__(self, plan: Plan, steps: Sequence[Step]) -> None:
         super().__init__(plan, steps)
-        offsets = {k: self.arena.offsets[home] for k, home in self.homes.items() if home in self.arena.offsets}
-        self.native: Callable[..., object]
-        self.native, self.block_bytes = HOST.sequencer.builtin(
-            HOST.threads, self.launches, self.homes, offsets, self.arena.size, len(steps)
-        )
-        self.tiles: int = max((launch.tiles for launch, _ in self.launches), default=1)
-        self.small = [x for x in self.fresh if plan.specs[x[0]].nbytes < POOLED_FROM]
-        self.pooled = [(*x, size_class(n)) for x in self.fresh if (n := plan.specs[x[0]].nbytes) >= POOLED_FROM]
+        in_block = self.arena.offsets
+        self.table = sequence.Table(HOST.sequencer, HOST.threads, self.launches, self.homes, in_block, len(steps))
+        self._set_sizes(plan.specs, [launch for launch, _ in self.launches], self.arena)
+
+    def resized(self, specs: Sequence[Spec], launches: Sequence[CpuLaunch]) -> HostLaunches:
+        """The same tasks in another plan from the same pattern. It has only what `run` needs."""
+        other = HostLaunches.__new__(HostLaunches)
+        other.table, other.written = self.table, self.written
+        other.inherited, other.released = self.inherited, self.released
+        other._set_sizes(specs, launches, self.arena.placed(specs, ALIGNMENT) if self.arena.events else self.arena)
+        return other
+
+    def _set_sizes(self, specs: Sequence[Spec], launches: Sequence[CpuLaunch], arena: Arena) -> None:
+        self.native = self.table.builtin(launches, arena.offsets, arena.size)
+        self.block_bytes = arena.size + self.table.own_bytes
+        self.tiles: int = max([1, *[launch.tiles for launch in launches]])
+        self.small: list[tuple[int, Shape, DType]] = []
+        self.pooled: list[tuple[int, Shape, DType, int]] = []
+        for k in self.written:
+            if (nbytes := specs[k].nbytes) < POOLED_FROM:
+                self.small.append((k, *specs[k]))
+            else:
+                self.pooled.append((k, *specs[k], size_class(nbytes)))
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         for k, shape, dtype in self.small:

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import sys
-from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
-from typing import Any, Generic, TypeVar
+from functools import cached_property
+from itertools import accumulate, pairwise, starmap
+from typing import Any
 
 from ndfuse._backends.base import Backend, Launch
 from ndfuse._compiler.families import as_member
 from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import Plan
+from ndfuse._core.memo import Memo
 from ndfuse._ir.node import Buffer, Node
 from ndfuse._ir.primitives.sources import CONSTANT, INPUT
 from ndfuse._ir.program import Program
 from ndfuse._runtime import profile
 from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.commands import Command, DeviceLaunch, HostLaunches, LibraryCall, Measured, Step
-from ndfuse._runtime.patterns import Family, Fitted, planned, runs_per_own_plan
-
-T = TypeVar("T")
+from ndfuse._runtime.patterns import MAX_RATIO, Family, Fitted, planned, runs_per_own_plan
 
 MAX_PLANS = 512
 FOR_EVER = sys.maxsize  # runs
@@ -34,24 +33,36 @@ MAX_COMMAND_WORK = 1 << 27  # simple instructions: some milliseconds
 class Executable:
     """A plan as a list of commands. On the CPU, the tasks from `together_from` on all run, or none of them does.
 
-    If the plan comes from a pattern, then after `runs_left` more runs the program has paid for one of its own.
+    If the plan is `fitted` from a pattern, then after `runs_left` more runs the program has paid for one of its own.
     """
 
     def __init__(
-        self, backend: Backend, program: Program, plan: Plan, launches: list[Launch | None], runs_left: int = FOR_EVER
+        self,
+        backend: Backend,
+        program: Program,
+        plan: Plan,
+        launches: list[Launch | None],
+        fitted: Fitted | None = None,
     ) -> None:
         self.backend, self.program, self.plan, self.launches = backend, program, plan, launches
-        self.runs_left = runs_left
-        self.inputs = [k for k, instruction in enumerate(program) if instruction.primitive is INPUT]
-        self.constants = [k for k, instruction in enumerate(program) if instruction.primitive is CONSTANT]
+        self._fitted = fitted
+        self.runs_left = FOR_EVER if fitted is None else runs_per_own_plan(program, fitted.work)
         self.together_from = len(self.plan.tasks)
         self.commands: list[Command] | None = None
         self._measured: list[Command] | None = None
 
+    @cached_property
+    def inputs(self) -> list[int]:
+        return [k for k, instruction in enumerate(self.program) if instruction.primitive is INPUT]
+
+    @cached_property
+    def constants(self) -> list[int]:
+        return [k for k, instruction in enumerate(self.program) if instruction.primitive is CONSTANT]
+
     def with_tail(self, together_from: int) -> Executable:
         """The same plan, with commands of its own. No library call may be among the tasks that go together."""
         other = copy(self)
-        other.together_from, other.commands = together_from, None
+        other.together_from, other.commands, other._fitted = together_from, None, None
         return other
 
     def steps(self) -> list[Step]:
@@ -61,9 +72,24 @@ class Executable:
         return list(map(Step, self.plan.tasks, self.launches, codes))
 
     def prepare(self) -> list[Command]:
-        if self.commands is None:
-            self.commands = list(map(self.command_for, self._grouped(self.steps())))
-        return self.commands
+        """Plans from one pattern share the grouping of their tasks, unless it would be far too coarse."""
+        if self.commands is not None:
+            return self.commands
+        fitted = self._fitted
+        if fitted and fitted.work <= MAX_RATIO * fitted.precedent.work and (groups := fitted.precedent.groups):
+            self.commands = [self._like(*group) for group in groups]
+            return self.commands
+        steps = list(self._grouped(self.steps()))
+        self.commands = commands = list(map(self.command_for, steps))
+        if fitted:
+            spans = starmap(slice, pairwise(accumulate(map(len, steps), initial=0)))
+            fitted.precedent.groups, fitted.precedent.work = list(zip(commands, spans, strict=True)), fitted.work
+        return commands
+
+    def _like(self, command: Command, tasks: slice) -> Command:
+        if isinstance(command, HostLaunches):
+            return command.resized(self.plan.specs, list(filter(None, self.launches[tasks])))
+        return LibraryCall(self.backend, self.program, self.plan.tasks[tasks.start])
 
     def command_for(self, steps: Sequence[Step]) -> Command:
         if steps[0].task.call is not None:
@@ -138,26 +164,6 @@ class Executable:
             nodes[k].primitive, nodes[k].data = INPUT, None  # so that a stray reader fails, and reads nothing wrong
 
 
-class _Recent(Generic[T]):
-    """The entries that were used last. Threads may use it at once, and a look-up adds nothing."""
-
-    def __init__(self) -> None:
-        self.entries: OrderedDict[Hashable, tuple[Hashable, T]] = OrderedDict()
-
-    def get(self, key: Hashable) -> T | None:
-        if entry := self.entries.get(key):
-            with suppress(KeyError):
-                self.entries.move_to_end(entry[0])
-            return entry[1]
-        return None
-
-    def put(self, key: Hashable, value: T) -> T:
-        self.entries[key] = key, value
-        if len(self.entries) > MAX_PLANS:
-            self.entries.popitem(last=False)
-        return value
-
-
 class PlanCache:
     """From a program to its executable: one of its own, or else one that a pattern of its family gives.
 
@@ -168,10 +174,7 @@ class PlanCache:
         self.cache_clear()
 
     def cache_clear(self) -> None:
-        self._own: _Recent[Executable] = _Recent()
-        self._fitted: _Recent[Executable] = _Recent()
-        self._with_patterns: _Recent[Family] = _Recent()
-        self._only_seen: _Recent[Family] = _Recent()
+        self._own, self._fitted, self._with_patterns, self._only_seen = (Memo(MAX_PLANS // 2) for _ in range(4))
         self.plans_made = 0
 
     def __call__(self, backend: Backend, program: Program) -> Executable:
@@ -183,35 +186,40 @@ class PlanCache:
             if fitted := family.add_pattern(backend, program, numbers):
                 self.plans_made += 1
                 self._with_patterns.put(key, family)
-                return self._from_pattern(program, fitted)
+                return self._from_pattern((family, numbers), program, fitted)
         return self.own(backend, program)
 
     def ready(self, backend: Backend, program: Program) -> Executable | None:
         """The executable, unless it needs a plan that earlier runs have not paid for."""
-        if (executable := self._own.get((backend, program))) or backend is not HOST:
+        executable: Executable | None = self._own.get((backend, program))
+        if executable or backend is not HOST:
             return executable
-        if not (executable := self._fitted.get(program)):
-            key, numbers = as_member(program)
-            family = self._family(key)
+        key, numbers = as_member(program)
+        family = self._family(key)
+        if not (executable := self._fitted.get((family, numbers))):
             family.notice(numbers)
             if not (fitted := family.fit(program, numbers)):
                 return None
-            executable = self._from_pattern(program, fitted)
+            executable = self._from_pattern((family, numbers), program, fitted)
         return executable if executable.runs_left > 0 else self.own(backend, program)
 
     def own(self, backend: Backend, program: Program) -> Executable:
         """An executable that is tuned for this program's own sizes."""
-        if executable := self._own.get((backend, program)):
-            return executable
-        self.plans_made += 1
-        return self._own.put((backend, program), Executable(backend, program, *planned(backend, program)))
+        executable: Executable | None = self._own.get((backend, program))
+        if executable is None:
+            self._own.put((backend, program), executable := Executable(backend, program, *planned(backend, program)))
+            self.plans_made += 1
+        return executable
 
     def _family(self, key: Hashable) -> Family:
-        return self._with_patterns.get(key) or self._only_seen.get(key) or self._only_seen.put(key, Family())
+        family: Family | None = self._with_patterns.get(key) or self._only_seen.get(key)
+        if family is None:
+            self._only_seen.put(key, family := Family())
+        return family
 
-    def _from_pattern(self, program: Program, fitted: Fitted) -> Executable:
-        runs = runs_per_own_plan(program, fitted.work)
-        return self._fitted.put(program, Executable(HOST, program, fitted.plan, fitted.launches, runs))
+    def _from_pattern(self, key: Hashable, program: Program, fitted: Fitted) -> Executable:
+        self._fitted.put(key, executable := Executable(HOST, program, fitted.plan, fitted.launches, fitted))
+        return executable
 
 
 executable_for = PlanCache()

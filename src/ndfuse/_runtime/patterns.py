@@ -28,6 +28,14 @@ WORK_PER_PATTERN = 1 << 20
 WORK_PER_OWN_PLAN = 1 << 23
 
 
+class Precedent:
+    """The commands that were last made in full from a pattern, each with the slice of its tasks, and for what work."""
+
+    def __init__(self) -> None:
+        self.groups: list[tuple[Any, slice]] = []
+        self.work = 0
+
+
 class Fitted(NamedTuple):
     """A pattern with the numbers of one program. `work` is about the elements that it computes."""
 
@@ -35,6 +43,7 @@ class Fitted(NamedTuple):
     launches: list[Launch | None]
     work: int
     extents: Sequence[int]  # those that vary
+    precedent: Precedent
 
 
 class Pattern(NamedTuple):
@@ -42,7 +51,11 @@ class Pattern(NamedTuple):
     extents: Sequence[int]  # for which it was tuned
 
     def suits(self, fitted: Fitted) -> bool:
-        return all(x <= MAX_RATIO * y and y <= MAX_RATIO * x for x, y in zip(self.extents, fitted.extents, strict=True))
+        return all(map(_are_alike, self.extents, fitted.extents))
+
+
+def _are_alike(first: int, second: int) -> bool:
+    return first <= MAX_RATIO * second and second <= MAX_RATIO * first
 
 
 def planned(backend: Backend, program: Program) -> tuple[Plan, list[Launch | None]]:
@@ -57,7 +70,7 @@ def make_pattern(backend: Backend, program: Program, samples: Sequence[Numbers])
     plan, launches = planned(backend, program)
     extents = tuple(dict.fromkeys(n for instruction in program for n in instruction.shape if varies(n)))
     records: set[type[Any]] = {Task, *(type(launch) for launch in launches if launch)}
-    fit = trace.finish(Fitted(plan, launches, _work(program), extents), tuple(records))
+    fit = trace.finish(Fitted(plan, launches, _work(program), extents, Precedent()), tuple(records))
     return Pattern(fit, tuple(map(typical, extents)))
 
 

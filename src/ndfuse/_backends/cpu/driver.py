@@ -294,7 +294,7 @@ class DriverWriter:
     def launch(self, kernel: Kernel, launch: CpuLaunch, buffers: Sequence[Place], scalars: Sequence[Any]) -> None:
         """Run a launch. One of several tiles goes to the thread pool."""
         f, self._work = self._f, self._work + _work(kernel)
-        grid = np.frombuffer(launch.grid, INT64).tolist()
+        grid = launch.grid.tolist()
         numbers = grid[len(grid) - launch.source.numbers :]
         words = launch.scalar_words(scalars)
         pointers = [f"ptr {self._address(place)}" for place in buffers]

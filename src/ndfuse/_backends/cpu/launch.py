@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-import sys
+from array import array
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
@@ -66,7 +66,7 @@ class CpuLaunch:
         self._extents, self._tiling = tuple(loop.axis.extent for loop in kernel.loops), tuning.tiling()
 
     @cached_property
-    def grid(self) -> bytes:
+    def grid(self) -> array[int]:
         """The number of tiles and of loops, each loop's extent and tile, and the kernel's numbers.
 
         It is left for later because the launch may be a pattern, in which the numbers vary.
@@ -75,11 +75,11 @@ class CpuLaunch:
         for extent, tile in zip(self._extents, self._tiling.sizes(self._extents), strict=True):
             words[0] *= -(-extent // tile)
             words += extent, tile
-        return struct.pack(f"={len(words) + len(self._numbers)}q", *words, *self._numbers)
+        return array("q", [*words, *self._numbers])
 
     @property
     def tiles(self) -> int:
-        return int.from_bytes(self.grid[:8], sys.byteorder)
+        return self.grid[0]
 
     def scalar_words(self, scalars: Sequence[Any]) -> tuple[int, ...]:
         """Numbers in the form that the kernel takes."""

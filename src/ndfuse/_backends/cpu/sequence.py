@@ -9,7 +9,8 @@ from __future__ import annotations
 import ctypes
 import sys
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from ndfuse._backends.cpu.launch import CpuLaunch
@@ -35,6 +36,7 @@ _FUNCTIONS = (
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals"),
 )
 _HEADER = (*_FUNCTIONS, "launch", "state", "host", "marks", "unlocks", "start", "values")
+_UNLOCKS, _START = _HEADER.index("unlocks"), _HEADER.index("start")
 _KINDS = "afiub"  # of a value: an array, or the kind of a number's dtype
 _ARGUMENTS = "buffers", "numbers", "finished", "workspace", "block", "threads"
 _HOST = sys.intern("host")
@@ -149,38 +151,63 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 class Sequencer:
     def __init__(self, library: Any) -> None:
         self._library = library
-        self._definition = _MethodDefinition(b"sequence", library["sequence"], _METH_FASTCALL, None)
-        self._functions = [ctypes.cast(getattr(ctypes.pythonapi, x), ctypes.c_void_p).value or 0 for x in _FUNCTIONS]
+        self.definition = _MethodDefinition(b"sequence", library["sequence"], _METH_FASTCALL, None)
+        self.functions = [ctypes.cast(getattr(ctypes.pythonapi, x), ctypes.c_void_p).value or 0 for x in _FUNCTIONS]
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # a builtin reads its definition even as it is freed
 
-    def builtin(
+
+class Table:
+    """The words for some launches, with blanks for all that depends on sizes.
+
+    A buffer that is not `in_block` is in `buffers`, under its home or its own name.
+    """
+
+    def __init__(
         self,
+        sequencer: Sequencer,
         pool: ThreadPool,
         launches: Sequence[tuple[CpuLaunch, Any]],
         homes: Mapping[int, int],
-        offsets: Mapping[int, int],
-        start: int,
+        in_block: Container[int],
         tasks: int,
-    ) -> tuple[Callable[..., object], int]:
-        """`function(buffers, numbers, finished, workspace, block, threads)`, and the bytes that its block must have.
-
-        A buffer is in the block if it has an offset, and otherwise in `buffers`, under its home or its own name.
-        The function has the block from `start` on to itself. It adds an item to `finished` for each task.
-        """
+    ) -> None:
         values: dict[tuple[int, int], int] = {}  # by kind and key. Value 0 is the block's address
 
         def value(kind: str, key: int) -> tuple[int, int]:
             return values.setdefault((_KINDS.index(kind), key), len(values) + 1), 0
 
-        words, longest = array("q"), 0
+        words: list[int] = []
+        offsets, grids, longest = [], [], 0
         for launch, code in launches:
-            arguments = [(0, offsets[k]) if k in offsets else value("a", homes.get(k, k)) for k in launch.buffers]
-            arguments += map(value, launch.scalar_kinds, launch.scalars)
-            words.extend([code["kernel"], len(arguments), len(launch.grid), *(n for pair in arguments for n in pair)])
-            words.frombytes(launch.grid)
-            longest = max(longest, len(arguments))
-        marks, unlocks = (None,) * tasks, sum(launch.work for launch, _ in launches) >= UNLOCKED_FROM
-        header = [*self._functions, pool.launch, pool.state, id(_HOST), id(marks), unlocks, start, len(values)]
-        table = array("q", [*header, *(n for kind, key in values for n in (kind, id(key))), *words, 0])
-        held = table.tobytes(), marks, tuple(values), tuple(code for _, code in launches)
-        return _new_builtin(ctypes.addressof(self._definition), held, None), start + 8 * (1 + len(values) + longest)
+            count = len(launch.buffers) + len(launch.scalars)
+            words += code["kernel"], count, 8 * len(launch.grid)
+            for home in (homes.get(k, k) for k in launch.buffers):
+                words += (0, 0) if home in in_block else value("a", home)
+                offsets += [(len(words) - 1, home)] if home in in_block else []
+            words += chain.from_iterable(map(value, launch.scalar_kinds, launch.scalars))
+            grids.append(len(words))
+            words += launch.grid
+            longest = max(longest, count)
+        marks = (None,) * tasks
+        header = [*sequencer.functions, pool.launch, pool.state, id(_HOST), id(marks), 0, 0, len(values)]
+        header += [n for kind, key in values for n in (kind, id(key))]
+        self._words = array("q", [*header, *words, 0])
+        self._offsets = [(len(header) + position, home) for position, home in offsets]
+        self._grids = [len(header) + position for position in grids]
+        self._held = marks, tuple(values), tuple(code for _, code in launches)
+        self._definition = ctypes.addressof(sequencer.definition)
+        self.own_bytes = 8 * (1 + len(values) + longest)  # which the function needs in the block, after the buffers
+
+    def builtin(self, launches: Sequence[CpuLaunch], offsets: Mapping[int, int], start: int) -> Callable[..., object]:
+        """`function(buffers, numbers, finished, workspace, block, threads)`, for the same kernels at these sizes.
+
+        The function has the block from `start` on to itself. It adds an item to `finished` for each task.
+        """
+        words, work = self._words[:], 0
+        for position, home in self._offsets:
+            words[position] = offsets[home]
+        for position, launch in zip(self._grids, launches, strict=True):
+            words[position : position + len(launch.grid)] = launch.grid
+            work += launch.work
+        words[_UNLOCKS], words[_START] = work >= UNLOCKED_FROM, start
+        return _new_builtin(self._definition, (words.tobytes(), self._held), None)  # type: ignore[no-any-return]
