@@ -16,6 +16,7 @@ from ndfuse._backends.cpu.memory import Pool
 from ndfuse._ir.program import linearize
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.executable import executable_for
+from ndfuse._runtime.pools import HostPool
 
 pytestmark = pytest.mark.cpu_only
 
@@ -199,3 +200,11 @@ def test_signal_that_comes_to_a_worker_stops_a_loop_of_small_kernels():
             print("stopped")
     """
     assert output_of(script, NDFUSE_NUM_THREADS="2") == ["stopped"]
+
+
+def test_shrinking_array_takes_the_block_of_a_larger_one():
+    pool, dtype = HostPool(), np.dtype("uint8")
+    addresses = [pool.allocate((n,), dtype).host.ctypes.data for n in (1 << 18, 200_000, 1 << 17, 100_000)]
+    assert addresses[0] == addresses[1] == addresses[2] != addresses[3]
+    pool.limit = 200_000
+    assert (pool.allocate((1 << 17,), dtype), pool.in_use)[1] == 1 << 17

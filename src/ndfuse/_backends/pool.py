@@ -88,6 +88,9 @@ class BlockPool(ABC):
         with self._lock:
             try:
                 shelf, loans = self._shelves[size], self._loans
+                if not shelf:
+                    size = self._size_after_miss(size)
+                    shelf = self._shelves[size]
                 if shelf:
                     loan = shelf.pop()
                     loans.discard(loan)
@@ -107,6 +110,10 @@ class BlockPool(ABC):
                 self._after_failure(error, shape, dtype)
                 raise
         return owner
+
+    def _size_after_miss(self, size: int) -> int:
+        """The size to lend when no block of this one is spare."""
+        return size
 
     def _room_after(self, size: int) -> int:
         """A system that overcommits would grant more, and end the process when the pages were touched."""

@@ -72,6 +72,11 @@ class ManagedPool(BlockPool):
 class HostPool(ManagedPool, Pool):
     padding = ALIGNMENT
 
+    def _size_after_miss(self, size: int) -> int:
+        """A spare block of up to twice the size saves a shrinking array fresh pages. A limit allows no waste."""
+        larger = [n for n, shelf in self._shelves.copy().items() if shelf and size < n <= 2 * size]
+        return min(larger) if larger and self.limit is None else size
+
     def reserve(self, nbytes: int) -> HostArray:
         return np.empty(nbytes, UINT8)
 
