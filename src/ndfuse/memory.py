@@ -109,7 +109,7 @@ def _detach(x: Array) -> None:
 
 
 class Stats(NamedTuple):
-    """A device's memory. On the CPU, buffers under 64 KiB and results of library calls are NumPy's, and not counted."""
+    """A device's memory. On the CPU, buffers under 64 KiB and most results of library calls are not counted."""
 
     bytes_in_use: int
     bytes_cached: int
