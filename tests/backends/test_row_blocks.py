@@ -55,9 +55,8 @@ def blocks_of(choices):
 @pytest.fixture
 def whenever_possible(monkeypatch):
     monkeypatch.setattr(tuning, "TRANSPOSE_COST", -1e6)
-    tuning._best_axes.cache_clear()
+    executable_for.cache_clear()
     yield
-    tuning._best_axes.cache_clear()
     executable_for.cache_clear()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ndfuse._compiler.ir import Kernel, Loop
+from ndfuse._compiler.ir import Kernel, Loop, Op, Store
 from ndfuse._ir.index import ZERO, Atom, Axis, Index, Lookup, Quotient, Scaled, Step
 
 
@@ -16,6 +16,22 @@ class Generic(NamedTuple):
     buffers: tuple[int, ...]
     scalars: tuple[int, ...]
     axes: dict[Axis, Axis]
+
+
+def anonymous(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[int, ...]]:
+    """The kernel with its buffers and its scalars each numbered from 0, and the names that those had.
+
+    The turns of a loop, and the layers of a network, differ in nothing else.
+    """
+    buffers: dict[int, int] = {}
+    scalars: dict[int, int] = {}
+    ops = list(kernel.ops)
+    for position, op in enumerate(ops):
+        if op.kind in ("load", "scalar"):
+            names = buffers if op.kind == "load" else scalars
+            ops[position] = tuple.__new__(Op, (*op[:4], names.setdefault(op.detail, len(names)), *op[5:]))
+    stores = tuple([Store(buffers.setdefault(buffer, len(buffers)), *rest) for buffer, *rest in kernel.stores])
+    return Kernel(kernel.loops, tuple(ops), stores, kernel.ordered), tuple(buffers), tuple(scalars)
 
 
 def generalized(kernel: Kernel, short_strides: frozenset[tuple[Axis, int]] = frozenset()) -> Generic:
@@ -58,15 +74,7 @@ def generalized(kernel: Kernel, short_strides: frozenset[tuple[Axis, int]] = fro
             nests[nest] = tuple(Loop(axes[axis], tuple(map(generic_index, stops))) for axis, stops in nest)
         return nests[nest]
 
-    mapped = kernel.mapped(generic_index, generic_nest)
-    names: dict[str, dict[int, int]] = {"load": {}, "scalar": {}}
-
-    def renamed(kind: str, name: int) -> int:
-        return names[kind].setdefault(name, len(names[kind]))
-
-    ops = tuple(op._replace(detail=renamed(op.kind, op.detail)) if op.kind in names else op for op in mapped.ops)
-    periods = {period: generic_index(period) for period in {op.period for op in ops} - {ZERO}}
-    ops = tuple(op._replace(period=periods[op.period]) if op.period in periods else op for op in ops)
-    stores = tuple(store._replace(buffer=renamed("load", store.buffer)) for store in mapped.stores)
-    generic = mapped._replace(ops=ops, stores=stores)
-    return Generic(generic, tuple(numbers), tuple(names["load"]), tuple(names["scalar"]), axes)
+    generic, buffers, scalars = anonymous(kernel.mapped(generic_index, generic_nest))
+    periods = {period: generic_index(period) for period in {op.period for op in generic.ops} - {ZERO}}
+    ops = tuple(op._replace(period=periods[op.period]) if op.period in periods else op for op in generic.ops)
+    return Generic(generic._replace(ops=ops), tuple(numbers), buffers, scalars, axes)

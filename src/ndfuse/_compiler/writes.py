@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from ndfuse._core.layout import Layout, contiguous
+from ndfuse._core.varying import typical
 from ndfuse._ir.index import ZERO, Axis, are_apart, of, ravel
 from ndfuse._ir.primitives.indirect import UPDATE
 from ndfuse._ir.primitives.movement import VIEW
@@ -66,6 +67,8 @@ def _writes_to_every_plane(steps: Sequence[Instruction], last: int) -> list[int]
         return []
     first = steps[last].params[0]
     shape, strides, _ = first
+    if MAX_RUN * typical(first.size) < typical(steps[last].size):
+        return []
     if not all(abs(step) > 1 for n, step in zip(shape, strides, strict=True) if n > 1) or first.may_overlap:
         return []
     chain, planes, base = [last], [first], steps[last].inputs[0]

@@ -176,6 +176,7 @@ class PlanCache:
     def cache_clear(self) -> None:
         self._own, self._fitted, self._with_patterns, self._only_seen = (Memo(MAX_PLANS // 2) for _ in range(4))
         self.plans_made = 0
+        HOST.forget_choices()
 
     def __call__(self, backend: Backend, program: Program) -> Executable:
         if executable := self.ready(backend, program):

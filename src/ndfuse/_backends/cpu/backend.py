@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import llvmlite
@@ -20,18 +20,22 @@ from ndfuse._ir.primitive import Library
 
 if TYPE_CHECKING:
     from ndfuse._backends.base import LibraryOperand, Source
-    from ndfuse._backends.cpu import launch, multiply, product, sequence, threads, traffic, tuning
+    from ndfuse._backends.cpu import launch, multiply, product, sequence, threads, traffic
     from ndfuse._backends.cpu.launch import CpuLaunch
     from ndfuse._backends.cpu.sequence import Sequencer
     from ndfuse._backends.cpu.threads import ThreadPool
     from ndfuse._backends.cpu.tuning import Tuning
+    from ndfuse._compiler import generic
     from ndfuse._compiler.ir import Kernel
     from ndfuse._compiler.plan import ProductForm
 else:
-    launch, multiply, product, sequence, threads, traffic, tuning = (
+    launch, multiply, product, sequence, threads, traffic = (
         LazyModule(f"ndfuse._backends.cpu.{name}")
-        for name in ("launch", "multiply", "product", "sequence", "threads", "traffic", "tuning")
+        for name in ("launch", "multiply", "product", "sequence", "threads", "traffic")
     )
+    generic = LazyModule("ndfuse._compiler.generic")
+
+MAX_TUNED = 256  # kernels
 
 
 class CpuBackend:
@@ -42,6 +46,7 @@ class CpuBackend:
         self._multipliers: dict[Source, Any] = {}
         self.pool = Pool()
         self.allocate = self.pool.allocate
+        self.forget_choices()
 
     @cached_property
     def target(self) -> Target:
@@ -81,8 +86,13 @@ class CpuBackend:
     def adopt(self, array: HostArray) -> HostBuffer:
         return HostBuffer(array)
 
+    def forget_choices(self) -> None:
+        """Kernels that differ only in the names of their operands are tuned once."""
+        self._choices = lru_cache(MAX_TUNED)(lambda kernel: traffic.Traffic(kernel, self.target))
+        self._launch = lru_cache(MAX_TUNED)(lambda choices, in_place: launch.CpuLaunch(self, choices, in_place))
+
     def _tuning(self, kernel: Kernel) -> Tuning:
-        return tuning.Tuning(kernel, self.target)
+        return self._choices(generic.anonymous(kernel)[0])
 
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         return self._tuning(kernel).block_size(reduction)
@@ -105,7 +115,8 @@ class CpuBackend:
         return product.is_generated(self.target, form)
 
     def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
-        return launch.CpuLaunch(self, kernel, in_place)
+        kernel, buffers, scalars = generic.anonymous(kernel)
+        return self._launch(self._choices(kernel), in_place).renamed(buffers, scalars)
 
     def call_library(self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]) -> None:
         """The references are the CPU's libraries. They have threads of their own, which ours must not spin against."""

@@ -5,16 +5,15 @@ from __future__ import annotations
 import struct
 from array import array
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._backends.cpu.emit import ROW_BYTES, KernelSource
 from ndfuse._backends.cpu.product_tuning import ProductTuning
-from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.traffic import Traffic
 from ndfuse._compiler.generic import generalized
-from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.reuse import row_to_keep
 from ndfuse._core import dtypes
 
@@ -24,11 +23,11 @@ if TYPE_CHECKING:
 _SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
 
 
-def tuned(kernel: Kernel, target: Target) -> Traffic:
-    """The choices for a kernel, which may keep a row in scratch memory, or one for each lane."""
+def tuned(tuning: Traffic) -> Traffic:
+    """The final choices for a kernel, which may keep a row in scratch memory, or one for each lane."""
+    kernel, target = tuning.kernel, tuning.target
     if product := kernel.product():
         return ProductTuning(kernel, target, product)
-    tuning = Traffic(kernel, target)
     if row := row_to_keep(kernel):
         keeping = Traffic(row.applied_to(kernel), target, tuning.vector_axes)
         across = tuning.free[row.reduction].intersection(tuning.vector_axes)
@@ -39,8 +38,8 @@ def tuned(kernel: Kernel, target: Target) -> Traffic:
 
 
 class CpuLaunch:
-    def __init__(self, backend: CpuBackend, kernel: Kernel, in_place: bool) -> None:
-        tuning = tuned(kernel, backend.target)
+    def __init__(self, backend: CpuBackend, first_choices: Traffic, in_place: bool) -> None:
+        kernel, tuning = first_choices.kernel, tuned(first_choices)
         generic = generalized(tuning.compensated(), tuning.short_strides())
         vectors = tuple(sorted((generic.axes[axis], tuning.stages(axis)) for axis in tuning.vector_axes))
         # A result that is written in place is in cache already, and its memory may not be aligned.
@@ -64,6 +63,13 @@ class CpuLaunch:
         self.scalar_kinds = [dtypes.kind(op.dtype) for op in generic.kernel.ops if op.kind == "scalar"]
         self.work, self._numbers = tuning.work, numbers
         self._extents, self._tiling = tuple(loop.axis.extent for loop in kernel.loops), tuning.tiling()
+
+    def renamed(self, buffers: Sequence[int], scalars: Sequence[int]) -> CpuLaunch:
+        """The launch of an anonymous kernel, on the buffers and scalars that have these names."""
+        other = copy(self)
+        other.buffers = tuple([buffers[k] for k in self.buffers])
+        other.scalars = tuple([scalars[k] for k in self.scalars])
+        return other
 
     @cached_property
     def grid(self) -> array[int]:

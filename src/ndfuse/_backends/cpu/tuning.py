@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import prod
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
@@ -36,7 +36,6 @@ MIN_COLUMN_BLOCK = 16
 MAX_UNMASKED_COST = 100  # of a loop's body, which is then compiled three times
 MIN_CHAIN_SHARE = 0.45
 MAX_BORDER_SHARE = 0.25
-MAX_REMEMBERED = 64
 MANY_ROWS = 1024  # beside which those that are left over from the last block do not count
 RARE = 16  # accesses that run so much less often than the others do not limit the registers
 TRANSPOSE_COST = 4.5  # of each piece of a row in a block
@@ -88,10 +87,12 @@ class Tuning:
     def vector_axes(self) -> Sequence[Axis]:
         if self._given_axes is not None:
             return self._given_axes
-        # The steps of a loop differ only in the names of their buffers and scalars.
-        ops = tuple(op._replace(detail=None) if op.kind in ("load", "scalar") else op for op in self.kernel.ops)
+        if len(self.turns) == 1:
+            return self.choose_vector_axes()
+        # The cost of blocks was fitted with all loads taken to be from one buffer, and all stores to another.
+        ops = tuple(op._replace(detail=None) if op.kind == "load" else op for op in self.kernel.ops)
         stores = tuple(store._replace(buffer=0) for store in self.kernel.stores)
-        return _best_axes(self.kernel._replace(ops=ops, stores=stores), self.target)
+        return Tuning(self.kernel._replace(ops=ops, stores=stores), self.target).choose_vector_axes()
 
     @cached_property
     def blocks(self) -> dict[RowBlock, range]:
@@ -335,8 +336,3 @@ class Tuning:
         else:
             return None
         return block if extent >= 2 * block else None
-
-
-@lru_cache(maxsize=MAX_REMEMBERED)
-def _best_axes(kernel: Kernel, target: Target) -> Sequence[Axis]:
-    return tuple(Tuning(kernel, target).choose_vector_axes())
