@@ -50,7 +50,10 @@ class Step(NamedTuple):
 
 
 class Command:
-    written: Sequence[int] = ()  # the buffers for which it takes new memory
+    """`written` are the buffers for which it takes new memory."""
+
+    def __init__(self, written: Sequence[int]) -> None:
+        self.written = written
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         raise NotImplementedError
@@ -60,9 +63,10 @@ class LibraryCall(Command):
     """A task without a kernel: the back end's own form of the call, or else the reference on the host."""
 
     def __init__(self, backend: Backend, program: Program, task: Task) -> None:
+        super().__init__(task.writes)
         call = program[cast(int, task.call)]
         self.backend, self.primitive, self.params = backend, cast(Library, call.primitive), call.params
-        self.operands, self.written, self.released = task.operands, task.writes, task.releases
+        self.operands, self.released = task.operands, task.releases
         # For each result: which of several it is, if there are several, and its shape and dtype.
         self.results = [
             (x.params[0] if x.primitive is PART else None, x.shape, x.dtype) for x in (program[k] for k in task.writes)
@@ -115,7 +119,7 @@ class Launches(Command):
         owners = {k: arena.owners.get(k, k) for k in written}
         heirs = {owners[k]: k for k in survivors if owners[k] in owners}
         self.homes = {k: heirs.get(owner, owner) for k, owner in owners.items()}
-        self.written = list(heirs.values())
+        super().__init__(list(heirs.values()))
         self.fresh: list[tuple[int, Shape, DType]] = [(k, *plan.specs[k]) for k in self.written]
         self.inherited = [(k, owners[k]) for k in survivors if owners[k] not in owners]
         self.released = sorted(released.difference(owners))
@@ -141,7 +145,7 @@ class HostLaunches(Launches):
     def _set_sizes(self, specs: Sequence[Spec], launches: Sequence[CpuLaunch], arena: Arena) -> None:
         self.native = self.table.builtin(launches, arena.offsets, arena.size)
         self.block_bytes = arena.size + self.table.own_bytes
-        self.tiles: int = max([1, *[launch.tiles for launch in launches]])
+        self.tiles: int = max([launch.tiles for launch in launches], default=1)
         self.small: list[tuple[int, Shape, DType]] = []
         self.pooled: list[tuple[int, Shape, DType, int]] = []
         for k in self.written:
@@ -191,6 +195,7 @@ class Measured(Command):
     """The command of one task, counted in the active profiles."""
 
     def __init__(self, command: Command, program: Program, plan: Plan, task: Task) -> None:
+        super().__init__(command.written)
         self.command, self.specs, self.reads = command, plan.specs, task.reads
         self.label = label(program, task)
         self.nbytes = bytes_moved(plan, task)
@@ -201,7 +206,7 @@ class Measured(Command):
         start = perf_counter()
         self.command.run(buffers, numbers, finished)
         seconds = perf_counter() - start
-        for k in self.command.written:
+        for k in self.written:
             buffer = buffers[k]
             profile.record_allocation(buffer.host if type(buffer) is HostBuffer else buffer, self.specs[k].nbytes)
         del inputs

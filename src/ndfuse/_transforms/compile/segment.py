@@ -18,7 +18,7 @@ from ndfuse._ir.node import Node
 from ndfuse._ir.primitives.sources import ALIAS, CONSTANT
 from ndfuse._ir.program import linearize
 from ndfuse._runtime.backends import HOST
-from ndfuse._runtime.executable import MAX_PLANS, own_executable
+from ndfuse._runtime.executable import MAX_PLANS, Executable, own_executable
 
 _NO_DATA = HostBuffer(np.empty(0))
 
@@ -30,6 +30,9 @@ class Segment:
     the outputs that may take over their memory. No other argument is written, and no two results share memory.
     Once it has begun to write an argument, it finishes.
     """
+
+    executable: Executable
+    _heirs: dict[int, tuple[int, int]]  # for each buffer that is written over, the task that does it and its result
 
     def __init__(
         self, function: Function, numbers: frozenset[int] = frozenset(), overwrites: tuple[tuple[int, int], ...] = ()
@@ -57,7 +60,7 @@ class Segment:
         self.launched = {k: position[x] for k, x in enumerate(arguments) if x in position and k in self.numbers}
         self.results = [position[x] for x in results[: len(function.outputs)]]
         flags = results[len(function.outputs) :]
-        self.conditions = [(position[x], *rest) for x, (_, *rest) in zip(flags, function.conditions, strict=True)]
+        self.conditions = [y._replace(variable=position[x]) for x, y in zip(flags, function.conditions, strict=True)]
         self.constants = {k: x.params[0] for k, x in enumerate(members) if x.primitive is CONSTANT}
         launched = set(self.launched.values())
         program = tuple(x._replace(primitive=CONSTANT, demand=0) if k in launched else x for k, x in enumerate(program))
@@ -81,7 +84,7 @@ class Segment:
         specs, numbers = self.function.specs, self.numbers
         return self.run(*[x if k in numbers else np.asarray(x, specs[k].dtype, "C") for k, x in enumerate(arguments)])
 
-    def run(self, *arguments: Any) -> list[HostArray]:
+    def run(self, *arguments: Any) -> list[Any]:
         """The call, for arrays that are known to be C-contiguous and of the right dtype and size."""
         buffers: dict[int, Any] = {}
         self.start(arguments, buffers, [])
