@@ -259,11 +259,14 @@ class _Writer(Source):
     def _execution(self, stage: Stage, segment: Segment, finished: str) -> list[str]:
         """`Segment.start` and `Segment.check`, without their loops."""
         arguments, name = self._values(stage, stage.reads), self.name
-        numbers = name(segment.constants)
-        if segment.launched:
-            numbers += f" | {{{listed(f'{place}: {arguments[k]}' for k, place in segment.launched.items())}}}"
+        launched = {place: stage.reads[k] for k, place in segment.launched.items()}
+        known = {place: stage.constants[k] for place, k in launched.items() if k in stage.constants}
+        numbers = name(segment.constants | known)
+        if changing := listed(f"{place}: v{k}" for place, k in launched.items() if place not in known):
+            numbers += f" | {{{changing}}}"
         given = listed(f"{place}: {name(HostBuffer)}({arguments[k]})" for k, place in segment.arrays.items())
-        lines = [f"buffers = {{{given}}}", f"{name(segment.executable.execute)}(buffers, {numbers}, {finished})"]
+        lines = [f"buffers, numbers = {{{given}}}, {numbers}"]
+        lines += [f"{name(command.run)}(buffers, numbers, {finished})" for command in segment.executable.prepare()]
         return lines + [f"{name(segment.check)}(buffers)"] * bool(segment.conditions)
 
     def _outputs(self, stage: Stage, segment: Segment) -> list[str]:
