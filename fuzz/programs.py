@@ -22,6 +22,7 @@ from pathlib import Path
 import ndfuse as nf
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import moving_programs
 import program_checks
 from heavy_programs import HeavyProgram
 from programs import Program
@@ -30,6 +31,7 @@ KINDS = {kind.__name__: kind for kind in (Program, HeavyProgram)}
 CHECKS: dict[str, Callable[..., None]] = {
     "plain": program_checks.plain,
     "lengths": program_checks.resized,
+    "moving": lambda seed, length, kind: moving_programs.check(seed, length // 5),
     "compile": program_checks.compiled,
     "threads": partial(program_checks.compiled, threads=3),
     "grad": program_checks.differentiated,

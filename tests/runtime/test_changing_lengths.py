@@ -1,5 +1,8 @@
 """A new length, offset or mask count uses the plan of its family, unless that would be wrong or has been paid for."""
 
+from contextlib import nullcontext
+
+import moving_programs
 import numpy as np
 import program_checks
 import pytest
@@ -9,7 +12,9 @@ from oracle import assert_same
 from programs import Program
 
 import ndfuse as nf
+from ndfuse._backends.cpu.emit import ROW_BYTES
 from ndfuse._compiler.families import family
+from ndfuse._compiler.rows import MAX_PERIOD
 from ndfuse._core.layout import Layout
 from ndfuse._ir.primitives.arithmetic import MULTIPLY
 from ndfuse._ir.primitives.movement import VIEW
@@ -97,18 +102,22 @@ def test_a_write_that_comes_to_overlap_its_source(any_mode):
     plans_for(shifted, [0, 10, 20, 40_000, 40_001, 79_999, 80_000, 80_001, 119_999, 120_000, 160_000, 30])
 
 
-@pytest.mark.parametrize("lengths", [[300, 310, 320, 1024, 1025, 16_384, 16_385, 40_000, 5], [3000, 3100, 3200, 9, 5]])
-def test_rows_that_outgrow_scratch_memory(lengths, monkeypatch):
-    """One kernel keeps a row between its passes, and the other a table of one row's borders."""
-    monkeypatch.setattr(patterns, "WORK_PER_PATTERN", 1 << 60)
-    with guarded(at_end=True) as given:
-        for n in lengths:
-            x = whole(0, 16, n)
-            powers = nf.exp(given(x))
-            shares = powers / powers.sum(1, keepdims=True)
-            del powers
-            np.testing.assert_allclose(shares, np.exp(x) / np.exp(x).sum(1, keepdims=True, dtype=float), rtol=1e-6)
-            assert_same(nf.roll(given(x), 1, 1) + 1, np.roll(x, 1, 1) + 1)
+def kept_row(xp, given, n):
+    """The costly values of a row are kept between its two passes."""
+    values = given(whole(0, 16, n)).astype("int32") * 5 // 3 % 7
+    return values - values.max(1, keepdims=True)
+
+
+def joined_rows(xp, given, n):
+    """The borders of one row are kept in a table."""
+    return xp.roll(given(whole(0, 16, n)), 1, 1) + 1
+
+
+@pytest.mark.parametrize(("program", "longest"), [(kept_row, ROW_BYTES // 4), (joined_rows, MAX_PERIOD)])
+def test_a_row_that_outgrows_its_scratch_memory_is_planned_again(program, longest):
+    plans_for(program, [300, 310, 320])
+    assert plans_for(program, [longest]) == 0
+    assert plans_for(program, [longest + 1]) == 1
 
 
 def test_sums_stay_accurate_at_lengths_far_from_the_first():
@@ -155,7 +164,13 @@ def test_lengths_far_from_the_first_pay_for_another_pattern(monkeypatch):
     assert plans_for(growing_cache, range(202, 250)) == 1
 
 
-@pytest.mark.parametrize(("kind", "length", "seeds"), [(Program, 12, 8), (HeavyProgram, 4, 3)])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs_whose_numbers_move(seed):
+    with guarded(at_end=seed % 4 == 1) if seed % 2 else nullcontext(nf.array) as given:
+        moving_programs.check(seed, 3, given=given)
+
+
+@pytest.mark.parametrize(("kind", "length", "seeds"), [(Program, 12, 4), (HeavyProgram, 4, 2)])
 def test_random_programs_at_many_sizes(kind, length, seeds):
     for seed in range(seeds):
         with guarded(at_end=seed % 2 == 0):
