@@ -104,7 +104,7 @@ def test_a_write_that_comes_to_overlap_its_source(any_mode):
 
 def kept_row(xp, given, n):
     """The costly values of a row are kept between its two passes."""
-    values = given(whole(0, 16, n)).astype("int32") * 5 // 3 % 7
+    values = xp.sqrt(xp.sqrt(given(whole(0, 16, n))) + 1)
     return values - values.max(1, keepdims=True)
 
 

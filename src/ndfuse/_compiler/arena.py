@@ -19,7 +19,9 @@ class Arena(NamedTuple):
 
     def placed(self, specs: Sequence[Spec], alignment: int) -> Arena:
         """The same buffers at other sizes."""
-        size, offsets, stops, gaps = 0, {}, {}, _Gaps()
+        size, gaps = 0, _Gaps()
+        offsets: dict[int, int] = {}
+        stops: dict[int, int] = {}
         for k in self.events:
             if k in offsets:
                 gaps.free(offsets[k], stops[k])

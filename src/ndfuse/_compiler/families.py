@@ -28,7 +28,8 @@ class Member(NamedTuple):
 
 def as_member(program: Program) -> Member:
     primitives, inputs, params, shapes, dtypes, demands = zip(*program, strict=True)
-    sizes, offsets, forms = list(chain.from_iterable(shapes)), [], []
+    sizes, offsets = list(chain.from_iterable(shapes)), []
+    forms: list[Hashable] = []  # what is left of the parameters
     for primitive, own in compress(zip(primitives, params, strict=True), params):
         if primitive in _WITH_LAYOUT:
             shape, strides, offset = own[0]

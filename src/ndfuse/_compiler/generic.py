@@ -30,7 +30,7 @@ def anonymous(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[int, ...]]
         if op.kind in ("load", "scalar"):
             names = buffers if op.kind == "load" else scalars
             ops[position] = tuple.__new__(Op, (*op[:4], names.setdefault(op.detail, len(names)), *op[5:]))
-    stores = tuple([Store(buffers.setdefault(buffer, len(buffers)), *rest) for buffer, *rest in kernel.stores])
+    stores = tuple([Store(buffers.setdefault(store.buffer, len(buffers)), *store[1:]) for store in kernel.stores])
     return Kernel(kernel.loops, tuple(ops), stores, kernel.ordered), tuple(buffers), tuple(scalars)
 
 

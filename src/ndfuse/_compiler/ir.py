@@ -185,8 +185,7 @@ def renumbered(kernel: Kernel, moved: dict[int, int]) -> Kernel:
     lookups: dict[Atom, Index] = {x: of(x._replace(position=moved[x.position])) for x in atoms if isinstance(x, Lookup)}
     return kernel._replace(
         ops=tuple(
-            Op(kind, dtype, tuple([moved[k] for k in args]), primitive, detail, at.substitute(lookups), *rest)
-            for kind, dtype, args, primitive, detail, at, *rest in ops
+            Op(*op[:2], tuple([moved[k] for k in op.args]), *op[3:5], op.at.substitute(lookups), *op[6:]) for op in ops
         ),
         stores=tuple(s._replace(value=moved[s.value], at=s.at.substitute(lookups)) for s in kernel.stores),
     )

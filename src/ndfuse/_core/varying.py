@@ -114,7 +114,7 @@ def varies(number: object) -> bool:
 
 def typical(number: Any) -> int:
     """The number in the program that is being planned. Others that use the plan may have any other."""
-    return number.values[0] if type(number) is Varying else number  # type: ignore[no-any-return]
+    return number.values[0] if type(number) is Varying else number
 
 
 def is_multiple(number: Any, unit: Any) -> bool:

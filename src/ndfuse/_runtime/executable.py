@@ -88,7 +88,8 @@ class Executable:
 
     def _like(self, command: Command, tasks: slice) -> Command:
         if isinstance(command, HostLaunches):
-            return command.resized(self.plan.specs, list(filter(None, self.launches[tasks])))
+            launches: list[Any] = list(filter(None, self.launches[tasks]))
+            return command.resized(self.plan.specs, launches)
         return LibraryCall(self.backend, self.program, self.plan.tasks[tasks.start])
 
     def command_for(self, steps: Sequence[Step]) -> Command:
