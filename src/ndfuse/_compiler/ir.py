@@ -183,9 +183,10 @@ def renumbered(kernel: Kernel, moved: dict[int, int]) -> Kernel:
     ops = [kernel.ops[k] for k in moved]
     atoms = (atom for at in (*(op.at for op in ops), *(s.at for s in kernel.stores)) for atom, _ in at.terms)
     lookups: dict[Atom, Index] = {x: of(x._replace(position=moved[x.position])) for x in atoms if isinstance(x, Lookup)}
+    for k, (kind, dtype, args, primitive, detail, at, guards, loops, period) in enumerate(ops):
+        args = tuple([moved[arg] for arg in args])
+        ops[k] = Op(kind, dtype, args, primitive, detail, at.substitute(lookups), guards, loops, period)
     return kernel._replace(
-        ops=tuple(
-            Op(*op[:2], tuple([moved[k] for k in op.args]), *op[3:5], op.at.substitute(lookups), *op[6:]) for op in ops
-        ),
+        ops=tuple(ops),
         stores=tuple(s._replace(value=moved[s.value], at=s.at.substitute(lookups)) for s in kernel.stores),
     )
