@@ -4,6 +4,9 @@ import typing as _typing
 
 import numpy as _np
 
+from ndfuse import _compiled as _compiled  # first, since it decides which form of the core the other imports find
+
+# isort: split
 from ndfuse import _numpy
 from ndfuse._core.devices import Device as Device
 from ndfuse._core.devices import devices as devices

@@ -24,7 +24,7 @@ from ndfuse._numpy.arrays.device_exchange import from_cuda
 from ndfuse._numpy.arrays.evaluation import arrays_in
 from ndfuse._numpy.creation.windows import as_strides
 from ndfuse._runtime.backends import pool_of
-from ndfuse._runtime.evaluate import LEDGER
+from ndfuse._runtime.ledger import LEDGER, MAX_ORPHANED_BYTES
 from ndfuse._runtime.pools import ManagedPool
 
 __all__ = ["Allocator", "Pool", "Scope", "Stats", "empty_cache", "from_pointer", "set_allocator", "set_limit", "stats"]
@@ -199,7 +199,7 @@ def set_limit(nbytes: int | None, device: Device | str | None = None) -> int | N
     earlier, pool.limit = pool.limit, limit
     pool.trim(max(pool.capacity - pool.in_use, 0))
     limits = [x for each in (CPU, *ACCELERATORS) if (x := pool_of(each).limit) is not None]
-    LEDGER.allowance = min([LEDGER.MAX_ORPHANED_BYTES, *(x // 4 for x in limits)])
+    LEDGER.allowance = min([MAX_ORPHANED_BYTES, *(x // 4 for x in limits)])
     return earlier
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ndfuse._array.array import Array, View
+from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_device_memory
+from ndfuse._array.state import View
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._core import devices, dtypes, shapes
 from ndfuse._core.devices import Device

@@ -9,6 +9,7 @@ import pytest
 from oracle import agree, assert_same
 
 import ndfuse as nf
+from ndfuse._runtime.executable import executable_for
 
 
 @pytest.fixture
@@ -109,7 +110,7 @@ def test_a_loop_over_shrinking_slices_stops_making_plans(short_paths, rng):
         return x
 
     data = rng.random(20_000)
-    with nf.profile() as profile:
-        got = program(nf, nf.asarray(data))
+    executable_for.cache_clear()
+    got = program(nf, nf.asarray(data))
     assert_same(got, program(np, data))
-    assert "the shapes keep changing" in str(profile)
+    assert executable_for.plans_made <= 10

@@ -11,7 +11,7 @@ import scipy.stats
 from oracle import agree, assert_same
 
 import ndfuse as nf
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 
 LABELS = np.array(["b", "a", "b"])
 DATES = np.array(["2020-03-01", "2020-02-01"], "datetime64[D]")
@@ -130,9 +130,9 @@ def test_c_code_can_write_through_ctypes(any_mode):
     assert (x.tolist(), before.tolist()) == ([0, 8, 2], [0, 2, 4])
 
 
-def test_a_named_tuple_from_a_shortcut_holds_our_arrays():
+def test_a_named_tuple_from_numpy_holds_our_arrays():
     Pair = namedtuple("Pair", "low high")
-    extremes = shortcut(lambda x: Pair(x.min(), x.max()))(lambda x: None)
+    extremes = gated(lambda x: Pair(x.min(), x.max()))(lambda x: None)
     with nf.config.override(eager_below=100):
         assert_same(extremes(nf.arange(3)).high, np.int64(2))
 

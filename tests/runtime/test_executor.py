@@ -13,7 +13,7 @@ from children import output_of
 
 import ndfuse as nf
 from ndfuse._backends.cpu.memory import Pool
-from ndfuse._ir.program import linearize
+from ndfuse._ir.pending import linearize
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.executable import executable_for
 from ndfuse._runtime.pools import HostPool

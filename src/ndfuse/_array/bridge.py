@@ -6,7 +6,6 @@ can evaluate, which includes `from_node` and `write`.
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -14,13 +13,17 @@ from weakref import ref
 
 import numpy as np
 
-from ndfuse._array.array import Array, View
-from ndfuse._array.cell import ALONE, CLOSED, Cell, keep_for_good, on_device
-from ndfuse._array.eager import SCALARS, wrap
-from ndfuse._array.former_memory import FORMER_MEMORY, SMALLEST
-from ndfuse._array.host_views import host_order, in_memory_order, own_cell
+from ndfuse._array.array import Array
+from ndfuse._array.cell import ALONE, CLOSED, Cell, on_device
+from ndfuse._array.cell import WRITING as WRITING
+from ndfuse._array.gate import small_host as small_host
 from ndfuse._array.leases import leased
 from ndfuse._array.scalar import FALSE, SCALAR_CLASSES, TRUE
+from ndfuse._array.state import SCALARS, View, host_order, in_memory_order, new_array, wrap
+from ndfuse._array.state import STALE as STALE
+from ndfuse._array.state import peek as peek
+from ndfuse._array.state import set_view as set_view
+from ndfuse._array.state import view_of as view_of
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS, CPU, Device
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
@@ -28,30 +31,17 @@ from ndfuse._core.errors import ArgumentError
 from ndfuse._core.layout import Layout, contiguous, inverse_order
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
-from ndfuse._core.system import fork_safe_lock
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind, constant, evaluated
 from ndfuse._ir.node import Node, next_serial
-from ndfuse._ir.primitives.sources import CONSTANT
 from ndfuse._ir.primitives.transfer import TRANSFER
 from ndfuse._ir.threads import JOINABLE, join
 from ndfuse._ir.unreached import UNREACHED
-from ndfuse._runtime.backends import accelerator_for, backend_for
-from ndfuse._runtime.evaluate import evaluate
-
-_new = object.__new__
-STALE = object()
-# Held from taking a base's node until that has a user, so that threads may write to separate parts of an array.
-# It is taken before the locks of exports and of evaluation, never inside them.
-WRITING = fork_safe_lock()
+from ndfuse._runtime.backends import backend_for
 
 
 def _make(cls: type[Array], cell: Cell, view: View) -> Array:
-    x = _new(cls)
-    x._host, x._cell, x._stamp, x._view = None, cell, STALE, view
-    scope = current_mode().scope
-    if scope is not None:
-        scope.enrol(x)
+    x: Array = new_array(cls, cell, view, None, current_mode())
     return x
 
 
@@ -70,8 +60,6 @@ def from_node(node: Node, order: Sequence[int] | None = None, *, scalar: bool = 
     cls = SCALAR_CLASSES[dtypes.kind(node.dtype)] if scalar and not node.shape else Array
     x = _make(cls, cell, _dense_view(node.shape, node.dtype, None if order is None else tuple(order)))
     cell.assign(node)
-    if node.data is not None and node.size < current_mode().eager_below and node.device is CPU:
-        host_of(x)
     return x
 
 
@@ -130,35 +118,10 @@ def from_shared(foreign: HostArray) -> Array:
     return _make(Array, Cell(memory, shared=True), View(layout._replace(offset=-low), dtype, foreign.flags.writeable))
 
 
-def view_of(x: Array) -> View:
-    """An array's layout, dtype and right to write."""
-    view, host, stamp = x._view, x._host, x._stamp  # together, since another thread that reads `x` may change them
-    if view is None:
-        width = host.itemsize
-        if type(x) in SCALARS:
-            return View(contiguous(()), CANONICAL[host.dtype], False)
-        offset = 0
-        if stamp is ALONE.host:
-            own_cell(x)
-        elif host.size and host is not stamp:
-            offset = (host.ctypes.data - stamp.ctypes.data) // width
-        layout = Layout(host.shape, tuple([stride // width for stride in host.strides]), offset)
-        view = x._view = View(
-            layout if host.size else contiguous(host.shape), CANONICAL[host.dtype], host.flags.writeable
-        )
-    return view
-
-
-def set_view(x: Array, view: View) -> None:
-    """Change how an array itself reads its base."""
-    view_of(x)
-    x._view, x._host, x._stamp = view, None, STALE
-
-
 def become(x: Array, other: Array) -> Array:
     """Make `x` the same view of the same memory as another array. Its earlier views keep the memory that it had."""
     x._view, x._cell = view_of(other), other._cell
-    x._host, x._stamp = None, STALE
+    x._host, x._stamp, x._form = None, STALE, None
     if x._cell.owner is not None and x._cell.owner() is other:
         x._cell.owner = ref(x)
     return x
@@ -188,11 +151,7 @@ def with_layout(x: Array, layout: Layout, *, dtype: DType | None = None, writeab
         cell.current()
     if cell.owner is None:
         cell.owner = ref(x)
-    result = _make(Array, cell, View(layout, view.dtype if dtype is None else dtype, writeable and view.writeable))
-    if cell.host is not None and cell.exports is None and current_mode().eager_below:
-        host_of(x)  # which opens the short paths again, if they were closed while the array was pending
-        host_of(result)
-    return result
+    return _make(Array, cell, View(layout, view.dtype if dtype is None else dtype, writeable and view.writeable))
 
 
 def base_of(x: Array) -> Array | None:
@@ -307,72 +266,6 @@ def export(x: Array, purpose: str) -> Any:
     for recorder in current_mode().recorders:
         recorder.exported(base_node(x), purpose)
     return peek(x)
-
-
-def peek(x: Array) -> Any:
-    """`host_of`, for a reader that cannot affect the program, so that transforms need not know."""
-    cell = x._cell
-    if x._stamp is cell.host:
-        return x._host
-    if cell.node is not None and cell.node.device is not CPU:
-        return _downloaded(x)
-    if cell is ALONE:  # another thread has just given it a cell
-        return peek(x)
-    view = view_of(x)
-    base = cell.readable(view)
-    host = view.layout.over(base, view.dtype)
-    # The short paths tell transforms nothing, and NumPy widens bfloat16 beside a Python float.
-    remembered = view.dtype is not BFLOAT16 and not current_mode().recorders and cell.host is base and not cell.exports
-    if type(x) in SCALARS:
-        if remembered:
-            keep_for_good(cell.current())
-            x._host, x._cell, x._stamp, x._view = host[()], ALONE, ALONE.host, None
-        return host[()]
-    if not view.writeable:
-        host.flags.writeable = False
-    if cell.owner is None:
-        cell.owner = ref(x)
-    if remembered:
-        x._host, x._stamp = host, base
-        if base.nbytes >= SMALLEST and (moved := FORMER_MEMORY.enter(base, cell)):
-            _forget_former_memory(moved)
-    return host
-
-
-def _forget_former_memory(cells: Sequence[Cell]) -> None:
-    for x in gc.get_referrers(*cells):
-        if type(x) is Array and x._stamp is not x._cell.host:
-            set_view(x, view_of(x))
-
-
-def _downloaded(x: Array) -> Any:
-    """A new copy of an array on a GPU. Only the part of the base that it spans crosses."""
-    (layout, dtype, _), node = view_of(x), x._cell.current()
-    if node.primitive is CONSTANT and node.data is None and node.dtype == dtype:
-        host = layout.over(np.array(node.params))
-    elif not layout.size and not node.is_abstract:
-        host = np.empty(layout.shape, dtype)
-    else:
-        evaluate((node,))
-        low, high = layout.span
-        part = accelerator_for(x.device).read(node.data, low * dtype.itemsize, (high + 1 - low) * dtype.itemsize)
-        host = layout._replace(offset=layout.offset - low).over(part, dtype)
-    return host[()] if type(x) in SCALARS else host
-
-
-def small_host(x: Array, limit: int) -> Any:
-    """The value of an array of fewer than `limit` elements if it can be had now, and otherwise None.
-
-    A small view of a large pending array evaluates it: loops over rows and elements then run at NumPy's pace.
-    """
-    if x._stamp is x._cell.host:
-        return x._host if x._host.size < limit else None
-    if x.size >= limit or x.dtype == BFLOAT16 or x.device is not CPU or is_unreached(x):
-        return None
-    if JOINABLE and (meet(x) or current_mode().recorders):  # the caller may have read `limit` before it joined
-        return None
-    node = pending_node(x)
-    return host_of(x) if node is None or node.size >= limit or not current_mode().lazy else None
 
 
 def _is_small_part(host: HostArray, cell: Cell) -> bool:

@@ -5,22 +5,29 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 from weakref import ref
 
+from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import CANONICAL, HostArray
 from ndfuse._core.errors import ClosedError, DeviceError
 from ndfuse._core.mode import current_mode
+from ndfuse._core.system import fork_safe_lock
 from ndfuse._ir.bind import evaluated
 from ndfuse._ir.node import Node, next_serial, pending_ancestors
-from ndfuse._ir.primitives.sources import CONSTANT
+from ndfuse._ir.primitives.sources import ALIAS, CONSTANT
 from ndfuse._ir.threads import JOINABLE, is_followed
 from ndfuse._ir.unreached import UNREACHED
 from ndfuse._runtime.backends import HOST, accelerator_for, host_copy
 from ndfuse._runtime.cuts import advance, run_readers
-from ndfuse._runtime.evaluate import EVALUATING, LEDGER, evaluate
+from ndfuse._runtime.evaluate import evaluate
+from ndfuse._runtime.ledger import LEDGER
 
 if TYPE_CHECKING:
-    from ndfuse._array.array import View
     from ndfuse._array.exports import Exports
+    from ndfuse._array.state import View
+
+# Held from taking a base's node until that has a user, so that threads may write to separate parts of an array.
+# It is taken before the locks of exports and of evaluation, never inside them.
+WRITING = fork_safe_lock()
 
 
 class Cell:
@@ -32,7 +39,7 @@ class Cell:
 
     While a cell has `exports`, its node may be out of date. Take it with `current`, and call `before_write` first.
 
-    On a GPU there is always a node, and never host memory, which keeps the array off the short paths.
+    On a GPU there is always a node, and never host memory, which keeps the array from running at once.
     """
 
     __slots__ = ("__weakref__", "born", "exports", "host", "node", "owner", "shared")
@@ -46,21 +53,22 @@ class Cell:
         self.owner: ref[Any] | None = None  # the array that the views were taken from
 
     def assign(self, node: Node) -> None:
+        mode = current_mode()
         if node.device is None:
-            node.device = current_mode().device
+            node.device = mode.device
             if node.device.lacks and node.primitive is not CONSTANT:
                 for part in pending_ancestors((node,)):
                     part.check_runs_on(node.device)
         self.hold(node)
-        advance(node)
+        advance(node, mode)
 
     def hold(self, node: Node, host: Any = None) -> None:
         """`assign`, with nothing evaluated. `host` is the node's memory, if that is known."""
         try:
             self.node, self.host = node, host if self.exports is None else None
-            node.add_user(ref(self))
+            node.add_user(intrinsics.weak(self))
         except BaseException:  # an interrupt must not leave a value that an evaluation would feel free to overwrite
-            node.add_user(ref(self))
+            node.add_user(intrinsics.weak(self))
             raise
 
     def current(self) -> Node:
@@ -69,7 +77,7 @@ class Cell:
         node = self.node
         if node is None:
             fresh = leaf(self.host)
-            fresh.add_user(ref(self))
+            fresh.add_user(intrinsics.weak(self))
             if self.shared:  # by another thread, since the caller looked
                 return self.snapshot()
             # Threads that read at once must get one node: the memory of any other would seem free to overwrite.
@@ -81,27 +89,25 @@ class Cell:
 
         With a `view`, only those elements are sure to be up to date.
         """
-        if (exports := self.exports) is not None and (memory := exports.before_host_read(self, view)) is not None:
-            return memory
-        return self.evaluated_host()
+        memory = None if self.exports is None else self.exports.before_host_read(self, view)
+        return self.evaluated_host() if memory is None else memory
 
     def evaluated_host(self) -> HostArray:
         """`readable`, without asking the exports."""
         node, host = self.node, self.host
         if host is None and node is not None:
-            if (data := node.data) is None:
-                with EVALUATING:  # or another thread's write could take over the node's memory first
-                    if self.node is not node:
-                        return self.evaluated_host()
-                    evaluate((node,))
-                    data = node.data
-            assert data is not None
+            if node.data is None:
+                evaluate((node,))
+            data = node.data
+            if data is None:  # a write has taken over the node's memory, which only another thread's may do
+                return self.evaluated_host() if self.node is not node else node.primitive.reference()
             host = data.host
-            # The short paths take `host`, and know nothing of nodes or exports.
-            is_plain = self.exports is None and node not in UNREACHED and not (JOINABLE and is_followed(node))
+            # Work that runs at once takes `host`, and knows nothing of nodes or exports.
+            is_marked = (node.primitive is ALIAS and node in UNREACHED) or (JOINABLE and is_followed(node))
+            is_plain = self.exports is None and not is_marked
             if is_plain and node.device is CPU and self.node is node:  # other threads swap nodes of equal value
                 self.host = host
-        return cast(HostArray, host)
+        return host  # type: ignore[no-any-return]
 
     def before_write(self, view: View | None = None) -> None:
         """Part with the exports of these elements, or of all, which a write must leave alone."""
@@ -121,11 +127,12 @@ class Cell:
         """The value in memory that no graph reads. It is copied only if it is small or has another holder."""
         if self.node is not None and self.node.device is not CPU:
             raise DeviceError(f'an array on {self.node.device} has no host memory to share; use to_device("cpu")')
-        host, node = self.evaluated_host(), self.node
+        host, mode = self.evaluated_host(), current_mode()
+        node = self.node
         if node is not None:
-            if host.size >= current_mode().eager_below and self.has_other_readers(node):
+            if not mode.is_small(host.size) and node.has_user_besides(self):
                 run_readers(node)
-            host = host_copy(host, host.dtype) if self.has_other_readers(node) else host
+            host = host_copy(host, host.dtype) if node.has_user_besides(self) else host
         return host
 
     def expose(self) -> Any:
@@ -133,9 +140,9 @@ class Cell:
         self.before_write()
         node = self.current()
         evaluate((node,))
-        if not self.shared and self.has_other_readers(node):
+        if not self.shared and node.has_user_besides(self):
             node = self.node = duplicate(node)
-            node.add_user(ref(self))
+            node.add_user(intrinsics.weak(self))
         self.shared = True
         return node.data
 
@@ -160,9 +167,6 @@ class Cell:
         accelerator.copy(node.data, value.data, node.nbytes)
         accelerator.synchronize()
 
-    def has_other_readers(self, node: Node) -> bool:
-        return any(user is not self for user in node.live_users())
-
 
 class _ClosedCell(Cell):
     __slots__ = ()
@@ -173,7 +177,7 @@ class _ClosedCell(Cell):
     assign = current = readable = writable = _refuse
 
 
-class _Keeper(ref[Node]):
+class _Keeper(ref):  # type: ignore[type-arg]
     """Among a node's users, it stands for a holder that lives as long as the node does."""
 
     def __call__(self) -> Any:
@@ -182,6 +186,14 @@ class _Keeper(ref[Node]):
     @property
     def node(self) -> Node | None:
         return super().__call__()
+
+
+def cell_holding(node: Node) -> Cell:
+    cell = Cell.__new__(Cell)
+    cell.host = cell.exports = cell.owner = None
+    cell.node, cell.shared, cell.born = node, False, next_serial()
+    node.add_user(intrinsics.weak(cell))
+    return cell
 
 
 def keep_for_good(node: Node) -> None:

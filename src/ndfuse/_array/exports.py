@@ -21,12 +21,12 @@ from weakref import finalize, ref
 
 import numpy as np
 
-from ndfuse._array.array import Array, View
+from ndfuse._array.array import Array
 from ndfuse._array.bridge import export, snapshot, view_of
 from ndfuse._array.cell import Cell, leaf, on_device
-from ndfuse._array.eager import SCALARS
 from ndfuse._array.leases import Lease, leased
 from ndfuse._array.mirrors import Mirror, byte_span, overlap, packed_copy, same_bits
+from ndfuse._array.state import SCALARS, View
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import CANONICAL, HostArray
 from ndfuse._core.layout import contiguous
@@ -107,7 +107,7 @@ class Exports:
             node = cell.node
             assert node is not None
             # A constant and an unreached gradient say more of their value than their memory does.
-            if cell.has_other_readers(node) or node.primitive is CONSTANT or node in UNREACHED:
+            if node.has_user_besides(cell) or node.primitive is CONSTANT or node in UNREACHED:
                 self._hold(node)
                 self.memory, cell.host = host_copy(base, base.dtype), None
             else:
@@ -129,12 +129,12 @@ class Exports:
         if cell.shared:
             self.follow_sharing(cell)
         else:
-            cell.host = None  # which closes the short paths
+            cell.host = None  # so that nothing runs at once on it
         return array
 
     def follow_sharing(self, cell: Cell) -> None:
         """The memory's other users never ask us, so a mirror of a shared cell also writes back when its export goes."""
-        cell.host = cell.host.view()  # which closes the short paths
+        cell.host = cell.host.view()  # so that nothing runs at once on it
         for mirror in self.mirrors:
             for lease in tuple(mirror.leases):
                 if lease.detail is not cell.shared and (array := lease()) is not None:

@@ -1,7 +1,4 @@
-"""The methods and attributes of arrays. Most are top-level functions under another spelling.
-
-The ones that loops call most have short paths, as in `eager`: on evaluated arrays they go straight to NumPy.
-"""
+"""The methods and attributes of arrays. Most are top-level functions under another spelling."""
 
 from __future__ import annotations
 
@@ -12,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse import _numpy as ops
-from ndfuse._array.eager import OUR_CLASSES, wrap
-from ndfuse._array.host_views import host_view
+from ndfuse._array.gate import Gated, host_view
+from ndfuse._array.heat import HEAT
 from ndfuse._core import numpy_writers
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, translated
-from ndfuse._core.mode import current_mode
 
 if TYPE_CHECKING:
     from ndfuse._array.array import Array
@@ -32,20 +28,32 @@ def _forwarded(name: str) -> Callable[..., Array]:
     return method
 
 
+def _gate_of(name: str, general: Callable[..., Array]) -> Callable[[tuple[Any, ...], dict[str, Any]], Array]:
+    """For a method that loops call most, since NumPy's own is quicker than its function."""
+    return Gated(f".{name}", general, getattr(np.ndarray, name)).call
+
+
 def _reduction(name: str) -> Callable[..., Array]:
-    reference, general = getattr(np.ndarray, name), _forwarded(name)
+    general = _forwarded(name)
+    call = _gate_of(name, general)
 
     def method(self: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Array:
-        mode = current_mode()
-        if not args and not kwargs and self._stamp is self._cell.host and 0 < self._host.size < mode.eager_below:
-            try:
-                return wrap(mode.run_fast(reference, self._host, axis))
-            except Exception:
-                pass
-        return general(self, axis, *args, **kwargs)
+        return general(self, axis, *args, **kwargs) if args or kwargs else call((self, axis), kwargs)
 
     method.__name__, method.__doc__ = name, general.__doc__
     return method
+
+
+def _copy_in_c_order(x: Any) -> Array:
+    return ops.astype(x, x.dtype, "C")
+
+
+def _flattened(x: Any, order: str = "C") -> Array:
+    result: Array = ops.attributes.flattened(x, order, "flatten", copy=True)
+    return result
+
+
+_copy, _flatten = _gate_of("copy", _copy_in_c_order), _gate_of("flatten", _flattened)
 
 
 def _on_host(name: str) -> Callable[..., Any]:
@@ -106,7 +114,7 @@ class Methods:
     @property
     def T(self: Any) -> Array:
         """The view with the axes reversed."""
-        view = host_view(self, np.ndarray.transpose)
+        view = None if HEAT.is_recording else host_view(self, np.ndarray.transpose)
         return ops.transpose(self) if view is None else view
 
     @property
@@ -185,9 +193,7 @@ class Methods:
 
     def copy(self: Any, order: str = "C") -> Array:
         """A copy. It costs nothing until one of the two is written to."""
-        if order == "C" and self._stamp is self._cell.host and self._host.size < current_mode().eager_below:
-            return wrap(self._host.copy())
-        return ops.astype(self, self.dtype, order)
+        return _copy((self,), {}) if order == "C" else ops.astype(self, self.dtype, order)
 
     def astype(
         self, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
@@ -207,14 +213,13 @@ class Methods:
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
         """`ndfuse.reshape`, with the shape as one argument or several."""
         extents = _one_or_many(shape)
-        view = host_view(self, reshaped_host, extents) if order == "C" and not copy and extents is not None else None
+        is_plain = order == "C" and not copy and extents is not None and not HEAT.is_recording
+        view = host_view(self, reshaped_host, extents) if is_plain else None
         return ops.reshape(self, extents, order, copy=copy) if view is None else view
 
     def flatten(self: Any, order: str = "C") -> Array:
         """A copy with one axis."""
-        if order == "C" and self._stamp is self._cell.host and self._host.size < current_mode().eager_below:
-            return wrap(self._host.flatten())
-        return ops.attributes.flattened(self, order, "flatten", copy=True)
+        return _flatten((self,), {}) if order == "C" else _flattened(self, order)
 
     def transpose(self, *axes: Any) -> Array:
         """`ndfuse.transpose`, with the axes as one argument or several."""
@@ -229,15 +234,7 @@ class Methods:
 
     def dot(self: Any, b: Any, out: Any = None) -> Array:
         """`ndfuse.dot` of this array and another."""
-        if out is None and type(b) in OUR_CLASSES and self._stamp is self._cell.host and b._stamp is b._cell.host:
-            mode, left, right = current_mode(), self._host, b._host
-            limit = mode.eager_below
-            if left.size * right.size < limit or (left.size < limit > right.size and right.ndim == 1):
-                try:
-                    return wrap(mode.run_fast(left.dot, right))
-                except Exception:
-                    pass
-        return ops.dot(self, b, out)
+        return ops.dot(self, b) if out is None else ops.dot(self, b, out)
 
     def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Array:
         """`ndfuse.clip` of this array."""

@@ -14,7 +14,7 @@ from ndfuse._core.errors import ExchangeError
 from ndfuse._core.layout import Layout
 
 if TYPE_CHECKING:
-    from ndfuse._array.array import View
+    from ndfuse._array.state import View
 
 _PHANTOM_ADDRESS = 4096
 _COMPARED_AS_BYTES = 1 << 15  # bytes below which two `tobytes` cost less than a ufunc and a reduction

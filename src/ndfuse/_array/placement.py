@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from ndfuse._array.eager import OUR_CLASSES
+from ndfuse._array.state import OUR_CLASSES
 from ndfuse._core.devices import ACCELERATORS, CPU, Device, find_device
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.shapes import MAX_DIMS

@@ -13,7 +13,7 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array import callers
-from ndfuse._array.eager import SCALARS
+from ndfuse._array.state import SCALARS
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError
@@ -22,29 +22,36 @@ from ndfuse._ir.threads import JOINABLE
 if TYPE_CHECKING:
     from ndfuse._array.array import Array
 
-_INTEGER_TYPES = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
-_REAL_TYPES = _INTEGER_TYPES | {np.bool, np.float16, np.float32, np.float64}
-_TRUE, _FALSE = np.True_, np.False_
 _FORMATTING = frozenset(
     bytes((step.opcode, step.arg or 0)) for step in dis.Bytecode("a %= b % c") if step.opname == "BINARY_OP"
 )
 
 
-def _only_element(x: Any, call: str) -> Any:
+def truth(x: Any) -> bool:
+    if x.size != 1:
+        raise ArgumentError(f"the truth value of an array of shape {x.shape} is ambiguous; use .any(), .all() or .size")
+    return bool(ops.host_of(x))
+
+
+def only_element(x: Any, call: str) -> Any:
     """The value of a 0-d array as a Python number."""
+    if call == "index" and not dtypes.is_integer(x.dtype):
+        raise DTypeError(f"only integer arrays can be used as an index, and this one is {x.dtype}")
     if x.shape:
         raise DTypeError(
             f"{call}: only 0-d arrays can be converted to Python scalars, and this one has shape {x.shape}"
         )
     if dtypes.is_complex(x.dtype) and call != "complex":
         raise DTypeError(f"{call}: cannot convert {x.dtype} to a real number; use .real or abs()")
-    if call in ("int", "index") or (call == "float" and JOINABLE and _is_formatting(sys._getframe(2))):
+    if call in ("int", "index") or (call == "float" and JOINABLE and _is_formatting(sys._getframe(1))):
         return ops.host_of(x).item()
     return ops.number_of(x)
 
 
 def _is_formatting(caller: FrameType) -> bool:
     """Whether a frame is in the middle of `text % values`. It asks for floats only to print them."""
+    if caller.f_globals.get("__name__") == "ndfuse._array.operators" and caller.f_back:  # it has none when compiled
+        caller = caller.f_back
     return caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2] in _FORMATTING
 
 
@@ -53,36 +60,16 @@ class Protocols:
 
     __array_priority__ = 100.0
 
-    # Only an evaluated scalar has a NumPy scalar for its `_host`, and it never changes, so its stamp needs no check.
+    @property
+    def __pandas_priority__(self) -> int:
+        """Above a DataFrame's, so that pandas leaves `table + x` to us: it would take `x` for a list, or for a scalar.
 
-    def __bool__(self: Any) -> bool:
-        host = self._host
-        if host is _TRUE or host is _FALSE:
-            return host is _TRUE
-        if self.size != 1:
-            raise ArgumentError(
-                f"the truth value of an array of shape {self.shape} is ambiguous; use .any(), .all() or .size"
-            )
-        return bool(ops.host_of(self))
-
-    def __int__(self: Any) -> int:
-        host = self._host
-        return int(host if type(host) in _REAL_TYPES else _only_element(self, "int"))
-
-    def __float__(self: Any) -> float:
-        host = self._host
-        return float(host if type(host) in _REAL_TYPES else _only_element(self, "float"))
+        Its in-place operators call the plain ones, and fail if those decline.
+        """
+        return 0 if callers.is_pandas_operating_in_place(self) else 5000
 
     def __complex__(self) -> complex:
-        return complex(_only_element(self, "complex"))
-
-    def __index__(self: Any) -> int:
-        host = self._host
-        if type(host) in _INTEGER_TYPES:
-            return int(host)
-        if not dtypes.is_integer(self.dtype):
-            raise DTypeError(f"only integer arrays can be used as an index, and this one is {self.dtype}")
-        return int(_only_element(self, "index"))
+        return complex(only_element(self, "complex"))
 
     def __repr__(self: Any) -> str:
         return ops.array_description(self)

@@ -8,41 +8,42 @@ from typing import Any
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_node, from_node, layout_of
 from ndfuse._array.cell import Cell
-from ndfuse._core.dtypes import HostArray
+from ndfuse._array.exports import Exports
+from ndfuse._array.state import View
 from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import current_mode
 from ndfuse._ir.node import Node
 
 
-class _RelayCell(Cell):
-    """Its value is in a plain cell, so that an evaluation can ask who holds a node without fetching anything."""
+class _Refetching(Exports):
+    """A cell asks its exports before each read, which is when a relay must look at its source."""
 
-    __slots__ = ("fetch", "fetched_under", "key", "seen", "source", "store", "value")
+    __slots__ = ()
+
+    def before_graph_read(self, cell: Any, view: View | None) -> bool:
+        """Fetch again after a write to the source, and under other transforms, which have not seen it fetched."""
+        recorders = current_mode().recorders
+        if recorders and (base_node(cell.source) is not cell.seen or recorders != cell.fetched_under):
+            cell.hold(base_node(cell.fetch()))
+        return True
+
+    def before_host_read(self, cell: Cell, view: View | None) -> None:
+        self.before_graph_read(cell, view)
+
+    def before_write(self, cell: Cell, view: View | None) -> None:
+        self.before_graph_read(cell, view)
+
+
+class _RelayCell(Cell):
+    __slots__ = ("fetch", "fetched_under", "key", "seen", "source", "store")
 
     def __init__(self, source: Array, key: Any, fetch: Callable[[], Array], store: Callable[[Array], None]) -> None:
-        self.source, self.key, self.fetch, self.store, self.value = source, key, fetch, store, Cell()
-        self.seen, self.fetched_under = base_node(source), current_mode().recorders
         super().__init__()
-
-    @property
-    def node(self) -> Node | None:
-        """Fetched again after a write to the source, and under other transforms, which have not seen it fetched."""
-        recorders = current_mode().recorders
-        if recorders and (base_node(self.source) is not self.seen or recorders != self.fetched_under):
-            self.hold(base_node(self.fetch()))
-        return self.value.node
-
-    @node.setter
-    def node(self, node: Node | None) -> None:
-        self.value.node = node
+        self.source, self.key, self.fetch, self.store, self.exports = source, key, fetch, store, _Refetching()
 
     def hold(self, node: Node, host: Any = None) -> None:
-        self.value.hold(node)
+        super().hold(node)
         self.seen, self.fetched_under = base_node(self.source), current_mode().recorders
-
-    def evaluated_host(self) -> HostArray:
-        self.current()
-        return self.value.evaluated_host()
 
     def assign(self, node: Node) -> None:
         self.store(from_node(node, scalar=False))
@@ -55,7 +56,7 @@ def relaying(source: Array, key: Any, fetch: Callable[[], Array], store: Callabl
     if type(result) is Array:  # a scalar is a copy in NumPy too
         cell = _RelayCell(source, key, fetch, store)
         cell.hold(base_node(result))
-        result._cell = cell
+        result._cell, result._form = cell, None
     return result
 
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,11 +11,10 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array import callers
 from ndfuse._array.array import Array
-from ndfuse._array.eager import BASIC_INDEXES, CLASS_FOR, FOR_SCALARS, OUR_CLASSES, SCALARS, wrap
-from ndfuse._array.operators import Operators
+from ndfuse._array.operators import TRUTHS
+from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, SCALARS, wrap
 from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError
-from ndfuse._core.mode import current_mode
 
 
 class Scalar(Array):
@@ -84,12 +81,6 @@ class ComplexScalar(Scalar):
 
 _PYTHON_TYPES: dict[type, type] = {Scalar: bool, IntegerScalar: int, RealScalar: float, ComplexScalar: complex}
 
-for _name, _method in vars(Operators).items():
-    if callable(_method) and _method in FOR_SCALARS:
-        setattr(Scalar, _name, FOR_SCALARS[_method])
-        if hasattr(Operators, _in_place := f"__i{_name[2:]}"):
-            setattr(Scalar, _in_place, FOR_SCALARS[_method])
-
 numbers.Integral.register(IntegerScalar)
 numbers.Real.register(RealScalar)
 numbers.Complex.register(ComplexScalar)
@@ -103,29 +94,10 @@ SCALAR_CLASSES: dict[str, type[Scalar]] = {
 }
 OUR_CLASSES.update(SCALAR_CLASSES.values())
 SCALARS.update(SCALAR_CLASSES.values())
-BASIC_INDEXES.add(IntegerScalar)
 CLASS_FOR.update(
     (dtype.type, SCALAR_CLASSES[dtype.kind])
     for dtype in map(np.dtype, np.typecodes["All"])
     if dtype in dtypes.CANONICAL
 )
 
-# Comparisons of elements give one of these two, as NumPy's do: making an object would take longer than all the rest.
-FALSE, TRUE = wrap(np.False_), wrap(np.True_)
-_NEVER_WARN = frozenset({int, float, np.int64, np.float64})
-
-
-def _comparison(name: str) -> Callable[[Any, Any], Any]:
-    compare, general = getattr(operator, name), vars(Scalar)[name]
-
-    def method(self: Any, other: Any) -> Any:
-        a, b = self._host, other._host if type(other) in SCALARS else other
-        if type(a) in _NEVER_WARN and type(b) in _NEVER_WARN and current_mode().eager_below:
-            return TRUE if compare(a, b) else FALSE
-        return general(self, other)
-
-    return method
-
-
-for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
-    setattr(Scalar, _name, _comparison(_name))
+FALSE, TRUE = TRUTHS[:] = wrap(np.False_), wrap(np.True_)

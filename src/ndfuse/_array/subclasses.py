@@ -15,6 +15,13 @@ _KEEPING_METHODS = (
     "cumprod", "cumsum", "diagonal", "dot", "flatten", "max", "mean", "min", "prod", "ravel", "repeat", "reshape",
     "round", "squeeze", "std", "sum", "swapaxes", "take", "transpose", "var", "__copy__", "__deepcopy__",
 )  # fmt: skip
+_BINARY = (
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"
+)  # fmt: skip
+_OPERATORS = (
+    *("neg", "pos", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge"),
+    *(side + name for name in _BINARY for side in ("", "r", "i") if side + name != "idivmod"),
+)
 
 
 class Subclassed(Array):
@@ -30,7 +37,7 @@ def plain(x: Any) -> Any:
 
 def as_class(kind: type[Array], x: Array, source: Array) -> Array:
     """`x` as an instance of a subclass, which takes its attributes from `source`."""
-    result = become(object.__new__(kind), x)
+    result = become(Operators.__new__(kind), x)
     if hasattr(result, "__array_finalize__"):
         result.__array_finalize__(source)
     return result
@@ -57,7 +64,7 @@ def _keeping(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-for _name in (*_KEEPING_METHODS, *(name for name, value in vars(Operators).items() if callable(value))):
+for _name in (*_KEEPING_METHODS, *(f"__{name}__" for name in _OPERATORS)):
     setattr(Subclassed, _name, _keeping(getattr(Array, _name)))
 for _name in ("T", "imag", "mT", "real"):
     setattr(Subclassed, _name, getattr(Array, _name).getter(_keeping(getattr(Array, _name).fget)))

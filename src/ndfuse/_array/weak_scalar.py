@@ -7,8 +7,8 @@ from typing import Any
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
-from ndfuse._array.eager import OUR_CLASSES, SCALARS
 from ndfuse._array.scalar import RealScalar
+from ndfuse._array.state import OUR_CLASSES, SCALARS
 from ndfuse._core.dtypes import FLOAT64
 
 
@@ -26,6 +26,7 @@ def weakened(x: Array) -> Array:
     result = from_node(to_node(x))
     if result.dtype == FLOAT64:
         object.__setattr__(result, "__class__", WeakScalar)
+        result._form = None
     return result
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.array import Array, View
+from ndfuse._array.array import Array
 from ndfuse._array.bridge import (
     STALE,
     WRITING,
@@ -20,9 +20,10 @@ from ndfuse._array.bridge import (
     view_of,
 )
 from ndfuse._array.cell import ALONE, Cell, keep_for_good
-from ndfuse._array.eager import SCALARS
 from ndfuse._array.exports import EXPORTING
+from ndfuse._array.gate import is_small
 from ndfuse._array.leases import leased
+from ndfuse._array.state import SCALARS, View
 from ndfuse._core.devices import ACCELERATORS, CPU, mixed_devices
 from ndfuse._core.dtypes import CANONICAL, HostArray, warn_of_cast
 from ndfuse._core.errors import ArgumentError, TraceError
@@ -126,8 +127,12 @@ def write(target: Array, value: Array) -> None:
     if same_memory(target, value) and view_of(value)[:2] == (layout, dtype):  # the second half of `x[key] += y`
         return
     warn_of_cast(value.dtype, dtype)
+    is_on_host = (target._cell.shared or is_small(layout.size)) and target.device is CPU
+    if is_on_host:  # evaluated before the lock is taken, so that no other thread waits for that
+        export(value, _SHARED_WRITE)
+        peek(target)
     with WRITING:
-        if (target._cell.shared or layout.size < current_mode().eager_below) and target.device is CPU:
+        if is_on_host or (target._cell.shared and target.device is CPU):
             source = export(value, _SHARED_WRITE)
             source = source.real if dtype.kind not in "cb" else source
             silently(np.copyto, writable_host(target), source, "unsafe")

@@ -127,6 +127,10 @@ def translated(error: Exception, context: str) -> Exception:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the nearest line that is not ours."""
+    from ndfuse._core.mode import current_mode
+
+    for recorder in current_mode().recorders:
+        recorder.warned()
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("ndfuse."):
         frame, level = frame.f_back, level + 1

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from itertools import count
 from math import prod
 from operator import attrgetter
 from typing import Any, Protocol
 from weakref import ref
 
+from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU, Device, mixed_devices
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._ir import nodes
+from ndfuse._ir.lazy_nodes import nodes
+from ndfuse._ir.operation import Operation, extent_of, primitive_operation
 from ndfuse._ir.precision import working_dtypes
 from ndfuse._ir.primitive import Elementwise, Primitive, Transfer
 
 ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
 
 next_serial = count().__next__
-_FORGETTING = fork_safe_lock()
+_SERIAL = attrgetter("serial")
+# Held while pending work is walked and claimed, and never while it is computed.
+CLAIMING = fork_safe_lock()
 
 
 class Buffer(Protocol):
@@ -45,21 +49,30 @@ class Node:
     decide what is stored and what may be overwritten, so code that keeps a node across an evaluation must hold it.
 
     A node that comes from constants and counters alone has None for its `device`. It goes with whatever it meets.
+
+    While it is pending, `largest` is the most elements that an operation on the way to it touches, and `small_steps`
+    counts the operations since that one.
     """
 
     __slots__ = (
         "__weakref__",
+        "claim",
         "computed",
         "data",
         "depth",
         "device",
         "dtype",
         "inputs",
+        "largest",
+        "mark",
+        "operation",
         "params",
+        "place",
         "primitive",
         "serial",
         "shape",
         "size",
+        "small_steps",
         "users",
     )
 
@@ -78,27 +91,53 @@ class Node:
         self.shape = shape
         self.dtype = dtype
         self.size = prod(shape)
+        self.operation: Operation | None = None  # found when it is first needed
+        self.link(device, float(extent_of(primitive, inputs, self.size)))
+
+    def link(self, device: Device | None, extent: float) -> None:
+        """Become a pending user of the inputs."""
         self.data: Buffer | None = None
         self.computed = False  # whether a kernel has computed it without storing it
-        self.serial = next_serial()
+        self.serial: float = next_serial()
         self.users: list[ref[Node | Holder]] = []
+        self.largest, self.small_steps = extent, 0
+        self.mark = self.place = self.claim = 0  # for `Pending`
         depth = 0
-        if inputs:
-            me: ref[Node | Holder] = ref(self)
-            for operand in inputs:
+        if self.inputs:
+            me: ref[Node | Holder] = intrinsics.weak(self)
+            for operand in self.inputs:
                 operand.add_user(me)
                 if operand.depth >= depth:
                     depth = operand.depth + 1
+                if operand.largest > self.largest:
+                    self.largest, self.small_steps = operand.largest, operand.small_steps + 1
                 if operand.device is not device and operand.device is not None:
-                    if device is not None and primitive.name != "keep":
-                        raise mixed_devices(primitive.name, device, operand.device)
+                    if device is not None and self.primitive.name != "keep":
+                        raise mixed_devices(self.primitive.name, device, operand.device)
                     device = operand.device
-            if type(primitive) is Transfer:
-                device = params[1]
+            if type(self.primitive) is Transfer:
+                device = self.params[1]
             if device is not CPU and device is not None and device.lacks:
                 self.check_runs_on(device)
         self.depth: int = depth  # at least the longest chain of pending nodes below
         self.device: Device | None = device
+
+    def find_operation(self) -> Operation:
+        operation = self.operation
+        if operation is None:
+            params = () if self.primitive.name == "constant" else self.params  # its value is a launch argument
+            operation = primitive_operation(self.primitive, params, self.inputs, self.shape, self.dtype)
+            self.operation = operation
+        return operation
+
+    def become(self, other: Node) -> None:
+        """Be computed as another pending node is, which has the same value."""
+        me: ref[Node | Holder] = intrinsics.weak(self)
+        for operand in other.inputs:
+            if operand not in self.inputs:
+                operand.add_user(me)
+        self.inputs, self.params, self.operation = other.inputs, other.params, other.operation
+        self.primitive = other.primitive
 
     def check_runs_on(self, device: Device) -> None:
         """Refuse a result, or work towards it, in a dtype that the device lacks."""
@@ -135,12 +174,6 @@ class Node:
     def __rtruediv__(self, other: complex) -> Node:
         return nodes.operate("divide", other, self)
 
-    def __lt__(self, other: Node | float) -> Node:
-        return nodes.operate("less", self, other)
-
-    def __gt__(self, other: Node | float) -> Node:
-        return nodes.operate("greater", self, other)
-
     def __and__(self, other: Node | float) -> Node:
         return nodes.operate("bitwise_and", self, other)
 
@@ -167,59 +200,80 @@ class Node:
             self._forget_old_users()
 
     def _forget_old_users(self) -> None:
-        with _FORGETTING:  # other threads may append meanwhile, but only one may remove
+        with CLAIMING:  # other threads may append meanwhile, but only one may remove
             known = self.users[:]
-            live = [weak for weak in known if self._is_user(weak())]
+            live = [link for link in known if self._is_user(intrinsics.referent(link))]
             if 4 * len(live) <= len(known):  # otherwise a list that hovers here would be scanned on every call
                 self.users[: len(known)] = live
 
-    def _is_user(self, user: Node | Holder | None) -> bool:
+    def _is_user(self, user: Any) -> bool:
         if user is None:
             return False
-        return user.data is None if isinstance(user, Node) else user.node is self
+        return user.data is None if type(user) is Node else user.node is self
 
-    def live_users(self) -> Iterator[Node | Holder]:
+    def live_users(self) -> list[Node | Holder]:
         """The pending nodes that read this one, and its holders."""
-        for weak in tuple(self.users):
-            user = weak()
-            if user is not None and self._is_user(user):
-                yield user
+        return [
+            user
+            for user in [intrinsics.referent(link) for link in self.users[:]]
+            if user is not None and self._is_user(user)
+        ]
 
-    @property
-    def is_held(self) -> bool:
-        for weak in self.users[:]:
-            user = weak()
-            if user is not None and not isinstance(user, Node) and user.node is self:
+    def has_user_besides(self, user: Node | Holder) -> bool:
+        for link in self.users[:]:
+            other = intrinsics.referent(link)
+            if other is not user and self._is_user(other):
+                return True
+        return False
+
+    def has_holder(self) -> bool:
+        for link in self.users[:]:
+            user: Any = intrinsics.referent(link)
+            if user is not None and type(user) is not Node and user.node is self:
                 return True
         return False
 
     def settle(self, data: Buffer) -> None:
         self.data = data
-        self.depth = 0
+        self.depth, self.largest = 0, 0.0
         self.inputs = ()
 
 
-def _reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """The pending nodes that can be reached through pending nodes, oldest first, which is a topological order."""
-    found = {node for node in starts if node.data is None}
-    stack = list(found)
-    while stack:
-        for node in neighbours(stack.pop()):
-            if node.data is None and node not in found:
-                found.add(node)
-                stack.append(node)
-    return sorted(found, key=attrgetter("serial"))
+def apply_operation(operation: Operation, inputs: tuple[Node, ...], params: tuple[Any, ...]) -> Node:
+    """A node for a known operation, whose operands need no checks and whose result needs no rule."""
+    node = Node.__new__(Node)
+    node.primitive, node.inputs, node.params = operation.primitive, inputs, params
+    node.shape, node.dtype, node.size = operation.shape, operation.dtype, operation.size
+    node.operation = operation
+    node.link(None, operation.extent)
+    return node
 
 
 def pending_ancestors(starts: Iterable[Node]) -> list[Node]:
-    """What must be computed for these nodes, themselves included."""
-    return _reachable(starts, attrgetter("inputs"))
+    """What must be computed for these nodes, themselves included. The oldest is first: a topological order."""
+    found: dict[Node, None] = {}
+    for node in starts:
+        if node.data is None:
+            found[node] = None
+    ancestors, done = list(found), 0
+    while done < len(ancestors):
+        node = ancestors[done]
+        done += 1
+        for x in node.inputs:
+            if x.data is None and x not in found:
+                found[x] = None
+                ancestors.append(x)
+    ancestors.sort(key=_SERIAL)
+    return ancestors
 
 
 def pending_descendants(starts: Iterable[Node]) -> list[Node]:
-    """What is still waiting to read these nodes."""
-
-    def readers(node: Node) -> list[Node]:
-        return [user for user in node.live_users() if isinstance(user, Node)]
-
-    return _reachable((reader for node in starts for reader in readers(node)), readers)
+    """What is still waiting to read these nodes, oldest first."""
+    found: set[Node] = set()
+    stack = list(starts)
+    while stack:
+        for user in stack.pop().live_users():
+            if type(user) is Node and user not in found:
+                found.add(user)
+                stack.append(user)
+    return sorted(found, key=_SERIAL)

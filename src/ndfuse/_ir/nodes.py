@@ -13,11 +13,12 @@ from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.mode import silently
 from ndfuse._core.shapes import Shape
+from ndfuse._ir import rewrites  # noqa: F401 (it adds its rules to `bind`)
 from ndfuse._ir.bind import bind, bind_several, constant
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import PRIMITIVES, Elementwise
 from ndfuse._ir.primitives.arithmetic import ADD, SCALE
-from ndfuse._ir.primitives.comparison import EQUAL, WHERE
+from ndfuse._ir.primitives.comparison import EQUAL, LESS, WHERE
 from ndfuse._ir.primitives.complex_parts import COMPLEX, CONJUGATE, IMAG, REAL
 from ndfuse._ir.primitives.contraction import MATMUL
 from ndfuse._ir.primitives.conversion import BITCAST, CAST, REINTERPRET
@@ -53,6 +54,11 @@ def where(condition: Node, x: Node | complex, y: Node | complex) -> Node:
 
 def equal(x: Node, y: Node | complex) -> Node:
     return apply(EQUAL, x, y)
+
+
+def less(x: Node | float, y: Node | float) -> Node:
+    """Nodes have no `<`, since a compiled class that has one loses the quick hash of its identity."""
+    return apply(LESS, x, y)
 
 
 def scale(amount: Node, factor: Node | complex) -> Node:

@@ -8,7 +8,7 @@ from threading import get_ident
 from typing import Any, NamedTuple
 
 from ndfuse._core.dtypes import BOOL
-from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._core.mode import current_mode, recording_all
 from ndfuse._ir.node import Node, next_serial
 from ndfuse._ir.primitive import Primitive
 from ndfuse._ir.primitives.sources import KEEP
@@ -37,6 +37,7 @@ class Recorder:
 
     abstract = False  # whether the arguments that it traces with are placeholders
     conditional = False  # whether what it records may run never, or many times
+    is_dynamic = False  # whether it only follows values as they are computed, so that calls may be remembered under it
 
     def __init__(self) -> None:
         self.start, self.thread = next_serial(), get_ident()
@@ -45,7 +46,7 @@ class Recorder:
     @contextmanager
     def recording(self) -> Iterator[None]:
         mode = current_mode()
-        with changed_mode(recorders=(*mode.recorders, self), joined=mode.joined | {self.start}, eager_below=0):
+        with recording_all(recorders=(*mode.recorders, self), joined=mode.joined | {self.start}):
             yield
 
     def keep(self, nodes: Sequence[Node]) -> None:
@@ -95,6 +96,9 @@ class Recorder:
 
     def printed(self) -> None:
         """A value was made into text."""
+
+    def warned(self) -> None:
+        """An operation is about to give a warning."""
 
     def unrepeatable(self, what: str) -> None:
         """State outside every graph was read or changed. `what` completes a sentence that starts with "it"."""

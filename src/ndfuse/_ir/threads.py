@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from threading import get_ident
 
 from ndfuse._core.mode import Mode, current_mode, set_mode
@@ -24,11 +23,12 @@ class _Visit(Recorder):
 
     def __init__(self, home: Mode, hosts: Sequence[Recorder]) -> None:
         super().__init__()
+        self.is_dynamic = True
         self._home, self._hosts, thread = home, {x.start for x in hosts}, get_ident()
         # The thread's own transforms stay innermost, since a custom rule applies to the innermost tape.
         recorders = sorted((*hosts, *home.recorders), key=lambda x: (x.thread == thread, x.start))
         self.start, self.thread = -1, 0
-        self.mode = replace(home, recorders=(self, *recorders), joined=home.joined | self._hosts, cpu_eager_below=0)
+        self.mode = home.recording_all(recorders=(self, *recorders), joined=home.joined | self._hosts)
 
     def record(self, equation: Equation) -> None:
         if current_mode() is self.mode and self._hosts.isdisjoint(x.start for x in tuple(JOINABLE)):

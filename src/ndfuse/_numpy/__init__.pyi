@@ -2,9 +2,12 @@
 # ruff: noqa
 # fmt: off
 from ndfuse._array.bridge import close as close
+from ndfuse._array.bridge import from_host as from_host
 from ndfuse._array.bridge import host_of as host_of
 from ndfuse._array.bridge import number_of as number_of
 from ndfuse._array.bridge import snapshot as snapshot
+from ndfuse._array.protocols import only_element as only_element
+from ndfuse._array.protocols import truth as truth
 from ndfuse._array.writing import share as share
 from ndfuse._numpy.arrays import attributes as attributes
 from ndfuse._numpy.arrays import device_exchange as device_exchange
@@ -27,6 +30,7 @@ from ndfuse._numpy.creation import conversion as conversion
 from ndfuse._numpy.indexing.indexing import get_item as get_item
 from ndfuse._numpy.indexing.indexing import scatter_at as scatter_at
 from ndfuse._numpy.indexing.indexing import set_item as set_item
+from ndfuse._numpy.products.products import result_size as result_size
 from ndfuse._numpy.arrays.evaluation import *
 from ndfuse._numpy.arrays.events import *
 from ndfuse._numpy.arrays.exchange import *

@@ -78,12 +78,14 @@ _FAMILIES = {
 
 # What `Array` needs besides. None of it is public.
 _HELPERS = {
-    "_array.bridge": "close host_of number_of snapshot",
+    "_array.bridge": "close from_host host_of number_of snapshot",
+    "_array.protocols": "only_element truth",
     "_array.writing": "share",
     "_numpy.arrays.exchange": "address_of lent_to_numpy pickled_form to_dlpack",
     "_numpy.arrays.printing": "array_description array_formatted array_text",
     "_numpy.calls.dispatch": "counterpart dispatch_function dispatch_ufunc",
     "_numpy.indexing.indexing": "get_item scatter_at set_item",
+    "_numpy.products.products": "result_size",
 }
 _MODULES = """
     arrays.attributes arrays.device_exchange arrays.exchange arrays.inspection arrays.ties calls.floating_errors

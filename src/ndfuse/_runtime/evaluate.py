@@ -1,83 +1,86 @@
-"""Evaluation: pending nodes get their data."""
+"""Evaluation: pending nodes get their data, from a plan or by stepping through them."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
+from operator import attrgetter
+from time import perf_counter
+from typing import Any
 from weakref import ref
 
-from ndfuse._backends.base import Backend
+from ndfuse._core import intrinsics
 from ndfuse._core.devices import ACCELERATORS, CPU, Device, mixed_devices
 from ndfuse._core.errors import TraceError
-from ndfuse._core.mode import current_mode
+from ndfuse._core.loading import imported
+from ndfuse._core.memo import Memo
+from ndfuse._core.mode import DEFAULT_MODE, current_mode, silently
 from ndfuse._core.settings import config
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._ir.node import Node, pending_ancestors
-from ndfuse._ir.primitives.sources import CONSTANT
+from ndfuse._ir.node import ABSTRACT, CLAIMING, Node, pending_ancestors
+from ndfuse._ir.pending import Pending
+from ndfuse._ir.primitives.sources import INPUT
 from ndfuse._ir.primitives.transfer import TRANSFER
-from ndfuse._ir.program import Program, linearize
-from ndfuse._runtime import churn, reference
+from ndfuse._runtime import profile, reference
 from ndfuse._runtime.backends import HOST, backend_for, copy_between
-from ndfuse._runtime.executable import executable_for
+from ndfuse._runtime.budget import BUDGET, is_main_thread
+from ndfuse._runtime.ledger import LEDGER
+from ndfuse._runtime.stepping import step_through
 
-# One evaluation runs at a time, on all the cores. Building graphs needs no lock.
-EVALUATING = fork_safe_lock()
-
-
-class Ledger:
-    """The evaluated nodes that are large enough to matter if only pending work keeps them alive."""
-
-    SMALLEST = 4096
-    MAX_ORPHANED_BYTES = 1 << 27
-
-    def __init__(self) -> None:
-        self.nodes: list[ref[Node]] = []
-        self.fresh_bytes = 0  # entered since the last audit
-        self.allowance = self.MAX_ORPHANED_BYTES  # for memory that only pending work keeps; a limit lowers it
-
-    def enter(self, node: Node) -> None:
-        if node.nbytes >= self.SMALLEST:
-            self.nodes.append(ref(node))
-            self.fresh_bytes += node.nbytes
-
-    def audit(self) -> list[Node]:
-        """The nodes that no array holds any longer."""
-        entered, self.nodes, self.fresh_bytes = self.nodes, [], 0
-        alive = [node for weak in entered if (node := weak()) is not None]
-        self.nodes += map(ref, alive)
-        return [node for node in alive if not node.is_held]
+_TRANSFERRING = fork_safe_lock()
+_RUNNING: dict[
+    int, tuple[int, Any]
+] = {}  # by its mark, each evaluation's thread and a lock that it holds until it ends
+_SPARE_LOCKS: list[Any] = []
+_BINDINGS = Memo(256)
 
 
-LEDGER = Ledger()
+class Binding:
+    """Where a plan finds its inputs and numbers among the nodes of pending work, and which of them it settles."""
+
+    __slots__ = ("executable", "inputs", "numbers", "order", "overwritten", "places", "program", "results")
+
+    def __init__(self, pending: Pending) -> None:
+        self.order = pending.order()
+        self.program, positions, self.numbers = pending.program(self.order)
+        self.places = {k: place for place, k in positions.items()}
+        self.inputs = [(k, place) for k, place in self.places.items() if self.program[k].primitive is INPUT]
+
+    def attach(self, executable: Any) -> None:
+        plan, places = executable.plan, self.places
+        taken = {k for task in plan.tasks for k in task.reuses.values()}
+        self.overwritten = [place for k, place in self.inputs if k in taken]
+        # It is None if the plan keeps a value from the inside of a call, which has no node yet.
+        self.results = [(k, places[k]) for k in plan.kept] if places.keys() >= set(plan.kept) else None
+        self.executable = ref(executable)  # the plans' own cache decides how long one lives
 
 
 def evaluate(nodes: Iterable[Node]) -> None:
-    with EVALUATING:
-        targets = {node for node in nodes if node.data is None}
-        if not targets:
-            return
-        if any(node.is_abstract for node in targets):
-            raise TraceError(
-                "this array stands for many values, as an argument or a random draw does inside vmap, trace, cond, "
-                "while_loop or scan, so it has no value to read. Use nf.where or nf.cond in place of `if`, and "
-                "return results in place of keeping them."
-            )
-        if not ACCELERATORS:
-            _run(HOST, *linearize(targets))
-            return
-        for device, group in by_device(targets).items():
-            program, members = linearize(group)
-            _claim(device, members, group)
-            _run(backend_for(device), program, members)
+    targets = []
+    for node in nodes:
+        if node.data is None:
+            if node.depth >= ABSTRACT:
+                raise TraceError(
+                    "this array stands for many values, as an argument or a random draw does inside vmap, trace, "
+                    "cond, while_loop or scan, so it has no value to read. Use nf.where or nf.cond in place of `if`, "
+                    "and return results in place of keeping them."
+                )
+            targets.append(node)
+    if not ACCELERATORS:
+        _claim_and_run(CPU, targets)
+        return
+    for device, group in by_device(targets).items():
+        _claim_and_run(device, sorted(group, key=attrgetter("serial")))
 
 
 def by_device(targets: Collection[Node]) -> dict[Device, set[Node]]:
     """The targets that each device must compute, after the copies between devices that they wait for are made."""
     for node in pending_ancestors(targets):
         if node.primitive is TRANSFER:
-            evaluate(node.inputs)
-            (source,), target = node.inputs, node.params[1]
-            assert source.data is not None
-            node.settle(copy_between(source.data, source.device or CPU, target))
+            with _TRANSFERRING:
+                if node.data is None:
+                    evaluate(node.inputs)
+                    source = node.inputs[0]
+                    node.settle(copy_between(source.data, source.device or CPU, node.params[1]))  # type: ignore[arg-type]
     groups: dict[Device, set[Node]] = {}
     for node in targets:
         if node.data is None:
@@ -85,29 +88,182 @@ def by_device(targets: Collection[Node]) -> dict[Device, set[Node]]:
     return groups
 
 
-def _claim(device: Device, members: Sequence[Node], targets: Collection[Node]) -> None:
+def _claim_and_run(device: Device, targets: list[Node]) -> None:
+    """Evaluations that share no pending node run side by side. One that needs another's waits for it."""
+    limit = _planning_limit(device)
+    try:
+        lock = _SPARE_LOCKS.pop()
+    except IndexError:
+        lock = fork_safe_lock()
+    while True:
+        with lock:
+            with CLAIMING:
+                others = _RUNNING.copy() if _RUNNING else None  # first, since one may end during the walk
+                pending = Pending(targets)
+                rival = _rival(pending, others) if others else None
+                if rival is None:
+                    if not pending.survey(limit):
+                        continue
+                    for node in pending.members:
+                        node.claim = pending.mark
+                    _RUNNING[pending.mark] = intrinsics.thread_id(), lock
+            if rival is None:
+                try:
+                    if pending.members:
+                        _run(device, pending, limit)
+                finally:
+                    _RUNNING.pop(pending.mark, None)
+                break
+        with rival[1]:
+            _RUNNING.pop(rival[0], None)  # in case an interrupt kept it from leaving
+    _SPARE_LOCKS.append(lock)
+
+
+def _rival(pending: Pending, others: dict[int, tuple[int, Any]]) -> tuple[int, Any] | None:
+    for node in pending.members:
+        if node.claim in others and others[node.claim][0] != intrinsics.thread_id():
+            return node.claim, others[node.claim][1]
+    return None
+
+
+def _planning_limit(device: Device) -> float:
+    """The elements below which work is small. A static graph must see the values that its kernels will give."""
+    mode = current_mode()
+    for recorder in mode.recorders:
+        if not recorder.is_dynamic:
+            return 0.0
+    return DEFAULT_MODE.cpu_eager_below if device is CPU else 0.0
+
+
+def _run(device: Device, pending: Pending, limit: float) -> None:
+    if ACCELERATORS:
+        _place(device, pending)
+    backend = HOST if device is CPU else backend_for(device)
+    key = backend, pending.key
+    binding: Any = _BINDINGS.get(key) if pending.largest >= limit or pending.is_repeated or is_main_thread() else None
+    executable = None if binding is None else binding.executable()
+    if executable is None or executable.runs_left <= 0:
+        binding, executable = _find_plan(backend, pending, limit, binding is not None)
+        if executable is None:
+            _step_through(pending, limit)
+            return
+        binding.attach(executable)
+        _BINDINGS.put(key, binding)
+    else:
+        BUDGET.repay(pending.work, limit)
+        BUDGET.count_run(pending, False)
+    if config.check:
+        _execute_checked(executable, binding, pending)
+    else:
+        _execute(executable, binding, pending)
+
+
+def _find_plan(backend: Any, pending: Pending, limit: float, has_paid: bool) -> tuple[Any, Any]:
+    """A binding and its executable, or two None if the work is not worth one yet.
+
+    Small work pays for a plan of its very own. Large work shares the cost with programs that differ only in lengths.
+    """
+    is_large = BUDGET.is_large(pending, limit)
+    if not (has_paid or is_large or BUDGET.pays_for_plan(pending, limit, pending.key)):
+        return None, None
+    binding, plans = Binding(pending), imported("ndfuse._runtime.executable")
+    executable = plans.ready_executable(backend, binding.program)
+    if executable is not None:
+        BUDGET.repay(pending.work, limit)
+    elif has_paid or not is_large or BUDGET.pays_for_plan(pending, limit, plans.as_member(binding.program)[0]):
+        executable = plans.executable_for(backend, binding.program)
+    return binding, executable
+
+
+def _step_through(pending: Pending, limit: float) -> None:
+    start = perf_counter()
+    silently(step_through, pending)
+    if profile.ACTIVE and pending.largest >= limit:
+        profile.record_launch("NumPy, since this work has not paid for a plan", perf_counter() - start, 0)
+
+
+def _place(device: Device, pending: Pending) -> None:
     """A node that had no device may now be stored on this one. No kernel may be given another device's memory."""
-    for node in members:
-        if node.primitive is not CONSTANT or node in targets:
-            present = node.device or (device if node.data is None else CPU)
-            if present is not device:
-                raise mixed_devices("eval", present, device)
-            node.device = device
+    for node in pending.members + [x for x in pending.leaves if x.data is not None]:
+        present = node.device or (device if node.data is None else CPU)
+        if present is not device:
+            raise mixed_devices("eval", present, device)
+        node.device = device
 
 
-def _run(backend: Backend, program: Program, members: Sequence[Node]) -> None:
-    if backend is HOST and churn.is_not_worth_a_plan(program, members):
-        for node in churn.run_unplanned(program, members):
-            LEDGER.enter(node)
-        return
-    executable = executable_for(backend, program)
-    wanted = reference.interpret(pending_ancestors(members)) if config.check else {}
-    wanted = {members[k]: wanted[members[k]].copy() for k in executable.plan.kept} if wanted else {}
-    executable.run(members)
-    for node in members:
+def _execute(executable: Any, binding: Binding, pending: Pending) -> None:
+    """If anything interrupts the plan, every finished value is settled, since the inputs of some may be overwritten."""
+    buffers: dict[int, Any] = {}
+    numbers = {}
+    finished: list[None] = []
+    for position, place in binding.inputs:
+        node = pending.at(place)
+        buffers[position] = node.data
+    for position, place, parameter in binding.numbers:
+        node = pending.at(place)
+        numbers[position] = node.params[parameter]
+    by_position = pending.expanded(binding.order) if binding.results is None else None
+    try:
+        executable.execute(buffers, numbers, finished)
+        _settle(executable, binding, pending, buffers, by_position)
+    except BaseException:
+        if len(finished) == len(executable.plan.tasks):
+            _settle(executable, binding, pending, buffers, by_position)
+        elif finished:
+            _settle_finished(
+                by_position or pending.expanded(binding.order), buffers, executable.plan.tasks[: len(finished)]
+            )
+        raise
+
+
+def _settle(
+    executable: Any, binding: Binding, pending: Pending, buffers: dict[int, Any], by_position: list[Node] | None
+) -> None:
+    for node in pending.members:
         node.computed = True
-    for k in executable.plan.kept:
-        LEDGER.enter(members[k])
+    if by_position is not None:
+        for node in by_position:
+            node.computed = True
+        _settle_finished(by_position, buffers, executable.plan.tasks)
+        return
+    for position, place in binding.results or ():
+        node = pending.at(place)
+        node.settle(buffers[position])
+        LEDGER.enter(node)
+    for place in binding.overwritten:
+        _spend(pending.at(place))
+
+
+def _settle_finished(nodes: list[Node], buffers: dict[int, Any], done: list[Any]) -> None:
+    overwritten = {k for task in done for k in task.reuses.values()}
+    spent = [nodes[k] for k in overwritten if k < len(nodes) and nodes[k].data is not None]
+    for task in done:
+        for k in task.writes:
+            if k in buffers and k < len(nodes) and k not in overwritten:
+                nodes[k].settle(buffers[k])
+                LEDGER.enter(nodes[k])
+    for node in spent:
+        _spend(node)
+
+
+def _spend(node: Node) -> None:
+    """Mark a node whose memory holds another value, so that a stray reader fails, and reads nothing wrong."""
+    node.primitive, node.data = INPUT, None
+
+
+def _execute_checked(executable: Any, binding: Binding, pending: Pending) -> None:
+    """Compare each stored value with NumPy's, for `config.check`."""
+    nodes = pending.expanded(binding.order)
+    values = reference.interpret([node for node in nodes if node.data is None])
+    wanted = {nodes[k]: values[nodes[k]].copy() for k in executable.plan.kept}
+    buffers = {k: nodes[k].data for k, _ in binding.inputs}
+    finished: list[None] = []
+    try:
+        executable.execute(buffers, {k: nodes[k].params[0] for k, _, _ in binding.numbers}, finished)
+    finally:
+        _settle_finished(nodes, buffers, executable.plan.tasks[: len(finished)])
+    for node in nodes:
+        node.computed = True
     for node, value in wanted.items():
         if node.data is not None:
             reference.check(node, node.data.host, value)

@@ -11,10 +11,8 @@ from typing import Any
 
 from ndfuse._backends.base import Backend, Launch
 from ndfuse._compiler.families import as_member
-from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import Plan
 from ndfuse._core.memo import Memo
-from ndfuse._ir.node import Buffer, Node
 from ndfuse._ir.primitives.sources import CONSTANT, INPUT
 from ndfuse._ir.program import Program
 from ndfuse._runtime import profile
@@ -113,20 +111,6 @@ class Executable:
         if group:
             yield group
 
-    def run(self, nodes: Sequence[Node]) -> None:
-        """Compute the plan for these nodes, and settle those that it keeps.
-
-        If anything interrupts it, every finished value is settled, since the inputs of some may be overwritten.
-        """
-        buffers: dict[int, Any] = {k: nodes[k].data for k in self.inputs}
-        finished: list[None] = []
-        try:
-            self.execute(buffers, {k: nodes[k].params[0] for k in self.constants}, finished)
-            self._settle(nodes, buffers, self.plan.tasks)
-        except BaseException:
-            self._settle(nodes, buffers, self.plan.tasks[: len(finished)])
-            raise
-
     def execute(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         """Run the tasks from the inputs' buffers and the constants' values. Several threads may do so at once.
 
@@ -154,15 +138,6 @@ class Executable:
                 for command in self._measured[len(finished) :]:
                     command.run(buffers, numbers, finished)
             raise
-
-    def _settle(self, nodes: Sequence[Node], buffers: dict[int, Buffer], done: Sequence[Task]) -> None:
-        overwritten = {k for task in done for k in task.reuses.values()}
-        for task in done:
-            for k in task.writes:
-                if k in buffers and k < len(nodes) and k not in overwritten:
-                    nodes[k].settle(buffers[k])
-        for k in overwritten.intersection(self.inputs):
-            nodes[k].primitive, nodes[k].data = INPUT, None  # so that a stray reader fails, and reads nothing wrong
 
 
 class PlanCache:

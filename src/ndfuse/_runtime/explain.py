@@ -8,19 +8,18 @@ from textwrap import indent
 from ndfuse._compiler.summary import bytes_moved, label
 from ndfuse._compiler.text import kernel_text
 from ndfuse._ir.node import Node
-from ndfuse._ir.program import linearize
+from ndfuse._ir.pending import program_of
 from ndfuse._runtime.backends import backend_for
-from ndfuse._runtime.evaluate import EVALUATING, by_device
+from ndfuse._runtime.evaluate import by_device
 from ndfuse._runtime.executable import Executable, executable_for
 
 
 def explain_nodes(nodes: Iterable[Node], source: bool) -> str:
-    with EVALUATING:
-        targets = {node for node in nodes if node.data is None}
-        if not targets:
-            return "0 kernels: everything is evaluated"
-        groups = by_device(targets)
-        executables = [executable_for(backend_for(device), linearize(group)[0]) for device, group in groups.items()]
+    targets = {node for node in nodes if node.data is None}
+    if not targets:
+        return "0 kernels: everything is evaluated"
+    groups = by_device(targets)
+    executables = [executable_for(backend_for(device), program_of(group)) for device, group in groups.items()]
     return "\n".join(explain_executable(executable, source) for executable in executables)
 
 

@@ -20,7 +20,7 @@ class _Row:
 class Profile:
     """What all threads evaluate while the block runs. Work that is still pending at its end is not counted.
 
-    Operations below `config.eager_below` launch nothing, and do not appear.
+    Small operations that run in NumPy launch nothing, and do not appear.
     """
 
     launches: int

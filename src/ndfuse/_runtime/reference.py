@@ -1,4 +1,4 @@
-"""Computing nodes with their primitives' NumPy references: for small arrays, and to check the compiler."""
+"""Computing nodes with their primitives' NumPy references: to check the compiler."""
 
 from __future__ import annotations
 

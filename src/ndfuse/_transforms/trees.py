@@ -20,12 +20,10 @@ from ndfuse._array.placement import F
 from ndfuse._core.containers import NAMESPACE as NAMESPACE
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.foreign_arrays import refuse_mask
-from ndfuse._core.mode import current_mode
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.node import Node
 from ndfuse._ir.nodes import permute
 from ndfuse._numpy.creation.conversion import asarray
-from ndfuse._runtime.evaluate import evaluate
 from ndfuse._transforms.autodiff.parameters import Model
 
 if TYPE_CHECKING:
@@ -98,15 +96,9 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 
 def arrays_from(nodes: Sequence[Node], orders: Sequence[Sequence[int]] = ()) -> list[Array]:
-    """A new array for each node. The first have their axes in memory in these `orders`, and the rest in C order.
-
-    A small array is computed as soon as it is made. Several results are then computed together, since each alone
-    would repeat the work that they share.
-    """
+    """A new array for each node. The first have their axes in memory in these `orders`, and the rest in C order."""
     nodes = [*map(permute, nodes, orders), *nodes[len(orders) :]]
-    kept, limit = keeper(nodes), current_mode().eager_below
-    if len(nodes) > 1 and any(node.data is None and node.size < limit for node in nodes):
-        evaluate(node for node in nodes if not node.is_abstract)
+    kept = keeper(nodes)
     return [from_node(node, order) for node, order in zip_longest(kept.inputs, orders)]
 
 

@@ -10,7 +10,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 
 
@@ -48,13 +48,13 @@ def _shifted(x: Array, axes: Any, direction: int, call: str) -> Array:
     return ops.roll(x, shifts, listed) if listed else ops.copy(x)
 
 
-@shortcut(np.fft.fftshift)
+@gated(np.fft.fftshift)
 def fftshift(x: Any, axes: Any = None) -> Array:
     """A spectrum with its zero frequency moved to the middle of some axes, or all."""
     return _shifted(operand(x), axes, 1, "fftshift")
 
 
-@shortcut(np.fft.ifftshift)
+@gated(np.fft.ifftshift)
 def ifftshift(x: Any, axes: Any = None) -> Array:
     """The inverse of `fftshift`, which differs from it for odd lengths."""
     return _shifted(operand(x), axes, -1, "ifftshift")

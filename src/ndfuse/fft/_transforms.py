@@ -13,7 +13,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._ir.primitives.fourier import FFT, OPPOSITE_NORMS
 from ndfuse._numpy.calls import library
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.elementwise.broadcasting import deliver
 from ndfuse._numpy.indexing.keys import along
@@ -33,7 +33,7 @@ def _resized(x: Array, axis: int, length: int) -> Array:
     return along(x, axis, None, length) if missing else x
 
 
-@shortcut(FFT.reference)
+@gated(FFT.reference)
 def _apply(x: Array, kind: str, axes: tuple[int, ...], lengths: tuple[int, ...], norm: str | None) -> Array:
     return library.call(FFT, [x], kind, axes, lengths, norm)
 
@@ -89,37 +89,37 @@ def _over_axes(call: str, kind: str, a: Any, s: Any, axes: Any, norm: str | None
     return deliver(_checked(call, kind, x, sizes, axes, norm), out, call)
 
 
-@shortcut(np.fft.fft)
+@gated(np.fft.fft)
 def fft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The discrete Fourier transform along an axis."""
     return deliver(_checked("fft", "fft", a, [n], [axis], norm), out, "fft")
 
 
-@shortcut(np.fft.ifft)
+@gated(np.fft.ifft)
 def ifft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The inverse of `fft`."""
     return deliver(_checked("ifft", "ifft", a, [n], [axis], norm), out, "ifft")
 
 
-@shortcut(np.fft.rfft)
+@gated(np.fft.rfft)
 def rfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The `n // 2 + 1` frequencies of a real signal that are not negative."""
     return deliver(_checked("rfft", "rfft", a, [n], [axis], norm), out, "rfft")
 
 
-@shortcut(np.fft.irfft)
+@gated(np.fft.irfft)
 def irfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The inverse of `rfft`. The signal's length is even unless `n` says otherwise."""
     return deliver(_checked("irfft", "irfft", a, [n], [axis], norm), out, "irfft")
 
 
-@shortcut(np.fft.hfft)
+@gated(np.fft.hfft)
 def hfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The real spectrum of a signal with Hermitian symmetry, from the signal's first half."""
     return deliver(_checked("hfft", "irfft", conjugated(operand(a)), [n], [axis], _opposite(norm, "hfft")), out, "hfft")
 
 
-@shortcut(np.fft.ihfft)
+@gated(np.fft.ihfft)
 def ihfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None) -> Array:
     """The inverse of `hfft`."""
     return deliver(conjugated(_checked("ihfft", "rfft", a, [n], [axis], _opposite(norm, "ihfft"))), out, "ihfft")

@@ -13,11 +13,11 @@ from numpy.polynomial.hermite_e import hermeval
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
+from ndfuse._array.gate import is_small
 from ndfuse._core import dtypes
 from ndfuse._core.arguments import at_least, finite
 from ndfuse._core.dtypes import FLOAT64, DType, HostArray
 from ndfuse._core.errors import DTypeError, ShapeError
-from ndfuse._core.mode import current_mode
 from ndfuse._numpy.creation.conversion import asarray, holds_arrays
 from ndfuse.image._axes import ChannelAxis, as_image, count_of, per_axis, positive, window_axes
 from ndfuse.image._borders import padded
@@ -62,7 +62,7 @@ def weighted_sums(x: Array, spans: Sequence[Span], weights: Array | HostArray) -
     """The correlation of a padded float image with weights."""
     first, *terms = _terms(weights, x.dtype)
     # An array for each term would take as long as the kernel does on a megapixel.
-    on_nodes = isinstance(weights, np.ndarray) and x.size >= current_mode().eager_below
+    on_nodes = isinstance(weights, np.ndarray) and not is_small(x.size)
     total: Array | None = None
     for done in range(0, len(terms) or 1, _TERMS_AT_ONCE):
         pixel = node_reader(x, spans) if on_nodes else partial(shifted, x, spans)

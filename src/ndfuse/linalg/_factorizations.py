@@ -13,7 +13,7 @@ from ndfuse._core.errors import ArgumentError
 from ndfuse._ir.bind import is_conditional
 from ndfuse._ir.primitives.linalg import CHOLESKY, DET, EIG, EIGH, QR, SLOGDET, SVD
 from ndfuse._numpy.calls import library
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse.linalg._operands import adjoint, cast, checked, in_double, lapack_matrices, results_of
 
 
@@ -43,7 +43,7 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-@shortcut(np.linalg.cholesky)
+@gated(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Array:
     """The lower triangular `L` with `a = L @ Lᴴ`, or the upper `U` with `a = Uᴴ @ U`. Only that triangle is read."""
     x = lapack_matrices(a, "cholesky", square=True)
@@ -133,7 +133,7 @@ def slogdet(a: Any) -> SlogdetResult:
     return SlogdetResult(*results_of(SLOGDET, [lapack_matrices(a, "slogdet", square=True)]))
 
 
-@shortcut(np.linalg.det)
+@gated(np.linalg.det)
 def det(a: Any) -> Array:
     """The determinant."""
     x = lapack_matrices(a, "det", square=True)

@@ -11,7 +11,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, MatrixError, ShapeError
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse.linalg._factorizations import singular, slogdet
 from ndfuse.linalg._operands import cast, in_double, lapack_matrices
@@ -62,7 +62,7 @@ def _with_axes(result: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     return ops.expand_dims(result, axes) if keepdims and axes else result
 
 
-@shortcut(np.linalg.vector_norm)
+@gated(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     """The p-norm over some axes, or all. Order 0 counts the elements that are not zero."""
     x = _inexact(x)
@@ -70,7 +70,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     return _with_axes(_of_vectors(x, ord, axes, "vector_norm"), axes, keepdims)
 
 
-@shortcut(np.linalg.matrix_norm)
+@gated(np.linalg.matrix_norm)
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     """A norm over the last two axes: "fro", "nuc", ±1, ±2, ±inf, or `(p, q)` for the q-norm of the columns' p-norms."""
     x = _inexact(x)
@@ -78,7 +78,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array
     return _with_axes(_of_matrices(x, ord, axes, "matrix_norm"), axes, keepdims)
 
 
-@shortcut(np.linalg.norm)
+@gated(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     """`vector_norm` over one axis, or `matrix_norm` over two. With no order and no axis, the 2-norm of all elements."""
     x = _inexact(x)
@@ -90,7 +90,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     raise ShapeError(f"norm: it takes one axis or two, not the axes {axes} of the shape {x.shape}")
 
 
-@shortcut(np.linalg.cond)
+@gated(np.linalg.cond)
 def cond(x: Any, p: Any = None) -> Array:
     """The condition number in a matrix norm, by default the 2-norm. That of a singular matrix is infinite."""
     by_singular_values = p in (None, 2, -2)

@@ -13,7 +13,7 @@ from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import DTypeError, MatrixError, ShapeError
 from ndfuse._ir.primitive import Library
 from ndfuse._numpy.calls import library
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.elementwise.broadcasting import promote
 from ndfuse._numpy.products.products import conjugated
@@ -67,7 +67,7 @@ def linear_system(a: Array, b: Array, dtype: DType, call: str) -> tuple[Array, A
     return ops.broadcast_to(a, batch + a.shape[-2:]), ops.broadcast_to(b, batch + b.shape[-2:])
 
 
-@shortcut(lambda primitive, operands, *params: primitive.reference(*operands, *params))
+@gated(lambda primitive, operands, *params: primitive.reference(*operands, *params))
 def results_of(primitive: Library, operands: Sequence[Array], *params: Any) -> tuple[Array, ...]:
     """The results of a primitive that has several."""
     return library.call_several(primitive, operands, *params)

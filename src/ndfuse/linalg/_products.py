@@ -12,7 +12,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
 from ndfuse._core.errors import ArgumentError, MatrixError, ShapeError
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.elementwise.broadcasting import deliver
 from ndfuse.linalg._operands import matrices
@@ -63,7 +63,7 @@ def matrix_power(a: Any, n: int) -> Array:
     return square if result is None else result @ square
 
 
-@shortcut(np.linalg.multi_dot)
+@gated(np.linalg.multi_dot)
 def multi_dot(arrays: Any, *, out: Any = None) -> Array:
     """The product of a chain of matrices, in the order with the fewest multiplications. The ends may be vectors."""
     chain = [operand(x) for x in arrays]

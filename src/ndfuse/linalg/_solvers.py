@@ -15,7 +15,7 @@ from ndfuse._core.dtypes import FLOAT64, INT32, INT64, DType
 from ndfuse._core.errors import ArgumentError, MatrixError
 from ndfuse._ir.bind import bind_several
 from ndfuse._ir.primitives.linalg import PSEUDO_INVERSE, SOLVE
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.elementwise.surrogates import with_derivative_of
 from ndfuse.linalg._factorizations import singular
@@ -46,13 +46,13 @@ def inverse(a: Any, call: str) -> Array:
     return _solution(x, ops.eye(x.shape[-1], dtype=x.dtype), call)
 
 
-@shortcut(np.linalg.solve)
+@gated(np.linalg.solve)
 def solve(a: Any, b: Any) -> Array:
     """The `x` with `a @ x = b`. A `b` with one dimension is a vector, and any other is a matrix or a stack of them."""
     return _solution(a, b, "solve")
 
 
-@shortcut(np.linalg.inv)
+@gated(np.linalg.inv)
 def inv(a: Any) -> Array:
     """The inverse of a square matrix."""
     return inverse(a, "inv")
@@ -91,7 +91,7 @@ def _above(values: Array, relative: Any) -> Array:
     return values > operand(relative)[..., None] * values[..., :1]
 
 
-@shortcut(np.linalg.pinv)
+@gated(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Array:
     """The pseudo-inverse, for which singular values up to a fraction of the largest count as zero.
 
@@ -129,7 +129,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     return ops.sum(_above(s, _default_tolerance(x, s.dtype) if rtol is None else rtol), -1)
 
 
-@shortcut(np.linalg.lstsq)
+@gated(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
     """The shortest `x` that minimises `|b - a @ x|`, the squared residuals, and the rank and singular values of `a`.
 

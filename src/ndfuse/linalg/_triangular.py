@@ -13,7 +13,7 @@ from ndfuse._core.dtypes import FLOAT32, INT32, DType
 from ndfuse._core.errors import ArgumentError, MatrixError
 from ndfuse._ir.primitives.linalg import LU, ROW_ORDER, SOLVE_TRIANGULAR
 from ndfuse._numpy.calls import library
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.elementwise.broadcasting import promote
 from ndfuse.linalg._operands import adjoint, cast, linear_system, matrices, results_of
@@ -37,12 +37,12 @@ def _transposed(a: Array, trans: Any, call: str) -> tuple[Array, bool]:
     return adjoint(a) if _TRANSPOSITIONS[trans] == "C" else ops.matrix_transpose(a), True
 
 
-@shortcut(SOLVE_TRIANGULAR.reference)
+@gated(SOLVE_TRIANGULAR.reference)
 def _substitute(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
     return library.call(SOLVE_TRIANGULAR, [a, b], lower, unit_diagonal)
 
 
-@shortcut(ROW_ORDER.reference)
+@gated(ROW_ORDER.reference)
 def _row_order(pivots: Array, rows: int) -> Array:
     return library.call(ROW_ORDER, [pivots], rows)
 

@@ -10,7 +10,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.bridge import is_abstract
 from ndfuse._array.demands import require
-from ndfuse._array.eager import wrap
+from ndfuse._array.state import wrap
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, TraceError, translated

@@ -12,10 +12,10 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import small_host
 from ndfuse._array.demands import require
+from ndfuse._array.gate import is_small
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, Error, ShapeError, translated
-from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 
 LARGEST_POISSON_MEAN = 2.0**63 - 10 * math.sqrt(2.0**63)
@@ -53,12 +53,11 @@ def outside(x: Any, low: float, high: float) -> Any:
 
 def as_parameter(x: Any, dtype: DType, call: str) -> Any:
     """A Python number if `x` is a single one that is known, a NumPy array if it is small, and otherwise an `Array`."""
-    limit = current_mode().eager_below
     kind = x.dtype.kind if isinstance(x, Array | np.ndarray | np.generic) else None
     if kind == "c" or (kind == "f" and dtype is not FLOAT64 and x.ndim):
         raise DTypeError(f"{call}: cannot cast a parameter from {x.dtype} to {dtype}")
     if isinstance(x, Array):
-        host = small_host(x, limit)
+        host = small_host(x)
         if host is None:
             return ops.astype(x, dtype, copy=False)
         x = host
@@ -66,7 +65,7 @@ def as_parameter(x: Any, dtype: DType, call: str) -> Any:
         host = np.asarray(x, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise translated(error, call) from None
-    return host.item() if not host.ndim else host if host.size < limit else ops.asarray(host)
+    return host.item() if not host.ndim else host if is_small(host.size) else ops.asarray(host)
 
 
 def result_shape(size: Any, parameters: Sequence[Shape], call: str) -> Shape:

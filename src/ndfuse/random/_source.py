@@ -14,8 +14,9 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import export, from_host, from_node, host_of, small_host
-from ndfuse._array.eager import wrap
+from ndfuse._array.gate import is_small
 from ndfuse._array.placement import call_on, other_device, placed
+from ndfuse._array.state import wrap
 from ndfuse._array.weak_scalar import weakened
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS
@@ -258,7 +259,7 @@ class Source(ABC):
 
     def _is_small(self, shape: Shape) -> bool:
         mode = current_mode()
-        return prod(shape) < mode.eager_below and not (mode.recorders and self._is_repeated())
+        return is_small(prod(shape)) and not (mode.recorders and self._is_repeated())
 
     def _on_host(self, formula: Callable[..., Any], shape: Shape, parameters: Sequence[Any], dtype: DType) -> Any:
         result = np.asarray(formula(HostDraw(self._stream, shape, dtype), *parameters))
@@ -270,8 +271,8 @@ class Source(ABC):
     @placed
     def _seeded(self, call: str, operands: Sequence[Any], shape: Shape, dtype: DType, **options: Any) -> Array:
         """NumPy's sampler, seeded with two of our words. It runs now, since it checks the parameters too."""
-        limit, params = current_mode().eager_below, (call, tuple(options.items()), shape, dtype)
-        hosts = [small_host(x, limit) if isinstance(x, Array) else x for x in operands]
+        params = (call, tuple(options.items()), shape, dtype)
+        hosts = [small_host(x) if isinstance(x, Array) else x for x in operands]
         try:
             if self._is_small(shape) and not any(host is None for host in hosts):
                 return from_host(SEEDED.reference(HostDraw(self._stream, (2,), dtype).words(), *hosts, *params))

@@ -88,7 +88,7 @@ def _transpose(
         return nodes.cast(bind(FFT, (cotangent,), kind, axes, lengths, norm), inputs[0].dtype)
     same_scale = OPPOSITE_NORMS[norm]
     frequencies = nodes.iota((lengths[-1] // 2 + 1,) + (1,) * (len(cotangent.shape) - 1 - axes[-1]))
-    mirrored = (frequencies > 0) & (frequencies * 2 < lengths[-1])
+    mirrored = nodes.less(0, frequencies) & nodes.less(frequencies * 2, lengths[-1])
     counts = nodes.cast(mirrored, complex_dtype(cotangent.dtype)) + 1
     if kind == "rfft":
         return bind(FFT, (nodes.conjugate(cotangent) / counts,), "irfft", axes, lengths, same_scale)

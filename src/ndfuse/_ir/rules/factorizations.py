@@ -125,6 +125,6 @@ def lu_jvp(out: Nodes, inputs: Nodes, tangents: Nodes) -> Tangents:
     swapped = nodes.take_along(tangents[0], nodes.reshape(order, (*order.shape, 1)), -2)
     left = padded(lower(block(packed, _ALL, thin), -1), rows, rows)
     right = padded(upper(block(packed, thin, _ALL)), columns, columns)
-    right = nodes.where(nodes.iota((columns, 1)) < rows, right, identity(right))
+    right = nodes.where(nodes.less(nodes.iota((columns, 1)), rows), right, identity(right))
     inner = over_upper(substitute(left, swapped, True, True), right)
     return product(left + identity(left), lower(inner, -1)) + product(upper(inner), right), None

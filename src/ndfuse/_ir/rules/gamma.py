@@ -20,7 +20,7 @@ _FIRST, _SPACING, _POINTS = -3.8, 1 / 24, 168
 
 def digamma(x: Node) -> Node:
     """The asymptotic series further right, and the recurrence back from there. Negative numbers are reflected."""
-    near = nodes.where(x < 0, 1 - x, x)
+    near = nodes.where(nodes.less(x, 0), 1 - x, x)
     far = near + _SHIFT
     inverse_square = 1 / (far * far)
     series = inverse_square * _ASYMPTOTIC[-1]
@@ -30,7 +30,7 @@ def digamma(x: Node) -> Node:
     for step in reversed(range(_SHIFT)):
         result = result - 1 / (near + step)
     angle = (x - nodes.apply(RINT, x)) * math.pi
-    return result - nodes.where(x < 0, math.pi * nodes.apply(COS, angle) / nodes.apply(SIN, angle), 0)
+    return result - nodes.where(nodes.less(x, 0), math.pi * nodes.apply(COS, angle) / nodes.apply(SIN, angle), 0)
 
 
 def log_variate_slope(log_variate: Node, shape: Node) -> Node:
@@ -41,7 +41,7 @@ def log_variate_slope(log_variate: Node, shape: Node) -> Node:
     """
     x = nodes.apply(EXP, log_variate)
     width = 1 / (nodes.apply(SQRT, shape) + nodes.apply(ABSOLUTE, shape - x))
-    width = nodes.where(x > shape + 1, width, -width)
+    width = nodes.where(nodes.less(shape + 1, x), width, -width)
     x, shape, width, excess = (
         nodes.reshape(each, (*each.shape, 1)) for each in (x, shape, width, log_variate - digamma(shape))
     )

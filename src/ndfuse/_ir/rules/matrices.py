@@ -26,11 +26,11 @@ def identity(like: Node) -> Node:
 
 
 def lower(a: Node, diagonal: int = 0) -> Node:
-    return nodes.where(nodes.diagonal_numbers(*a.shape[-2:]) > diagonal, 0, a)
+    return nodes.where(nodes.less(diagonal, nodes.diagonal_numbers(*a.shape[-2:])), 0, a)
 
 
 def upper(a: Node, diagonal: int = 0) -> Node:
-    return nodes.where(nodes.diagonal_numbers(*a.shape[-2:]) < diagonal, 0, a)
+    return nodes.where(nodes.less(nodes.diagonal_numbers(*a.shape[-2:]), diagonal), 0, a)
 
 
 def only_diagonal(a: Node) -> Node:

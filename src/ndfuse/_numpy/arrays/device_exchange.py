@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ndfuse import _numpy as ops
-from ndfuse._array.array import Array, View
+from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_device_memory, layout_of, view_of
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import View
 from ndfuse._array.writing import share_on_device
 from ndfuse._core import dtypes
 from ndfuse._core.devices import find_device

@@ -11,6 +11,7 @@ import llvmlite
 import numpy as np
 from numpy import errstate
 
+from ndfuse import _compiled
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import pending_node
 from ndfuse._array.demands import evaluate_arrays
@@ -57,6 +58,7 @@ def info() -> str:
     cached, (present, absent) = disk_cache.entries(), survey()
     lines = [
         f"ndfuse {__version__}, NumPy {np.__version__}, llvmlite {llvmlite.__version__}, Python {python_version()}",
+        f"core: {_compiled.STATUS}",
         "devices",
         *(f"  {device}: {backend_for(device).describe()}" for device in present),
         *(f"  no {backend}: {reason}" for backend, reason in absent.items()),

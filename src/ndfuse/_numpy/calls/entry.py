@@ -10,14 +10,15 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ndfuse._array.eager import NDARRAY, OUR_CLASSES
 from ndfuse._array.placement import call_on, other_device
+from ndfuse._array.state import NDARRAY, OUR_CLASSES
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.errors import ForeignDTypeError, MaskError
 from ndfuse._core.foreign_arrays import INERT, as_element, has_own_rules, other_objects, refuse_mask, without_mask
 from ndfuse._core.mode import current_mode
 from ndfuse._numpy.calls.floating_errors import call_reporting
 from ndfuse._numpy.calls.foreign_views import VIEWED, with_shared_memory
+from ndfuse._numpy.calls.gated import gate_around
 from ndfuse._numpy.calls.host import call_on_host, map_nested
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -49,14 +50,12 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str, *, dro
     takes_all = reference in (np.array, np.asarray, np.from_dlpack) or function.__module__.endswith(".evaluation")
     viewed = VIEWED.get(reference)
 
-    @wraps(function)
-    def entry(*args: Any, **kwargs: Any) -> Any:
+    def general(*args: Any, **kwargs: Any) -> Any:
         if (ACCELERATORS or "device" in kwargs) and (device := other_device(args, kwargs)):
             return call_on(device, entry, *args, **kwargs)
         if not takes_all or (kwargs and kwargs.get("subok")):
             values = (*args, *kwargs.values()) if kwargs else args
             for value in values:
-                # Nearly every argument is passed over here, with no call, since small arrays come this way too.
                 kind = type(value)
                 if kind in INERT or (kind is NDARRAY and viewed is None and value.dtype.isnative):
                     continue
@@ -99,6 +98,12 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str, *, dro
         # Dispatching would lead back here for an array inside a container that the host call does not open.
         theirs = _astype if reference is np.astype else getattr(reference, "_implementation", reference)
         return call_on_host(theirs, name, args, kwargs)
+
+    call = gate_around(function, general, name).call
+
+    @wraps(function)
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        return call(args, kwargs)
 
     return cast(F, entry)
 

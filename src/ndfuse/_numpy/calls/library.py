@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_node, from_host, from_node, peek, to_node
 from ndfuse._array.demands import evaluate_arrays
+from ndfuse._array.gate import is_small
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._ir.bind import bind, bind_several
 from ndfuse._ir.primitive import Library
@@ -47,6 +48,6 @@ def find_positions(name: str, search: Callable[..., Sequence[Any]], *operands: A
         results.append(from_host(hosts[-1]))
     for recorder in current_mode().recorders:
         recorder.searched(search, [to_node(x) for x in operands], [base_node(x) for x in results])
-    if max(x.size for x in operands) >= current_mode().eager_below:
+    if not is_small(max(x.size for x in operands)):
         profile.record_launch(name, perf_counter() - start, sum(host.nbytes for host in hosts))
     return tuple(results)

@@ -12,8 +12,9 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
 from ndfuse._array.demands import moved
-from ndfuse._array.eager import OUR_CLASSES, wrap
+from ndfuse._array.gate import is_small
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import OUR_CLASSES, wrap
 from ndfuse._array.subclasses import Subclassed as Subclassed
 from ndfuse._array.subclasses import call_keeping_class, plain
 from ndfuse._core import dtypes
@@ -30,7 +31,7 @@ from ndfuse._runtime.backends import backend_for, host_copy
 
 __all__ = ["array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype", "copy", "fromiter"]
 
-NUMPY_DTYPES = frozenset(dtypes.ALL) - {dtypes.BFLOAT16}  # those that short paths may leave to NumPy
+NUMPY_DTYPES = frozenset(dtypes.ALL) - {dtypes.BFLOAT16}  # those that small calls may leave to NumPy
 _SHORT_LIST = 16
 _SENT_DIRECTLY = 1 << 20  # bytes from which waiting for an upload costs less than a copy to upload from
 _SEQUENCES = frozenset({list, tuple})
@@ -67,7 +68,7 @@ def kept_order(layout: Layout, order: str | None, call: str) -> tuple[int, ...] 
 
 
 def _converted(x: Array, dtype: DType, order: str | None, call: str, *, scalar: bool = False) -> Array:
-    host = small_host(x, current_mode().eager_below)
+    host = small_host(x)
     if host is not None and order in ("C", "K", None) and (host.dtype.kind != "c" or dtype.kind == "c"):
         return from_host(
             silently(host.astype, dtype, order or "K") if scalar else silently(np.array, host, dtype, order=order)
@@ -111,15 +112,15 @@ def _castable(host: Any, dtype: DType | None) -> Any:
     return host.real
 
 
-def _small_hosts(items: Any, dtype: DType | None, limit: int) -> list[Any] | None:
+def _small_hosts(items: Any, dtype: DType | None) -> list[Any] | None:
     """Nested lists with NumPy's arrays in place of ours, or None if one of ours is large or pending."""
     hosts = []
     for item in items:
         if type(item) in OUR_CLASSES:
-            host = small_host(item, limit)
+            host = small_host(item)
             item = None if host is None else _castable(host, dtype)
         elif type(item) in _SEQUENCES:
-            item = _small_hosts(item, dtype, limit)
+            item = _small_hosts(item, dtype)
         if item is None:
             return None
         hosts.append(item)
@@ -129,7 +130,7 @@ def _small_hosts(items: Any, dtype: DType | None, limit: int) -> list[Any] | Non
 def _from_nested(items: Any, dtype: DType | None, order: str | None, call: str) -> Array:
     """The stack of a list that holds our arrays, which keeps them in the graph."""
     order = "F" if order in ("F", "f") else "C"
-    hosts = _small_hosts(items, dtype, current_mode().eager_below)
+    hosts = _small_hosts(items, dtype)
     if hosts is not None:
         return from_host(silently(np.array, hosts, dtype, order=order))
     parts = [operand(item) if dtype is None else asarray(item, dtype) for item in items]
@@ -261,14 +262,14 @@ def operand(x: Any) -> Array:
 
 def small_copy(data: Any) -> Array | None:
     """`array` of a small array, or of a short list of numbers and small arrays, in one step. Otherwise None."""
-    limit, kind = current_mode().eager_below, type(data)
+    kind = type(data)
     if kind is Array:
-        host = small_host(data, limit)
+        host = small_host(data)
         return None if host is None else wrap(host.copy("K"))
-    if kind not in _SEQUENCES or len(data) >= min(limit, _SHORT_LIST):
+    if kind not in _SEQUENCES or len(data) >= _SHORT_LIST or not is_small(len(data)):
         return None
     try:
-        hosts = _small_hosts(data, None, limit)
+        hosts = _small_hosts(data, None)
         host = None if hosts is None else np.array(hosts)
     except (ValueError, RecursionError):
         return None

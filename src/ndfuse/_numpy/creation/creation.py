@@ -9,7 +9,8 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
-from ndfuse._array.eager import wrap
+from ndfuse._array.gate import is_small
+from ndfuse._array.state import wrap
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import ShapeError
@@ -28,11 +29,10 @@ ndarray = Array
 
 def _small(shape: Any, value: Any, dtype: Any) -> Array | None:
     """A small array of one Python number from NumPy. None leaves the call, and any error, to the general path."""
-    kind, limit = type(value), current_mode().eager_below
+    kind = type(value)
     try:
-        if (kind is int or kind is float or kind is bool) and 0 < (
-            shape if type(shape) is int else math.prod(shape)
-        ) < limit:
+        size = shape if type(shape) is int else math.prod(shape)
+        if (kind is int or kind is float or kind is bool) and size > 0 and is_small(size):
             host = np.zeros(shape, dtype)
             if kind is float or value:
                 silently(host.fill, value)

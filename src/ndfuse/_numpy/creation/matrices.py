@@ -11,8 +11,7 @@ from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import ShapeError
-from ndfuse._numpy.calls.shortcut import shortcut
-from ndfuse._numpy.calls.small_results import small_result
+from ndfuse._numpy.calls.gated import gated, small_result
 from ndfuse._numpy.creation.conversion import astype, check_device, copy, operand
 from ndfuse._numpy.creation.creation import iota, zeros
 from ndfuse._numpy.elementwise.broadcasting import promote
@@ -58,14 +57,14 @@ def _lower_mask(x: Array, k: int) -> Array:
     return tri(x.shape[-2:][0], x.shape[-1], k, BOOL)
 
 
-@shortcut(np.tril)
+@gated(np.tril)
 def tril(m: Any, k: int = 0) -> Array:
     """A copy of each matrix with zeros above diagonal `k`."""
     x = with_axes(m, 1, "tril")
     return ops.where(_lower_mask(x, shapes.as_integer(k, "tril", "k")), x, x.dtype.type(0))
 
 
-@shortcut(np.triu)
+@gated(np.triu)
 def triu(m: Any, k: int = 0) -> Array:
     """A copy of each matrix with zeros below diagonal `k`."""
     x = with_axes(m, 1, "triu")

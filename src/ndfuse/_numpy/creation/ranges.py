@@ -11,13 +11,14 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import export, from_host, host_of
 from ndfuse._array.demands import require
-from ndfuse._array.eager import wrap
+from ndfuse._array.gate import is_small
 from ndfuse._array.scalar import RealScalar
+from ndfuse._array.state import wrap
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ZeroStepError, translated
-from ndfuse._core.mode import current_mode, silently
-from ndfuse._numpy.calls.small_results import small_result
+from ndfuse._core.mode import silently
+from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.creation.conversion import asarray, astype, check_device, operand
 from ndfuse._numpy.creation.creation import iota
 from ndfuse._numpy.elementwise.broadcasting import WEAK, promote
@@ -60,10 +61,10 @@ def _progression(start: Any, step: Any, length: int, dtype: DType) -> Array:
 
 def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None) -> Array:
     """Evenly spaced values from `start` up to, and not including, `stop`. One bound alone is the stop."""
-    if stop is step is dtype is device is None and type(start) is int and 0 <= start < current_mode().eager_below:
+    if stop is step is dtype is device is None and type(start) is int and 0 <= start < 2**62 and is_small(start):
         return wrap(np.arange(start))
     whole = step is dtype is device is None and type(start) is type(stop) is int
-    if whole and -(2**62) < start <= stop < min(start + current_mode().eager_below, 2**62):
+    if whole and -(2**62) < start <= stop < 2**62 and is_small(stop - start):
         return wrap(np.arange(start, stop))
     check_device(device)
     given = (0, start) if stop is None else (start, stop)
@@ -81,7 +82,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
         if any(isinstance(x, complex | np.complexfloating) for x in bounds):
             return from_host(np.arange(*bounds, dtype=dtype))
         (length,) = shapes.checked_size((silently(_length, *bounds),), "arange")
-        if length < current_mode().eager_below and dtype is not BFLOAT16:
+        if is_small(length) and dtype is not BFLOAT16:
             return from_host(silently(np.arange, *bounds, dtype=dtype))
         with np.errstate(all="ignore"):
             return _progression(bounds[0], bounds[2], length, dtype)

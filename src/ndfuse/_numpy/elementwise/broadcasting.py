@@ -18,7 +18,7 @@ from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, ForeignDTypeError, RangeError, ShapeError
 from ndfuse._core.foreign_arrays import can_share
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._core.mode import current_mode, silently
+from ndfuse._core.mode import silently
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
 from ndfuse._ir.changing import ChangingNumber
@@ -99,7 +99,7 @@ def elementwise(
 def applied(primitive: Elementwise, *operands: Array) -> Array:
     """A primitive of arrays that already have the dtypes of one of its loops."""
     loop = [dtypes.as_dtype(x.dtype) for x in operands]
-    if len(operands) == 1 and (host := small_host(operands[0], current_mode().eager_below)) is not None:
+    if len(operands) == 1 and (host := small_host(operands[0])) is not None:
         return from_host(silently(primitive.reference, host)[()])
     return elementwise(lambda *inputs: bind(primitive, inputs), operands, loop, primitive.name)
 

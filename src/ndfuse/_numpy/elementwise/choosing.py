@@ -13,7 +13,7 @@ from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._ir.nodes import MAX_FUSED_PARTS
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, astype, operand
 from ndfuse._numpy.elementwise.broadcasting import common_dtype, deliver, weak_or_array
 from ndfuse._numpy.indexing.advanced_indexing import take_found
@@ -35,7 +35,7 @@ def _first_that_holds(conditions: Sequence[Array], choices: Sequence[Array], def
     return default
 
 
-@shortcut(np.choose)
+@gated(np.choose)
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Array:
     """Each element from the choice that `a` numbers there. `mode` may also be "wrap" or "clip"."""
     if not len(choices):
@@ -51,7 +51,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Array:
     return deliver(result if ndim else result[()], out, "choose", "unsafe")
 
 
-@shortcut(np.select)
+@gated(np.select)
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     """Each element from the choice of the first condition that holds there, or else from the default."""
     if len(condlist) != len(choicelist) or not len(condlist):

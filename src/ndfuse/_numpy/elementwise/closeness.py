@@ -9,7 +9,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ShapeError
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import weak_or_array
 from ndfuse._numpy.elementwise.elementwise import absolute, equal, isfinite, isnan, less_equal, subtract
@@ -18,7 +18,7 @@ from ndfuse._numpy.reductions.reduction import all
 __all__ = ["allclose", "array_equal", "array_equiv", "isclose"]
 
 
-@shortcut(np.isclose)
+@gated(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Array:
     """Where `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
     x, y, relative, fixed = map(weak_or_array, (a, b, rtol, atol))
@@ -32,20 +32,20 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: boo
     return close | isnan(x) & isnan(y) if equal_nan else close
 
 
-@shortcut(np.allclose)
+@gated(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere."""
     return bool(all(isclose(a, b, rtol, atol, equal_nan)))
 
 
-@shortcut(np.array_equal)
+@gated(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """Whether two arrays have the same shape and elements."""
     x, y = operand(a1), operand(a2)
     return x.shape == y.shape and bool(all(equal(x, y) | isnan(x) & isnan(y) if equal_nan else equal(x, y)))
 
 
-@shortcut(np.array_equiv)
+@gated(np.array_equiv)
 def array_equiv(a1: Any, a2: Any) -> bool:
     """Whether two arrays broadcast together and then have the same elements."""
     try:

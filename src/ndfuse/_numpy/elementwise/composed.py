@@ -14,7 +14,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._ir.primitives.complex_parts import IMAG, REAL
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, astype, operand
 from ndfuse._numpy.elementwise.broadcasting import (
     Operand,
@@ -110,7 +110,7 @@ def _bound(value: Any, x: Array, *, upper: bool) -> Operand | None:
     return None if value is None else weak_or_array(value)
 
 
-@shortcut(np.clip)
+@gated(np.clip)
 def _clipped(x: Array, low: Any, high: Any) -> Array:
     low, high = _bound(low, x, upper=False), _bound(high, x, upper=True)
     if low is None or high is None:
@@ -153,7 +153,7 @@ def _rounded(x: Array, decimals: int) -> Array:
     return astype(rint(x * scale) / scale if decimals > 0 else rint(x / scale) * scale, x.dtype, copy=False)
 
 
-@shortcut(np.round)
+@gated(np.round)
 def round(a: Any, decimals: int = 0, out: Any = None) -> Array:
     """The nearest multiple of 10**-decimals, with ties to even."""
     x, decimals = operand(a), shapes.as_integer(decimals, "round", "decimals")
@@ -176,7 +176,7 @@ def rsqrt(x: Any, /, out: Any = None) -> Array:
     return deliver(1 / sqrt(x), out, "rsqrt", broadcasts=True)
 
 
-@shortcut(np.angle)
+@gated(np.angle)
 def angle(z: Any, deg: bool = False) -> Array:
     """The angle of each complex number from the positive real axis, in radians or degrees."""
     z = operand(z)
@@ -184,7 +184,7 @@ def angle(z: Any, deg: bool = False) -> Array:
     return result * (180 / math.pi) if deg else result
 
 
-@shortcut(np.sinc)
+@gated(np.sinc)
 def sinc(x: Any) -> Array:
     """sin(pi x) / (pi x), which is 1 at 0."""
     phase = math.pi * operand(x)
@@ -198,7 +198,7 @@ def sinc(x: Any) -> Array:
     return scalar_if_0d(with_derivative_of(value, without_cancellation))
 
 
-@shortcut(lambda x, *values: np.nan_to_num(x, True, *values))
+@gated(lambda x, *values: np.nan_to_num(x, True, *values))
 def _finite(x: Array, nan: Any, posinf: Any, neginf: Any) -> Array:
     if dtypes.is_complex(x.dtype):
         return from_parts(*(_finite(applied(part, x), nan, posinf, neginf) for part in (REAL, IMAG)))
@@ -224,25 +224,25 @@ def _real(x: Any, call: str) -> Array:
     return array
 
 
-@shortcut(np.isposinf)
+@gated(np.isposinf)
 def isposinf(x: Any, out: Any = None) -> Array:
     """Where the elements are positive infinity."""
     return deliver(_real(x, "isposinf") == math.inf, out, "isposinf", broadcasts=True)
 
 
-@shortcut(np.isneginf)
+@gated(np.isneginf)
 def isneginf(x: Any, out: Any = None) -> Array:
     """Where the elements are negative infinity."""
     return deliver(_real(x, "isneginf") == -math.inf, out, "isneginf", broadcasts=True)
 
 
-@shortcut(np.isreal)
+@gated(np.isreal)
 def isreal(x: Any) -> Array:
     """Where the imaginary part is zero."""
     return ~iscomplex(x)
 
 
-@shortcut(np.iscomplex)
+@gated(np.iscomplex)
 def iscomplex(x: Any) -> Array:
     """Where the imaginary part is not zero."""
     return astype(applied(IMAG, operand(x)), BOOL)

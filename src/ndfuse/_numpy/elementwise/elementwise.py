@@ -20,7 +20,7 @@ from ndfuse._ir.bind import bind
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives import arithmetic, bitwise, comparison, complex_parts, division, floating, transcendental
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, operand
 from ndfuse._numpy.elementwise.broadcasting import Operand, common_dtype, elementwise, weak_or_array
 from ndfuse._numpy.elementwise.ufunc import from_nodes, from_primitive
@@ -283,7 +283,7 @@ def where(condition: Any, x: Any = _OMITTED, y: Any = _OMITTED, /) -> Any:
     return ops.nonzero(condition)
 
 
-@shortcut(np.where)
+@gated(np.where)
 def _choose(condition: Any, x: Any, y: Any) -> Array:
     choices = weak_or_array(x), weak_or_array(y)
     dtype = common_dtype(choices)

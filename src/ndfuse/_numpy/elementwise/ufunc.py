@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import WRITING, from_node, small_host, whole_node
-from ndfuse._array.eager import CLASS_FOR, NUMBERS, OUR_CLASSES, wrap
+from ndfuse._array.bridge import WRITING, view_of
+from ndfuse._array.gate import Gated, GatedUfunc
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.subclasses import Subclassed, call_keeping_class
+from ndfuse._array.tape import NO_OPERAND
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
 from ndfuse._core.errors import DTypeError, ForeignDTypeError
 from ndfuse._core.foreign_arrays import INERT, can_share, has_own_rules
 from ndfuse._core.mode import current_mode
-from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise
@@ -36,7 +36,6 @@ from ndfuse._numpy.elementwise.broadcasting import (
     deliver,
     destination,
     elementwise,
-    number_node,
     scalar_if_0d,
     typed,
     weak_or_array,
@@ -48,7 +47,13 @@ Prepare = Callable[..., Sequence[Operand]]
 
 # A dtype equals the Python type that it is the default for, and that type's name, but promotes differently.
 _WEAK_KEYS: dict[type, Any] = {kind: f"Python {kind.__name__}" for kind in WEAK}
+_SEQUENCES = frozenset({list, tuple})
 _DEFAULTS = {"out": None, "where": True, "dtype": None, "casting": "same_kind", "order": "K", "subok": True}
+
+
+def _listed_as_array(x: Any) -> Any:
+    small = small_copy(x) if type(x) in _SEQUENCES else None
+    return x if small is None else small
 
 
 def _method(function: F) -> F:
@@ -56,7 +61,7 @@ def _method(function: F) -> F:
     return entered(function, lambda self, *args, **kwargs: getattr(self.model, name)(*args, **kwargs), f"ufunc.{name}")
 
 
-class ufunc(Generic[Result]):
+class ufunc(GatedUfunc, Generic[Result]):
     """An elementwise function. It takes `out`, `where`, `dtype`, `casting` and `order`, as NumPy's do.
 
     `model` is the NumPy ufunc whose loops decide the dtypes. `apply` takes the operands, the loop and the order.
@@ -84,8 +89,12 @@ class ufunc(Generic[Result]):
         self.signature, self.types, self.ntypes = None, model.types, model.ntypes
         self.resolve_dtypes = model.resolve_dtypes
         self.model, self.combiner = model, combiner
-        self._apply, self._prepare, self._reference = apply, prepare, reference or model
-        self._primitive: Elementwise | None = None  # if binding one is all that the function does
+        self._apply, self._prepare = apply, prepare
+        # A small exponent is multiplied out, so its value is no mere data.
+        number_dtypes = None if model in (np.power, np.float_power) else self._loop_of
+        gate = Gated(model.__name__, self._call, reference or model, number_dtypes)
+        GatedUfunc.__init__(self, gate, model.nin if model.nin <= 2 and model.nout == 1 else 0)
+        self.__wrapped__ = self._call  # for its signature
         self._loops: dict[tuple[Any, ...], tuple[DType, ...]] = {}
 
     def __repr__(self) -> str:
@@ -94,7 +103,7 @@ class ufunc(Generic[Result]):
     def __reduce__(self) -> str:
         return self.__name__
 
-    def __call__(
+    def _call(
         self,
         *args: Any,
         out: Any = None,
@@ -117,7 +126,14 @@ class ufunc(Generic[Result]):
             options = {"out": out, "where": where, "dtype": dtype, "casting": casting, "order": order}
             return cast(Result, call_on(device, self, *args, **options))
         is_plain = dtype is None and order == "K" and casting == "same_kind"
-        result: Result | None = self._small(args) if is_plain else None
+        result: Result | None = None
+        if (
+            is_plain
+            and self._arity
+            and (out is not None or where is not True or not _SEQUENCES.isdisjoint(map(type, args)))
+        ):
+            first, second = (*map(_listed_as_array, args), NO_OPERAND)[:2]
+            result = self._gate.elementwise(first, second)
         if result is None:
             for x in args:
                 if type(x) in INERT:
@@ -130,8 +146,6 @@ class ufunc(Generic[Result]):
         if (result is None or out is not None) and current_mode().reported:
             options = {"where": where, "dtype": dtype, "casting": casting, "order": order}
             return cast(Result, call_ufunc_reporting(self, args, out, **options))
-        if result is None and is_plain:
-            result = self._of_whole_arrays(args)
         if result is None:
             try:
                 operands: Sequence[Operand] = [weak_or_array(x) for x in args]
@@ -148,6 +162,9 @@ class ufunc(Generic[Result]):
             result = self._deliver(result, out, where, casting)
         return result
 
+    if TYPE_CHECKING:
+        __call__ = _call
+
     def _on_host(self, args: tuple[Any, ...], *values: Any) -> Result:
         """NumPy's ufunc. It gets only the keywords that were given, since an override may take no others."""
         given = zip(_DEFAULTS.items(), values, strict=True)
@@ -156,57 +173,8 @@ class ufunc(Generic[Result]):
         targets = out if type(out) is tuple else (out,)
         return cast(Result, call_on_host(self.model, self.__name__, args, options, targets))
 
-    def _of_whole_arrays(self, args: tuple[Any, ...]) -> Any:
-        """The commonest lazy call: on Python numbers and arrays of one shape, each all of its base in C order."""
-        if self._primitive is None:
-            return None
-        operands, key, shape = [], [], None
-        for x in args:
-            if type(x) is Array:
-                x = whole_node(x)
-                if x is None or (shape is not None and x.shape != shape):
-                    return None
-                shape = x.shape
-                key.append(x.dtype)
-            elif type(x) in _WEAK_KEYS:
-                key.append(_WEAK_KEYS[type(x)])
-            else:
-                return None
-            operands.append(x)
-        loop = self._loops.get((*key, "same_kind"))
-        if loop is None or not shape:
-            return None
-        inputs = [
-            nodes.cast(x, dtype) if type(x) is Node else number_node(x, dtype, self.__name__)
-            for x, dtype in zip(operands, loop, strict=True)
-        ]
-        return from_node(bind(self._primitive, tuple(inputs)))
-
-    def _small(self, args: tuple[Any, ...]) -> Any:
-        mode = current_mode()
-        limit, hosts, bound = mode.eager_below, [], 1
-        if not limit:
-            return None
-        for x in args:
-            kind = type(x)
-            if kind not in NUMBERS:
-                if kind is not np.ndarray:
-                    x = x if kind in OUR_CLASSES else small_copy(x)
-                    if x is None or (x := small_host(x, limit)) is None:
-                        return None
-                bound *= x.size
-            hosts.append(x)
-        try:
-            if bound >= limit and np.broadcast(*hosts).size >= limit:
-                return None
-            value = mode.run_fast(self._reference, *hosts)
-        except Exception:  # the general path has the better message
-            return None
-        if self.nout > 1:
-            return tuple(map(wrap, value)) if value[0].dtype.type in CLASS_FOR else None
-        if type(value) is np.ndarray:
-            return wrap(value if value.ndim else value[()]) if value.dtype.type in CLASS_FOR else None
-        return wrap(value) if type(value) in CLASS_FOR else None
+    def _loop_of(self, operands: Sequence[Any]) -> Sequence[DType]:
+        return self.loop([weak_or_array(x) for x in operands])
 
     def _deliver(self, result: Any, out: Any, where: Any, casting: str) -> Any:
         name = self.__name__
@@ -216,6 +184,9 @@ class ufunc(Generic[Result]):
             raise DTypeError(f"{name}: out must be a tuple with an entry for each of the {self.nout} outputs")
         for number, target in enumerate(targets):
             given = None if target is ... else target
+            if where is True and type(given) is Array and _is_like(results[number], given):
+                given[...], results[number] = results[number], given
+                continue
             # The elements outside a mask are written back, so no other thread may change them meanwhile.
             with WRITING:
                 value = results[number] if where is True else _masked(results[number], where, given, casting, name)
@@ -256,6 +227,10 @@ class ufunc(Generic[Result]):
 INERT.add(ufunc)
 
 
+def _is_like(result: Array, target: Array) -> bool:
+    return result.dtype is target.dtype and result.shape == target.shape and view_of(target).writeable
+
+
 def _masked(result: Array, where: Any, out: Any, casting: str, call: str) -> Array:
     """The result where the mask holds, and what `out` has elsewhere, or zero."""
     other = astype(0, result.dtype) if out is None else destination(out, call)
@@ -276,9 +251,7 @@ def from_primitive(model: np.ufunc, primitive: Elementwise, prepare: Prepare | N
     def apply(operands: Sequence[Operand], loop: Sequence[DType], order: str) -> Array:
         return elementwise(build, operands, loop, name, order)
 
-    function = ufunc(model, apply, prepare, primitive, primitive.reference if primitive.name == name else None)
-    function._primitive = None if prepare else primitive
-    return function
+    return ufunc(model, apply, prepare, primitive, primitive.reference if primitive.name == name else None)
 
 
 def from_nodes(model: np.ufunc, build: Callable[..., Node], combiner: Elementwise | None = None) -> ufunc[Array]:

@@ -14,7 +14,7 @@ from ndfuse._array.writing import check_writeable
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError, translated
-from ndfuse._core.mode import current_mode, silently
+from ndfuse._core.mode import silently
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.arithmetic import ADD, FMAX, FMIN, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
 from ndfuse._ir.primitives.reduction import IDENTITIES
@@ -172,7 +172,7 @@ def reduceat(self: ufunc[Any], array: Any, indices: Any, axis: Any = 0, dtype: A
     starts, length = astype(starts, INT64, copy=False), x.shape[axis]
     if ((starts < 0) | (starts >= length)).any():
         raise IndexingError(f"{call}: an index is out of bounds for axis {axis} of length {length}")
-    hosts = [small_host(y, current_mode().eager_below) for y in (x, starts)]
+    hosts = [small_host(y) for y in (x, starts)]
     if all(host is not None for host in hosts) and (x.dtype.kind != "c" or dtype.kind == "c"):
         return deliver(from_host(silently(self.model.reduceat, *hosts, axis, dtype)), out, call, "unsafe")
     return deliver(_fold_segments(self, astype(x, dtype, copy=False), starts, axis, call), out, call, "unsafe")

@@ -23,6 +23,7 @@ from ndfuse._array.bridge import (
     with_layout,
 )
 from ndfuse._array.demands import evaluate_arrays, require
+from ndfuse._array.gate import is_small
 from ndfuse._array.writing import replace_base, writable_host
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL, INT64, UINT64
@@ -137,7 +138,7 @@ def _offsets(selection: Selection) -> Node:
     for index, length, stride in zip(selection.indices, layout.shape, layout.strides, strict=False):
         term = nodes.cast(to_node(index), INT64)
         if selection.wraps and (index.dtype.kind == "i" or index.dtype == UINT64):
-            term = nodes.where(term < 0, term + length, term)
+            term = nodes.where(nodes.less(term, 0), term + length, term)
         terms.append(nodes.broadcast(term if stride == 1 else term * stride, selection.picks))
     shape = selection.picks + layout.shape[len(terms) :]
     repeated = contiguous(selection.picks + (1,) * (len(layout.shape) - len(terms))).broadcast(shape)
@@ -151,7 +152,7 @@ def gather(x: Array, selection: Selection, *, scalar: bool = True) -> Array:
     region = selection.region
     if not region.size:
         return from_node(nodes.full(region.shape, 0, x.dtype))
-    if region.size < current_mode().eager_below:
+    if is_small(region.size):
         found = host_of(with_layout(x, selection.layout))[(*map(host_of, selection.indices), ...)]
         found = found.transpose(selection.order).copy()
         return from_host(found[()] if scalar else found)
@@ -168,7 +169,7 @@ def scatter(x: Array, selection: Selection, value: Array, combiner: Elementwise 
     if not region.size:
         return
     value = astype(value, x.dtype, copy=False)
-    if region.size < current_mode().eager_below:
+    if is_small(region.size):
         source = np.broadcast_to(host_of(value), region.shape).transpose(inverse_order(selection.order))
         indices = tuple(map(host_of, selection.indices))
         store = operator.setitem if combiner is None else combiner.reference.at  # type: ignore[attr-defined]

@@ -11,8 +11,8 @@ from ndfuse._array.array import Array
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError, IndexingError, ShapeError
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.calls.library import find_positions
-from ndfuse._numpy.calls.shortcut import shortcut
 from ndfuse._numpy.creation.conversion import array, asarray, operand
 from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse._numpy.indexing.indexing import assigned_value
@@ -27,7 +27,7 @@ def _spliced(x: Array, axis: int, start: int, stop: int, *middle: Array) -> Arra
     return ops.concatenate([x[on_axis(axis, slice(start))], *middle, x[on_axis(axis, slice(stop, None))]], axis)
 
 
-@shortcut(np.delete)
+@gated(np.delete)
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
     """A copy without the slices along an axis that an integer, slice, index array or mask names."""
     x, k = with_axis(arr, axis, "delete")
@@ -59,7 +59,7 @@ def _insertion_points(obj: Any, axis: int, length: int) -> Array:
     return points
 
 
-@shortcut(np.insert)
+@gated(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     """A copy with values put in before some indices of an axis."""
     x, k = with_axis(arr, axis, "insert")

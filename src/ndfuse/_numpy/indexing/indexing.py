@@ -21,10 +21,12 @@ from ndfuse._array.bridge import (
     to_node,
     with_layout,
 )
-from ndfuse._array.eager import NUMBERS, OUR_CLASSES
+from ndfuse._array.gate import is_small
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.relay import is_relayed, relaying
 from ndfuse._array.scalar import IntegerScalar
+from ndfuse._array.state import OUR_CLASSES
+from ndfuse._array.tape import NUMBERS
 from ndfuse._array.writing import check_writeable, writable_host, write
 from ndfuse._core import shapes
 from ndfuse._core.devices import ACCELERATORS
@@ -58,16 +60,16 @@ def _sliced_size(shape: shapes.Shape, items: list[Any]) -> int:
     return size * prod(shape[axis:])
 
 
-def _small_key(x: Array, key: Any, limit: int) -> Any:
+def _small_key(x: Array, key: Any) -> Any:
     """An advanced key in NumPy's terms, if a glance shows that it picks few elements, and otherwise None."""
     if type(key) is Array:
-        host, shape = small_host(key, limit), x.shape
+        host, shape = small_host(key), x.shape
         if host is None or not host.ndim:
             return None
-        return host if len(shape) == 1 or x.size < limit or host.size * prod(shape[1:]) < limit else None
+        return host if len(shape) == 1 or is_small(min(x.size, host.size * prod(shape[1:]))) else None
     items, picks = [], 0
     for item in key if type(key) is tuple else (key,):
-        if type(item) in OUR_CLASSES and (item := small_host(item, limit)) is None:
+        if type(item) in OUR_CLASSES and (item := small_host(item)) is None:
             return None
         if type(item) is list:
             picks = max(picks, len(item))
@@ -77,7 +79,7 @@ def _small_key(x: Array, key: Any, limit: int) -> Any:
     if not picks:
         return None
     try:
-        few = picks < limit and (x.size < limit or picks * _sliced_size(x.shape, items) < limit)
+        few = is_small(picks) and (is_small(x.size) or is_small(picks * _sliced_size(x.shape, items)))
     except _REFUSALS:
         return None
     return tuple(items) if few else None
@@ -88,8 +90,7 @@ def get_item(x: Array, key: Any) -> Array:
         return cast(Array, call_on(device, get_item, x, key))
     if JOINABLE:
         meet(x)
-    limit = current_mode().eager_below
-    if limit and (small := _small_key(x, key, limit)) is not None:
+    if is_small(0) and (small := _small_key(x, key)) is not None:
         try:
             return from_host(host_of(x)[small])
         except _REFUSALS:
@@ -108,7 +109,7 @@ def get_item(x: Array, key: Any) -> Array:
         return relaying(x, key, fetch, partial(_store, x, selection)) if is_view else fetch()
     if layout.shape or parsed.has_ellipsis:
         return with_layout(x, layout)
-    if limit and x.shape:
+    if is_small(0) and x.shape:
         return from_host(host_of(with_layout(x, layout))[()])
     return from_node(to_node(x, layout))
 
@@ -142,10 +143,10 @@ def assigned_value(value: Any, dtype: DType, shape: shapes.Shape) -> Array:
 
 def stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
     """Try a small advanced write in NumPy, which checks everything before it changes anything."""
-    limit, kind = current_mode().eager_below, type(value)
-    if not limit or (small := _small_key(x, key, limit)) is None:
+    kind = type(value)
+    if not is_small(0) or (small := _small_key(x, key)) is None:
         return False
-    source = small_host(value, limit) if kind in OUR_CLASSES else value if kind in NUMBERS else None
+    source = small_host(value) if kind in OUR_CLASSES else value if kind in NUMBERS else None
     if source is None or (hasattr(source, "dtype") and source.dtype.kind == "c" != x.dtype.kind):  # NumPy would warn
         return False
     try:

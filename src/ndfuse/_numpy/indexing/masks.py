@@ -23,6 +23,7 @@ from ndfuse._ir.primitives.comparison import WHERE
 from ndfuse._ir.primitives.indirect import GATHER
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sorting import TRUE_POSITIONS
+from ndfuse._ir.steps import bind_again, primitives_of
 from ndfuse._numpy.creation.conversion import astype
 from ndfuse._numpy.indexing.keys import Key
 from ndfuse._numpy.indexing.searches import SPARSE_SHARE, picks_of
@@ -72,7 +73,7 @@ def _work_on_reads(packed: Node) -> set[Node]:
     found, stack = {packed}, [packed]
     while stack:
         node = stack.pop()
-        if node.inputs and isinstance(node.primitive, Elementwise):
+        if node.inputs and all(isinstance(x, Elementwise) for x in primitives_of(node)):
             operands = {x for x in node.inputs if x.shape} - found
             found |= operands
             stack += operands
@@ -92,14 +93,16 @@ def _unpacked(value: Array, mask: Array) -> Array | None:
     if not found:
         return None
     # What a mask leaves out is often infinite or outside a domain, and would spoil derivatives. Counters are safe.
-    is_counter = all(node.dtype.kind in "iu" and node.primitive in (GATHER, ADD, SUBTRACT) for node in found)
+    is_counter = all(
+        node.dtype.kind in "iu" and {GATHER, ADD, SUBTRACT}.issuperset(primitives_of(node)) for node in found
+    )
     whole: dict[Node, Node] = {}
     for node in sorted(found, key=attrgetter("serial")):
         if node.primitive is GATHER:
             base = nodes.reshape(node.inputs[0], mask.shape)
             whole[node] = base if is_counter else bind(WHERE, (condition, base, nodes.number(1, node.dtype)))
         else:
-            whole[node] = bind(node.primitive, tuple(whole.get(x, x) for x in node.inputs), *node.params)
+            whole[node] = bind_again(node, tuple(whole.get(x, x) for x in node.inputs))
     return from_node(whole[packed])
 
 
@@ -124,7 +127,7 @@ def _spread_value(key: Key, mask: Array, value: Array) -> Array | None:
 
 def blend(x: Array, key: Key, mask: Array, value: Array) -> bool:
     """Do `x[key] = value` as a `where`, which evaluates nothing, and say whether that was possible and worthwhile."""
-    known = small_host(mask, current_mode().eager_below)
+    known = small_host(mask)
     if key.layout.may_overlap or (known is not None and np.count_nonzero(known) < SPARSE_SHARE * mask.size):
         return False
     spread = _spread_value(key, mask, value)

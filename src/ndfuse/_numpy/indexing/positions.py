@@ -15,7 +15,7 @@ from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.layout import contiguous
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, astype, operand
 from ndfuse._numpy.indexing.advanced_indexing import coordinates
 from ndfuse._numpy.indexing.searches import true_positions
@@ -67,13 +67,13 @@ def confined(indices: Array, length: int, mode: str, call: str) -> Array:
     return indices
 
 
-@shortcut(np.flatnonzero)
+@gated(np.flatnonzero)
 def flatnonzero(a: Any) -> Array:
     """The positions in the flattened array of the elements that are not zero."""
     return true_positions(astype(a, BOOL, copy=False))
 
 
-@shortcut(np.nonzero)
+@gated(np.nonzero)
 def nonzero(a: Any) -> tuple[Array, ...]:
     """The coordinates of the elements that are not zero, in C order, as an array for each axis."""
     x = operand(a)
@@ -82,7 +82,7 @@ def nonzero(a: Any) -> tuple[Array, ...]:
     return tuple(coordinates(flatnonzero(x), x.shape))
 
 
-@shortcut(np.argwhere)
+@gated(np.argwhere)
 def argwhere(a: Any) -> Array:
     """The coordinates of the elements that are not zero, as a row for each element."""
     x = operand(a)
@@ -95,7 +95,7 @@ def _is_fortran(order: str, call: str) -> bool:
     return order == "F"
 
 
-@shortcut(np.unravel_index)
+@gated(np.unravel_index)
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
     """The coordinates of flat positions in an array of this shape."""
     call = "unravel_index"
@@ -104,7 +104,7 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ..
     return tuple(coordinates(positions, extents[::step])[::step]) if extents else ()
 
 
-@shortcut(np.ravel_multi_index)
+@gated(np.ravel_multi_index)
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
     """The flat positions of coordinates in an array of shape `dims`. There may be a mode for each axis."""
     call = "ravel_multi_index"

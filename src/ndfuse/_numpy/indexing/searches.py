@@ -12,6 +12,7 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_node, from_node, is_shared, layout_of, peek, to_node
 from ndfuse._array.demands import evaluate_arrays
+from ndfuse._array.gate import is_small
 from ndfuse._core.devices import CPU
 from ndfuse._core.mode import current_mode
 from ndfuse._ir.bind import bind, keeper
@@ -70,7 +71,7 @@ class Picks(NamedTuple):
 
 def _search_mask(mask: Array) -> Picks:
     count = int(find_positions("count", lambda host: (np.count_nonzero(host),), mask)[0])
-    is_dense = count >= max(current_mode().eager_below, SPARSE_SHARE * mask.size, 1)
+    is_dense = not is_small(count) and count >= max(SPARSE_SHARE * mask.size, 1)
     positions = bind(TRUE_POSITIONS, (to_node(mask),), count) if is_dense else to_node(true_positions(mask))
     return Picks(keeper((positions,)), is_dense)
 

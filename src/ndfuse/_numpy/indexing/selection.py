@@ -17,8 +17,8 @@ from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ndfuse._core.layout import Layout
-from ndfuse._core.mode import current_mode, silently
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._core.mode import silently
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, astype, operand
 from ndfuse._numpy.elementwise.broadcasting import can_cast, common_dtype, deliver, destination, weak_or_array
 from ndfuse._numpy.indexing.advanced_indexing import coordinates, take_found
@@ -44,12 +44,12 @@ P = ParamSpec("P")
 
 
 def _wrote_in_numpy(reference: Callable[..., None], args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    limit, hosts = current_mode().eager_below, []
+    hosts = []
     if not args or type(args[0]) is not Array:
         return False
     for argument in (*args, *options.values()):
         if isinstance(argument, Array):
-            argument = small_host(argument, limit)
+            argument = small_host(argument)
             if argument is None:
                 return False
         if hasattr(argument, "dtype") and argument.dtype.kind == "c" != args[0].dtype.kind:  # NumPy would warn
@@ -65,8 +65,8 @@ def _wrote_in_numpy(reference: Callable[..., None], args: tuple[Any, ...], optio
     return True
 
 
-def _write_shortcut(reference: Callable[..., None]) -> Callable[[Callable[P, None]], Callable[P, None]]:
-    """`shortcut`, for a function that writes to its first argument."""
+def _small_writes_in_numpy(reference: Callable[..., None]) -> Callable[[Callable[P, None]], Callable[P, None]]:
+    """For a function that writes to its first argument, and whose small calls NumPy's `reference` can make."""
 
     def decorate(function: Callable[P, None]) -> Callable[P, None]:
         @wraps(function)
@@ -92,7 +92,7 @@ def _indices_in_mode(indices: Any, length: int, mode: str, call: str) -> Array:
     return positions if mode == "raise" or not length else asarray(confined(positions, length, mode, call))
 
 
-@shortcut(np.take)
+@gated(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Array:
     """The elements at some indices of an axis, or of the flattened array. `mode` may also be "wrap" or "clip"."""
     x = operand(a)
@@ -112,7 +112,7 @@ def lane_key(x: Array, indices: Any, axis: int, call: str) -> tuple[Array, ...]:
     return tuple(positions if k == axis else lane for k, lane in enumerate(lanes))
 
 
-@shortcut(np.take_along_axis)
+@gated(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
     """From each lane along an axis, the elements at that lane's indices, such as those of `argsort`."""
     x, k = with_axis(arr, axis, "take_along_axis")
@@ -130,7 +130,7 @@ def _write_flat(x: Array, positions: Array, values: Any) -> None:
     scatter_at(x, tuple(coordinates(positions % x.size, x.shape)), values, None, trusted=True)
 
 
-@_write_shortcut(np.put_along_axis)
+@_small_writes_in_numpy(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
     """Write to the elements that `take_along_axis` would read."""
     call = "put_along_axis"
@@ -150,7 +150,7 @@ def _cycled(values: Array, count: int) -> Array:
     return flat[:count] if flat.size == 1 or flat.size >= count else take_found(flat, ops.arange(count) % flat.size)
 
 
-@_write_shortcut(np.put)
+@_small_writes_in_numpy(np.put)
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     """Write values, repeated as needed, at indices of the flattened array. The modes are those of `take`."""
     x = destination(a, "put")
@@ -174,7 +174,7 @@ def _values_for(x: Array, values: Any, call: str) -> Array:
     return asarray(values, x.dtype)
 
 
-@_write_shortcut(np.putmask)
+@_small_writes_in_numpy(np.putmask)
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     """Where the mask holds, write the value at the same flat position of the values, repeated as needed."""
     x = destination(a, "putmask")
@@ -184,7 +184,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
         write(x, ops.where(condition, ops.reshape(source, x.shape if source.size != 1 else ()), x))
 
 
-@_write_shortcut(np.place)
+@_small_writes_in_numpy(np.place)
 def place(arr: Any, mask: Any, vals: Any) -> None:
     """Write the values in turn, repeated as needed, to the elements where the mask holds."""
     x = destination(arr, "place")
@@ -198,7 +198,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     _write_flat(x, positions, _cycled(values, positions.size))
 
 
-@_write_shortcut(np.copyto)
+@_small_writes_in_numpy(np.copyto)
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     """Write a value that broadcasts to an array, where a mask holds."""
     x, source = destination(dst, "copyto"), weak_or_array(src)
@@ -214,7 +214,7 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     write(x, value)
 
 
-@_write_shortcut(np.fill_diagonal)
+@_small_writes_in_numpy(np.fill_diagonal)
 def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     """Write values, repeated as needed, on the main diagonal. With `wrap`, a tall matrix starts it again below."""
     x = destination(a, "fill_diagonal")
@@ -227,7 +227,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         write(with_layout(x, Layout((length,), (sum(strides),), offset)), _cycled(values, length))
 
 
-@shortcut(np.compress)
+@gated(np.compress)
 def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Array:
     """The slices along an axis, or elements of the flattened array, where a 1-d condition holds. It may be shorter."""
     mask = operand(condition)
@@ -236,7 +236,7 @@ def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -
     return take(a, flatnonzero(mask), axis, out)
 
 
-@shortcut(np.extract)
+@gated(np.extract)
 def extract(condition: Any, arr: Any) -> Array:
     """The elements where a condition holds, with both flattened."""
     return take(arr, flatnonzero(condition))

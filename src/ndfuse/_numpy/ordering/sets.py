@@ -14,7 +14,7 @@ from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import ArgumentError
 from ndfuse._ir.primitives.sorting import ISIN
 from ndfuse._numpy.calls import library
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, operand
 from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse._numpy.indexing.indexing import scatter_at
@@ -84,7 +84,7 @@ def _sorted_unique(ar: Any, *args: Any, **kwargs: Any) -> Any:
     return np.unique(ar, *args, **{**kwargs, "sorted": True})
 
 
-@shortcut(_sorted_unique)
+@gated(_sorted_unique)
 def unique(
     ar: Any,
     return_index: bool = False,
@@ -139,7 +139,7 @@ def unique_values(x: Any, /) -> Array:
     return values
 
 
-@shortcut(np.isin)
+@gated(np.isin)
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None
 ) -> Array:
@@ -158,13 +158,13 @@ def _as_set(ar: Any, assume_unique: bool) -> Array:
     return ops.reshape(ar, -1) if assume_unique else unique(ar)
 
 
-@shortcut(np.union1d)
+@gated(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Array:
     """The distinct elements that are in either array, in order."""
     return _as_set(ops.concatenate([ar1, ar2], None), False)
 
 
-@shortcut(np.intersect1d)
+@gated(np.intersect1d)
 def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
     """The distinct elements that are in both arrays, in order, and on request where each first occurs in either."""
     if not return_indices:
@@ -177,14 +177,14 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices:
     return take_found(both, pairs), take_found(places, pairs), take_found(places, pairs + 1)
 
 
-@shortcut(np.setdiff1d)
+@gated(np.setdiff1d)
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
     """The distinct elements of the first array that are not in the second, in order unless `assume_unique`."""
     x = _as_set(ar1, assume_unique)
     return x[isin(x, ar2, invert=True)]
 
 
-@shortcut(np.setxor1d)
+@gated(np.setxor1d)
 def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
     """The distinct elements that are in just one of the arrays, in order."""
     both = sort(ops.concatenate([_as_set(ar1, assume_unique), _as_set(ar2, assume_unique)]))

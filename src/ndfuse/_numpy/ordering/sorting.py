@@ -15,7 +15,7 @@ from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ir.primitive import Library
 from ndfuse._ir.primitives.sorting import ARGPARTITION, ARGSORT, LEXSORT, PARTITION, SEARCHSORTED, SORT
 from ndfuse._numpy.calls import library
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import promote
 from ndfuse._numpy.indexing.advanced_indexing import take_found
@@ -91,7 +91,7 @@ def _take_lanes(x: Array, positions: Array, axis: int) -> Array:
     return take_found(x, lane_key(x, positions, axis, "sort"))
 
 
-@shortcut(_on_host(SORT))
+@gated(_on_host(SORT))
 def sort(
     a: Any,
     axis: int | None = -1,
@@ -108,7 +108,7 @@ def sort(
     return astype(_swapped(lanes[direction], k), x.dtype, "C")
 
 
-@shortcut(_on_host(ARGSORT))
+@gated(_on_host(ARGSORT))
 def argsort(
     a: Any,
     axis: int | None = -1,
@@ -143,7 +143,7 @@ def sort_complex(a: Any) -> Array:
     return astype(x, COMPLEX64 if narrow else COMPLEX128, copy=False)
 
 
-@shortcut(np.lexsort)
+@gated(np.lexsort)
 def lexsort(keys: Any, axis: int = -1) -> Array:
     """The indices that sort by several keys of one shape, of which the last counts most."""
     columns = [operand(key) for key in keys]
@@ -168,7 +168,7 @@ def _ranks(kth: Any, length: int, kind: str, order: Any, call: str) -> tuple[int
     return ranks or (0,)
 
 
-@shortcut(np.partition)
+@gated(np.partition)
 def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None) -> Array:
     """A copy whose elements `kth` along an axis are as in `sort`, with none greater before and none smaller after."""
     x, k = with_axis(a, axis, "partition")
@@ -176,7 +176,7 @@ def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
     return astype(_swapped(lanes, k), x.dtype, "C")
 
 
-@shortcut(np.argpartition)
+@gated(np.argpartition)
 def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None) -> Array:
     """Indices along an axis that partition the array at `kth`."""
     x, k = with_axis(a, axis, "argpartition")
@@ -230,7 +230,7 @@ def _bisect(table: Array, x: Array, side: str) -> Array:
     return found + goes_before(take_found(table, found))
 
 
-@shortcut(np.searchsorted)
+@gated(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
     """Where each of `v` would go in a sorted 1-d array: to the "left" or "right" of its equals.
 

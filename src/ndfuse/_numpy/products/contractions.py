@@ -12,10 +12,10 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import with_layout
+from ndfuse._array.gate import is_small
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, translated
-from ndfuse._core.mode import current_mode
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import deliver
 from ndfuse._numpy.products.pairwise import aligned, contract
@@ -24,7 +24,7 @@ from ndfuse._numpy.products.subscripts import Equation, parse, split_arguments
 
 __all__ = ["einsum", "einsum_path"]
 
-# NumPy's loop stores nothing, so it stays quicker than a launch for this many times `eager_below` terms.
+# NumPy's loop stores nothing, so it stays quicker than a launch for this many times the terms of small work.
 _SMALL_TERMS = 8
 
 
@@ -47,7 +47,7 @@ def einsum(
     if out is None and dtype is None and order == "K" and casting == "safe":
         if is_view and equation.output:
             return with_layout(arrays[0], aligned(arrays[0], equation.inputs[0], equation.output))
-        if equation.terms < _SMALL_TERMS * current_mode().eager_below:
+        if is_small(equation.terms / _SMALL_TERMS):
             return _small_einsum(subscripts, *arrays)
     typed = [*arrays, operand(out)] if isinstance(out, Array | np.ndarray) and dtype is None else arrays
     common = product_dtype(typed, dtype, casting, "einsum")
@@ -55,7 +55,7 @@ def einsum(
     return deliver(astype(result, common, order, copy=False), out, "einsum", casting)
 
 
-@shortcut(np.einsum)
+@gated(np.einsum)
 def _small_einsum(subscripts: str, *arrays: Array) -> Array:
     equation = parse(subscripts, tuple([x.shape for x in arrays]))
     return _evaluate(equation, arrays, product_dtype(arrays, None, "same_kind", "einsum"), [])

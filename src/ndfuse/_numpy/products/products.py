@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
-from typing import Any, ParamSpec
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import small_host
-from ndfuse._array.eager import wrap
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import can_cast, common_dtype, deliver
 from ndfuse._numpy.indexing.keys import on_axis
@@ -38,42 +34,16 @@ __all__ = [
     "vecmat",
 ]
 
-P = ParamSpec("P")
 
 # Labels of core axes. Those of batch axes are negative, counted from the last.
 _ROW, _INNER, _COLUMN = range(3)
 
 
-def _is_thin_and_large(a: Shape, b: Shape, limit: int) -> bool:
-    """Whether two small matrices have a product so large that it is better fused than stored."""
-    return a[1] <= MAX_FUSED_INNER and a[0] * b[1] >= limit
-
-
-def _pair_shortcut(reference: Callable[..., Any]) -> Callable[[Callable[P, Array]], Callable[P, Array]]:
-    """`shortcut`, with a quicker way for just two arrays: inner loops are full of products of short slices."""
-
-    def decorate(function: Callable[P, Array]) -> Callable[P, Array]:
-        general = shortcut(reference)(function)
-
-        @wraps(function)
-        def wrapper(*args: P.args, **kwargs: P.kwargs) -> Array:
-            if len(args) == 2 and not kwargs:
-                a, b = args
-                if type(a) is Array and type(b) is Array:
-                    mode = current_mode()
-                    x, y = small_host(a, mode.eager_below), small_host(b, mode.eager_below)
-                    if x is not None and y is not None:
-                        if x.ndim == 2 == y.ndim and _is_thin_and_large(x.shape, y.shape, mode.eager_below):
-                            return function(*args, **kwargs)
-                        try:
-                            return wrap(mode.run_fast(reference, x, y))
-                        except (FloatingPointError, RuntimeError, ValueError):
-                            pass
-            return general(*args, **kwargs)
-
-        return wrapper
-
-    return decorate
+def result_size(a: Any, b: Any) -> float:
+    """The elements of a product of two matrices, if it has so few terms that it is better fused than stored."""
+    first: Shape = getattr(a, "shape", ())
+    second: Shape = getattr(b, "shape", ())
+    return first[0] * second[1] if len(first) == 2 == len(second) and first[1] <= MAX_FUSED_INNER else 0
 
 
 def conjugated(x: Array) -> Array:
@@ -127,7 +97,7 @@ def _over_core_axes(
     return deliver(result if order == "K" else astype(result, common, order, copy=False), out, call, casting)
 
 
-@_pair_shortcut(np.matmul)
+@gated(np.matmul, result_size)
 def matmul(
     x1: Any,
     x2: Any,
@@ -148,7 +118,7 @@ def matmul(
     return _over_core_axes("matmul", (a, b), (a.ndim > 1, b.ndim > 1), out, axes, dtype, casting, order)
 
 
-@_pair_shortcut(np.matvec)
+@gated(np.matvec)
 def matvec(
     x1: Any,
     x2: Any,
@@ -164,7 +134,7 @@ def matvec(
     return _over_core_axes("matvec", (operand(x1), operand(x2)), (True, False), out, axes, dtype, casting, order)
 
 
-@_pair_shortcut(np.vecmat)
+@gated(np.vecmat)
 def vecmat(
     x1: Any,
     x2: Any,
@@ -181,7 +151,7 @@ def vecmat(
     return _over_core_axes("vecmat", operands, (False, True), out, axes, dtype, casting, order)
 
 
-@_pair_shortcut(np.vecdot)
+@gated(np.vecdot)
 def vecdot(
     x1: Any,
     x2: Any,
@@ -220,7 +190,7 @@ def _over_pairs(a: Array, b: Array, a_axes: Sequence[int], b_axes: Sequence[int]
     return contract(a, range(a.ndim), b, right, kept, common_dtype((a, b)), call)
 
 
-@_pair_shortcut(np.dot)
+@gated(np.dot, result_size)
 def dot(a: Any, b: Any, out: Any = None) -> Array:
     """The sum of products over the last axis of `a` and the last but one of `b`, or its only one. Numbers multiply."""
     x, y = operand(a), operand(b)
@@ -228,7 +198,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
     return deliver(_over_pairs(x, y, *pairs, "dot"), out, "dot")
 
 
-@_pair_shortcut(np.inner)
+@gated(np.inner)
 def inner(a: Any, b: Any, /) -> Array:
     """The sum of products over the last axes, with no conjugate. Numbers multiply."""
     x, y = operand(a), operand(b)
@@ -236,7 +206,7 @@ def inner(a: Any, b: Any, /) -> Array:
     return _over_pairs(x, y, *pairs, "inner")
 
 
-@_pair_shortcut(np.vdot)
+@gated(np.vdot)
 def vdot(a: Any, b: Any, /) -> Array:
     """The dot product of the flattened arrays, with the first conjugated."""
     x, y = conjugated(operand(a)), operand(b)
@@ -245,7 +215,7 @@ def vdot(a: Any, b: Any, /) -> Array:
     return _over_pairs(x, y, range(x.ndim), range(y.ndim), "vdot")
 
 
-@shortcut(np.tensordot)
+@gated(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     """The sum of products over two lists of axes, or over the last `axes` of `a` and the first `axes` of `b`."""
     x, y = operand(a), operand(b)
@@ -300,7 +270,7 @@ def _components(x: Array, axis: int) -> list[Array]:
     return [x[on_axis(axis, k)] for k in range(x.shape[axis])]
 
 
-@shortcut(np.trace)
+@gated(np.trace)
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Array:
     """The sum along a diagonal of two axes."""
     dtype = None if dtype is None else dtypes.as_dtype(dtype)  # NumPy's `trace` takes dtypes that its `sum` refuses

@@ -10,7 +10,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, ShapeError
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import common_dtype
 from ndfuse._numpy.elementwise.elementwise import conjugate
@@ -50,7 +50,7 @@ def _sliding_products(signal: Array, taps: Array, mode: Any, call: str) -> Array
     return astype(ops.concatenate(parts), dtype, copy=False)
 
 
-@shortcut(np.convolve)
+@gated(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
     """The convolution of two vectors: wherever they overlap, at the longer length, or where one covers the other."""
     x, y = _vector(a, "convolve"), _vector(v, "convolve")
@@ -59,7 +59,7 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
     return _sliding_products(signal, ops.copy(taps[::-1]), mode, "convolve")
 
 
-@shortcut(np.correlate)
+@gated(np.correlate)
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     """The sum of `a[n + k] * conj(v[n])` for each shift `k`, with the modes of `convolve`."""
     x, y = _vector(a, "correlate"), _vector(v, "correlate")

@@ -12,7 +12,7 @@ from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import check_cast, common_dtype, weak_or_array
 from ndfuse._numpy.elementwise.elementwise import where
@@ -48,7 +48,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     return x
 
 
-@shortcut(np.ediff1d)
+@gated(np.ediff1d)
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
     """The differences of neighbours in the flattened array, with values joined on before and after."""
     x = ops.reshape(ary, -1)
@@ -96,7 +96,7 @@ def _uneven_slopes(f: Array, axis: int, steps: Array, edge_order: int) -> list[A
     return [along(at_left, axis, 0, 1), inner, along(at_right, axis, -1, None)]
 
 
-@shortcut(np.gradient)
+@gated(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     """Central differences along each axis, one-sided at the ends: an array for one axis, and a tuple for several.
 
@@ -122,7 +122,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@shortcut(np.trapezoid)
+@gated(np.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     """The integral along an axis by the trapezoidal rule, over the points `x` or at steps of `dx`."""
     y = operand(y)
@@ -133,7 +133,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     return sum(weak_or_array(dx) * (along(y, k, 1, None) + along(y, k, None, -1)) / 2.0, axis)
 
 
-@shortcut(np.unwrap)
+@gated(np.unwrap)
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Array:
     """The phases, moved by whole periods so that no jump along an axis exceeds `discont` and half a period."""
     x, period = operand(p), weak_or_array(period)

@@ -13,7 +13,7 @@ from ndfuse._core.errors import ArgumentError
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._ir.primitives.reduction import IDENTITIES
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.elementwise.broadcasting import deliver
 from ndfuse._numpy.reductions.folding import running_fold, sum_dtype
@@ -42,13 +42,13 @@ def _along_axis(a: Any, combiner: Elementwise, axis: Any, dtype: Any, out: Any, 
     return _running(x, combiner, axis, dtype, out, initial, call)
 
 
-@shortcut(np.cumsum)
+@gated(np.cumsum)
 def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """The running sum along an axis, or of the flattened array."""
     return _running(a, ADD, axis, dtype, out, False, "cumsum")
 
 
-@shortcut(np.cumprod)
+@gated(np.cumprod)
 def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """The running product along an axis, or of the flattened array."""
     return _running(a, MULTIPLY, axis, dtype, out, False, "cumprod")

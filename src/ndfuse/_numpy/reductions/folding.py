@@ -12,7 +12,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.layout import memory_order
-from ndfuse._core.mode import current_mode, silently
+from ndfuse._core.mode import silently
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
 from ndfuse._ir.primitive import Elementwise
@@ -53,9 +53,8 @@ def as_mask(where: Any, call: str) -> Array:
 
 def _small(x: Array, dtype: DType) -> Any:
     """The value of `x`, if NumPy should fold it."""
-    limit = current_mode().eager_below
     numpy_agrees = dtype != BFLOAT16 and (x.dtype.kind != "c" or dtype.kind == "c")
-    return small_host(x, limit) if limit and x.size and numpy_agrees else None
+    return small_host(x) if x.size and numpy_agrees else None
 
 
 def fold(

@@ -19,7 +19,7 @@ from ndfuse._core.mode import silently
 from ndfuse._ir.primitives.arithmetic import ADD
 from ndfuse._ir.primitives.sorting import BIN_EDGES
 from ndfuse._numpy.calls import library
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, astype, operand
 from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse._numpy.indexing.indexing import scatter_at
@@ -54,7 +54,7 @@ def _weights_for(weights: Any, shape: shapes.Shape, call: str) -> Array | None:
     return ops.reshape(x, -1)
 
 
-@shortcut(lambda x, *args, **kwargs: np.bincount(np.asarray(x), *args, **kwargs))
+@gated(lambda x, *args, **kwargs: np.bincount(np.asarray(x), *args, **kwargs))
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
     """How often each integer from 0 up occurs, or the sum of the weights at its occurrences."""
     numbers, length = as_indices(x, "bincount"), shapes.as_integer(minlength, "bincount", "minlength")
@@ -74,7 +74,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
     return _totals(numbers, length, amounts, INT64 if amounts is None or not numbers.size else FLOAT64)
 
 
-@shortcut(np.digitize)
+@gated(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Array:
     """The number of the bin that each element is in, with 0 before the first of some rising or falling edges."""
     values, edges, side = operand(x), operand(bins), "left" if right else "right"
@@ -185,7 +185,7 @@ def _quiet_histogram(a: HostArray, *args: Any, **kwargs: Any) -> Any:
     return np.histogram(sample.view(UINT8) if sample.dtype == BOOL else sample, *args, **kwargs)
 
 
-@shortcut(_quiet_histogram)
+@gated(_quiet_histogram)
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
 ) -> tuple[Array, Array]:
@@ -218,7 +218,7 @@ def _grid_histogram(
     return totals, [axis.edges for axis in axes]
 
 
-@shortcut(np.histogramdd)
+@gated(np.histogramdd)
 def histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
 ) -> tuple[Array, list[Array]]:
@@ -230,7 +230,7 @@ def histogramdd(
     return _grid_histogram(points, bins, range, density, weights, "histogramdd")
 
 
-@shortcut(np.histogram2d)
+@gated(np.histogram2d)
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
 ) -> tuple[Array, Array, Array]:

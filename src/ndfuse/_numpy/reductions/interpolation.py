@@ -12,7 +12,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import COMPLEX128, FLOAT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._ir.primitives.complex_parts import IMAG, REAL
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import applied, from_parts, scalar_if_0d
 from ndfuse._numpy.elementwise.composed import clip
@@ -40,7 +40,7 @@ def _polyline(x: Array, knots: Array, values: Array, left: Array, right: Array) 
     return where(x < knots[0], left, where(x > knots[-1], right, inside))
 
 
-@shortcut(np.interp)
+@gated(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Array:
     """The values at `x` of the straight lines through the points `(xp, fp)`, where `xp` rises.
 

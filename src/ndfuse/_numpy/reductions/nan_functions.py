@@ -10,7 +10,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import deliver, scalar_if_0d
 from ndfuse._numpy.elementwise.elementwise import fmax, fmin, isnan, where
@@ -49,7 +49,7 @@ def without_nan(a: Any, substitute: Any) -> Array:
     return where(isnan(x), astype(substitute, x.dtype), x) if dtypes.is_inexact(x.dtype) else x
 
 
-@shortcut(np.nansum)
+@gated(np.nansum)
 def nansum(
     a: Any,
     axis: Any = None,
@@ -65,7 +65,7 @@ def nansum(
     return sum(without_nan(a, nan), axis, dtype, out, keepdims, initial, where)
 
 
-@shortcut(np.nanprod)
+@gated(np.nanprod)
 def nanprod(
     a: Any,
     axis: Any = None,
@@ -81,13 +81,13 @@ def nanprod(
     return prod(without_nan(a, nan), axis, dtype, out, keepdims, initial, where)
 
 
-@shortcut(np.nancumsum)
+@gated(np.nancumsum)
 def nancumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """`cumsum`, with each NaN counted as zero."""
     return cumsum(without_nan(a, 0), axis, dtype, out)
 
 
-@shortcut(np.nancumprod)
+@gated(np.nancumprod)
 def nancumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """`cumprod`, with each NaN counted as one."""
     return cumprod(without_nan(a, 1), axis, dtype, out)
@@ -114,13 +114,13 @@ def _with_a_number(a: Any, axis: Any, call: str) -> Array:
     return x
 
 
-@shortcut(np.nanargmax)
+@gated(np.nanargmax)
 def nanargmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first largest element that is not NaN."""
     return argmax(without_nan(_with_a_number(a, axis, "nanargmax"), -np.inf), axis, out, keepdims=keepdims)
 
 
-@shortcut(np.nanargmin)
+@gated(np.nanargmin)
 def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first smallest element that is not NaN."""
     return argmin(without_nan(_with_a_number(a, axis, "nanargmin"), np.inf), axis, out, keepdims=keepdims)

@@ -13,7 +13,7 @@ from ndfuse._array.demands import require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import deliver
 from ndfuse._numpy.elementwise.elementwise import ceil, floor, isfinite, isnan, maximum, minimum, rint, where
@@ -87,7 +87,7 @@ def _median(x: Array, axis: Any, out: Any, keepdims: bool, skip_nan: bool, call:
     return deliver(restored(middle, x.shape, axes, keepdims), out, call, "unsafe")
 
 
-@shortcut(np.median)
+@gated(np.median)
 def median(a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False) -> Array:
     """The middle element over some axes or all, or the mean of the middle two. The input is never overwritten."""
     return _median(operand(a), axis, out, keepdims, False, "median")
@@ -158,7 +158,7 @@ def _quantile(a: Any, q: Any, axis: Any, out: Any, method: str, keepdims: bool, 
     return deliver(restored(result, x.shape, axes, keepdims), out, call, "unsafe")
 
 
-@shortcut(np.quantile)
+@gated(np.quantile)
 def quantile(
     a: Any,
     q: Any,
@@ -174,7 +174,7 @@ def quantile(
     return _quantile(a, q, axis, out, method, keepdims, weights, "quantile")
 
 
-@shortcut(np.percentile)
+@gated(np.percentile)
 def percentile(
     a: Any,
     q: Any,

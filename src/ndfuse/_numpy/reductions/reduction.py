@@ -22,7 +22,7 @@ from ndfuse._ir.primitives.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._ir.primitives.bitwise import BITWISE_AND, BITWISE_OR
 from ndfuse._ir.primitives.complex_parts import IMAG, REAL
 from ndfuse._ir.primitives.sources import IOTA
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import applied, deliver
 from ndfuse._numpy.elementwise.elementwise import maximum, sqrt, square, subtract, where
@@ -49,7 +49,7 @@ __all__ = [
 _LARGEST_EXACT_COUNT = 2**24  # in float32
 
 
-@shortcut(np.sum)
+@gated(np.sum)
 def sum(
     a: Any,
     axis: Any = None,
@@ -65,7 +65,7 @@ def sum(
     return deliver(total, out, "sum", "unsafe")
 
 
-@shortcut(np.prod)
+@gated(np.prod)
 def prod(
     a: Any,
     axis: Any = None,
@@ -81,7 +81,7 @@ def prod(
     return deliver(product, out, "prod", "unsafe")
 
 
-@shortcut(np.max)
+@gated(np.max)
 def max(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
@@ -91,7 +91,7 @@ def max(
     return deliver(largest, out, "max", "unsafe")
 
 
-@shortcut(np.min)
+@gated(np.min)
 def min(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
@@ -105,20 +105,20 @@ amax = max
 amin = min
 
 
-@shortcut(np.ptp)
+@gated(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Array:
     """The largest element less the smallest."""
     x = operand(a)
     return deliver(subtract(max(x, axis, None, keepdims), min(x, axis, None, keepdims)), out, "ptp")
 
 
-@shortcut(np.any)
+@gated(np.any)
 def any(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Array:
     """Whether any element is true, over some axes or all."""
     return deliver(fold(operand(a), BITWISE_OR, axis, BOOL, keepdims, "any", None, where), out, "any", "unsafe")
 
 
-@shortcut(np.all)
+@gated(np.all)
 def all(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Array:
     """Whether every element is true, over some axes or all."""
     return deliver(fold(operand(a), BITWISE_AND, axis, BOOL, keepdims, "all", None, where), out, "all", "unsafe")
@@ -133,7 +133,7 @@ def _count_true(mask: Array, axis: Any, keepdims: bool, call: str, where: Any = 
     return fold(mask, ADD, axis, _count_dtype(folded_count(mask, axis, call)), keepdims, call, None, where)
 
 
-@shortcut(lambda *args, **kwargs: np.int64(np.count_nonzero(*args, **kwargs)))
+@gated(lambda *args, **kwargs: np.int64(np.count_nonzero(*args, **kwargs)))
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     """How many elements are not zero, over some axes or all."""
     return astype(_count_true(astype(a, BOOL, copy=False), axis, keepdims, "count_nonzero"), INT64, copy=False)
@@ -159,13 +159,13 @@ def _position_of_extreme(a: Any, combiner: Elementwise, axis: Any, out: Any, kee
     return deliver(_first_extreme(x, combiner, axes, keepdims, call), out, call)
 
 
-@shortcut(np.argmax)
+@gated(np.argmax)
 def argmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first largest element, or of the first NaN, along an axis or in the flattened array."""
     return _position_of_extreme(a, MAXIMUM, axis, out, keepdims, "argmax")
 
 
-@shortcut(np.argmin)
+@gated(np.argmin)
 def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first smallest element, or of the first NaN, along an axis or in the flattened array."""
     return _position_of_extreme(a, MINIMUM, axis, out, keepdims, "argmin")
@@ -235,7 +235,7 @@ def _numpy_spread(function: Callable[..., Any]) -> Callable[..., Any]:
     return reference
 
 
-@shortcut(_numpy_mean)
+@gated(_numpy_mean)
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Array:
@@ -244,7 +244,7 @@ def mean(
     return deliver(mean_over(x, axis, mean_dtype(x, dtype), keepdims, where, "mean"), out, "mean", "unsafe")
 
 
-@shortcut(_numpy_spread(np.var))
+@gated(_numpy_spread(np.var))
 def var(
     a: Any,
     axis: Any = None,
@@ -262,7 +262,7 @@ def var(
     return deliver(variance(operand(a), axis, dtype, lost, keepdims, where, mean, "var"), out, "var", "unsafe")
 
 
-@shortcut(_numpy_spread(np.std))
+@gated(_numpy_spread(np.std))
 def std(
     a: Any,
     axis: Any = None,

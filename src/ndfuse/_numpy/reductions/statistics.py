@@ -14,7 +14,7 @@ from ndfuse._core.dtypes import FLOAT64
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, ZeroWeightError
 from ndfuse._core.layout import inverse_order
 from ndfuse._ir.primitives.complex_parts import IMAG, REAL
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import applied, from_parts, promote, scalar_if_0d
 from ndfuse._numpy.elementwise.composed import clip
@@ -52,7 +52,7 @@ def weighted_mean(x: Array, weights: Any, axis: Any, keepdims: bool, call: str) 
     return sum(multiply(x, weights, dtype=dtype), axis, keepdims=keepdims) / total, total
 
 
-@shortcut(np.average)
+@gated(np.average)
 def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
     """The weighted mean over some axes, or all. With `returned`, also the sum of the weights."""
     x = operand(a)

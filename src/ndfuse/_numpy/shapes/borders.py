@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
+from ndfuse._array.gate import is_small
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._core.mode import current_mode
 from ndfuse._ir import nodes
 from ndfuse._ir.node import Node
 
@@ -63,7 +63,7 @@ def bordered(x: Array, borders: Sequence[Border], fill: Array | None = None) -> 
     """`framed`, for margins of any width. Without margins, the result is `x` itself."""
     borders = [border for border in borders if border.before or border.after]
     is_wide = any(max(before, after) >= x.shape[axis] for axis, before, after, kind in borders if kind != "constant")
-    if borders and not is_wide and x.size >= current_mode().eager_below:
+    if borders and not is_wide and not is_small(x.size):
         return framed(x, borders, fill)
     for axis, before, after, kind in borders:
         options: dict[str, Any] = {"constant_values": fill} if kind == "constant" and fill is not None else {}

@@ -6,16 +6,15 @@ from typing import Any
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, from_shared, layout_of, small_host, to_node, with_layout
-from ndfuse._array.eager import wrap
-from ndfuse._array.host_views import host_view
+from ndfuse._array.gate import host_view
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import wrap
 from ndfuse._array.writing import share
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError
 from ndfuse._core.foreign_arrays import can_share
 from ndfuse._core.layout import Layout
-from ndfuse._core.mode import current_mode
 from ndfuse._ir.bind import bind
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.complex_parts import IMAG, REAL
@@ -28,7 +27,7 @@ __all__ = ["imag", "real"]
 
 def _part(z: Array, part: Elementwise) -> Array:
     if isinstance(z, Scalar):
-        host = small_host(z, current_mode().eager_below)
+        host = small_host(z)
         return from_node(bind(part, (to_node(z),))) if host is None else wrap(getattr(host, part.name))
     if (view := host_view(z, getattr, part.name)) is not None:
         return view

@@ -14,7 +14,7 @@ from ndfuse._core.layout import Layout
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
 from ndfuse._ir.primitives.movement import ROLL
-from ndfuse._numpy.calls.shortcut import shortcut
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import array, asarray, axis_order, kept_order, operand
 from ndfuse._numpy.elementwise.broadcasting import can_cast, common_dtype, deliver, destination, weak_or_array
 from ndfuse._numpy.shapes.views import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel, reshape
@@ -68,7 +68,7 @@ def _in_order(layout: Layout, order: tuple[int, ...] | None) -> Layout:
     return layout.permuted(order) if order else layout
 
 
-@shortcut(np.concatenate)
+@gated(np.concatenate)
 def concatenate(
     arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
@@ -83,7 +83,7 @@ def concatenate(
 concat = concatenate
 
 
-@shortcut(np.stack)
+@gated(np.stack)
 def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """Arrays of one shape, side by side along a new axis."""
     parts = [operand(x) for x in arrays]
@@ -93,7 +93,7 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, cas
     return _joined([expand_dims(x, axis) for x in parts], axis, "stack", out, dtype, casting)
 
 
-@shortcut(np.vstack)
+@gated(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """The arrays joined along the first axis, with vectors as rows."""
     return _joined([atleast_2d(x) for x in tup], 0, "vstack", None, dtype, casting)
@@ -102,26 +102,26 @@ def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
 row_stack = vstack
 
 
-@shortcut(np.hstack)
+@gated(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """The arrays joined along the second axis, or end to end if they are vectors."""
     parts = [atleast_1d(x) for x in tup]
     return _joined(parts, 1 if parts and parts[0].ndim > 1 else 0, "hstack", None, dtype, casting)
 
 
-@shortcut(np.dstack)
+@gated(np.dstack)
 def dstack(tup: Any) -> Array:
     """The arrays joined along the third axis."""
     return _joined([atleast_3d(x) for x in tup], 2, "dstack")
 
 
-@shortcut(np.column_stack)
+@gated(np.column_stack)
 def column_stack(tup: Any) -> Array:
     """The arrays joined along the second axis, with vectors as columns."""
     return _joined([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in map(operand, tup)], 1, "column_stack")
 
 
-@shortcut(np.append)
+@gated(np.append)
 def append(arr: Any, values: Any, axis: int | None = None) -> Array:
     """A new array with the values after the old ones. Without an axis, both are flattened."""
     return _joined([ravel(x) if axis is None else operand(x) for x in (arr, values)], axis or 0, "append")
@@ -141,7 +141,7 @@ def _nesting(blocks: Any) -> tuple[int, int]:
     return depths[0] + 1, max(ranks)
 
 
-@shortcut(np.block)
+@gated(np.block)
 def block(arrays: Any) -> Array:
     """An array from nested lists of blocks: the innermost lists join along the last axis, and so on outwards."""
     depth, rank = _nesting(arrays)
@@ -154,7 +154,7 @@ def block(arrays: Any) -> Array:
     return assemble(arrays, depth)
 
 
-@shortcut(np.roll)
+@gated(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     """The elements moved along axes, with those that pass the end coming back at the start."""
     x = operand(a)

@@ -13,12 +13,13 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
+from ndfuse._array.gate import is_small
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._core.mode import recording_all
 from ndfuse._ir.bind import bind
 from ndfuse._ir.primitives.periodic import WRAP
-from ndfuse._numpy.calls.small_results import small_result
+from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.creation.conversion import asarray, astype, axis_order, copy, operand
 from ndfuse._numpy.creation.creation import full
 from ndfuse._numpy.indexing.keys import along
@@ -199,8 +200,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Ar
     order = "F" if axis_order([layout_of(x)], "A", "pad") else "C"
     if not odd and _suits_a_frame(x, widths, mode):
         return copy(_framed(x.T, widths[::-1], mode).T if order == "F" else _framed(x, widths, mode), order)
-    # The short paths would evaluate a large pending array for the sake of its small margins.
-    with changed_mode(eager_below=0) if x.size >= current_mode().eager_below > 0 else nullcontext():
+    # Running at once would evaluate a large pending array for the sake of its small margins.
+    with nullcontext() if is_small(x.size) else recording_all():
         for axis, pair in enumerate(widths):
             if any(pair):
                 x = _padded_axis(x, axis, pair, mode, settings[axis], odd)

@@ -15,8 +15,8 @@ from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._ir import nodes
+from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.calls.library import find_positions
-from ndfuse._numpy.calls.small_results import small_result
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.creation.creation import zeros
 from ndfuse._numpy.indexing.keys import along

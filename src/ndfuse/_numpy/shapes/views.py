@@ -8,7 +8,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, with_layout
-from ndfuse._array.host_views import host_view
+from ndfuse._array.gate import host_view
 from ndfuse._array.methods import reshaped_host
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import shapes
@@ -16,7 +16,7 @@ from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, AxisError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._ir import nodes
-from ndfuse._numpy.calls.small_results import small_result
+from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.creation.conversion import asarray, axis_order, kept_order, operand
 
 __all__ = [

@@ -67,6 +67,8 @@ class Tape(Recorder):
     A `paced` pass evaluates as it goes, so that a long tape does not become one huge program.
     """
 
+    is_dynamic = True
+
     def __init__(self, primals: Sequence[Node]) -> None:
         super().__init__()
         self.arguments: list[Node] = []

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse._array.array import Array, View
+from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_shared, is_unreached, view_of
 from ndfuse._array.cell import Cell
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import View
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import CANONICAL
 from ndfuse._core.layout import Layout, contiguous

@@ -14,8 +14,8 @@ import numpy as np
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import STALE, is_unreached, meet, peek, view_of
 from ndfuse._array.cell import ALONE
-from ndfuse._array.eager import CLASS_FOR
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import CLASS_FOR, alone_with
 from ndfuse._backends.cpu.memory import POOLED_FROM, HostBuffer
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BFLOAT16
@@ -337,8 +337,7 @@ class _Writer(Source):
                     self.add(f"{r} = {value}")
                     return True
                 cls = CLASS_FOR[view.dtype.type if is_scalar else np.ndarray]
-                self.add(f"{r} = {name(object.__new__)}({name(cls)})", f"{r}._host = {value}", f"{r}._view = None")
-                self.add(f"{r}._cell = {name(ALONE)}", f"{r}._stamp = {name(ALONE.host)}")
+                self.add(f"{r} = {name(alone_with)}({name(cls)}, {value})")
             case _:
                 return False
         return True

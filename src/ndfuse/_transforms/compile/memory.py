@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndfuse._array.array import Array, View
+from ndfuse._array.array import Array
 from ndfuse._array.bridge import peek, set_view, view_of, with_layout
 from ndfuse._array.cell import Cell, leaf
+from ndfuse._array.state import View
 from ndfuse._core.dtypes import CANONICAL, DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape

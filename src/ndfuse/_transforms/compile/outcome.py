@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ndfuse._array.array import Array, View
+from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, is_unreached, peek, with_layout
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import View
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import contiguous
 from ndfuse._ir.primitive import Spec

@@ -15,8 +15,8 @@ from ndfuse._ir import nodes
 from ndfuse._ir.bind import evaluated, keeper
 from ndfuse._ir.function import Function
 from ndfuse._ir.node import Node
+from ndfuse._ir.pending import linearize
 from ndfuse._ir.primitives.sources import ALIAS, CONSTANT
-from ndfuse._ir.program import linearize
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.executable import MAX_PLANS, Executable, own_executable
 

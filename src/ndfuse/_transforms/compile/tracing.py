@@ -16,7 +16,7 @@ from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.dtypes import CANONICAL
 from ndfuse._core.errors import TraceError
-from ndfuse._core.mode import changed_mode
+from ndfuse._core.mode import recording_all
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import constant
 from ndfuse._ir.node import Node
@@ -56,7 +56,7 @@ class Trace(Recording):
         self._inputs: dict[Cell, _Input] = {}
         self._delivered: set[int] = set()
         evaluate_arrays(reach.captured)
-        with changed_mode(eager_below=0):  # or a scalar would become a plain number
+        with recording_all():  # or a scalar would become a plain number
             for memory in call.memories:
                 cell = memory.cell or self._stand_in(memory)
                 self._enter(cell, None if memory.cell else memory, is_unreached(memory.members[0].array))

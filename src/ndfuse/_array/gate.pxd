@@ -1,0 +1,70 @@
+cimport cython
+from ndfuse._array.cell cimport Cell
+from ndfuse._array.heat cimport Heat
+from ndfuse._array.state cimport ArrayState, alone_with, own_cell, peek, shape_of, size_of, strong_value
+from ndfuse._array.tape cimport Remembered, is_number
+from ndfuse._core.mode cimport Mode, current_mode
+from ndfuse._ir.node cimport Node
+from ndfuse._runtime.budget cimport is_main_thread
+
+cdef Cell ALONE
+cdef Heat HEAT
+cdef set OUR_CLASSES
+cdef dict CLASS_FOR
+cdef object CPU, FLOAT64, NDARRAY, NO_OPERAND, _run_on_main, _run_on_scalars
+cdef frozenset CONSTANTS, NUMBERS
+cdef double _FOREIGN
+cdef long long ABSTRACT, MAX_SCALAR_RUN, MAX_ITEMS, _MAX_NESTING
+
+cpdef numpy_runner(Mode mode, bint is_main)
+
+@cython.locals(mode=Mode)
+cpdef bint is_small(double size) except -1
+
+@cython.locals(array=ArrayState, mode=Mode, node=Node)
+cpdef small_host(x)
+
+@cython.locals(result=ArrayState)
+cpdef view_of_host(ArrayState x, host, part, Mode mode)
+
+@cython.locals(x=ArrayState)
+cpdef double operand_size(value) except -2
+
+@cython.locals(x=ArrayState)
+cpdef operand_host(value)
+cdef _adopted(value, Mode mode)
+
+@cython.locals(first=tuple, second=tuple, size=double, k=Py_ssize_t)
+cdef double _broadcast_size(a, b) except -1
+
+cdef class Gated(Remembered):
+    cdef readonly long long code
+    cdef public object reference, result_size
+    cdef public Py_ssize_t out_position, dtype_position
+    cdef public bint is_quiet
+
+    @cython.locals(mode=Mode, first=double, second=double, limit=double, size=double, is_main=bint)
+    cpdef elementwise(self, a, b)
+    cdef bint defers(self, double size, Mode mode) except -1
+    cdef _of_numbers(self, a, b, Mode mode)
+
+    @cython.locals(mode=Mode, limit=double, size=double, is_main=bint, is_recorded=bint, path="long long")
+    cpdef call(self, tuple args, dict kwargs)
+
+    @cython.locals(hosts=list)
+    cdef _at_once(self, tuple args, dict kwargs, Mode mode, bint is_main)
+
+@cython.locals(x=ArrayState, y=ArrayState)
+cdef _beside(value, other)
+cdef double _joined(double first, double second) noexcept
+
+@cython.locals(largest=double, size=double)
+cdef double _largest(values, int nesting) except -2
+cdef _to_numpy(values, list hosts)
+
+@cython.locals(is_own=bint)
+cdef _from_numpy(result, list hosts, Mode mode)
+
+cdef class GatedUfunc:
+    cdef readonly Gated _gate
+    cdef readonly Py_ssize_t _arity

@@ -1,0 +1,381 @@
+"""The gate, which every operator, ufunc and public function passes. It picks one of three ways for a call to run.
+
+1. A small call that is not hot runs at once in NumPy, and builds no node.
+2. A call that is remembered becomes one node.
+3. Any other runs the function's own Python, which is also where every error gets its message.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from typing import TYPE_CHECKING, Any
+from zlib import crc32
+
+import numpy as np
+
+from ndfuse import _numpy as ops
+from ndfuse._array.cell import ALONE
+from ndfuse._array.heat import HEAT, MAX_SCALAR_RUN
+from ndfuse._array.state import (
+    CLASS_FOR,
+    NDARRAY,
+    OUR_CLASSES,
+    ArrayState,
+    alone_with,
+    own_cell,
+    peek,
+    shape_of,
+    size_of,
+    strong_value,
+)
+from ndfuse._array.tape import CONSTANTS, MAX_ITEMS, NO_OPERAND, NUMBERS, Remembered, is_number
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import BFLOAT16, FLOAT64, DType
+from ndfuse._core.mode import Mode, current_mode
+from ndfuse._ir.node import ABSTRACT
+from ndfuse._ir.primitives.sources import ALIAS
+from ndfuse._ir.threads import JOINABLE, join
+from ndfuse._ir.unreached import UNREACHED
+from ndfuse._runtime.budget import is_main_thread
+
+if TYPE_CHECKING:
+    from ndfuse._array.array import Array
+
+_FOREIGN = -1.0  # the size of an argument that only the function itself can judge
+_MAX_NESTING = 4
+_NOWHERE = 1 << 30
+
+
+def _context(action: Any) -> Context:
+    """NumPy keeps its error state in a context variable. Entering a context costs a fifth of `np.errstate`."""
+    context = Context()
+    context.run(np.seterr, all=action)
+    return context
+
+
+# One thread at a time may be in a context, so the others take copies. Scalars' arithmetic lets no other thread run.
+_SILENT, _STRICT = _context("ignore"), _context("raise")
+_run_on_main, _run_on_scalars = _SILENT.copy().run, _SILENT.copy().run
+
+
+def numpy_runner(mode: Mode, is_main: bool) -> Any:
+    """What calls NumPy with its warnings off. While errors are reported it raises, and the function reports them."""
+    if mode.is_strict:
+        return _STRICT.copy().run
+    return _run_on_main if is_main else _SILENT.copy().run
+
+
+def is_small(size: float) -> bool:
+    mode = current_mode()
+    return mode.is_small(size)
+
+
+def small_host(x: Any) -> Any:
+    """The value of a small array if it should be had now, and otherwise None.
+
+    A small view of a large pending array evaluates it: loops over rows and elements then run at NumPy's pace. A small
+    result of large work stays pending for a while, since what follows may fuse with that work.
+    """
+    array, mode = x, current_mode()
+    if size_of(array) >= mode.eager_below:
+        return None
+    if array._stamp is array._cell.host:
+        return strong_value(array)
+    node = array._cell.node
+    if x.dtype is BFLOAT16:
+        return None
+    if node is not None:
+        if node.device is not CPU or node.depth >= ABSTRACT or (node.primitive is ALIAS and node in UNREACHED):
+            return None
+        if JOINABLE and join((node,)):
+            return None
+        is_followed_up = node.small_steps <= MAX_SCALAR_RUN and node.size < mode.eager_below <= node.largest
+        if is_followed_up and mode.lazy:
+            return None
+    return peek(array)
+
+
+def host_view(x: Any, viewer: Callable[..., Any], *args: Any) -> Array | None:
+    """The view that `viewer` takes of an evaluated array's memory, with no layout worked out, or else None."""
+    array, mode = x, current_mode()
+    host = array._value
+    if array._stamp is not array._cell.host or type(host) is not NDARRAY or not mode.eager_below:
+        return None
+    try:
+        part = viewer(host, *args)
+    except Exception:
+        return None
+    return view_of_host(array, host, part, mode)
+
+
+def view_of_host(x: ArrayState, host: Any, part: Any, mode: Mode) -> Array | None:
+    """An array for a view of `host`, which is the value of `x`."""
+    result = alone_with(type(x), part)
+    result._cell = own_cell(x) if x._cell is ALONE else x._cell
+    result._stamp = x._stamp
+    if x._value is not host:  # another thread has moved the array, and the stamp is not that of `part`
+        return None
+    if mode.scope is not None:
+        mode.scope.enrol(result)
+    return result  # type: ignore[no-any-return]
+
+
+def operand_size(value: Any) -> float:
+    """The elements of an operand. It is 0 for a number, and for no array."""
+    kind = type(value)
+    if kind in OUR_CLASSES:
+        x = value
+        return 0.0 if is_number(x) else max(size_of(x), 0.5)
+    if kind is float or kind is int or kind in NUMBERS or value is NO_OPERAND:
+        return 0.0
+    if kind is NDARRAY and value.dtype.type in CLASS_FOR and value.dtype.isnative:
+        return max(float(value.size), 0.5)
+    return _FOREIGN
+
+
+def operand_host(value: Any) -> Any:
+    """What NumPy takes in place of a small operand, or None."""
+    if type(value) not in OUR_CLASSES:
+        return value
+    x = value
+    return x._value if x._stamp is x._cell.host and type(x._value) is not float else small_host(x)
+
+
+def _adopted(value: Any, mode: Mode) -> Any:
+    result = alone_with(CLASS_FOR[type(value)], value)
+    if mode.scope is not None:
+        mode.scope.enrol(result)
+    return result
+
+
+def _broadcast_size(a: Any, b: Any) -> float:
+    first = a.shape if type(a) is NDARRAY else shape_of(a)
+    second = b.shape if type(b) is NDARRAY else shape_of(b)
+    if first == second:
+        return operand_size(a)
+    size = 1.0
+    for k in range(1, max(len(first), len(second)) + 1):
+        size *= max(first[-k] if k <= len(first) else 1, second[-k] if k <= len(second) else 1)
+    return size
+
+
+class Gated(Remembered):
+    """A function at the gate. NumPy's `reference` takes the same arguments, and gives new arrays.
+
+    `result_size` says how large a result two small operands make, if that can be more than the larger.
+    """
+
+    __slots__ = ("code", "dtype_position", "is_quiet", "out_position", "reference", "result_size")
+
+    def __init__(
+        self,
+        name: str,
+        general: Callable[..., Any],
+        reference: Callable[..., Any] | None,
+        number_dtypes: Callable[[Sequence[Any]], Sequence[DType]] | None = None,
+        writes: bool = False,
+    ) -> None:
+        Remembered.__init__(self, general, number_dtypes, writes)
+        self.code, self.reference = crc32(name.encode()), reference
+        self.result_size: Callable[[Any, Any], float] | None = None
+        self.out_position = self.dtype_position = _NOWHERE
+        self.is_quiet = False  # whether NumPy never warns in it
+
+    def elementwise(self, a: Any, b: Any) -> Any:
+        """The result for one or two operands, or None if the function itself must run."""
+        mode = current_mode()
+        first, second = operand_size(a), operand_size(b)
+        if first < 0 or second < 0:
+            return None
+        limit, size = mode.eager_below, max(first, second)
+        if size == 0:
+            return self._of_numbers(a, b, mode) if limit > 1 else None
+        if size < limit <= first * second:
+            size = _broadcast_size(a, b) if self.result_size is None else max(size, self.result_size(a, b))
+        is_main = is_main_thread()
+        if size < limit:
+            if is_main and self.defers(size, mode):
+                result = self.recall_pair(a, b, mode, True)
+                if result is not None:
+                    HEAT.is_recording = True
+                    return result
+            x, y = _beside(a, b), _beside(b, a)
+            if x is not None and y is not None:
+                if is_main:
+                    HEAT.is_recording = False
+                run = numpy_runner(mode, is_main)
+                try:
+                    value = run(self.reference, x) if b is NO_OPERAND else run(self.reference, x, y)
+                    return _adopted(value[()] if size <= 1 and not value.ndim else value, mode)
+                except Exception:
+                    return None
+        if is_main:
+            HEAT.is_recording = True
+        return self.recall_pair(a, b, mode, False)
+
+    def defers(self, size: float, mode: Mode) -> bool:
+        if not mode.lazy:
+            return False
+        return HEAT.is_on and HEAT.is_hot(self.code, size, mode.eager_below) if size > 1 else HEAT.defers_scalars()
+
+    def _of_numbers(self, a: Any, b: Any, mode: Mode) -> Any:
+        reference: Any = self.reference
+        try:
+            if b is NO_OPERAND:  # NumPy takes a Python float alone for a float64
+                operand = a._value if type(a) in OUR_CLASSES else a
+                value = (numpy_runner(mode, False) if mode.is_strict else _run_on_scalars)(reference, operand)
+            elif self.is_quiet:
+                value = reference(operand_host(a), operand_host(b))
+            else:
+                run = numpy_runner(mode, False) if mode.is_strict else _run_on_scalars
+                value = run(reference, operand_host(a), operand_host(b))
+            return alone_with(CLASS_FOR[type(value)], value) if type(value) is not NDARRAY else None
+        except Exception:
+            return None
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result for any arguments."""
+        mode = current_mode()
+        size = _FOREIGN if mode.is_strict or "device" in kwargs else _largest(args, 0)
+        if kwargs and size >= 0:
+            size = _joined(size, _largest(tuple(kwargs.values()), 0))
+        if size < 0:
+            return self.general(*args, **kwargs)
+        limit, is_main, result = mode.eager_below, is_main_thread(), None
+        if size < limit <= size * size and self.result_size is not None and len(args) > 1:
+            size = max(size, self.result_size(args[0], args[1]))
+        is_recorded = size >= limit
+        if size < limit:
+            if size > 0 and is_main and self.defers(size, mode):
+                result = self.recall(args, kwargs, mode, True)
+                is_recorded = result is not None
+            if result is None and self.reference is not None:
+                result = self._at_once(args, kwargs, mode, is_main)
+                is_recorded = result is None
+        if is_main and size > 0 and self.gives_arrays:
+            HEAT.is_recording = is_recorded
+        if result is None and is_recorded:
+            result = self.recall(args, kwargs, mode, False)
+        if result is None:
+            path = HEAT.path
+            result = self.general(*args, **kwargs)
+            if is_main:  # what follows must find the same path when this call is remembered, and makes none itself
+                HEAT.path = path
+        if not self.gives_arrays:
+            self.gives_arrays = type(result) in OUR_CLASSES
+        return result
+
+    def _at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode, is_main: bool) -> Any:
+        if len(args) > self.out_position or kwargs.get("out") is not None:
+            return None
+        hosts: list[Any] = []
+        operands = _to_numpy(args, hosts)
+        options = _to_numpy(tuple(kwargs.values()), hosts) if kwargs else ()
+        if operands is None or options is None:
+            return None
+        if (len(args) > self.dtype_position or kwargs.get("dtype") is not None) and _holds_complex(operands):
+            return None  # NumPy warns if the dtype drops the imaginary parts
+        run = numpy_runner(mode, is_main)
+        try:
+            if kwargs:
+                return _from_numpy(
+                    run(self.reference, *operands, **dict(zip(kwargs, options, strict=True))), hosts, mode
+                )
+            return _from_numpy(run(self.reference, *operands), hosts, mode)
+        except Exception:
+            return None
+
+
+def _beside(value: Any, other: Any) -> Any:
+    """`operand_host`. Beside float64 elements a Python float promotes as NumPy's own does."""
+    if type(value) in OUR_CLASSES and type(other) in OUR_CLASSES:
+        x, y = value, other
+        if type(x._value) is float and type(y._value) is NDARRAY and y._value.dtype is FLOAT64:
+            return x._value
+    return operand_host(value)
+
+
+def _joined(first: float, second: float) -> float:
+    return _FOREIGN if first < 0 or second < 0 else max(first, second)
+
+
+def _largest(values: Any, nesting: int) -> float:
+    """The elements of the largest array among some arguments."""
+    largest = 0.0
+    for value in values:
+        kind = type(value)
+        if kind is tuple or kind is list:
+            size = _largest(value, nesting + 1) if nesting < _MAX_NESTING else _FOREIGN
+            size = _joined(size, len(value) if len(value) > MAX_ITEMS else 0)
+        elif kind is range:
+            size = len(value)
+        else:
+            size = 0.0 if kind in CONSTANTS else operand_size(value)
+        if size < 0:
+            return _FOREIGN
+        largest = max(largest, size)
+    return largest
+
+
+def _to_numpy(values: Any, hosts: list[Any]) -> Any:
+    """The arguments with NumPy's arrays in place of ours, which are added to `hosts`, or None."""
+    converted = []
+    for value in values:
+        kind = type(value)
+        if kind is tuple or kind is list:
+            value = _to_numpy(value, hosts) if value else None
+            if value is None:
+                return None
+            value = kind(value)
+        elif kind is NDARRAY or kind in OUR_CLASSES:
+            value = operand_host(value)
+            if value is None or not value.size:  # NumPy warns about empty arrays
+                return None
+            hosts.append(value)
+        elif kind is range and not value:
+            return None
+        converted.append(value)
+    return converted
+
+
+def _holds_complex(argument: Any) -> bool:
+    if type(argument) is list or type(argument) is tuple:
+        return any(map(_holds_complex, argument))
+    return argument.dtype.kind == "c" if isinstance(argument, (NDARRAY, np.generic)) else type(argument) is complex
+
+
+def _from_numpy(result: Any, hosts: list[Any], mode: Mode) -> Any:
+    kind = type(result)
+    if kind is NDARRAY:
+        if not result.dtype.isnative:
+            raise TypeError("our arrays cannot keep a swapped byte order")
+        is_own = result.base is None
+        for x in hosts:
+            is_own = is_own and x is not result
+        if is_own and result.dtype.type in CLASS_FOR and result.flags.carray:
+            return _adopted(result, mode)
+        return ops.from_host(result if is_own else result.copy("K"))
+    if kind in CLASS_FOR:
+        return _adopted(result, mode)
+    if isinstance(result, np.generic):
+        return ops.from_host(result)
+    if isinstance(result, (list, tuple)):
+        return getattr(result, "_make", kind)([_from_numpy(item, hosts, mode) for item in result])
+    return result
+
+
+class GatedUfunc:
+    """Its call takes a ufunc's operands and keywords. `_arity` is 0 if it always runs its Python."""
+
+    __slots__ = ("_arity", "_gate")
+
+    def __init__(self, gate: Gated, arity: int) -> None:
+        self._gate, self._arity = gate, arity
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and len(args) == self._arity > 0:
+            result = self._gate.elementwise(args[0], args[1] if self._arity == 2 else NO_OPERAND)
+            if result is not None:
+                return result
+        return self._gate.general(*args, **kwargs)

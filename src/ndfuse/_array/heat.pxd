@@ -1,0 +1,19 @@
+cimport cython
+from ndfuse._runtime.budget cimport Budget
+
+cdef Budget BUDGET
+cdef long long SLOTS, _PATH_MASK
+cdef double HOT, COOLED, CALL_WORK
+
+@cython.final
+cdef class Heat:
+    cdef public long long path, scalar_run
+    cdef public bint is_on, is_recording
+    cdef long long[::1] paths
+    cdef double[::1] work
+
+    cdef void extend(self, long long token) noexcept
+
+    @cython.locals(slot="long long", elements="long long")
+    cdef bint is_hot(self, long long code, double size, double limit) except -1
+    cdef bint defers_scalars(self) noexcept

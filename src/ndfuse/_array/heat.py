@@ -1,0 +1,61 @@
+"""Which small calls are in a loop that has repeated enough to be worth fusing.
+
+A call is known by its path: a hash of the last few calls and slices, with their sizes and positions. A loop over
+changing slices never meets a path again, so it stays cold. Only the main thread has a path.
+"""
+
+from __future__ import annotations
+
+from array import array
+
+from ndfuse import _compiled
+from ndfuse._runtime.budget import BUDGET, CALL_WORK
+
+SLOTS = 4093  # a prime. A loop with more calls than this evicts its own paths, and stays cold
+HOT = 8.0  # times `eager_below`: the work that a call must have done in NumPy
+COOLED = -64.0  # times that: where it starts again if deferring did not pay
+MAX_SCALAR_RUN = 32  # calls on pending scalars, after which the program is taken to be a scalar loop
+_PATH_MASK = (1 << 56) - 1
+
+
+class Heat:
+    __slots__ = ("is_on", "is_recording", "path", "paths", "scalar_run", "work")
+
+    def __init__(self) -> None:
+        # As Python, recording a call takes longer than NumPy takes for any small one.
+        self.is_on = _compiled.STATUS == "compiled"
+        self.path = 0
+        self.paths, self.work = array("q", bytes(8 * SLOTS)), array("d", bytes(8 * SLOTS))
+        self.is_recording = False  # whether the last call on arrays was recorded, as the next probably will be
+        self.scalar_run = 0
+
+    def extend(self, token: int) -> None:
+        """A token has 30 bits, and has left the path after about ten more."""
+        self.path = ((self.path & _PATH_MASK) << 5) + token
+
+    def is_hot(self, code: int, size: float, limit: float) -> bool:
+        """Count a small call."""
+        elements = int(size)
+        self.extend((code + 40503 * (elements & 0x3FFFFFFF)) & 0x3FFFFFFF)
+        self.scalar_run = 0
+        slot = self.path % SLOTS
+        if self.paths[slot] != self.path:
+            self.paths[slot], self.work[slot] = self.path, 0.0
+        if self.work[slot] < HOT * limit:
+            self.work[slot] += size + CALL_WORK
+            return False
+        if BUDGET.should_cool():
+            for slot in range(SLOTS):
+                if self.work[slot] >= HOT * limit:
+                    self.work[slot] = COOLED * HOT * limit
+            return False
+        BUDGET.has_deferred = True
+        return True
+
+    def defers_scalars(self) -> bool:
+        """Arithmetic on a pending scalar follows the work around it, since it has no cost of its own to weigh."""
+        self.scalar_run += 1
+        return self.is_recording and self.scalar_run <= MAX_SCALAR_RUN
+
+
+HEAT = Heat()

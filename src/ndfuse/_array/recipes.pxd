@@ -1,0 +1,34 @@
+cimport cython
+from ndfuse._core cimport intrinsics
+from ndfuse._array.cell cimport Cell, cell_holding
+from ndfuse._array.state cimport ArrayState, Form, form_of, new_array
+from ndfuse._core.mode cimport Mode, current_mode
+from ndfuse._ir.node cimport Node
+from ndfuse._ir.operation cimport Operation
+from ndfuse._ir.steps cimport apply_call
+from ndfuse._runtime.cuts cimport advance
+
+cdef object CPU, STALE, WRITING
+cdef int NEW, VIEW, SAME, WRITTEN
+
+@cython.final
+cdef class Recipe:
+    cdef public int role
+    cdef public Form form
+    cdef public list inputs, slots
+    cdef public tuple numbers
+    cdef public Operation operation
+    cdef public bint has_composites
+
+    @cython.locals(x=ArrayState, node=Node, numbers=tuple, is_whole=bint)
+    cdef follow(self, tuple operands, Mode mode)
+
+    @cython.locals(integer=tuple, slot=tuple)
+    cdef tuple _numbers(self, tuple operands)
+
+    @cython.locals(node=Node, inputs=tuple)
+    cdef Node _node(self, tuple operands, tuple numbers)
+
+@cython.locals(node=Node, cell=Cell, form=Form)
+cdef Node _plain_node(ArrayState x)
+cpdef view_with_form(ArrayState x, Form form, Mode mode)

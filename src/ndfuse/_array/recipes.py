@@ -1,0 +1,221 @@
+"""Recipes: what a call does to operands of certain forms, learnt by making the call once on placeholders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ndfuse._array.cell import WRITING, Cell, cell_holding
+from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, STALE, ArrayState, Form, View, form_of, new_array
+from ndfuse._core import intrinsics
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import FLOAT32, FLOAT64, DType
+from ndfuse._core.layout import contiguous
+from ndfuse._core.mode import Mode, current_mode, recording_all
+from ndfuse._ir.bind import placeholder
+from ndfuse._ir.node import Node
+from ndfuse._ir.operation import Operation
+from ndfuse._ir.recorder import Equation, Recorder
+from ndfuse._ir.steps import apply_call, condense
+from ndfuse._runtime.cuts import advance
+
+# What a call gives.
+NEW = 0  # a new array
+VIEW = 1  # a view of an operand
+SAME = 2  # an operand itself
+WRITTEN = 3  # its first operand, with a new value
+
+_EXACT_IN_FLOAT = 1 << 53
+
+
+class Recipe:
+    """The `operation` takes the bases of the operands at `inputs`. With none, the value is the base of the first.
+
+    Each of `slots` puts an operand that is a number among the operation's `numbers`. If it is a Python integer, the
+    slot has the range in which the recipe holds, and the type to convert it to.
+    """
+
+    __slots__ = ("form", "has_composites", "inputs", "numbers", "operation", "role", "slots")
+
+    def __init__(self, role: int, form: Form, inputs: list[int]) -> None:
+        self.role, self.form, self.inputs = role, form, inputs
+        self.operation: Operation | None = None
+        self.numbers: tuple[Any, ...] = ()
+        self.slots: list[tuple[int, int, tuple[int, int, type] | None]] = []
+        self.has_composites = False  # which a transform must see whole
+
+    def follow(self, operands: tuple[Any, ...], mode: Mode) -> Any:
+        """The call's result, or None if these operands need the function itself."""
+        if self.role == SAME:
+            return operands[self.inputs[0]]
+        if self.role == VIEW:
+            return view_with_form(operands[self.inputs[0]], self.form, mode)
+        if mode.recorders and (self.has_composites or self.role == WRITTEN):
+            return None
+        numbers = self._numbers(operands) if self.slots else self.numbers
+        if numbers is None:
+            return None
+        is_whole = self.role == NEW
+        for k in self.inputs:
+            x = operands[k]
+            is_whole = is_whole and x._form is not None and x._form.is_whole
+        if is_whole:
+            node = self._node(operands, numbers)
+        else:
+            with WRITING:  # other threads may be writing the rest of a base
+                node = self._node(operands, numbers)
+                if node is not None and self.role == WRITTEN:
+                    x = operands[0]
+                    if _plain_node(x) is None:
+                        return None
+                    x._value, x._stamp = None, STALE
+                    x._cell.hold(node)
+        if node is None:
+            return None
+        if self.role == WRITTEN:
+            result = operands[0]
+        else:
+            result = new_array(self.form.kind, cell_holding(node), self.form.view, self.form, mode)
+        advance(node, mode)
+        return result
+
+    def _numbers(self, operands: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        numbers = self.numbers
+        for slot in self.slots:
+            value, integer = operands[slot[1]], slot[2]
+            if integer is not None:
+                if not integer[0] <= value <= integer[1]:
+                    return None
+                value = integer[2](value)
+            numbers = (value,) if len(numbers) == 1 else (*numbers[: slot[0]], value, *numbers[slot[0] + 1 :])
+        return numbers
+
+    def _node(self, operands: tuple[Any, ...], numbers: tuple[Any, ...]) -> Node | None:
+        inputs: tuple[Node, ...] = ()
+        for k in self.inputs:
+            node = _plain_node(operands[k])
+            if node is None:
+                return None
+            inputs = (node,) if not inputs else (inputs[0], node) if len(inputs) == 1 else (*inputs, node)
+        if self.operation is None:
+            return inputs[0]
+        node = apply_call(self.operation, inputs, numbers)
+        node.device = CPU
+        return node
+
+
+def _plain_node(x: ArrayState) -> Node | None:
+    """The value of an array's base, unless it is on a GPU or others can see its memory."""
+    cell, form = x._cell, x._form
+    if cell.exports is not None or cell.shared or form is None:
+        return None
+    node = cell.node
+    if node is None:
+        node = cell.current()
+    return node if node.device is CPU and node.shape == form.base_shape and node.dtype is form.base_dtype else None
+
+
+def view_with_form(x: ArrayState, form: Form, mode: Mode) -> Any:
+    cell = x._cell
+    if cell.owner is None:
+        cell.owner = intrinsics.weak(x)
+    return new_array(form.kind, cell, form.view, form, mode)
+
+
+class _Unrepeatable(BaseException):
+    """It is no `Exception`, so that the function cannot catch it."""
+
+
+def _refuse(*arguments: Any) -> NoReturn:
+    raise _Unrepeatable
+
+
+class _Watcher(Recorder):
+    """Ends a call that does anything besides applying primitives."""
+
+    has_composites = False
+
+    def record(self, equation: Equation) -> None:
+        self.has_composites = self.has_composites or equation.several
+
+
+# A new kind of event is refused too, until it is known to be harmless.
+for _event in vars(Recorder).keys() - {"record", "recording", "keep", "follows", "wrote", "replacing"}:
+    if callable(vars(Recorder)[_event]) and not _event.startswith("_"):
+        setattr(_Watcher, _event, _refuse)
+
+
+def is_launch_argument(number: Any, dtype: DType) -> bool:
+    """Whether a kernel can take any number of this one's type as a value of this dtype, with no check but a range."""
+    if type(number) is int:
+        return dtype is FLOAT64 or dtype is FLOAT32 or dtype.kind in "iu"
+    return (dtype is FLOAT64 or dtype is FLOAT32) if type(number) is float else dtype.kind in "biuf"
+
+
+def _stand_in(operand: Any, dtype: DType | None) -> Any:
+    """A placeholder for an array, or for a number that becomes a launch argument of this dtype."""
+    if dtype is None:
+        form = operand._form
+    else:
+        form = Form(CLASS_FOR[dtype.type], View(contiguous(()), dtype, True), (), dtype)
+    cell = cell_holding(placeholder(form.base_shape, form.base_dtype))
+    return new_array(form.kind, cell, form.view, None, current_mode())
+
+
+def learn(
+    function: Callable[[Iterator[Any]], Any], operands: Sequence[Any], dtypes: Sequence[DType | None], writes: bool
+) -> Recipe | None:
+    """The recipe of a function of these operands, if it is pure, or only `writes` to the first of them.
+
+    Operands that are numbers have a dtype, and arrays have None.
+    """
+    watcher = _Watcher()
+    with recording_all(recorders=(watcher,), lazy=True, scope=None):
+        stand_ins = [_stand_in(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+        before = [(x._view, x._cell, x._cell.node) for x in stand_ins]
+        try:
+            result = function(iter(stand_ins))
+        except (_Unrepeatable, Exception):
+            return None
+    result = stand_ins[0] if writes else result
+    for k, (x, (view, cell, node)) in enumerate(zip(stand_ins, before, strict=True)):
+        if x._view is not view or x._cell is not cell or (cell.node is not node and (k or not writes)):
+            return None
+    if type(result) not in OUR_CLASSES or result._cell.node is None or type(result._cell) is not Cell:
+        return None
+    form: Any = form_of(result)
+    for k, x in enumerate(stand_ins):
+        if x._cell is result._cell and not writes:
+            return Recipe(SAME if x is result else VIEW, form, [k]) if dtypes[k] is None else None
+    if not writes and result._cell.owner is not None and result._cell.owner() is not result:
+        return None  # a view of a new array, whose `base` a recipe would not give
+    recipe = _computing(WRITTEN if writes else NEW, form, result._cell.node, [x[2] for x in before], operands, dtypes)
+    if recipe is not None:
+        recipe.has_composites = watcher.has_composites
+    return recipe
+
+
+def _computing(
+    role: int, form: Form, result: Node, given: list[Node], operands: Sequence[Any], dtypes: Sequence[DType | None]
+) -> Recipe | None:
+    if result in given:
+        return Recipe(role, form, [given.index(result)]) if dtypes[given.index(result)] is None else None
+    condensed = condense(result, [x for x, dtype in zip(given, dtypes, strict=True) if dtype is not None])
+    if condensed is None:
+        return None
+    operation, inputs, constants = condensed
+    recipe = Recipe(role, form, [given.index(x) for x in inputs])
+    recipe.operation, recipe.numbers = operation, tuple([x.params[0] if x.params else None for x in constants])
+    for slot, x in enumerate(constants):
+        if x in given:
+            k = given.index(x)
+            recipe.slots.append((slot, k, _integer_range(x.dtype) if type(operands[k]) is int else None))
+    return recipe
+
+
+def _integer_range(dtype: DType) -> tuple[int, int, type]:
+    if dtype.kind == "f":
+        return -_EXACT_IN_FLOAT, _EXACT_IN_FLOAT, float
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), int

@@ -1,0 +1,46 @@
+cimport cython
+from ndfuse._core cimport intrinsics
+from ndfuse._array.cell cimport Cell, keep_for_good
+from ndfuse._core.memo cimport Memo
+from ndfuse._core.mode cimport Mode, current_mode
+
+cdef Cell ALONE
+cdef Memo _FORMS
+
+@cython.final
+cdef class Form:
+    cdef readonly object kind, view, base_shape, base_dtype, dtype, offset, shape, strides
+    cdef readonly double size
+    cdef readonly long long number
+    cdef readonly bint is_whole, writeable
+    cdef over(self, base)
+
+cdef class ArrayState:
+    cdef object __weakref__
+    cdef public Cell _cell
+    cdef public Form _form
+    cdef public object _stamp, _value, _view
+
+cpdef strong_value(ArrayState x)
+
+@cython.locals(x=ArrayState)
+cpdef alone_with(kind, value)
+
+@cython.locals(mode=Mode)
+cpdef wrap(value)
+
+@cython.locals(x=ArrayState)
+cpdef new_array(kind, Cell cell, view, Form form, Mode mode)
+cpdef in_memory_order(host)
+cpdef Cell own_cell(ArrayState x)
+cpdef view_of(ArrayState x)
+cpdef set_view(ArrayState x, view)
+
+@cython.locals(form=Form, cell=Cell)
+cpdef Form form_of(ArrayState x)
+cpdef double size_of(ArrayState x) except -1
+cpdef shape_of(ArrayState x)
+
+@cython.locals(form=Form, cell=Cell, mode=Mode, remembered=bint)
+cpdef peek(ArrayState x)
+cdef _forget_former_memory(list cells)

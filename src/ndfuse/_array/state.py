@@ -1,0 +1,269 @@
+"""What an array is made of, and its value on the host."""
+
+from __future__ import annotations
+
+import gc
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ndfuse._array.cell import ALONE, Cell, keep_for_good
+from ndfuse._array.former_memory import FORMER_MEMORY, SMALLEST
+from ndfuse._core import intrinsics
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
+from ndfuse._core.layout import Layout, contiguous, memory_order
+from ndfuse._core.memo import Memo
+from ndfuse._core.mode import Mode, current_mode
+from ndfuse._core.shapes import Shape
+from ndfuse._ir.primitives.sources import CONSTANT
+from ndfuse._runtime.backends import accelerator_for
+from ndfuse._runtime.evaluate import evaluate
+
+if TYPE_CHECKING:
+    from ndfuse._array.array import Array
+
+# Filled in as our classes are defined.
+CLASS_FOR: dict[type, Any] = {}  # the class that wraps each of NumPy's array and scalar types
+OUR_CLASSES: set[type] = set()
+SCALARS: set[type] = set()
+
+NDARRAY = np.ndarray  # a module with `__getattr__` is slow to look into
+STALE = object()
+_FLOAT64 = np.float64
+_FORMS = Memo(4096)
+_next_number = count().__next__
+
+
+class View(NamedTuple):
+    """How an array reads its cell's bytes."""
+
+    layout: Layout
+    dtype: DType
+    writeable: bool = True
+
+
+class Form:
+    """All that a function can know of an array without reading it. Equal forms are one object, so they hash quickly."""
+
+    __slots__ = (
+        "base_dtype",
+        "base_shape",
+        "dtype",
+        "is_whole",
+        "kind",
+        "number",
+        "offset",
+        "shape",
+        "size",
+        "strides",
+        "view",
+        "writeable",
+    )
+
+    def __init__(self, kind: type, view: View, base_shape: Shape, base_dtype: DType) -> None:
+        self.kind, self.view, self.base_shape, self.base_dtype = kind, view, base_shape, base_dtype
+        self.number: int = _next_number() & 0xFFFFF  # a hash, which compiled code can mix without calls
+        self.shape, self.dtype, self.writeable = view.layout.shape, view.dtype, view.writeable
+        self.size = float(view.layout.size)
+        self.is_whole = view.dtype is base_dtype and view.layout == contiguous(base_shape)
+        self.offset = view.layout.offset * view.dtype.itemsize
+        self.strides = tuple([stride * view.dtype.itemsize for stride in view.layout.strides])
+
+    def over(self, base: HostArray) -> HostArray:
+        if self.is_whole and self.writeable and base.shape == self.base_shape:
+            return base
+        if not self.size:
+            return self.view.layout.over(base, self.view.dtype)
+        return NDARRAY(self.shape, self.dtype, base, self.offset, self.strides)
+
+
+class ArrayState:
+    """`_host` is a NumPy view of the value, good while `_stamp` is the cell's `host`.
+
+    `_view` is None until it has been worked out from those two, and `_form` until it is asked for.
+    A float64 scalar may keep a Python float as its `_value`, since that is far quicker to make than NumPy's.
+    """
+
+    __slots__ = ("__weakref__", "_cell", "_form", "_stamp", "_value", "_view")
+    if TYPE_CHECKING:
+        _cell: Cell
+        _form: Form | None
+        _stamp: Any
+        _value: Any
+        _view: View | None
+
+    @property
+    def _host(self) -> Any:
+        return strong_value(self)
+
+    @_host.setter
+    def _host(self, host: Any) -> None:
+        self._value = host
+
+
+def strong_value(x: ArrayState) -> Any:
+    if type(x._value) is float:
+        x._value = _FLOAT64(x._value)
+    return x._value
+
+
+def alone_with(kind: type, value: Any) -> Any:
+    """An array that has no cell yet, since nothing else sees its value."""
+    x = intrinsics.allocate(kind)
+    x._value, x._cell = value, ALONE  # in pairs here and elsewhere, since four at once would build a tuple
+    x._stamp, x._view = ALONE.host, None
+    x._form = None
+    return x
+
+
+def wrap(value: Any) -> Array:
+    """An array that takes over a NumPy result, which is dense and not bfloat16."""
+    result: Array = alone_with(CLASS_FOR[type(value)], value)
+    mode = current_mode()
+    if mode.scope is not None:
+        mode.scope.enrol(result)
+    return result
+
+
+def new_array(kind: type, cell: Cell, view: View, form: Form | None, mode: Mode) -> Any:
+    x = intrinsics.allocate(kind)
+    x._value, x._cell = None, cell
+    x._stamp, x._view = STALE, view
+    x._form = form
+    if mode.scope is not None:
+        mode.scope.enrol(x)
+    return x
+
+
+def host_order(host: HostArray) -> tuple[int, ...]:
+    """The axes from outermost to innermost."""
+    return memory_order([Layout(host.shape, host.strides)])
+
+
+def in_memory_order(host: HostArray) -> HostArray:
+    """The transpose whose strides descend."""
+    flags = host.flags
+    if flags.c_contiguous or flags.f_contiguous:
+        return host if flags.c_contiguous else host.T
+    return host.transpose(host_order(host))
+
+
+def own_cell(x: ArrayState) -> Cell:
+    """Give a cell to an array that was alone with its memory, so that it can have views."""
+    cell = Cell(in_memory_order(x._value))
+    cell.owner, cell.born = intrinsics.weak(x), -1
+    if x._cell is ALONE:  # another thread may have got there first, and two cells must not own one memory
+        x._cell, x._stamp = cell, cell.host
+    return x._cell
+
+
+def view_of(x: ArrayState) -> View:
+    """An array's layout, dtype and right to write."""
+    view, host, stamp = x._view, x._value, x._stamp  # together, since another thread that reads `x` may change them
+    if view is None:
+        if type(x) in SCALARS:
+            return View(contiguous(()), CANONICAL[strong_value(x).dtype], False)
+        width, offset = host.itemsize, 0
+        if stamp is ALONE.host:
+            own_cell(x)
+        elif host.size and host is not stamp:
+            offset = (host.__array_interface__["data"][0] - stamp.__array_interface__["data"][0]) // width
+        layout = Layout(host.shape, tuple([stride // width for stride in host.strides]), offset)
+        view = x._view = View(
+            layout if host.size else contiguous(host.shape), CANONICAL[host.dtype], host.flags.writeable
+        )
+    return view
+
+
+def set_view(x: ArrayState, view: View) -> None:
+    """Change how an array itself reads its base."""
+    view_of(x)
+    x._view, x._form = view, None
+    x._value, x._stamp = None, STALE
+
+
+def form_of(x: ArrayState) -> Form | None:
+    """It is None for an array with no base: a closed one, or an evaluated scalar."""
+    form = x._form
+    if form is None:
+        view = view_of(x)
+        cell = x._cell
+        base = cell.host if cell.node is None else cell.node
+        if cell is ALONE or base is None:
+            return None
+        key = (type(x), view, base.shape, CANONICAL[base.dtype])
+        form = _FORMS.get(key)
+        if form is None:
+            form = Form(*key)
+            _FORMS.put(key, form)
+        x._form = form
+    return form
+
+
+def size_of(x: ArrayState) -> float:
+    """As a float, which compiled code holds in a register whatever the size."""
+    form = x._form
+    if form is not None:
+        return form.size
+    return float(strong_value(x).size if x._view is None else x._view.layout.size)
+
+
+def shape_of(x: ArrayState) -> Shape:
+    form, view = x._form, x._view
+    if form is not None:
+        return form.shape
+    return view.layout.shape if view is not None else () if type(x._value) is float else x._value.shape
+
+
+def peek(x: ArrayState) -> Any:
+    """The value on the host, for a reader that cannot affect the program, so that transforms need not know."""
+    cell = x._cell
+    if x._stamp is cell.host:
+        return strong_value(x)
+    if cell.node is not None and cell.node.device is not CPU:
+        return _downloaded(x)
+    if cell is ALONE:  # another thread has just given it a cell
+        return peek(x)
+    view, form, mode = view_of(x), x._form, current_mode()
+    base = cell.readable(view)
+    host = view.layout.over(base, view.dtype) if form is None else form.over(base)
+    # Work that runs at once tells transforms nothing, and NumPy widens bfloat16 beside a Python float.
+    remembered = view[1] is not BFLOAT16 and not mode.recorders and cell.host is base and cell.exports is None
+    if type(x) in SCALARS:
+        if remembered:
+            keep_for_good(cell.current())
+            x._value, x._cell, x._stamp, x._view, x._form = host[()], ALONE, ALONE.host, None, None
+        return host[()]
+    if not view[2]:
+        host.flags.writeable = False
+    if cell.owner is None:
+        cell.owner = intrinsics.weak(x)
+    if remembered:
+        x._value, x._stamp = host, base
+        if base.nbytes >= SMALLEST:
+            _forget_former_memory(FORMER_MEMORY.enter(base, cell))
+    return host
+
+
+def _forget_former_memory(cells: list[Cell]) -> None:
+    for referrer in gc.get_referrers(*cells) if cells else ():
+        if type(referrer) is CLASS_FOR[NDARRAY] and referrer._stamp is not referrer._cell.host:
+            set_view(referrer, view_of(referrer))
+
+
+def _downloaded(x: ArrayState) -> Any:
+    """A new copy of an array on a GPU. Only the part of the base that it spans crosses."""
+    (layout, dtype, _), node = view_of(x), x._cell.current()
+    if node.primitive is CONSTANT and node.data is None and node.dtype == dtype:
+        host = layout.over(np.array(node.params))
+    elif not layout.size and not node.is_abstract:
+        host = np.empty(layout.shape, dtype)
+    else:
+        evaluate((node,))
+        low, high = layout.span
+        accelerator = accelerator_for(node.device or CPU)
+        part = accelerator.read(node.data, low * dtype.itemsize, (high + 1 - low) * dtype.itemsize)
+        host = layout._replace(offset=layout.offset - low).over(part, dtype)
+    return host[()] if type(x) in SCALARS else host

@@ -1,0 +1,307 @@
+"""`x[key]` and `x[key] = value` at the gate, for keys of integers and slices, and for one small array of positions."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ndfuse import _numpy as ops
+from ndfuse._array.cell import ALONE, WRITING
+from ndfuse._array.gate import Gated, numpy_runner, operand_size, small_host, view_of_host
+from ndfuse._array.heat import HEAT
+from ndfuse._array.recipes import view_with_form
+from ndfuse._array.state import (
+    CLASS_FOR,
+    NDARRAY,
+    OUR_CLASSES,
+    ArrayState,
+    alone_with,
+    form_of,
+    peek,
+    shape_of,
+    size_of,
+    strong_value,
+    wrap,
+)
+from ndfuse._array.tape import is_number
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import FLOAT64
+from ndfuse._core.memo import Memo
+from ndfuse._core.mode import Mode, current_mode
+from ndfuse._ir.node import ABSTRACT
+from ndfuse._ir.threads import JOINABLE
+from ndfuse._runtime.budget import is_main_thread
+
+_INTEGERS = frozenset([np.dtype(code).type for code in np.typecodes["AllInteger"]])
+_NOT_BASIC = -1
+_VIEWS = Memo(4096)  # a form, a key, and the form of the view that they give
+_set_item = operator.setitem
+
+
+def _assign(target: Any, value: Any) -> None:
+    ops.set_item(target, ..., value)
+
+
+def _target_dtype(operands: Any) -> Any:
+    return [operands[0].dtype] * 2
+
+
+_ASSIGN = Gated("assign", _assign, None, _target_dtype, True)
+
+
+def _integer(item: Any) -> Any:
+    """An index as an integer of Python or NumPy, or None if it is another thing, or is not evaluated."""
+    kind = type(item)
+    if kind is int:
+        return item
+    if kind in OUR_CLASSES:
+        x = item
+        item = x._value
+        kind = type(item) if x._cell is ALONE else kind
+    return item if kind in _INTEGERS else None
+
+
+def _mixed(token: int, item: Any) -> int:
+    """A hash that is the same in every run, which that of None is not."""
+    if item is None:
+        return (31 * token + 7) & 0x3FFFFFFF
+    if type(item) is not int:
+        item = _integer(item)
+        if item is None:
+            return _NOT_BASIC
+    number = hash(item)
+    if number == -2 and item == -1:  # Python gives both the same hash
+        number = -1
+    return (8191 * token + (number & 0x3FFFFFFF) + 11) & 0x3FFFFFFF
+
+
+def _item_token(token: int, item: Any) -> int:
+    if type(item) is not slice:
+        return _mixed(token + 1, None) if item is Ellipsis else _mixed(token, item)
+    bounds = item
+    token = _mixed(token + 2, bounds.start)
+    token = token if token < 0 else _mixed(token, bounds.stop)
+    return token if token < 0 else _mixed(token, bounds.step)
+
+
+def _token(key: Any) -> int:
+    """What a key adds to the path."""
+    if type(key) is not tuple:
+        return _item_token(1, key)
+    token, items = 1, key
+    for item in items:
+        token = _item_token(token, item)
+        if token < 0:
+            break
+    return token
+
+
+def _plain_key(key: Any) -> Any:
+    """A basic key with Python's integers alone."""
+    if type(key) is tuple:
+        return tuple([_plain_key(item) for item in key])
+    if type(key) is slice:
+        return slice(_plain_key(key.start), _plain_key(key.stop), _plain_key(key.step))
+    return key if key is None or key is Ellipsis else int(key)
+
+
+def _is_same_key(key: Any, plain: Any) -> bool:
+    """Comparing slices with `==` builds tuples of their bounds."""
+    if key is plain:
+        return True
+    if type(plain) is int:
+        return bool(_integer(key) == plain)
+    if type(key) is not type(plain):
+        return False
+    if type(key) is slice:
+        bounds, known = key, plain
+        return (
+            _is_same_key(bounds.start, known.start)
+            and _is_same_key(bounds.stop, known.stop)
+            and _is_same_key(bounds.step, known.step)
+        )
+    items, others = key, plain
+    if len(items) != len(others):
+        return False
+    for k in range(len(items)):
+        if not _is_same_key(items[k], others[k]):
+            return False
+    return True
+
+
+def _is_element(x: ArrayState, key: Any) -> bool:
+    items = key if type(key) is tuple else (key,)
+    for item in items:
+        if item is None or item is Ellipsis or type(item) is slice:
+            return False
+    return len(items) == len(shape_of(x))
+
+
+def _is_on_host(x: ArrayState, may_evaluate: bool) -> bool:
+    """Whether `x._value` is the array's value, after bringing it up to date if that is allowed and simple."""
+    cell = x._cell
+    if x._stamp is not cell.host:
+        node = cell.node
+        if JOINABLE or cell.exports is not None or cell is ALONE or (node is None and cell.host is None):
+            return False
+        if node is not None and (node.device is not CPU or node.depth >= ABSTRACT):
+            return False
+        if node is None or node.data is not None or may_evaluate:
+            peek(x)
+    return x._stamp is x._cell.host
+
+
+def _remembered_view(x: Any, key: Any, token: int, mode: Mode) -> Any:
+    form = form_of(x)
+    if form is None or form.kind is not CLASS_FOR[NDARRAY] or x._cell.node is x._cell.host:
+        return ops.get_item(x, key)
+    name = (form.number << 30) + token
+    known = _VIEWS.get(name)
+    if known is not None and known[0] is form and _is_same_key(key, known[1]):
+        return view_with_form(x, known[2], mode)
+    result = ops.get_item(x, key)
+    if type(result) is form.kind and result._cell is x._cell:
+        _VIEWS.put(name, (form, _plain_key(key), form_of(result)))
+    return result
+
+
+def get_item(x: Any, key: Any) -> Any:
+    mode, token = current_mode(), _token(key)
+    if token < 0:
+        return _picked(x, key, mode)
+    if mode.is_small(0):
+        is_element = _is_element(x, key) if HEAT.is_recording or x._stamp is not x._cell.host else False
+        if (is_element or not HEAT.is_recording) and _is_on_host(x, is_element):
+            host = x._value
+            try:
+                part = host[key]
+            except Exception:
+                return ops.get_item(x, key)
+            if type(part) is not NDARRAY:
+                return alone_with(CLASS_FOR[type(part)], part)
+            result = view_of_host(x, host, part, mode) if type(x) is CLASS_FOR[NDARRAY] else None
+        else:
+            result = _remembered_view(x, key, token, mode)
+        if HEAT.is_on and is_main_thread():
+            HEAT.extend(token)
+        return ops.get_item(x, key) if result is None else result
+    return _remembered_view(x, key, token, mode)
+
+
+def _picked(x: Any, key: Any, mode: Mode) -> Any:
+    """`x[key]` for a key that is not basic."""
+    if type(key) is CLASS_FOR[NDARRAY] and x._stamp is x._cell.host and type(x._value) is NDARRAY and mode.is_small(0):
+        host, positions = x._value, small_host(key)
+        if positions is not None and positions.ndim and host.ndim == 1 and x._stamp is x._cell.host:
+            try:
+                return wrap(host[positions]) if positions.ndim == 1 else ops.get_item(x, key)
+            except IndexError:
+                pass
+    return ops.get_item(x, key)
+
+
+def set_item(x: Any, key: Any, value: Any) -> None:
+    mode, token, size = current_mode(), _token(key), operand_size(value)
+    if token < 0 or size < 0 or type(x) is not CLASS_FOR[NDARRAY]:
+        ops.set_item(x, key, value)
+        return
+    is_eager = mode.is_small(0)
+    if is_eager and x._cell.node is None and x._stamp is x._cell.host and (mode.is_small(size) or _is_evaluated(value)):
+        # Copying evaluated elements is all that a kernel could do. A pending value in a hot loop is another matter.
+        if (_is_evaluated(value) or not HEAT.is_recording or size <= 1) and _stored(x, key, value, mode):
+            if size > 1 and is_main_thread():
+                HEAT.extend(token)
+                _ASSIGN.defers(size, mode)
+            return
+    if _is_element(x, key):
+        if not (is_eager and _stored(x, key, value, mode)):
+            ops.set_item(x, key, value)
+        return
+    target = _remembered_view(x, key, token, mode)
+    if is_eager and is_main_thread():
+        HEAT.extend(token)
+    if type(value) in OUR_CLASSES:
+        source = value
+        if source._cell is target._cell and source._view is target._view and target._view.writeable:
+            return  # the second half of `x[key] += y`
+    if written(_ASSIGN, target, value, mode) is None and not (
+        mode.is_small(size_of(target)) and _stored(x, key, value, mode)
+    ):
+        ops.set_item(x, key, value)
+
+
+def _is_evaluated(value: Any) -> bool:
+    if type(value) not in OUR_CLASSES:
+        return True
+    x = value
+    return x._stamp is x._cell.host
+
+
+def written(writer: Gated, target: ArrayState, value: Any, mode: Mode) -> Any:
+    """Record a write, if it is remembered and is large or hot. A small one to a large base would copy the base."""
+    size, is_hot = size_of(target), False
+    if mode.is_small(size):
+        if size <= 1 or not is_main_thread():
+            return None
+        is_hot = writer.defers(size, mode)
+        if is_hot:
+            cell = target._cell
+            base = target._value if cell is ALONE else cell.host if cell.node is None else cell.node
+            is_hot = base is not None and mode.is_small(base.size)
+        HEAT.is_recording = is_hot
+        if not is_hot:
+            return None
+    return writer.recall_pair(target, value, mode, is_hot)
+
+
+def host_for_writing(x: ArrayState) -> Any:
+    """The memory of an array on the host that nothing else reads, or None. Hold `WRITING` unless it has no node."""
+    if x._cell.exports is not None:
+        return None
+    if x._cell.node is not None and _is_on_host(x, True):
+        x._cell.writable(None)
+    return x._value if x._cell.node is None and _is_on_host(x, False) else None
+
+
+def _stored(x: ArrayState, key: Any, value: Any, mode: Mode) -> bool:
+    """Make a write in NumPy, which checks everything before it changes anything."""
+    source = _source(value, x)
+    if source is None:
+        return False
+    if x._cell.node is not None:
+        if not _is_on_host(x, True):  # before the lock is taken, so that no other thread waits for the evaluation
+            return False
+        with WRITING:
+            return _stored_in(host_for_writing(x), key, source, mode)
+    host = host_for_writing(x)
+    if not _stored_in(host, key, source, mode):
+        return False
+    # Another thread's write may have moved the array meanwhile, and then this one is made again.
+    return (x._cell.node is None and x._stamp is x._cell.host) or np.may_share_memory(source, host)
+
+
+def _source(value: Any, target: ArrayState) -> Any:
+    if type(value) not in OUR_CLASSES:
+        return value
+    x = value
+    if type(x._value) is float and type(target._value) is NDARRAY and target._value.dtype is FLOAT64:
+        return x._value
+    return strong_value(x) if is_number(x) or _is_on_host(x, True) else None
+
+
+def _stored_in(host: Any, key: Any, source: Any, mode: Mode) -> bool:
+    if host is None:
+        return False
+    try:
+        dtype = FLOAT64 if type(source) is float else getattr(source, "dtype", None)
+        if dtype is host.dtype:  # so there is no cast to warn of
+            host[key] = source
+        elif dtype is not None and dtype.kind == "c" and host.dtype.kind != "c":
+            return False
+        else:
+            numpy_runner(mode, False)(_set_item, host, key, source)
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,43 @@
+cimport cython
+from ndfuse._array.cell cimport Cell
+from ndfuse._array.recipes cimport Recipe
+from ndfuse._array.state cimport ArrayState, Form, form_of, strong_value
+from ndfuse._core.memo cimport Memo
+from ndfuse._core.mode cimport Mode
+
+cdef Cell ALONE
+cdef Memo _CALLS, _PAIRS
+cdef dict _NUMBER_FORMS
+cdef object CPU, NDARRAY
+cdef set OUR_CLASSES
+cdef dict JOINABLE
+
+@cython.final
+cdef class _Pair:
+    cdef object function, known
+    cdef Form first, second
+
+cdef class Remembered:
+    cdef readonly long long number
+    cdef readonly object general, number_dtypes
+    cdef public bint gives_arrays
+    cdef readonly bint writes
+
+    @cython.locals(recipe=Recipe, pair=_Pair, operands=tuple)
+    cdef recall_pair(self, a, b, Mode mode, bint is_hot)
+
+    @cython.locals(recipe=Recipe, key=tuple, operands=list, parts=list)
+    cdef recall(self, tuple args, dict kwargs, Mode mode, bint is_hot)
+
+cpdef bint may_recall(Mode mode) except -1
+cdef bint _is_due(tuple key, sightings, bint is_hot) except -1
+cpdef bint is_number(ArrayState x) except -1
+
+@cython.locals(x=ArrayState)
+cdef Form _operand_form(value)
+
+@cython.locals(x=ArrayState)
+cdef _operand(value)
+
+@cython.locals(x=ArrayState, form=Form)
+cdef bint _describe(values, list parts, list operands) except -1

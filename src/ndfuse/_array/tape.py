@@ -1,0 +1,240 @@
+"""Remembered calls. One that was made before, on operands of the same forms, is recorded without running its Python.
+
+A key holds all that decides what a pure function does: the forms of its arrays and the values of its other arguments.
+The numbers of an elementwise call are data, so its key has only their types.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from types import EllipsisType, NoneType
+from typing import Any
+
+import numpy as np
+
+from ndfuse._array.cell import ALONE
+from ndfuse._array.recipes import Recipe, is_launch_argument, learn
+from ndfuse._array.state import NDARRAY, OUR_CLASSES, ArrayState, Form, View, form_of, strong_value
+from ndfuse._core import dtypes
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import FLOAT64, DType
+from ndfuse._core.layout import contiguous
+from ndfuse._core.memo import Memo
+from ndfuse._core.mode import Mode
+from ndfuse._ir.threads import JOINABLE
+
+SIGHTINGS = 3  # before a call is learnt, which costs about as much as making it that many times
+MAX_ITEMS = 64  # of a list or tuple among the arguments
+
+
+class _NoOperand:
+    """Stands for the second operand of a function that has one."""
+
+
+NO_OPERAND = _NoOperand()
+NUMBERS = frozenset({bool, int, float, complex, *[x.type for x in dtypes.ALL if x is not dtypes.BFLOAT16]})
+CONSTANTS = frozenset({str, NoneType, EllipsisType, type, range, *[type(x) for x in dtypes.ALL]})
+
+_FLOAT64 = np.float64
+_NEVER, _BY_VALUE = object(), object()
+_CALLS = Memo(4096)  # a recipe, one of those two, or the sightings so far
+_PAIRS = Memo(4096)
+_NUMBER_FORMS = {kind: Form(kind, View(contiguous(()), FLOAT64), (), FLOAT64) for kind in (*NUMBERS, _NoOperand)}
+_next_number = count().__next__
+
+
+class _Pair:
+    """What is `known` of an elementwise function of operands of two forms, as in `_CALLS`."""
+
+    __slots__ = ("first", "function", "known", "second")
+
+    def __init__(self, function: Remembered, first: Form, second: Form) -> None:
+        self.function, self.first, self.second = function, first, second
+        self.known: Any = 0
+
+
+class Remembered:
+    """A `general` function that is pure, or else `writes` only to its first argument.
+
+    `number_dtypes` gives the dtypes that an elementwise function casts its operands to, if its numbers are data.
+    """
+
+    __slots__ = ("general", "gives_arrays", "number", "number_dtypes", "writes")
+
+    def __init__(
+        self,
+        general: Callable[..., Any],
+        number_dtypes: Callable[[Sequence[Any]], Sequence[DType]] | None = None,
+        writes: bool = False,
+    ) -> None:
+        self.general, self.number_dtypes, self.writes = general, number_dtypes, writes
+        self.number: int = _next_number() & 0xFFFFF
+        self.gives_arrays = True  # a function that has given none may be meant for its effects, and is not tried
+
+    def recall_pair(self, a: Any, b: Any, mode: Mode, is_hot: bool) -> Any:
+        """The result of an elementwise call, or None if it is not known. One that `is_hot` is learnt at once."""
+        if not may_recall(mode):
+            return None
+        first, second = _operand_form(a), _operand_form(b)
+        if first is None or second is None:
+            return None
+        # The key is a number, since a tuple would cost as much as all the rest of the look-up.
+        key = (self.number << 40) + (first.number << 20) + second.number
+        pair = _PAIRS.get(key)
+        if pair is None or pair.function is not self or pair.first is not first or pair.second is not second:
+            pair = _Pair(self, first, second)
+            _PAIRS.put(key, pair)
+        operands = _operand(a), _operand(b)
+        if type(pair.known) is int:
+            pair.known += 1
+            if is_hot or pair.known > SIGHTINGS:
+                pair.known = self._learn_pair((a,) if b is NO_OPERAND else (a, b), operands)
+        if type(pair.known) is Recipe:
+            recipe = pair.known
+            return recipe.follow(operands, mode)
+        if pair.known is _BY_VALUE:
+            return self.recall((a,) if b is NO_OPERAND else (a, b), None, mode, is_hot)
+        return None
+
+    def _learn_pair(self, arguments: tuple[Any, ...], operands: tuple[Any, ...]) -> Any:
+        kinds: list[DType | None] = []
+        for k, x in enumerate(arguments):
+            if type(operands[k]) in OUR_CLASSES:
+                kinds.append(None)
+                continue
+            if self.number_dtypes is None:
+                return _BY_VALUE
+            try:
+                dtype = dtypes.as_dtype(x.dtype) if hasattr(x, "dtype") else self.number_dtypes(arguments)[k]
+            except TypeError:
+                return _NEVER
+            if type(x) is bool or type(x) is complex or not is_launch_argument(operands[k], dtype):
+                return _BY_VALUE
+            kinds.append(dtype)
+        return learn(_Call(self.general, None, None), operands[: len(kinds)], kinds, self.writes) or _NEVER
+
+    def recall(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, mode: Mode, is_hot: bool) -> Any:
+        """`recall_pair`, for any call."""
+        if not self.gives_arrays or not may_recall(mode):
+            return None
+        parts: list[Any] = [self]
+        operands: list[Any] = []
+        if not _describe(args, parts, operands):
+            return None
+        if kwargs:
+            parts.extend(kwargs)
+            if not _describe(tuple(kwargs.values()), parts, operands):
+                return None
+        if not operands:
+            return None
+        key = tuple(parts)
+        known = _CALLS.get(key)
+        if type(known) is not Recipe:
+            if not _is_due(key, known, is_hot):
+                return None
+            known = learn(_Call(self.general, args, kwargs), operands, [None] * len(operands), self.writes) or _NEVER
+            _CALLS.put(key, known)
+            if known is _NEVER:
+                return None
+        recipe = known
+        return recipe.follow(tuple(operands), mode)
+
+
+def may_recall(mode: Mode) -> bool:
+    if mode.device is not CPU or mode.is_strict:
+        return False
+    for recorder in mode.recorders:
+        if not recorder.is_dynamic:
+            return False
+    for recorder in tuple(JOINABLE) if JOINABLE else ():
+        if recorder.start not in mode.joined:  # the operands may be those of another thread's transform
+            return False
+    return True
+
+
+def _is_due(key: tuple[Any, ...], sightings: Any, is_hot: bool) -> bool:
+    """Count a sighting of a call with no recipe, and say whether to learn it now."""
+    if sightings is _NEVER:
+        return False
+    seen = 0 if sightings is None else sightings
+    if is_hot or seen >= SIGHTINGS:
+        return True
+    _CALLS.put(key, seen + 1)
+    return False
+
+
+def is_number(x: ArrayState) -> bool:
+    """Whether one of our arrays is an evaluated scalar."""
+    return x._cell is ALONE and type(x._value) is not NDARRAY
+
+
+def _operand_form(value: Any) -> Form | None:
+    """An array's form, or the one that stands for a number's type. It is None for anything else."""
+    kind = type(value)
+    if kind in OUR_CLASSES:
+        x = value
+        if x._form is not None:
+            return x._form  # type: ignore[no-any-return]
+        if not is_number(x):
+            return form_of(x)
+        kind = _FLOAT64 if type(x._value) is float else type(x._value)
+    return _NUMBER_FORMS.get(kind)
+
+
+def _operand(value: Any) -> Any:
+    if type(value) not in OUR_CLASSES:
+        return value
+    x = value
+    return x._value if is_number(x) else x
+
+
+def _describe(values: Any, parts: list[Any], operands: list[Any]) -> bool:
+    """Add some arguments to a key, and their arrays to the operands. False if one has no place in a key."""
+    parts.append(len(values))
+    for value in values:
+        kind = type(value)
+        if kind in OUR_CLASSES:
+            x = value
+            if not is_number(x):
+                form = form_of(x)
+                if form is None:
+                    return False
+                parts.append(form)
+                operands.append(x)
+                continue
+            parts.append(kind)
+            value = strong_value(x)
+            kind = type(value)
+        parts.append(kind)
+        if kind is int or kind in CONSTANTS:
+            parts.append(value)
+        elif kind in NUMBERS:
+            parts.append(value if value.real and kind is not complex and not value.imag else repr(value))  # 0.0 == -0.0
+        elif (
+            (kind is not tuple and kind is not list)
+            or len(values) + len(parts) > 8 * MAX_ITEMS
+            or len(value) > MAX_ITEMS
+            or not _describe(value, parts, operands)
+        ):
+            return False
+    return True
+
+
+class _Call:
+    """A call as a function of its operands, which take the places of the arrays among the arguments."""
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...] | None, kwargs: dict[str, Any] | None):
+        self.function, self.args, self.kwargs = function, args, kwargs or {}
+
+    def __call__(self, operands: Iterator[Any]) -> Any:
+        if self.args is None:
+            return self.function(*operands)
+        args = _replaced(self.args, operands)
+        return self.function(*args, **{name: _replaced(x, operands) for name, x in self.kwargs.items()})
+
+
+def _replaced(value: Any, operands: Iterator[Any]) -> Any:
+    if type(value) is tuple or type(value) is list:
+        return type(value)([_replaced(item, operands) for item in value])
+    return next(operands) if type(value) in OUR_CLASSES and not is_number(value) else value

@@ -1,0 +1,37 @@
+cimport cython
+from ndfuse._core cimport intrinsics
+from ndfuse._ir.operation cimport Operation, extent_of, primitive_operation
+
+cdef object CPU, Transfer
+
+@cython.final
+@cython.freelist(256)
+cdef class Node:
+    cdef object __weakref__
+    cdef public object primitive, shape, dtype, size, data, device, serial
+    cdef public tuple inputs, params
+    cdef public list users
+    cdef public Operation operation
+    cdef public bint computed
+    cdef public long long depth, small_steps, mark, place, claim
+    cdef public double largest
+
+    @cython.locals(operand=Node, depth="long long")
+    cdef link(self, device, double extent)
+    cpdef Operation find_operation(self)
+
+    @cython.locals(operand=Node)
+    cpdef become(self, Node other)
+
+    @cython.locals(length=Py_ssize_t)
+    cpdef add_user(self, user)
+    cdef bint _is_user(self, user) except -1
+    cpdef bint has_user_besides(self, user) except -1
+    cpdef bint has_holder(self) except -1
+    cpdef settle(self, data)
+
+@cython.locals(node=Node)
+cpdef Node apply_operation(Operation operation, tuple inputs, tuple params)
+
+@cython.locals(node=Node, x=Node, found=dict, ancestors=list, done=Py_ssize_t)
+cpdef list pending_ancestors(starts)

@@ -1,0 +1,19 @@
+cimport cython
+from ndfuse._core.memo cimport Memo
+
+cdef Memo _KNOWN
+
+@cython.final
+cdef class Operation:
+    cdef readonly Py_ssize_t length
+    cdef readonly double extent, work
+    cdef readonly object number, primitive, shape, dtype, size
+    cdef readonly tuple params, numbers, steps
+
+cpdef extent_of(primitive, tuple inputs, size)
+
+@cython.locals(operation=Operation)
+cpdef Operation primitive_operation(primitive, tuple params, tuple inputs, shape, dtype)
+
+@cython.locals(operation=Operation)
+cpdef Operation call_operation(tuple numbers, tuple steps)

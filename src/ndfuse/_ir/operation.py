@@ -1,0 +1,94 @@
+"""Operations: what a node does, apart from its operands and numbers. Equal ones are one object, with one number."""
+
+from __future__ import annotations
+
+from itertools import count
+from math import prod
+from typing import Any
+
+from ndfuse._core.dtypes import DType
+from ndfuse._core.memo import Memo
+from ndfuse._core.shapes import Shape
+from ndfuse._ir.primitive import PRIMITIVES, Library, Primitive
+
+_KNOWN = Memo(4096)
+_next_number = count().__next__
+
+
+def _stands_for_steps() -> None:
+    raise RuntimeError("a remembered call has no value of its own; it must be expanded into its steps")
+
+
+# The primitive of a node that stands for several. Its parameters are the values of their constants.
+CALL = Primitive("call", _stands_for_steps)
+del PRIMITIVES["call"]  # no transform, compiler or file ever meets it
+
+
+class Operation:
+    """A primitive with its parameters and the types of its operands, or else a list of such `steps`.
+
+    A step is an operation and its operands, which are variables: first the call's inputs, then its `numbers`, then
+    the results of earlier steps. The last step gives the result.
+
+    `extent` is the most elements that a step touches, `work` their total, and `length` the number of steps.
+    """
+
+    __slots__ = (
+        "dtype",
+        "extent",
+        "length",
+        "number",
+        "numbers",
+        "params",
+        "primitive",
+        "shape",
+        "size",
+        "steps",
+        "work",
+    )
+
+    def __init__(self, primitive: Primitive, params: tuple[Any, ...], shape: Shape, dtype: DType, extent: int) -> None:
+        self.number: int = _next_number()
+        self.primitive, self.params, self.shape, self.dtype = primitive, params, shape, dtype
+        self.size: int = prod(shape)
+        self.extent, self.length = float(extent), 1
+        self.work = 0.0 if primitive.name == "view" else self.extent
+        self.numbers: tuple[DType, ...] = ()
+        self.steps: tuple[tuple[Operation, tuple[int, ...]], ...] = ()
+
+
+def extent_of(primitive: Primitive, inputs: tuple[Any, ...], size: int) -> int:
+    """How many elements a primitive touches. A read or write of a region leaves the rest of its base alone."""
+    name = primitive.name
+    if name == "view" or name == "gather":
+        return size
+    if inputs and (name == "update" or name == "scatter"):
+        return int(inputs[1].size)
+    for x in inputs:
+        if x.size > size:
+            size = x.size
+    return size
+
+
+def primitive_operation(
+    primitive: Primitive, params: tuple[Any, ...], inputs: tuple[Any, ...], shape: Shape, dtype: DType
+) -> Operation:
+    key = (primitive, params, shape, dtype, *[x.shape for x in inputs], *[x.dtype for x in inputs])
+    operation: Operation | None = _KNOWN.get(key)
+    if operation is None:
+        operation = Operation(primitive, params, shape, dtype, extent_of(primitive, inputs, prod(shape)))
+        if isinstance(primitive, Library):  # fusing saves none of it
+            operation.work = min(operation.work, float(operation.size))
+        _KNOWN.put(key, operation)
+    return operation
+
+
+def call_operation(numbers: tuple[DType, ...], steps: tuple[tuple[Operation, tuple[int, ...]], ...]) -> Operation:
+    operation: Operation | None = _KNOWN.get((numbers, steps))
+    if operation is None:
+        parts = [step[0] for step in steps]
+        operation = Operation(CALL, (), parts[-1].shape, parts[-1].dtype, 0)
+        operation.numbers, operation.steps, operation.length = numbers, steps, len(steps)
+        operation.extent, operation.work = max([x.extent for x in parts]), sum([x.work for x in parts])
+        _KNOWN.put((numbers, steps), operation)
+    return operation

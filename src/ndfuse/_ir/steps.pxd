@@ -1,0 +1,15 @@
+cimport cython
+from ndfuse._core.mode cimport Mode, current_mode
+from ndfuse._ir.node cimport Node, apply_operation, pending_ancestors
+from ndfuse._ir.operation cimport Operation, call_operation
+
+cpdef Node number_node(value, dtype)
+
+@cython.locals(k=Py_ssize_t)
+cdef list _variables(Operation operation, tuple inputs, tuple numbers)
+
+@cython.locals(mode=Mode, step=Operation, operands=tuple, node=Node)
+cpdef Node apply_call(Operation operation, tuple inputs, tuple numbers)
+
+@cython.locals(step=Operation, operands=tuple, node=Node)
+cpdef list expand(Node call)

@@ -1,0 +1,92 @@
+"""Between the nodes of several primitives, and the one node of a remembered call that stands for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ndfuse._core.mode import current_mode, silently
+from ndfuse._ir.bind import bind
+from ndfuse._ir.node import Node, apply_operation, pending_ancestors
+from ndfuse._ir.operation import CALL, Operation, call_operation
+from ndfuse._ir.primitive import Primitive
+from ndfuse._ir.primitives.sources import CONSTANT, PLACEHOLDER
+from ndfuse._ir.recorder import Equation
+
+_new_equation = tuple.__new__
+
+
+def condense(result: Node, numbers: Sequence[Node]) -> tuple[Operation, list[Node], list[Node]] | None:
+    """The operation that gives a node, with the placeholders that are its inputs and the nodes that are its numbers.
+
+    Those are the constants, and the placeholders among `numbers`. It is None if the node also reads stored data.
+    """
+    members = pending_ancestors((result,))
+    if any(x.data is not None for node in members for x in node.inputs):
+        return None
+    constants = [x for x in members if x.primitive is CONSTANT or x in numbers]
+    inputs = [x for x in members if x.primitive is PLACEHOLDER and x not in numbers]
+    applied = [x for x in members if x.primitive is not CONSTANT and x.primitive is not PLACEHOLDER]
+    if not applied:
+        return None
+    variables = {x: k for k, x in enumerate([*inputs, *constants, *applied])}
+    steps = tuple([(node.find_operation(), tuple([variables[x] for x in node.inputs])) for node in applied])
+    return call_operation(tuple([x.dtype for x in constants]), steps), inputs, constants
+
+
+def number_node(value: Any, dtype: Any) -> Node:
+    return Node(CONSTANT, (), (value if type(value) is dtype.type else silently(dtype.type, value),), (), dtype)
+
+
+def _variables(operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> list[Node]:
+    variables = list(inputs)
+    for k in range(len(numbers)):
+        variables.append(number_node(numbers[k], operation.numbers[k]))
+    return variables
+
+
+def apply_call(operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
+    """The result of a call: one node, or under a transform its steps, since the rules are those of primitives."""
+    mode = current_mode()
+    if not mode.recorders:
+        return apply_operation(operation, inputs, numbers)
+    variables = _variables(operation, inputs, numbers)
+    for step, operands in operation.steps:
+        node = apply_operation(step, tuple([variables[k] for k in operands]), step.params)
+        variables.append(node)
+        equation = _new_equation(Equation, (step.primitive, node.inputs, step.params, (node,), False))
+        for recorder in mode.recorders:
+            recorder.record(equation)
+    return node
+
+
+def expand(call: Node) -> list[Any]:
+    """Make the node of a call that of its last step. Gives the nodes of all its steps, that one last."""
+    operation = call.operation
+    if call.primitive is not CALL or operation is None:
+        return [call]
+    variables = _variables(operation, call.inputs, call.params)
+    first = len(variables)
+    for step, operands in operation.steps:
+        node = apply_operation(step, tuple([variables[k] for k in operands]), step.params)
+        # Serial numbers order the graph, so the steps take places just before the call's.
+        node.serial = call.serial - 1 + (len(variables) - first + 1) / operation.length
+        node.computed = call.computed
+        variables.append(node)
+    call.become(node)
+    variables[-1] = call
+    return variables[first:]
+
+
+def primitives_of(node: Node) -> list[Primitive]:
+    return [step.primitive for step, _ in node.find_operation().steps] or [node.primitive]
+
+
+def bind_again(node: Node, inputs: tuple[Node, ...]) -> Node:
+    """What a node does, done to other inputs."""
+    if node.primitive is not CALL:
+        return bind(node.primitive, inputs, *node.params)
+    variables = _variables(node.find_operation(), inputs, node.params)
+    for step, operands in node.find_operation().steps:
+        variables.append(bind(step.primitive, tuple([variables[k] for k in operands]), *step.params))
+    return variables[-1]

@@ -1,0 +1,74 @@
+"""Putting a function at the gate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_host
+from ndfuse._array.gate import Gated, is_small, small_host
+from ndfuse._core.mode import silently
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def gated(
+    reference: Callable[..., Any] | None = None, result_size: Callable[[Any, Any], float] | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Have a pure function's calls remembered, and its small ones made by NumPy's `reference`, if it has one.
+
+    A reference suits a function that returns new arrays, of a size that follows from its arrays, and writes only to
+    `out`. A call with `out`, or one that NumPy refuses, goes to the function itself.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        gate = Gated(function.__name__, function, reference)
+        gate.result_size, gate.gives_arrays = result_size, reference is not None
+        positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+        if "out" in positional:
+            gate.out_position = positional.index("out")
+        if "dtype" in positional:
+            gate.dtype_position = positional.index("dtype")
+        call = gate.call
+
+        @wraps(function)
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+            result: R = call(args, kwargs)
+            return result
+
+        wrapper._gate = gate  # type: ignore[attr-defined]
+        return wrapper
+
+    return decorate
+
+
+def gate_around(function: Callable[..., Any], general: Callable[..., Any], name: str) -> Gated:
+    """The gate of `general`, which does what `function` does for plain arguments, and so can use its reference."""
+    inner: Gated | None = getattr(function, "_gate", None)
+    gate = Gated(name, general, None if inner is None else inner.reference)
+    gate.gives_arrays = inner is not None and inner.gives_arrays
+    if inner is not None:
+        gate.result_size, gate.out_position = inner.result_size, inner.out_position
+        gate.dtype_position = inner.dtype_position
+    return gate
+
+
+def small_result(size: int, reference: Callable[..., Any], *args: Any, **kwargs: Any) -> Array | None:
+    """The new array that NumPy makes, for a function whose result takes its `size` from numbers. None if it is large.
+
+    That leaves the call to the function itself, which also has the better message for whatever NumPy refuses.
+    """
+    if not is_small(size):
+        return None
+    operands = []
+    for argument in args:
+        if isinstance(argument, Array) and (argument := small_host(argument)) is None:
+            return None
+        operands.append(argument)
+    try:
+        return from_host(silently(reference, *operands, **kwargs))
+    except (TypeError, ValueError, OverflowError):
+        return None

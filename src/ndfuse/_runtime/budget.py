@@ -1,0 +1,89 @@
+"""When pending work has paid for a plan, and whether fusing small work is paying at all.
+
+Work is counted in elements that NumPy gets through, never in seconds, so every run of a program makes the same
+choices. For the same reason only the main thread's visits count: the order of other threads' is a matter of chance.
+"""
+
+from __future__ import annotations
+
+from threading import main_thread
+from typing import Any
+
+from ndfuse._core import intrinsics
+from ndfuse._core.memo import Memo
+from ndfuse._ir.pending import Pending
+
+# Measured against NumPy's `a * b`, which takes about half a nanosecond for an element.
+CALL_WORK = 1000.0  # a call of NumPy, apart from its elements
+RECORDING_WORK = 2000.0  # what recording a call and finding it in a plan take more than that
+STEP_WORK = 3000.0  # stepping through one instruction
+EVALUATION_WORK = 8000.0  # finding and starting a known plan
+PLAN_PRICE = 8.0  # times `eager_below`: planning and compiling one instruction
+PLAN_OVERHEAD = 20.0  # instructions that every plan costs besides its own
+
+MAX_DEBT = 2000.0  # instructions that may be planned on trust
+MAX_WASTE = 2e6  # lost by deferring small work, after which it runs at once for a while
+
+_MAIN_THREAD = main_thread().ident
+
+
+def is_main_thread() -> bool:
+    return intrinsics.thread_id() == _MAIN_THREAD
+
+
+class Budget:
+    __slots__ = ("debt", "has_deferred", "visits", "waste")
+
+    def __init__(self) -> None:
+        self.visits = Memo(1024)  # the work that each program with no plan has done in NumPy
+        self.debt = 0.0  # instructions that were planned on trust, less what plans have saved since
+        self.has_deferred = False  # whether the gate has deferred small work since the last evaluation
+        self.waste = 0.0
+
+    def is_large(self, pending: Pending, limit: float) -> bool:
+        """Views and numbers are among a program's instructions, so even large work has several for each pass."""
+        return pending.largest >= limit and 4 * pending.work >= limit * pending.length
+
+    def pays_for_plan(self, pending: Pending, limit: float, name: Any) -> bool:
+        """Whether to plan a program that has no plan yet. If not, this visit counts towards one for that `name`."""
+        worth = pending.work + CALL_WORK * pending.length
+        length = pending.length + PLAN_OVERHEAD
+        price = PLAN_PRICE * limit * length
+        # A value that a kernel has computed must come from a kernel again, since NumPy might round it otherwise.
+        if pending.is_repeated or worth >= price:
+            return True
+        if self.is_large(pending, limit) and self.debt < MAX_DEBT:
+            self.debt += length
+            return True
+        self.repay(worth / 8, limit)  # or a program that once kept changing would never be trusted again
+        if not is_main_thread():
+            return False
+        key: Any = hash(name)
+        earlier = self.visits.get(key)
+        total = worth if earlier is None else earlier + worth
+        self.visits.put(key, 0.0 if total >= price else total)
+        self.count_run(pending, earlier is None)
+        return bool(total >= price)
+
+    def repay(self, worth: float, limit: float) -> None:
+        if self.debt > 0 and limit > 0:
+            self.debt -= worth / (PLAN_PRICE * limit)
+
+    def count_run(self, pending: Pending, is_new: bool) -> None:
+        """Deferring loses if the work comes in short stretches, or in stretches that never repeat."""
+        if self.has_deferred and is_main_thread():
+            self.has_deferred = False
+            loss = EVALUATION_WORK + RECORDING_WORK * len(pending.members) - pending.work
+            # Work that is stepped through loses several times as much as it would with a plan.
+            loss = STEP_WORK * pending.length if is_new else 8 * loss if loss > 0 else loss
+            self.waste = max(self.waste + loss, 0.0)
+
+    def should_cool(self) -> bool:
+        """Whether the gate should forget what is hot. Asking starts the count again."""
+        if self.waste < MAX_WASTE:
+            return False
+        self.waste = 0.0
+        return True
+
+
+BUDGET = Budget()
