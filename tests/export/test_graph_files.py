@@ -59,7 +59,7 @@ def test_every_primitive_can_be_stored_or_is_known_not_to():
     """A new primitive needs a rule in graph/operations.py, and a row in docs/graph-files.md."""
     for module in (*nf._TOOLBOXES, "_export.encoding"):  # these declare primitives of their own
         import_module(f"ndfuse.{module}")
-    never_steps = {"input", "placeholder", "constant", "part", "keep"}
+    never_steps = {"call", "input", "placeholder", "constant", "part", "keep"}
     not_stored = {
         "custom_jvp",
         "custom_vjp",

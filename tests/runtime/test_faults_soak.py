@@ -28,6 +28,7 @@ def test_steps_leave_no_objects_behind(name):
     with nf.config.override(eager_below=32_768):
         for _ in range(2):
             advance(running, 1200)
+            nf.eval(next(running))  # or the count would depend on how long ago the graph was cut
             gc.collect()
             counts.append(sys.getallocatedblocks())
         running.close()

@@ -8,7 +8,7 @@ import ndfuse as nf
 from ndfuse._ir.recorder import Recorder
 
 # These have no operands, or are never bound.
-SOURCES = {"input", "placeholder", "constant", "iota", "part", "keep"}
+SOURCES = {"call", "input", "placeholder", "constant", "iota", "part", "keep"}
 # Their operands or their results are never inexact.
 DISCRETE = """
     equal not_equal less less_equal greater greater_equal isnan isinf isfinite signbit bitcast gcd

@@ -68,7 +68,15 @@ def test_every_primitive_has_a_batching_rule():
     lacking = {
         name for name in graph_primitives() if not isinstance(p := PRIMITIVES[name], Elementwise) and not p.batch
     }
-    assert lacking == {"input", "placeholder", "constant", "iota", "part", "keep"}  # no operands, or never bound
+    assert lacking == {
+        "call",
+        "input",
+        "placeholder",
+        "constant",
+        "iota",
+        "part",
+        "keep",
+    }  # no operands, or never bound
 
 
 def test_batch_is_one_kernel(rng):

@@ -13,7 +13,7 @@ from ndfuse._core.mode import current_mode
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._ir.bind import evaluated
 from ndfuse._ir.node import Node, next_serial, pending_ancestors
-from ndfuse._ir.primitives.sources import ALIAS, CONSTANT
+from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, INPUT, SpentError
 from ndfuse._ir.threads import JOINABLE, is_followed
 from ndfuse._ir.unreached import UNREACHED
 from ndfuse._runtime.backends import HOST, accelerator_for, host_copy
@@ -96,11 +96,14 @@ class Cell:
         """`readable`, without asking the exports."""
         node, host = self.node, self.host
         if host is None and node is not None:
-            if node.data is None:
-                evaluate((node,))
-            data = node.data
-            if data is None:  # a write has taken over the node's memory, which only another thread's may do
-                return self.evaluated_host() if self.node is not node else node.primitive.reference()
+            try:
+                if node.data is None:
+                    evaluate((node,))
+                data = node.data or INPUT.reference()
+            except SpentError:
+                if self.node is node:
+                    raise
+                return self.evaluated_host()
             host = data.host
             # Work that runs at once takes `host`, and knows nothing of nodes or exports.
             is_marked = (node.primitive is ALIAS and node in UNREACHED) or (JOINABLE and is_followed(node))

@@ -18,6 +18,7 @@ from ndfuse._core.devices import Device
 from ndfuse._core.layout import memory_order
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._ir.bind import bind, is_conditional
+from ndfuse._ir.primitives.sources import SpentError
 from ndfuse._ir.primitives.transfer import TRANSFER
 from ndfuse._ir.recorder import Check
 from ndfuse._runtime.checks import enforce
@@ -30,7 +31,12 @@ def evaluate_arrays(arrays: Sequence[Array]) -> None:
     for recorder in current_mode().recorders:
         recorder.forced(pending)
     if not is_conditional():
-        _reporting_failure(evaluate, pending)
+        try:
+            _reporting_failure(evaluate, pending)
+        except SpentError:
+            if all(any(node is x._cell.node for x in arrays) for node in pending):
+                raise
+            evaluate_arrays(arrays)
 
 
 def _reporting_failure(function: Callable[..., None], *args: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from ndfuse._core.dtypes import DType
 from ndfuse._core.memo import Memo
 from ndfuse._core.shapes import Shape
-from ndfuse._ir.primitive import PRIMITIVES, Library, Primitive
+from ndfuse._ir.primitive import Library, Primitive
 
 _KNOWN = Memo(4096)
 _next_number = count().__next__
@@ -21,7 +21,6 @@ def _stands_for_steps() -> None:
 
 # The primitive of a node that stands for several. Its parameters are the values of their constants.
 CALL = Primitive("call", _stands_for_steps)
-del PRIMITIVES["call"]  # no transform, compiler or file ever meets it
 
 
 class Operation:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import Mode
@@ -10,7 +11,7 @@ from ndfuse._ir.bind import is_conditional
 from ndfuse._ir.node import ABSTRACT, CLAIMING, Node, pending_ancestors, pending_descendants
 from ndfuse._ir.pending import Pending
 from ndfuse._ir.primitives.movement import VIEW
-from ndfuse._ir.primitives.sources import CONSTANT, PART
+from ndfuse._ir.primitives.sources import CONSTANT, PART, SpentError
 from ndfuse._runtime.evaluate import evaluate
 from ndfuse._runtime.ledger import LEDGER
 
@@ -25,10 +26,13 @@ def advance(node: Node, mode: Mode) -> None:
     if node.depth >= ABSTRACT or (mode.recorders and is_conditional()):
         return
     deepest = MAX_SMALL_DEPTH if mode.is_small(node.largest) else MAX_DEPTH
-    if not mode.lazy:
-        evaluate((node,))
-    elif node.depth > deepest:
-        _cut(node, deepest)
+    try:
+        if not mode.lazy:
+            evaluate((node,))
+        elif node.depth > deepest:
+            _cut(node, deepest)
+    except SpentError:  # another thread's evaluation has gone past this work
+        pass
     if LEDGER.is_due():
         _release_orphans()
 
@@ -145,4 +149,5 @@ def _held_readers(nodes: Sequence[Node], largest: int) -> list[Node]:
 def _evaluate_in_turn(nodes: list[Node]) -> None:
     """One at a time, so that the results of a loop's turns each find the same plan."""
     for node in nodes:
-        evaluate((node,))
+        with suppress(SpentError):
+            evaluate((node,))

@@ -12,8 +12,12 @@ from ndfuse._ir.primitive import Composite, Elementwise, Primitive, Structural
 from ndfuse._ir.rules import chain
 
 
+class SpentError(RuntimeError):
+    """It is our mistake, unless another thread has just written to the array that held the node."""
+
+
 def _has_no_value() -> None:
-    raise RuntimeError("a value was read after its memory was reused; whatever kept its node did not hold it")
+    raise SpentError("a value was read after its memory was reused; whatever kept its node did not hold it")
 
 
 INPUT = Primitive("input", _has_no_value, cost=2)
