@@ -100,7 +100,7 @@ def get_item(x: Array, key: Any) -> Array:
     if parsed.arrays:
         mask = masks.only_mask(parsed)
         if mask is not None and mask.shape == layout.shape:
-            result = masks.read_dense(with_layout(x, layout), mask)
+            result = masks.read(with_layout(x, layout), mask)
             if result is not None:
                 return result
         selection = locate(parsed)

@@ -8,7 +8,19 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import WRITING, from_node, layout_of, peek, pending_node, small_host, to_node, with_layout
+from ndfuse._array.bridge import (
+    WRITING,
+    from_host,
+    from_node,
+    host_of,
+    layout_of,
+    peek,
+    pending_node,
+    small_host,
+    to_node,
+    with_layout,
+)
+from ndfuse._array.gate import is_small
 from ndfuse._array.writing import write
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import BOOL
@@ -36,15 +48,18 @@ def only_mask(key: Key) -> Array | None:
     return array if fits and not others else None
 
 
-def read_dense(x: Array, mask: Array) -> Array | None:
-    """`x[mask]` for a mask of the same shape, or None if it picks few elements.
+def read(x: Array, mask: Array) -> Array | None:
+    """`x[mask]` for a mask of the same shape, or None if the few elements that it picks need their coordinates.
 
-    Only the count is found now. If the result is just written back under the mask, nobody looks for the positions.
+    Of a dense mask only the count is found now. If the result is just written back under it, that is all.
     """
     picks = picks_of(mask)
-    if not picks.is_dense:
-        return None
-    return from_node(bind(GATHER, (to_node(x), picks.positions), Layout(picks.positions.shape, (0,))))
+    if picks.is_dense:
+        return from_node(bind(GATHER, (to_node(x), picks.positions), Layout(picks.positions.shape, (0,))))
+    found = picks.positions.data
+    if found is not None and is_small(picks.positions.size) and (host := host_of(x)).flags.c_contiguous:
+        return from_host(host.take(found.host))
+    return None
 
 
 def _same(a: Node, b: Node) -> bool:
@@ -52,7 +67,7 @@ def _same(a: Node, b: Node) -> bool:
 
 
 def _is_read(node: Node) -> bool:
-    """Whether a pending node is what `read_dense` makes."""
+    """Whether a pending node is what `read` makes for a dense mask."""
     return node.primitive is GATHER and node.inputs[1].primitive is TRUE_POSITIONS and not node.params[0].offset
 
 
