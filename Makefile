@@ -26,6 +26,7 @@ lint: .venv-lint/ready
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
+	.venv-lint/bin/python tools/import_cycles.py
 
 fuzz: .venv-fuzz/ready
 	for target in $(filter-out fuzz/programs.py,$(wildcard fuzz/*.py)); do \

@@ -31,7 +31,7 @@ def test_the_import_loads_only_settings_and_names():
 def test_a_small_script_loads_no_compiler_and_no_other_library():
     script = "x = nf.random.rand(8, 8); x[1:] += nf.sin(x[:-1]) @ x; str(nf.fft.fft(x).sum())"
     unused = ["llvmlite.binding", "scipy", "optree", "platformdirs", "pathlib", "fractions", "ndfuse.linalg"]
-    unused += ["ndfuse._numpy.ordering", "ndfuse._backends.cpu.emit", "ndfuse._transforms.compile.compiled"]
+    unused += ["ndfuse._numpy.ordering", "ndfuse._compiler.schedule", "ndfuse._transforms.compile.compiled"]
     assert loaded_by(script, [*unused, "ndfuse.fft"]) == ["ndfuse.fft"]
 
 
@@ -125,3 +125,25 @@ def test_a_fork_waits_for_another_threads_first_use():
         print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     assert output_of(script, **DEFAULTS) == [str(np.arange(4).sum())]
+
+
+def test_a_first_use_that_is_interrupted_works_the_next_time():
+    script = """
+        from ndfuse._ir.primitive import Primitive
+
+        def declare(primitive, usual=Primitive.__post_init__, stops={"add", "view", "power", "svd"}):
+            usual(primitive)
+            if primitive.name in stops:
+                stops.remove(primitive.name)
+                raise KeyboardInterrupt
+
+        Primitive.__post_init__ = declare
+        while True:
+            try:
+                print(*nf.grad(nf.linalg.det)(nf.diag(nf.arange(2.0, 4.0) ** 2)).round().ravel().tolist())
+                break
+            except KeyboardInterrupt:
+                print("again")
+    """
+    *interrupts, a, b, c, d = output_of(script, **DEFAULTS)
+    assert (interrupts, [float(x) for x in (a, b, c, d)]) == (["again"] * 4, [9, 0, 0, 4])

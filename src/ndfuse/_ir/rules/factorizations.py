@@ -7,13 +7,14 @@ unique (the phase of a complex vector, or a basis of the space left over), its t
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ndfuse._core.dtypes import INT64, real_dtype
 from ndfuse._core.errors import TraceError
+from ndfuse._core.loading import LazyModule
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind, bind_several
 from ndfuse._ir.node import Node
-from ndfuse._ir.primitives import linalg
 from ndfuse._ir.primitives.arithmetic import ABSOLUTE, MAXIMUM
 from ndfuse._ir.primitives.complex_parts import IMAG
 from ndfuse._ir.rules.matrices import (
@@ -31,6 +32,11 @@ from ndfuse._ir.rules.matrices import (
     upper,
 )
 from ndfuse._ir.rules.solvers import Tangents, over_upper, solve, substitute
+
+if TYPE_CHECKING:
+    from ndfuse._ir.primitives import linalg
+else:
+    linalg = LazyModule("ndfuse._ir.primitives.linalg")  # its primitives are declared with these rules
 
 Nodes = Sequence[Node]
 _ALL = slice(None)

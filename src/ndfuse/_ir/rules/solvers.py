@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ndfuse._core.loading import LazyModule
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind, bind_several
 from ndfuse._ir.node import Node
-from ndfuse._ir.primitives import linalg
 from ndfuse._ir.rules import chain
 from ndfuse._ir.rules.matrices import adjoint, as_factor, element_sums, identity, lower, product, upper
+
+if TYPE_CHECKING:
+    from ndfuse._ir.primitives import linalg
+else:
+    linalg = LazyModule("ndfuse._ir.primitives.linalg")  # its primitives are declared with these rules
 
 Tangents = Sequence[Node | None]
 

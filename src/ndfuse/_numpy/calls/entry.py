@@ -131,7 +131,8 @@ def door(function: Callable[..., Any]) -> Callable[..., Any]:
 def install(module: ModuleType, public_name: str, *theirs: Any) -> None:
     """Wrap the plain functions in a module's `__all__`. Users know it as `public_name`, and NumPy's as `theirs`."""
     prefix = f"{public_name}.".removeprefix("ndfuse.")
-    references = {name: value for other in theirs for name, value in vars(other).items() if callable(value)}
+    # Only our names are looked up, since another thread may be adding a submodule to NumPy's namespace.
+    references = {name: x for other in theirs for name in module.__all__ if callable(x := vars(other).get(name))}
     entries: dict[FunctionType, Callable[..., Any]] = {}  # aliases stay one object
     for name in sorted(module.__all__, key=lambda name: name != getattr(vars(module)[name], "__name__", None)):
         function = vars(module)[name]
