@@ -131,6 +131,47 @@ def test_array_too_large_for_memory_leaves_the_others_usable():
     assert_same(x, data + 1)
 
 
+HUGE = 2**45
+
+
+def written(x, key):
+    x[key] = 0
+    return x
+
+
+NEVER_STORED = {
+    "library": nf.sort,
+    "library's operand": lambda x: nf.searchsorted(x, nf.ones(50_000)),
+    "base of a library's operand": lambda x: nf.sort(x[:50_000]),
+    "several results": lambda x: nf.linalg.qr(x.reshape(-1, 2))[0].ravel(),
+    "product": lambda x: (nf.ones((2**22, 64)) @ nf.ones((64, 2**23))).ravel(),
+    "transform": lambda x: nf.fft.fft(x).real,
+    "scan": nf.cumsum,
+    "gather": lambda x: x[nf.arange(50_000)],
+    "write": lambda x: written(x, slice(5, 100_000)),
+    "scatter": lambda x: written(x, nf.arange(50_000)),
+}
+
+
+@pytest.mark.parametrize("work", NEVER_STORED)
+def test_work_that_can_never_be_stored_raises_at_its_line_each_time(any_mode, work):
+    weights = nf.ones(50_000)
+    for _ in range(6):
+        huge = nf.arange(HUGE) * 0.5
+        with pytest.raises(MemoryError, match="GiB") as caught:
+            weights -= NEVER_STORED[work](huge)[:50_000]
+        assert isinstance(caught.value, nf.Error)
+        assert_same(huge[:50_000] + weights, np.arange(50_000) * 0.5 + 1)
+
+
+def test_array_too_large_for_memory_can_be_used_again_and_again(any_mode):
+    row = nf.asarray(np.arange(2.0**21))
+    for _ in range(6):
+        table = row[:, None] * row
+        assert_same(table[3, :50_000] + nf.zeros_like(table)[7, :50_000], np.arange(50_000) * 3.0)
+        assert (table @ row).shape == row.shape  # a sum, which stores no operand
+
+
 @pytest.mark.parametrize("failing_call", range(1, 8))
 def test_interrupt_between_kernels_spoils_nothing(monkeypatch, failing_call):
     def program(x):

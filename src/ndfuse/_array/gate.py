@@ -32,6 +32,7 @@ from ndfuse._array.state import (
 from ndfuse._array.tape import CONSTANTS, MAX_ITEMS, NO_OPERAND, NUMBERS, Remembered, is_number
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BFLOAT16, FLOAT64, DType
+from ndfuse._core.errors import REFUSALS
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._ir.node import ABSTRACT
 from ndfuse._ir.primitives.sources import ALIAS
@@ -104,7 +105,7 @@ def host_view(x: Any, viewer: Callable[..., Any], *args: Any) -> Array | None:
         return None
     try:
         part = viewer(host, *args)
-    except Exception:
+    except REFUSALS:
         return None
     return view_of_host(array, host, part, mode)
 
@@ -208,7 +209,7 @@ class Gated(Remembered):
                 try:
                     value = run(self.reference, x) if b is NO_OPERAND else run(self.reference, x, y)
                     return _adopted(value[()] if size <= 1 and not value.ndim else value, mode)
-                except Exception:
+                except REFUSALS:
                     return None
         if is_main:
             HEAT.is_recording = True
@@ -231,7 +232,7 @@ class Gated(Remembered):
                 run = numpy_runner(mode, False) if mode.is_strict else _run_on_scalars
                 value = run(reference, operand_host(a), operand_host(b))
             return alone_with(CLASS_FOR[type(value)], value) if type(value) is not NDARRAY else None
-        except Exception:
+        except REFUSALS:
             return None
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -283,7 +284,7 @@ class Gated(Remembered):
                     run(self.reference, *operands, **dict(zip(kwargs, options, strict=True))), hosts, mode
                 )
             return _from_numpy(run(self.reference, *operands), hosts, mode)
-        except Exception:
+        except REFUSALS:
             return None
 
 

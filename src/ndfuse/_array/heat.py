@@ -19,12 +19,12 @@ _PATH_MASK = (1 << 56) - 1
 
 
 class Heat:
-    __slots__ = ("is_on", "is_recording", "path", "paths", "scalar_run", "work")
+    __slots__ = ("is_on", "is_recording", "path", "paths", "scalar_run", "threshold", "work")
 
     def __init__(self) -> None:
         # As Python, recording a call takes longer than NumPy takes for any small one.
         self.is_on = _compiled.STATUS == "compiled"
-        self.path = 0
+        self.path, self.threshold = 0, HOT
         self.paths, self.work = array("q", bytes(8 * SLOTS)), array("d", bytes(8 * SLOTS))
         self.is_recording = False  # whether the last call on arrays was recorded, as the next probably will be
         self.scalar_run = 0
@@ -41,13 +41,13 @@ class Heat:
         slot = self.path % SLOTS
         if self.paths[slot] != self.path:
             self.paths[slot], self.work[slot] = self.path, 0.0
-        if self.work[slot] < HOT * limit:
+        if self.work[slot] < self.threshold * limit:
             self.work[slot] += size + CALL_WORK
             return False
         if BUDGET.should_cool():
             for slot in range(SLOTS):
-                if self.work[slot] >= HOT * limit:
-                    self.work[slot] = COOLED * HOT * limit
+                if self.work[slot] >= self.threshold * limit:
+                    self.work[slot] = COOLED * self.threshold * limit
             return False
         BUDGET.has_deferred = True
         return True

@@ -25,7 +25,7 @@ from ndfuse._array.state import (
 from ndfuse._array.subscripts import get_item, host_for_writing, set_item, written
 from ndfuse._array.tape import NO_OPERAND
 from ndfuse._core.dtypes import FLOAT64, DType
-from ndfuse._core.errors import DTypeError
+from ndfuse._core.errors import REFUSALS, ArgumentError, DTypeError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._runtime.budget import is_main_thread
@@ -106,7 +106,7 @@ class _Operator(Gated):
                         if host is not None:
                             numpy_runner(mode, is_main_thread())(writer.reference, host, source)
                             return x
-                    except Exception:
+                    except REFUSALS:
                         pass
         return writer.general(x, other)
 
@@ -194,6 +194,9 @@ class Operators(ArrayState):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         set_item(self, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        raise ArgumentError("cannot delete array elements")
 
     # Only an evaluated scalar has a number for its `_value`, and it never changes, so its stamp needs no check.
 

@@ -15,7 +15,7 @@ cdef int NEW, VIEW, SAME, WRITTEN
 cdef class Recipe:
     cdef public int role
     cdef public Form form
-    cdef public list inputs, slots
+    cdef public list inputs, slots, unread
     cdef public tuple numbers
     cdef public Operation operation
     cdef public bint has_composites

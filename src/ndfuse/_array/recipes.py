@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,8 +13,9 @@ from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, STALE, ArrayState, Form,
 from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, DType
+from ndfuse._core.errors import REFUSALS
 from ndfuse._core.layout import contiguous
-from ndfuse._core.mode import Mode, current_mode, recording_all
+from ndfuse._core.mode import Mode, current_mode, set_mode
 from ndfuse._ir.bind import placeholder
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import Operation
@@ -35,15 +37,18 @@ class Recipe:
 
     Each of `slots` puts an operand that is a number among the operation's `numbers`. If it is a Python integer, the
     slot has the range in which the recipe holds, and the type to convert it to.
+
+    Arrays that are `unread`, as by `zeros_like`, still decide the result's device.
     """
 
-    __slots__ = ("form", "has_composites", "inputs", "numbers", "operation", "role", "slots")
+    __slots__ = ("form", "has_composites", "inputs", "numbers", "operation", "role", "slots", "unread")
 
     def __init__(self, role: int, form: Form, inputs: list[int]) -> None:
         self.role, self.form, self.inputs = role, form, inputs
         self.operation: Operation | None = None
         self.numbers: tuple[Any, ...] = ()
         self.slots: list[tuple[int, int, tuple[int, int, type] | None]] = []
+        self.unread: list[int] = []
         self.has_composites = False  # which a transform must see whole
 
     def follow(self, operands: tuple[Any, ...], mode: Mode) -> Any:
@@ -54,6 +59,10 @@ class Recipe:
             return view_with_form(operands[self.inputs[0]], self.form, mode)
         if mode.recorders and (self.has_composites or self.role == WRITTEN):
             return None
+        for k in self.unread:
+            x = operands[k]
+            if x._cell.node is not None and x._cell.node.device is not CPU:
+                return None
         numbers = self._numbers(operands) if self.slots else self.numbers
         if numbers is None:
             return None
@@ -128,6 +137,9 @@ class _Unrepeatable(BaseException):
     """It is no `Exception`, so that the function cannot catch it."""
 
 
+_NOT_LEARNT = (_Unrepeatable, *REFUSALS)
+
+
 def _refuse(*arguments: Any) -> NoReturn:
     raise _Unrepeatable
 
@@ -171,14 +183,20 @@ def learn(
 
     Operands that are numbers have a dtype, and arrays have None.
     """
+    try:
+        return copy_context().run(_learn, function, operands, dtypes, writes)  # so no interrupt leaves the mode changed
+    except _NOT_LEARNT:
+        return None
+
+
+def _learn(
+    function: Callable[[Iterator[Any]], Any], operands: Sequence[Any], dtypes: Sequence[DType | None], writes: bool
+) -> Recipe | None:
     watcher = _Watcher()
-    with recording_all(recorders=(watcher,), lazy=True, scope=None):
-        stand_ins = [_stand_in(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
-        before = [(x._view, x._cell, x._cell.node) for x in stand_ins]
-        try:
-            result = function(iter(stand_ins))
-        except (_Unrepeatable, Exception):
-            return None
+    set_mode(current_mode().recording_all(recorders=(watcher,), lazy=True, scope=None))
+    stand_ins = [_stand_in(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+    before = [(x._view, x._cell, x._cell.node) for x in stand_ins]
+    result = function(iter(stand_ins))
     result = stand_ins[0] if writes else result
     for k, (x, (view, cell, node)) in enumerate(zip(stand_ins, before, strict=True)):
         if x._view is not view or x._cell is not cell or (cell.node is not node and (k or not writes)):
@@ -191,9 +209,13 @@ def learn(
             return Recipe(SAME if x is result else VIEW, form, [k]) if dtypes[k] is None else None
     if not writes and result._cell.owner is not None and result._cell.owner() is not result:
         return None  # a view of a new array, whose `base` a recipe would not give
+    # What can be done with an array that can never be stored depends on its primitives, which a recipe would hide.
+    if max([result._cell.node.nbytes] + [x[2].nbytes for x in before]) > CPU.total_memory:
+        return None
     recipe = _computing(WRITTEN if writes else NEW, form, result._cell.node, [x[2] for x in before], operands, dtypes)
     if recipe is not None:
         recipe.has_composites = watcher.has_composites
+        recipe.unread = [k for k, dtype in enumerate(dtypes) if dtype is None and k not in recipe.inputs]
     return recipe
 
 

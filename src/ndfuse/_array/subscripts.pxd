@@ -58,6 +58,9 @@ cpdef written(Gated writer, ArrayState target, value, Mode mode)
 cpdef host_for_writing(ArrayState x)
 cdef bint _stored(ArrayState x, key, value, Mode mode) except -1
 
+@cython.locals(source=ArrayState)
+cdef bint _may_overlap(ArrayState x, value) except -1
+
 @cython.locals(x=ArrayState)
 cdef _source(value, ArrayState target)
 cdef bint _stored_in(host, key, source, Mode mode) except -1

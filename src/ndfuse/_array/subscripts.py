@@ -28,6 +28,7 @@ from ndfuse._array.state import (
 from ndfuse._array.tape import is_number
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import FLOAT64
+from ndfuse._core.errors import REFUSALS
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._ir.node import ABSTRACT
@@ -177,7 +178,7 @@ def get_item(x: Any, key: Any) -> Any:
             host = x._value
             try:
                 part = host[key]
-            except Exception:
+            except REFUSALS:
                 return ops.get_item(x, key)
             if type(part) is not NDARRAY:
                 return alone_with(CLASS_FOR[type(part)], part)
@@ -270,16 +271,24 @@ def _stored(x: ArrayState, key: Any, value: Any, mode: Mode) -> bool:
     source = _source(value, x)
     if source is None:
         return False
-    if x._cell.node is not None:
+    if x._cell.node is not None or (type(source) is NDARRAY and _may_overlap(x, value)):
         if not _is_on_host(x, True):  # before the lock is taken, so that no other thread waits for the evaluation
             return False
         with WRITING:
             return _stored_in(host_for_writing(x), key, source, mode)
     host = host_for_writing(x)
-    if not _stored_in(host, key, source, mode):
-        return False
-    # Another thread's write may have moved the array meanwhile, and then this one is made again.
-    return (x._cell.node is None and x._stamp is x._cell.host) or np.may_share_memory(source, host)
+    # Another thread's write may move the array meanwhile, and then this one is made again.
+    return (
+        _stored_in(host, key, source, mode) and x._cell.node is None and x._stamp is x._cell.host and x._value is host
+    )
+
+
+def _may_overlap(x: ArrayState, value: Any) -> bool:
+    """Whether a write may change its own source, so that it cannot be made twice."""
+    if type(value) not in OUR_CLASSES:
+        return x._cell.shared is not False
+    source = value
+    return source._cell is x._cell is not ALONE
 
 
 def _source(value: Any, target: ArrayState) -> Any:
@@ -302,6 +311,6 @@ def _stored_in(host: Any, key: Any, source: Any, mode: Mode) -> bool:
             return False
         else:
             numpy_runner(mode, False)(_set_item, host, key, source)
-    except Exception:
+    except REFUSALS:
         return False
     return True

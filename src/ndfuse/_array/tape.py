@@ -37,6 +37,7 @@ NUMBERS = frozenset({bool, int, float, complex, *[x.type for x in dtypes.ALL if 
 CONSTANTS = frozenset({str, NoneType, EllipsisType, type, range, *[type(x) for x in dtypes.ALL]})
 
 _FLOAT64 = np.float64
+_COMPLEX = frozenset({complex, np.complex64, np.complex128})
 _NEVER, _BY_VALUE = object(), object()
 _CALLS = Memo(4096)  # a recipe, one of those two, or the sightings so far
 _PAIRS = Memo(4096)
@@ -210,7 +211,7 @@ def _describe(values: Any, parts: list[Any], operands: list[Any]) -> bool:
         if kind is int or kind in CONSTANTS:
             parts.append(value)
         elif kind in NUMBERS:
-            parts.append(value if value.real and kind is not complex and not value.imag else repr(value))  # 0.0 == -0.0
+            parts.append(value if value and value == value and kind not in _COMPLEX else _bits(value))
         elif (
             (kind is not tuple and kind is not list)
             or len(values) + len(parts) > 8 * MAX_ITEMS
@@ -219,6 +220,11 @@ def _describe(values: Any, parts: list[Any], operands: list[Any]) -> bool:
         ):
             return False
     return True
+
+
+def _bits(number: Any) -> bytes:
+    """For numbers that `==` misjudges: it takes -0.0 for 0.0, and no NaN for itself."""
+    return np.array(number).tobytes()
 
 
 class _Call:

@@ -106,6 +106,9 @@ class CheckError(Error, AssertionError):
     """Under `config.check`, a kernel and the NumPy reference disagree."""
 
 
+# What a call raises if it will not take its arguments. Anything else may be a signal handler's, and must get through.
+REFUSALS = (ArithmeticError, AttributeError, LookupError, MemoryError, RuntimeError, TypeError, ValueError, Warning)
+
 _COUNTERPARTS: tuple[tuple[type[Exception], type[Error]], ...] = (
     (np.exceptions.AxisError, AxisError),
     (IndexError, IndexingError),

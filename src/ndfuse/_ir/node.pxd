@@ -3,6 +3,7 @@ from ndfuse._core cimport intrinsics
 from ndfuse._ir.operation cimport Operation, extent_of, primitive_operation
 
 cdef object CPU, Transfer
+cdef double _ALWAYS_FITS
 
 @cython.final
 @cython.freelist(256)

@@ -12,14 +12,17 @@ from weakref import ref
 from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU, Device, mixed_devices
 from ndfuse._core.dtypes import DType, HostArray
+from ndfuse._core.errors import OutOfMemoryError
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.operation import Operation, extent_of, primitive_operation
 from ndfuse._ir.precision import working_dtypes
-from ndfuse._ir.primitive import Elementwise, Primitive, Transfer
+from ndfuse._ir.primitive import Elementwise, Library, Primitive, Transfer
 
 ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
+_ALWAYS_FITS = 2.0**22  # elements
 
 next_serial = count().__next__
 _SERIAL = attrgetter("serial")
@@ -93,6 +96,8 @@ class Node:
         self.size = prod(shape)
         self.operation: Operation | None = None  # found when it is first needed
         self.link(device, float(extent_of(primitive, inputs, self.size)))
+        if self.largest > _ALWAYS_FITS:
+            self._check_fits()
 
     def link(self, device: Device | None, extent: float) -> None:
         """Become a pending user of the inputs."""
@@ -138,6 +143,23 @@ class Node:
                 operand.add_user(me)
         self.inputs, self.params, self.operation = other.inputs, other.params, other.operation
         self.primitive = other.primitive
+
+    def _check_fits(self) -> None:
+        """Refuse work that needs more stored than its device holds. It would spoil any array that it was written to."""
+        name, device = self.primitive.name, self.device or current_mode().device
+        stored = [self] if name in ("part", "scan", "scatter", "update") else []
+        if name == "gather":
+            stored = [self.inputs[0]]
+        elif name == "matmul":  # a kernel may read through views, and store something narrower in place of the result
+            stored = [_viewed(x, ABSTRACT) for x in self.inputs] + [self] * (self.size > device.total_memory)
+        elif isinstance(self.primitive, Library):
+            stored = [self, *[_viewed(x, 1) for x in self.inputs]]
+        for x in stored:
+            if x.data is None and x.nbytes > device.total_memory > 0:
+                raise OutOfMemoryError(
+                    f"{name}: this needs {x.nbytes / 2**30:,.1f} GiB to store an array of shape {x.shape} and dtype "
+                    f"{x.dtype}, but {device} has {device.total_memory / 2**30:.1f} GiB"
+                )
 
     def check_runs_on(self, device: Device) -> None:
         """Refuse a result, or work towards it, in a dtype that the device lacks."""
@@ -237,6 +259,13 @@ class Node:
         self.data = data
         self.depth, self.largest = 0, 0.0
         self.inputs = ()
+
+
+def _viewed(node: Node, most: int) -> Node:
+    """What a chain of at `most` so many pending views reads."""
+    while most and node.primitive.name == "view" and (inputs := node.inputs):
+        node, most = inputs[0], most - 1
+    return node
 
 
 def apply_operation(operation: Operation, inputs: tuple[Node, ...], params: tuple[Any, ...]) -> Node:

@@ -23,8 +23,10 @@ cdef class Binding:
 @cython.locals(node=Node)
 cpdef evaluate(nodes)
 
-@cython.locals(pending=Pending, node=Node)
 cdef _claim_and_run(device, list targets)
+
+@cython.locals(pending=Pending, node=Node)
+cdef _run_holding(lock, device, list targets, double limit)
 
 @cython.locals(mode=Mode)
 cdef double _planning_limit(device) except -1

@@ -95,6 +95,13 @@ def _claim_and_run(device: Device, targets: list[Node]) -> None:
         lock = _SPARE_LOCKS.pop()
     except IndexError:
         lock = fork_safe_lock()
+    try:
+        _run_holding(lock, device, targets, limit)
+    finally:
+        _SPARE_LOCKS.append(lock)
+
+
+def _run_holding(lock: Any, device: Device, targets: list[Node], limit: float) -> None:
     while True:
         with lock:
             with CLAIMING:
@@ -113,10 +120,9 @@ def _claim_and_run(device: Device, targets: list[Node]) -> None:
                         _run(device, pending, limit)
                 finally:
                     _RUNNING.pop(pending.mark, None)
-                break
+                return
         with rival[1]:
             _RUNNING.pop(rival[0], None)  # in case an interrupt kept it from leaving
-    _SPARE_LOCKS.append(lock)
 
 
 def _rival(pending: Pending, others: dict[int, tuple[int, Any]]) -> tuple[int, Any] | None:

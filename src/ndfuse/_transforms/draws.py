@@ -154,14 +154,17 @@ def repeating_tracer(stream: Any) -> DrawingTracer | None:
 def reserve(stream: Any, stream_in_use: Callable[[], Any], count: int) -> Position:
     """Where the next `count` words of a stream start. No later draw gets them."""
     recorders = current_mode().recorders
-    if recorders and (tracer := repeating_tracer(stream)):
-        # The recorders around the tracer are told when the words of all the runs are reserved.
-        position, recorders = tracer.next_position(stream, stream_in_use, count), tracer.inner_recorders()
+    tracer = repeating_tracer(stream) if recorders else None
+    if tracer:  # the recorders around it are told when the words of all the runs are reserved
+        recorders = tracer.inner_recorders()
+    for recorder in recorders:  # before the stream moves, since one may end the call
+        recorder.sampled(stream_in_use)
+    if tracer:
+        position = tracer.next_position(stream, stream_in_use, count)
     else:
         key, first = stream.take(count)
         position = Position(nodes.number(key, UINT64), nodes.number(first, UINT64))
     for recorder in recorders:
-        recorder.sampled(stream_in_use)
         recorder.drew(stream, count, position)
     return position
 

@@ -20,6 +20,7 @@ from ndfuse._ir.primitives.arithmetic import ADD, MULTIPLY
 from ndfuse._ir.primitives.bitwise import BITWISE_AND, BITWISE_OR
 from ndfuse._ir.primitives.contraction import MATMUL
 from ndfuse._ir.primitives.sources import ALIAS
+from ndfuse._ir.steps import primitives_of
 from ndfuse._numpy.creation.conversion import astype
 
 Labels: TypeAlias = Sequence[int]
@@ -53,7 +54,7 @@ def _is_fused(x: Array, y: Array, rows: int, inner: int, columns: int) -> bool:
     matrix = pending_node(x if columns == 1 else y) if 1 in (rows, columns) else None
     while matrix is not None and matrix.primitive is ALIAS and matrix.data is None:  # as a traced argument is
         (matrix,) = matrix.inputs
-    return matrix is not None and matrix.data is None and isinstance(matrix.primitive, Elementwise)
+    return matrix is not None and matrix.data is None and isinstance(primitives_of(matrix)[-1], Elementwise)
 
 
 def contract(x: Array, x_labels: Labels, y: Array, y_labels: Labels, kept: Labels, dtype: DType, call: str) -> Array:

@@ -1,0 +1,199 @@
+"""A call that is remembered does what the function's own Python did the first time."""
+
+import operator
+import warnings
+
+import numpy as np
+import pytest
+from gpus import opened
+from hot_loops import heated
+from numpy_calls import Operands, calls_of, in_library, shared_names
+from oracle import assert_same
+
+import ndfuse as nf
+from ndfuse._array.tape import SIGHTINGS
+
+pytestmark = pytest.mark.cpu_only
+
+CALLS = SIGHTINGS + 2
+SIDE = 6  # no other test calls the functions on this size, so the first call here is their first
+EVERYTHING = 2**40  # as `eager_below`, no work pays for a plan
+
+
+def described(value, operands):
+    """What a program can tell of a result besides its elements, and the arrays in it."""
+    if isinstance(value, list | tuple):
+        parts = [described(item, operands) for item in value]
+        return (type(value), [facts for facts, _ in parts]), [x for _, arrays in parts for x in arrays]
+    if not isinstance(value, nf.Array):
+        return (type(value), value if isinstance(value, int | str | bytes) else None), []
+    strides = [stride for stride, length in zip(value.strides, value.shape, strict=True) if length > 1]
+    ties = [(value is x, value.base is x, nf.shares_memory(value, x)) for x in operands if isinstance(x, nf.Array)]
+    return (type(value), value.shape, value.dtype, strides, value.flags.writeable, value.base is None, ties), [value]
+
+
+def outcome(call):
+    """`call` gives a result and the operands that it used."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result, operands = call()
+        except Exception as error:
+            return (type(error), str(error)), []
+    facts, arrays = described([result, operands], operands)
+    return (facts, [str(warning.message) for warning in caught]), [np.array(x) for x in arrays]
+
+
+def bits(arrays):
+    return [x.tobytes() for x in arrays]
+
+
+def with_operands(call, function, side, wrap):
+    operands = Operands(side, wrap, nf.asarray)
+    return call(function, operands), operands.made
+
+
+def reversed_view(x):
+    return nf.asarray(x[::-1].copy())[::-1]
+
+
+def transposed_view(x):
+    return nf.asarray(x.T.copy()).T
+
+
+@pytest.mark.parametrize("name", shared_names())
+def test_fifth_call_of_every_function_is_as_the_first(name):
+    function = in_library(nf, name)
+    for call in calls_of(name):
+        with nf.config.override(eager_below=0):
+            first, *_, last = (
+                outcome(lambda: with_operands(call, function, SIDE, transposed_view))  # noqa: B023
+                for _ in range(CALLS)
+            )
+        assert last[0] == first[0]
+        assert bits(last[1]) == bits(first[1])
+
+
+@pytest.mark.parametrize("name", shared_names())
+def test_hot_call_of_every_function_is_as_the_cold_one(name):
+    """NumPy makes the cold call. The hot one is remembered at once, and stepped through."""
+    function = in_library(nf, name)
+    for call in calls_of(name):
+        outcomes = []
+        for threshold in np.inf, 0:
+            with heated(threshold, eager_below=EVERYTHING):
+                outcomes.append(outcome(lambda: with_operands(call, function, SIDE + 2, reversed_view)))  # noqa: B023
+        (cold, want), (hot, got) = outcomes
+        assert hot == cold
+        for pair in zip(got, want, strict=True):
+            np.testing.assert_allclose(*pair, rtol=1e-12, atol=1e-12)
+
+
+def assigned(x, value):
+    x[1:] = value
+    return x
+
+
+INTEGERS = [3, 0, 1, 2, -1, 127, 128, 255, 256, -129, 2**24 + 1, 2**53 + 1, 2**63, 2**64, True]
+FLOATS = [2.5, 0.5, 0.1, 1.0, 0.0, -0.0, 1e300, 1e-320, np.inf, np.nan]
+SCALARS = [np.float64(0.1), np.float32(0.1), np.float16(3), np.int8(3), np.uint64(3)]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32", "float64"])
+@pytest.mark.parametrize("apply", [operator.mul, operator.lt, operator.isub, lambda x, y: y / x, assigned])
+@pytest.mark.parametrize("limit", [0, EVERYTHING], ids=["planned", "stepped"])
+def test_a_remembered_call_takes_any_number(limit, apply, dtype):
+    """An evaluated scalar of ours promotes as NumPy's does, also where it is kept as a Python float."""
+    data = np.array([0, 1, 2, 100, 7], dtype)
+    ours = [(nf.asarray(np.float64([0.1]))[0] * 1.0, np.float64(0.1))]
+    with heated(0, eager_below=limit):
+        for given, number in [*[(x, x) for x in INTEGERS + FLOATS + SCALARS * CALLS], *ours * CALLS, (0.1, 0.1)]:
+            try:
+                with np.errstate(all="ignore"):
+                    want = apply(data.copy(), number)
+            except (OverflowError, TypeError, ValueError) as error:
+                with pytest.raises(next(x for x in (OverflowError, TypeError, ValueError) if isinstance(error, x))):
+                    apply(nf.asarray(data), given)
+            else:
+                assert_same(apply(nf.asarray(data), given), want)
+
+
+@pytest.mark.parametrize(
+    "twins",
+    [
+        (0.0, -0.0),
+        (1, 1.0, True),
+        (complex(1, 0.0), complex(1, -0.0)),
+        (np.complex64(complex(1, 0.0)), np.complex64(complex(1, -0.0))),
+        (np.nan, -np.nan),
+    ],
+)
+def test_arguments_that_compare_equal_are_other_calls(twins):
+    mask = np.array([True, False, True])
+    for number in twins:
+        for _ in range(CALLS):
+            got = np.asarray(nf.where(nf.asarray(mask), number, nf.asarray(mask)))
+            want = np.where(mask, number, mask)
+            assert (got.dtype, got.tobytes()) == (want.dtype, want.tobytes())
+
+
+def test_errors_and_warnings_come_with_every_call():
+    x, counts, fixed = nf.ones(9), nf.arange(9), nf.ones(9)
+    for _ in range(CALLS):
+        fixed += 1
+        nf.take(x, counts), counts**counts, x / 0
+    fixed.flags.writeable = False
+    for _ in range(CALLS):
+        with pytest.raises(ValueError, match="read-only"):
+            fixed += 1
+        with pytest.raises(IndexError):
+            nf.take(x, counts + 1)
+        with pytest.raises(ValueError, match="negative"):
+            counts ** (counts - 1)
+        with pytest.raises(FloatingPointError), nf.errstate(divide="raise"):
+            fixed / 0
+        with pytest.warns(np.exceptions.ComplexWarning):
+            x[:] = x * 1j
+    x.close()
+    with pytest.raises(ValueError, match="closed"):
+        x / 0
+
+
+def test_learning_a_call_draws_no_numbers():
+    """Flat and shaped operands take the same numbers, but each shape comes only once."""
+    results = []
+    for shapes in [[(24,)] * 6, [(2, 12), (3, 8), (4, 6), (6, 4), (8, 3), (12, 2)]]:
+        nf.random.seed(1)
+        results.append([nf.nn.functional.dropout(nf.ones(shape), 0.5).ravel().tolist() for shape in shapes])
+    assert results[0] == results[1]
+
+
+def test_a_remembered_call_leaves_exports_alone_and_sees_shared_memory():
+    memory = np.zeros(9)
+    x, shared, exports = nf.zeros(9), nf.asarray(memory, copy=False), []
+    for turn in range(2 * CALLS):
+        memory += 1
+        x[1:] += shared[1:] * 2
+        shared[:1] = x[1:2]
+        if turn >= CALLS:
+            exports.append(np.asarray(x))
+    totals = [n * (n + 1) for n in range(CALLS + 1, 2 * CALLS + 1)]
+    assert ([part[1] for part in exports], memory[0]) == (totals, totals[-1])
+
+
+def test_an_operand_that_is_not_read_still_decides_the_device():
+    with opened("opencl") as device:
+        for x in [nf.ones(9, "float32")] * CALLS + [nf.ones(9, "float32", device=device)]:
+            assert nf.zeros_like(x).device is nf.full_like(x, 2).device is x.device
+
+
+def test_an_error_from_a_signal_handler_is_not_taken_for_a_refusal(monkeypatch):
+    def interrupted(*args):
+        raise TimeoutError
+
+    x = nf.ones((3, 11))
+    monkeypatch.setattr("ndfuse._array.recipes.placeholder", interrupted)
+    with pytest.raises(TimeoutError):
+        [nf.tanh(x) for _ in range(CALLS)]
+    monkeypatch.undo()
+    assert_same(x + 1, np.full((3, 11), 2.0))
