@@ -180,3 +180,38 @@ def test_large_buffers_start_several_lines_apart_within_a_page():
     pool = Pool()
     buffers = [pool.allocate((1 << 18,), np.dtype("float32")) for _ in range(16)]
     assert sorted(buffer.host.ctypes.data % 4096 for buffer in buffers) == list(range(0, 4096, 256))
+
+
+@pytest.mark.usefixtures("any_mode")
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int64"])
+def test_windows_times_integer_weights_match_numpy_at_every_tail(dtype):
+    def program(xp, board, weights):
+        windows = xp.lib.stride_tricks.sliding_window_view(xp.pad(board, 1, mode="wrap"), (3, 3))
+        return (windows * weights).sum(axis=(2, 3), dtype=dtype)
+
+    rng = np.random.default_rng(0)
+    footprint = np.array([[1, 1, 0], [1, 0, 1], [0, 1, 1]])
+    for width in (258, 259, 260, 265, 267, 273, 274, 321):
+        board = rng.integers(-128, 128, (70, width)).astype(dtype)
+        for last in (1, 2, -1):  # only the first can select its terms
+            footprint[2, 2] = last
+            weights = footprint.astype(dtype)
+            got = program(nf, nf.asarray(board), nf.asarray(weights))
+            np.testing.assert_array_equal(np.asarray(got), program(np, board, weights), strict=True)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("width", [5, 13, 300, 319])
+def test_rows_of_bytes_that_are_updated_in_place_are_updated_once(compiled, width):
+    def step(x, row):
+        x[:, :width] += row
+        return x
+
+    rng = np.random.default_rng(0)
+    want, row = rng.integers(0, 256, (500, 1000), "uint8"), rng.integers(1, 256, width, "uint8")
+    got, ours = nf.asarray(want), nf.compile(step) if compiled else step
+    with nf.config.override(eager_below=0):
+        for _ in range(4):
+            want, got = step(want, row), ours(got, nf.asarray(row))
+            nf.eval(got)
+    np.testing.assert_array_equal(np.asarray(got), want)

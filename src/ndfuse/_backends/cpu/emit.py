@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 from ndfuse._backends.cpu.access import Memory, Place
@@ -29,8 +30,10 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
 from ndfuse._ir.builder import Value
 from ndfuse._ir.index import ZERO, Axis, Index, of
+from ndfuse._ir.primitives.arithmetic import MULTIPLY
 
 LANE_BLOCK = 8  # terms that a lane of a compensated sum adds plainly: half of what NumPy's pairwise sum does
+MIN_WEIGHTS = 4  # fewer are not worth compiling a loop twice
 ROW_BYTES = 1 << 16  # of scratch memory
 
 
@@ -83,6 +86,7 @@ class _Emitter:
         self.tiles: dict[int, StagedTile] = {}
         self.rows: dict[tuple[bool, int], TransposedRows] = {}  # by a block's members, while its loop is open
         self.periodic = {k: op for k, op in enumerate(self.ops) if op.period != ZERO}
+        self.selections: dict[int, tuple[int, Value]] = {}  # products that a loop takes as a term and a mask
         self.carries: dict[int, Variable] = {}
         self.f = f = Function(Module(), "void @kernel(ptr %bounds, ptr %numbers, ptr %arguments, ptr noalias %scratch)")
         count = len(self.kernel.reads() | {store.buffer for store in self.kernel.stores})
@@ -91,6 +95,7 @@ class _Emitter:
             loop.axis: [f.read(self._word("%bounds", 2 * k + end), INT64) for end in (0, 1)]
             for k, loop in enumerate(self.kernel.loops)
         }
+        self.overlapping = {axis: self._stores_over_no_input() for axis in self.stages if self._may_overlap(axis)}
 
     def _word(self, array: str, k: int) -> str:
         return self.f.element(array, INT64, self.f.integer(k))
@@ -139,14 +144,62 @@ class _Emitter:
             for op in ops:
                 if axes_of(op.guards).difference(scope.atoms) <= {axis}:
                     segment.test(op.guards)
-            for number, (lanes, masked) in enumerate(self.stages[axis]):
-                staged = segment.inner()
-                staged.vector, staged.lanes, staged.mask = axis, lanes, None
-                end = stop if masked else stop - ((stop - start) & (lanes - 1))
-                if not number and axis in self.bounds:  # a sum's accuracy counts on every stage taking its share
-                    end = f.select(self._assume_interior(staged), end, start)
-                self._turns(loops, nest, staged, start, end, Stage(lanes, masked))
-                start = end
+            self._vector_turns(loops, nest, segment, start, stop)
+
+    def _vector_turns(self, loops: Sequence[Loop], nest: _Nest, segment: Scope, first: Value, stop: Value) -> None:
+        f, axis, start = self.f, loops[0].axis, first
+        stages = self.stages[axis]
+        weighted = self._weighted_terms(axis, segment)
+        # The widest stage has a second form for weights that are all 0 or 1, as in a count of neighbours.
+        for number, selects in [(0, True)] * bool(weighted) + [(k, False) for k in range(len(stages))]:
+            (lanes, masked), staged = stages[number], segment.inner()
+            staged.vector, staged.lanes, staged.mask = axis, lanes, None
+            rest = (stop - start) & (lanes - 1)
+            end, last = stop if masked else stop - rest, None
+            if axis in self.overlapping and number + 1 < len(stages):
+                # One more turn, drawn back to end with the row, is quicker than several narrow ones.
+                pays, last = rest > min(lanes // 2, 2 * stages[number + 1].lanes - 1), stop - lanes
+                end = f.select(self.overlapping[axis] & pays & (first <= last), stop, end)
+            if not number and axis in self.bounds:  # a sum's accuracy counts on every stage taking its share
+                end = f.select(self._assume_interior(staged), end, start)
+            if selects:
+                weights = [segment.values[weight] for _, weight in weighted.values()]
+                end = f.select(reduce(and_, [(weight & 1) == weight for weight in weights]), end, start)
+                self.selections = {k: (term, -segment.values[weight]) for k, (term, weight) in weighted.items()}
+            self._turns(loops, nest, staged, start, end, stages[number], last)
+            start, self.selections = end, {}
+
+    def _weighted_terms(self, axis: Axis, scope: Scope) -> dict[int, tuple[int, int]]:
+        """Each product of a vector and an element of an array of weights, if there are several and they are slow.
+
+        Bytes and 64-bit integers take half a dozen instructions to multiply.
+        """
+        if axis not in self.bounds or self.source.blocks:
+            return {}
+        found = {
+            k: (term, weight)
+            for k, op in enumerate(self.ops)
+            if op.kind == "apply" and op.primitive is MULTIPLY and op.dtype.kind in "iu" and op.dtype.itemsize in (1, 8)
+            for term, weight in (op.args, op.args[::-1])
+            if axis in self.free[term] and weight in scope.values and self.ops[weight].kind != "scalar"
+        }
+        return found if len(found) >= MIN_WEIGHTS else {}
+
+    def _may_overlap(self, axis: Axis) -> bool:
+        """Whether the axis runs along rows of narrow elements, whose tails are long, and a turn can start anywhere."""
+        source, loops = self.source, self.kernel.loops
+        has_rows = len(loops) > 1 and axis == loops[-1].axis and not self.kernel.ordered
+        is_narrow = not any(source.target.masks(self.ops[store.value].dtype) for store in self.kernel.stores)
+        return has_rows and is_narrow and not (source.streaming or source.blocks or self.periodic)
+
+    def _stores_over_no_input(self) -> Value:
+        """If so, a turn that runs again stores the same values. A result that takes over an input has its address."""
+        f, apart = self.f, self.f.constant(True, dtypes.BOOL)
+        read = dict.fromkeys((op.detail, op.dtype) for op in self.ops if op.kind == "load")
+        for result, dtype in dict.fromkeys((s.buffer, self.ops[s.value].dtype) for s in self.kernel.stores):
+            for buffer in (buffer for buffer, other in read if other == dtype):
+                apart &= f.value(dtypes.BOOL, 1, f"icmp ne ptr {self.buffers[result]}, {self.buffers[buffer]}")
+        return f.pinned(apart)
 
     def _has_periods(self, axis: Axis) -> bool:
         return bool(self.periodic) and axis == self.kernel.loops[-1].axis
@@ -160,7 +213,17 @@ class _Emitter:
                 scope.tests[guards] = f.constant(usual, dtypes.BOOL)
         return holds
 
-    def _turns(self, loops: Sequence[Loop], nest: _Nest, scope: Scope, start: Value, stop: Value, stage: Stage) -> None:
+    def _turns(
+        self,
+        loops: Sequence[Loop],
+        nest: _Nest,
+        scope: Scope,
+        start: Value,
+        stop: Value,
+        stage: Stage,
+        last: Value | None = None,
+    ) -> None:
+        """A turn that would start after `last` starts there."""
         f, has_periods = self.f, self._has_periods(loops[0].axis)
 
         def run(start: Value, end: Value) -> None:
@@ -168,6 +231,7 @@ class _Emitter:
                 self.tables.begin_loop(start, stage.lanes)
             with f.count(start, end, stage.lanes) as counter:
                 inner = scope.inner()
+                counter = counter if last is None else f.min(counter, last)
                 inner.atoms[loops[0].axis] = f.opaque(counter) if loops[0].axis in self.stages else counter
                 if stage.masked:
                     left = f.cast(f.min(stop - counter, stage.lanes), dtypes.INT32)
@@ -252,6 +316,9 @@ class _Emitter:
                 total = f.choose(scope.index(op.at) == 0, x, self._apply(op, [carry.get(), x], op.dtype))
                 carry.set(total)
                 return total
+            case "apply" if position in self.selections:
+                term, mask = self.selections[position]
+                return scope.values[term] & mask
             case _:
                 return self._apply(op, [scope.values[k] for k in op.args], self.ops[op.args[0]].dtype, *op.detail)
 
