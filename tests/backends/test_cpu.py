@@ -43,7 +43,9 @@ def test_kernels_compile_for_every_processor(monkeypatch, name):
     def also_for_target(kernel, in_place):
         with monkeypatch.context() as patch:
             patch.setattr(HOST, "target", target)
+            HOST.forget_choices()
             sources.add(prepare(kernel, in_place=in_place).source)
+        HOST.forget_choices()
         return prepare(kernel, in_place=in_place)
 
     monkeypatch.setattr(HOST, "prepare", also_for_target)
