@@ -13,7 +13,7 @@ from ndfuse._array.cell import CLOSED
 from ndfuse._array.methods import Methods
 from ndfuse._array.operators import Operators
 from ndfuse._array.protocols import Protocols
-from ndfuse._array.state import CLASS_FOR, OUR_CLASSES
+from ndfuse._array.state import register
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.errors import DTypeError
 
@@ -70,5 +70,4 @@ class Array(Operators, Methods, Protocols):
         return bool(ops.any(self == value))
 
 
-CLASS_FOR[np.ndarray] = Array
-OUR_CLASSES.add(Array)
+register(Array, [np.ndarray])

@@ -19,7 +19,7 @@ from ndfuse._array.cell import WRITING as WRITING
 from ndfuse._array.gate import small_host as small_host
 from ndfuse._array.leases import leased
 from ndfuse._array.scalar import FALSE, SCALAR_CLASSES, TRUE
-from ndfuse._array.state import SCALARS, View, host_order, in_memory_order, new_array, wrap
+from ndfuse._array.state import SCALARS, View, host_order, in_memory_order, new_array, take_view, wrap
 from ndfuse._array.state import STALE as STALE
 from ndfuse._array.state import peek as peek
 from ndfuse._array.state import set_view as set_view
@@ -120,8 +120,9 @@ def from_shared(foreign: HostArray) -> Array:
 
 def become(x: Array, other: Array) -> Array:
     """Make `x` the same view of the same memory as another array. Its earlier views keep the memory that it had."""
-    x._view, x._cell = view_of(other), other._cell
-    x._host, x._stamp, x._form = None, STALE, None
+    view = view_of(other)
+    x._cell = other._cell
+    take_view(x, view)
     if x._cell.owner is not None and x._cell.owner() is other:
         x._cell.owner = ref(x)
     return x

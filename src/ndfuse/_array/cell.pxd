@@ -1,7 +1,7 @@
 cimport cython
 from ndfuse._core cimport intrinsics
 from ndfuse._core.mode cimport Mode, current_mode
-from ndfuse._ir.node cimport Node
+from ndfuse._ir.node cimport Node, next_serial
 from ndfuse._runtime.cuts cimport advance
 from ndfuse._runtime.evaluate cimport evaluate
 from ndfuse._runtime.ledger cimport Ledger
@@ -11,7 +11,8 @@ cdef Ledger LEDGER
 @cython.freelist(64)
 cdef class Cell:
     cdef object __weakref__
-    cdef public object born, exports, host, owner, shared
+    cdef public long long born
+    cdef public object exports, host, owner, shared
     cdef public Node node
 
     @cython.locals(mode=Mode)

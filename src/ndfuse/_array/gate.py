@@ -16,9 +16,11 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.cell import ALONE
+from ndfuse._array.floats import EXACT_OPERATIONS, as_float, of_floats
 from ndfuse._array.heat import HEAT, MAX_SCALAR_RUN
 from ndfuse._array.state import (
     CLASS_FOR,
+    EMPTY,
     NDARRAY,
     OUR_CLASSES,
     ArrayState,
@@ -29,9 +31,10 @@ from ndfuse._array.state import (
     size_of,
     strong_value,
 )
-from ndfuse._array.tape import CONSTANTS, MAX_ITEMS, NO_OPERAND, NUMBERS, Remembered, is_number
+from ndfuse._array.tape import CONSTANTS, MAX_ITEMS, NO_OPERAND, NUMBERS, Remembered
+from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU
-from ndfuse._core.dtypes import BFLOAT16, FLOAT64, DType
+from ndfuse._core.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType
 from ndfuse._core.errors import REFUSALS
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._ir.node import ABSTRACT
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
 _FOREIGN = -1.0  # the size of an argument that only the function itself can judge
 _MAX_NESTING = 4
 _NOWHERE = 1 << 30
+_UFUNC = np.ufunc
 
 
 def _context(action: Any) -> Context:
@@ -58,6 +62,12 @@ def _context(action: Any) -> Context:
 # One thread at a time may be in a context, so the others take copies. Scalars' arithmetic lets no other thread run.
 _SILENT, _STRICT = _context("ignore"), _context("raise")
 _run_on_main, _run_on_scalars = _SILENT.copy().run, _SILENT.copy().run
+
+# NumPy takes a third as long again over a Python number as over a 0-d array, so numbers are passed in these.
+_DOUBLE, _SINGLE = np.zeros(1, FLOAT64), np.zeros(1, FLOAT32)
+_DOUBLE_ARRAY, _SINGLE_ARRAY = np.asarray(_DOUBLE).reshape(()), np.asarray(_SINGLE).reshape(())
+_LARGEST_SINGLE = 3e38
+_are_in_use = False
 
 
 def numpy_runner(mode: Mode, is_main: bool) -> Any:
@@ -99,6 +109,10 @@ def small_host(x: Any) -> Any:
 
 def host_view(x: Any, viewer: Callable[..., Any], *args: Any) -> Array | None:
     """The view that `viewer` takes of an evaluated array's memory, with no layout worked out, or else None."""
+    return _host_view(x, viewer, args)
+
+
+def _host_view(x: Any, viewer: Callable[..., Any], args: tuple[Any, ...]) -> Array | None:
     array, mode = x, current_mode()
     host = array._value
     if array._stamp is not array._cell.host or type(host) is not NDARRAY or not mode.eager_below:
@@ -112,7 +126,9 @@ def host_view(x: Any, viewer: Callable[..., Any], *args: Any) -> Array | None:
 
 def view_of_host(x: ArrayState, host: Any, part: Any, mode: Mode) -> Array | None:
     """An array for a view of `host`, which is the value of `x`."""
-    result = alone_with(type(x), part)
+    if x._size < 0:  # a subclass
+        return None
+    result = alone_with(part)
     result._cell = own_cell(x) if x._cell is ALONE else x._cell
     result._stamp = x._stamp
     if x._value is not host:  # another thread has moved the array, and the stamp is not that of `part`
@@ -124,33 +140,38 @@ def view_of_host(x: ArrayState, host: Any, part: Any, mode: Mode) -> Array | Non
 
 def operand_size(value: Any) -> float:
     """The elements of an operand. It is 0 for a number, and for no array."""
-    kind = type(value)
-    if kind in OUR_CLASSES:
+    if isinstance(value, ArrayState):
         x = value
-        return 0.0 if is_number(x) else max(size_of(x), 0.5)
-    if kind is float or kind is int or kind in NUMBERS or value is NO_OPERAND:
+        return x._size
+    kind = type(value)
+    if kind is float or kind is int or value is NO_OPERAND or kind in NUMBERS:
         return 0.0
     if kind is NDARRAY and value.dtype.type in CLASS_FOR and value.dtype.isnative:
-        return max(float(value.size), 0.5)
+        return intrinsics.array_size(value) or EMPTY
     return _FOREIGN
 
 
 def operand_host(value: Any) -> Any:
     """What NumPy takes in place of a small operand, or None."""
-    if type(value) not in OUR_CLASSES:
+    if not isinstance(value, ArrayState):
         return value
     x = value
-    return x._value if x._stamp is x._cell.host and type(x._value) is not float else small_host(x)
+    return strong_value(x) if x._stamp is x._cell.host else small_host(x)
 
 
 def _adopted(value: Any, mode: Mode) -> Any:
-    result = alone_with(CLASS_FOR[type(value)], value)
+    result = alone_with(value)
     if mode.scope is not None:
         mode.scope.enrol(result)
     return result
 
 
 def _broadcast_size(a: Any, b: Any) -> float:
+    if isinstance(a, ArrayState) and isinstance(b, ArrayState):
+        x, y = a, b
+        if x._form is None and y._form is None and type(x._value) is NDARRAY and type(y._value) is NDARRAY:
+            if intrinsics.have_one_shape(x._value, y._value):
+                return x._size
     first = a.shape if type(a) is NDARRAY else shape_of(a)
     second = b.shape if type(b) is NDARRAY else shape_of(b)
     if first == second:
@@ -164,10 +185,21 @@ def _broadcast_size(a: Any, b: Any) -> float:
 class Gated(Remembered):
     """A function at the gate. NumPy's `reference` takes the same arguments, and gives new arrays.
 
-    `result_size` says how large a result two small operands make, if that can be more than the larger.
+    `result_size` says how large a result two small operands make, if that can be more than the larger. One that
+    `takes_shape` has its result's shape as its first argument.
     """
 
-    __slots__ = ("code", "dtype_position", "is_quiet", "out_position", "reference", "result_size")
+    __slots__ = (
+        "code",
+        "dtype_position",
+        "exact",
+        "is_quiet",
+        "out_position",
+        "reference",
+        "result_size",
+        "takes_shape",
+        "ufunc",
+    )
 
     def __init__(
         self,
@@ -181,6 +213,11 @@ class Gated(Remembered):
         self.code, self.reference = crc32(name.encode()), reference
         self.result_size: Callable[[Any, Any], float] | None = None
         self.out_position = self.dtype_position = _NOWHERE
+        self.exact: int = EXACT_OPERATIONS.get(name, 0)
+        self.ufunc, self.takes_shape = (
+            reference,
+            False,
+        )  # the first is the reference for operands that are not all numbers
         self.is_quiet = False  # whether NumPy never warns in it
 
     def elementwise(self, a: Any, b: Any) -> Any:
@@ -201,19 +238,47 @@ class Gated(Remembered):
                 if result is not None:
                     HEAT.is_recording = True
                     return result
-            x, y = _beside(a, b), _beside(b, a)
+            x, y = _raw_host(a), _raw_host(b)
             if x is not None and y is not None:
                 if is_main:
                     HEAT.is_recording = False
-                run = numpy_runner(mode, is_main)
                 try:
-                    value = run(self.reference, x) if b is NO_OPERAND else run(self.reference, x, y)
+                    if b is NO_OPERAND:
+                        value = numpy_runner(mode, is_main)(self.ufunc, operand_host(a))
+                    elif type(x) is NDARRAY:
+                        value = self.run_beside_array(self.ufunc, x, y, b, False, mode)
+                    elif type(y) is NDARRAY:
+                        value = self.run_beside_array(self.ufunc, y, x, a, True, mode)
+                    else:
+                        value = numpy_runner(mode, is_main)(self.reference, operand_host(a), operand_host(b))
                     return _adopted(value[()] if size <= 1 and not value.ndim else value, mode)
                 except REFUSALS:
                     return None
         if is_main:
             HEAT.is_recording = True
         return self.recall_pair(a, b, mode, False)
+
+    def run_beside_array(self, function: Any, array: Any, other: Any, given: Any, is_first: bool, mode: Mode) -> Any:
+        """NumPy's function of an array and the value of another operand, which the program has `given`."""
+        global _are_in_use
+        is_main, passed = is_main_thread(), None
+        if type(other) is not NDARRAY:
+            number = as_float(other) if self.exact and is_main and not _are_in_use and not mode.is_strict else None
+            dtype = intrinsics.array_dtype(array)
+            if number is not None and dtype is FLOAT64:
+                _DOUBLE[0], passed = intrinsics.as_double(number), _DOUBLE_ARRAY
+            elif number is given and dtype is FLOAT32 and type(given) is float and abs(number) < _LARGEST_SINGLE:
+                _SINGLE[0], passed = intrinsics.as_double(number), _SINGLE_ARRAY
+            else:
+                other = operand_host(given)
+        run = numpy_runner(mode, is_main)
+        if passed is None:
+            return run(function, other, array) if is_first else run(function, array, other)
+        _are_in_use = True  # by this call, whatever a finalizer or a signal handler computes meanwhile
+        try:
+            return run(function, passed, array) if is_first else run(function, array, passed)
+        finally:
+            _are_in_use = False
 
     def defers(self, size: float, mode: Mode) -> bool:
         if not mode.lazy:
@@ -222,25 +287,31 @@ class Gated(Remembered):
 
     def _of_numbers(self, a: Any, b: Any, mode: Mode) -> Any:
         reference: Any = self.reference
+        if self.exact:
+            value = of_floats(self.exact, a, a if b is NO_OPERAND else b, mode)
+            if value is not None:
+                return value
         try:
-            if b is NO_OPERAND:  # NumPy takes a Python float alone for a float64
-                operand = a._value if type(a) in OUR_CLASSES else a
+            if b is NO_OPERAND:  # a ufunc takes a Python float alone for a float64
+                operand = _raw_host(a) if type(reference) is _UFUNC else operand_host(a)
                 value = (numpy_runner(mode, False) if mode.is_strict else _run_on_scalars)(reference, operand)
             elif self.is_quiet:
                 value = reference(operand_host(a), operand_host(b))
             else:
                 run = numpy_runner(mode, False) if mode.is_strict else _run_on_scalars
                 value = run(reference, operand_host(a), operand_host(b))
-            return alone_with(CLASS_FOR[type(value)], value) if type(value) is not NDARRAY else None
+            return alone_with(value) if type(value) is not NDARRAY else None
         except REFUSALS:
             return None
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result for any arguments."""
         mode = current_mode()
-        size = _FOREIGN if mode.is_strict or "device" in kwargs else _largest(args, 0)
+        size = _FOREIGN if mode.is_strict or (kwargs and "device" in kwargs) else _largest(args, 0)
         if kwargs and size >= 0:
             size = _joined(size, _largest(tuple(kwargs.values()), 0))
+        if self.takes_shape:
+            size = _joined(size, _elements_of(args[0]) if args else _FOREIGN)
         if size < 0:
             return self.general(*args, **kwargs)
         limit, is_main, result = mode.eager_below, is_main_thread(), None
@@ -248,13 +319,13 @@ class Gated(Remembered):
             size = max(size, self.result_size(args[0], args[1]))
         is_recorded = size >= limit
         if size < limit:
-            if size > 0 and is_main and self.defers(size, mode):
+            if size > 0 and is_main and not self.takes_shape and self.defers(size, mode):
                 result = self.recall(args, kwargs, mode, True)
                 is_recorded = result is not None
             if result is None and self.reference is not None:
                 result = self._at_once(args, kwargs, mode, is_main)
                 is_recorded = result is None
-        if is_main and size > 0 and self.gives_arrays:
+        if is_main and size > 0 and self.gives_arrays and not self.takes_shape:
             HEAT.is_recording = is_recorded
         if result is None and is_recorded:
             result = self.recall(args, kwargs, mode, False)
@@ -268,14 +339,16 @@ class Gated(Remembered):
         return result
 
     def _at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode, is_main: bool) -> Any:
-        if len(args) > self.out_position or kwargs.get("out") is not None:
+        if len(args) > self.out_position or (kwargs and kwargs.get("out") is not None):
             return None
         hosts: list[Any] = []
         operands = _to_numpy(args, hosts)
         options = _to_numpy(tuple(kwargs.values()), hosts) if kwargs else ()
         if operands is None or options is None:
             return None
-        if (len(args) > self.dtype_position or kwargs.get("dtype") is not None) and _holds_complex(operands):
+        if (len(args) > self.dtype_position or (kwargs and kwargs.get("dtype") is not None)) and _holds_complex(
+            operands
+        ):
             return None  # NumPy warns if the dtype drops the imaginary parts
         run = numpy_runner(mode, is_main)
         try:
@@ -283,18 +356,32 @@ class Gated(Remembered):
                 return _from_numpy(
                     run(self.reference, *operands, **dict(zip(kwargs, options, strict=True))), hosts, mode
                 )
+            if len(args) == 2:
+                return _from_numpy(run(self.reference, operands[0], operands[1]), hosts, mode)
             return _from_numpy(run(self.reference, *operands), hosts, mode)
         except REFUSALS:
             return None
 
 
-def _beside(value: Any, other: Any) -> Any:
-    """`operand_host`. Beside float64 elements a Python float promotes as NumPy's own does."""
-    if type(value) in OUR_CLASSES and type(other) in OUR_CLASSES:
-        x, y = value, other
-        if type(x._value) is float and type(y._value) is NDARRAY and y._value.dtype is FLOAT64:
-            return x._value
-    return operand_host(value)
+def _raw_host(value: Any) -> Any:
+    """`operand_host`, except that a float64 scalar may give a Python float."""
+    if not isinstance(value, ArrayState):
+        return value
+    x = value
+    return x._value if x._stamp is x._cell.host else small_host(x)
+
+
+def _elements_of(shape: Any) -> float:
+    if type(shape) is int:
+        return float(shape) if 0 <= shape < _NOWHERE else _FOREIGN
+    if type(shape) is not tuple:
+        return _FOREIGN
+    size = 1.0
+    for extent in shape:
+        if type(extent) is not int or not 0 <= extent < _NOWHERE:
+            return _FOREIGN
+        size *= extent
+    return size
 
 
 def _joined(first: float, second: float) -> float:
@@ -312,7 +399,9 @@ def _largest(values: Any, nesting: int) -> float:
         elif kind is range:
             size = len(value)
         else:
-            size = 0.0 if kind in CONSTANTS else operand_size(value)
+            size = 0.0 if value is None else operand_size(value)
+            if size < 0 and kind in CONSTANTS:
+                size = 0.0
         if size < 0:
             return _FOREIGN
         largest = max(largest, size)
@@ -329,9 +418,9 @@ def _to_numpy(values: Any, hosts: list[Any]) -> Any:
             if value is None:
                 return None
             value = kind(value)
-        elif kind is NDARRAY or kind in OUR_CLASSES:
-            value = operand_host(value)
-            if value is None or not value.size:  # NumPy warns about empty arrays
+        elif kind is NDARRAY or isinstance(value, ArrayState):
+            value = None if operand_size(value) == EMPTY else operand_host(value)  # NumPy warns about empty arrays
+            if value is None:
                 return None
             hosts.append(value)
         elif kind is range and not value:
@@ -349,14 +438,15 @@ def _holds_complex(argument: Any) -> bool:
 def _from_numpy(result: Any, hosts: list[Any], mode: Mode) -> Any:
     kind = type(result)
     if kind is NDARRAY:
-        if not result.dtype.isnative:
-            raise TypeError("our arrays cannot keep a swapped byte order")
-        is_own = result.base is None
+        dtype, is_new = intrinsics.array_dtype(result), True
         for x in hosts:
-            is_own = is_own and x is not result
-        if is_own and result.dtype.type in CLASS_FOR and result.flags.carray:
+            is_new = is_new and x is not result
+        is_ours = dtype is FLOAT64 or dtype is FLOAT32 or (dtype.type in CLASS_FOR and dtype.isnative)
+        if is_new and is_ours and intrinsics.is_own_and_dense(result):
             return _adopted(result, mode)
-        return ops.from_host(result if is_own else result.copy("K"))
+        if not dtype.isnative:
+            raise TypeError("our arrays cannot keep a swapped byte order")
+        return ops.from_host(result if is_new and result.base is None else result.copy("K"))
     if kind in CLASS_FOR:
         return _adopted(result, mode)
     if isinstance(result, np.generic):

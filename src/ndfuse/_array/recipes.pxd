@@ -20,13 +20,13 @@ cdef class Recipe:
     cdef public Operation operation
     cdef public bint has_composites
 
-    @cython.locals(x=ArrayState, node=Node, numbers=tuple, is_whole=bint)
+    @cython.locals(x=ArrayState, node=Node, numbers=tuple, k=Py_ssize_t, is_whole=bint)
     cdef follow(self, tuple operands, Mode mode)
 
     @cython.locals(integer=tuple, slot=tuple)
     cdef tuple _numbers(self, tuple operands)
 
-    @cython.locals(node=Node, inputs=tuple)
+    @cython.locals(node=Node, inputs=tuple, k=Py_ssize_t)
     cdef Node _node(self, tuple operands, tuple numbers)
 
 @cython.locals(node=Node, cell=Cell, form=Form)

@@ -111,7 +111,7 @@ class Recipe:
         if self.operation is None:
             return inputs[0]
         node = apply_call(self.operation, inputs, numbers)
-        node.device = CPU
+        node.device, node.shape = CPU, self.form.base_shape
         return node
 
 
@@ -123,7 +123,11 @@ def _plain_node(x: ArrayState) -> Node | None:
     node = cell.node
     if node is None:
         node = cell.current()
-    return node if node.device is CPU and node.shape == form.base_shape and node.dtype is form.base_dtype else None
+    if node.shape is not form.base_shape:
+        if node.shape != form.base_shape:
+            return None
+        node.shape = form.base_shape  # so that the next comparison is the quick one
+    return node if node.device is CPU and node.dtype is form.base_dtype else None
 
 
 def view_with_form(x: ArrayState, form: Form, mode: Mode) -> Any:

@@ -11,8 +11,8 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array import callers
 from ndfuse._array.array import Array
-from ndfuse._array.operators import TRUTHS
-from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, SCALARS, wrap
+from ndfuse._array.floats import TRUTHS
+from ndfuse._array.state import SCALARS, register, wrap
 from ndfuse._core import dtypes
 from ndfuse._core.errors import DTypeError
 
@@ -92,12 +92,9 @@ SCALAR_CLASSES: dict[str, type[Scalar]] = {
     "f": RealScalar,
     "c": ComplexScalar,
 }
-OUR_CLASSES.update(SCALAR_CLASSES.values())
 SCALARS.update(SCALAR_CLASSES.values())
-CLASS_FOR.update(
-    (dtype.type, SCALAR_CLASSES[dtype.kind])
-    for dtype in map(np.dtype, np.typecodes["All"])
-    if dtype in dtypes.CANONICAL
-)
+for _dtype in map(np.dtype, np.typecodes["All"]):
+    if _dtype in dtypes.CANONICAL:
+        register(SCALAR_CLASSES[_dtype.kind], [_dtype.type])
 
 FALSE, TRUE = TRUTHS[:] = wrap(np.False_), wrap(np.True_)

@@ -19,12 +19,21 @@ cdef class ArrayState:
     cdef object __weakref__
     cdef public Cell _cell
     cdef public Form _form
+    cdef public double _size
     cdef public object _stamp, _value, _view
+
+@cython.final
+cdef class Classes:
+    cdef public object array, real
+
+cdef Classes _CLASSES
+cdef double _EMPTY
+cdef object _FLOAT64
 
 cpdef strong_value(ArrayState x)
 
 @cython.locals(x=ArrayState)
-cpdef alone_with(kind, value)
+cpdef alone_with(value)
 
 @cython.locals(mode=Mode)
 cpdef wrap(value)
@@ -35,6 +44,7 @@ cpdef in_memory_order(host)
 cpdef Cell own_cell(ArrayState x)
 cpdef view_of(ArrayState x)
 cpdef set_view(ArrayState x, view)
+cpdef take_view(ArrayState x, view)
 
 @cython.locals(form=Form, cell=Cell)
 cpdef Form form_of(ArrayState x)

@@ -31,6 +31,8 @@ SCALARS: set[type] = set()
 
 NDARRAY = np.ndarray  # a module with `__getattr__` is slow to look into
 STALE = object()
+EMPTY = _EMPTY = 0.5  # compiled, the second name is a C variable
+FOREIGN = -1.0
 _FLOAT64 = np.float64
 _FORMS = Memo(4096)
 _next_number = count().__next__
@@ -84,12 +86,15 @@ class ArrayState:
 
     `_view` is None until it has been worked out from those two, and `_form` until it is asked for.
     A float64 scalar may keep a Python float as its `_value`, since that is far quicker to make than NumPy's.
+    `_size` is what the gate weighs: the elements, but 0 for an evaluated scalar and `EMPTY` for none. It is `FOREIGN`
+    in a user's subclass.
     """
 
-    __slots__ = ("__weakref__", "_cell", "_form", "_stamp", "_value", "_view")
+    __slots__ = ("__weakref__", "_cell", "_form", "_size", "_stamp", "_value", "_view")
     if TYPE_CHECKING:
         _cell: Cell
         _form: Form | None
+        _size: float
         _stamp: Any
         _value: Any
         _view: View | None
@@ -109,9 +114,35 @@ def strong_value(x: ArrayState) -> Any:
     return x._value
 
 
-def alone_with(kind: type, value: Any) -> Any:
-    """An array that has no cell yet, since nothing else sees its value."""
-    x = intrinsics.allocate(kind)
+class Classes:
+    """The two of `CLASS_FOR` that nearly every operation needs."""
+
+    __slots__ = ("array", "real")
+    if TYPE_CHECKING:
+        array: Any
+        real: Any
+
+
+CLASSES = _CLASSES = Classes()
+
+
+def register(kind: type[Array], wrapped: list[type]) -> None:
+    """Make a class one of ours, and the one that wraps these types of NumPy."""
+    OUR_CLASSES.add(kind)
+    CLASS_FOR.update(dict.fromkeys(wrapped, kind))
+    _CLASSES.array, _CLASSES.real = CLASS_FOR[NDARRAY], CLASS_FOR.get(_FLOAT64)
+    intrinsics.inherit_operators(kind)
+
+
+def alone_with(value: Any) -> Any:
+    """An array that has no cell yet, since nothing else sees its value: NumPy's array or scalar, or a float."""
+    kind = type(value)
+    if kind is NDARRAY:
+        x = intrinsics.allocate(_CLASSES.array)
+        x._size = intrinsics.array_size(value) or _EMPTY
+    else:
+        x = intrinsics.allocate_scalar(_CLASSES.real if kind is float or kind is _FLOAT64 else CLASS_FOR[kind])
+        x._size = 0.0
     x._value, x._cell = value, ALONE  # in pairs here and elsewhere, since four at once would build a tuple
     x._stamp, x._view = ALONE.host, None
     x._form = None
@@ -120,7 +151,7 @@ def alone_with(kind: type, value: Any) -> Any:
 
 def wrap(value: Any) -> Array:
     """An array that takes over a NumPy result, which is dense and not bfloat16."""
-    result: Array = alone_with(CLASS_FOR[type(value)], value)
+    result: Array = alone_with(value)
     mode = current_mode()
     if mode.scope is not None:
         mode.scope.enrol(result)
@@ -131,7 +162,7 @@ def new_array(kind: type, cell: Cell, view: View, form: Form | None, mode: Mode)
     x = intrinsics.allocate(kind)
     x._value, x._cell = None, cell
     x._stamp, x._view = STALE, view
-    x._form = form
+    x._form, x._size = form, (float(view.layout.size) if form is None else form.size) or _EMPTY
     if mode.scope is not None:
         mode.scope.enrol(x)
     return x
@@ -180,7 +211,12 @@ def view_of(x: ArrayState) -> View:
 def set_view(x: ArrayState, view: View) -> None:
     """Change how an array itself reads its base."""
     view_of(x)
+    take_view(x, view)
+
+
+def take_view(x: ArrayState, view: View) -> None:
     x._view, x._form = view, None
+    x._size = (float(view.layout.size) or _EMPTY) if type(x) in OUR_CLASSES else FOREIGN
     x._value, x._stamp = None, STALE
 
 
@@ -204,10 +240,9 @@ def form_of(x: ArrayState) -> Form | None:
 
 def size_of(x: ArrayState) -> float:
     """As a float, which compiled code holds in a register whatever the size."""
-    form = x._form
-    if form is not None:
-        return form.size
-    return float(strong_value(x).size if x._view is None else x._view.layout.size)
+    if x._size >= 1:
+        return x._size
+    return float(x._value.size if x._view is None else x._view.layout.size) if x._size else 1.0
 
 
 def shape_of(x: ArrayState) -> Shape:
@@ -235,6 +270,7 @@ def peek(x: ArrayState) -> Any:
         if remembered:
             keep_for_good(cell.current())
             x._value, x._cell, x._stamp, x._view, x._form = host[()], ALONE, ALONE.host, None, None
+            x._size = 0.0
         return host[()]
     if not view[2]:
         host.flags.writeable = False

@@ -1,10 +1,10 @@
 cimport cython
+from ndfuse._core cimport intrinsics
 from ndfuse._array.cell cimport Cell
 from ndfuse._array.gate cimport Gated, numpy_runner, operand_size, small_host, view_of_host
 from ndfuse._array.heat cimport Heat
 from ndfuse._array.recipes cimport view_with_form
-from ndfuse._array.state cimport ArrayState, Form, alone_with, form_of, peek, shape_of, size_of, strong_value, wrap
-from ndfuse._array.tape cimport is_number
+from ndfuse._array.state cimport ArrayState, Classes, Form, alone_with, form_of, peek, shape_of, size_of, strong_value, wrap
 from ndfuse._core.memo cimport Memo
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.node cimport Node
@@ -14,8 +14,7 @@ cdef Cell ALONE
 cdef Heat HEAT
 cdef Memo _VIEWS
 cdef Gated _ASSIGN
-cdef set OUR_CLASSES
-cdef dict CLASS_FOR
+cdef Classes CLASSES
 cdef object CPU, FLOAT64, NDARRAY
 cdef long long ABSTRACT, _NOT_BASIC
 
@@ -45,6 +44,7 @@ cdef _remembered_view(ArrayState x, key, long long token, Mode mode)
 
 @cython.locals(mode=Mode, token="long long", is_element=bint)
 cpdef get_item(ArrayState x, key)
+cdef _positions(ArrayState x, key, Mode mode)
 cdef _picked(ArrayState x, key, Mode mode)
 
 @cython.locals(mode=Mode, token="long long", size=double, is_eager=bint, target=ArrayState, source=ArrayState)

@@ -13,9 +13,8 @@ from ndfuse._array.gate import Gated, numpy_runner, operand_size, small_host, vi
 from ndfuse._array.heat import HEAT
 from ndfuse._array.recipes import view_with_form
 from ndfuse._array.state import (
-    CLASS_FOR,
+    CLASSES,
     NDARRAY,
-    OUR_CLASSES,
     ArrayState,
     alone_with,
     form_of,
@@ -25,9 +24,9 @@ from ndfuse._array.state import (
     strong_value,
     wrap,
 )
-from ndfuse._array.tape import is_number
+from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU
-from ndfuse._core.dtypes import FLOAT64
+from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import REFUSALS
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import Mode, current_mode
@@ -57,7 +56,7 @@ def _integer(item: Any) -> Any:
     kind = type(item)
     if kind is int:
         return item
-    if kind in OUR_CLASSES:
+    if isinstance(item, ArrayState):
         x = item
         item = x._value
         kind = type(item) if x._cell is ALONE else kind
@@ -156,7 +155,7 @@ def _is_on_host(x: ArrayState, may_evaluate: bool) -> bool:
 
 def _remembered_view(x: Any, key: Any, token: int, mode: Mode) -> Any:
     form = form_of(x)
-    if form is None or form.kind is not CLASS_FOR[NDARRAY] or x._cell.node is x._cell.host:
+    if form is None or form.kind is not CLASSES.array or x._cell.node is x._cell.host:
         return ops.get_item(x, key)
     name = (form.number << 30) + token
     known = _VIEWS.get(name)
@@ -181,8 +180,8 @@ def get_item(x: Any, key: Any) -> Any:
             except REFUSALS:
                 return ops.get_item(x, key)
             if type(part) is not NDARRAY:
-                return alone_with(CLASS_FOR[type(part)], part)
-            result = view_of_host(x, host, part, mode) if type(x) is CLASS_FOR[NDARRAY] else None
+                return alone_with(part)
+            result = view_of_host(x, host, part, mode)
         else:
             result = _remembered_view(x, key, token, mode)
         if HEAT.is_on and is_main_thread():
@@ -191,22 +190,35 @@ def get_item(x: Any, key: Any) -> Any:
     return _remembered_view(x, key, token, mode)
 
 
+def _positions(x: Any, key: Any, mode: Mode) -> Any:
+    """A key as NumPy's array, if it is one small mask or vector of ours that picks few elements. Otherwise None."""
+    if type(key) is not CLASSES.array or type(x) is not CLASSES.array or not mode.is_small(0):
+        return None
+    positions = small_host(key)
+    if positions is None or not positions.ndim or not _is_on_host(x, mode.is_small(x._size)):
+        return None
+    is_mask = intrinsics.array_dtype(positions) is BOOL
+    return positions if (mode.is_small(x._size) if is_mask else positions.ndim == 1 == x._value.ndim) else None
+
+
 def _picked(x: Any, key: Any, mode: Mode) -> Any:
     """`x[key]` for a key that is not basic."""
-    if type(key) is CLASS_FOR[NDARRAY] and x._stamp is x._cell.host and type(x._value) is NDARRAY and mode.is_small(0):
-        host, positions = x._value, small_host(key)
-        if positions is not None and positions.ndim and host.ndim == 1 and x._stamp is x._cell.host:
-            try:
-                return wrap(host[positions]) if positions.ndim == 1 else ops.get_item(x, key)
-            except IndexError:
-                pass
+    positions = _positions(x, key, mode)
+    if positions is not None:
+        try:
+            part = x._value[positions]
+        except IndexError:
+            return ops.get_item(x, key)
+        return wrap(part) if intrinsics.is_own_and_dense(part) else ops.from_host(part)
     return ops.get_item(x, key)
 
 
 def set_item(x: Any, key: Any, value: Any) -> None:
     mode, token, size = current_mode(), _token(key), operand_size(value)
-    if token < 0 or size < 0 or type(x) is not CLASS_FOR[NDARRAY]:
-        ops.set_item(x, key, value)
+    if token < 0 or size < 0 or type(x) is not CLASSES.array:
+        positions = _positions(x, key, mode) if size >= 0 and mode.is_small(size) else None
+        if positions is None or not _stored(x, positions, value, mode):
+            ops.set_item(x, key, value)
         return
     is_eager = mode.is_small(0)
     if is_eager and x._cell.node is None and x._stamp is x._cell.host and (mode.is_small(size) or _is_evaluated(value)):
@@ -223,7 +235,7 @@ def set_item(x: Any, key: Any, value: Any) -> None:
     target = _remembered_view(x, key, token, mode)
     if is_eager and is_main_thread():
         HEAT.extend(token)
-    if type(value) in OUR_CLASSES:
+    if isinstance(value, ArrayState):
         source = value
         if source._cell is target._cell and source._view is target._view and target._view.writeable:
             return  # the second half of `x[key] += y`
@@ -234,7 +246,7 @@ def set_item(x: Any, key: Any, value: Any) -> None:
 
 
 def _is_evaluated(value: Any) -> bool:
-    if type(value) not in OUR_CLASSES:
+    if not isinstance(value, ArrayState):
         return True
     x = value
     return x._stamp is x._cell.host
@@ -285,32 +297,41 @@ def _stored(x: ArrayState, key: Any, value: Any, mode: Mode) -> bool:
 
 def _may_overlap(x: ArrayState, value: Any) -> bool:
     """Whether a write may change its own source, so that it cannot be made twice."""
-    if type(value) not in OUR_CLASSES:
+    if not isinstance(value, ArrayState):
         return x._cell.shared is not False
     source = value
     return source._cell is x._cell is not ALONE
 
 
 def _source(value: Any, target: ArrayState) -> Any:
-    if type(value) not in OUR_CLASSES:
+    if not isinstance(value, ArrayState):
         return value
     x = value
-    if type(x._value) is float and type(target._value) is NDARRAY and target._value.dtype is FLOAT64:
+    if type(x._value) is float and type(target._value) is NDARRAY and intrinsics.array_dtype(target._value) is FLOAT64:
         return x._value
-    return strong_value(x) if is_number(x) or _is_on_host(x, True) else None
+    return strong_value(x) if x._size == 0 or _is_on_host(x, True) else None
 
 
 def _stored_in(host: Any, key: Any, source: Any, mode: Mode) -> bool:
     if host is None:
         return False
     try:
-        dtype = FLOAT64 if type(source) is float else getattr(source, "dtype", None)
-        if dtype is host.dtype:  # so there is no cast to warn of
+        if type(source) is NDARRAY:
+            dtype = intrinsics.array_dtype(source)
+        else:
+            dtype = (
+                FLOAT64
+                if isinstance(source, float)
+                else None
+                if type(source) is int
+                else getattr(source, "dtype", None)
+            )
+        if dtype is intrinsics.array_dtype(host):  # so there is no cast to warn of
             host[key] = source
         elif dtype is not None and dtype.kind == "c" and host.dtype.kind != "c":
             return False
         else:
-            numpy_runner(mode, False)(_set_item, host, key, source)
+            numpy_runner(mode, is_main_thread())(_set_item, host, key, source)
     except REFUSALS:
         return False
     return True

@@ -1,14 +1,12 @@
 cimport cython
-from ndfuse._array.cell cimport Cell
 from ndfuse._array.recipes cimport Recipe
 from ndfuse._array.state cimport ArrayState, Form, form_of, strong_value
 from ndfuse._core.memo cimport Memo
 from ndfuse._core.mode cimport Mode
 
-cdef Cell ALONE
 cdef Memo _CALLS, _PAIRS
 cdef dict _NUMBER_FORMS
-cdef object CPU, NDARRAY
+cdef object CPU
 cdef set OUR_CLASSES
 cdef dict JOINABLE
 
@@ -31,7 +29,6 @@ cdef class Remembered:
 
 cpdef bint may_recall(Mode mode) except -1
 cdef bint _is_due(tuple key, sightings, bint is_hot) except -1
-cpdef bint is_number(ArrayState x) except -1
 
 @cython.locals(x=ArrayState)
 cdef Form _operand_form(value)

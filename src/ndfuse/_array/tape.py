@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.cell import ALONE
 from ndfuse._array.recipes import Recipe, is_launch_argument, learn
-from ndfuse._array.state import NDARRAY, OUR_CLASSES, ArrayState, Form, View, form_of, strong_value
+from ndfuse._array.state import OUR_CLASSES, ArrayState, Form, View, form_of, strong_value
 from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import FLOAT64, DType
@@ -165,29 +164,24 @@ def _is_due(key: tuple[Any, ...], sightings: Any, is_hot: bool) -> bool:
     return False
 
 
-def is_number(x: ArrayState) -> bool:
-    """Whether one of our arrays is an evaluated scalar."""
-    return x._cell is ALONE and type(x._value) is not NDARRAY
-
-
 def _operand_form(value: Any) -> Form | None:
     """An array's form, or the one that stands for a number's type. It is None for anything else."""
     kind = type(value)
-    if kind in OUR_CLASSES:
+    if isinstance(value, ArrayState):
         x = value
         if x._form is not None:
             return x._form  # type: ignore[no-any-return]
-        if not is_number(x):
+        if x._size != 0:
             return form_of(x)
         kind = _FLOAT64 if type(x._value) is float else type(x._value)
     return _NUMBER_FORMS.get(kind)
 
 
 def _operand(value: Any) -> Any:
-    if type(value) not in OUR_CLASSES:
+    if not isinstance(value, ArrayState):
         return value
     x = value
-    return x._value if is_number(x) else x
+    return x._value if x._size == 0 else x
 
 
 def _describe(values: Any, parts: list[Any], operands: list[Any]) -> bool:
@@ -195,9 +189,9 @@ def _describe(values: Any, parts: list[Any], operands: list[Any]) -> bool:
     parts.append(len(values))
     for value in values:
         kind = type(value)
-        if kind in OUR_CLASSES:
+        if isinstance(value, ArrayState):
             x = value
-            if not is_number(x):
+            if x._size != 0:
                 form = form_of(x)
                 if form is None:
                     return False
@@ -243,4 +237,4 @@ class _Call:
 def _replaced(value: Any, operands: Iterator[Any]) -> Any:
     if type(value) is tuple or type(value) is list:
         return type(value)([_replaced(item, operands) for item in value])
-    return next(operands) if type(value) in OUR_CLASSES and not is_number(value) else value
+    return next(operands) if type(value) in OUR_CLASSES and value._size != 0 else value

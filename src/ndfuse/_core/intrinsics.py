@@ -1,6 +1,6 @@
-"""Builtins that the hot core calls for every operation. Compiled, it calls their forms in Python's C API instead.
+"""What the hot core asks of Python and NumPy for every operation. Compiled, it reads the objects' fields instead.
 
-Those are in intrinsics.pxd, and each saves more than half of the call. This file itself is never compiled.
+Those forms are in intrinsics.pxd, and each saves more than half of the call. This file itself is never compiled.
 """
 
 from __future__ import annotations
@@ -12,7 +12,23 @@ from threading import get_ident
 from typing import Any
 
 allocate: Any = object.__new__
+allocate_scalar: Any = object.__new__  # compiled, it takes one that has been dropped if it can
+array_dtype: Any = operator.attrgetter("dtype")
+array_size: Any = operator.attrgetter("size")
+as_double = float
 context_value: Any = ContextVar.get
 referent: Any = operator.call
 thread_id = get_ident
 weak: Any = weakref.ref
+
+
+def is_own_and_dense(array: Any) -> bool:
+    return array.base is None and bool(array.flags.carray)
+
+
+def have_one_shape(first: Any, second: Any) -> bool:
+    return bool(first.shape == second.shape)
+
+
+def inherit_operators(cls: type) -> None:
+    """Python would look a compiled class's operators up by name for each use in its subclass. Here it needs nothing."""

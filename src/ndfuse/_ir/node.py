@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import count
 from math import prod
 from operator import attrgetter
 from typing import Any, Protocol
@@ -24,10 +23,16 @@ from ndfuse._ir.primitive import Elementwise, Library, Primitive, Transfer
 ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
 _ALWAYS_FITS = 2.0**22  # elements
 
-next_serial = count().__next__
 _SERIAL = attrgetter("serial")
 # Held while pending work is walked and claimed, and never while it is computed.
 CLAIMING = fork_safe_lock()
+_latest_serial = 0
+
+
+def next_serial() -> int:
+    global _latest_serial
+    _latest_serial += 1
+    return _latest_serial
 
 
 class Buffer(Protocol):
@@ -223,8 +228,10 @@ class Node:
 
     def _forget_old_users(self) -> None:
         with CLAIMING:  # other threads may append meanwhile, but only one may remove
-            known = self.users[:]
-            live = [link for link in known if self._is_user(intrinsics.referent(link))]
+            known, live = self.users[:], []
+            for link in known:
+                if self._is_user(intrinsics.referent(link)):
+                    live.append(link)
             if 4 * len(live) <= len(known):  # otherwise a list that hovers here would be scanned on every call
                 self.users[: len(known)] = live
 

@@ -16,7 +16,10 @@ R = TypeVar("R")
 
 
 def gated(
-    reference: Callable[..., Any] | None = None, result_size: Callable[[Any, Any], float] | None = None
+    reference: Callable[..., Any] | None = None,
+    result_size: Callable[[Any, Any], float] | None = None,
+    *,
+    takes_shape: bool = False,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Have a pure function's calls remembered, and its small ones made by NumPy's `reference`, if it has one.
 
@@ -25,7 +28,9 @@ def gated(
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        gate = Gated(function.__name__, function, reference)
+        # Our operands never have functions of their own for NumPy to dispatch to.
+        gate = Gated(function.__name__, function, getattr(reference, "_implementation", reference))
+        gate.takes_shape = takes_shape
         gate.result_size, gate.gives_arrays = result_size, reference is not None
         positional = function.__code__.co_varnames[: function.__code__.co_argcount]
         if "out" in positional:
@@ -52,7 +57,7 @@ def gate_around(function: Callable[..., Any], general: Callable[..., Any], name:
     gate.gives_arrays = inner is not None and inner.gives_arrays
     if inner is not None:
         gate.result_size, gate.out_position = inner.result_size, inner.out_position
-        gate.dtype_position = inner.dtype_position
+        gate.dtype_position, gate.takes_shape = inner.dtype_position, inner.takes_shape
     return gate
 
 

@@ -19,6 +19,7 @@ from ndfuse._core.mode import current_mode, silently
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
 from ndfuse._ir.primitives.sources import IOTA
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import NUMPY_DTYPES, axis_order, check_device, kept_order, operand
 from ndfuse._numpy.elementwise.broadcasting import number_node
 
@@ -63,9 +64,6 @@ def _filled(shape: shapes.Shape, value: Any, dtype: DType, axes: tuple[int, ...]
 
 
 def _new(shape: Any, value: Any, dtype: Any, order: str | None, device: Any, call: str) -> Array:
-    plain = order == "C" and device is None and type(shape) in (int, tuple)
-    if plain and (small := _small(shape, value, dtype)) is not None:
-        return small
     check_device(device)
     shape = shapes.as_shape(shape, call)
     axes = None if order == "C" else axis_order([contiguous(shape)], order, call)
@@ -77,16 +75,19 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, de
     return _new(shape, fill_value, operand(fill_value).dtype if dtype is None else dtype, order, device, "full")
 
 
+@gated(np.zeros, takes_shape=True)
 def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
     """An array of zeros."""
     return _new(shape, 0, dtype, order, device, "zeros")
 
 
+@gated(np.ones, takes_shape=True)
 def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
     """An array of ones."""
     return _new(shape, 1, dtype, order, device, "ones")
 
 
+@gated(np.zeros, takes_shape=True)
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
     """Zeros, which cost nothing if they are overwritten."""
     return _new(shape, 0, dtype, order, device, "empty")

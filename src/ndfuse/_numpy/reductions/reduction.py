@@ -49,7 +49,13 @@ __all__ = [
 _LARGEST_EXACT_COUNT = 2**24  # in float32
 
 
-@gated(np.sum)
+def _folded_by(ufunc: np.ufunc) -> Callable[..., Any]:
+    """NumPy's function spends half of a small call on the way to this."""
+    reduce = ufunc.reduce
+    return lambda a, axis=None, *args, **kwargs: reduce(a, axis, *args, **kwargs)
+
+
+@gated(_folded_by(np.add))
 def sum(
     a: Any,
     axis: Any = None,
@@ -65,7 +71,7 @@ def sum(
     return deliver(total, out, "sum", "unsafe")
 
 
-@gated(np.prod)
+@gated(_folded_by(np.multiply))
 def prod(
     a: Any,
     axis: Any = None,
@@ -81,7 +87,7 @@ def prod(
     return deliver(product, out, "prod", "unsafe")
 
 
-@gated(np.max)
+@gated(_folded_by(np.maximum))
 def max(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
@@ -91,7 +97,7 @@ def max(
     return deliver(largest, out, "max", "unsafe")
 
 
-@gated(np.min)
+@gated(_folded_by(np.minimum))
 def min(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:

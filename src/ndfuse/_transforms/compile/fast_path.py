@@ -15,7 +15,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import STALE, is_unreached, meet, peek, view_of
 from ndfuse._array.cell import ALONE
 from ndfuse._array.scalar import Scalar
-from ndfuse._array.state import CLASS_FOR, alone_with
+from ndfuse._array.state import alone_with
 from ndfuse._backends.cpu.memory import POOLED_FROM, HostBuffer
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BFLOAT16
@@ -336,8 +336,7 @@ class _Writer(Source):
                 if numpy:
                     self.add(f"{r} = {value}")
                     return True
-                cls = CLASS_FOR[view.dtype.type if is_scalar else np.ndarray]
-                self.add(f"{r} = {name(alone_with)}({name(cls)}, {value})")
+                self.add(f"{r} = {name(alone_with)}({value})")
             case _:
                 return False
         return True
