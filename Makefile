@@ -2,13 +2,20 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 120
 
-.PHONY: demo test test-wheel test-oldest api lint fuzz fuzz-programs race test-opencl test-gpu race-gpu
+.PHONY: demo core test test-python-core test-wheel test-oldest api lint fuzz fuzz-programs race test-opencl test-gpu race-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ndfuse demo
 
-test: .venv-test/ready
+# Compiles what has changed in the hot core. Without a C compiler that fails, and the core runs as Python.
+core: .venv-test/ready
+	-.venv-test/bin/python tools/compile_core.py
+
+test: core
 	.venv-test/bin/pytest --numprocesses=auto $(ARGS)
+
+test-python-core: .venv-test/ready
+	NDFUSE_COMPILED_CORE=0 .venv-test/bin/pytest --numprocesses=auto $(ARGS)
 
 # Runs the demo too, from a wheel and from a git URL, so it can stand in for `make demo`.
 test-wheel:

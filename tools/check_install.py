@@ -1,6 +1,7 @@
 """Install ndfuse as a user would, from a wheel and then from a git URL, and run the demo from each.
 
-It works in a fresh virtual environment outside the checkout. Only that environment is on PATH, so no compiler is.
+It works in a fresh virtual environment outside the checkout. The wheel is built with a C compiler, and the install from
+git has none, so they try both forms of the core.
 """
 
 import os
@@ -29,7 +30,8 @@ def check_contents(sdist: Path, wheel: Path) -> None:
     package = {path.relative_to(sources).as_posix() for path in files}
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-    difference = package ^ {name for name in names if ".dist-info/" not in name}
+    differing = package ^ {name for name in names if ".dist-info/" not in name}
+    difference = {name for name in differing if "/_compiled/" not in name or name.endswith(".py")}
     assert not difference, f"the wheel and src/ differ in {sorted(difference)}"
     assert any(name.endswith("licenses/LICENSE") for name in names), "the wheel lacks the licence"
     with tarfile.open(sdist) as archive:
@@ -50,12 +52,19 @@ def check_installation(folder: Path) -> None:
     def run(*command: str | Path, env: dict[str, str] = inherited) -> None:
         subprocess.run(command, cwd=folder, env=env, check=True)
 
+    def check_core(wanted: str) -> None:
+        info = subprocess.run(
+            [scripts / "ndfuse", "info"], cwd=folder, env=users, capture_output=True, text=True
+        ).stdout
+        assert f"core: {wanted}" in info, info
+
     run(*pip, "build")
     run(python, "-m", "build", "--quiet", "--outdir", "dist", ROOT)  # the wheel is built from the sdist
-    (sdist,), (wheel,) = folder.glob("dist/*.tar.gz"), folder.glob("dist/*-py3-none-any.whl")
+    (sdist,), (wheel,) = folder.glob("dist/*.tar.gz"), folder.glob("dist/*.whl")
     check_contents(sdist, wheel)
 
     run(*pip, "--no-compile", wheel, env=users)
+    check_core("compiled")
     run(scripts / "ndfuse", "demo", env=users)
     run(python, "-c", IMPORT_EVERYTHING, env=users)
     for extra, use in NEEDS_AN_EXTRA.items():
@@ -64,7 +73,9 @@ def check_installation(folder: Path) -> None:
         assert f"ndfuse[{extra}]" in error.strip().rpartition("\n")[2], f"without [{extra}], `{use}` says:\n{error}"
 
     if (ROOT / ".git").exists():  # an unpacked sdist has no URL
-        run(*pip, "--no-compile", "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
+        no_compiler = inherited | {"CC": str(folder / "missing")}
+        run(*pip, "--no-compile", "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}", env=no_compiler)
+        check_core("Python")
         run(scripts / "ndfuse", "demo", env=users)
 
 

@@ -16,7 +16,7 @@ from ndfuse._runtime.evaluate import evaluate
 from ndfuse._runtime.ledger import LEDGER
 
 MAX_DEPTH = 128
-MAX_SMALL_DEPTH = 40  # small work gains little from a long plan, which costs more to make than it saves
+MAX_SMALL_DEPTH = 40  # work on a few thousand elements gains less from a long plan than that costs to make
 _MATCH = 12  # operations that must agree for a stretch to count as a loop's next turn
 _WAISTS = Memo(256)  # by the key of pending work, the places at which to cut it
 
@@ -25,7 +25,7 @@ def advance(node: Node, mode: Mode) -> None:
     """Apply these rules to a node that an array has just taken hold of."""
     if node.depth >= ABSTRACT or (mode.recorders and is_conditional()):
         return
-    deepest = MAX_SMALL_DEPTH if mode.is_small(node.largest) else MAX_DEPTH
+    deepest = MAX_SMALL_DEPTH if mode.is_small(4 * node.largest) else MAX_DEPTH
     try:
         if not mode.lazy:
             evaluate((node,))
