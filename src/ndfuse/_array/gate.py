@@ -186,7 +186,7 @@ class Gated(Remembered):
     """A function at the gate. NumPy's `reference` takes the same arguments, and gives new arrays.
 
     `result_size` says how large a result two small operands make, if that can be more than the larger. One that
-    `takes_shape` has its result's shape as its first argument.
+    `takes_shape` has its result's shape as its first argument. `ufunc` is the reference where an operand is an array.
     """
 
     __slots__ = (
@@ -217,7 +217,7 @@ class Gated(Remembered):
         self.ufunc, self.takes_shape = (
             reference,
             False,
-        )  # the first is the reference for operands that are not all numbers
+        )
         self.is_quiet = False  # whether NumPy never warns in it
 
     def elementwise(self, a: Any, b: Any) -> Any:

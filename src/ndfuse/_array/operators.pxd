@@ -2,6 +2,7 @@ cimport cython
 from ndfuse._array.gate cimport Gated, operand_host, operand_size
 from ndfuse._array.state cimport ArrayState, Classes, shape_of, strong_value
 from ndfuse._array.subscripts cimport get_item, host_for_writing, set_item, written
+from ndfuse._core cimport intrinsics
 from ndfuse._core.mode cimport Mode, current_mode
 
 cdef Classes CLASSES
@@ -14,8 +15,9 @@ cdef class _Operator(Gated):
 
     cdef apply(self, a, b, bint is_reflected)
 
-    @cython.locals(mode=Mode, writer=Gated)
+    @cython.locals(mode=Mode, writer=Gated, is_done=bint)
     cdef update(self, ArrayState x, other)
+    cdef bint _update_at_once(self, ArrayState x, source, other, Mode mode) except -1
 
 cdef _Operator _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _FLOOR_DIVIDE, _REMAINDER, _POWER, _AND
 cdef _Operator _OR, _XOR, _LEFT_SHIFT, _RIGHT_SHIFT, _MATMUL, _EQUAL, _NOT_EQUAL, _LESS

@@ -21,9 +21,10 @@ from ndfuse._array.state import (
 )
 from ndfuse._array.subscripts import get_item, host_for_writing, set_item, written
 from ndfuse._array.tape import NO_OPERAND
+from ndfuse._core import intrinsics
 from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import REFUSALS, ArgumentError, DTypeError
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import Mode, current_mode
 from ndfuse._core.shapes import Shape
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class _Operator(Gated):
         general = partial(operands.binary if arity == 2 else operands.unary, name, function)
         is_floored = function is operator.floordiv
         Gated.__init__(self, name, general, operands.floor_divide if is_floored else function, number_dtypes)
-        self.in_place = None
+        self.in_place: Any = None
         if self.exact:  # an operator on arrays only passes its operands on to the ufunc
             self.ufunc = getattr(np, name)
         if in_place is not None:
@@ -65,21 +66,28 @@ class _Operator(Gated):
         if type(x) is not CLASSES.array and type(x) in SCALARS:
             return self.apply(x, other, False)
         mode, writer = current_mode(), self.in_place
-        assert writer is not None
         if operand_size(other) >= 0 and x._size >= 0 and not mode.is_strict:
             if written(writer, x, other, mode) is not None:
                 return x
             source = operand_host(other) if mode.is_small(x._size) else None
             if source is not None and (x._cell.node is None or operand_host(x) is not None):
-                with WRITING:
-                    host = host_for_writing(x)
-                    try:
-                        if host is not None:
-                            self.run_beside_array(writer.reference, host, source, other, False, mode)
-                            return x
-                    except REFUSALS:
-                        pass
+                if intrinsics.is_only_thread():
+                    is_done = self._update_at_once(x, source, other, mode)
+                else:
+                    with WRITING:
+                        is_done = self._update_at_once(x, source, other, mode)
+                if is_done:
+                    return x
         return writer.general(x, other)
+
+    def _update_at_once(self, x: ArrayState, source: Any, other: Any, mode: Mode) -> bool:
+        host = host_for_writing(x)
+        try:
+            if host is not None:
+                self.run_beside_array(self.in_place.reference, host, source, other, False, mode)
+        except REFUSALS:
+            return False
+        return host is not None
 
 
 def _product_size(a: Any, b: Any) -> float:

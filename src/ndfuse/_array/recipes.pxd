@@ -20,13 +20,16 @@ cdef class Recipe:
     cdef public Operation operation
     cdef public bint has_composites
 
-    @cython.locals(x=ArrayState, node=Node, numbers=tuple, k=Py_ssize_t, is_whole=bint)
+    @cython.locals(x=ArrayState, node=Node, numbers=tuple, k=Py_ssize_t)
     cdef follow(self, tuple operands, Mode mode)
+
+    @cython.locals(x=ArrayState, k=Py_ssize_t)
+    cdef bint _reads_whole_bases(self, tuple operands) except -1
 
     @cython.locals(integer=tuple, slot=tuple)
     cdef tuple _numbers(self, tuple operands)
 
-    @cython.locals(node=Node, inputs=tuple, k=Py_ssize_t)
+    @cython.locals(x=ArrayState, node=Node, inputs=tuple, k=Py_ssize_t)
     cdef Node _node(self, tuple operands, tuple numbers)
 
 @cython.locals(node=Node, cell=Cell, form=Form)

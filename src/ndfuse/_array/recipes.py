@@ -66,21 +66,11 @@ class Recipe:
         numbers = self._numbers(operands) if self.slots else self.numbers
         if numbers is None:
             return None
-        is_whole = self.role == NEW
-        for k in self.inputs:
-            x = operands[k]
-            is_whole = is_whole and x._form is not None and x._form.is_whole
-        if is_whole:
+        if intrinsics.is_only_thread() or (self.role == NEW and self._reads_whole_bases(operands)):
             node = self._node(operands, numbers)
         else:
             with WRITING:  # other threads may be writing the rest of a base
                 node = self._node(operands, numbers)
-                if node is not None and self.role == WRITTEN:
-                    x = operands[0]
-                    if _plain_node(x) is None:
-                        return None
-                    x._value, x._stamp = None, STALE
-                    x._cell.hold(node)
         if node is None:
             return None
         if self.role == WRITTEN:
@@ -89,6 +79,13 @@ class Recipe:
             result = new_array(self.form.kind, cell_holding(node), self.form.view, self.form, mode)
         advance(node, mode)
         return result
+
+    def _reads_whole_bases(self, operands: tuple[Any, ...]) -> bool:
+        for k in self.inputs:
+            x = operands[k]
+            if x._form is None or not x._form.is_whole:
+                return False
+        return True
 
     def _numbers(self, operands: tuple[Any, ...]) -> tuple[Any, ...] | None:
         numbers = self.numbers
@@ -102,16 +99,24 @@ class Recipe:
         return numbers
 
     def _node(self, operands: tuple[Any, ...], numbers: tuple[Any, ...]) -> Node | None:
+        """The result's value, which for a write is now its array's."""
         inputs: tuple[Node, ...] = ()
         for k in self.inputs:
             node = _plain_node(operands[k])
             if node is None:
                 return None
             inputs = (node,) if not inputs else (inputs[0], node) if len(inputs) == 1 else (*inputs, node)
+        if self.role == WRITTEN and _plain_node(operands[0]) is None:
+            return None
         if self.operation is None:
-            return inputs[0]
-        node = apply_call(self.operation, inputs, numbers)
-        node.device, node.shape = CPU, self.form.base_shape
+            node = inputs[0]
+        else:
+            node = apply_call(self.operation, inputs, numbers)
+            node.device, node.shape = CPU, self.form.base_shape
+        if self.role == WRITTEN:
+            x = operands[0]
+            x._value, x._stamp = None, STALE
+            x._cell.hold(node)
         return node
 
 

@@ -286,6 +286,8 @@ def _stored(x: ArrayState, key: Any, value: Any, mode: Mode) -> bool:
     if x._cell.node is not None or (type(source) is NDARRAY and _may_overlap(x, value)):
         if not _is_on_host(x, True):  # before the lock is taken, so that no other thread waits for the evaluation
             return False
+        if intrinsics.is_only_thread():
+            return _stored_in(host_for_writing(x), key, source, mode)
         with WRITING:
             return _stored_in(host_for_writing(x), key, source, mode)
     host = host_for_writing(x)

@@ -65,15 +65,18 @@ cdef extern from *:
     #endif
         return PyObject_CallNoArgs(weak);
     }
+    #define ndfuse_as_double(x) (PyLong_CheckExact(x) ? PyLong_AsDouble(x) : PyFloat_AS_DOUBLE(x))
+    #define ndfuse_is_only_thread() (!PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())))
     #define ndfuse_weak(x) PyWeakref_NewRef(x, NULL)
     """
     object allocate "ndfuse_allocate"(object cls)
     object allocate_scalar "ndfuse_allocate_scalar"(object cls)
     object array_dtype "ndfuse_array_dtype"(object array)
     double array_size "ndfuse_array_size"(object array)
-    double as_double "PyFloat_AsDouble"(object number) except? -1
+    double as_double "ndfuse_as_double"(object number)  # a float, or an int that one holds
     bint have_one_shape "ndfuse_have_one_shape"(object first, object second)
     void inherit_operators "ndfuse_inherit_operators"(object cls)
+    bint is_only_thread "ndfuse_is_only_thread"()
     bint is_own_and_dense "ndfuse_is_own_and_dense"(object array)
     object context_value "ndfuse_context_value"(object variable)
     object referent "ndfuse_referent"(object weak)

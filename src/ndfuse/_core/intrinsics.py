@@ -17,6 +17,7 @@ array_dtype: Any = operator.attrgetter("dtype")
 array_size: Any = operator.attrgetter("size")
 as_double = float
 context_value: Any = ContextVar.get
+is_only_thread = bool  # so always false: only compiled code can ask this for less than a lock costs
 referent: Any = operator.call
 thread_id = get_ident
 weak: Any = weakref.ref
