@@ -47,6 +47,18 @@ def small_steps() -> Iterator[object]:
         yield x
 
 
+def shapes() -> Iterator[object]:
+    """Views, small and large, of a shape and offset that no earlier step has had. Some last for several calls."""
+    store = nf.asarray(np.ones(2**17))
+    for step in count():
+        rows, columns, start = 2 + step % 199, 2 + step % 211, step // (199 * 211)
+        x = store[start : start + rows * columns].reshape(rows, columns)
+        for _ in range(5 if step % 8 == 0 else 1):
+            y = (x[1:] * 2 + x[:-1]).max(axis=0)
+        assert y[0] == 3
+        yield y
+
+
 def compiled_steps() -> Iterator[object]:
     """Gradient descent on state that a compiled function captures, at a rate that keeps changing."""
     weights, data = nf.zeros(32), nf.asarray(np.random.default_rng(0).standard_normal((64, 32)))
@@ -86,7 +98,14 @@ def kernels() -> Iterator[object]:
             yield got
 
 
-LENGTHS: dict[Soak, int] = {steps: 10**6, small_steps: 10**6, compiled_steps: 10**6, views: 10_000, kernels: 20_000}
+LENGTHS: dict[Soak, int] = {
+    steps: 10**6,
+    small_steps: 10**6,
+    shapes: 10**6,
+    compiled_steps: 10**6,
+    views: 10_000,
+    kernels: 20_000,
+}
 
 
 def resident_bytes() -> int:
