@@ -41,6 +41,15 @@ def test_first_view_of_a_result_writes_through(any_mode, rng, transposed):
     agree(program, rng.random((3, 4)))
 
 
+@pytest.mark.parametrize("key", [None, ..., (..., None)])
+def test_indexing_a_scalar_gives_a_new_array(any_mode, key):
+    total = nf.asarray([1.0, 2.0]).sum()
+    part = total[key]
+    assert_same(part + nf.zeros(40_000), np.full(40_000, 3.0))
+    part += 1
+    assert_same([part, total + nf.zeros(40_000)], [np.float64(4)[key], np.full(40_000, 3.0)])
+
+
 def test_iteration_sees_writes_that_are_made_on_the_way(any_mode):
     def program(xp, x):
         seen = []

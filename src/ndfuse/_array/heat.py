@@ -49,7 +49,7 @@ class Heat:
                 if self.work[slot] >= self.threshold * limit:
                     self.work[slot] = COOLED * self.threshold * limit
             return False
-        BUDGET.has_deferred = True
+        BUDGET.deferred += 1
         return True
 
     def defers_scalars(self) -> bool:

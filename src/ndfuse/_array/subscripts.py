@@ -181,7 +181,7 @@ def get_item(x: Any, key: Any) -> Any:
                 return ops.get_item(x, key)
             if type(part) is not NDARRAY:
                 return alone_with(part)
-            result = view_of_host(x, host, part, mode)
+            result = view_of_host(x, host, part, mode) if x._size else None  # a scalar has no memory to view
         else:
             result = _remembered_view(x, key, token, mode)
         if HEAT.is_on and is_main_thread():

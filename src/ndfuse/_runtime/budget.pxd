@@ -5,6 +5,7 @@ from ndfuse._ir.pending cimport Pending
 
 cdef double EVALUATION_WORK, RECORDING_WORK, STEP_WORK, PLAN_PRICE, PLAN_OVERHEAD, MAX_DEBT, MAX_WASTE
 
+cdef long long MAX_DEFERRED
 cdef unsigned long _MAIN_THREAD
 
 cpdef bint is_main_thread() noexcept
@@ -13,7 +14,7 @@ cpdef bint is_main_thread() noexcept
 cdef class Budget:
     cdef readonly Memo visits
     cdef public double debt, waste
-    cdef public bint has_deferred
+    cdef public long long deferred
 
     cpdef bint is_large(self, Pending pending, double limit) except -1
 

@@ -23,6 +23,8 @@ PLAN_OVERHEAD = 20.0  # instructions that every plan costs besides its own
 
 MAX_DEBT = 2000.0  # instructions that may be planned on trust
 MAX_WASTE = 2e6  # lost by deferring small work, after which it runs at once for a while
+# A chain is cut long before this many calls. Results that a loop only collects would keep their operands alive.
+MAX_DEFERRED = 2000
 
 _MAIN_THREAD = main_thread().ident
 
@@ -32,12 +34,12 @@ def is_main_thread() -> bool:
 
 
 class Budget:
-    __slots__ = ("debt", "has_deferred", "visits", "waste")
+    __slots__ = ("debt", "deferred", "visits", "waste")
 
     def __init__(self) -> None:
         self.visits = Memo(1024)  # the work that each program with no plan has done in NumPy
         self.debt = 0.0  # instructions that were planned on trust, less what plans have saved since
-        self.has_deferred = False  # whether the gate has deferred small work since the last evaluation
+        self.deferred = 0  # small calls since the last evaluation
         self.waste = 0.0
 
     def is_large(self, pending: Pending, limit: float) -> bool:
@@ -71,8 +73,8 @@ class Budget:
 
     def count_run(self, pending: Pending, is_new: bool) -> None:
         """Deferring loses if the work comes in short stretches, or in stretches that never repeat."""
-        if self.has_deferred and is_main_thread():
-            self.has_deferred = False
+        if self.deferred and is_main_thread():
+            self.deferred = 0
             loss = EVALUATION_WORK + RECORDING_WORK * len(pending.members) - pending.work
             # Work that is stepped through loses several times as much as it would with a plan.
             loss = STEP_WORK * pending.length if is_new else 8 * loss if loss > 0 else loss
@@ -80,9 +82,9 @@ class Budget:
 
     def should_cool(self) -> bool:
         """Whether the gate should forget what is hot. Asking starts the count again."""
-        if self.waste < MAX_WASTE:
+        if self.waste < MAX_WASTE and self.deferred < MAX_DEFERRED:
             return False
-        self.waste = 0.0
+        self.waste, self.deferred = 0.0, 0
         return True
 
 
