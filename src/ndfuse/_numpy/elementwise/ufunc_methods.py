@@ -183,7 +183,7 @@ def outer(self: ufunc[Any], a: Any, b: Any, /, **options: Any) -> Any:
     if self.nin != 2:
         raise ArgumentError(f"{self.__name__}.outer: only a function of two operands has an outer product")
     x, y = operand(a), operand(b)
-    return self(ops.reshape(x, x.shape + (1,) * y.ndim), y, **options)
+    return self(x[..., *(None,) * y.ndim] if y.ndim else x, y, **options)
 
 
 def _rounds(positions: HostArray) -> list[HostArray]:
