@@ -241,3 +241,23 @@ def test_a_large_matrix_times_its_transpose_goes_to_blas(rng, operands, is_halve
     product = nf.matmul(*operands(nf.asarray(x) - 1)) + 1
     assert ("matmul, add" not in nf.explain(product)) == is_halved
     assert_same(product, np.matmul(*operands(x - 1)) + 1)
+
+
+@pytest.mark.parametrize("name", ["matmul", "dot"])
+def test_slices_of_a_stored_matrix_times_a_vector_launch_nothing(rng, name):
+    data = whole(rng, (300, 300))
+    x, product = nf.array(data), getattr(nf, name)
+    with nf.config.override(eager_below=16_384), nf.profile() as measured:
+        got = [np.asarray(y) for k in range(5) for y in (product(x[:, k], x[:, k:]), x[k:] @ x[k])]
+    wanted = [y for k in range(5) for y in (data[:, k] @ data[:, k:], data[k:] @ data[k])]
+    for ours, theirs in zip(got, wanted, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    assert measured.launches == 0
+
+
+def test_a_stored_matrix_times_a_vector_has_its_gradients(rng):
+    matrix, vector = whole(rng, (300, 200)), whole(rng, 200)
+    with nf.config.override(eager_below=16_384):
+        by_matrix, by_vector = nf.grad(lambda a, v: (a @ v).sum(), (0, 1))(nf.array(matrix), nf.array(vector))
+    np.testing.assert_array_equal(np.asarray(by_matrix), np.tile(vector, (300, 1)))
+    np.testing.assert_array_equal(np.asarray(by_vector), matrix.sum(axis=0))

@@ -46,6 +46,9 @@ cdef _adopted(value, Mode mode)
 @cython.locals(x=ArrayState, y=ArrayState, first=tuple, second=tuple, size=double, k=Py_ssize_t)
 cdef double _broadcast_size(a, b) except -1
 
+@cython.locals(x=ArrayState)
+cdef double _allowance(a, b) except -1
+
 cdef class Gated(Remembered):
     cdef readonly long long code
     cdef public object reference, result_size, ufunc

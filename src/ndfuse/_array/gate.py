@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 
 _FOREIGN = -1.0  # the size of an argument that only the function itself can judge
 _MAX_NESTING = 4
+_MATRIX_ALLOWANCE = 16.0  # BLAS reads such a matrix in 100 µs, and a call that is not remembered takes 300
 _NOWHERE = 1 << 30
 _UFUNC = np.ufunc
 
@@ -182,6 +183,24 @@ def _broadcast_size(a: Any, b: Any) -> float:
     return size
 
 
+def _allowance(a: Any, b: Any) -> float:
+    """How many times the usual size the operands of a product may have, and still be small.
+
+    A stored matrix times a stored vector has little to fuse with, and BLAS does it sooner than a new call is recorded.
+    """
+    if type(a) not in OUR_CLASSES or type(b) not in OUR_CLASSES:
+        return 1.0
+    if len(shape_of(a)) * len(shape_of(b)) != 2 or JOINABLE or current_mode().recorders:
+        return 1.0
+    for x in (a, b):
+        if x._stamp is not x._cell.host:
+            node = x._cell.node
+            if x._cell.exports is not None or (node is not None and (node.data is None or node.device is not CPU)):
+                return 1.0
+            peek(x)
+    return _MATRIX_ALLOWANCE if a.dtype is b.dtype and a.dtype.char in "fdFD" else 1.0
+
+
 class Gated(Remembered):
     """A function at the gate. NumPy's `reference` takes the same arguments, and gives new arrays.
 
@@ -231,6 +250,8 @@ class Gated(Remembered):
             return self._of_numbers(a, b, mode) if limit > 1 else None
         if size < limit <= first * second:
             size = _broadcast_size(a, b) if self.result_size is None else max(size, self.result_size(a, b))
+        elif self.result_size is not None and limit <= size < _MATRIX_ALLOWANCE * limit:
+            size /= _allowance(a, b)
         is_main = is_main_thread()
         if size < limit:
             if is_main and self.defers(size, mode):
@@ -317,6 +338,8 @@ class Gated(Remembered):
         limit, is_main, result = mode.eager_below, is_main_thread(), None
         if size < limit <= size * size and self.result_size is not None and len(args) > 1:
             size = max(size, self.result_size(args[0], args[1]))
+        elif self.result_size is not None and limit <= size < _MATRIX_ALLOWANCE * limit and len(args) > 1:
+            size /= _allowance(args[0], args[1])
         is_recorded = size >= limit
         if size < limit:
             if size > 0 and is_main and not self.takes_shape and self.defers(size, mode):
