@@ -230,6 +230,7 @@ class Gated(Remembered):
     ) -> None:
         Remembered.__init__(self, general, number_dtypes, writes)
         self.code, self.reference = crc32(name.encode()), reference
+        self.gives_new_arrays = reference is not None
         self.result_size: Callable[[Any, Any], float] | None = None
         self.out_position = self.dtype_position = _NOWHERE
         self.exact: int = EXACT_OPERATIONS.get(name, 0)

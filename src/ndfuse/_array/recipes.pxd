@@ -5,7 +5,7 @@ from ndfuse._array.state cimport ArrayState, Form, form_of, new_array
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.node cimport Node
 from ndfuse._ir.operation cimport Operation
-from ndfuse._ir.steps cimport apply_call
+from ndfuse._ir.steps cimport apply_call, is_elementwise_work
 from ndfuse._runtime.cuts cimport advance
 
 cdef object CPU, STALE, WRITING
@@ -15,7 +15,7 @@ cdef int NEW, VIEW, SAME, WRITTEN
 cdef class Recipe:
     cdef public int role
     cdef public Form form
-    cdef public list inputs, slots, unread
+    cdef public list inputs, slots, stored, unread
     cdef public tuple numbers
     cdef public Operation operation
     cdef public bint has_composites
@@ -35,3 +35,6 @@ cdef class Recipe:
 @cython.locals(node=Node, cell=Cell, form=Form)
 cdef Node _plain_node(ArrayState x)
 cpdef view_with_form(ArrayState x, Form form, Mode mode)
+
+@cython.locals(form=Form, node=Node)
+cpdef detached(ArrayState x, Mode mode)

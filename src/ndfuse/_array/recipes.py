@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
+from math import prod
 from typing import Any, NoReturn
+from weakref import ref
 
 import numpy as np
 
 from ndfuse._array.cell import WRITING, Cell, cell_holding
-from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, STALE, ArrayState, Form, View, form_of, new_array
+from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, STALE, ArrayState, Form, View, form_of, known_form, new_array
 from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, DType
 from ndfuse._core.errors import REFUSALS
 from ndfuse._core.layout import contiguous
-from ndfuse._core.mode import Mode, current_mode, set_mode
-from ndfuse._ir.bind import placeholder
+from ndfuse._core.mode import DEFAULT_MODE, Mode, current_mode, set_mode
+from ndfuse._ir.bind import bind, placeholder
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import Operation
+from ndfuse._ir.primitives import movement
 from ndfuse._ir.recorder import Equation, Recorder
-from ndfuse._ir.steps import apply_call, condense
+from ndfuse._ir.steps import apply_call, condense, is_elementwise_work
 from ndfuse._runtime.cuts import advance
 
 # What a call gives.
@@ -28,8 +31,10 @@ NEW = 0  # a new array
 VIEW = 1  # a view of an operand
 SAME = 2  # an operand itself
 WRITTEN = 3  # its first operand, with a new value
+NEW_VIEW = 4  # a view of a new array, which nothing else holds
 
 _EXACT_IN_FLOAT = 1 << 53
+_GONE = ref(set[None]())
 
 
 class Recipe:
@@ -38,10 +43,11 @@ class Recipe:
     Each of `slots` puts an operand that is a number among the operation's `numbers`. If it is a Python integer, the
     slot has the range in which the recipe holds, and the type to convert it to.
 
-    Arrays that are `unread`, as by `zeros_like`, still decide the result's device.
+    Arrays that are `unread`, as by `zeros_like`, still decide the result's device. The function would do otherwise if
+    one that is taken to be `stored` were pending elementwise work.
     """
 
-    __slots__ = ("form", "has_composites", "inputs", "numbers", "operation", "role", "slots", "unread")
+    __slots__ = ("form", "has_composites", "inputs", "numbers", "operation", "role", "slots", "stored", "unread")
 
     def __init__(self, role: int, form: Form, inputs: list[int]) -> None:
         self.role, self.form, self.inputs = role, form, inputs
@@ -49,6 +55,7 @@ class Recipe:
         self.numbers: tuple[Any, ...] = ()
         self.slots: list[tuple[int, int, tuple[int, int, type] | None]] = []
         self.unread: list[int] = []
+        self.stored: list[int] = []
         self.has_composites = False  # which a transform must see whole
 
     def follow(self, operands: tuple[Any, ...], mode: Mode) -> Any:
@@ -63,10 +70,14 @@ class Recipe:
             x = operands[k]
             if x._cell.node is not None and x._cell.node.device is not CPU:
                 return None
+        for k in self.stored:
+            x = operands[k]
+            if x._cell.node is not None and is_elementwise_work(x._cell.node):
+                return None
         numbers = self._numbers(operands) if self.slots else self.numbers
         if numbers is None:
             return None
-        if intrinsics.is_only_thread() or (self.role == NEW and self._reads_whole_bases(operands)):
+        if intrinsics.is_only_thread() or (self.role != WRITTEN and self._reads_whole_bases(operands)):
             node = self._node(operands, numbers)
         else:
             with WRITING:  # other threads may be writing the rest of a base
@@ -77,6 +88,8 @@ class Recipe:
             result = operands[0]
         else:
             result = new_array(self.form.kind, cell_holding(node), self.form.view, self.form, mode)
+            if self.role == NEW_VIEW:
+                result._cell.owner = _GONE
         advance(node, mode)
         return result
 
@@ -142,6 +155,24 @@ def view_with_form(x: ArrayState, form: Form, mode: Mode) -> Any:
     return new_array(form.kind, cell, form.view, form, mode)
 
 
+def detached(x: ArrayState, mode: Mode) -> Any:
+    """A copy in place of a small stretch of a base, such as `rows[i]`, so that one recipe serves at every offset."""
+    form = x._form
+    if form is None or not form.shape or not form.size or not DEFAULT_MODE.is_small(form.size):
+        return x
+    dense, layout = contiguous(form.shape), form.view.layout
+    if layout.strides != dense.strides or form.dtype is not form.base_dtype or form.size == prod(form.base_shape):
+        return x
+    with WRITING:
+        base = _plain_node(x)
+        if base is None:
+            return x
+        node = bind(movement.VIEW, (base,), layout)
+    node.device = CPU
+    form = known_form(form.kind, View(dense, form.dtype), form.shape, form.dtype)
+    return new_array(form.kind, cell_holding(node), form.view, form, mode)
+
+
 class _Unrepeatable(BaseException):
     """It is no `Exception`, so that the function cannot catch it."""
 
@@ -157,13 +188,24 @@ class _Watcher(Recorder):
     """Ends a call that does anything besides applying primitives."""
 
     has_composites = False
+    stored: tuple[Node, ...] = ()
+
+    def assumed_stored(self, node: Node) -> None:
+        self.stored += (node,)
 
     def record(self, equation: Equation) -> None:
         self.has_composites = self.has_composites or equation.several
 
 
 # A new kind of event is refused too, until it is known to be harmless.
-for _event in vars(Recorder).keys() - {"record", "recording", "keep", "follows", "wrote", "replacing"}:
+for _event in vars(Recorder).keys() - {
+    "record",
+    "assumed_stored",
+    "recording",
+    "follows",
+    "wrote",
+    "replacing",
+}:
     if callable(vars(Recorder)[_event]) and not _event.startswith("_"):
         setattr(_Watcher, _event, _refuse)
 
@@ -216,14 +258,15 @@ def _learn(
     for k, x in enumerate(stand_ins):
         if x._cell is result._cell and not writes:
             return Recipe(SAME if x is result else VIEW, form, [k]) if dtypes[k] is None else None
-    if not writes and result._cell.owner is not None and result._cell.owner() is not result:
-        return None  # a view of a new array, whose `base` a recipe would not give
     # What can be done with an array that can never be stored depends on its primitives, which a recipe would hide.
     if max([result._cell.node.nbytes] + [x[2].nbytes for x in before]) > CPU.total_memory:
         return None
-    recipe = _computing(WRITTEN if writes else NEW, form, result._cell.node, [x[2] for x in before], operands, dtypes)
+    is_view = result._cell.owner is not None and result._cell.owner() is not result
+    role = WRITTEN if writes else NEW_VIEW if is_view else NEW
+    recipe = _computing(role, form, result._cell.node, [x[2] for x in before], operands, dtypes)
     if recipe is not None:
         recipe.has_composites = watcher.has_composites
+        recipe.stored = [k for k, x in enumerate(before) if x[2] in watcher.stored]
         recipe.unread = [k for k, dtype in enumerate(dtypes) if dtype is None and k not in recipe.inputs]
     return recipe
 

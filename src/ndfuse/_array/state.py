@@ -229,12 +229,15 @@ def form_of(x: ArrayState) -> Form | None:
         base = cell.host if cell.node is None else cell.node
         if cell is ALONE or base is None:
             return None
-        key = (type(x), view, base.shape, CANONICAL[base.dtype])
-        form = _FORMS.get(key)
-        if form is None:
-            form = Form(*key)
-            _FORMS.put(key, form)
-        x._form = form
+        form = x._form = known_form(type(x), view, base.shape, CANONICAL[base.dtype])
+    return form
+
+
+def known_form(*key: Any) -> Form:
+    form: Form | None = _FORMS.get(key)
+    if form is None:
+        form = Form(*key)
+        _FORMS.put(key, form)
     return form
 
 

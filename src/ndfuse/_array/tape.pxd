@@ -1,5 +1,5 @@
 cimport cython
-from ndfuse._array.recipes cimport Recipe
+from ndfuse._array.recipes cimport Recipe, detached
 from ndfuse._array.state cimport ArrayState, Form, form_of, strong_value
 from ndfuse._core.memo cimport Memo
 from ndfuse._core.mode cimport Mode
@@ -18,7 +18,7 @@ cdef class _Pair:
 cdef class Remembered:
     cdef readonly long long number
     cdef readonly object general, number_dtypes
-    cdef public bint gives_arrays
+    cdef public bint gives_arrays, gives_new_arrays
     cdef readonly bint writes
 
     @cython.locals(recipe=Recipe, pair=_Pair, operands=tuple)
@@ -27,6 +27,8 @@ cdef class Remembered:
     @cython.locals(recipe=Recipe, key=tuple, operands=list, parts=list)
     cdef recall(self, tuple args, dict kwargs, Mode mode, bint is_hot)
 
+@cython.locals(form=Form, x=ArrayState, k=Py_ssize_t, number=Py_ssize_t, has_copies=bint)
+cdef bint _detach_all(list parts, list operands, Mode mode) except -1
 cpdef bint may_recall(Mode mode) except -1
 cdef bint _is_due(tuple key, sightings, bint is_hot) except -1
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._array.recipes import Recipe, is_launch_argument, learn
+from ndfuse._array.recipes import Recipe, detached, is_launch_argument, learn
 from ndfuse._array.state import OUR_CLASSES, ArrayState, Form, View, form_of, strong_value
 from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU
@@ -60,7 +60,7 @@ class Remembered:
     `number_dtypes` gives the dtypes that an elementwise function casts its operands to, if its numbers are data.
     """
 
-    __slots__ = ("general", "gives_arrays", "number", "number_dtypes", "writes")
+    __slots__ = ("general", "gives_arrays", "gives_new_arrays", "number", "number_dtypes", "writes")
 
     def __init__(
         self,
@@ -71,6 +71,7 @@ class Remembered:
         self.general, self.number_dtypes, self.writes = general, number_dtypes, writes
         self.number: int = _next_number() & 0xFFFFF
         self.gives_arrays = True  # a function that has given none may be meant for its effects, and is not tried
+        self.gives_new_arrays = False  # and no views
 
     def recall_pair(self, a: Any, b: Any, mode: Mode, is_hot: bool) -> Any:
         """The result of an elementwise call, or None if it is not known. One that `is_hot` is learnt at once."""
@@ -79,6 +80,10 @@ class Remembered:
         first, second = _operand_form(a), _operand_form(b)
         if first is None or second is None:
             return None
+        if not (is_hot or self.writes or (first.is_whole and second.is_whole)):
+            a, b = a if first.is_whole else detached(a, mode), b if second.is_whole else detached(b, mode)
+            first, second = _operand_form(a), _operand_form(b)
+            assert first is not None and second is not None
         # The key is a number, since a tuple would cost as much as all the rest of the look-up.
         key = (self.number << 40) + (first.number << 20) + second.number
         pair = _PAIRS.get(key)
@@ -128,6 +133,7 @@ class Remembered:
                 return None
         if not operands:
             return None
+        has_copies = not is_hot and self.gives_new_arrays and _detach_all(parts, operands, mode)
         key = tuple(parts)
         known = _CALLS.get(key)
         if type(known) is not Recipe:
@@ -138,7 +144,21 @@ class Remembered:
             if known is _NEVER:
                 return None
         recipe = known
-        return recipe.follow(tuple(operands), mode)
+        return None if has_copies and recipe.operation is None else recipe.follow(tuple(operands), mode)
+
+
+def _detach_all(parts: list[Any], operands: list[Any], mode: Mode) -> bool:
+    """Change a key and its operands, and say whether any of them is a copy."""
+    has_copies, number = False, 0
+    for k in range(len(parts)):
+        if type(parts[k]) is Form:
+            form = parts[k]
+            if not form.is_whole:
+                x = operands[number] = detached(operands[number], mode)
+                parts[k] = x._form
+                has_copies = has_copies or x._form is not form
+            number += 1
+    return has_copies
 
 
 def may_recall(mode: Mode) -> bool:

@@ -11,7 +11,8 @@ from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import BOOL, CANONICAL, DType
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.shapes import Shape
-from ndfuse._ir.node import ABSTRACT, Buffer, Node
+from ndfuse._ir.node import ABSTRACT, Buffer, Node, apply_operation
+from ndfuse._ir.operation import Operation
 from ndfuse._ir.primitive import Composite, Primitive
 from ndfuse._ir.primitives.complex_parts import COMPLEX
 from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, INPUT, KEEP, PART, PLACEHOLDER
@@ -19,6 +20,8 @@ from ndfuse._ir.recorder import Equation
 from ndfuse._ir.threads import JOINABLE, join
 
 REWRITES: dict[Primitive, list[Callable[..., Node | None]]] = {}
+_KEEPING = Operation(KEEP, (), (), BOOL, 0)
+_new_equation = tuple.__new__
 
 
 def report_unrepeatable(what: str) -> None:
@@ -43,7 +46,7 @@ def bind(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> Node:
     shape, dtype = primitive.infer(inputs, params)
     node = Node(primitive, inputs, params, shape, dtype)
     for recorder in current_mode().recorders:
-        recorder.record(Equation(primitive, inputs, params, (node,)))
+        recorder.record(_new_equation(Equation, (primitive, inputs, params, (node,), False)))
     return node
 
 
@@ -86,4 +89,4 @@ def placeholder(shape: Shape, dtype: DType) -> Node:
 
 def keeper(nodes: Sequence[Node]) -> Node:
     """While the result lives, these nodes can be read later, although no array holds them."""
-    return Node(KEEP, tuple(nodes), (), (), BOOL)
+    return apply_operation(_KEEPING, tuple(nodes), ())

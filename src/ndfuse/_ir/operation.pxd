@@ -9,6 +9,7 @@ cdef class Operation:
     cdef readonly double extent, work
     cdef readonly object number, primitive, shape, dtype, size
     cdef readonly tuple params, numbers, steps
+    cdef public object pullbacks, stepping
 
 cpdef extent_of(primitive, tuple inputs, size)
 

@@ -40,8 +40,10 @@ class Operation:
         "numbers",
         "params",
         "primitive",
+        "pullbacks",
         "shape",
         "size",
+        "stepping",
         "steps",
         "work",
     )
@@ -54,6 +56,8 @@ class Operation:
         self.work = 0.0 if primitive.name == "view" else self.extent
         self.numbers: tuple[DType, ...] = ()
         self.steps: tuple[tuple[Operation, tuple[int, ...]], ...] = ()
+        self.stepping: Any = None  # how NumPy runs it, and how it is differentiated, once those are known
+        self.pullbacks: Any = None
 
 
 def extent_of(primitive: Primitive, inputs: tuple[Any, ...], size: int) -> int:

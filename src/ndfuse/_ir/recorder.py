@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import Any, NamedTuple
 
+from ndfuse._core import intrinsics
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.mode import current_mode, recording_all
 from ndfuse._ir.node import Node, next_serial
@@ -32,6 +33,22 @@ class Check(NamedTuple):
     message: str
 
 
+class Keeper:
+    """Keeps the values of nodes to be had, by counting as a reader of each."""
+
+    __slots__ = ("_nodes", "_reader")
+
+    def __init__(self) -> None:
+        self._nodes: set[Node] = set()
+        self._reader = Node(KEEP, (), (), (), BOOL)
+
+    def keep(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node not in self._nodes:
+                node.add_user(intrinsics.weak(self._reader))
+                self._nodes.add(node)
+
+
 class Recorder:
     """What a transform is told while it is in progress."""
 
@@ -41,7 +58,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.start, self.thread = next_serial(), get_ident()
-        self._keepers: list[Node] = []
+        self.keep = Keeper().keep  # for as long as this recorder lives
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -49,16 +66,15 @@ class Recorder:
         with recording_all(recorders=(*mode.recorders, self), joined=mode.joined | {self.start}):
             yield
 
-    def keep(self, nodes: Sequence[Node]) -> None:
-        """Keep the values of these nodes to be had, for as long as this recorder lives."""
-        self._keepers.append(Node(KEEP, tuple(nodes), (), (), BOOL))
-
     def follows(self, node: Node) -> bool:
         """Whether another thread must join this recorder to use a value. Only a `joinable` one is asked."""
         return False
 
     def record(self, equation: Equation) -> None:
         """A primitive was applied."""
+
+    def assumed_stored(self, node: Node) -> None:
+        """A function chose its primitives for an operand that no kernel would compute on the way."""
 
     def check(self, check: Check) -> None:
         """An operation needs a condition. It has been tested already, unless it is abstract."""

@@ -8,8 +8,11 @@ cpdef Node number_node(value, dtype)
 @cython.locals(k=Py_ssize_t)
 cdef list _variables(Operation operation, tuple inputs, tuple numbers)
 
-@cython.locals(mode=Mode, step=Operation, operands=tuple, node=Node)
 cpdef Node apply_call(Operation operation, tuple inputs, tuple numbers)
+
+@cython.locals(mode=Mode, step=Operation, operands=tuple, node=Node)
+cpdef Node apply_steps(Operation operation, tuple inputs, tuple numbers)
 
 @cython.locals(step=Operation, operands=tuple, node=Node)
 cpdef list expand(Node call)
+cpdef bint is_elementwise_work(Node node) except -1

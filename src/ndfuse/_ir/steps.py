@@ -9,8 +9,8 @@ from ndfuse._core.mode import current_mode, silently
 from ndfuse._ir.bind import bind
 from ndfuse._ir.node import Node, apply_operation, pending_ancestors
 from ndfuse._ir.operation import CALL, Operation, call_operation
-from ndfuse._ir.primitive import Primitive
-from ndfuse._ir.primitives.sources import CONSTANT, PLACEHOLDER
+from ndfuse._ir.primitive import Elementwise, Primitive
+from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, PLACEHOLDER
 from ndfuse._ir.recorder import Equation
 
 _new_equation = tuple.__new__
@@ -47,10 +47,13 @@ def _variables(operation: Operation, inputs: tuple[Node, ...], numbers: tuple[An
 
 def apply_call(operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
     """The result of a call: one node, or under a transform its steps, since the rules are those of primitives."""
-    mode = current_mode()
-    if not mode.recorders:
-        return apply_operation(operation, inputs, numbers)
-    variables = _variables(operation, inputs, numbers)
+    if current_mode().recorders:
+        return apply_steps(operation, inputs, numbers)
+    return apply_operation(operation, inputs, numbers)
+
+
+def apply_steps(operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
+    mode, variables = current_mode(), _variables(operation, inputs, numbers)
     for step, operands in operation.steps:
         node = apply_operation(step, tuple([variables[k] for k in operands]), step.params)
         variables.append(node)
@@ -80,6 +83,13 @@ def expand(call: Node) -> list[Any]:
 
 def primitives_of(node: Node) -> list[Primitive]:
     return [step.primitive for step, _ in node.find_operation().steps] or [node.primitive]
+
+
+def is_elementwise_work(node: Node) -> bool:
+    """Whether a kernel that reads a node could compute it on the way, and so spare its memory."""
+    while node.primitive is ALIAS and node.inputs:  # as a traced argument is
+        node = node.inputs[0]
+    return node.data is None and isinstance(primitives_of(node)[-1], Elementwise)
 
 
 def bind_again(node: Node, inputs: tuple[Node, ...]) -> Node:

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib import import_module
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -22,7 +21,6 @@ from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._core.foreign_arrays import refuse_mask
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.node import Node
-from ndfuse._ir.nodes import permute
 from ndfuse._numpy.creation.conversion import asarray
 from ndfuse._transforms.autodiff.parameters import Model
 
@@ -95,11 +93,10 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return structure.unflatten(leaves)
 
 
-def arrays_from(nodes: Sequence[Node], orders: Sequence[Sequence[int]] = ()) -> list[Array]:
-    """A new array for each node. The first have their axes in memory in these `orders`, and the rest in C order."""
-    nodes = [*map(permute, nodes, orders), *nodes[len(orders) :]]
+def arrays_from(nodes: Sequence[Node]) -> list[Array]:
+    """A new array for each node."""
     kept = keeper(nodes)
-    return [from_node(node, order) for node, order in zip_longest(kept.inputs, orders)]
+    return [from_node(node) for node in kept.inputs]
 
 
 def unflatten_nodes(structure: Structure, nodes: Sequence[Node]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Collection, Iterator
 from types import FunctionType, ModuleType, NoneType
 from typing import Any
@@ -25,11 +26,17 @@ def referents(start: Any, ends: Collection[int] = ()) -> Iterator[Any]:
         if id(value) in ends or isinstance(value, Array | type | ModuleType):
             continue
         if isinstance(value, FunctionType):  # its globals lead everywhere
-            stack += value.__closure__, value.__defaults__, value.__kwdefaults__
+            stack += () if _is_ours(value) else (value.__closure__, value.__defaults__, value.__kwdefaults__)
         elif isinstance(value, Wrapper):  # so do its traces
             stack.append(value.__wrapped__)
         else:
             stack += gc.get_referents(value)
+
+
+def _is_ours(function: FunctionType) -> bool:
+    """Whether it is one of the package's own, such as an activation. Its closure holds no user's object."""
+    home = str(function.__module__)
+    return home.partition(".")[0] == "ndfuse" and getattr(sys.modules.get(home), function.__name__, None) is function
 
 
 def items_within(value: Any, depth: int = 3) -> Iterator[Any]:

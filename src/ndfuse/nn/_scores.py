@@ -6,12 +6,12 @@ import math
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._transforms.autodiff.gradients import stop_gradient
+from ndfuse._transforms.autodiff.gradients import as_constant
 
 
 def below_peak(scores: Array, axis: int) -> Array:
     """The scores less their maximum. No probability depends on that, so the backward pass is spared it."""
-    peak: Array = stop_gradient(ops.max(scores, axis, keepdims=True, initial=None if scores.size else -math.inf))
+    peak = as_constant(ops.max(scores, axis, keepdims=True, initial=None if scores.size else -math.inf))
     return scores - peak
 
 

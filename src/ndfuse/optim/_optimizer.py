@@ -12,6 +12,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on
 from ndfuse._core.dtypes import FLOAT32
 from ndfuse._core.errors import ArgumentError, DeviceError, DTypeError
+from ndfuse._core.mode import recording_all
 from ndfuse._core.undoing import Change, all_or_nothing
 from ndfuse.nn._loading import StateError, load
 from ndfuse.optim._groups import ParameterGroup
@@ -106,7 +107,9 @@ class Optimizer:
                 raise ArgumentError(f"{call}: the parameters were moved or cast; make the optimiser after that")
         device = parameters[0].device
         gradients = iter(call_on(device, self._matcher.gradients, grads, parameters, call))
-        with np.errstate(all="ignore"):  # squares of small gradients underflow, and a count may still be 0
+        # Squares of small gradients underflow, and a count may still be 0. A bias that was updated at once would cut
+        # the pending backward pass short.
+        with np.errstate(all="ignore"), recording_all():
             for group in self.param_groups:
                 call_on(device, self._step_group, group, [next(gradients) for _ in group.parameters])
         ops.eval(parameters, [(group.steps, group.slots) for group in self.param_groups])

@@ -25,9 +25,14 @@ def _jvp(out: Node, inputs: Sequence[Node], tangents: Sequence[Node | None]) -> 
     return chain.total(of_a and nodes.matmul(of_a, b), of_b and nodes.matmul(a, of_b))
 
 
+def is_turned(x: Node) -> bool:
+    """Whether a matrix is a view whose columns lie in memory as rows would."""
+    return x.primitive is VIEW and x.params[0].strides[-2] == 1 < x.params[0].strides[-1]
+
+
 def _transpose(cotangent: Node, inputs: Sequence[Node], k: int) -> Node:
     """The cotangent of a transposed view is made in the order of that view's base, which is where it goes next."""
-    if inputs[k].primitive is VIEW and inputs[k].params[0].strides[-2] == 1 < inputs[k].params[0].strides[-1]:
+    if is_turned(inputs[k]):
         turned = nodes.matrix_transpose(cotangent)
         return nodes.matrix_transpose(nodes.matmul(turned, inputs[0]) if k else nodes.matmul(inputs[1], turned))
     other = nodes.matrix_transpose(inputs[1 - k])

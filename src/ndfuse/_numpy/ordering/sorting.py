@@ -87,6 +87,11 @@ def _on_host(primitive: Library) -> Callable[..., Any]:
     return run
 
 
+def _lanes_on_host(x: HostArray, positions: HostArray, axis: int) -> HostArray:
+    return x[positions] if x.ndim == 1 else np.take_along_axis(x, positions, axis)
+
+
+@gated(_lanes_on_host)
 def _take_lanes(x: Array, positions: Array, axis: int) -> Array:
     return take_found(x, lane_key(x, positions, axis, "sort"))
 

@@ -11,16 +11,15 @@ from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, wi
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.layout import Layout, contiguous, memory_order
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind, is_conditional
 from ndfuse._ir.node import Node
-from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.arithmetic import ADD, MULTIPLY
 from ndfuse._ir.primitives.bitwise import BITWISE_AND, BITWISE_OR
 from ndfuse._ir.primitives.contraction import MATMUL
-from ndfuse._ir.primitives.sources import ALIAS
-from ndfuse._ir.steps import primitives_of
+from ndfuse._ir.steps import is_elementwise_work
 from ndfuse._numpy.creation.conversion import astype
 
 Labels: TypeAlias = Sequence[int]
@@ -52,9 +51,11 @@ def _is_fused(x: Array, y: Array, rows: int, inner: int, columns: int) -> bool:
     if rows * columns <= MAX_FUSED_RESULTS or rows * inner * columns <= most_work:
         return True
     matrix = pending_node(x if columns == 1 else y) if 1 in (rows, columns) else None
-    while matrix is not None and matrix.primitive is ALIAS and matrix.data is None:  # as a traced argument is
-        (matrix,) = matrix.inputs
-    return matrix is not None and matrix.data is None and isinstance(primitives_of(matrix)[-1], Elementwise)
+    if matrix is None:
+        return False
+    for recorder in current_mode().recorders:
+        recorder.assumed_stored(matrix)
+    return is_elementwise_work(matrix)
 
 
 def contract(x: Array, x_labels: Labels, y: Array, y_labels: Labels, kept: Labels, dtype: DType, call: str) -> Array:

@@ -2,63 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from ndfuse._array.tape import may_recall
 from ndfuse._core import dtypes
 from ndfuse._core.errors import TraceError
+from ndfuse._core.mode import current_mode
 from ndfuse._ir import nodes
-from ndfuse._ir.bind import bind, keeper
+from ndfuse._ir.bind import bind
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise, Primitive
-from ndfuse._ir.primitives.arithmetic import ADD
+from ndfuse._ir.primitives.contraction import MATMUL
 from ndfuse._ir.primitives.indirect import GATHER
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sources import STOP_GRADIENT
 from ndfuse._ir.recorder import Equation, Recorder
 from ndfuse._ir.rules import chain
-from ndfuse._runtime.evaluate import evaluate
+from ndfuse._transforms.autodiff.derivatives import Derivatives, is_thin
+from ndfuse._transforms.autodiff.pullbacks import recall_pullback
 
 Tangent = Node | None  # None is zero
 
 _INEXACT = frozenset(dtypes.FLOATING + dtypes.COMPLEX)
-_SHORTEST_STRETCH, _LONGEST_STRETCH = 48, 512  # the equations between two evaluations in a paced pass
-_SMALL_SHARE = 1 / 8  # a read of less than this share of its base adds to the base's cotangent in place
-
-
-class _Derivatives:
-    """The tangent or cotangent of each value so far. They are kept readable, since a rule may evaluate."""
-
-    def __init__(self, active: set[Node]) -> None:
-        self._active = active
-        self._keepers: dict[Node, Node] = {}
-        self._stretch = 0
-        self._last_stop: Primitive | None = None
-
-    def get(self, x: Node) -> Tangent:
-        return self._keepers[x].inputs[0] if x in self._keepers else None
-
-    def set(self, x: Node, amount: Node) -> None:
-        self._keepers[x] = keeper((amount,))
-
-    def add(self, values: Sequence[Node], amounts: Sequence[Tangent]) -> None:
-        for x, amount in zip(values, amounts, strict=True):
-            if amount is not None and x in self._active:
-                total = self.get(x)
-                self.set(x, amount if total is None else bind(ADD, (total, amount)))
-
-    def drop(self, values: Iterable[Node]) -> None:
-        for x in values:
-            self._keepers.pop(x, None)
-
-    def pace(self, equation: Equation) -> None:
-        """Evaluate now and then, where the function itself was evaluated. The stretches of a loop then share a plan."""
-        self._stretch += 1
-        fits = equation.outputs[0].data is not None and self._last_stop in (None, equation.primitive)
-        if self._stretch >= (_SHORTEST_STRETCH if fits else _LONGEST_STRETCH):
-            self._stretch, self._last_stop = 0, equation.primitive if fits else None
-            amounts = [kept.inputs[0] for kept in self._keepers.values()]
-            evaluate(x for x in amounts if not x.is_abstract)
 
 
 class Tape(Recorder):
@@ -87,16 +53,17 @@ class Tape(Recorder):
 
     def record(self, equation: Equation) -> None:
         primitive, inputs, _, outputs, _ = equation
-        if self.active.isdisjoint(inputs):
+        active = self.active
+        if active.isdisjoint(inputs):
             return
         inexact = [x for x in outputs if x.dtype in _INEXACT]
         if inexact and not is_locally_constant(equation):
-            self.active.update(inexact)
+            active.update(inexact)
             self.equations.append(equation)
-            if _is_linear(primitive):  # its rules read no other value, so an update may still overwrite its base
-                self.keep([x for k, x in enumerate(inputs) if not primitive.linear(k)])
-            else:
+            if not _is_linear(primitive):
                 self.keep(inputs + outputs)
+            elif len(inputs) > 1:  # its rules read no other value, so an update may still overwrite its base
+                self.keep([x for k, x in enumerate(inputs) if not primitive.linear(k)])
 
     def exported(self, node: Node, purpose: str) -> None:
         if node in self.active:
@@ -122,7 +89,7 @@ class Tape(Recorder):
 
     def forward(self, tangents: Sequence[Tangent], outputs: Sequence[Node], *, paced: bool = False) -> list[Tangent]:
         """The tangents of some outputs, from those of the arguments."""
-        known = _Derivatives(self.active)
+        known = Derivatives(self.active)
         known.add(self.arguments, tangents)
         for equation, last_read in self._leading_to(outputs):
             given = [known.get(x) for x in equation.inputs]
@@ -130,7 +97,7 @@ class Tape(Recorder):
                 known.add(equation.outputs, _push(equation, given))
                 known.drop(last_read)
                 if paced:
-                    known.pace(equation)
+                    known.pace(equation.primitive, equation.outputs[0])
         return [known.get(x) for x in outputs]
 
     def _leading_to(self, outputs: Sequence[Node]) -> list[tuple[Equation, list[Node]]]:
@@ -144,20 +111,37 @@ class Tape(Recorder):
 
     def backward(self, outputs: Sequence[Node], cotangents: Sequence[Tangent], *, paced: bool = False) -> list[Tangent]:
         """The cotangents of the arguments, from those of some outputs."""
-        known = _Derivatives(self.active)
+        known, active = Derivatives(self.active), self.active
         known.add(outputs, cotangents)
+        recalls = may_recall(current_mode())
         for equation in reversed(self.equations):
-            inputs, given = equation.inputs, [known.get(x) for x in equation.outputs]
-            if any(given):
-                if paced:
-                    known.pace(equation)
-                total = _added_in_place(equation, given[0], known.get(inputs[0]))
-                if total is None:
-                    known.add(inputs, _pull(equation, given, [x in self.active for x in inputs]))
-                else:
-                    known.set(inputs[0], total)
-                known.drop(equation.outputs)
+            _step_back(equation, known, active, paced, recalls)
         return [known.get(x) for x in self.arguments]
+
+
+def _step_back(equation: Equation, known: Derivatives, active: set[Node], paced: bool, recalls: bool) -> None:
+    """Pass the cotangents of an equation's results on to its operands."""
+    primitive, inputs, params, outputs, several = equation
+    if primitive is VIEW:
+        known.pass_to_base(outputs[0], inputs[0])
+    given = [known.get(x) for x in outputs]
+    if not any(given):
+        return
+    if paced:
+        known.pace(primitive, outputs[0])
+    cotangent: Any = given[0]
+    is_read = primitive is VIEW or primitive is GATHER
+    if not (is_read and known.add_small_read(primitive, inputs, params[0], cotangent)):
+        wanted = [x in active for x in inputs]
+        if primitive is MATMUL:
+            for side in range(2):
+                if wanted[side] and is_thin(cotangent, inputs[side], side):
+                    known.add_thin(inputs[side], side, inputs[1 - side], cotangent)
+                    wanted[side] = False
+        if any(wanted):
+            found = recall_pullback(equation, cotangent, wanted, _pull) if recalls and not several else None
+            known.add(inputs, _pull(equation, given, wanted) if found is None else found)
+    known.drop(outputs)
 
 
 def record(body: Callable[..., Sequence[Node]], primals: Sequence[Node]) -> tuple[Tape, Sequence[Node]]:
@@ -186,18 +170,6 @@ def _partials(equation: Equation) -> chain.Partials | None:
 def is_locally_constant(equation: Equation) -> bool:
     partials = _partials(equation)
     return equation.primitive is STOP_GRADIENT or (partials is not None and not any(partials))
-
-
-def _added_in_place(equation: Equation, cotangent: Tangent, total: Tangent) -> Tangent:
-    """The new cotangent of the base of a small read. A loop over `x[i]` would otherwise add a whole array each turn."""
-    primitive, inputs, params, _, _ = equation
-    if total is None or cotangent is None or cotangent.size >= _SMALL_SHARE * total.size:
-        return None
-    if primitive is VIEW and not params[0].may_overlap:
-        return nodes.update(total, nodes.view(total, params[0]) + cotangent, params[0])
-    if primitive is GATHER and total.dtype not in dtypes.HALF:
-        return nodes.scatter(total, cotangent, inputs[1], params[0], ADD)
-    return None
 
 
 def _packed(equation: Equation, values: Sequence[Any]) -> Any:

@@ -6,27 +6,30 @@ function of `x + iy` is `df/dx - i df/dy`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import Any, NamedTuple
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
+from ndfuse._array.cell import Cell
 from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from ndfuse._core.layout import memory_order
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import as_integer
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.node import Node, next_serial
-from ndfuse._ir.threads import joinable
+from ndfuse._ir.threads import JOINABLE, joinable
 from ndfuse._ir.unreached import UNREACHED, unreached
 from ndfuse._numpy.arrays.ties import PARAMETERS
+from ndfuse._runtime.evaluate import evaluate
 from ndfuse._transforms import trees
-from ndfuse._transforms.autodiff.differentiate import Tape, or_zeros
+from ndfuse._transforms.autodiff.differentiate import or_zeros
 from ndfuse._transforms.autodiff.parameters import standing_for
 from ndfuse._transforms.autodiff.user_tape import UserTape
 from ndfuse._transforms.trees import Structure
@@ -40,7 +43,7 @@ Positions = int | Sequence[int]
 class _Run(NamedTuple):
     """One recorded call. `domain` and `codomain` are the structures of the differentiated arguments and the result."""
 
-    tape: Tape
+    tape: UserTape
     domain: Structure
     outputs: list[Node]
     codomain: Structure
@@ -117,10 +120,23 @@ def _called(call: str, fun: Callable[[Any], Any], argument: Any, has_aux: bool) 
     return result[0], result[1]
 
 
-def _gradient_arrays(found: Sequence[Node], orders: Sequence[Sequence[int]]) -> list[Array]:
-    """`arrays_from`, where the zeros of an unreached argument stay the node that says so."""
+def _results(
+    found: Sequence[Node], orders: Sequence[Sequence[int]], aux: Any = None, written: Iterable[Cell] = ()
+) -> list[Array]:
+    """Arrays for gradients, in their arguments' memory orders, and for any values after them.
+
+    Several results of one call are computed together, or each that was read later would repeat the forward pass.
+    """
     kept = [range(len(order)) if x in UNREACHED else order for x, order in zip(found, orders, strict=False)]
-    return trees.arrays_from(found, kept)
+    held = keeper([*map(nodes.permute, found, kept), *found[len(kept) :]])
+    if not current_mode().recorders:
+        leaves = () if aux is None else trees.flatten_leaves(aux)[0]
+        cells = [*written, *(x._cell for x in leaves if isinstance(x, Array))]
+        every = (*held.inputs, *(cell.node for cell in cells if cell.node is not None))
+        pending = [x for x in every if x.data is None and not x.is_abstract and x not in UNREACHED]
+        if len(pending) > 1:
+            evaluate(pending)
+    return [from_node(node, order) for node, order in zip_longest(held.inputs, kept)]
 
 
 def _gradient_tree(domain: Structure, arrays: Sequence[Array]) -> Any:
@@ -207,8 +223,9 @@ def grad(
     def gradient(*args: Any, **kwargs: Any) -> Any:
         run = _run("grad", *_of_chosen("grad", fun, argnums, args, kwargs), has_aux, allow_int)
         found, domain, aux, orders = _gradient("grad", run, holomorphic), run.domain, run.aux, run.orders
+        written = run.tape.written
         del run  # or its tape would keep alive what the backward pass can free
-        result = _gradient_tree(domain, _gradient_arrays(found, orders))
+        result = _gradient_tree(domain, _results(found, orders, aux, written))
         return (result, aux) if has_aux else result
 
     return gradient
@@ -230,8 +247,9 @@ def value_and_grad(
     def both(*args: Any, **kwargs: Any) -> Any:
         run = _run(call, *_of_chosen(call, fun, argnums, args, kwargs), has_aux, allow_int)
         found, domain, aux, orders = _gradient(call, run, holomorphic) + run.outputs, run.domain, run.aux, run.orders
+        written = run.tape.written
         del run
-        *gradients, value = _gradient_arrays(found, orders)
+        *gradients, value = _results(found, orders, aux, written)
         return (value, aux) if has_aux else value, _gradient_tree(domain, gradients)
 
     return both
@@ -250,7 +268,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     @trees.placed
     def pullback(cotangent: Any) -> Any:
         given = _matching("vjp", "cotangent", cotangent, run.codomain, run.outputs)
-        return _gradient_tree(run.domain, trees.arrays_from(run.backward(*given)))
+        return _gradient_tree(run.domain, _results(run.backward(*given), ()))
 
     result = trees.unflatten_nodes(run.codomain, run.outputs)
     return (result, pullback, run.aux) if has_aux else (result, pullback)
@@ -356,6 +374,11 @@ def stop_gradient(x: Any) -> Any:
     """A copy of a tree of arrays that every derivative takes to be constant. Its other leaves are left as they are."""
     leaves, structure = trees.flatten_leaves(x)
     return structure.unflatten(_stopped(leaf) if isinstance(leaf, Array) else leaf for leaf in leaves)
+
+
+def as_constant(x: Array) -> Array:
+    """`stop_gradient` of an array that nobody writes to, which then needs no copy outside transforms."""
+    return _stopped(x) if current_mode().recorders or JOINABLE else x
 
 
 def _stopped(x: Array) -> Array:

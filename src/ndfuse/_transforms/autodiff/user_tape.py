@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from threading import get_ident
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ndfuse._array.array import Array
 from ndfuse._core.errors import TraceError
@@ -28,6 +29,7 @@ class UserTape(Tape):
         super().__init__(())
         self._public: set[Node] = set()  # the parameters, and what other threads compute from them alone
         self._parameters: dict[Any, Node] = {}  # what the cell of each held at the start
+        self.written: WeakKeyDictionary[Any, None] = WeakKeyDictionary()  # cells
         self._refusal: TraceError | None = None  # the last one that another thread was spared
 
     def follow_in_place(self, parameters: Iterable[Array], arguments: Iterable[Node]) -> None:
@@ -42,13 +44,16 @@ class UserTape(Tape):
         self.record(Equation(ALIAS, (self._parameters[cell],), (), (fresh,)))
         return fresh
 
+    def wrote(self, cell: Any) -> None:
+        self.written[cell] = None
+
     def follows(self, node: Node) -> bool:
         return node in self.active
 
     def record(self, equation: Equation) -> None:
         if get_ident() != self.thread and self._public.issuperset(self.active.intersection(equation.inputs)):
             self._public.update(equation.outputs)
-        super().record(equation)
+        Tape.record(self, equation)
 
     def refuse(self, node: Node, error: TraceError) -> None:
         if get_ident() == self.thread or node not in self._public or _waits_for_workers(self.thread):

@@ -10,7 +10,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.shapes import as_shape
-from ndfuse._transforms.autodiff.gradients import stop_gradient
+from ndfuse._transforms.autodiff.gradients import as_constant
 from ndfuse.nn._arguments import Sizes, floating, narrowed, shaped, widened
 from ndfuse.nn._axes import strided_windows, with_margins
 from ndfuse.nn._norms import vector_norm
@@ -27,7 +27,7 @@ def _standardized(
     The moments take one pass, about the mean of a sample. No result depends on that pivot, so it is a constant, and
     then the backward pass too has all its sums in one pass.
     """
-    pivot = stop_gradient(ops.mean(x if sample is None else sample, axes))
+    pivot = as_constant(ops.mean(x if sample is None else sample, axes))
     shifted = x - ops.expand_dims(pivot, axes)
     offset = ops.mean(shifted, axes)
     variance = ops.mean(shifted * shifted, axes) - offset * offset
@@ -79,7 +79,7 @@ def _by_own_moments(
         return ops.copy(x)
     sample = None if per_example else wide[: -(-len(x) // _PIVOT_SHARE)]
     result, mean, variance = _standardized(wide, axes, eps, weight, bias, sample)
-    for kept, moment in zip(running, stop_gradient((mean, variance * (count / (count - 1)))), strict=True):
+    for kept, moment in zip(running, map(as_constant, (mean, variance * (count / (count - 1)))), strict=True):
         if kept is not None:
             kept[...] = kept + ((ops.mean(moment, 0) if per_example else moment) - kept) * momentum
     return narrowed(result, x)

@@ -1,0 +1,44 @@
+cimport cython
+from ndfuse._ir.node cimport Node
+from ndfuse._ir.bind cimport keeper
+
+cdef Py_ssize_t _SHORTEST_STRETCH, _LONGEST_STRETCH, _MAX_THIN_ROWS
+
+@cython.final
+cdef class _ThinProducts:
+    cdef list factors
+    cdef Node matrix
+    cdef bint is_view
+    cdef Py_ssize_t rows, side
+
+cpdef bint is_thin(Node product, Node matrix, Py_ssize_t side) except -1
+
+@cython.final
+cdef class Derivatives:
+    cdef set _active
+    cdef dict _keepers, _thin
+    cdef list _fresh_factors
+    cdef Py_ssize_t _stretch
+    cdef object _last_stop
+
+    cpdef Node get(self, Node x)
+
+    @cython.locals(kept=Node)
+    cdef Node _so_far(self, Node x)
+
+    @cython.locals(k=Py_ssize_t)
+    cpdef add(self, values, amounts)
+    cdef add_to(self, Node x, Node amount)
+    cpdef bint add_small_read(self, primitive, tuple inputs, layout, Node amount) except -1
+
+    @cython.locals(products=_ThinProducts)
+    cpdef add_thin(self, Node matrix, Py_ssize_t side, Node partner, Node cotangent)
+
+    @cython.locals(products=_ThinProducts, groups=dict)
+    cpdef pass_to_base(self, Node view, Node base)
+
+    @cython.locals(products=_ThinProducts, groups=dict)
+    cdef _join(self, Node x, key, _ThinProducts more)
+    cdef _add_products(self, Node x, _ThinProducts products)
+    cpdef drop(self, values)
+    cpdef pace(self, primitive, Node result)

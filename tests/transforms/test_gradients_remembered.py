@@ -1,0 +1,136 @@
+"""Gradients of loops long enough for their calls and backward steps to be remembered, against PyTorch's."""
+
+import numpy as np
+import pytest
+import torch
+
+import ndfuse as nf
+from ndfuse._transforms.autodiff import differentiate
+
+WIDTH = 24
+
+
+def recurrence(xp, weights, rows):
+    """Each product has its matrix in another role: on the right, transposed, on the left, and as a block."""
+    right, turned, left, blocks = weights
+    state = xp.tanh(rows[0] @ right)
+    for i in range(1, len(rows)):
+        state = xp.tanh(state @ turned.T + rows[i] @ right) / 2 + xp.sin(left @ state) * (state @ blocks[i % 2]) / 4
+    return (state**2).sum()
+
+
+def tree(xp, weights, node):
+    def encode(part):
+        if isinstance(part, int):
+            return weights[0][part]
+        return xp.tanh(xp.concatenate([encode(part[0]), encode(part[1])]) @ weights[1])
+
+    return (encode(node) ** 2).sum()
+
+
+def grown(rng, leaves):
+    left = int(rng.integers(1, leaves)) if leaves > 1 else 0
+    return (grown(rng, left), grown(rng, leaves - left)) if left else int(rng.integers(30))
+
+
+def drawn(rng, *shapes):
+    return [rng.standard_normal(shape) / np.sqrt(WIDTH) for shape in shapes]
+
+
+def square_weights(rng):
+    return drawn(rng, *[(WIDTH, WIDTH)] * 3, (2, WIDTH, WIDTH))
+
+
+def assert_all_close(ours, theirs):
+    for got, want in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(np.asarray(got), want.detach().numpy(), rtol=1e-9, atol=1e-12)
+
+
+def compare(loss, weights, ours, theirs):
+    tensors = [torch.tensor(x, requires_grad=True) for x in weights]
+    want = loss(torch, tensors, theirs)
+    value, found = nf.value_and_grad(lambda w: loss(nf, w, ours))([nf.asarray(x) for x in weights])
+    assert_all_close([value, *found], [want, *torch.autograd.grad(want, tensors)])
+
+
+@pytest.mark.parametrize("length", [2, 13, 40])
+def test_gradient_of_a_recurrence(any_mode, rng, length):
+    (rows,) = drawn(rng, (length, WIDTH))
+    compare(recurrence, square_weights(rng), nf.asarray(rows), torch.tensor(rows))
+
+
+def test_gradient_of_more_products_than_wait_for_one_sum(rng):
+    def loss(xp, weights, rows):
+        return sum(xp.tanh(rows[i] @ weights[0].T).sum() for i in range(len(rows)))
+
+    weight, rows = drawn(rng, (WIDTH, WIDTH), (300, WIDTH))
+    compare(loss, [weight], nf.asarray(rows), torch.tensor(rows))
+
+
+def test_gradients_of_trees_that_never_repeat(any_mode, rng):
+    weights = drawn(rng, (30, WIDTH), (2 * WIDTH, WIDTH))
+    for leaves in (12, 7, 20):
+        node = grown(rng, leaves)
+        compare(tree, weights, node, node)
+
+
+def test_second_derivative_through_remembered_steps(any_mode, rng):
+    weights, (rows,) = square_weights(rng), drawn(rng, (14, WIDTH))
+    tensors = [torch.tensor(x, requires_grad=True) for x in weights]
+    slopes = torch.autograd.grad(recurrence(torch, tensors, torch.tensor(rows)), tensors, create_graph=True)
+    gradient = nf.grad(lambda w: recurrence(nf, w, nf.asarray(rows)))
+    found = nf.grad(lambda w: sum((x * x).sum() for x in gradient(w)))([nf.asarray(x) for x in weights])
+    assert_all_close(found, torch.autograd.grad(sum((x * x).sum() for x in slopes), tensors))
+
+
+def test_stacked_products_under_vmap_and_compile(rng):
+    weights, (batch,) = square_weights(rng), drawn(rng, (2, 4, WIDTH))
+    gradient = nf.grad(lambda w, rows: recurrence(nf, w, rows))
+    ours = [nf.asarray(x) for x in weights]
+    mapped = nf.vmap(gradient, (None, 0))(ours, nf.asarray(batch))
+    tensors = [torch.tensor(x, requires_grad=True) for x in weights]
+    want = torch.autograd.grad(recurrence(torch, tensors, torch.tensor(batch[1])), tensors)
+    assert_all_close([x[1] for x in mapped], want)
+    assert_all_close(nf.compile(gradient)(ours, nf.asarray(batch[1])), want)
+
+
+def test_a_long_loop_runs_few_rules(rng, monkeypatch):
+    rules, calls = differentiate._pull, []
+    monkeypatch.setattr(differentiate, "_pull", lambda *given: calls.append(None) or rules(*given))
+    weights = [nf.asarray(x) for x in drawn(rng, (30, WIDTH), (2 * WIDTH, WIDTH))]
+    chain = 0
+    for _ in range(200):
+        chain = (chain, 1)
+    nf.grad(lambda w: tree(nf, w, chain))(weights)
+    assert 0 < len(calls) < 100
+
+
+def test_a_write_to_the_base_leaves_a_product_of_its_row_alone(any_mode, rng):
+    rows, matrix = drawn(rng, (8, WIDTH), (WIDTH, 2000))
+    ours, weight = nf.asarray(rows), nf.asarray(matrix)
+    products = []
+    for i in range(8):
+        products.append(ours[i] @ weight)
+        ours[i] = 0
+    np.testing.assert_allclose(np.asarray(nf.stack(products)), rows @ matrix, atol=1e-12)
+
+
+def test_a_remembered_product_still_fuses_with_a_pending_matrix(rng):
+    matrix, vector = (nf.asarray(x) for x in drawn(rng, (1000, 1000), (1000,)))
+    for _ in range(6):
+        nf.eval(matrix @ vector)
+    with nf.profile() as profile:
+        product = nf.exp(matrix) @ vector
+        nf.eval(product)
+    assert profile.peak_bytes < matrix.nbytes / 2
+    np.testing.assert_allclose(np.asarray(product), np.exp(np.asarray(matrix)) @ np.asarray(vector), atol=1e-10)
+
+
+def test_a_training_step_runs_its_forward_pass_once(rng):
+    model = nf.nn.Sequential(nf.nn.Linear(300, 200), nf.nn.BatchNorm1d(200), nf.nn.ReLU(), nf.nn.Linear(200, 3))
+    x = nf.asarray(rng.standard_normal((256, 300), np.float32))
+    loss, gradient = nf.value_and_grad(lambda m: (m(x) ** 2).mean())(model)
+    nf.eval(list(gradient.parameters()))
+    with nf.profile() as profile:
+        nf.eval(loss, list(model.buffers()))
+    assert not profile.launches
