@@ -65,6 +65,10 @@ cdef extern from *:
     #endif
         return PyObject_CallNoArgs(weak);
     }
+    static inline PyObject *ndfuse_untracked(PyObject *container) {
+        PyObject_GC_UnTrack(container);
+        return Py_NewRef(container);
+    }
     #define ndfuse_as_double(x) (PyLong_CheckExact(x) ? PyLong_AsDouble(x) : PyFloat_AS_DOUBLE(x))
     #define ndfuse_is_only_thread() (!PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())))
     #define ndfuse_weak(x) PyWeakref_NewRef(x, NULL)
@@ -81,4 +85,5 @@ cdef extern from *:
     object context_value "ndfuse_context_value"(object variable)
     object referent "ndfuse_referent"(object weak)
     unsigned long thread_id "PyThread_get_thread_ident"()
+    object untracked "ndfuse_untracked"(object container)
     object weak "ndfuse_weak"(object x)

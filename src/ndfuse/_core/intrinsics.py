@@ -23,6 +23,11 @@ thread_id = get_ident
 weak: Any = weakref.ref
 
 
+def untracked(container: Any) -> Any:
+    """A container that can be in no cycle. Compiled, the garbage collector is told to pass it over."""
+    return container
+
+
 def is_own_and_dense(array: Any) -> bool:
     return array.base is None and bool(array.flags.carray)
 

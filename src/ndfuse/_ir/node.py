@@ -109,12 +109,12 @@ class Node:
         self.data: Buffer | None = None
         self.computed = False  # whether a kernel has computed it without storing it
         self.serial: float = next_serial()
-        self.users: list[ref[Node | Holder]] = []
+        self.users: list[ref[Node | Holder]] = intrinsics.untracked([])
         self.largest, self.small_steps = extent, 0
         self.mark = self.place = self.claim = 0  # for `Pending`
         depth = 0
         if self.inputs:
-            me: ref[Node | Holder] = intrinsics.weak(self)
+            me: ref[Node | Holder] = intrinsics.untracked(intrinsics.weak(self))
             for operand in self.inputs:
                 operand.add_user(me)
                 if operand.depth >= depth:

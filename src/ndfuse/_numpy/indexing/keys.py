@@ -93,6 +93,9 @@ def _check_mask(mask: Array, shape: tuple[int, ...], first: int) -> None:
 
 def parse(layout: Layout, key: Any) -> Key:
     """Stencils take the same slices again and again, so those are remembered. Slices do not hash before Python 3.12."""
+    shape, strides, offset = layout
+    if type(key) is int and shape and 0 <= key < shape[0]:  # a loop over rows never takes one again
+        return Key(Layout(shape[1:], strides[1:], offset + key * strides[0]), [], 0, False)
     bounds = []
     for item in key if type(key) is tuple else (key,):
         if type(item) is not slice or not {type(item.start), type(item.stop), type(item.step)} <= _PLAIN_BOUNDS:
