@@ -249,7 +249,14 @@ class Module(Model):
 
     def modules(self) -> Iterator[Module]:
         """This module and all inside it."""
-        return (module for _, module in self.named_modules())
+        found: dict[int, Module] = {}
+        waiting: list[Module | None] = [self]
+        while waiting:
+            module = waiting.pop()
+            if module is not None and id(module) not in found:
+                found[id(module)] = module
+                waiting += reversed(module._modules.values())
+        return iter(found.values())
 
     def _members(self, table: str, prefix: str, recurse: bool, once: bool) -> Iterator[tuple[str, Array]]:
         members = (

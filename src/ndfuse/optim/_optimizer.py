@@ -125,7 +125,7 @@ class Optimizer:
         factors = {dtype: {name: ops.astype(x, dtype) for name, x in wide.items()} for dtype in dict.fromkeys(working)}
         for k, (x, gradient, dtype) in enumerate(zip(group.parameters, gradients, working, strict=True)):
             if gradient is not None:
-                own = {name: factor[k] if factor.ndim else factor for name, factor in factors[dtype].items()}
+                own = {name: factor[k, ...] if factor.ndim else factor for name, factor in factors[dtype].items()}
                 value, slope = (ops.astype(y, dtype, copy=False) for y in (x, gradient))
                 x[...] = self._update(group, value, -slope if group["maximize"] else slope, group.slots[k], own)
 
