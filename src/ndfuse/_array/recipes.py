@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from math import prod
 from typing import Any, NoReturn
-from weakref import ref
 
 import numpy as np
 
@@ -31,10 +30,8 @@ NEW = 0  # a new array
 VIEW = 1  # a view of an operand
 SAME = 2  # an operand itself
 WRITTEN = 3  # its first operand, with a new value
-NEW_VIEW = 4  # a view of a new array, which nothing else holds
 
 _EXACT_IN_FLOAT = 1 << 53
-_GONE = ref(set[None]())
 
 
 class Recipe:
@@ -77,7 +74,7 @@ class Recipe:
         numbers = self._numbers(operands) if self.slots else self.numbers
         if numbers is None:
             return None
-        if intrinsics.is_only_thread() or (self.role != WRITTEN and self._reads_whole_bases(operands)):
+        if intrinsics.is_only_thread() or (self.role == NEW and self._reads_whole_bases(operands)):
             node = self._node(operands, numbers)
         else:
             with WRITING:  # other threads may be writing the rest of a base
@@ -88,8 +85,6 @@ class Recipe:
             result = operands[0]
         else:
             result = new_array(self.form.kind, cell_holding(node), self.form.view, self.form, mode)
-            if self.role == NEW_VIEW:
-                result._cell.owner = _GONE
         advance(node, mode)
         return result
 
@@ -258,12 +253,12 @@ def _learn(
     for k, x in enumerate(stand_ins):
         if x._cell is result._cell and not writes:
             return Recipe(SAME if x is result else VIEW, form, [k]) if dtypes[k] is None else None
+    if not writes and form.size != result._cell.node.size:
+        return None  # a part of a new array, whose `base` a recipe would not give
     # What can be done with an array that can never be stored depends on its primitives, which a recipe would hide.
     if max([result._cell.node.nbytes] + [x[2].nbytes for x in before]) > CPU.total_memory:
         return None
-    is_view = result._cell.owner is not None and result._cell.owner() is not result
-    role = WRITTEN if writes else NEW_VIEW if is_view else NEW
-    recipe = _computing(role, form, result._cell.node, [x[2] for x in before], operands, dtypes)
+    recipe = _computing(WRITTEN if writes else NEW, form, result._cell.node, [x[2] for x in before], operands, dtypes)
     if recipe is not None:
         recipe.has_composites = watcher.has_composites
         recipe.stored = [k for k, x in enumerate(before) if x[2] in watcher.stored]
