@@ -253,8 +253,8 @@ def _learn(
     for k, x in enumerate(stand_ins):
         if x._cell is result._cell and not writes:
             return Recipe(SAME if x is result else VIEW, form, [k]) if dtypes[k] is None else None
-    if not writes and form.size != result._cell.node.size:
-        return None  # a part of a new array, whose `base` a recipe would not give
+    if not writes and result._cell.owner is not None and result._cell.owner() is not result:
+        return None  # a view of a new array, whose `base` a recipe would not give
     # What can be done with an array that can never be stored depends on its primitives, which a recipe would hide.
     if max([result._cell.node.nbytes] + [x[2].nbytes for x in before]) > CPU.total_memory:
         return None

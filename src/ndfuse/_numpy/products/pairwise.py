@@ -7,7 +7,7 @@ from math import prod
 from typing import TypeAlias
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, with_layout
+from ndfuse._array.bridge import become, from_node, layout_of, pending_node, to_node, with_layout
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.layout import Layout, contiguous, memory_order
@@ -85,7 +85,7 @@ def contract(x: Array, x_labels: Labels, y: Array, y_labels: Labels, kept: Label
         _merged(y, right.permuted([*batch, *inner, *columns]), (*whole[:first_row], k, n)),
     )
     product, shape = from_node(bind(MATMUL, matrices)), whole[: len(kept)]
-    return product if product.shape == shape else with_layout(product, contiguous(shape))
+    return product if product.shape == shape else become(product, with_layout(product, contiguous(shape)))
 
 
 def _start_of_ones(shape: Shape, stop: int) -> int:
