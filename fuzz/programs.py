@@ -22,16 +22,24 @@ from pathlib import Path
 import ndfuse as nf
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import hot_loops
 import moving_programs
 import program_checks
 from heavy_programs import HeavyProgram
 from programs import Program
+
+
+def hot(seed: int, length: int, kind: type[Program]) -> None:
+    with hot_loops.heated(0, eager_below=[300, 16_384, 2**40][seed % 3]):
+        hot_loops.looped(seed, length, kind)
+
 
 KINDS = {kind.__name__: kind for kind in (Program, HeavyProgram)}
 CHECKS: dict[str, Callable[..., None]] = {
     "plain": program_checks.plain,
     "lengths": program_checks.resized,
     "moving": lambda seed, length, kind: moving_programs.check(seed, length // 5),
+    "hot": hot,
     "compile": program_checks.compiled,
     "threads": partial(program_checks.compiled, threads=3),
     "grad": program_checks.differentiated,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from children import output_of
+from hot_loops import heated
 
 import ndfuse as nf
 
@@ -33,6 +34,16 @@ def test_steps_leave_no_objects_behind(name):
             counts.append(sys.getallocatedblocks())
         running.close()
     assert counts[1] - counts[0] < 1200
+
+
+def test_small_shapes_that_never_repeat_leave_no_objects_behind():
+    running, counts = SOAKS["shapes"](), []
+    with heated(eager_below=65_536):
+        for _ in range(2):
+            advance(running, 2000)
+            gc.collect()
+            counts.append(sys.getallocatedblocks())
+    assert counts[1] - counts[0] < 1000
 
 
 def test_kept_views_do_not_keep_old_memory(any_mode):
