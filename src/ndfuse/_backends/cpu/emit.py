@@ -7,10 +7,10 @@ the kernel's numbers, its buffers followed by its scalars, eight bytes each, and
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import and_
+from functools import cached_property, partial, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 from ndfuse._backends.cpu.access import Memory, Place
@@ -138,36 +138,56 @@ class _Emitter:
         if axis not in self.stages:
             self._turns(loops, nest, scope, start, stop, Stage(1))
             return
+        weighted = self._weighted_terms(axis, scope)
+        weights = [f.cast(scope.values[weight], INT64) for _, weight in weighted.values()]
+        are_bits = f.pinned((reduce(or_, weights) & -2) == 0) if weights else None
         # A vector loop is cut where its guards and wraps change, so that borders and interior each run without them.
-        with scope.segments(steps_along(indexes, axis, scope), axis, start, stop) as (segment, start, stop):
+        with scope.segments(steps_along(indexes, axis, scope), axis, start, stop) as (segment, first, stop):
             segment.settle(indexes)
             for op in ops:
                 if axes_of(op.guards).difference(scope.atoms) <= {axis}:
                     segment.test(op.guards)
-            self._vector_turns(loops, nest, segment, start, stop)
+            reached, stages = Variable(f, first), self.stages[axis]
+            run = partial(self._stage, loops, nest, segment, first, stop, reached)
+            # A border of an element or two goes straight to the last stage.
+            has_borders = segment is not scope and len(stages) > 1
+            with f.when(stop - first >= stages[-2].lanes) if has_borders else nullcontext():
+                if are_bits is not None:  # the widest stage has a second form for weights that are all 0 or 1
+                    self.selections = {k: (term, -scope.values[weight]) for k, (term, weight) in weighted.items()}
+                    run(0, are_bits)
+                    self.selections = {}
+                for number in range(len(stages) - 1):
+                    run(number)
+            run(len(stages) - 1)
 
-    def _vector_turns(self, loops: Sequence[Loop], nest: _Nest, segment: Scope, first: Value, stop: Value) -> None:
-        f, axis, start = self.f, loops[0].axis, first
-        stages = self.stages[axis]
-        weighted = self._weighted_terms(axis, segment)
-        # The widest stage has a second form for weights that are all 0 or 1, as in a count of neighbours.
-        for number, selects in [(0, True)] * bool(weighted) + [(k, False) for k in range(len(stages))]:
-            (lanes, masked), staged = stages[number], segment.inner()
-            staged.vector, staged.lanes, staged.mask = axis, lanes, None
-            rest = (stop - start) & (lanes - 1)
-            end, last = stop if masked else stop - rest, None
-            if axis in self.overlapping and number + 1 < len(stages):
-                # One more turn, drawn back to end with the row, is quicker than several narrow ones.
-                pays, last = rest > min(lanes // 2, 2 * stages[number + 1].lanes - 1), stop - lanes
-                end = f.select(self.overlapping[axis] & pays & (first <= last), stop, end)
-            if not number and axis in self.bounds:  # a sum's accuracy counts on every stage taking its share
-                end = f.select(self._assume_interior(staged), end, start)
-            if selects:
-                weights = [segment.values[weight] for _, weight in weighted.values()]
-                end = f.select(reduce(and_, [(weight & 1) == weight for weight in weights]), end, start)
-                self.selections = {k: (term, -segment.values[weight]) for k, (term, weight) in weighted.items()}
-            self._turns(loops, nest, staged, start, end, stages[number], last)
-            start, self.selections = end, {}
+    def _stage(
+        self,
+        loops: Sequence[Loop],
+        nest: _Nest,
+        segment: Scope,
+        first: Value,
+        stop: Value,
+        reached: Variable,
+        number: int,
+        condition: Value | None = None,
+    ) -> None:
+        """Take one stage's share of a segment, from the place that the earlier stages have `reached`."""
+        f, axis, start = self.f, loops[0].axis, reached.get()
+        stages, staged = self.stages[axis], segment.inner()
+        lanes, masked = stages[number]
+        staged.vector, staged.lanes, staged.mask = axis, lanes, None
+        rest = (stop - start) & (lanes - 1)
+        end, last = stop if masked else stop - rest, None
+        if axis in self.overlapping and number + 1 < len(stages):
+            # One more turn, drawn back to end with the row, is quicker than several narrow ones.
+            pays, last = rest > min(lanes // 2, 2 * stages[number + 1].lanes - 1), stop - lanes
+            end = f.select(self.overlapping[axis] & pays & (first <= last), stop, end)
+        if not number and axis in self.bounds:  # a sum's accuracy counts on every stage taking its share
+            end = f.select(self._assume_interior(staged), end, start)
+        if condition is not None:
+            end = f.select(condition, end, start)
+        self._turns(loops, nest, staged, start, end, stages[number], last)
+        reached.set(end)
 
     def _weighted_terms(self, axis: Axis, scope: Scope) -> dict[int, tuple[int, int]]:
         """Each product of a vector and an element of an array of weights, if there are several and they are slow.
