@@ -14,8 +14,9 @@ core: .venv-test/ready
 test: core
 	.venv-test/bin/pytest --numprocesses=auto $(ARGS)
 
+CORE_TESTS = tests/arrays tests/numpy_functions tests/runtime tests/transforms/test_gradients*.py
 test-python-core: .venv-test/ready
-	NDFUSE_COMPILED_CORE=0 .venv-test/bin/pytest --numprocesses=auto $(ARGS)
+	NDFUSE_COMPILED_CORE=0 .venv-test/bin/pytest --numprocesses=auto $(CORE_TESTS) $(ARGS)
 
 # Runs the demo too, from a wheel and from a git URL, so it can stand in for `make demo`.
 test-wheel:

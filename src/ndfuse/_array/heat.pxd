@@ -2,8 +2,8 @@ cimport cython
 from ndfuse._runtime.budget cimport Budget
 
 cdef Budget BUDGET
-cdef long long SLOTS, _PATH_MASK
-cdef double HOT, COOLED, CALL_WORK
+cdef long long SLOTS, WAYS, _PATH_MASK
+cdef double AGEING, HOT, COOLED, CALL_WORK
 
 @cython.final
 cdef class Heat:
@@ -15,6 +15,9 @@ cdef class Heat:
 
     cdef void extend(self, long long token) noexcept
 
-    @cython.locals(slot="long long", elements="long long")
+    @cython.locals(slot="long long", elements="long long", work=double, enough=double)
     cdef bint is_hot(self, long long code, double size, double limit) except -1
+
+    @cython.locals(slot="long long", first="long long", coldest="long long")
+    cdef Py_ssize_t _slot(self) except -1
     cdef bint defers_scalars(self) noexcept

@@ -11,7 +11,9 @@ from array import array
 from ndfuse import _compiled
 from ndfuse._runtime.budget import BUDGET, CALL_WORK
 
-SLOTS = 4093  # a prime. A loop with more calls than this evicts its own paths, and stays cold
+WAYS = 4
+SLOTS = 4093 + WAYS  # a loop with more calls than this evicts its own paths, and stays cold
+AGEING = 0.9
 HOT = 8.0  # times `eager_below`: the work that a call must have done in NumPy
 COOLED = -64.0  # times that: where it starts again if deferring did not pay
 MAX_SCALAR_RUN = 32  # calls on pending scalars, after which the program is taken to be a scalar loop
@@ -38,19 +40,33 @@ class Heat:
         elements = int(size)
         self.extend((code + 40503 * (elements & 0x3FFFFFFF)) & 0x3FFFFFFF)
         self.scalar_run = 0
-        slot = self.path % SLOTS
-        if self.paths[slot] != self.path:
-            self.paths[slot], self.work[slot] = self.path, 0.0
-        if self.work[slot] < self.threshold * limit:
+        slot = self._slot()
+        work, enough = self.work[slot], self.threshold * limit
+        if work < 2 * enough:  # which leaves a hot path room to age
             self.work[slot] += size + CALL_WORK
+        if work < enough:
             return False
         if BUDGET.should_cool():
             for slot in range(SLOTS):
-                if self.work[slot] >= self.threshold * limit:
-                    self.work[slot] = COOLED * self.threshold * limit
+                if self.work[slot] >= enough:
+                    self.work[slot] = COOLED * enough
             return False
         BUDGET.deferred += 1
         return True
+
+    def _slot(self) -> int:
+        """The path's place. A new one takes that of the coldest of a few, so that two in one loop need not collide."""
+        first = coldest = self.path % (SLOTS - WAYS)
+        for slot in range(first, first + WAYS):
+            if self.paths[slot] == self.path:
+                return slot
+            if abs(self.work[slot]) < abs(self.work[coldest]):
+                coldest = slot
+        # The others age, or the paths of a loop that has ended would keep their places for good.
+        for slot in range(first, first + WAYS):
+            self.work[slot] *= AGEING
+        self.paths[coldest], self.work[coldest] = self.path, 0.0
+        return coldest
 
     def defers_scalars(self) -> bool:
         """Arithmetic on a pending scalar follows the work around it, since it has no cost of its own to weigh."""
