@@ -14,6 +14,7 @@ cpdef bint is_main_thread() noexcept
 cdef class Budget:
     cdef readonly Memo visits
     cdef public double debt, waste
+    cdef public long long patience
     cdef public long long deferred
 
     cpdef bint is_large(self, Pending pending, double limit) except -1

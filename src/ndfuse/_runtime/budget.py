@@ -18,10 +18,10 @@ CALL_WORK = 1000.0  # a call of NumPy, apart from its elements
 RECORDING_WORK = 2000.0  # what recording a call and finding it in a plan take more than that
 STEP_WORK = 3000.0  # stepping through one instruction
 EVALUATION_WORK = 8000.0  # finding and starting a known plan
-PLAN_PRICE = 8.0  # times `eager_below`: planning and compiling one instruction
+PLAN_PRICE = 6.0  # times `eager_below`: planning and compiling one instruction
 PLAN_OVERHEAD = 20.0  # instructions that every plan costs besides its own
 
-MAX_DEBT = 2000.0  # instructions that may be planned on trust
+MAX_DEBT = 1000.0  # instructions that may be planned on trust
 MAX_WASTE = 2e6  # lost by deferring small work, after which it runs at once for a while
 # A chain is cut long before this many calls. Results that a loop only collects would keep their operands alive.
 MAX_DEFERRED = 2000
@@ -34,13 +34,14 @@ def is_main_thread() -> bool:
 
 
 class Budget:
-    __slots__ = ("debt", "deferred", "visits", "waste")
+    __slots__ = ("debt", "deferred", "patience", "visits", "waste")
 
     def __init__(self) -> None:
         self.visits = Memo(1024)  # the work that each program with no plan has done in NumPy
         self.debt = 0.0  # instructions that were planned on trust, less what plans have saved since
         self.deferred = 0  # small calls since the last evaluation
         self.waste = 0.0
+        self.patience = 0  # how much deeper small work must get before it is searched for a loop again
 
     def is_large(self, pending: Pending, limit: float) -> bool:
         """Views and numbers are among a program's instructions, so even large work has several for each pass."""
@@ -48,7 +49,7 @@ class Budget:
 
     def pays_for_plan(self, pending: Pending, limit: float, name: Any) -> bool:
         """Whether to plan a program that has no plan yet. If not, this visit counts towards one for that `name`."""
-        worth = pending.work + CALL_WORK * pending.length
+        worth = pending.work + STEP_WORK * pending.length
         length = pending.length + PLAN_OVERHEAD
         price = PLAN_PRICE * limit * length
         # A value that a kernel has computed must come from a kernel again, since NumPy might round it otherwise.
@@ -73,6 +74,8 @@ class Budget:
 
     def count_run(self, pending: Pending, is_new: bool) -> None:
         """Deferring loses if the work comes in short stretches, or in stretches that never repeat."""
+        if self.patience and is_main_thread():
+            self.patience = 0
         if self.deferred and is_main_thread():
             self.deferred = 0
             loss = EVALUATION_WORK + RECORDING_WORK * len(pending.members) - pending.work

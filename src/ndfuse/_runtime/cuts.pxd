@@ -3,26 +3,27 @@ from ndfuse._core.mode cimport Mode
 from ndfuse._ir.node cimport Node, pending_ancestors
 from ndfuse._core.memo cimport Memo
 from ndfuse._ir.pending cimport Pending
+from ndfuse._runtime.budget cimport Budget, is_main_thread
 from ndfuse._runtime.evaluate cimport evaluate
 from ndfuse._runtime.ledger cimport Ledger
 
+cdef Budget BUDGET
 cdef Ledger LEDGER
 cdef Memo _WAISTS
-cdef long long ABSTRACT, MAX_SMALL_DEPTH, MAX_DEPTH
+cdef long long ABSTRACT, FIRST_TRY, MAX_DEPTH
 cdef Py_ssize_t _MATCH
 
-@cython.locals(deepest="long long")
 cpdef advance(Node node, Mode mode)
 
 @cython.locals(pending=Pending)
-cdef _cut(Node newest, long long deepest)
+cdef _cut(Node newest, bint only_repeats)
 
 @cython.locals(node=Node, x=Node, depth="long long")
 cdef long long _measure_depth(list pending) except -1
 
 @cython.locals(node=Node, k=Py_ssize_t, count=Py_ssize_t, best=Py_ssize_t, merit=int, best_merit=int)
 @cython.locals(width=double, narrowest=double, steps=list, places=dict, changes=list, numbers=list)
-cdef list _waist(list pending)
+cdef list _waist(list pending, int least_merit)
 
 @cython.locals(node=Node, x=Node, k=Py_ssize_t, count=Py_ssize_t, last_read=list)
 cdef list _last_reads(list steps, dict places)

@@ -12,11 +12,12 @@ from ndfuse._ir.node import ABSTRACT, CLAIMING, Node, pending_ancestors, pending
 from ndfuse._ir.pending import Pending
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sources import CONSTANT, PART, SpentError
+from ndfuse._runtime.budget import BUDGET, is_main_thread
 from ndfuse._runtime.evaluate import evaluate
 from ndfuse._runtime.ledger import LEDGER
 
 MAX_DEPTH = 128
-MAX_SMALL_DEPTH = 40  # work on a few thousand elements gains less from a long plan than that costs to make
+FIRST_TRY = 20  # the depth at which small work is cut if it repeats, since a short plan soon pays for itself
 _MATCH = 12  # operations that must agree for a stretch to count as a loop's next turn
 _WAISTS = Memo(256)  # by the key of pending work, the places at which to cut it
 
@@ -25,34 +26,41 @@ def advance(node: Node, mode: Mode) -> None:
     """Apply these rules to a node that an array has just taken hold of."""
     if node.depth >= ABSTRACT or (mode.recorders and is_conditional()):
         return
-    deepest = MAX_SMALL_DEPTH if mode.is_small(4 * node.largest) else MAX_DEPTH
     try:
         if not mode.lazy:
             evaluate((node,))
-        elif node.depth > deepest:
-            _cut(node, deepest)
+        elif node.depth > MAX_DEPTH:
+            _cut(node, False)
+        elif node.depth > FIRST_TRY + BUDGET.patience and mode.is_small(node.largest) and is_main_thread():
+            BUDGET.patience = 2 * node.depth  # until the next evaluation
+            _cut(node, True)
     except SpentError:  # another thread's evaluation has gone past this work
         pass
     if LEDGER.is_due():
         _release_orphans()
 
 
-def _cut(newest: Node, deepest: int) -> None:
+def _cut(newest: Node, only_repeats: bool) -> None:
     with CLAIMING:
         pending = Pending((newest,))
         if not pending.survey(0.0):
             return
-        places = _WAISTS.get(pending.key)
+        places = _WAISTS.get((only_repeats, pending.key))
         if places is None:
             ordered = [pending.members[k] for k in pending.order()]
-            # Depths are stale where something below has been evaluated meanwhile.
-            waist = (_waist(ordered) or [newest]) if _measure_depth(ordered) > deepest // 2 else []
+            if only_repeats:
+                waist = _waist(ordered, 2)
+            else:  # depths are stale where something below has been evaluated meanwhile
+                waist = (_waist(ordered, 1) or [newest]) if _measure_depth(ordered) > MAX_DEPTH // 2 else []
             places = [pending.members.index(node) for node in waist]
-            _WAISTS.put(pending.key, places)
+            _WAISTS.put((only_repeats, pending.key), places)
             del ordered
         waist = [pending.members[k] for k in places]
         del pending
-    evaluate(waist)
+    if waist:
+        evaluate(waist)
+    elif only_repeats:
+        return
     _measure_depth(pending_ancestors((newest,)))
 
 
@@ -67,12 +75,12 @@ def _measure_depth(pending: list[Node]) -> int:
     return depth
 
 
-def _waist(pending: list[Node]) -> list[Node]:
+def _waist(pending: list[Node], least_merit: int) -> list[Node]:
     """The values that cross a narrow point of a graph. In a loop, that is between two turns.
 
     The best point is the last that is followed by the operations that the graph starts with, since the next graph
-    will then be the same as this one, and what follows a loop always starts in the same place. Failing that, it is
-    the narrowest in the newer half.
+    will then be the same as this one, and what follows a loop always starts in the same place. Its merit is 2. Failing
+    that, it is the narrowest in the newer half, with a merit of 1.
     """
     steps: list[Node] = []
     places: dict[Node, int] = {}
@@ -99,11 +107,11 @@ def _waist(pending: list[Node]) -> list[Node]:
         changes[k] = width
         if 2 * k >= count and width < narrowest:
             narrowest = width
-    best, best_merit = -1, 0
+    best, best_merit = -1, least_merit
     for k in range(count):
         if changes[k] <= narrowest:
             merit = 2 if numbers[k + 1 : k + 1 + _MATCH] == numbers[:_MATCH] else 1 if 2 * k >= count else 0
-            if merit and merit >= best_merit:
+            if merit >= best_merit:
                 best, best_merit = k, merit
     return [steps[k] for k in range(best + 1) if last_read[k] > best]
 
