@@ -9,12 +9,14 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import (
     from_node,
     host_of,
+    is_abstract,
     layout_of,
     pending_node,
     to_node,
 )
+from ndfuse._array.gate import is_small, small_host
 from ndfuse._array.scalar import Scalar
-from ndfuse._core.devices import Device
+from ndfuse._core.devices import CPU, Device
 from ndfuse._core.layout import memory_order
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._ir.bind import bind, is_conditional
@@ -37,6 +39,15 @@ def evaluate_arrays(arrays: Sequence[Array]) -> None:
             if all(any(node is x._cell.node for x in arrays) for node in pending):
                 raise
             evaluate_arrays(arrays)
+
+
+def small_now(x: Array) -> Any:
+    """`small_host`, also for an array that follows from large work. It is for a reader that nothing fuses with."""
+    host = small_host(x)
+    if host is None and x.ndim and is_small(x.size) and x.device is CPU and not is_abstract(x):
+        evaluate_arrays([x])
+        return small_host(x)
+    return host
 
 
 def _reporting_failure(function: Callable[..., None], *args: Any) -> None:

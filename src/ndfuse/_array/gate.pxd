@@ -75,6 +75,9 @@ cdef _raw_host(value)
 
 @cython.locals(size=double)
 cdef double _elements_of(shape) except -2
+
+@cython.locals(x=ArrayState, node=Node)
+cdef bint _follows_large_work(tuple args, Mode mode) except -1
 cdef double _joined(double first, double second) noexcept
 
 @cython.locals(largest=double, size=double)

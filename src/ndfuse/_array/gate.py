@@ -349,6 +349,8 @@ class Gated(Remembered):
             if result is None and self.reference is not None:
                 result = self._at_once(args, kwargs, mode, is_main)
                 is_recorded = result is None
+            elif result is None and size > 0:  # its Python would record the steps one by one
+                is_recorded = _follows_large_work(args, mode)
         if is_main and size > 0 and self.gives_arrays and not self.takes_shape:
             HEAT.is_recording = is_recorded
         if result is None and is_recorded:
@@ -406,6 +408,15 @@ def _elements_of(shape: Any) -> float:
             return _FOREIGN
         size *= extent
     return size
+
+
+def _follows_large_work(args: tuple[Any, ...], mode: Mode) -> bool:
+    """Whether the first argument is one that `small_host` leaves pending."""
+    if not args or not isinstance(args[0], ArrayState):
+        return False
+    x = args[0]
+    node = x._cell.node
+    return node is not None and node.small_steps <= MAX_SCALAR_RUN and mode.eager_below <= node.largest and mode.lazy
 
 
 def _joined(first: float, second: float) -> float:

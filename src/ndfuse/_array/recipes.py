@@ -22,7 +22,7 @@ from ndfuse._ir.node import Node
 from ndfuse._ir.operation import Operation
 from ndfuse._ir.primitives import movement
 from ndfuse._ir.recorder import Equation, Recorder
-from ndfuse._ir.steps import apply_call, condense, is_elementwise_work
+from ndfuse._ir.steps import apply_call, condense, is_elementwise_work, is_replayable
 from ndfuse._runtime.cuts import advance
 
 # What a call gives.
@@ -189,7 +189,7 @@ class _Watcher(Recorder):
         self.stored += (node,)
 
     def record(self, equation: Equation) -> None:
-        self.has_composites = self.has_composites or equation.several
+        self.has_composites = self.has_composites or not is_replayable(equation)
 
 
 # A new kind of event is refused too, until it is known to be harmless.

@@ -5,6 +5,7 @@ from ndfuse._core.memo cimport Memo
 from ndfuse._core.mode cimport Mode
 
 cdef Memo _CALLS, _PAIRS
+cdef double MAX_REPEATS
 cdef dict _NUMBER_FORMS
 cdef object CPU
 cdef set OUR_CLASSES
@@ -20,11 +21,15 @@ cdef class Remembered:
     cdef readonly object general, number_dtypes
     cdef public bint gives_arrays, gives_new_arrays
     cdef readonly bint writes
+    cdef double price, repeats
 
-    @cython.locals(recipe=Recipe, pair=_Pair, operands=tuple)
+    cdef bint is_worth_learning(self, bint is_new) noexcept
+    cdef priced(self, Recipe recipe)
+
+    @cython.locals(recipe=Recipe, pair=_Pair, operands=tuple, is_new=bint, is_due=bint)
     cdef recall_pair(self, a, b, Mode mode, bint is_hot)
 
-    @cython.locals(recipe=Recipe, key=tuple, operands=list, parts=list)
+    @cython.locals(recipe=Recipe, key=tuple, operands=list, parts=list, is_due=bint)
     cdef recall(self, tuple args, dict kwargs, Mode mode, bint is_hot)
 
 @cython.locals(form=Form, x=ArrayState, k=Py_ssize_t, number=Py_ssize_t, has_copies=bint)

@@ -24,6 +24,7 @@ from ndfuse._core.mode import Mode
 from ndfuse._ir.threads import JOINABLE
 
 SIGHTINGS = 3  # before a call is learnt, which costs about as much as making it that many times
+MAX_REPEATS = 8.0  # that a function has in hand
 MAX_ITEMS = 64  # of a list or tuple among the arguments
 
 
@@ -58,9 +59,12 @@ class Remembered:
     """A `general` function that is pure, or else `writes` only to its first argument.
 
     `number_dtypes` gives the dtypes that an elementwise function casts its operands to, if its numbers are data.
+
+    The layers of a network each repeat a call whose lengths may never come again. So a function whose `repeats` have
+    lately covered the `price` of learning, which is counted in calls, is learnt at the first sighting.
     """
 
-    __slots__ = ("general", "gives_arrays", "gives_new_arrays", "number", "number_dtypes", "writes")
+    __slots__ = ("general", "gives_arrays", "gives_new_arrays", "number", "number_dtypes", "price", "repeats", "writes")
 
     def __init__(
         self,
@@ -72,6 +76,25 @@ class Remembered:
         self.number: int = _next_number() & 0xFFFFF
         self.gives_arrays = True  # a function that has given none may be meant for its effects, and is not tried
         self.gives_new_arrays = False  # and no views
+        self.repeats, self.price = 0.0, MAX_REPEATS
+
+    def is_worth_learning(self, is_new: bool) -> bool:
+        """Count a sighting, and say whether a new call will probably be made often enough."""
+        if not is_new:
+            self.repeats = min(self.repeats + 1, MAX_REPEATS)
+            return False
+        is_covered = self.repeats >= self.price + 2
+        self.repeats = max(self.repeats - self.price, 0.0)
+        return is_covered
+
+    def priced(self, recipe: Recipe | None) -> Any:
+        """Learning costs 60 µs and 5 for each step more than the function's Python, which takes 15 and 15."""
+        if recipe is None:
+            self.price = MAX_REPEATS
+            return _NEVER
+        steps = 0 if recipe.operation is None else recipe.operation.length
+        self.price = (12.0 + steps) / (3.0 + 3 * steps)
+        return recipe
 
     def recall_pair(self, a: Any, b: Any, mode: Mode, is_hot: bool) -> Any:
         """The result of an elementwise call, or None if it is not known. One that `is_hot` is learnt at once."""
@@ -87,13 +110,15 @@ class Remembered:
         # The key is a number, since a tuple would cost as much as all the rest of the look-up.
         key = (self.number << 40) + (first.number << 20) + second.number
         pair = _PAIRS.get(key)
-        if pair is None or pair.function is not self or pair.first is not first or pair.second is not second:
+        is_new = pair is None or pair.function is not self or pair.first is not first or pair.second is not second
+        is_due = self.is_worth_learning(is_new) or is_hot
+        if is_new:
             pair = _Pair(self, first, second)
             _PAIRS.put(key, pair)
         operands = _operand(a), _operand(b)
         if type(pair.known) is int:
             pair.known += 1
-            if is_hot or pair.known > SIGHTINGS:
+            if is_due or pair.known > SIGHTINGS:
                 pair.known = self._learn_pair((a,) if b is NO_OPERAND else (a, b), operands)
         if type(pair.known) is Recipe:
             recipe = pair.known
@@ -117,7 +142,7 @@ class Remembered:
             if type(x) is bool or type(x) is complex or not is_launch_argument(operands[k], dtype):
                 return _BY_VALUE
             kinds.append(dtype)
-        return learn(_Call(self.general, None, None), operands[: len(kinds)], kinds, self.writes) or _NEVER
+        return self.priced(learn(_Call(self.general, None, None), operands[: len(kinds)], kinds, self.writes))
 
     def recall(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, mode: Mode, is_hot: bool) -> Any:
         """`recall_pair`, for any call."""
@@ -136,10 +161,11 @@ class Remembered:
         has_copies = not is_hot and self.gives_new_arrays and _detach_all(parts, operands, mode)
         key = tuple(parts)
         known = _CALLS.get(key)
+        is_due = self.is_worth_learning(known is None) or is_hot
         if type(known) is not Recipe:
-            if not _is_due(key, known, is_hot):
+            if not _is_due(key, known, is_due):
                 return None
-            known = learn(_Call(self.general, args, kwargs), operands, [None] * len(operands), self.writes) or _NEVER
+            known = self.priced(learn(_Call(self.general, args, kwargs), operands, [None] * len(operands), self.writes))
             _CALLS.put(key, known)
             if known is _NEVER:
                 return None

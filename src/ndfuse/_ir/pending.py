@@ -189,7 +189,7 @@ class _Writer:
         return self._append(CONSTANT, (), (), (), dtype, demand)
 
     def _append(self, *fields: Any) -> int:
-        self.program.append(_new_instruction(Instruction, fields))
+        self.program.append(intrinsics.untracked(_new_instruction(Instruction, fields)))
         return len(self.program) - 1
 
 

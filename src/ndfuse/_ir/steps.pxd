@@ -1,4 +1,5 @@
 cimport cython
+from ndfuse._core cimport intrinsics
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.node cimport Node, apply_operation, pending_ancestors
 from ndfuse._ir.operation cimport Operation, call_operation

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ndfuse._core import intrinsics
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._ir.bind import bind
 from ndfuse._ir.node import Node, apply_operation, pending_ancestors
 from ndfuse._ir.operation import CALL, Operation, call_operation
 from ndfuse._ir.primitive import Elementwise, Primitive
-from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, PLACEHOLDER
+from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, PLACEHOLDER, STOP_GRADIENT
 from ndfuse._ir.recorder import Equation
 
 _new_equation = tuple.__new__
@@ -57,10 +58,17 @@ def apply_steps(operation: Operation, inputs: tuple[Node, ...], numbers: tuple[A
     for step, operands in operation.steps:
         node = apply_operation(step, tuple([variables[k] for k in operands]), step.params)
         variables.append(node)
-        equation = _new_equation(Equation, (step.primitive, node.inputs, step.params, (node,), False))
-        for recorder in mode.recorders:
-            recorder.record(equation)
+        if mode.recorders and step.primitive is not ALIAS:
+            equation = _new_equation(Equation, (step.primitive, node.inputs, step.params, (node,), False))
+            intrinsics.untracked(equation)
+            for recorder in mode.recorders:
+                recorder.record(equation)
     return node
+
+
+def is_replayable(equation: Equation) -> bool:
+    """Whether `apply_steps` does for a tape what an equation did. It tells of no alias, and so stops a gradient."""
+    return equation.primitive is STOP_GRADIENT or not (equation.several or equation.primitive is ALIAS)
 
 
 def expand(call: Node) -> list[Any]:

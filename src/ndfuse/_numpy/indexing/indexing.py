@@ -15,14 +15,13 @@ from ndfuse._array.bridge import (
     from_host,
     from_node,
     host_of,
-    is_abstract,
     layout_of,
     meet,
     small_host,
     to_node,
     with_layout,
 )
-from ndfuse._array.demands import evaluate_arrays
+from ndfuse._array.demands import small_now
 from ndfuse._array.gate import is_small
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.relay import is_relayed, relaying
@@ -31,7 +30,7 @@ from ndfuse._array.state import OUR_CLASSES
 from ndfuse._array.tape import NUMBERS
 from ndfuse._array.writing import check_writeable, writable_host, write
 from ndfuse._core import shapes
-from ndfuse._core.devices import ACCELERATORS, CPU
+from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError, ShapeError, translated
 from ndfuse._core.foreign_arrays import INERT, as_element, without_mask
@@ -62,25 +61,16 @@ def _sliced_size(shape: shapes.Shape, items: list[Any]) -> int:
     return size * prod(shape[axis:])
 
 
-def _small_index(index: Array) -> Any:
-    """`small_host`, also for one that follows from large work. Its range or its count must be known in any case."""
-    host = small_host(index)
-    if host is None and index.ndim and is_small(index.size) and index.device is CPU and not is_abstract(index):
-        evaluate_arrays([index])
-        return small_host(index)
-    return host
-
-
 def _small_key(x: Array, key: Any) -> Any:
     """An advanced key in NumPy's terms, if a glance shows that it picks few elements, and otherwise None."""
     if type(key) is Array:
-        host, shape = _small_index(key), x.shape
+        host, shape = small_now(key), x.shape
         if host is None or not host.ndim:
             return None
         return host if len(shape) == 1 or is_small(min(x.size, host.size * prod(shape[1:]))) else None
     items, picks = [], 0
     for item in key if type(key) is tuple else (key,):
-        if type(item) in OUR_CLASSES and (item := _small_index(item)) is None:
+        if type(item) in OUR_CLASSES and (item := small_now(item)) is None:
             return None
         if type(item) is list:
             picks = max(picks, len(item))

@@ -9,6 +9,8 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_host
+from ndfuse._array.demands import small_now
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import COMPLEX64, COMPLEX128, INT64, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
@@ -91,7 +93,6 @@ def _lanes_on_host(x: HostArray, positions: HostArray, axis: int) -> HostArray:
     return x[positions] if x.ndim == 1 else np.take_along_axis(x, positions, axis)
 
 
-@gated(_lanes_on_host)
 def _take_lanes(x: Array, positions: Array, axis: int) -> Array:
     return take_found(x, lane_key(x, positions, axis, "sort"))
 
@@ -189,6 +190,13 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introsele
     return ops.copy(_swapped(lanes, k), "C")
 
 
+def _top_on_host(x: HostArray, rank: int, side: slice, axis: int) -> tuple[HostArray, HostArray]:
+    backwards = on_axis(axis, slice(None, None, -1 if rank < 0 else 1))
+    chosen = x.argpartition(rank, axis)[on_axis(axis, side)][backwards]
+    positions = _lanes_on_host(chosen, _lanes_on_host(x, chosen, axis).argsort(axis, stable=True)[backwards], axis)
+    return np.ascontiguousarray(_lanes_on_host(x, positions, axis)), np.ascontiguousarray(positions)
+
+
 def top_k(
     x: Any,
     k: int,
@@ -210,10 +218,12 @@ def top_k(
     length, largest = x.shape[along], largest and mode == "largest"
     if not 0 <= count <= length:
         raise ArgumentError(f"top_k: k must be from 0 to {length}, the size of axis {along}, not {count}")
+    rank, side = (-count, slice(-count, None)) if largest else (count - 1, slice(count))
     if stable or count in (0, length):
         positions = argsort(x, along, descending=largest)[on_axis(along, slice(count))]
+    elif x.size and (host := small_now(x)) is not None:
+        return TopK(*map(from_host, _top_on_host(host, rank, side, along)))
     else:
-        rank, side = (-count, slice(-count, None)) if largest else (count - 1, slice(count))
         chosen = argpartition(x, rank, along)[on_axis(along, side)]
         positions = _take_lanes(chosen, argsort(_take_lanes(x, chosen, along), along, descending=largest), along)
     return TopK(_take_lanes(x, positions, along), ops.copy(positions, "C"))

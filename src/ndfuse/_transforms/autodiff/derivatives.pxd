@@ -11,13 +11,19 @@ cdef class _ThinProducts:
     cdef bint is_view
     cdef Py_ssize_t rows, side
 
+@cython.final
+cdef class _SmallReads:
+    cdef list amounts, offsets
+    cdef object layout
+
 cpdef bint is_thin(Node product, Node matrix, Py_ssize_t side) except -1
 
 @cython.final
 cdef class Derivatives:
     cdef set _active
-    cdef dict _keepers, _thin
-    cdef list _fresh_factors
+    cdef dict _keepers, _reads, _thin
+    cdef bint _is_dynamic
+    cdef list _fresh
     cdef Py_ssize_t _stretch
     cdef object _last_stop
 
@@ -30,6 +36,9 @@ cdef class Derivatives:
     cpdef add(self, values, amounts)
     cdef add_to(self, Node x, Node amount)
     cpdef bint add_small_read(self, primitive, tuple inputs, layout, Node amount) except -1
+
+    @cython.locals(reads=_SmallReads)
+    cdef bint _joins_reads(self, Node base, layout, Node amount) except -1
 
     @cython.locals(products=_ThinProducts)
     cpdef add_thin(self, Node matrix, Py_ssize_t side, Node partner, Node cotangent)

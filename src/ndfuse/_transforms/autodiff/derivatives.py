@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from ndfuse._array.cell import leaf
 from ndfuse._core import dtypes
+from ndfuse._core.devices import CPU
+from ndfuse._core.layout import Layout
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind, keeper
 from ndfuse._ir.node import ABSTRACT, Node
@@ -19,6 +24,7 @@ from ndfuse._runtime.evaluate import evaluate
 
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 48, 512  # the equations between two evaluations in a paced pass
 _SMALL_SHARE = 1 / 8  # a read of less than this share of its base adds to the base's cotangent in place
+_MAX_SCATTERED = 1024  # elements of a read, past which a scatter is slower than a write of its own
 _MAX_THIN_ROWS = 256  # that wait for one product, which by then runs at full speed
 
 
@@ -44,6 +50,26 @@ class _ThinProducts:
         return MATMUL.transpose(cotangent, operands, self.side)  # type: ignore[no-any-return]
 
 
+class _SmallReads:
+    """The cotangents of views of one base that differ only in their offsets, as rows do. One scatter adds them all."""
+
+    __slots__ = ("amounts", "layout", "offsets")
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.offsets: list[int] = []
+        self.amounts: list[Node] = []  # keepers
+
+    def added_to(self, total: Node) -> Node:
+        (shape, strides, _), count = self.layout, len(self.offsets)
+        amounts = [kept.inputs[0] for kept in self.amounts]
+        if not shape:
+            amounts = [nodes.reshape(x, (1,)) for x in amounts]
+        offsets = leaf(np.array(self.offsets, dtypes.INT64).reshape((count,) + (1,) * len(shape)).copy())
+        layout = Layout((count, *shape), (0, *strides))
+        return nodes.scatter(total, nodes.reshape(nodes.concat(amounts, 0), layout.shape), offsets, layout, ADD)
+
+
 def is_thin(product: Node, matrix: Node, side: int) -> bool:
     """Whether the factors of a matrix's cotangent are much smaller than it is."""
     rows, columns = matrix.shape[-2:]
@@ -51,13 +77,14 @@ def is_thin(product: Node, matrix: Node, side: int) -> bool:
 
 
 class Derivatives:
-    """They are kept readable, since a rule may evaluate."""
+    """They are kept readable, since a rule may evaluate. The pass `is_dynamic` if no graph is being kept of it."""
 
-    def __init__(self, active: set[Node]) -> None:
-        self._active = active
+    def __init__(self, active: set[Node], is_dynamic: bool = False) -> None:
+        self._active, self._is_dynamic = active, is_dynamic
+        self._reads: dict[Node, _SmallReads] = {}
         self._keepers: dict[Node, Node] = {}
         self._thin: dict[Node, dict[Any, _ThinProducts]] = {}
-        self._fresh_factors: list[Node] = []  # the keepers that have joined those since the last evaluation
+        self._fresh: list[Node] = []  # the keepers that have joined those since the last evaluation
         self._stretch = 0
         self._last_stop: Primitive | None = None
 
@@ -65,6 +92,8 @@ class Derivatives:
         if x in self._thin:
             for products in self._thin.pop(x).values():
                 self._add_products(x, products)
+        if x in self._reads:
+            self._add_reads(x)
         return self._so_far(x)
 
     def _so_far(self, x: Node) -> Node | None:
@@ -86,6 +115,13 @@ class Derivatives:
         total = self._so_far(inputs[0])
         if total is None or amount.size >= _SMALL_SHARE * total.size:
             return False
+        if (
+            primitive is VIEW
+            and self._is_dynamic
+            and total.device is CPU
+            and self._joins_reads(inputs[0], layout, amount)
+        ):
+            return True
         if primitive is VIEW and not layout.may_overlap:
             total = nodes.update(total, nodes.view(total, layout) + amount, layout)
         elif primitive is GATHER and total.dtype not in dtypes.HALF:
@@ -95,11 +131,30 @@ class Derivatives:
         self._keepers[inputs[0]] = keeper((total,))
         return True
 
+    def _joins_reads(self, base: Node, layout: Layout, amount: Node) -> bool:
+        if not 0 < amount.size <= _MAX_SCATTERED or amount.dtype in dtypes.HALF:
+            return False
+        reads = self._reads.get(base)
+        if reads is None:
+            reads = self._reads[base] = _SmallReads(layout)
+        elif reads.layout[:2] != layout[:2]:
+            return False
+        reads.offsets.append(layout.offset)
+        reads.amounts.append(keeper((amount,)))
+        self._fresh.append(reads.amounts[-1])
+        if len(reads.offsets) >= _MAX_THIN_ROWS:
+            self._add_reads(base)
+        return True
+
+    def _add_reads(self, base: Node) -> None:
+        reads = self._reads.pop(base)
+        self._keepers[base] = keeper((reads.added_to(self._keepers[base].inputs[0]),))
+
     def add_thin(self, matrix: Node, side: int, partner: Node, cotangent: Node) -> None:
         products = _ThinProducts(matrix, side)
         products.rows = cotangent.shape[-1 - side]
         products.factors.append(keeper((partner, cotangent)))
-        self._fresh_factors += products.factors
+        self._fresh += products.factors
         self._join(matrix, side, products)
 
     def pass_to_base(self, view: Node, base: Node) -> None:
@@ -135,6 +190,6 @@ class Derivatives:
         fits = result.data is not None and (self._last_stop is None or self._last_stop is primitive)
         if self._stretch >= (_SHORTEST_STRETCH if fits else _LONGEST_STRETCH):
             self._stretch, self._last_stop = 0, primitive if fits else None
-            amounts = [kept.inputs[-1] for kept in [*self._keepers.values(), *self._fresh_factors]]
-            self._fresh_factors = []
+            amounts = [kept.inputs[-1] for kept in [*self._keepers.values(), *self._fresh]]
+            self._fresh = []
             evaluate([x for x in amounts if x.depth < ABSTRACT])

@@ -52,13 +52,16 @@ class Tape(Recorder):
         return argument
 
     def record(self, equation: Equation) -> None:
-        primitive, inputs, _, outputs, _ = equation
-        active = self.active
+        primitive, inputs, outputs = equation[0], equation[1], equation[3]
+        active: set[Node] = self.active
         if active.isdisjoint(inputs):
             return
-        inexact = [x for x in outputs if x.dtype in _INEXACT]
-        if inexact and not is_locally_constant(equation):
-            active.update(inexact)
+        is_recorded = False
+        for x in outputs:
+            if x.dtype in _INEXACT and (is_recorded or not is_locally_constant(equation)):
+                active.add(x)
+                is_recorded = True
+        if is_recorded:
             self.equations.append(equation)
             if not _is_linear(primitive):
                 self.keep(inputs + outputs)
@@ -111,9 +114,9 @@ class Tape(Recorder):
 
     def backward(self, outputs: Sequence[Node], cotangents: Sequence[Tangent], *, paced: bool = False) -> list[Tangent]:
         """The cotangents of the arguments, from those of some outputs."""
-        known, active = Derivatives(self.active), self.active
-        known.add(outputs, cotangents)
         recalls = may_recall(current_mode())
+        known, active = Derivatives(self.active, recalls), self.active
+        known.add(outputs, cotangents)
         for equation in reversed(self.equations):
             _step_back(equation, known, active, paced, recalls)
         return [known.get(x) for x in self.arguments]
@@ -121,7 +124,7 @@ class Tape(Recorder):
 
 def _step_back(equation: Equation, known: Derivatives, active: set[Node], paced: bool, recalls: bool) -> None:
     """Pass the cotangents of an equation's results on to its operands."""
-    primitive, inputs, params, outputs, several = equation
+    primitive, inputs, params, outputs, several = equation[:]  # a plain tuple unpacks sooner
     if primitive is VIEW:
         known.pass_to_base(outputs[0], inputs[0])
     given = [known.get(x) for x in outputs]
@@ -168,8 +171,10 @@ def _partials(equation: Equation) -> chain.Partials | None:
 
 
 def is_locally_constant(equation: Equation) -> bool:
+    if type(equation[0]) is not Elementwise:
+        return equation[0] is STOP_GRADIENT
     partials = _partials(equation)
-    return equation.primitive is STOP_GRADIENT or (partials is not None and not any(partials))
+    return partials is not None and not any(partials)
 
 
 def _packed(equation: Equation, values: Sequence[Any]) -> Any:

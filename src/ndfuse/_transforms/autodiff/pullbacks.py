@@ -15,7 +15,7 @@ from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.reduction import REDUCE
 from ndfuse._ir.primitives.sources import CONSTANT
 from ndfuse._ir.recorder import Equation, Recorder
-from ndfuse._ir.steps import apply_call, apply_steps, condense
+from ndfuse._ir.steps import apply_call, apply_steps, condense, is_replayable
 
 # Before a step is learnt. The layers of a network repeat a few times, with lengths that may never come again.
 SIGHTINGS = 8
@@ -83,7 +83,7 @@ class _Watcher(Recorder):
     has_composites = False  # which an outer transform must see whole
 
     def record(self, equation: Equation) -> None:
-        self.has_composites = self.has_composites or equation.several
+        self.has_composites = self.has_composites or not is_replayable(equation)
 
 
 def _learn(equation: Equation, wanted: list[bool], rules: Rules) -> list[_Pullback | None] | None:

@@ -15,8 +15,10 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Array:
     x, weight = ops.asarray(input), ops.asarray(weight)
     if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
         raise ShapeError(f"linear: the input {x.shape} and the weight {weight.shape} must end in the same length")
-    rows = ops.reshape(x, (prod(x.shape[:-1]), x.shape[-1])) @ weight.T
-    return ops.reshape(rows if bias is None else rows + bias, x.shape[:-1] + weight.shape[:-1])
+    rows = (x if x.ndim == 2 else ops.reshape(x, (prod(x.shape[:-1]), x.shape[-1]))) @ weight.T
+    rows = rows if bias is None else rows + bias
+    shape = x.shape[:-1] + weight.shape[:-1]
+    return rows if rows.shape == shape else ops.reshape(rows, shape)  # a call that gives a view is not remembered
 
 
 def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Array:
