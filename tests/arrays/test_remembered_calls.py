@@ -12,6 +12,7 @@ from oracle import assert_same
 
 import ndfuse as nf
 from ndfuse._array.tape import SIGHTINGS
+from ndfuse._ir.bind import placeholder
 
 pytestmark = pytest.mark.cpu_only
 
@@ -185,6 +186,18 @@ def test_an_operand_that_is_not_read_still_decides_the_device():
     with opened("opencl") as device:
         for x in [nf.ones(9, "float32")] * CALLS + [nf.ones(9, "float32", device=device)]:
             assert nf.zeros_like(x).device is nf.full_like(x, 2).device is x.device
+
+
+def test_a_signal_handler_can_read_arrays_while_a_call_is_learnt(monkeypatch):
+    def interrupted(*args):
+        seen.append((float(x.sum()), np.asarray(x[0, :2] + nf.asarray([1, 2])).tolist()))
+        return placeholder(*args)
+
+    x, seen = nf.ones((3, 13)), []
+    monkeypatch.setattr("ndfuse._array.recipes.placeholder", interrupted)
+    for _ in range(CALLS):
+        assert_same(nf.floor(x), np.ones((3, 13)))
+    assert seen[0] == (39, [2, 3])
 
 
 def test_an_error_from_a_signal_handler_is_not_taken_for_a_refusal(monkeypatch):

@@ -180,9 +180,9 @@ def _refuse(*arguments: Any) -> NoReturn:
 
 
 class _Watcher(Recorder):
-    """Ends a call that does anything besides applying primitives."""
+    """Notices a call that does anything besides applying primitives, and ends it before that can have an effect."""
 
-    has_composites = False
+    has_composites = has_read = False
     stored: tuple[Node, ...] = ()
 
     def assumed_stored(self, node: Node) -> None:
@@ -191,16 +191,15 @@ class _Watcher(Recorder):
     def record(self, equation: Equation) -> None:
         self.has_composites = self.has_composites or not is_replayable(equation)
 
+    def _read(self, *arguments: Any) -> None:
+        """A reader is left to go on, since it may be a signal handler or a finalizer."""
+        self.has_read = True
+
+    check = converted = created = exported = failed = forced = observed = printed = searched = _read  # type: ignore[assignment]
+
 
 # A new kind of event is refused too, until it is known to be harmless.
-for _event in vars(Recorder).keys() - {
-    "record",
-    "assumed_stored",
-    "recording",
-    "follows",
-    "wrote",
-    "replacing",
-}:
+for _event in vars(Recorder).keys() - vars(_Watcher).keys() - {"recording", "follows", "wrote", "replacing"}:
     if callable(vars(Recorder)[_event]) and not _event.startswith("_"):
         setattr(_Watcher, _event, _refuse)
 
@@ -243,6 +242,8 @@ def _learn(
     stand_ins = [_stand_in(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
     before = [(x._view, x._cell, x._cell.node) for x in stand_ins]
     result = function(iter(stand_ins))
+    if watcher.has_read:
+        return None
     result = stand_ins[0] if writes else result
     for k, (x, (view, cell, node)) in enumerate(zip(stand_ins, before, strict=True)):
         if x._view is not view or x._cell is not cell or (cell.node is not node and (k or not writes)):
