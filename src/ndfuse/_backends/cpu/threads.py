@@ -23,6 +23,7 @@ from ndfuse._core.system import at_fork, fork_safe_lock, large_stacks
 from ndfuse._ir.builder import Value
 
 SPINS = 1 << 14  # a few hundred microseconds: enough to bridge the Python between two launches
+SPINS_PER_YIELD = 1 << 10  # some tens of microseconds, beside which the system call costs little
 
 # The pool's state is an array of int64. Words that different threads write are on different cache lines.
 _LINE = 16
@@ -80,7 +81,12 @@ class PoolSource(NativeSource):
 
     @contextmanager
     def _spinning(self, f: Function, condition: Any) -> Iterator[None]:
+        turns = Variable(f, f.integer(0))
         with f.repeat(condition):
+            turns.set(turns.get() + 1)
+            if "windows" not in self.target.triple:  # the thread that this one waits for may be waiting for its core
+                with f.when((turns.get() & (SPINS_PER_YIELD - 1)) == 0):
+                    f.assign(f.call("i32", "sched_yield"))
             if self.target.is_x86:
                 f.line(f.call("void", "llvm.x86.sse2.pause"))
             elif self.target.triple.startswith(("aarch64", "arm64")):
