@@ -15,6 +15,7 @@ cdef int NEW, VIEW, SAME, WRITTEN
 cdef class Recipe:
     cdef public int role
     cdef public Form form
+    cdef public object owner
     cdef public list inputs, slots, stored, unread
     cdef public tuple numbers
     cdef public Operation operation

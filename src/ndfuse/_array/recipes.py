@@ -44,7 +44,18 @@ class Recipe:
     one that is taken to be `stored` were pending elementwise work.
     """
 
-    __slots__ = ("form", "has_composites", "inputs", "numbers", "operation", "role", "slots", "stored", "unread")
+    __slots__ = (
+        "form",
+        "has_composites",
+        "inputs",
+        "numbers",
+        "operation",
+        "owner",
+        "role",
+        "slots",
+        "stored",
+        "unread",
+    )
 
     def __init__(self, role: int, form: Form, inputs: list[int]) -> None:
         self.role, self.form, self.inputs = role, form, inputs
@@ -53,6 +64,7 @@ class Recipe:
         self.slots: list[tuple[int, int, tuple[int, int, type] | None]] = []
         self.unread: list[int] = []
         self.stored: list[int] = []
+        self.owner: Any = None  # a dead reference, if the result is a view of a new array that nobody holds
         self.has_composites = False  # which a transform must see whole
 
     def follow(self, operands: tuple[Any, ...], mode: Mode) -> Any:
@@ -84,7 +96,9 @@ class Recipe:
         if self.role == WRITTEN:
             result = operands[0]
         else:
-            result = new_array(self.form.kind, cell_holding(node), self.form.view, self.form, mode)
+            cell = cell_holding(node)
+            cell.owner = self.owner
+            result = new_array(self.form.kind, cell, self.form.view, self.form, mode)
         advance(node, mode)
         return result
 
@@ -254,13 +268,15 @@ def _learn(
     for k, x in enumerate(stand_ins):
         if x._cell is result._cell and not writes:
             return Recipe(SAME if x is result else VIEW, form, [k]) if dtypes[k] is None else None
-    if not writes and result._cell.owner is not None and result._cell.owner() is not result:
-        return None  # a view of a new array, whose `base` a recipe would not give
+    owner = None if writes or result._cell.owner is None or result._cell.owner() is result else result._cell.owner
+    if owner is not None and owner() is not None:
+        return None
     # What can be done with an array that can never be stored depends on its primitives, which a recipe would hide.
     if max([result._cell.node.nbytes] + [x[2].nbytes for x in before]) > CPU.total_memory:
         return None
     recipe = _computing(WRITTEN if writes else NEW, form, result._cell.node, [x[2] for x in before], operands, dtypes)
     if recipe is not None:
+        recipe.owner = owner
         recipe.has_composites = watcher.has_composites
         recipe.stored = [k for k, x in enumerate(before) if x[2] in watcher.stored]
         recipe.unread = [k for k, dtype in enumerate(dtypes) if dtype is None and k not in recipe.inputs]

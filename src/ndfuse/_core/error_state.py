@@ -1,6 +1,6 @@
 """Following NumPy's error state, so that `seterr` and `errstate` govern our arrays under either library's name.
 
-NumPy has no hook for a change of that state, and reading it for each operation would slow the short paths. Nor does
+NumPy has no hook for a change of that state, and reading it for each operation would slow small calls. Nor does
 the state show whether "warn" was asked for or is only the default. So the two names through which NumPy's own
 `seterr` and `errstate` change it are wrapped. They do what they did, and also tell the mode.
 """

@@ -1,7 +1,7 @@
 """How a transform follows its values into other threads, which have modes of their own.
 
 A thread that meets such a value joins the transform's recorder, and stays until its first operation after the
-transform has ended. The values are kept off the short paths, so every use of one passes through `join`.
+transform has ended. No call on the values runs at once, so every use of one passes through `join`.
 """
 
 from __future__ import annotations

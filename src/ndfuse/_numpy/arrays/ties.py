@@ -14,7 +14,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_of, layout_of, view_of
 
-# By identity. A parameter is an `Array` like any other, so that it takes the engine's short paths.
+# By identity. A parameter is an `Array` like any other, so that calls on it cost no more.
 PARAMETERS: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 

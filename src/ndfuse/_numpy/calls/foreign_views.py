@@ -71,7 +71,7 @@ def with_shared_memory(
         # Each read of a shared array takes a copy, and a mapped file may not fit in memory.
         elif can_share(memory) and current_mode().device is CPU and (len(operands) > 1 or type(x) is not np.memmap):
             shared[id(x)] = from_shared(memory)
-            peek(shared[id(x)])  # which opens the short paths
+            peek(shared[id(x)])  # so that calls on it can run at once
         elif not any(isinstance(other, Array) for other in operands):
             return None
     return tuple(shared.get(id(x), x) for x in args), {name: shared.get(id(x), x) for name, x in kwargs.items()}
