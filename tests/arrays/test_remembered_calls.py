@@ -2,6 +2,7 @@
 
 import operator
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,11 +14,13 @@ from oracle import assert_same
 import ndfuse as nf
 from ndfuse._array.tape import SIGHTINGS
 from ndfuse._ir.bind import placeholder
+from ndfuse._ir.recorder import Recorder
+from ndfuse._ir.threads import joinable
 
 pytestmark = pytest.mark.cpu_only
 
 CALLS = SIGHTINGS + 2
-SIDE = 6  # no other test calls the functions on this size, so the first call here is their first
+SIDE = 6
 EVERYTHING = 2**40  # as `eager_below`, no work pays for a plan
 
 
@@ -67,10 +70,10 @@ def test_fifth_call_of_every_function_is_as_the_first(name):
     function = in_library(nf, name)
     for call in calls_of(name):
         with nf.config.override(eager_below=0):
-            first, *_, last = (
-                outcome(lambda: with_operands(call, function, SIDE, transposed_view))  # noqa: B023
-                for _ in range(CALLS)
-            )
+            made = partial(with_operands, call, function, SIDE, transposed_view)
+            with joinable(Recorder()):  # as beside another thread's transform, where no call is recalled
+                first = outcome(made)
+            *_, last = (outcome(made) for _ in range(CALLS))
         assert last[0] == first[0]
         assert bits(last[1]) == bits(first[1])
 
@@ -83,7 +86,7 @@ def test_hot_call_of_every_function_is_as_the_cold_one(name):
         outcomes = []
         for threshold in np.inf, 0:
             with heated(threshold, eager_below=EVERYTHING):
-                outcomes.append(outcome(lambda: with_operands(call, function, SIDE + 2, reversed_view)))  # noqa: B023
+                outcomes.append(outcome(partial(with_operands, call, function, SIDE, reversed_view)))
         (cold, want), (hot, got) = outcomes
         assert hot == cold
         for pair in zip(got, want, strict=True):
