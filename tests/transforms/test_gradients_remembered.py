@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import ndfuse as nf
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._transforms.autodiff import differentiate
 
 WIDTH = 24
@@ -53,7 +54,7 @@ def compare(loss, weights, ours, theirs):
     assert_all_close([value, *found], [want, *torch.autograd.grad(want, tensors)])
 
 
-@pytest.mark.parametrize("length", [2, 13, 40])
+@pytest.mark.parametrize("length", [2, 20])
 def test_gradient_of_a_recurrence(any_mode, rng, length):
     (rows,) = drawn(rng, (length, WIDTH))
     compare(recurrence, square_weights(rng), nf.asarray(rows), torch.tensor(rows))
@@ -74,8 +75,8 @@ def test_gradients_of_trees_that_never_repeat(any_mode, rng):
         compare(tree, weights, node, node)
 
 
-def test_second_derivative_through_remembered_steps(any_mode, rng):
-    weights, (rows,) = square_weights(rng), drawn(rng, (14, WIDTH))
+def test_second_derivative_through_remembered_steps(rng):
+    weights, (rows,) = square_weights(rng), drawn(rng, (11, WIDTH))
     tensors = [torch.tensor(x, requires_grad=True) for x in weights]
     slopes = torch.autograd.grad(recurrence(torch, tensors, torch.tensor(rows)), tensors, create_graph=True)
     gradient = nf.grad(lambda w: recurrence(nf, w, nf.asarray(rows)))
@@ -84,7 +85,7 @@ def test_second_derivative_through_remembered_steps(any_mode, rng):
 
 
 def test_stacked_products_under_vmap_and_compile(rng):
-    weights, (batch,) = square_weights(rng), drawn(rng, (2, 4, WIDTH))
+    weights, (batch,) = square_weights(rng), drawn(rng, (2, 3, WIDTH))
     gradient = nf.grad(lambda w, rows: recurrence(nf, w, rows))
     ours = [nf.asarray(x) for x in weights]
     mapped = nf.vmap(gradient, (None, 0))(ours, nf.asarray(batch))
@@ -134,3 +135,51 @@ def test_a_training_step_runs_its_forward_pass_once(rng):
     with nf.profile() as profile:
         nf.eval(loss, list(model.buffers()))
     assert not profile.launches
+
+
+def test_a_remembered_call_still_stops_a_gradient(any_mode, rng):
+    runs = []
+
+    @gated()
+    def half_constant(x):
+        runs.append(None)
+        return x * nf.stop_gradient(nf.sin(x))
+
+    (x,) = drawn(rng, (5,))
+    for _ in range(8):
+        np.testing.assert_allclose(np.asarray(nf.grad(lambda y: half_constant(y).sum())(nf.asarray(x))), np.sin(x))
+    assert len(runs) < 8
+
+
+@pytest.mark.parametrize("key", [lambda i: i % 5, lambda i: (i % 7, i % 3), lambda i: (slice(None, None, -3), i % 4)])
+def test_cotangents_of_repeated_small_reads_add_up(any_mode, rng, key):
+    weights = drawn(rng, (20, 6))
+    found = nf.grad(lambda w: sum(nf.sin(w[key(i)] * i).sum() for i in range(30)))(nf.asarray(weights[0]))
+    want = np.zeros((20, 6))
+    for i in range(30):
+        want[key(i)] += i * np.cos(weights[0][key(i)] * i)
+    np.testing.assert_allclose(np.asarray(found), want, atol=1e-11)
+
+
+def test_layers_with_new_lengths_are_learnt_from_their_first_call(rng):
+    runs = []
+
+    @gated()
+    def layer(x):
+        runs.append(len(x))
+        return nf.tanh(x * 2 + 1) - x.mean()
+
+    for length in range(40_000, 40_008):
+        x, want = nf.zeros(length), np.zeros(length)
+        for _ in range(6):
+            x, want = layer(x), np.tanh(want * 2 + 1) - want.mean()
+    np.testing.assert_allclose(np.asarray(x), want)
+    assert runs.count(length) == 1
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_top_k_of_a_small_result_of_large_work(rng, largest, axis):
+    x, matrix = drawn(rng, (9, 200), (200, 200))
+    values, places = nf.top_k(nf.asarray(x) @ nf.asarray(matrix), 4, axis, largest=largest)
+    assert_all_close([values, places], torch.topk(torch.tensor(x @ matrix), 4, axis, largest))

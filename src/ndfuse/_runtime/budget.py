@@ -22,6 +22,7 @@ PLAN_PRICE = 6.0  # times `eager_below`: planning and compiling one instruction
 PLAN_OVERHEAD = 20.0  # instructions that every plan costs besides its own
 
 MAX_DEBT = 1000.0  # instructions that may be planned on trust
+RETURNING = 4.0  # times that, for programs that have come before with other lengths, since one plan may serve them all
 MAX_WASTE = 2e6  # lost by deferring small work, after which it runs at once for a while
 # A chain is cut long before this many calls. Results that a loop only collects would keep their operands alive.
 MAX_DEFERRED = 2000
@@ -55,14 +56,16 @@ class Budget:
         # A value that a kernel has computed must come from a kernel again, since NumPy might round it otherwise.
         if pending.is_repeated or worth >= price:
             return True
-        if self.is_large(pending, limit) and self.debt < MAX_DEBT:
+        key: Any = hash(name)
+        earlier = self.visits.get(key) if is_main_thread() else None
+        if self.is_large(pending, limit) and self.debt < (MAX_DEBT if earlier is None else RETURNING * MAX_DEBT):
             self.debt += length
+            if is_main_thread():
+                self.visits.put(key, 0.0)
             return True
         self.repay(worth / 8, limit)  # or a program that once kept changing would never be trusted again
         if not is_main_thread():
             return False
-        key: Any = hash(name)
-        earlier = self.visits.get(key)
         total = worth if earlier is None else earlier + worth
         self.visits.put(key, 0.0 if total >= price else total)
         self.count_run(pending, earlier is None)

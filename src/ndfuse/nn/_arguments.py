@@ -7,9 +7,13 @@ from typing import Any, TypeAlias
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
+from ndfuse._array.bridge import host_of, is_abstract
 from ndfuse._array.demands import require
+from ndfuse._array.tape import may_recall
 from ndfuse._core import dtypes
+from ndfuse._core.devices import CPU
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import as_integer
 
 # One number for every spatial axis, or one for each.
@@ -78,6 +82,10 @@ def indices_below(call: str, name: str, x: Any, count: int, exempt: int | None =
     indices = ops.asarray(x)
     if not dtypes.is_integer(indices.dtype):
         raise DTypeError(f"{call}: the {name} must hold integers, not {indices.dtype}")
+    if may_recall(current_mode()) and indices.size and indices.device is CPU and not is_abstract(indices):
+        host = host_of(indices)  # no graph is being kept, so the check need be no part of one
+        if host.min() >= 0 and host.max() < count:
+            return indices
     fits = (indices >= 0) & (indices < count)
     fits = fits if exempt is None else fits | (indices == exempt)
     problem = f"out of range; it must be from 0 to {count - 1}"

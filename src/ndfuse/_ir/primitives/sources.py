@@ -45,6 +45,7 @@ SURROGATE = Composite(
     "surrogate",
     lambda value, other: (value,),
     jvp=lambda out, inputs, tangents: (tangents[1],),
+    vjp=lambda out, inputs, cotangents, wanted: (None, cotangents[0]),
     batch=lambda inputs, batched, size: (nodes.surrogate(*nodes.stacked(inputs, batched, size)),),
 )
 

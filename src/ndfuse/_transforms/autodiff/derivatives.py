@@ -25,6 +25,7 @@ from ndfuse._runtime.evaluate import evaluate
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 48, 512  # the equations between two evaluations in a paced pass
 _SMALL_SHARE = 1 / 8  # a read of less than this share of its base adds to the base's cotangent in place
 _MAX_SCATTERED = 1024  # elements of a read, past which a scatter is slower than a write of its own
+_THICKEST = 32  # rows of a product that gains by waiting for others
 _MAX_THIN_ROWS = 256  # that wait for one product, which by then runs at full speed
 
 
@@ -73,7 +74,8 @@ class _SmallReads:
 def is_thin(product: Node, matrix: Node, side: int) -> bool:
     """Whether the factors of a matrix's cotangent are much smaller than it is."""
     rows, columns = matrix.shape[-2:]
-    return bool(0 < 2 * product.shape[-1 - side] * (rows + columns) <= rows * columns)
+    thickness = product.shape[-1 - side]
+    return bool(0 < thickness <= _THICKEST and 2 * thickness * (rows + columns) <= rows * columns)
 
 
 class Derivatives:

@@ -9,6 +9,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.elementwise.surrogates import with_derivative_of
 from ndfuse._transforms.autodiff.gradients import stop_gradient
 from ndfuse.nn._arguments import check_choice, check_probability, floating, indices_below, shaped, widened
@@ -27,12 +28,18 @@ def _classes_last(call: str, x: Array, weight: Any) -> tuple[Array, Array | None
     return scores, None if weight is None else shaped(call, "weight", beside(weight, x), scores.shape[-1:])
 
 
+def _labels(call: str, x: Array, scores: Array, target: Any, ignore_index: int) -> Array:
+    labels = shaped(call, f"target for the input {x.shape}", target, scores.shape[:-1])
+    return indices_below(call, "target", labels, scores.shape[-1], ignore_index)
+
+
+@gated()
 def _of_labels(
     call: str,
     x: Array,
     scores: Array,
     total: Array | None,
-    target: Any,
+    labels: Array,
     weights: Array | None,
     ignore_index: int,
     reduction: str,
@@ -40,12 +47,10 @@ def _of_labels(
 ) -> Array:
     """The loss where the log-probabilities are `scores - total`. A mask picks a label's, so nothing is scattered."""
     classes = scores.shape[-1]
-    labels = shaped(call, f"target for the input {x.shape}", target, scores.shape[:-1])
-    labels = indices_below(call, "target", labels, classes, ignore_index)
     is_label = ops.astype(labels, dtypes.INT32)[..., None] == ops.arange(classes, dtype=dtypes.INT32)
     losses = -ops.sum(ops.where(is_label, scores, 0), -1)
     losses = losses if total is None else losses + total[..., 0]
-    shares = beside(1, x) if weights is None else ops.sum(ops.where(is_label, weights, 0), -1)
+    shares = scores.dtype.type(1) if weights is None else ops.sum(ops.where(is_label, weights, 0), -1)
     losses = losses if weights is None else losses * shares
     if smoothing:
         surprise = total - scores
@@ -61,7 +66,8 @@ def nll_loss(
     """Minus the input at each target class. The classes are the second axis, or the only one."""
     x = floating("nll_loss", input)
     scores, weights = _classes_last("nll_loss", x, weight)
-    return _of_labels("nll_loss", x, scores, None, target, weights, ignore_index, reduction)
+    labels = _labels("nll_loss", x, scores, target, ignore_index)
+    return _of_labels("nll_loss", x, scores, None, labels, weights, ignore_index, reduction)
 
 
 def cross_entropy(
@@ -84,7 +90,8 @@ def cross_entropy(
     scores = below_peak(scores, -1)
     total = log_total(scores, -1)
     if target.shape != x.shape or not dtypes.is_floating(target.dtype):
-        return _of_labels(call, x, scores, total, target, weights, ignore_index, reduction, label_smoothing)
+        labels = _labels(call, x, scores, target, ignore_index)
+        return _of_labels(call, x, scores, total, labels, weights, ignore_index, reduction, label_smoothing)
     if ignore_index >= 0:
         raise ArgumentError(f"{call}: ignore_index needs a target of classes, not of probabilities")
     shares = (
