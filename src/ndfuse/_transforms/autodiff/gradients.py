@@ -7,6 +7,7 @@ function of `x + iy` is `df/dx - i df/dy`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import wraps
 from itertools import accumulate, zip_longest
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from ndfuse._core.shapes import as_integer
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.node import Node, next_serial
+from ndfuse._ir.primitives.sources import SpentError
 from ndfuse._ir.threads import JOINABLE, joinable
 from ndfuse._ir.unreached import UNREACHED, unreached
 from ndfuse._numpy.arrays.ties import PARAMETERS
@@ -135,7 +137,8 @@ def _results(
         every = (*held.inputs, *(cell.node for cell in cells if cell.node is not None))
         pending = [x for x in every if x.data is None and not x.is_abstract and x not in UNREACHED]
         if len(pending) > 1:
-            evaluate(pending)
+            with suppress(SpentError):  # another thread has written to one of those arrays
+                evaluate(pending)
     return [from_node(node, order) for node, order in zip_longest(held.inputs, kept)]
 
 

@@ -94,8 +94,10 @@ def _learn(equation: Equation, wanted: list[bool], rules: Rules) -> list[_Pullba
         amounts = rules(stand_in, variables[-1:], wanted)
     pullbacks: list[_Pullback | None] = []
     for amount in amounts:
-        if amount is None or amount in variables:
-            pullbacks.append(amount and _Pullback(None, [variables.index(amount)], ()))
+        if amount is None:
+            pullbacks.append(None)
+        elif amount in variables:
+            pullbacks.append(_Pullback(None, [variables.index(amount)], ()))
         elif condensed := condense(amount, ()):
             operation, inputs, constants = condensed
             numbers = tuple([x.params[0] for x in constants])
