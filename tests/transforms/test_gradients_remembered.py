@@ -11,6 +11,13 @@ from ndfuse._transforms.autodiff import differentiate
 WIDTH = 24
 
 
+@pytest.fixture
+def small_work_in_numpy():
+    """Compiling every stretch of these loops would take seconds."""
+    with nf.config.override(eager_below=16_384):
+        yield
+
+
 def recurrence(xp, weights, rows):
     """Each product has its matrix in another role: on the right, transposed, on the left, and as a block."""
     right, turned, left, blocks = weights
@@ -60,7 +67,7 @@ def test_gradient_of_a_recurrence(any_mode, rng, length):
     compare(recurrence, square_weights(rng), nf.asarray(rows), torch.tensor(rows))
 
 
-def test_gradient_of_more_products_than_wait_for_one_sum(rng):
+def test_gradient_of_more_products_than_wait_for_one_sum(small_work_in_numpy, rng):
     def loss(xp, weights, rows):
         return sum(xp.tanh(rows[i] @ weights[0].T).sum() for i in range(len(rows)))
 
@@ -75,7 +82,7 @@ def test_gradients_of_trees_that_never_repeat(any_mode, rng):
         compare(tree, weights, node, node)
 
 
-def test_second_derivative_through_remembered_steps(rng):
+def test_second_derivative_through_remembered_steps(small_work_in_numpy, rng):
     weights, (rows,) = square_weights(rng), drawn(rng, (11, WIDTH))
     tensors = [torch.tensor(x, requires_grad=True) for x in weights]
     slopes = torch.autograd.grad(recurrence(torch, tensors, torch.tensor(rows)), tensors, create_graph=True)
@@ -95,7 +102,7 @@ def test_stacked_products_under_vmap_and_compile(rng):
     assert_all_close(nf.compile(gradient)(ours, nf.asarray(batch[1])), want)
 
 
-def test_a_long_loop_runs_few_rules(rng, monkeypatch):
+def test_a_long_loop_runs_few_rules(small_work_in_numpy, rng, monkeypatch):
     rules, calls = differentiate._pull, []
     monkeypatch.setattr(differentiate, "_pull", lambda *given: calls.append(None) or rules(*given))
     weights = [nf.asarray(x) for x in drawn(rng, (30, WIDTH), (2 * WIDTH, WIDTH))]
@@ -179,7 +186,7 @@ def test_layers_with_new_lengths_are_learnt_from_their_first_call(rng):
 
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_top_k_of_a_small_result_of_large_work(rng, largest, axis):
+def test_top_k_of_a_small_result_of_large_work(any_mode, rng, largest, axis):
     x, matrix = drawn(rng, (9, 200), (200, 200))
     values, places = nf.top_k(nf.asarray(x) @ nf.asarray(matrix), 4, axis, largest=largest)
     assert_all_close([values, places], torch.topk(torch.tensor(x @ matrix), 4, axis, largest))
