@@ -22,6 +22,7 @@ DIRECTIVES = {
     "annotation_typing": False,  # annotations are for mypy, and would change what Cython's functions accept
     "infer_types": None,  # only where that cannot change a result
     "auto_pickle": False,
+    "nonecheck": True,  # or None in place of an array would crash
 }
 
 

@@ -89,6 +89,8 @@ def binary(name: str, operator: Operator, a: Any, b: Any, is_reflected: bool = F
         if _is_numpys(other.__class__):
             return ops.host.call_on_host(operator, name, (a, b), {}, ())
         return getattr(ops, name)(a, b)
+    if name == "power" and type(b) is int and b == 2 and a.dtype.kind == "b":  # NumPy's operator squares, in int8
+        return ops.square(a)
     return _bare(name)(a, b)
 
 

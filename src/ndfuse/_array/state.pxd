@@ -12,7 +12,7 @@ cdef class Form:
     cdef readonly object kind, view, base_shape, base_dtype, dtype, offset, shape, strides
     cdef readonly double size
     cdef readonly long long number
-    cdef readonly bint is_whole, writeable
+    cdef readonly bint is_in_c_order, is_whole, writeable
     cdef over(self, base)
 
 cdef class ArrayState:

@@ -53,6 +53,7 @@ class Form:
         "base_dtype",
         "base_shape",
         "dtype",
+        "is_in_c_order",
         "is_whole",
         "kind",
         "number",
@@ -70,6 +71,8 @@ class Form:
         self.shape, self.dtype, self.writeable = view.layout.shape, view.dtype, view.writeable
         self.size = float(view.layout.size)
         self.is_whole = view.dtype is base_dtype and view.layout == contiguous(base_shape)
+        steps = [abs(stride) for n, stride in zip(*view.layout[:2], strict=True) if n > 1]
+        self.is_in_c_order = steps == sorted(steps, reverse=True)
         self.offset = view.layout.offset * view.dtype.itemsize
         self.strides = tuple([stride * view.dtype.itemsize for stride in view.layout.strides])
 

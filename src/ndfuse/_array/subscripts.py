@@ -237,7 +237,7 @@ def set_item(x: Any, key: Any, value: Any) -> None:
         HEAT.extend(token)
     if isinstance(value, ArrayState):
         source = value
-        if source._cell is target._cell and source._view is target._view and target._view.writeable:
+        if source._cell is target._cell and source._form is target._form is not None and target._form.writeable:
             return  # the second half of `x[key] += y`
     if written(_ASSIGN, target, value, mode) is None and not (
         mode.is_small(size_of(target)) and _stored(x, key, value, mode)

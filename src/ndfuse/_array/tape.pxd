@@ -45,3 +45,6 @@ cdef _operand(value)
 
 @cython.locals(x=ArrayState, form=Form)
 cdef bint _describe(values, list parts, list operands) except -1
+
+@cython.locals(x=ArrayState)
+cdef bint _are_in_c_order(list operands) except -1

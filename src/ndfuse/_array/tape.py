@@ -33,7 +33,9 @@ class _NoOperand:
 
 
 NO_OPERAND = _NoOperand()
-NUMBERS = frozenset({bool, int, float, complex, *[x.type for x in dtypes.ALL if x is not dtypes.BFLOAT16]})
+NUMBERS: frozenset[type] = frozenset(
+    {bool, int, float, complex, *[x.type for x in dtypes.ALL if x is not dtypes.BFLOAT16]}
+)
 CONSTANTS = frozenset({str, NoneType, EllipsisType, type, range, *[type(x) for x in dtypes.ALL]})
 
 _FLOAT64 = np.float64
@@ -156,7 +158,7 @@ class Remembered:
             parts.extend(kwargs)
             if not _describe(tuple(kwargs.values()), parts, operands):
                 return None
-        if not operands:
+        if not operands or (is_hot and not _are_in_c_order(operands)):
             return None
         has_copies = not is_hot and self.gives_new_arrays and _detach_all(parts, operands, mode)
         key = tuple(parts)
@@ -171,6 +173,14 @@ class Remembered:
                 return None
         recipe = known
         return None if has_copies and recipe.operation is None else recipe.follow(tuple(operands), mode)
+
+
+def _are_in_c_order(operands: list[Any]) -> bool:
+    """For others, NumPy's function may order its result otherwise than ours, and a loop must not see that change."""
+    for x in operands:
+        if not x._form.is_in_c_order:
+            return False
+    return True
 
 
 def _detach_all(parts: list[Any], operands: list[Any], mode: Mode) -> bool:
@@ -216,7 +226,7 @@ def _operand_form(value: Any) -> Form | None:
     if isinstance(value, ArrayState):
         x = value
         if x._form is not None:
-            return x._form  # type: ignore[no-any-return]
+            return x._form
         if x._size != 0:
             return form_of(x)
         kind = _FLOAT64 if type(x._value) is float else type(x._value)

@@ -112,7 +112,7 @@ class Pending:
         return demand
 
     def at(self, place: int) -> Node:
-        return self.members[place] if place >= 0 else self.leaves[-1 - place]  # type: ignore[no-any-return]
+        return self.members[place] if place >= 0 else self.leaves[-1 - place]
 
     def order(self) -> list[int]:
         """The members' places, oldest first, which is a topological order."""

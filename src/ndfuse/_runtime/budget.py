@@ -56,23 +56,22 @@ class Budget:
         # A value that a kernel has computed must come from a kernel again, since NumPy might round it otherwise.
         if pending.is_repeated or worth >= price:
             return True
+        if not is_main_thread():
+            return self.is_large(pending, limit)
         key: Any = hash(name)
-        earlier = self.visits.get(key) if is_main_thread() else None
+        earlier = self.visits.get(key)
         if self.is_large(pending, limit) and self.debt < (MAX_DEBT if earlier is None else RETURNING * MAX_DEBT):
             self.debt += length
-            if is_main_thread():
-                self.visits.put(key, 0.0)
+            self.visits.put(key, 0.0)
             return True
         self.repay(worth / 8, limit)  # or a program that once kept changing would never be trusted again
-        if not is_main_thread():
-            return False
         total = worth if earlier is None else earlier + worth
         self.visits.put(key, 0.0 if total >= price else total)
         self.count_run(pending, earlier is None)
         return bool(total >= price)
 
     def repay(self, worth: float, limit: float) -> None:
-        if self.debt > 0 and limit > 0:
+        if self.debt > 0 and limit > 0 and is_main_thread():
             self.debt -= worth / (PLAN_PRICE * limit)
 
     def count_run(self, pending: Pending, is_new: bool) -> None:

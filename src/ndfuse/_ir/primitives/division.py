@@ -155,7 +155,10 @@ def _fmod(b: Builder, x: Value, y: Value) -> Value:
 def _floor_divide_reference(x: HostArray, y: HostArray) -> Any:
     """With an infinite operand the standard prefers x / y, where NumPy gives NaN or -1."""
     quotient = np.floor_divide(x, y)
-    return np.where(np.isinf(x) | np.isinf(y), x / y, quotient) if dtypes.is_floating(quotient.dtype) else quotient
+    if not dtypes.is_floating(quotient.dtype):
+        return quotient
+    x, y = np.asarray(x, quotient.dtype), np.asarray(y, quotient.dtype)  # in which a Python number may be infinite
+    return np.where(np.isinf(x) | np.isinf(y), x / y, quotient)
 
 
 FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide_reference, _floor_divide, cost=20, derivatives=(None, None))

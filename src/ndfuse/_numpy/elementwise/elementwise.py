@@ -20,6 +20,7 @@ from ndfuse._ir.bind import bind
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives import arithmetic, bitwise, comparison, complex_parts, division, floating, transcendental
+from ndfuse._ir.primitives.sources import CONSTANT
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, operand
 from ndfuse._numpy.elementwise.broadcasting import Operand, common_dtype, elementwise, weak_or_array
@@ -154,6 +155,12 @@ def _logical(primitive: Elementwise) -> Callable[..., Node]:
     return lambda *inputs: bind(primitive, tuple(nodes.cast(x, BOOL) for x in inputs))
 
 
+def _float_power(x: Node, exponent: Node) -> Node:
+    """Unlike `power`, NumPy's takes no square root for 0.5, and the two differ at -inf. An alias hides the number."""
+    is_half = exponent.primitive is CONSTANT and exponent.params[0] == 0.5
+    return bind(transcendental.POWER, (x, nodes.alias(exponent) if is_half else exponent))
+
+
 def _reciprocal(x: Node) -> Node:
     wide = dtypes.inexact_dtype(x.dtype)
     return nodes.cast(bind(arithmetic.DIVIDE, (nodes.number(1, wide), nodes.cast(x, wide))), x.dtype)
@@ -236,7 +243,7 @@ logical_xor = from_nodes(np.logical_xor, _logical(bitwise.BITWISE_XOR), bitwise.
 logical_not = from_nodes(np.logical_not, _logical(bitwise.INVERT))
 
 power = from_primitive(np.power, transcendental.POWER, _without_negative_integer_powers)
-float_power = from_primitive(np.float_power, transcendental.POWER)
+float_power = from_nodes(np.float_power, _float_power, transcendental.POWER)
 fabs = from_primitive(np.fabs, arithmetic.ABSOLUTE)
 positive = from_nodes(np.positive, lambda x: x)
 square = from_nodes(np.square, lambda x: bind(arithmetic.MULTIPLY, (x, x)))
