@@ -27,13 +27,13 @@ def advance(running, steps):
 def test_steps_leave_no_objects_behind(name):
     running, counts = SOAKS[name](), []
     with nf.config.override(eager_below=32_768):
-        for _ in range(2):
+        for _ in range(3):  # the first round makes plans, and the second those that follow its evaluation
             advance(running, 1200)
             nf.eval(next(running))  # or the count would depend on how long ago the graph was cut
             gc.collect()
             counts.append(sys.getallocatedblocks())
         running.close()
-    assert counts[1] - counts[0] < 1200
+    assert counts[2] - counts[1] < 1200
 
 
 def test_small_shapes_that_never_repeat_leave_no_objects_behind():

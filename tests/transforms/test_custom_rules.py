@@ -1,6 +1,8 @@
 """custom_jvp, custom_vjp and checkpoint. The rules here are wrong on purpose, so that using them shows."""
 
 import functools
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -269,3 +271,17 @@ def test_a_rule_that_runs_later_refuses_a_variable_that_has_changed(around):
     assert nf.grad(loss)(1.0, [3.0, 3.0]) == 9
     with pytest.raises(nf.Error, match="'factor' that it reads has changed"):
         nf.grad(loss)(1.0, [2.0, 3.0])
+
+
+def test_an_object_whose_rule_made_its_pending_array_is_collected():
+    class Holder:
+        def slope(self, primals, tangents):
+            return primals[0] * 2, tangents[0] * 2
+
+    holder, double = Holder(), nf.custom_jvp(lambda x: x * 2)
+    double.defjvp(holder.slope)
+    holder.result = nf.scan(lambda carry, x, f=double: (f(carry) + x, x), nf.zeros(()), nf.ones(3))[0]
+    alive = weakref.ref(holder)
+    del holder, double
+    gc.collect()
+    assert alive() is None

@@ -172,6 +172,8 @@ class Remembered:
             if known is _NEVER:
                 return None
         recipe = known
+        if is_hot and recipe.owner is not None:  # at once the result would have no `base`
+            return None
         return None if has_copies and recipe.operation is None else recipe.follow(tuple(operands), mode)
 
 

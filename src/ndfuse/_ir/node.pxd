@@ -8,8 +8,6 @@ cdef double _ALWAYS_FITS
 
 cpdef long long next_serial() noexcept
 
-# Nodes form no cycles, and collecting among those of a long tape would take longer than computing them.
-@cython.no_gc
 @cython.final
 @cython.freelist(256)
 cdef class Node:

@@ -84,7 +84,7 @@ class PoolSource(NativeSource):
         turns = Variable(f, f.integer(0))
         with f.repeat(condition):
             turns.set(turns.get() + 1)
-            if "windows" not in self.target.triple:  # the thread that this one waits for may be waiting for its core
+            if "linux" in self.target.triple:  # the thread that this one waits for may be waiting for its core
                 with f.when((turns.get() & (SPINS_PER_YIELD - 1)) == 0):
                     f.assign(f.call("i32", "sched_yield"))
             if self.target.is_x86:
