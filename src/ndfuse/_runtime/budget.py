@@ -15,7 +15,7 @@ from ndfuse._ir.pending import Pending
 
 # Measured against NumPy's `a * b`, which takes about half a nanosecond for an element.
 CALL_WORK = 1000.0  # a call of NumPy, apart from its elements
-RECORDING_WORK = 2000.0  # what recording a call and finding it in a plan take more than that
+RECORDING_WORK = 3000.0  # what recording a call and finding it in a plan take more than that
 STEP_WORK = 3000.0  # stepping through one instruction
 EVALUATION_WORK = 8000.0  # finding and starting a known plan
 PLAN_PRICE = 6.0  # times `eager_below`: planning and compiling one instruction
