@@ -1,6 +1,7 @@
 """Continues a text with DistilGPT2 from Hugging Face: `python gpt2.py "Once upon a time"`.
 
-Each token's keys and values stay in a cache of fixed size, so every token after the prompt replays one static graph.
+Each token's keys and values go into a cache at its position. The cache's length is new for each token, and one plan
+serves all those lengths.
 It needs huggingface_hub and tokenizers.
 """
 
@@ -25,12 +26,13 @@ class Block(nn.Module):
         self.attn = nn.ModuleDict({"c_attn": nn.Linear(WIDTH, 3 * WIDTH), "c_proj": nn.Linear(WIDTH, WIDTH)})
         self.mlp = nn.ModuleDict({"c_fc": nn.Linear(WIDTH, 4 * WIDTH), "c_proj": nn.Linear(4 * WIDTH, WIDTH)})
 
-    def forward(self, x, positions, cache):
-        """`cache` is `(2, heads, room, width of a head)`. It gains the keys and values at these positions."""
+    def forward(self, x, start, cache):
+        """`cache` is `(2, heads, room, width of a head)`. It gains the keys and values from position `start` on."""
         projected = self.attn.c_attn(self.ln_1(x)).reshape(len(x), 3, HEADS, -1).transpose(1, 2, 0, 3)
-        cache[:, :, positions] = projected[1:]
-        visible = nf.arange(cache.shape[2]) <= positions[:, None]
-        heads = scaled_dot_product_attention(projected[0], cache[0], cache[1], visible)
+        stop = start + len(x)
+        cache[:, :, start:stop] = projected[1:]
+        keys, values = cache[:, :, :stop]
+        heads = scaled_dot_product_attention(projected[0], keys, values, is_causal=start == 0)
         x = x + self.attn.c_proj(heads.swapaxes(0, 1).reshape(x.shape))
         return x + self.mlp.c_proj(gelu(self.mlp.c_fc(self.ln_2(x)), approximate="tanh"))
 
@@ -41,11 +43,11 @@ class GPT2(nn.Module):
         self.wte, self.wpe = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(CONTEXT, WIDTH)
         self.h, self.ln_f = nn.ModuleList([Block() for _ in range(LAYERS)]), nn.LayerNorm(WIDTH)
 
-    def forward(self, tokens, positions, caches):
-        """The score of each token to come after these, which follow those in the caches."""
-        x = self.wte(tokens) + self.wpe(positions)
+    def forward(self, tokens, start, caches):
+        """The score of each token to come after these: a prompt, or the one token that follows those in the caches."""
+        x = self.wte(tokens) + self.wpe.weight[start : start + len(tokens)]
         for block, cache in zip(self.h, caches, strict=True):
-            x = block(x, positions, cache)
+            x = block(x, start, cache)
         return linear(self.ln_f(x[-1]), self.wte.weight)
 
 
@@ -64,10 +66,9 @@ def generate(model, prompt, count, temperature=0.0):
     if room > CONTEXT:
         raise ValueError(f"the prompt and the new tokens make {room}, and the model takes {CONTEXT}")
     caches = [nf.zeros((2, HEADS, room, WIDTH // HEADS), nf.float32) for _ in range(LAYERS)]
-    advance = nf.compile(lambda tokens, positions: model(tokens, positions, caches), strict=True)
     tokens = prompt
     for known in range(len(prompt), room):
-        scores = advance(nf.asarray(tokens), nf.arange(known - len(tokens), known))
+        scores = model(nf.asarray(tokens), known - len(tokens), caches)
         # The largest score after adding Gumbel noise is a draw from the softmax.
         tokens = [int(nf.argmax(scores + temperature * nf.random.gumbel(size=VOCABULARY) if temperature else scores))]
         if tokens == [END_OF_TEXT]:

@@ -2,7 +2,6 @@
 
 import random
 import tempfile
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -69,15 +68,13 @@ def compiled(seed, length, kind=Program, threads=1):
         assert_same(ours, theirs)
         return got, want
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "compile")
-        calls = [call(run) for run in range(RUNS)]
-        if threads > 1:
-            with ThreadPoolExecutor(threads) as pool:
-                calls += pool.map(call, range(RUNS, RUNS + 2 * threads))
+    calls = [call(run) for run in range(RUNS)]
+    if threads > 1:
+        with ThreadPoolExecutor(threads) as pool:
+            calls += pool.map(call, range(RUNS, RUNS + 2 * threads))
     for got, want in calls:
         assert_same(got, want)
-    assert function.traces == 1, nf.explain(function)
+    assert (function.traces, function.refusal) == (1, None), nf.explain(function)
 
 
 def mapped(seed, length, kind=Program):

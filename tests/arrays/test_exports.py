@@ -355,8 +355,7 @@ def test_a_write_inside_a_compiled_function_is_made_once_a_call(any_mode, given)
         return x * 2
 
     x = nf.zeros(3)
-    with pytest.warns(RuntimeWarning, match="runs dynamically"):
-        doubled = [bump(given(x))[-1] for _ in range(3)]
+    doubled = [bump(given(x))[-1] for _ in range(3)]
     assert (doubled, x[-1]) == ([2, 4, 6], 3)
 
 

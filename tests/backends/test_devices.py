@@ -300,8 +300,8 @@ def test_compiled_function_has_a_trace_for_each_device_and_answer(gpu, x):
 
 def test_compiled_function_that_spans_devices_runs_dynamically(gpu):
     upload = nf.compile(lambda v: v.to_device(gpu))
-    with pytest.warns(RuntimeWarning, match=f"both cpu and {gpu}"):
-        results = [upload(nf.asarray(DATA)) for _ in range(3)]
+    results = [upload(nf.asarray(DATA)) for _ in range(3)]
+    assert f"both cpu and {gpu}" in upload.refusal
     assert_on(gpu, results[-1], DATA)
 
 

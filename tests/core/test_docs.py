@@ -9,7 +9,6 @@ from pages import PAGES, ROOT, python_blocks
 
 import ndfuse as nf
 
-# A warning from `compile` would mean that code shown as static runs dynamically.
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 

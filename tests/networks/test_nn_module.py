@@ -12,7 +12,6 @@ import ndfuse as nf
 from ndfuse import nn
 from ndfuse.nn import functional as F
 
-# A warning from `compile` would mean that a step runs dynamically.
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
@@ -259,7 +258,7 @@ def test_a_compiled_step_trains_like_pytorch_and_notices_eval(x, captured):
         for tensor, slope in zip(theirs.parameters(), torch.autograd.grad(want, [*theirs.parameters()]), strict=True):
             tensor.data -= 0.5 * slope
         assert float(step(*arguments, nf.asarray(labels))) == pytest.approx(want.item(), rel=1e-4)
-    assert step.traces == 2
+    assert (step.traces, step.refusal) == (2, None)
     assert "guard at" not in nf.explain(step)
     assert_states_close(values(model), theirs.state_dict())
     for wrong in (2, -1, 2**32):

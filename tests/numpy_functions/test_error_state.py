@@ -198,14 +198,12 @@ def test_transforms_report(any_mode, name, inside):
     good, bad = nf.array([[1.0, 2.0], [3.0, 4.0]]), nf.array([[1.0, 2.0], [0.0, 4.0]])
     f = TRANSFORMS[name](np.errstate(all="raise")(logarithms) if inside else logarithms)
     wanted = TRANSFORMS[name](logarithms)(good)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*floating-point errors")  # `compile` says why it runs the function
-        for _ in range(3):
-            f(good)
-        with np.errstate(**({} if inside else {"all": "raise"})):
-            np.testing.assert_allclose(f(good), wanted, rtol=1e-14)
-            with pytest.raises(FloatingPointError, match="divide by zero encountered in log"):
-                f(bad)
+    for _ in range(3):
+        f(good)
+    with np.errstate(**({} if inside else {"all": "raise"})):
+        np.testing.assert_allclose(f(good), wanted, rtol=1e-14)
+        with pytest.raises(FloatingPointError, match="divide by zero encountered in log"):
+            f(bad)
 
 
 def test_a_graph_that_was_traced_under_an_error_state_keeps_none(tmp_path):

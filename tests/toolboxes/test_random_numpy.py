@@ -131,7 +131,6 @@ def interleaved(xp, decorate=lambda f: f):
     return [*map(float, drawn), scipy.stats.uniform.rvs()]
 
 
-@pytest.mark.filterwarnings("ignore:compile. .* runs dynamically")
 @pytest.mark.parametrize("decorate", [lambda f: f, nf.compile], ids=["plain", "compiled"])
 def test_the_global_stream_is_numpys_own(any_mode, numpy_streams, decorate):
     assert interleaved(nf, decorate) == pytest.approx(interleaved(np), rel=1e-15)
@@ -189,7 +188,6 @@ def test_a_state_includes_what_scipy_has_drawn():
     assert sample(generator) == first
 
 
-@pytest.mark.filterwarnings("ignore:compile. .* runs dynamically")
 @pytest.mark.parametrize("make", [lambda xp: xp.random.seed(6) or xp.random, lambda xp: xp.random.default_rng(6)])
 def test_a_compiled_call_that_starts_again_draws_once(numpy_streams, make):
     def program(xp, decorate):

@@ -3,8 +3,10 @@
 import copy
 import math
 import pickle
+import sys
 import threading
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -38,18 +40,17 @@ def doubled(x):
     return x * 2
 
 
-def test_one_if_runs_python_twice_and_counts_six_times(any_mode):
-    counter, runs = nf.zeros((), nf.int64), []
+def test_one_if_is_traced_twice_and_counts_six_times(any_mode):
+    counter = nf.zeros((), nf.int64)
 
     @nf.compile
     def f(x):
-        runs.append(1)
         counter[...] += 1
         return x * 2 if x.sum() > 0 else x - 1
 
     for value in (1, -2, 3, -4, -5, 6):
         assert_same(f(vector(value, 0)), np.array([value * 2, 0.0] if value > 0 else [value - 1, -1.0]))
-    assert (len(runs), f.traces, int(counter)) == (2, 2, 6)
+    assert (f.traces, f.refusal, int(counter)) == (2, None, 6)
     assert "test_compile.py" in nf.explain(f) and "2 known answers" in nf.explain(f)
 
 
@@ -89,14 +90,17 @@ def test_dead_branch_launches_nothing_and_the_prefix_runs_once():
     assert (p.launches, p.compiles) == (3, 0)  # the sort, the comparison and the sum
 
 
-def test_new_lengths_compile_no_kernels():
+def test_lengths_that_keep_changing_are_not_traced_until_one_settles():
     f = nf.compile(lambda x: nf.tanh(x) * 2 + x.sum())
     for length in range(1, 40):
         f(nf.asarray(np.ones(length)))
     with nf.profile() as p:
         for length in range(40, 240):
             np.testing.assert_allclose(f(nf.asarray(np.ones(length))), math.tanh(1) * 2 + length)
-    assert (p.compiles, f.traces) == (0, 239)
+    assert f.traces == 4 and p.compiles <= 2
+    for _ in range(100):
+        f(nf.ones(500))
+    assert f.traces == 5
 
 
 def test_chain_of_products_peaks_at_three_buffers(rng):
@@ -328,9 +332,7 @@ def write_through_asarray(x):
     [write_through_asarray, lambda x: x * isinstance(x, np.ndarray), lambda x: x + len(memoryview(x))],
 )
 def test_a_function_that_needs_true_ndarrays_gets_them(function):
-    with pytest.warns(RuntimeWarning, match="runs dynamically") as caught:
-        agree(function, [(np.arange(3.0) + k,) for k in range(3)])
-    assert len(caught) == 1
+    assert agree(function, [(np.arange(3.0) + k,) for k in range(9)], traces=2).refusal
 
 
 def test_read_only_argument_refuses_a_write():
@@ -449,32 +451,32 @@ def test_strict_allows_checks_and_constants():
     assert [f(vector(1, 2), nf.asarray([k])).item() for k in (0, 1)] == [3, 6]
 
 
-def test_growth_ends_with_one_warning(any_mode):
+def test_answers_that_never_repeat_end_the_tracing(any_mode):
     f = nf.compile(lambda x: x * float(x.sum()))
-    with pytest.warns(RuntimeWarning, match="keeps needing new traces") as caught:
-        assert [f(vector(k)).item() for k in range(60)] == [k * k for k in range(60)]
-    assert len(caught) == 1 and caught[0].filename == __file__ and f.traces < 25
+    assert [f(vector(k)).item() for k in range(60)] == [k * k for k in range(60)]
+    assert f.traces == 4
 
 
-def test_callbacks_run_on_every_call_in_order(any_mode):
+@pytest.mark.parametrize("strict", [False, True])
+def test_callbacks_run_on_every_call_in_order(any_mode, strict):
     seen, state = [], nf.zeros(())
 
     def f(x, step):
         nf.callback(lambda value, tag: seen.append((tag, float(value), float(state))), x.sum(), tag=step)
         state[...] += 1
-        x = x * 2 if x.sum() > 0 else x
+        x = x * 2
         nf.callback(seen.append, x)
         x += 1
         return x
 
     logs = []
-    for function in (f, compiled := nf.compile(f)):
+    for function in (f, compiled := nf.compile(f, strict)):
         state[...] = 0
         for step, value in enumerate((1, 2, -3, 4, -5, 6)):
             function(vector(value), step)
         logs.append([entry if isinstance(entry, tuple) else entry.tolist() for entry in seen])
         seen.clear()
-    assert logs[0] == logs[1] and len(logs[0]) == 12 and compiled.traces == 3
+    assert logs[0] == logs[1] and len(logs[0]) == 12 and (compiled.refusal is None) == strict
 
 
 def test_a_callback_that_raises_keeps_only_earlier_writes(any_mode):
@@ -484,7 +486,7 @@ def test_a_callback_that_raises_keeps_only_earlier_writes(any_mode):
         if x < 0:
             raise ValueError("negative")
 
-    @nf.compile
+    @nf.compile(strict=True)
     def f(x):
         state[0] += 1
         nf.callback(check, x.sum())
@@ -599,3 +601,122 @@ def test_many_launches_share_one_block_of_memory(rng):
         for a, b in zip(got, want, strict=True):
             np.testing.assert_allclose(np.asarray(a), b, rtol=1e-9, atol=1e-7)
     assert compiled.traces == 2
+
+
+def add_to_row(x, k):
+    x[k] += 1
+
+
+def add_to_row_and_look(x, k):
+    x[k] += 1
+    return 1 if x[k].sum() > 0 else 0
+
+
+def add_to_all(x):
+    x += 1
+
+
+@pytest.mark.parametrize("convert", [nf.asarray, np.array])
+@pytest.mark.parametrize("length", [10, 20_000])
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (add_to_row, lambda x, k: (x, k)),
+        (add_to_row_and_look, lambda x, k: (x, k)),
+        (add_to_all, lambda x, k: (x[k],)),
+        (add_to_all, lambda x, k: (x.reshape(-1, 4)[:, k],)),
+    ],
+)
+def test_threads_that_write_separate_parts_lose_nothing(function, arguments, length, convert):
+    x, compiled, usual = convert(np.zeros((4, length))), nf.compile(function), sys.getswitchinterval()
+
+    def work(k):
+        for _ in range(40):
+            (compiled if k else function)(*arguments(x, k))
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with nf.config.override(eager_below=16_384), ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, range(4)))
+    finally:
+        sys.setswitchinterval(usual)
+    assert np.all(np.asarray(x) == 40) and compiled.refusal is None
+
+
+def test_a_callback_at_the_end_is_replayed(any_mode):
+    seen = []
+
+    @nf.compile
+    def f(x):
+        y = x * 2
+        nf.callback(seen.append, y.sum())
+        return y
+
+    assert [f(vector(k)).item() for k in range(3)] == seen == [0, 2, 4]
+    assert (f.traces, f.refusal) == (1, None)
+
+
+def test_strict_raises_if_a_callback_changes_what_the_function_reads():
+    state = {"scale": 1.0}
+    f = nf.compile(lambda x: nf.callback(lambda: state.update(scale=2.0)) or x * state["scale"], strict=True)
+    with pytest.raises(nf.Error, match=r"a callback changed `state\['scale'\]`"):
+        f(vector(1))
+
+
+def test_strict_allows_a_first_call_to_set_things_up():
+    holder = {"table": None}
+
+    @nf.compile(strict=True)
+    def f(x):
+        if holder["table"] is None:
+            holder["table"] = nf.arange(2.0)
+        return x + holder["table"]
+
+    assert [f(vector(k, k)).tolist() for k in range(3)] == [[0, 1], [1, 2], [2, 3]] and f.refusal is None
+
+
+def test_a_container_argument_comes_back_as_itself(any_mode):
+    @nf.compile
+    def f(params):
+        params["w"] += 1
+        return params
+
+    params = {"w": np.zeros(2)}
+    assert all(f(params) is params for _ in range(4)) and (params["w"][0], f.traces) == (4, 1)
+
+
+def test_a_large_captured_ndarray_is_read_where_it_lies(rng):
+    weights, x = rng.integers(0, 9, (300, 300)).astype(float), np.ones(300)
+    f = nf.compile(lambda x: np.dot(x, weights) + weights @ x, strict=True)
+    for _ in range(4):
+        np.testing.assert_array_equal(f(x), x @ weights + weights @ x)
+        weights[0] += 1
+    assert f.traces == 1
+
+
+def test_a_numpy_argument_that_is_also_captured(any_mode):
+    table = np.zeros(2)
+
+    @nf.compile
+    def f(x):
+        x += 1
+        return x * table
+
+    assert [f(x).tolist() for x in (np.ones(2), np.ones(2), np.ones(2), table, table[:])][2:] == [
+        [0, 0],
+        [1, 1],
+        [4, 4],
+    ]
+
+
+def test_another_tracer_is_put_back():
+    def tracer(frame, event, argument):
+        return None
+
+    usual = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        result, after = nf.compile(lambda x: x + 1, strict=True)(vector(1)), sys.gettrace()
+    finally:
+        sys.settrace(usual)
+    assert (result.item(), after) == (2, tracer)

@@ -5,13 +5,14 @@ import itertools
 import random
 import time
 import types
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 import ndfuse as nf
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 SCALE = 2.0
 SCENARIOS = []
@@ -21,11 +22,11 @@ def helper(x):
     return x * SCALE
 
 
-def scenario(traces=None, warning=None):
-    """A scenario takes the decorator, and yields results. It either stays static, or gives one warning."""
+def scenario(traces=None, reason=None):
+    """A scenario takes the decorator, and yields results. It either stays static, or runs as Python for this reason."""
 
     def register(function):
-        SCENARIOS.append(pytest.param(function, traces, warning, id=function.__name__))
+        SCENARIOS.append(pytest.param(function, traces, reason, id=function.__name__))
 
     return register
 
@@ -176,7 +177,7 @@ def read_only_numpy_array(decorate):
     yield thrice(decorate(lambda x: x + table + np.ones(3)))
 
 
-@scenario(warning="`self.t`")
+@scenario(reason="`self.t`")
 def counter_attribute(decorate):
     class Stepper:
         t = 0
@@ -191,7 +192,7 @@ def counter_attribute(decorate):
     yield thrice(decorate(Stepper().step))
 
 
-@scenario(warning="`total`")
+@scenario(reason="`total`")
 def rebound_array(decorate):
     total = ones()
 
@@ -204,49 +205,49 @@ def rebound_array(decorate):
     yield thrice(f)
 
 
-@scenario(warning="keeps needing")
+@scenario(traces=4)
 def captured_float_that_keeps_changing(decorate):
     f = decorate(lambda x: x * rate)
     for rate in np.linspace(0, 1, 40).tolist():  # noqa: B007
         yield f(ones())
 
 
-@scenario(warning="numpy.random")
+@scenario(reason="random.rand`")
 def numpy_global_generator(decorate):
     np.random.seed(0)
     yield thrice(decorate(lambda x: x + np.random.rand(3)))
 
 
-@scenario(warning="numpy.random")
+@scenario(reason="random.rand`")
 def numpy_generator_through_a_namespace(decorate):
     np.random.seed(0)
     yield thrice(decorate(functools.partial(lambda xp, x: x + xp.random.rand(3), np)))
 
 
-@scenario(warning="`generator`")
+@scenario(reason="`generator`")
 def numpy_generator_object(decorate):
     generator = np.random.default_rng(0)
     yield thrice(decorate(lambda x: x + generator.random(3)))
 
 
-@scenario(warning="random")
+@scenario(reason="random")
 def python_generator(decorate):
     random.seed(0)
     yield thrice(decorate(lambda x: x + random.random()))
 
 
-@scenario(warning="on the host")
+@scenario(reason="on the host")
 def our_generator_giving_a_float(decorate):
     nf.random.seed(0)
     yield thrice(decorate(lambda x: x + nf.random.random()))
 
 
-@scenario(warning="seeds")
+@scenario(reason="seeds")
 def seeding_inside(decorate):
     yield thrice(decorate(lambda x: nf.random.seed(3) or x + nf.random.rand(3))), nf.random.rand(2)
 
 
-@scenario(warning="time")
+@scenario(reason="time")
 def clock(decorate):
     def f(x):
         from time import perf_counter
@@ -257,13 +258,13 @@ def clock(decorate):
     yield last > first
 
 
-@scenario(warning="`numbers`")
+@scenario(reason="`numbers`")
 def iterator(decorate):
     numbers = itertools.count()
     yield thrice(decorate(lambda x: x * next(numbers)))
 
 
-@scenario(warning="writable NumPy array `table`")
+@scenario(traces=1)
 def captured_numpy_array(decorate):
     table = np.zeros(3)
     f = decorate(lambda x: x + table)
@@ -272,7 +273,7 @@ def captured_numpy_array(decorate):
         table += 1
 
 
-@scenario(warning="writable NumPy array `view`")
+@scenario(traces=2)
 def read_only_view_of_a_writable_array(decorate):
     table = np.zeros(1)
     view = np.broadcast_to(table, 3)
@@ -282,7 +283,7 @@ def read_only_view_of_a_writable_array(decorate):
         table += 1
 
 
-@scenario(warning="leaves the graph")
+@scenario(reason="out of the graph")
 def numpy_zeros_inside(decorate):
     @decorate
     def f(x):
@@ -295,7 +296,7 @@ def numpy_zeros_inside(decorate):
     yield [f(convert([k, 1.0, 2.0])) for k in range(3) for convert in (np.array, nf.asarray)]
 
 
-@scenario(warning="changes `history`")
+@scenario(reason="`history.append`")
 def list_that_is_read_as_well(decorate):
     history = []
 
@@ -307,7 +308,7 @@ def list_that_is_read_as_well(decorate):
     yield thrice(f), thrice(f)
 
 
-@scenario(warning="among its arguments")
+@scenario(reason="assigns to")
 def container_argument_that_is_changed(decorate):
     @decorate
     def f(state):
@@ -317,7 +318,7 @@ def container_argument_that_is_changed(decorate):
     yield [f(state) or state["x"] for _ in range(3)]
 
 
-@scenario(warning="could not be found")
+@scenario(reason="`box`")
 def state_inside_an_opaque_object(decorate):
     box = slice(nf.zeros(3))
 
@@ -330,7 +331,7 @@ def state_inside_an_opaque_object(decorate):
         yield box.stop.tolist()
 
 
-@scenario(traces=2)
+@scenario(reason="`fetch`")
 def state_in_a_cache(decorate):
     fetch = functools.lru_cache(lambda: nf.zeros(3))
     f = decorate(lambda x: x + fetch())
@@ -339,19 +340,19 @@ def state_in_a_cache(decorate):
         fetch()[...] += 1
 
 
-@scenario(warning="a new SimpleNamespace")
+@scenario(reason="a new SimpleNamespace")
 def result_that_is_no_tree(decorate):
     f = decorate(lambda x: types.SimpleNamespace(y=x * 2))
     yield [f(ones() * k).y for k in range(3)]
 
 
-@scenario(warning="string")
+@scenario(reason="text of an array")
 def formatted_value(decorate):
     f = decorate(lambda x: f"{x.sum():.1f}")
     yield [float(f(ones() * k)) for k in range(3)]
 
 
-@scenario(warning="callback closes over")
+@scenario(reason="closes over")
 def callback_with_a_closure(decorate):
     seen = []
     f = decorate(lambda x: nf.callback(lambda: seen.append(float(x.sum()))))
@@ -366,8 +367,8 @@ def as_lists(value):
     return np.asarray(value).tolist()
 
 
-@pytest.mark.parametrize(("run", "traces", "warning"), SCENARIOS)
-def test_nothing_goes_stale(any_mode, run, traces, warning):
+@pytest.mark.parametrize(("run", "traces", "reason"), SCENARIOS)
+def test_nothing_goes_stale(any_mode, run, traces, reason):
     compiled = []
 
     def decorate(function):
@@ -375,17 +376,14 @@ def test_nothing_goes_stale(any_mode, run, traces, warning):
         return compiled[0]
 
     want = [as_lists(result) for result in run(lambda function: function)]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert [as_lists(result) for result in run(decorate)] == want
-    messages = [str(item.message) for item in caught]
-    if warning is None:
-        assert (messages, compiled[0].traces) == ([], traces), nf.explain(compiled[0])
+    assert [as_lists(result) for result in run(decorate)] == want
+    explanation = nf.explain(compiled[0])
+    if reason is None:
+        assert (compiled[0].refusal, compiled[0].traces) == (None, traces), explanation
     else:
-        assert len(messages) == 1 and warning in messages[0]
+        assert reason in explanation
 
 
-@pytest.mark.filterwarnings("ignore:compile:RuntimeWarning")
 def test_a_series_may_be_an_argument():
     series = pytest.importorskip("pandas").Series([1.0, None, 3.0])
     mean = nf.compile(nf.mean)

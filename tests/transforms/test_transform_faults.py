@@ -142,6 +142,9 @@ def state_behind_a_library_method():
     return lambda: event.is_set() + 1, event.set
 
 
+UNPROVABLE = [attribute_getter, attribute_in_a_format, pickled_object, view_of_a_dict, function_inside_a_ufunc]
+
+
 def assert_follows(read, change):
     f, seen = nf.compile(lambda x: x * read()), []
     for _ in range(2):
@@ -155,14 +158,14 @@ def assert_follows(read, change):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("make", SOURCES)
-def test_a_change_of_indirect_state_makes_one_new_trace(make):
-    assert assert_follows(*make()).traces == 2
+def test_a_change_of_indirect_state_is_seen(make):
+    f = assert_follows(*make())
+    assert (f.traces, f.refusal is None) == (2, make not in UNPROVABLE), nf.explain(f)
 
 
-def test_a_captured_sparse_matrix_runs_dynamically():
+def test_a_captured_sparse_matrix_is_followed():
     matrix = scipy.sparse.csr_array(np.eye(3))
-    with pytest.warns(RuntimeWarning, match="writable NumPy array"):
-        assert_follows(lambda: float(matrix.sum()), lambda: matrix.data.fill(2))
+    assert_follows(lambda: float(matrix.sum()), lambda: matrix.data.fill(2))
 
 
 @pytest.fixture
@@ -180,8 +183,7 @@ def test_a_module_that_hides_a_standard_one_is_guarded(users_module):
 
 
 def test_a_module_imported_by_name_runs_dynamically(users_module):
-    with pytest.warns(RuntimeWarning, match="import_module"):
-        assert_follows(lambda: importlib.import_module("wave").scale, setter(users_module))
+    assert assert_follows(lambda: importlib.import_module("wave").scale, setter(users_module)).refusal
 
 
 def careful_logarithm(x):
@@ -199,7 +201,6 @@ def test_errstate_inside_a_function_hides_nothing_from_transforms(any_mode):
 
 def test_errstate_inside_a_compiled_function_raises_on_a_later_call(any_mode):
     f = nf.compile(careful_logarithm)
-    with pytest.warns(RuntimeWarning, match="floating-point errors"):
-        assert [float(f(nf.ones(2))) for _ in range(3)] == [0, 0, 0]
+    assert [float(f(nf.ones(2))) for _ in range(3)] == [0, 0, 0] and "floating-point errors" in f.refusal
     with pytest.raises(FloatingPointError):
         f(nf.zeros(2))

@@ -19,8 +19,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._transforms.compile.bytecode import closure_of, mentions
-from ndfuse._transforms.compile.libraries import is_library
+from ndfuse._transforms.bytecode import closure_of, is_library, mentions
 
 # The search runs at every trace, so it leaves out the rest of a long container or of a large web of objects.
 MAX_OBJECTS, MAX_ITEMS = 2000, 64

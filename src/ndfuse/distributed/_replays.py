@@ -1,8 +1,8 @@
 """Collectives inside `nf.compile`: once for each call, in the order of the source, whatever each rank's traces do.
 
 A collective ends a segment, as a decision does, so it runs on every replay, after the checks that precede it, even
-if its result is unused. But a replay may stop at a later guard, and the function then runs from its start, on this
-rank alone. So each collective takes a ticket, which a stopped replay gives back as it does random numbers. Whoever
+if its result is unused. But a trace is only a rehearsal, and a replay may stop at a later guard, so a call may start
+again on this rank alone. So each collective takes a ticket, which those give back as they do random numbers. Whoever
 takes that ticket next gets the outcome of the first time, and sends nothing.
 """
 
@@ -96,9 +96,8 @@ def exchanged(exchange: Exchange, operands: Sequence[Array]) -> list[Array]:
     except MismatchError:
         trace.failed()
         raise
-    if not trace.refusal:
-        needs = tuple(map(trace.variable, (ticket, *map(to_node, operands))))
-        made = tuple(trace.new_variable(base_node(x)) for x in results)
-        # `searched` would do, but for `strict`, which forbids only cuts whose answers can change.
-        trace.decide(Search(needs, exchange.call, run, made), tuple((x.shape, x.dtype) for x in results))
+    needs = tuple(map(trace.variable, (ticket, *map(to_node, operands))))
+    made = tuple(trace.new_variable(base_node(x)) for x in results)
+    # `searched` would do, but for `strict`, which forbids only cuts whose answers can change.
+    trace.decide(Search(needs, exchange.call, run, made), tuple((x.shape, x.dtype) for x in results))
     return results

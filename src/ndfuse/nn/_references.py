@@ -9,7 +9,7 @@ from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
 from ndfuse._array.array import Array
-from ndfuse._transforms.compile.reach import Wrapper
+from ndfuse._transforms.compile.reads import Wrapper
 
 _DEAD_ENDS = frozenset({NoneType, bool, int, float, str, bytes, type, ModuleType})
 

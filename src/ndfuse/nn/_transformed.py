@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from ndfuse._transforms.compile.reach import Wrapper
+from ndfuse._transforms.compile.reads import Wrapper
 from ndfuse.nn._tree import register
 
 if TYPE_CHECKING:

@@ -86,28 +86,6 @@ def mirrored(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-class _Bookmark:
-    """Where a NumPy generator stood when `compile` began to trace a call, which it may undo and start again."""
-
-    def __init__(self, twin: Any) -> None:
-        self.twin, self.is_legacy = twin, isinstance(twin, np.random.RandomState)
-        self.state = twin.get_state(legacy=False) if self.is_legacy else twin.bit_generator.state
-
-    @classmethod
-    def leave(cls, twin: Any, recorders: Sequence[Any]) -> None:
-        from ndfuse._transforms.compile.recording import Recording  # slow to load, for programs that never compile
-
-        for trace in (x for x in recorders if isinstance(x, Recording)):
-            if not any(isinstance(x, cls) and x.twin is twin for x, _, _ in trace.taken):
-                trace.taken.append((cls(twin), 0, 0))
-
-    def give_back(self, first: int, count: int) -> None:
-        if self.is_legacy:
-            self.twin.set_state(self.state)
-        else:
-            self.twin.bit_generator.state = self.state
-
-
 class Source(ABC):
     """The twin is the NumPy generator with the same seed. It draws under `config.random == "numpy"`.
 
@@ -165,10 +143,7 @@ class Source(ABC):
     def _twin(self) -> Any:
         report_unrepeatable("draws NumPy's random numbers")
         self._stream.check_not_repeated("uses the state of a random generator from outside it, or hands it to NumPy")
-        twin = self._any_twin()
-        if recorders := current_mode().recorders:
-            _Bookmark.leave(twin, recorders)
-        return twin
+        return self._any_twin()
 
     def _from_twin(self, name: str, *args: Any, **kwargs: Any) -> Any:
         if self._is_repeated():

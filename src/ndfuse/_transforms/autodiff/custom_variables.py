@@ -8,7 +8,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
-from ndfuse._transforms.compile.bytecode import closure_of, mentions
+from ndfuse._transforms.bytecode import closure_of, mentions
 from ndfuse._transforms.compile.guards import is_same
 
 Variables = dict[tuple[FunctionType, str], Any]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from ndfuse._array.state import View
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import CANONICAL
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._transforms.compile.guards import value_key
+from ndfuse._transforms.compile.guards import State, value_key
 from ndfuse._transforms.compile.memory import (
     Foreign,
     Member,
@@ -43,30 +43,48 @@ class Structure(NamedTuple):
     children: tuple[Structure | None, ...]
 
 
-def flatten(value: Any, leaves: list[Any], depth: int = 0) -> Structure | None:
+def flatten(value: Any, leaves: list[Any], containers: list[Any], depth: int = 0) -> Structure | None:
     """Only plain containers are opened. Any other object, a module of a network too, is live state."""
     kind, keys = type(value), None
     if kind is dict or kind is OrderedDict:
-        keys, value = tuple(value), value.values()
+        keys = tuple(value)
     elif not (kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(kind, "_make"))):
         leaves.append(value)
         return None
     if depth > _MAX_NESTING:
-        raise Refusal("its arguments are nested too deeply")
-    return Structure(kind, keys, tuple([flatten(item, leaves, depth + 1) for item in value]))
+        raise Refusal("has arguments that are nested too deeply", "pass them flat")
+    containers.append(value)
+    items = value if keys is None else value.values()
+    return Structure(kind, keys, tuple([flatten(item, leaves, containers, depth + 1) for item in items]))
 
 
-def replaced(value: Any, structure: Structure | None, leaves: Iterator[Any], copies: list[tuple[Any, Any]]) -> Any:
-    """A value with other leaves. Only the containers that must be are copied, and each goes in `copies`."""
+def replaced(value: Any, structure: Structure | None, leaves: Iterator[Any]) -> Any:
+    """A value with other leaves. Only the containers that must be are copied."""
     if structure is None:
         return next(leaves)
     kind, keys, children = structure
     old = list(value if keys is None else value.values())
-    new = [replaced(item, child, leaves, copies) for item, child in zip(old, children, strict=True)]
+    new = [replaced(item, child, leaves) for item, child in zip(old, children, strict=True)]
     if all(a is b for a, b in zip(old, new, strict=True)):
         return value
-    copies.append((value, getattr(kind, "_make", kind)(new if keys is None else zip(keys, new, strict=True))))
-    return copies[-1][1]
+    return getattr(kind, "_make", kind)(new if keys is None else zip(keys, new, strict=True))
+
+
+def wants_numpy(values: Iterable[Any]) -> bool:
+    """Whether the results for these arguments are to be NumPy's arrays: there is one of those, and none of ours."""
+    found = False
+    for _ in range(_MAX_NESTING):
+        inner: list[Any] = []
+        for x in values:
+            kind = type(x)
+            if issubclass(kind, Array):
+                return False
+            if issubclass(kind, (tuple, list, dict)):
+                inner += x.values() if issubclass(kind, dict) else x
+            found = found or issubclass(kind, np.ndarray)
+        if not (values := inner):
+            break
+    return found
 
 
 def is_array(x: Any) -> bool:
@@ -94,9 +112,9 @@ def _foreign_place(x: Any) -> _Place:
     host = host_array(x)
     width = host.itemsize
     if isinstance(x, np.ndarray) and type(x) is not np.ndarray:
-        raise Refusal(f"it was given a {type(x).__name__}, which has rules of its own")
+        raise Refusal(f"was given a {type(x).__name__}, which has rules of its own", "pass nf.asarray of it")
     if host.dtype not in CANONICAL or not host.flags.aligned or any(stride % width for stride in host.strides):
-        raise Refusal(f"it was given a NumPy array of dtype {host.dtype} and strides {host.strides}")
+        raise Refusal(f"was given a NumPy array of dtype {host.dtype} and strides {host.strides}", "convert it first")
     strides = tuple([stride // width for stride in host.strides])
     layout = contiguous(host.shape) if host.flags.c_contiguous else Layout(host.shape, strides)
     writeable = host.flags.writeable and not isinstance(x, Scalar | np.generic)
@@ -118,7 +136,7 @@ def _stretch(group: list[_Place]) -> tuple[list[Member], tuple[int, ...], slice]
     start, _, _, first = group[0]
     width = first.dtype.itemsize
     if any(x.view.dtype != first.dtype or (x.start - start) % width for x in group):
-        raise Refusal("it was given overlapping arrays whose elements do not line up")
+        raise Refusal("was given overlapping arrays whose elements do not line up", "pass a copy")
     size = (max(x.stop for x in group) - start) // width
     members = [Member(x.array, shifted(x.view, (x.start - start) // width)) for x in group]
     shape = first.layout.shape if len(group) == 1 and first.layout.is_contiguous else (size,)
@@ -151,7 +169,9 @@ class Call:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
         self.leaves: list[Any] = []
-        self.structure = flatten((args, kwargs), self.leaves)
+        self._containers: list[Any] = []
+        self.structure = flatten((args, kwargs), self.leaves, self._containers)
+        self.originals = self.leaves  # as the user gave them
         self.arrays: dict[int, int] = {}  # the first position of each array, by identity
         self.numbers: dict[int, Any] = {}
         self.objects: list[Any] = []
@@ -170,15 +190,14 @@ class Call:
 
     @property
     def wants_numpy(self) -> bool:
-        """Whether the results are to be NumPy's arrays."""
-        arrays = [self.leaves[k] for k in self.arrays.values()]
-        return any(isinstance(x, np.ndarray) for x in arrays) and not any(isinstance(x, Array) for x in arrays)
+        return wants_numpy(self.leaves)
 
     @property
-    def shapes(self) -> Hashable:
-        return self.structure, *(self.leaves[k].shape for k in self.arrays.values())
+    def given(self) -> list[Any]:
+        """All that the function could return as it came."""
+        return self.leaves + self._containers[1:]
 
-    def locate(self, captured: Mapping[Cell, Array]) -> None:
+    def locate(self, state: State) -> None:
         """Evaluate the arrays, and set `memories`. Arrays that may overlap are put in one."""
         cells: dict[Cell, list[Array]] = {}
         foreign, apart = [], []
@@ -194,7 +213,9 @@ class Call:
                 view_of(x)
                 cells.setdefault(x._cell, []).append(x)
         memories = [_foreign_memory(group) for group in (*apart, *_overlapping(foreign))]
-        memories += [x for cell, inside in cells.items() for x in self.memories_of(cell, inside, cell in captured)]
+        if state.ndarrays and any(state.overlaps(x.read()) for x in memories):
+            raise Refusal("was given a NumPy array that it also captures", "use only the argument")
+        memories += [x for cell, inside in cells.items() for x in self.memories_of(cell, inside, cell in state.cells)]
         self.memories = sorted(memories, key=lambda memory: self.arrays[id(memory.members[0].array)])
 
     def memories_of(self, cell: Cell, arrays: list[Array], is_captured: bool) -> list[Memory]:
@@ -205,22 +226,32 @@ class Call:
         stretches = map(_stretch, _overlapping([_place(x, view, 0) for x, view in members]))
         return [self.part_of_cell(inside, shape, whole.dtype, part) for inside, shape, part in stretches]
 
-    def runnable(self, root: Any) -> Any:
-        """A tree in the form that replays this call."""
-        return root
-
-    def key(self, changing: Collection[int], captured: Mapping[Cell, Array], is_known: Callable[[Any], bool]) -> Key:
+    def key(self, changing: Collection[int], state: State) -> Key:
         """Calls with equal keys differ only in their elements, their offsets and their changing numbers."""
         leaves = list(self._leaf_keys)
         for k, number in self.numbers.items():
             if k not in changing:
                 leaves[k] = value_key(number)
         for number, memory in enumerate(self.memories):
-            state = id(memory.cell) if memory.cell in captured else None
+            captured = memory.cell and state.cells.get(memory.cell)
             for x, view in memory.members:
-                place = number, memory.shape, memory.dtype, state, is_known(x) and id(x), is_unreached(x)
+                place = number, memory.shape, memory.dtype, captured, id(x) in state.arrays and id(x), is_unreached(x)
                 leaves[self.arrays[id(x)]] = ArrayKey(type(x), view, place)
         return Key(self.structure, tuple(leaves))
+
+
+class Inputs(dict[int, Memory]):
+    """The memory of each input variable. The arguments' come first, and then the changing numbers."""
+
+    def __init__(self, call: Call, changing: Sequence[int], state: State) -> None:
+        super().__init__(enumerate(call.memories))
+        self.call, self.state = call, state
+        self.numbers = dict(enumerate(changing, len(self)))  # the position of each among the leaves
+
+    def __missing__(self, variable: int) -> Memory:
+        x = self.state.captured[variable]
+        memory = self[variable] = self.call.whole_cell([Member(x, view_of(x))])
+        return memory
 
 
 class ArrayKey(NamedTuple):

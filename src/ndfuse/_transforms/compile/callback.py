@@ -1,4 +1,4 @@
-"""`nf.callback`: Python that runs on every call of a compiled function."""
+"""`nf.callback`: Python that a replay runs."""
 
 from __future__ import annotations
 
@@ -10,18 +10,15 @@ from ndfuse._array.array import Array
 from ndfuse._core.errors import DTypeError, TraceError
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._transforms import trees
-from ndfuse._transforms.compile.numbers import Number
-from ndfuse._transforms.compile.outcome import to_numpy
-from ndfuse._transforms.compile.tracing import Trace
-from ndfuse._transforms.trees import flatten_until
+from ndfuse._transforms.compile.recording import Recording
 
 __all__ = ["callback"]
 
 
 def callback(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    """Call `function` with copies of these arrays. Inside `compile` that happens on every call, and cuts no trace.
+    """Call `function` with copies of these arrays. A compiled function that ends with this needs no proof of it.
 
-    Callbacks run in order, and see state as it was at their line. Their results are dropped.
+    Callbacks run in order, and see arrays as they were at their line. Their results are dropped.
     """
     if not callable(function):
         raise DTypeError(f"callback: the first argument must be a function, not {type(function).__name__}")
@@ -31,16 +28,14 @@ def callback(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None
             "callback: inside vmap, trace, cond, while_loop or scan there are no values to call it with; "
             "return them, and call it outside"
         )
-    trace = next((x for x in recorders if isinstance(x, Trace)), None)
-    leaves, structure = flatten_until((args, kwargs), _holds_no_array)
-    leaves = [copy(x) if isinstance(x, Array) else x for x in leaves]
-    if trace is not None:
-        trace.called_back(function, trees.unflatten(structure, leaves))
+    leaves, structure = trees.flatten_until((args, kwargs), _holds_no_array)
+    args, kwargs = trees.unflatten(structure, [copy(x) if isinstance(x, Array) else x for x in leaves])
+    if trace := next((x for x in recorders if isinstance(x, Recording)), None):
+        trace.called_back(function, (args, kwargs))
+        return
     with changed_mode(recorders=()):
-        leaves = [x.value if type(x) is Number else to_numpy(x) if trace and trace.wants_numpy else x for x in leaves]
-        args, kwargs = trees.unflatten(structure, leaves)
         function(*args, **kwargs)
 
 
 def _holds_no_array(tree: Any) -> bool:
-    return not any(isinstance(x, Array) or type(x) is Number for x in trees.flatten_leaves(tree)[0])
+    return not any(isinstance(x, Array) for x in trees.flatten_leaves(tree)[0])

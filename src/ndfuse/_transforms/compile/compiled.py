@@ -1,10 +1,10 @@
-"""`nf.compile`: which trace serves a call, when to make another, and when to give up."""
+"""`nf.compile`: whether a call is replayed, traced, or run as Python."""
 
 from __future__ import annotations
 
 import sys
 import threading
-import warnings
+from _thread import _count as count_other_threads
 from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from types import FunctionType, MethodType
 from typing import Any, Protocol, TypeVar, overload
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import meet
+from ndfuse._array.bridge import WRITING, meet
 from ndfuse._array.placement import call_on
 from ndfuse._core.devices import ACCELERATORS, CPU
 from ndfuse._core.errors import DTypeError, TraceError
@@ -21,39 +21,49 @@ from ndfuse._core.mode import current_mode
 from ndfuse._ir.threads import JOINABLE
 from ndfuse._transforms import trees
 from ndfuse._transforms.autodiff.parameters import Model
-from ndfuse._transforms.compile.arguments import Call, Key, difference
-from ndfuse._transforms.compile.fast_path import Counter, fast_path
-from ndfuse._transforms.compile.guards import are_same, broken, holds_data, value_key
-from ndfuse._transforms.compile.on_device import DeviceCall, device_of
+from ndfuse._transforms.compile.arguments import Call, Inputs, Key, difference, wants_numpy
+from ndfuse._transforms.compile.guards import State, are_same, checker, value_key
+from ndfuse._transforms.compile.on_device import DeviceCall, device_of, translated
 from ndfuse._transforms.compile.outcome import to_numpy, unreached_in_modules
-from ndfuse._transforms.compile.reach import Reach, Wrapper
-from ndfuse._transforms.compile.recording import user_frame
-from ndfuse._transforms.compile.refusal import Refusal
-from ndfuse._transforms.compile.replay import Inputs, Miss, replay
+from ndfuse._transforms.compile.pacing import Pacing
+from ndfuse._transforms.compile.reads import Wrapper
+from ndfuse._transforms.compile.refusal import FirstAssignment, NeedsPlainNumbers, Raised, Refusal, Relocation
+from ndfuse._transforms.compile.replay import Miss, direct_replay, general_replay
 from ndfuse._transforms.compile.tracing import Trace
-from ndfuse._transforms.compile.tree import Stage, grown
+from ndfuse._transforms.compile.tree import Stage, grown, stages_of
 
 __all__ = ["compile"]
 
 Result = TypeVar("Result", covariant=True)
 
 MAX_TREES = 256
-MAX_REACHES = 32
-MAX_STATES = 4  # reaches from the same objects. Each keeps alive the arrays that it found
+MAX_STATES = 32
+MAX_STATES_ALIKE = 4  # for the same arguments. Each keeps alive the arrays that it found
 MAX_NUMBERS = 4096
-MAX_DEBT = 20  # traces for one set of shapes that replays have not paid for
-REPLAYS_PER_TRACE = 4  # which pay for it
 REMEMBERED_REASONS = 100
 
-# Tracing puts markers in arrays that other functions may share. A call that finds the lock taken runs dynamically.
+# Tracing puts markers in arrays that other functions may share. A call that finds the lock taken runs as Python.
 _TRACING = threading.Lock()
+_AGAIN = Miss("the call must be keyed again")
 
 
 @dataclass
 class Tree:
     root: Stage
+    general: Callable[[Inputs], Any]
     is_warm: bool = False
-    fast: Callable[..., Any] | None = None
+    direct: Callable[..., Any] | None = None
+
+    def replay(self, inputs: Inputs) -> Any:
+        """A replay gives an array a whole new value, so it must keep out the threads that write other parts of it."""
+        if not self.root.partly_written or not count_other_threads():
+            return self.general(inputs)
+        if any(len(stage.effects) > 1 for stage in stages_of(self.root)):  # a callback may wait for such a thread
+            return Miss(None)
+        with WRITING:
+            for variable in self.root.partly_written:
+                inputs[variable].keep_out_writers()
+            return self.general(inputs)
 
 
 class _NumberHistory:
@@ -78,7 +88,7 @@ class _NumberHistory:
 
 
 class Compiled(Wrapper):
-    """A function that replays its traces. `traces` counts them."""
+    """A function that replays its traces. `traces` counts them, and `refusal` says why the last had no proof."""
 
     __slots__ = ("__call__",)  # so that a call goes straight to the generated code of the last tree used
 
@@ -87,15 +97,12 @@ class Compiled(Wrapper):
         self.traces = 0
         self.reasons: deque[str] = deque(maxlen=REMEMBERED_REASONS)  # for the last traces
         self.refusal: str | None = None
-        self.trees: dict[tuple[Reach, Key], Tree] = {}
+        self.refusals: dict[str, None] = {}  # of all its traces
+        self.trees: dict[tuple[State, Key], Tree] = {}
         self._strict = strict
-        self._reaches: list[Reach] = []  # the newest first
-        self._logs: dict[int, Any] = {}
-        self._numbers = _NumberHistory()
-        self._debts: dict[Hashable, tuple[float, int]] = {}
-        self._replays = Counter()
+        self._states: list[State] = []  # the newest first
+        self._numbers, self._pacing = _NumberHistory(), Pacing()
         self._last_key: Key | None = None
-        self._has_changed_state = False
         self.__call__: Callable[..., Any] = self._call
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -116,49 +123,27 @@ class Compiled(Wrapper):
         return str(getattr(getattr(self.__wrapped__, "func", self.__wrapped__), "__name__", "the function"))
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._serve(args, kwargs, None)
+
+    def _serve(self, args: tuple[Any, ...], kwargs: dict[str, Any], miss: Miss | None) -> Any:
+        """`miss` is that of the direct replay, if it has tried."""
         mode = current_mode()
         if mode.recorders:
             return self.__wrapped__(*args, **kwargs)
-        call = miss = None
-        try:
-            call = Call(args, kwargs)
-            if mode.lazy and not mode.reported and not self.refusal:
-                reach = self._reach_for(call)
-                if JOINABLE and meet(*call.leaves, *reach.captured):
-                    return self._call_dynamically(call, args, kwargs)
-                if reach.mentions("isinstance", "ndarray") and call.wants_numpy:
-                    raise Refusal("it may ask whether an argument is an ndarray, and a traced one is not")
-                if ACCELERATORS and (device := device_of(call, reach.captured)) is not mode.device:
-                    return call_on(device, self._call, *args, **kwargs)
-                call = call if mode.device is CPU else DeviceCall(call)
-                call.locate(reach.cells)
-                key, inputs = self._key_for(call, reach)
-                tree = self.trees.get((reach, key))
-                miss = Miss(self._why_new(reach, key)) if tree is None else None
-        except Refusal as refusal:
-            self._give_up(str(refusal))
-        if call is None or self.refusal or not mode.lazy or mode.reported:
-            return self._call_dynamically(call, args, kwargs)
-        if tree is not None:
-            result = replay(call.runnable(tree.root), call, inputs)
+        if mode.lazy and not mode.reported and not self._pacing.is_resting():
+            result = _AGAIN
+            try:
+                while result is _AGAIN:
+                    result, miss = self._without_python(Call(args, kwargs), miss), None
+            except Refusal as refusal:
+                result = self._refused(refusal)
             if type(result) is not Miss:
-                self._replays.count += 1
-                if not tree.is_warm and mode.device is CPU:
-                    tree.is_warm, tree.fast = True, fast_path(tree.root, call, inputs, reach, self._replays, self._call)
-                self.__call__ = tree.fast or self._call
                 return result
-            miss = result
-        if miss is None or miss.reason is None or not _TRACING.acquire(blocking=False):
-            return self._call_dynamically(call, args, kwargs)
-        try:
-            result = self._trace(call, reach, key, inputs, miss.reason)
-        finally:
-            _TRACING.release()
-        return self._call(*args, **kwargs) if type(result) is Miss else result
-
-    def _call_dynamically(self, call: Call | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if result.reason and self._strict:
+                raise TraceError(f"compile(strict=True): {self.name} cannot be one static graph, since {result.reason}")
+            self.__call__ = self._call
         result = self.__wrapped__(*args, **kwargs)
-        if call is None or not call.wants_numpy:
+        if not wants_numpy((*args, *kwargs.values())):
             return result
         leaves, structure = trees.flatten_leaves(result)
         if not any(isinstance(x, Array) for x in leaves):
@@ -166,87 +151,112 @@ class Compiled(Wrapper):
         kept = unreached_in_modules(result)
         return structure.unflatten(x if id(x) in kept else to_numpy(x) for x in leaves)
 
-    def _reach_for(self, call: Call) -> Reach:
-        for reach in self._reaches:
-            if are_same(call.objects, reach.objects) and reach.holds():
-                return reach
-        reach = Reach(self.__wrapped__, call.objects, self._logs)
-        oldest = [x for x in self._reaches if are_same(call.objects, x.objects)][MAX_STATES - 1 :]
-        self._reaches = [reach, *(x for x in self._reaches if x not in oldest)][:MAX_REACHES]
-        self.trees = {key: tree for key, tree in list(self.trees.items()) if key[0] in self._reaches}
-        return reach
+    def _refused(self, refusal: Refusal) -> Miss:
+        """The `Miss` has a reason if `strict` should raise. It forgives a call that sets things up, but not two."""
+        if refusal.reason is not None and len(self.refusals) < REMEMBERED_REASONS:
+            self.refusals[refusal.reason] = None
+        if refusal.reason is None or type(refusal) is Raised:
+            return Miss(None)
+        is_setup = type(refusal) is FirstAssignment and self.refusal is None
+        self.refusal, self._pacing.misses = refusal.reason, self._pacing.misses + 1
+        return Miss(None if is_setup else refusal.reason)
 
-    def _key_for(self, call: Call, reach: Reach) -> tuple[Key, Inputs]:
+    def _without_python(self, call: Call, miss: Miss | None) -> Any:
+        """The result from a replay, after a new trace if that is needed and worth it, or else a `Miss`."""
+        state = next((x for x in self._states if are_same(call.objects, x.objects) and x.holds()), None)
+        state, mode = state or State(call.objects), current_mode()
+        if JOINABLE and meet(*call.leaves, *state.captured.values()):
+            return Miss(None)
+        if ACCELERATORS and (device := device_of(call, list(state.captured.values()))) is not mode.device:
+            return call_on(device, self._without_python, call, None)
+        call = call if mode.device is CPU else DeviceCall(call)
+        call.locate(state)
+        key, inputs = self._key_for(call, state)
+        tree = self.trees.get((state, key))
+        miss = miss if tree is not None and tree.direct is self.__call__ else None
+        if miss is None and tree is not None:
+            result = tree.replay(inputs)
+            if type(result) is not Miss:
+                self._pacing.replays += 1
+                if not tree.is_warm and mode.device is CPU:
+                    tree.is_warm, tree.direct = True, direct_replay(tree.root, inputs, self._pacing, self._serve)
+                self.__call__ = tree.direct or self._call
+                return result
+            miss = result
+        if miss is not None and miss.reason is None:
+            return miss
+        if not self._pacing.allows_trace(key):
+            if not self._strict or (key != self._last_key and self.refusal is None):
+                return Miss(None)
+            if self._pacing.is_in_debt:
+                return Miss(f"it keeps needing new traces, the last because {self.reasons[-1]}")
+        if not _TRACING.acquire(blocking=False):
+            return Miss(None)
+        try:
+            tree = self._trace(inputs, key, self._why_new(state, key) if miss is None else str(miss.reason))
+        finally:
+            _TRACING.release()
+        result = _AGAIN if tree is None else tree.replay(inputs)
+        return Miss(None) if type(result) is Miss and result is not _AGAIN else result
+
+    def _key_for(self, call: Call, state: State) -> tuple[Key, Inputs]:
         """A number that is back at its first value can still use the trace that has it as a constant."""
         changed, changing = self._numbers.sort(call)
-        key = call.key(changed, reach.cells, reach.has)
-        if changed == changing or (reach, key) in self.trees:
-            return key, Inputs(call, changed, reach)
-        return call.key(changing, reach.cells, reach.has), Inputs(call, changing, reach)
+        key = call.key(changed, state)
+        if changed == changing or (state, key) in self.trees:
+            return key, Inputs(call, changed, state)
+        return call.key(changing, state), Inputs(call, changing, state)
 
-    def _why_new(self, reach: Reach, key: Key) -> str:
+    def _why_new(self, state: State, key: Key) -> str:
         if self._last_key is None:
             return "the first call"
-        if key != self._last_key and (len(self._reaches) == 1 or any(x is reach for x, _ in list(self.trees))):
+        others = () if state in self._states else (x for x in self._states if are_same(state.objects, x.objects))
+        if place := next(filter(None, (x.changed_place() for x in others)), None):
+            return f"`{place}` changed"
+        if key != self._last_key:
             return difference(self._last_key, key)
-        for other in self._reaches:
-            if other is not reach and are_same(reach.objects, other.objects) and (guards := broken(other.guards)):
-                return f"`{guards[0].place}` changed"
-        return "another object is an argument" if len(self._reaches) > 1 else "the last trace could not be kept"
+        return "the last trace had no proof" if self.refusal or not self._states else "another object is an argument"
 
-    def _trace(self, call: Call, reach: Reach, key: Key, inputs: Inputs, reason: str) -> Any:
-        """The function's result, or a `Miss` if the call must start again."""
-        self.traces, self._last_key = self.traces + 1, key
-        self.reasons.append(reason)
-        trace = Trace(call, inputs, reach, strict=self._strict)
+    def _trace(self, inputs: Inputs, key: Key, reason: str) -> Tree | None:
+        """The tree with a trace of this call, or None if the call must be keyed again."""
+        state, read = inputs.state, inputs.state.copy()
+        trace = Trace(inputs.call, list(inputs.numbers.values()), read, strict=self._strict)
+        is_counted = True
         try:
-            result = trace.run(self.__wrapped__)
-            trace.keep_writes()  # if this is interrupted, the handler finishes it
-        except BaseException as error:
-            if not reach.changes() and trace.may_have_caused(error):
-                trace.undo()
-                if inputs.numbers and not trace.refusal:
-                    self._numbers.must_be_constants = True
-                else:
-                    self._give_up(trace.refusal or f"it needs NumPy's own arrays ({error!r})")
-                return Miss(None)
-            trace.keep_writes()
-            raise
-        result = trace.released(result)
-        changes = reach.changes()
-        if trace.refusal:
-            self._give_up(trace.refusal)
-        elif changes and (self._has_changed_state or any(map(holds_data, changes))):
-            self._give_up(f"it changes `{changes[0].place}` in Python, which a replay would not do")
-        elif self._owes_too_much(call.shapes):
-            self._give_up(f"it keeps needing new traces, the last because {reason}")
-        elif not changes and not trace.has_failed:
-            old = self.trees.pop((reach, key), None)
-            self.trees[reach, key] = Tree(grown(None if old is None else old.root, trace, trace.effects))
-            self.__call__ = self._call
-            _trim(self.trees)
-        self._has_changed_state = bool(changes)  # once is forgiven, since a first call often sets things up
-        return result
+            trace.run(self.__wrapped__)
+        except (NeedsPlainNumbers, Relocation) as refusal:
+            is_counted, self._pacing.misses = False, self._pacing.misses - 1
+            if type(refusal) is NeedsPlainNumbers:
+                self._numbers.must_be_constants = True
+                return None
+            read.holds = checker(read.guards.values())
+            if not read.holds():
+                raise Refusal from None
+            self._keep(state, read)
+            return None
+        finally:
+            if is_counted:
+                self.traces, self._last_key = self.traces + 1, key
+                self.reasons.append(reason)
+                self._pacing.traced(key)
+        self._keep(state, read)
+        old = self.trees.pop((state, key), None)
+        root = grown(None if old is None else old.root, trace, trace.effects)
+        tree = Tree(root, general_replay(root if key.device is CPU else translated(root), inputs))
+        self.trees[state, key], self.refusal = tree, None
+        if len(self.trees) > MAX_TREES:
+            del self.trees[next(iter(self.trees))]
+        return tree
 
-    def _owes_too_much(self, shapes: Hashable) -> bool:
-        debt, replays = self._debts.pop(shapes, (0.0, 0))
-        debt = max(debt - (self._replays.count - replays) / REPLAYS_PER_TRACE, 0) + 1
-        self._debts[shapes] = debt, self._replays.count
-        _trim(self._debts)
-        return debt > MAX_DEBT
-
-    def _give_up(self, reason: str) -> None:
-        if self._strict:
-            raise TraceError(f"compile(strict=True): {self.name} cannot be one static graph, since {reason}") from None
-        if self.refusal is None:
-            self.refusal, self.trees, self._reaches, self.__call__ = reason, {}, [], self._call
-            message = f"compile: {self.name} runs dynamically, since {reason}"
-            warnings.warn(message, RuntimeWarning, stacklevel=user_frame()[1])
-
-
-def _trim(cache: dict[Any, Any]) -> None:
-    if len(cache) > MAX_TREES:
-        del cache[next(iter(cache))]
+    def _keep(self, state: State, read: State) -> None:
+        """Add what a trace has read to a state. The direct replays know only what it had before."""
+        vars(state).update(vars(read))
+        self.__call__ = self._call
+        if state not in self._states:
+            oldest = [x for x in self._states if are_same(state.objects, x.objects)][MAX_STATES_ALIKE - 1 :]
+            self._states = [state, *(x for x in self._states if x not in oldest)][:MAX_STATES]
+        trees = [(key, tree) for key, tree in list(self.trees.items()) if key[0] in self._states]
+        self.trees = {key: Tree(tree.root, tree.general) if key[0] is state else tree for key, tree in trees}
 
 
 class CompiledFunction(Protocol[Result]):
@@ -265,13 +275,12 @@ def compile(f: Callable[..., Result], strict: bool = False) -> CompiledFunction[
 @overload
 def compile(f: None = None, strict: bool = False) -> Callable[[Callable[..., Result]], CompiledFunction[Result]]: ...
 def compile(f: Callable[..., Any] | None = None, strict: bool = False) -> Any:
-    """`f` as a static graph: traced once, planned once, and then replayed without running its Python.
+    """`f`, only sooner: it does all that `f` does, side effects included.
 
-    Where `f` reads a value, as in `if loss < best`, the answer becomes a guard, and a new answer runs `f` again.
-    Arrays and random generators that `f` captures are read and written on each call. If a replay could be stale,
-    `f` runs dynamically, with one warning. With `strict`, both a read and that warning are errors.
-    NumPy arguments give NumPy results. The result's `traces` counts the traces, and `explain` says why each was made.
-    Of a module, the result is a module with the same state.
+    If a trace proves that `f` only computes, later calls replay a static graph and skip its Python. Where `f` reads
+    a value, as in `if loss < best`, the answer becomes a guard. Without proof, `f` simply runs, and `explain` says why.
+    With `strict`, both a read and a lack of proof are errors. NumPy arguments give NumPy results.
+    The result's `traces` counts the traces. Of a module, the result is a module with the same state.
     """
     if f is None:
         return partial(compile, strict=strict)

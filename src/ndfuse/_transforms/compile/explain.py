@@ -9,7 +9,7 @@ from ndfuse._numpy.arrays import evaluation
 from ndfuse._runtime.explain import explain_executable
 from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse._transforms.compile.compiled import Compiled
-from ndfuse._transforms.compile.reach import Wrapper
+from ndfuse._transforms.compile.reads import Wrapper
 from ndfuse._transforms.compile.tree import Stage
 
 __all__ = ["explain"]
@@ -20,7 +20,7 @@ _MAX_STAGES_SHOWN = 50
 def explain(*arrays: Any, source: bool = False) -> str:
     """The kernels that `eval` would launch and the bytes that they move, with their code if `source`. Nothing runs.
 
-    Of a compiled function: why each trace was made, and the segments of its newest tree.
+    Of a compiled function: why each trace was made, what keeps its Python running, and its newest tree's segments.
     """
     function = getattr(arrays[0], "__func__", arrays[0]) if len(arrays) == 1 and callable(arrays[0]) else None
     function = function._function if isinstance(function, Model) and isinstance(function, Wrapper) else function  # type: ignore[attr-defined]
@@ -29,8 +29,7 @@ def explain(*arrays: Any, source: bool = False) -> str:
     first = function.traces - len(function.reasons) + 1
     lines = [f"{function.name}: {function.traces} trace{'s' * (function.traces != 1)}"]
     lines += [f"trace {number}: {reason}" for number, reason in enumerate(list(function.reasons), first)]
-    if function.refusal:
-        lines.append(f"It runs dynamically, since {function.refusal}.")
+    lines += [f"Python ran, since {reason}." for reason in list(function.refusals)]
     for tree in list(function.trees.values())[-1:]:
         lines += _stage_lines(tree.root, source)
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import peek, set_view, view_of, with_layout
+from ndfuse._array.bridge import WRITING, peek, set_view, view_of, with_layout
 from ndfuse._array.cell import Cell, leaf
 from ndfuse._array.state import View
 from ndfuse._core.dtypes import CANONICAL, DType, HostArray
@@ -42,27 +42,43 @@ class Memory:
 
     def __init__(self, members: Sequence[Member], shape: Shape, dtype: DType) -> None:
         self.members, self.shape, self.dtype = members, shape, dtype
+        self._before: HostArray | None = None
+
+    def elements(self) -> HostArray:
+        raise NotImplementedError
 
     def read(self) -> HostArray:
-        raise NotImplementedError
+        return self.elements() if self._before is None else self._before
+
+    def keep_out_writers(self) -> None:
+        """Prepare to change only some elements, while other threads change others. Hold `WRITING` until the write.
+
+        NumPy's writes take no lock. So the replay reads a copy, and writes back only what differs from that.
+        """
+        self._before = self.elements().copy()
 
     def copied(self) -> Node:
         return leaf(self.read().copy())
 
     def writable(self) -> HostArray:
         """The elements, in memory that may be changed."""
-        return self.read()
+        return self.read() if self._before is None else self._before.copy()
 
     def before_write(self) -> None:
         """Do the part of `write` that may fail."""
-        self.writable()
 
     def write(self, value: HostArray) -> None:
         """Take a new value, whose memory nothing else uses. Doing so twice does no harm."""
-        target = self.writable()
-        for _, view in self.members:
-            if view.writeable:
-                np.copyto(view.layout.over(target), view.layout.over(value))
+        bits = f"u{min(self.dtype.itemsize, 8)}"
+        differ = None if self._before is None else value.reshape(-1).view(bits) != self._before.reshape(-1).view(bits)
+        if differ is not None and self.dtype.itemsize > 8:
+            differ = differ[::2] | differ[1::2]
+        with WRITING:
+            self.before_write()
+            for _, view in self.members:
+                if view.writeable:
+                    over = view.layout.over
+                    np.copyto(over(self.elements()), over(value), where=True if differ is None else over(differ))
 
     def view(self, view: View) -> Any:
         """A new array over these elements."""
@@ -80,8 +96,11 @@ class WholeCell(Memory):
         self.cell = members[0].array._cell
         super().__init__(members, *base_spec(self.cell))
 
-    def read(self) -> HostArray:
+    def elements(self) -> HostArray:
         return self.cell.readable()
+
+    def keep_out_writers(self) -> None:
+        self.cell.current()  # whoever writes to a cell that has a node takes the lock
 
     def writable(self) -> HostArray:
         return self.cell.writable()
@@ -104,12 +123,15 @@ class PartOfCell(Memory):
         self._cell: Cell = members[0].array._cell
         self._part = part
 
-    def read(self) -> HostArray:
+    def elements(self) -> HostArray:
         return self._cell.readable().reshape(-1)[self._part].reshape(self.shape)
 
     def writable(self) -> HostArray:
+        self.before_write()
+        return super().writable()
+
+    def before_write(self) -> None:
         self._cell.writable()
-        return self.read()
 
     def view(self, view: View) -> Array:
         return self._view_through(view, self._part.start)
@@ -122,7 +144,7 @@ class Foreign(Memory):
         super().__init__(members, host.shape, CANONICAL[host.dtype])
         self._host = host
 
-    def read(self) -> HostArray:
+    def elements(self) -> HostArray:
         return self._host
 
     def view(self, view: View) -> Any:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,12 +26,11 @@ from ndfuse._runtime.backends import accelerator_for
 from ndfuse._transforms.compile.arguments import Call, Key, is_array, replaced
 from ndfuse._transforms.compile.decisions import Decision, Values
 from ndfuse._transforms.compile.device_segment import device_segment
+from ndfuse._transforms.compile.guards import State
 from ndfuse._transforms.compile.memory import Member, PartOfCell, WholeCell
 from ndfuse._transforms.compile.outcome import Fresh, Template
 from ndfuse._transforms.compile.refusal import Refusal
-from ndfuse._transforms.compile.tree import Stage
-
-_TRANSLATIONS: WeakKeyDictionary[Stage, Stage] = WeakKeyDictionary()
+from ndfuse._transforms.compile.tree import Stage, stages_of
 
 
 def device_of(call: Call, captured: Sequence[Array]) -> Device:
@@ -42,7 +40,7 @@ def device_of(call: Call, captured: Sequence[Array]) -> Device:
 
 def _require_default(x: Array) -> None:
     if x.device is not current_mode().device:
-        raise Refusal(f"it uses arrays on both {x.device} and {current_mode().device}")
+        raise Refusal(f"uses arrays on both {x.device} and {current_mode().device}", "move them to one device outside")
 
 
 def _buffer(x: Array) -> Any:
@@ -85,6 +83,9 @@ class DevicePart(PartOfCell):
     def copied(self) -> Node:
         return _node(self.read())
 
+    def keep_out_writers(self) -> None:
+        """Every write on a GPU takes the lock."""
+
     def before_write(self) -> None:
         """The write is recorded, and runs later."""
 
@@ -103,31 +104,31 @@ class DeviceCall(Call):
     def __init__(self, call: Call) -> None:
         uploads = {id(x): _uploaded(x) for x in call.leaves if is_array(x) and _is_foreign(x)}
         leaves = (uploads.get(id(x), x) for x in call.leaves)
-        super().__init__(*replaced((call.args, call.kwargs), call.structure, leaves, []))
+        super().__init__(*replaced((call.args, call.kwargs), call.structure, leaves))
+        self.originals = call.leaves
 
-    def locate(self, captured: Mapping[Cell, Array]) -> None:
+    def locate(self, state: State) -> None:
         arrays = [self.leaves[k] for k in self.arrays.values()]
         evaluate_arrays(arrays)
         cells: dict[Cell, list[Array]] = {}
         for x in arrays:
             if x._cell.shared:
-                raise Refusal(f"it was given an array whose memory on {x.device} is shared with another library")
+                raise Refusal(
+                    f"was given an array whose memory on {x.device} is shared with another library", "pass a copy"
+                )
             _require_default(x)
             cells.setdefault(x._cell, []).append(x)
-        for x in captured.values():
+        for x in state.captured.values():
             _require_default(x)
         memories = [
             memory
             for cell, inside in cells.items()
-            for memory in self.memories_of(cell, inside, cell in captured or not all(x.size for x in inside))
+            for memory in self.memories_of(cell, inside, cell in state.cells or not all(x.size for x in inside))
         ]
         self.memories = sorted(memories, key=lambda memory: self.arrays[id(memory.members[0].array)])
 
-    def runnable(self, root: Stage) -> Stage:
-        return _translated(root)
-
-    def key(self, changing: Collection[int], captured: Mapping[Cell, Array], is_known: Callable[[Any], bool]) -> Key:
-        return super().key(changing, captured, is_known)._replace(device=current_mode().device)
+    def key(self, changing: Collection[int], state: State) -> Key:
+        return super().key(changing, state)._replace(device=current_mode().device)
 
 
 def _is_foreign(x: Any) -> bool:
@@ -138,7 +139,7 @@ def _uploaded(x: Any) -> Array:
     if isinstance(x, Scalar | np.generic):
         return operand(peek(x) if isinstance(x, Scalar) else x)
     if type(x) is not np.ndarray:
-        raise Refusal(f"it was given a {type(x).__name__}, which has rules of its own")
+        raise Refusal(f"was given a {type(x).__name__}, which has rules of its own", "pass nf.asarray of it")
     array = asarray(x)
     set_view(array, view_of(array)._replace(writeable=False))
     return array
@@ -148,10 +149,12 @@ class _OnHost(NamedTuple):
     """A decision that is given copies of what it needs. The positions that it finds go back."""
 
     decision: Decision
+    needs: tuple[int, ...]
     line: str
+    results: tuple[int, ...]
 
     def answer(self, values: Values) -> Hashable:
-        needs = self.decision.needs
+        needs = self.needs
         copies = {k: values[k].host if isinstance(values[k], DeviceBuffer) else values[k] for k in needs}
         answer = self.decision.answer(copies)
         values.update((k, _on_gpu(found)) for k, found in copies.items() if k not in needs)
@@ -169,21 +172,18 @@ class _DeviceTemplate(Template):
         return owners | {k: from_node(_node(values[k]), scalar=False) for k in others}
 
 
-def _translated(stage: Stage) -> Stage:
+def translated(root: Stage) -> Stage:
     """A tree as it runs on the default device. Its constants are uploaded once, and it writes nothing in place."""
-    stages = [stage]
-    for each in stages:
-        stages += each.children.values() if each not in _TRANSLATIONS else ()
-    accelerator = accelerator_for(current_mode().device)
-    for each in reversed(stages):
-        if each not in _TRANSLATIONS:
-            segment, decision = each.segment, each.leg.decision
-            _TRANSLATIONS[each] = replace(
-                each,
-                leg=replace(each.leg, decision=decision and cast(Decision, _OnHost(decision, decision.line))),
-                constants={k: _on_gpu(value) for k, value in each.constants.items()},
-                segment=segment and device_segment(accelerator, segment.function, segment.numbers),
-                children={answer: _TRANSLATIONS[child] for answer, child in each.children.items()},
-                effects=[x._replace(template=_DeviceTemplate(*x.template)) for x in each.effects],
-            )
-    return _TRANSLATIONS[stage]
+    accelerator, done = accelerator_for(current_mode().device), dict[Stage, Stage]()
+    for stage in reversed(stages_of(root)):
+        segment, decision = stage.segment, stage.leg.decision
+        on_host = decision and _OnHost(decision, decision.needs, decision.line, getattr(decision, "results", ()))
+        done[stage] = replace(
+            stage,
+            leg=replace(stage.leg, decision=cast(Decision, on_host)),
+            constants={k: _on_gpu(value) for k, value in stage.constants.items()},
+            segment=segment and device_segment(accelerator, segment.function, segment.numbers),
+            children={answer: done[child] for answer, child in stage.children.items()},
+            effects=[x._replace(template=_DeviceTemplate(*x.template)) for x in stage.effects],
+        )
+    return done[root]

@@ -19,7 +19,7 @@ from ndfuse._transforms.compile.memory import Memory, numpy_view
 
 
 class Same(NamedTuple):
-    """An immutable value, or an object that the function can reach."""
+    """An immutable value, or an object that a guard holds in place."""
 
     value: Any
 
@@ -31,7 +31,7 @@ class Copied(NamedTuple):
 
 
 class Given(NamedTuple):
-    """A leaf of the arguments."""
+    """A leaf or container among the arguments."""
 
     position: int
 
@@ -97,7 +97,7 @@ class Template(NamedTuple):
         return [recipe.variable for recipe in self.recipes if isinstance(recipe, Fresh | Computed)]
 
     def build(self, values: Values, numpy: bool, given: Sequence[Any], memories: Mapping[int, Memory]) -> Any:
-        """`given` are the leaves of the arguments."""
+        """`given` are the leaves of the arguments, and then their containers."""
         leaves: list[Any] = []
         owners = {} if numpy else self._owners(values)
         for recipe in self.recipes:
@@ -150,3 +150,4 @@ class Effect(NamedTuple):
     writes: Sequence[tuple[int, int]]
     callback: Callable[..., Any] | None
     template: Template
+    is_followed: bool = False  # whether the function may go on to read what the callback could change

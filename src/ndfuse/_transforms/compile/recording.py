@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from types import FrameType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import constant, keeper
@@ -24,7 +20,7 @@ from ndfuse._ir.recorder import Check, Equation, Recorder
 from ndfuse._runtime.evaluate import evaluate
 from ndfuse._transforms.compile.decisions import Decision, Observation, Search, Test, Values
 from ndfuse._transforms.compile.guards import value_key
-from ndfuse._transforms.compile.libraries import is_library
+from ndfuse._transforms.compile.refusal import Refusal, user_line
 
 MAX_VARIABLES = 200_000
 MAX_DECISIONS = 2_000
@@ -68,58 +64,47 @@ class Leg:
     answer: Hashable = None
 
 
-def user_frame() -> tuple[FrameType, int]:
-    """The innermost frame of the user's own code, and its level as the caller's `warnings.warn` counts."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back is not None and is_library(frame.f_globals.get("__name__")):
-        frame, level = frame.f_back, level + 1
-    return frame, level
-
-
-def _user_line() -> str:
-    frame, _ = user_frame()
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
-
-
 class Recording(Recorder):
-    """`refusal` says why the function cannot be replayed, and `has_failed` that an operation raised on its data."""
+    """Whatever a replay could not repeat raises a `Refusal`, which `refusal` keeps in case some code hides it."""
 
-    def __init__(self, captured: Collection[Node], *, strict: bool) -> None:
+    def __init__(self, *, strict: bool, wants_numpy: bool) -> None:
         super().__init__()
-        self.specs: list[Spec | None] = []  # None for a Python number
+        self.is_strict, self.wants_numpy, self.device = strict, wants_numpy, current_mode().device
+        self.specs: dict[int, Spec | None] = {}  # None for a Python number
         self.producers: dict[int, Step] = {}
         self.constants: Values = {}
         self.settled: set[int] = set()  # the constants, and all that depends on them alone
         self.launched: set[int] = set()  # the variables that are launch arguments
         self.legs = [Leg()]
         self.taken: list[Taken] = []
-        self.cells: set[object] = set()  # those from before the call that it may write
-        self.refusal: str | None = None
-        self.has_failed = self.has_printed = False
+        self.captured_nodes: Collection[Node] = ()
+        self.refusal: Refusal | None = None
+        self.has_called_back = False
+        self.live_operand: Any = None  # a captured NumPy array that replays may read where it lies, until it is used
         self.is_running = True  # the mode cannot say, since NumPy is called in a context of its own
         self._sources: dict[Any, Any] = {}  # the generator that draws from each stream
-        self._strict, self._captured = strict, captured
         self._variables: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
         self._observed: set[int] = set()
-        self._device = current_mode().device
+        self._count = 0
 
-    def new_variable(self, node: Node | None = None) -> int:
-        variable = len(self.specs)
-        self.specs.append(None if node is None else Spec(node.shape, node.dtype))
+    def new_variable(self, node: Node | None = None, variable: int | None = None) -> int:
+        """Captured arrays have numbers of their own, which are the same in every trace."""
+        if variable is None:
+            variable, self._count = self._count, self._count + 1
+        self.specs[variable] = None if node is None else Spec(node.shape, node.dtype)
         if node is not None:
             self._variables[node] = variable
         return variable
 
     def variable(self, node: Node) -> int:
-        if node.device is not self._device and node.device is not None:
-            self.refuse(f"it uses arrays on both {self._device} and {node.device}")
+        if node.device is not self.device and node.device is not None:
+            self.refuse(f"uses arrays on both {self.device} and {node.device}", "move them to one device outside")
         if (variable := self._variables.get(node)) is not None:
             return variable
         if node.primitive is CONSTANT:
             return self.fixed(node.params[0], node)
-        if node not in self._captured:
-            self.refuse(f"it uses an array that could not be found among its arguments and state, at {_user_line()}")
-            return self.new_variable(node)
+        if node not in self.captured_nodes:
+            self.refuse("uses an array that cannot be guarded", "pass it")
         evaluate(keeper((node,)).inputs)
         self.created(node)
         return self._variables[node]
@@ -140,10 +125,18 @@ class Recording(Recorder):
         self.specs[copy], self.producers[copy] = self.specs[variable], Step(ALIAS, (variable,), (), (copy,), False)
         return copy
 
-    def refuse(self, reason: str) -> None:
-        if self._strict:
-            raise TraceError(f"compile(strict=True): the function cannot be one static graph, since {reason}")
-        self.refusal = self.refusal or reason
+    def refuse(self, *words: str) -> NoReturn:
+        self.refusal = self.refusal or Refusal(*words)
+        raise self.refusal
+
+    def went_on(self) -> None:
+        """Something was read or computed. A replay does all that before its callbacks, which might have changed it."""
+        if self.has_called_back and self.refusal is None:
+            self.refusal = Refusal("goes on after a callback, which may change what it reads", "make that come last")
+
+    def called_back(self, function: Callable[..., Any], arguments: Any) -> None:
+        """Note a callback, whose arguments are `(args, kwargs)` with copies of the arrays."""
+        raise NotImplementedError
 
     def decide(self, decision: Decision, answer: Hashable) -> None:
         leg = self.legs[-1]
@@ -151,16 +144,12 @@ class Recording(Recorder):
         leg.history.append((type(decision), decision.needs))
         self.legs.append(Leg())
         if len(self.legs) > MAX_DECISIONS:
-            self.refuse(f"it reads more than {MAX_DECISIONS} values in one call, at {decision.line}")
+            self.refuse(f"reads more than {MAX_DECISIONS} values in one call", "use nf.while_loop or nf.cond")
 
     def _cut(self, what: str) -> str:
-        line = _user_line()
-        if self._strict:
-            raise TraceError(
-                f"compile(strict=True): {line} needs {what}, which would cut the trace. "
-                "Use nf.where, nf.cond or nf.while_loop, or nf.callback to look at a value."
-            )
-        return line
+        if self.is_strict:
+            self.refuse(f"needs {what}", "use nf.where, nf.cond or nf.while_loop, or nf.callback to look at a value")
+        return user_line()
 
     # Changing numbers
 
@@ -170,8 +159,7 @@ class Recording(Recorder):
         return output
 
     def test(self, variable: int, value: Any) -> None:
-        if not self.refusal:
-            self.decide(Test((variable,), _user_line()), value_key(value))
+        self.decide(Test((variable,), user_line()), value_key(value))
 
     def launch_argument(self, variable: int, value: np.generic) -> Node:
         """A node for a variable that holds a NumPy scalar. It is no constant, so no rewrite looks at its value."""
@@ -184,7 +172,8 @@ class Recording(Recorder):
     # What a recorder is told
 
     def record(self, equation: Equation) -> None:
-        if self.refusal or any(x.is_abstract for x in equation.inputs):
+        self.went_on()
+        if any(x.is_abstract for x in equation.inputs):
             return
         inputs = tuple(map(self.variable, equation.inputs))
         if equation.primitive is ALIAS:
@@ -193,64 +182,71 @@ class Recording(Recorder):
         outputs = tuple(map(self.new_variable, equation.outputs))
         step = Step(equation.primitive, inputs, equation.params, outputs, equation.several)
         self.producers.update(dict.fromkeys(outputs, step))
-        self.legs[-1].history.append((step.primitive, inputs, outputs, self.specs[-1]))
+        self.legs[-1].history.append((step.primitive, inputs, outputs, self.specs[outputs[-1]]))
         if self.settled.issuperset(inputs):
             self.settled.update(outputs)
-        if len(self.specs) > MAX_VARIABLES:
-            self.refuse(f"it has more than {MAX_VARIABLES:,} operations; nf.scan keeps a long loop short")
+        if self._count > MAX_VARIABLES:
+            self.refuse(f"has more than {MAX_VARIABLES:,} operations", "nf.scan keeps a long loop short")
 
     def check(self, check: Check) -> None:
-        if not self.refusal and not check.condition.is_abstract:
+        if not check.condition.is_abstract:
             variable = self.variable(check.condition)
             if variable not in self.settled:
                 self.legs[-1].conditions.append(Condition(variable, check.error, check.message))
 
     def created(self, node: Node) -> None:
-        if not self.refusal and node.data is not None:
+        if node.data is None:
+            return
+        host, operand = node.data.host, self.live_operand
+        if operand is not None and (host.shape, host.dtype, host.tobytes()) == (
+            operand.shape,
+            operand.dtype,
+            operand.tobytes(),
+        ):
+            self.constants[self.new_variable(node)], self.live_operand = operand, None  # not settled, so never folded
+            self.legs[-1].history.append(id(operand))
+        else:
             self.fixed(node.data.host.copy(), node)
 
     def observed(self, node: Node, value: Any) -> None:
-        if self.refusal or (variable := self.variable(node)) in self.settled:
+        if (variable := self.variable(node)) in self.settled:
             return
         if variable not in self._observed:
             self._observed.add(variable)
             self.decide(Observation((variable,), self._cut("the value of an array")), value.tobytes())
 
     def searched(self, search: Callable[..., Any], operands: Sequence[Node], results: Sequence[Node]) -> None:
-        if not self.refusal and not self.settled.issuperset(needs := tuple(map(self.variable, operands))):
+        if not self.settled.issuperset(needs := tuple(map(self.variable, operands))):
             line = self._cut("a shape that depends on values")
             decision = Search(needs, line, search, tuple(map(self.new_variable, results)))
             self.decide(decision, tuple((x.shape, x.dtype) for x in results))
 
     def exported(self, node: Node, purpose: str) -> None:
-        self.refuse(f"an array leaves the graph for {purpose}, at {_user_line()}")
+        self.refuse(f"takes an array out of the graph for {purpose}", "call NumPy's functions on the array itself")
 
     def forced(self, nodes: Sequence[Node]) -> None:
-        if not self.refusal:
-            calls = (x for x in nodes if isinstance(x.primitive, Library) or x.primitive is PART)
-            self.legs[-1].attempts += [k for k in map(self.variable, calls) if k not in self.settled]
+        calls = (x for x in nodes if isinstance(x.primitive, Library) or x.primitive is PART)
+        self.legs[-1].attempts += [k for k in map(self.variable, calls) if k not in self.settled]
 
     def failed(self) -> None:
-        self.has_failed = True
-
-    def wrote(self, cell: Any) -> None:
-        if cell.born < self.start and cell not in self.cells:
-            self.refuse(f"it writes an array that could not be found among its arguments and state, at {_user_line()}")
+        self.refuse()
 
     def printed(self) -> None:
-        self.has_printed = True
+        self.refuse("makes a text of an array", "return the array, or give it to nf.callback")
+
+    def warned(self) -> None:
+        self.refuse("gives a warning", "remove its cause")
 
     def sampled(self, stream_in_use: Callable[[], Any]) -> None:
         self._sources[stream_in_use()] = stream_in_use
 
     def drew(self, stream: Any, count: int, operands: tuple[Node, Node] | None) -> None:
         if operands is None or stream not in self._sources:
-            self.unrepeatable("draws random numbers on the host")
-            return
+            self.refuse("draws random numbers on the host", "draw an array, as with size=()")
         self.taken.append((stream, int(operands[1].params[0]), count))
         draw = Draw(self._sources[stream], count, *map(self.new_variable, operands))
         self.launched.update((draw.key, draw.counter))
         self.legs[-1].draws.append(draw)
 
     def unrepeatable(self, what: str) -> None:
-        self.refuse(f"it {what}, at {_user_line()}")
+        self.refuse(what)

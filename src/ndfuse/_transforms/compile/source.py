@@ -13,7 +13,7 @@ class Source:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._indent = ""
-        self._objects: dict[str, Any] = {}
+        self._objects: dict[str, Any] = {"__name__": __name__}
         self._names: dict[int, str] = {}
 
     def name(self, value: Any) -> str:

@@ -1,22 +1,25 @@
-"""One traced call. The function runs for real, so whatever the trace comes to, the call has its right effect."""
+"""One traced call. It is a rehearsal: its effects are always undone, and then a replay or Python makes them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from contextvars import copy_context
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, is_unreached, peek, view_of, with_layout
+from ndfuse._array.bridge import WRITING, from_node, is_unreached, peek, view_of, with_layout
 from ndfuse._array.cell import Cell, keep_for_good
 from ndfuse._array.demands import evaluate_arrays
+from ndfuse._array.exports import EXPORTING
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import View, take_view
 from ndfuse._core.dtypes import CANONICAL
-from ndfuse._core.errors import TraceError
-from ndfuse._core.mode import recording_all
+from ndfuse._core.mode import changed_mode, recording_all
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import constant
 from ndfuse._ir.node import Node
@@ -25,47 +28,96 @@ from ndfuse._ir.unreached import UNREACHED
 from ndfuse._transforms import trees
 from ndfuse._transforms.compile import outcome
 from ndfuse._transforms.compile.arguments import Call, flatten, replaced
-from ndfuse._transforms.compile.guards import are_same, value_key
-from ndfuse._transforms.compile.memory import Memory, base_spec
+from ndfuse._transforms.compile.guards import State, checker, value_key
+from ndfuse._transforms.compile.memory import Foreign, Memory, base_spec
 from ndfuse._transforms.compile.numbers import Number
 from ndfuse._transforms.compile.outcome import Effect, Recipe, Template
-from ndfuse._transforms.compile.reach import Reach
+from ndfuse._transforms.compile.purity import is_ours, is_pure
+from ndfuse._transforms.compile.reads import Reads
 from ndfuse._transforms.compile.recording import Recording, give_back
-from ndfuse._transforms.compile.replay import Inputs
+from ndfuse._transforms.compile.refusal import FirstAssignment, Raised, Refusal, Relocation
+from ndfuse._transforms.compile.watcher import Watcher
+
+# Each replay compares the NumPy arrays that Python computed with, which may cost as much as a few passes of its own.
+MIN_COMPARED_BYTES, COMPARED_PER_ARGUMENT_BYTE = 1 << 18, 4
 
 
 class _Input(NamedTuple):
     """A cell that holds an input while the function runs. `marker` is a node that nothing else has."""
 
     variable: int
-    cell: Cell
     marker: Node
     before: Cell  # holds the value from before the call
-    stands_for: Memory | None  # set if the cell is a copy, so that the trace holds no offset
-
-    def restore(self) -> None:
-        self.cell.hold(self.before.current(), self.before.host)
+    is_copy: bool  # of part of an array or of foreign memory, so that the trace holds no offset
 
 
 class Trace(Recording):
-    def __init__(self, call: Call, inputs: Inputs, reach: Reach, *, strict: bool) -> None:
-        super().__init__(reach.nodes, strict=strict)
+    """`state` grows by what the function reads. The numbers at the `changing` positions get stand-ins."""
+
+    def __init__(self, call: Call, changing: Sequence[int], state: State, *, strict: bool) -> None:
+        super().__init__(strict=strict, wants_numpy=call.wants_numpy)
         self.effects: list[Effect] = []
-        self._call, self._reach, self.wants_numpy = call, reach, call.wants_numpy
+        self._call, self._changing, self._state = call, changing, state
         self._leaves = list(call.leaves)  # as the function gets them
+        self._containers: list[Any] = []
         self._inputs: dict[Cell, _Input] = {}
+        self._last_written: dict[Cell, int] = {}
+        self._views: list[tuple[Array, View, Cell]] = []
         self._delivered: set[int] = set()
-        evaluate_arrays(reach.captured)
+        self._locks = ExitStack()
+        size = sum(call.leaves[k].nbytes for k in call.arrays.values())
+        self._reads = Reads(state, self._capture, max(MIN_COMPARED_BYTES, COMPARED_PER_ARGUMENT_BYTE * size))
+        self.captured_nodes = self._reads.nodes
+
+    def run(self, function: Callable[..., Any]) -> None:
+        """Rehearse the call, or raise a `Refusal`. If the function itself raises, Python must do that again."""
+        state, is_intact = self._state, False
+        with self._locks:
+            try:
+                copy_context().run(self._rehearse, function)  # a `with` block may be left unfinished
+                state.holds = checker(state.guards.values())
+                is_intact = state.holds() and all(x._view == view and x._cell is cell for x, view, cell in self._views)
+                if not is_intact:
+                    raise FirstAssignment(f"changes `{state.changed_place() or 'an argument'}`")
+            except Exception as error:
+                raise self.refusal or Raised(f"raised {error!r}", "a call that raises runs as Python") from error
+            except Refusal:
+                if any(map(self._was_written_by_others, self._inputs)):
+                    raise Refusal from None
+                raise
+            finally:
+                self.is_running = False
+                try:
+                    self._undo(is_intact)
+                except BaseException:  # an interrupt must not leave half of the rehearsal's writes
+                    self._undo(is_intact)
+                    raise
+        if any(state.overlaps(x.read()) for x in self._call.memories if isinstance(x, Foreign)):
+            raise Refusal("was given a NumPy array that it also captures", "use only the argument")
+
+    def _rehearse(self, function: Callable[..., Any]) -> None:
+        call, reads = self._call, self._reads
         with recording_all():  # or a scalar would become a plain number
             for memory in call.memories:
                 cell = memory.cell or self._stand_in(memory)
-                self._enter(cell, None if memory.cell else memory, is_unreached(memory.members[0].array))
-        for position in inputs.numbers.values():
+                self._enter(cell, None, memory.cell is None, is_unreached(memory.members[0].array))
+        for position in self._changing:
             self._leaves[position] = Number(self, self.new_variable(), call.leaves[position])
-        for x in reach.captured:
-            self._enter(x._cell, None, is_unreached(x))
-        self.cells.update(self._inputs)
-        self._last_written = {x.variable: x.variable for x in self._inputs.values()}
+        self._views += [(x, x._view, x._cell) for x in self._leaves if isinstance(x, Array) and x._view is not None]
+        args, kwargs = replaced((call.args, call.kwargs), call.structure, iter(self._leaves))
+        flatten((args, kwargs), [], self._containers)
+        reads.given.update(map(id, self._containers[1:]))
+        keys = [key for container in self._containers if isinstance(container, dict) for key in container]
+        for x in (function, *call.objects, *keys):
+            reads.notice(x, getattr(x, "__name__", "") if type(x) is FunctionType else type(x).__name__)
+        has_numpy = any(isinstance(x, np.ndarray | np.generic) for x in call.originals)
+        watcher = Watcher(self, reads, has_numbers=bool(self._changing), has_numpy=has_numpy)
+        with self.recording():
+            result = watcher.run(function, args, kwargs)
+            if self.refusal is not None:  # it could not be raised at the time, or something has caught it
+                raise self.refusal
+            self.has_called_back = False
+            self.effects.append(Effect(self._writes(), None, self._template(result)))
 
     def _stand_in(self, memory: Memory) -> Cell:
         is_scalar = isinstance(memory.members[0].array, Scalar | np.generic)
@@ -76,126 +128,107 @@ class Trace(Recording):
             self._leaves = [stand_in if y is x else y for y in self._leaves]
         return base._cell
 
-    def _enter(self, cell: Cell, stands_for: Memory | None, unreached: bool) -> None:
-        if cell in self._inputs:  # an argument that is captured too
-            self.new_variable()
+    def _enter(self, cell: Cell, variable: int | None, is_copy: bool, unreached: bool) -> None:
+        with WRITING, EXPORTING:
+            before, marker = Cell(), nodes.alias(cell.current())
+            before.hold(cell.current(), cell.host)
+            self._inputs[cell] = _Input(self.new_variable(marker, variable), marker, before, is_copy)
+            keep_for_good(marker)
+            if unreached:
+                UNREACHED.add(marker)
+            cell.hold(marker)
+
+    def _capture(self, x: Array, place: str) -> None:
+        """Make an outside array a live input."""
+        state = self._state
+        with changed_mode(recorders=()):
+            if x.closed:
+                return
+            if x._cell not in self._inputs:
+                evaluate_arrays([x])
+            if isinstance(x, Scalar) and x._cell not in self._inputs:
+                peek(x)  # which makes it a plain number, unless it is a bfloat16
+            state.arrays[id(x)] = x
+            if isinstance(x, Scalar) and x._view is None:
+                return
+            view, cell, unreached = view_of(x), x._cell, is_unreached(x)
+            if cell.shared:
+                raise Refusal(f"captures `{place}`, whose memory is shared with another library", "pass it")
+            self._views.append((x, view, cell))
+            self._reads.guard("({0}._view is {1} and {0}._cell is {2} and not {2}.shared)", (x, view, cell), place)
+            if unreached and cell not in self._inputs:
+                self._reads.guard("{1}({0})", (x, is_unreached), place)
+            is_new = cell not in state.cells
+            variable = state.cells.setdefault(cell, -1 - len(state.cells))
+            state.captured.setdefault(variable, x)
+            is_argument = any(y._cell is cell for y in self._call.leaves if isinstance(y, Array))
+            if is_new and (is_argument or x.device is not self.device):
+                raise Relocation
+            if cell not in self._inputs:
+                self._enter(cell, variable, False, unreached)
+
+    def wrote(self, cell: Any) -> None:
+        if cell in self._last_written or (cell.born >= self.start and cell not in self._inputs):
             return
-        before, marker = Cell(), nodes.alias(cell.current())
-        before.hold(cell.current(), cell.host)
-        self._inputs[cell] = _Input(self.new_variable(marker), cell, marker, before, stands_for)
-        keep_for_good(marker)
-        if unreached:
-            UNREACHED.add(marker)
-        cell.hold(marker)
+        if cell not in self._inputs:
+            self.refuse("writes an array that cannot be guarded", "pass it")
+        if not self._inputs[cell].is_copy:  # undoing the write must not undo another thread's
+            self._locks.enter_context(WRITING)
+        if self._was_written_by_others(cell):
+            self.failed()
+        self._last_written[cell] = self._inputs[cell].variable
 
-    def run(self, function: Callable[..., Any]) -> Any:
-        """Call the function. `keep_writes` or `undo` must follow, even if it raises."""
-        call, copies = self._call, list[tuple[Any, Any]]()
-        args, kwargs = replaced((call.args, call.kwargs), call.structure, iter(self._leaves), copies)
-        views = [(x, x._view, x._cell) for x in self._leaves if isinstance(x, Array)]
-        try:
-            with self.recording():
-                result = function(*args, **kwargs)
-                self.effects.append(Effect(self._writes(), None, self._template(result)))
-        finally:
-            self.is_running = False
-            leaves: list[Any] = []
-            is_intact = flatten((args, kwargs), leaves) == call.structure and are_same(leaves, self._leaves)
-            if not is_intact:
-                self._copy_back(copies)
-        if not is_intact:
-            self.refuse("it changes a list or dict among its arguments")
-        if any(x._view is not view or x._cell is not cell for x, view, cell in views):
-            self.refuse("it closes an argument, or sets its shape or flags")
-        return result
+    def _was_written_by_others(self, cell: Cell) -> bool:
+        node = cell.node
+        return cell not in self._last_written and (node is None or node not in self._variables)
 
-    def _copy_back(self, copies: Sequence[tuple[Any, Any]]) -> None:
-        originals = {id(new): old for old, new in (*copies, *zip(self._call.leaves, self._leaves, strict=True))}
-        for old, new in copies:
-            if isinstance(new, list):
-                old[:] = [originals.get(id(x), x) for x in new]
-            elif isinstance(new, dict):
-                old.clear()
-                old.update((key, originals.get(id(x), x)) for key, x in new.items())
-
-    def may_have_caused(self, error: BaseException) -> bool:
-        """Whether the call should start again, since it may have failed only on what stood for its arguments."""
-        if self.effects or isinstance(error, TraceError) or not isinstance(error, Exception):
-            return False
-        if self.wants_numpy and (self.refusal or isinstance(error, AttributeError)):
-            return True
-        has_stand_ins = self.wants_numpy or any(type(x) is Number for x in self._leaves)
-        return has_stand_ins and isinstance(error, TypeError)
-
-    def undo(self) -> None:
-        """Put arrays and generators back as they were."""
+    def _undo(self, is_intact: bool) -> None:
+        """Put arrays, generators and our own objects back as they were."""
         give_back(self.taken)
-        for x in self._inputs.values():
-            x.cell.before_write()
-            x.restore()
+        with WRITING, EXPORTING:
+            for x, view, cell in self._views:
+                if x._view != view or x._cell is not cell:
+                    x._cell = cell
+                    take_view(x, view)
+            for cell, entered in self._inputs.items():
+                if cell.node is entered.marker or cell in self._last_written:
+                    cell.hold(entered.before.current(), entered.before.host)
+        if not is_intact:
+            self._reads.restore()
+        for held in (self.taken, self._inputs, self._views, self._leaves, self._containers):
+            held.clear()  # stand-ins refer back to this trace, and the cycle would hold the arguments
 
-    def keep_writes(self) -> None:
-        """Take the markers out, and pass on what was written to copies."""
-        for cell in self._inputs:
-            if cell.exports:  # what was written through them reaches the node only when that is asked for
-                cell.current()
-        written = [x for x in self._inputs.values() if x.cell.node is not x.marker]
-        for x in self._inputs.values():
-            if x.cell.node is x.marker:
-                x.restore()
-        for x in written:
-            if x.stands_for is not None:
-                x.stands_for.write(x.cell.readable())
-
-    def released(self, result: Any) -> Any:
-        """The result for the caller: evaluated, with no stand-ins, and in NumPy's arrays if those came in."""
-        old, structure = trees.flatten_until(result, self._reach.has)
-        written = [node for x in self._inputs if (node := x.node) is not None and node.data is None]
-        evaluate_arrays([*(x for x in old if isinstance(x, Array)), *(from_node(x, scalar=False) for x in written)])
-        given = {id(new): leaf for leaf, new in zip(self._call.leaves, self._leaves, strict=True)}
-        bases: dict[Cell, Any] = {}
-        given |= {key: x for key, x in outcome.unreached_in_modules(result).items() if key not in given}
-        new = [given[id(x)] if id(x) in given else given.setdefault(id(x), self._released(x, bases)) for x in old]
-        self._inputs.clear()
-        self._leaves.clear()  # changing numbers refer back to this trace, and the cycle would hold the arguments
-        return result if all(a is b for a, b in zip(old, new, strict=True)) else structure.unflatten(new)
-
-    def _released(self, value: Any, bases: dict[Cell, Any]) -> Any:
-        if not isinstance(value, Array) or value.closed:
-            return value.value if type(value) is Number else value
-        entered = self._inputs.get(value._cell)
-        if entered is not None and entered.stands_for is not None:
-            return entered.stands_for.view(view_of(value))
-        if not self.wants_numpy:
-            return value
-        if isinstance(value, Scalar):
-            return peek(value)
-        view = view_of(value)
-        if value._cell not in bases:
-            bases[value._cell] = value._cell.readable().copy()
-        return outcome.numpy_result(bases[value._cell], view)
-
-    def called_back(self, callback: Callable[..., Any], arguments: Any) -> None:
-        """Note a callback, whose arguments are `(args, kwargs)` with copies of the arrays."""
-        if not self._is_the_same_each_call(callback, set()):
-            self.refuse("a callback closes over a value from inside the call, which should be an argument of it")
-        self.effects.append(Effect(self._writes(), callback, self._template(arguments)))
+    def called_back(self, function: Callable[..., Any], arguments: Any) -> None:
+        self.went_on()
+        if not self._is_the_same_each_call(function, set()):
+            self.refuse("makes a callback that closes over a value from inside the call", "pass it as an argument")
+        is_own = type(function) is FunctionType and is_ours(function) and not function.__closure__
+        may_change_state = function is not print and not is_own
+        is_followed = may_change_state and self.is_strict
+        self.effects.append(Effect(self._writes(), function, self._template(arguments), is_followed))
+        self.has_called_back = may_change_state and not self.is_strict
 
     def _is_the_same_each_call(self, value: Any, seen: set[int]) -> bool:
-        if value_key(value) is not None or self._reach.has(value) or id(value) in seen:
+        if self._is_fixed(value) or id(value) in seen:
             return True
         seen.add(id(value))
         parts: Sequence[Any]
-        if isinstance(value, FunctionType):
-            parts = [*(cell.cell_contents for cell in value.__closure__ or ()), *(value.__defaults__ or ())]
-            parts = [*parts, *(value.__kwdefaults__ or {}).values()]
+        if type(value) is FunctionType:
+            cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+            parts = [cell.cell_contents for name, cell in cells if id(cell) not in self._reads.cells[name]]
+            parts = [*parts, *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         elif isinstance(value, MethodType | BuiltinMethodType):
             parts = [value.__self__]
         elif isinstance(value, partial):
             parts = [value.func, *value.args, *value.keywords.values()]
         else:
-            return isinstance(value, ModuleType | type)
+            return False
         return all(self._is_the_same_each_call(part, seen) for part in parts)
+
+    def _is_fixed(self, value: Any) -> bool:
+        """Whether each call that passes the guards has this very object."""
+        is_code = isinstance(value, type) or (type(value) in (FunctionType, np.ufunc) and is_pure(value))
+        return is_code or id(value) in self._reads.outside or value_key(value) is not None
 
     def _own(self, node: Node) -> int:
         """A variable for a node's value, whose memory nothing else is given."""
@@ -207,42 +240,37 @@ class Trace(Recording):
 
     def _writes(self) -> list[tuple[int, int]]:
         writes = []
-        for x in () if self.refusal else self._inputs.values():
-            if x.cell.node is None or x.cell.shared:
-                self.refuse("an array that it can reach was changed outside the graph")
-            elif (variable := self.variable(x.cell.node)) != self._last_written[x.variable]:
-                self._last_written[x.variable] = variable
-                writes.append((x.variable, self._own(x.cell.node)))
-        return writes
+        for cell, last in self._last_written.items():
+            if (variable := self.variable(cell.current())) != last:
+                self._last_written[cell] = variable
+                writes.append((self._inputs[cell].variable, self._own(cell.current())))
+        return sorted(writes)
 
     def _template(self, tree: Any) -> Template:
-        leaves, structure = trees.flatten_until(tree, self._reach.has)
-        given = {id(x): position for position, x in enumerate(self._leaves)}
+        given = {id(x): position for position, x in enumerate((*self._leaves, *self._containers[1:]))}
+        leaves, structure = trees.flatten_until(tree, lambda x: id(x) in given or id(x) in self._reads.outside)
         first: dict[int, int] = {}
         kept = outcome.unreached_in_modules(tree)
         fresh: dict[Cell, int] = {}
         recipes: list[Recipe] = []
         for k, x in enumerate(leaves):
-            if value_key(x) is not None or self.refusal:
-                recipes.append(outcome.Same(x))
-            elif id(x) in given:
+            if id(x) in given and value_key(x) is None:
                 recipes.append(outcome.Given(given[id(x)]))
+            elif self._is_fixed(x):
+                recipes.append(outcome.Same(x))
             elif first.setdefault(id(x), k) != k:
                 recipes.append(outcome.Repeated(first[id(x)]))
             else:
-                recipes.append(outcome.Same(x) if self._reach.has(x) else self._recipe(x, fresh, id(x) in kept))
-        if self.has_printed and any(isinstance(x, str) for x in leaves):
-            self.refuse("it hands on a string that may have been made from an array")
+                recipes.append(self._recipe(x, fresh, id(x) in kept))
         return Template(structure, tuple(recipes))
 
     def _recipe(self, x: Any, fresh: dict[Cell, int], stays_ours: bool) -> Recipe:
         if type(x) is Number:
             return outcome.Computed(x.variable)
-        if type(x) is np.ndarray and x.dtype in CANONICAL and not self._reach.has(x.base):
+        if type(x) is np.ndarray and x.dtype in CANONICAL and not self._reads.is_outside(x):
             return outcome.Copied(x.copy("K"))
         if not isinstance(x, Array) or x.closed or x._cell.shared:
-            self.refuse(f"it hands on a new {type(x).__name__}, which a replay could not make again")
-            return outcome.Same(x)
+            self.refuse(f"hands on a new {type(x).__name__}", "return arrays and numbers, alone or in containers")
         if is_unreached(x) and x._cell not in self._inputs and x._cell.born >= self.start:
             return outcome.Unreached(Spec(x.shape, x.dtype), isinstance(x, Scalar), stays_ours)
         if isinstance(x, Scalar):
@@ -251,11 +279,11 @@ class Trace(Recording):
         view, cell = view_of(x), x._cell
         whole = base_spec(cell)
         if (entered := self._inputs.get(cell)) is not None:
-            if entered.stands_for is not None and view.dtype != whole.dtype:
-                self.refuse("it returns a view of an argument as another dtype")
+            if entered.is_copy and view.dtype != whole.dtype:
+                self.refuse("returns a view of an argument as another dtype", "return a copy")
             return outcome.Within(entered.variable, view)
         if cell.born < self.start:
-            self.refuse("it returns an array that could not be found among its arguments and state")
+            self.refuse("returns an array that cannot be guarded", "pass it")
         if cell not in fresh:
             fresh[cell] = self._own(cell.current())
         layout, is_first = view.layout, cell.owner is None or cell.owner() is x

@@ -17,8 +17,9 @@ from ndfuse._core.devices import CPU
 from ndfuse._core.mode import current_mode
 from ndfuse._ir.function import Condition, Function, Step
 from ndfuse._ir.primitive import Elementwise, Movement, Spec
+from ndfuse._ir.primitives.comparison import WHERE
 from ndfuse._ir.primitives.movement import VIEW
-from ndfuse._ir.primitives.sources import IOTA
+from ndfuse._ir.primitives.sources import ALIAS, IOTA
 from ndfuse._transforms.compile.decisions import Search, Test, Values
 from ndfuse._transforms.compile.outcome import Effect
 from ndfuse._transforms.compile.recording import Leg, Recording
@@ -39,6 +40,23 @@ class Stage:
     live: frozenset[int] = frozenset()  # what this stage and those after it need from before
     children: dict[Hashable, Stage] = field(default_factory=dict)  # by answer
     effects: Sequence[Effect] = ()  # of a last stage
+    partly_written: frozenset[int] = frozenset()  # the inputs that a trace may have written only some elements of
+
+
+def stages_of(root: Stage) -> list[Stage]:
+    """Each comes after its parent."""
+    stages = [root]
+    for stage in stages:
+        stages += stage.children.values()
+    return stages
+
+
+def _replaces_all(recording: Recording, variable: int) -> bool:
+    """Whether an array's new value surely comes from a write to all of its elements."""
+    step = recording.producers.get(variable)
+    while step is not None and step.primitive in (VIEW, ALIAS):
+        step = recording.producers.get(step.inputs[0])
+    return step is None or (isinstance(step.primitive, Elementwise) and step.primitive is not WHERE)
 
 
 def _size(spec: Spec | None) -> int:
@@ -176,4 +194,5 @@ def grown(root: Stage | None, recording: Recording, effects: Sequence[Effect]) -
         live = used.union(*(x.live for x in children.values())) - made
         child = Stage(leg, constants, segment, reads, stores, frozenset(live), children, () if child else effects)
     assert child is not None
-    return child
+    partly = {old for effect in effects for old, new in effect.writes if not _replaces_all(recording, new)}
+    return replace(child, partly_written=frozenset(partly.union(root.partly_written if root and prefix else ())))

@@ -1,15 +1,18 @@
-"""The names that a piece of code can look up, read from its bytecode."""
+"""Whose code a module is, and the names that a piece of code can look up, read from its bytecode."""
 
 from __future__ import annotations
 
 import dis
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+_PACKAGES = frozenset({"ndfuse", "numpy", "scipy", "ml_dtypes", "optree"})
+_STANDARD_FOLDER = dis.__file__.removesuffix("dis.py")
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _SHARED_LOADS = (*_GLOBAL_LOADS, "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _GLOBALS = (*_GLOBAL_LOADS, "STORE_GLOBAL", "DELETE_GLOBAL")
@@ -26,7 +29,15 @@ class Mentions(NamedTuple):
     variables: frozenset[str]  # global ones
     names: frozenset[str]  # every identifier, and every string that could be one
     chains: frozenset[Chain]
-    imports: frozenset[str]  # with a leading dot for each level of a relative import
+
+
+def is_library(module: Any) -> bool:
+    """Whether the module of this name belongs to Python, to us or to what we build on."""
+    package = module.partition(".")[0] if isinstance(module, str) else ""
+    if package not in sys.stdlib_module_names:
+        return package in _PACKAGES
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return not file.endswith(".py") or file.startswith(_STANDARD_FOLDER)  # a user's `code.py` hides Python's
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:
@@ -58,11 +69,11 @@ def _loaded_locals(instruction: dis.Instruction, code: CodeType) -> list[str]:
 @lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> Mentions:
     """What a function and the functions inside it mention."""
-    variables, chains, imports = set[str](), set[Chain](), set[str]()
+    variables, chains = set[str](), set[Chain]()
     names = {*code.co_names, *_strings(code.co_consts)}
     instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
     chain = None
-    for position, instruction in enumerate(instructions):
+    for instruction in instructions:
         operation, name = instruction.opname, instruction.argval
         if operation in ("LOAD_ATTR", "LOAD_METHOD"):
             chain = Chain(("", name), True) if chain is None else chain._replace(names=(*chain.names, name))
@@ -79,10 +90,8 @@ def mentions(code: CodeType) -> Mentions:
             chains.update(earlier)
         elif operation == "LOAD_SUPER_ATTR":
             chain = Chain(("", name), True)
-        elif operation == "IMPORT_NAME":
-            imports.add("." * instructions[position - 2].argval + name)
         elif operation == "IMPORT_FROM":
             chains.add(Chain(("", name, ""), True))
-    found = Mentions(frozenset(variables), frozenset(names), frozenset(chains), frozenset(imports))
+    found = Mentions(frozenset(variables), frozenset(names), frozenset(chains))
     inner = [mentions(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return Mentions(*(frozenset().union(*parts) for parts in zip(found, *inner, strict=True)))
