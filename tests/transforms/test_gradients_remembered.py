@@ -7,6 +7,7 @@ import torch
 import ndfuse as nf
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._transforms.autodiff import differentiate
+from ndfuse.nn import _recurrence
 
 WIDTH = 24
 
@@ -190,3 +191,96 @@ def test_top_k_of_a_small_result_of_large_work(any_mode, rng, largest, axis):
     x, matrix = drawn(rng, (9, 200), (200, 200))
     values, places = nf.top_k(nf.asarray(x) @ nf.asarray(matrix), 4, axis, largest=largest)
     assert_all_close([values, places], torch.topk(torch.tensor(x @ matrix), 4, axis, largest))
+
+
+def test_a_write_under_a_mask_still_stops_a_gradient(any_mode):
+    def loss(x):
+        mask, y = x > 0, x * 3
+        y[mask] = nf.stop_gradient(x[mask]) * 2
+        return y.sum()
+
+    assert nf.grad(loss)(nf.asarray([1.0, 2.0, -1.0])).tolist() == [0, 0, 3]
+
+
+def layers(xp, weights, x):
+    """Calls with composites, with values that only their derivatives need, and with numbers that change."""
+    functional = xp.nn.functional
+    for turn in range(6):
+        x = functional.relu(functional.conv1d(x, weights[0], padding=1) + turn / 10)
+        x = functional.layer_norm(x, (5,), weights[1]) * (1 + turn / 7)
+        x = functional.softmax(x, -1) + functional.gelu(functional.linear(x, weights[2]))
+    return (x**2).mean()
+
+
+def test_gradient_of_remembered_layers(small_work_in_numpy, rng):
+    *weights, x = drawn(rng, (3, 3, 3), (5,), (5, 5), (2, 3, 5))
+    for _ in range(3):
+        compare(layers, weights, nf.asarray(x), torch.tensor(x))
+
+
+def test_other_transforms_see_the_composites_of_remembered_layers(small_work_in_numpy, rng):
+    *weights, x = drawn(rng, (3, 3, 3), (5,), (5, 5), (2, 3, 5))
+    ours, theirs = [nf.asarray(w) for w in weights], [torch.tensor(w, requires_grad=True) for w in weights]
+    slopes = torch.autograd.grad(layers(torch, theirs, torch.tensor(x)), theirs, create_graph=True)
+    gradient = nf.grad(lambda w: layers(nf, w, nf.asarray(x)))
+    found = nf.grad(lambda w: sum((part * part).sum() for part in gradient(w)))(ours)
+    assert_all_close(found, torch.autograd.grad(sum((part * part).sum() for part in slopes), theirs))
+    _, slope = nf.jvp(lambda w: layers(nf, w, nf.asarray(x)), (ours,), (ours,))
+    assert_all_close([slope], [sum((part * w).sum() for part, w in zip(slopes, theirs, strict=True))])
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_a_recurrent_layer_is_traced_only_at_first(small_work_in_numpy, rng, monkeypatch, kind):
+    traces, loop = [], _recurrence.Cell.loop
+    monkeypatch.setattr(_recurrence.Cell, "loop", lambda *given: traces.append(None) or loop(*given))
+    theirs, ours = getattr(torch.nn, kind)(3, 5).double(), getattr(nf.nn, kind)(3, 5).double()
+    ours.load_state_dict(theirs.state_dict())
+    for _ in range(12):
+        (x,) = drawn(rng, (4, 2, 3))
+        found = nf.grad(lambda model, x=x: (model(x)[0] ** 2).sum())(ours)
+        want = torch.autograd.grad((theirs(torch.tensor(x))[0] ** 2).sum(), list(theirs.parameters()))
+        assert_all_close(found.parameters(), want)
+    assert len(traces) < 7
+
+
+def test_a_rule_inside_a_loop_runs_for_every_gradient(small_work_in_numpy):
+    def loss(x, factor):
+        scaled = nf.custom_vjp(lambda y: y * 1.0)
+        scaled.defvjp(lambda y: (y * 1.0, None), lambda _, cotangent: (cotangent * factor,))
+        return (nf.scan(lambda carry, _: (scaled(carry), None), x, length=1)[0] ** 2).sum() / 2
+
+    assert [nf.grad(loss)(nf.ones(2), float(k)).tolist() for k in range(12)] == [[k, k] for k in range(12)]
+
+
+def test_a_call_with_several_results_and_a_write_is_remembered(rng):
+    runs = []
+
+    @gated()
+    def blend(total, x):
+        runs.append(None)
+        total[1:] += x[:-1]
+        doubled = x * 2
+        return total, [x[::2], doubled, doubled[1:]]
+
+    want, x = drawn(rng, (40_000,), (40_000,))
+    total, ours = nf.asarray(want), nf.asarray(x)
+    for _ in range(8):
+        same, (part, doubled, tail) = blend(total, ours)
+        want[1:] += x[:-1]
+    assert len(runs) < 8 and same is total and part.base is ours and tail.base is doubled
+    tail[...] = 0
+    np.testing.assert_array_equal(np.asarray(total), want)
+    np.testing.assert_array_equal(np.asarray(doubled), np.r_[2 * x[0], np.zeros(39_999)])
+    want[1:] += want[:-1].copy()
+    np.testing.assert_array_equal(np.asarray(blend(total, total)[1][1]), 2 * want)
+
+
+def test_a_remembered_write_keeps_its_derivative(small_work_in_numpy, rng):
+    def loss(xp, weights, x):
+        mean, variance = xp.zeros(4, dtype=x.dtype), xp.ones(4, dtype=x.dtype)
+        for _ in range(6):
+            x = xp.tanh(xp.nn.functional.batch_norm(x, mean, variance, *weights, training=True))
+        return (x**3).sum() + (weights[0] * mean * variance).sum()
+
+    *weights, x = drawn(rng, (4,), (4,), (6, 4))
+    compare(loss, weights, nf.asarray(x), torch.tensor(x))

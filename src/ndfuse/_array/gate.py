@@ -18,6 +18,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.cell import ALONE
 from ndfuse._array.floats import EXACT_OPERATIONS, as_float, of_floats
 from ndfuse._array.heat import HEAT, MAX_SCALAR_RUN
+from ndfuse._array.outcomes import holds_arrays
 from ndfuse._array.state import (
     CLASS_FOR,
     EMPTY,
@@ -361,7 +362,7 @@ class Gated(Remembered):
             if is_main:  # what follows must find the same path when this call is remembered, and makes none itself
                 HEAT.path = path
         if not self.gives_arrays:
-            self.gives_arrays = type(result) in OUR_CLASSES
+            self.gives_arrays = holds_arrays(result)
         return result
 
     def _at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode, is_main: bool) -> Any:

@@ -9,17 +9,16 @@ from ndfuse._ir.steps cimport apply_call, is_elementwise_work
 from ndfuse._runtime.cuts cimport advance
 
 cdef object CPU, STALE, WRITING
-cdef int NEW, VIEW, SAME, WRITTEN
+cdef int NEW, VIEW, SAME, SEVERAL, WRITTEN
 
 @cython.final
 cdef class Recipe:
     cdef public int role
     cdef public Form form
-    cdef public object owner
+    cdef public object outcome, owner
     cdef public list inputs, slots, stored, unread
     cdef public tuple numbers
     cdef public Operation operation
-    cdef public bint has_composites
 
     @cython.locals(x=ArrayState, node=Node, numbers=tuple, k=Py_ssize_t)
     cdef follow(self, tuple operands, Mode mode)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from math import prod
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from ndfuse._array.cell import WRITING, Cell, cell_holding
+from ndfuse._array.outcomes import Outcome
 from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, STALE, ArrayState, Form, View, form_of, known_form, new_array
 from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU
@@ -22,14 +23,17 @@ from ndfuse._ir.node import Node
 from ndfuse._ir.operation import Operation
 from ndfuse._ir.primitives import movement
 from ndfuse._ir.recorder import Equation, Recorder
-from ndfuse._ir.steps import apply_call, condense, is_elementwise_work, is_replayable
+from ndfuse._ir.steps import apply_call, condense, is_elementwise_work
 from ndfuse._runtime.cuts import advance
+
+T = TypeVar("T")
 
 # What a call gives.
 NEW = 0  # a new array
 VIEW = 1  # a view of an operand
 SAME = 2  # an operand itself
 WRITTEN = 3  # its first operand, with a new value
+SEVERAL = 4  # any other `Outcome`
 
 _EXACT_IN_FLOAT = 1 << 53
 
@@ -46,10 +50,10 @@ class Recipe:
 
     __slots__ = (
         "form",
-        "has_composites",
         "inputs",
         "numbers",
         "operation",
+        "outcome",
         "owner",
         "role",
         "slots",
@@ -57,15 +61,15 @@ class Recipe:
         "unread",
     )
 
-    def __init__(self, role: int, form: Form, inputs: list[int]) -> None:
+    def __init__(self, role: int, form: Any, inputs: list[int]) -> None:
         self.role, self.form, self.inputs = role, form, inputs
         self.operation: Operation | None = None
+        self.outcome: Any = None
         self.numbers: tuple[Any, ...] = ()
         self.slots: list[tuple[int, int, tuple[int, int, type] | None]] = []
         self.unread: list[int] = []
         self.stored: list[int] = []
         self.owner: Any = None  # a dead reference, if the result is a view of a new array that nobody holds
-        self.has_composites = False  # which a transform must see whole
 
     def follow(self, operands: tuple[Any, ...], mode: Mode) -> Any:
         """The call's result, or None if these operands need the function itself."""
@@ -73,7 +77,7 @@ class Recipe:
             return operands[self.inputs[0]]
         if self.role == VIEW:
             return view_with_form(operands[self.inputs[0]], self.form, mode)
-        if mode.recorders and (self.has_composites or self.role == WRITTEN):
+        if mode.recorders and self.role == WRITTEN:
             return None
         for k in self.unread:
             x = operands[k]
@@ -83,6 +87,10 @@ class Recipe:
             x = operands[k]
             if x._cell.node is not None and is_elementwise_work(x._cell.node):
                 return None
+        if self.role == SEVERAL:
+            with WRITING:
+                given = [_plain_node(operands[k]) for k in self.inputs]
+                return None if None in given else self.outcome.repeat(operands, given, mode)
         numbers = self._numbers(operands) if self.slots else self.numbers
         if numbers is None:
             return None
@@ -193,17 +201,20 @@ def _refuse(*arguments: Any) -> NoReturn:
     raise _Unrepeatable
 
 
-class _Watcher(Recorder):
+class Watcher(Recorder):
     """Notices a call that does anything besides applying primitives, and ends it before that can have an effect."""
 
-    has_composites = has_read = False
-    stored: tuple[Node, ...] = ()
+    def __init__(self) -> None:
+        super().__init__()
+        self.has_read = False
+        self.stored: list[Node] = []
+        self.equations: list[Equation] = []
 
     def assumed_stored(self, node: Node) -> None:
-        self.stored += (node,)
+        self.stored.append(node)
 
     def record(self, equation: Equation) -> None:
-        self.has_composites = self.has_composites or not is_replayable(equation)
+        self.equations.append(equation)
 
     def _read(self, *arguments: Any) -> None:
         """A reader is left to go on, since it may be a signal handler or a finalizer."""
@@ -213,9 +224,9 @@ class _Watcher(Recorder):
 
 
 # A new kind of event is refused too, until it is known to be harmless.
-for _event in vars(Recorder).keys() - vars(_Watcher).keys() - {"recording", "follows", "wrote", "replacing"}:
+for _event in vars(Recorder).keys() - vars(Watcher).keys() - {"recording", "follows", "wrote", "replacing"}:
     if callable(vars(Recorder)[_event]) and not _event.startswith("_"):
-        setattr(_Watcher, _event, _refuse)
+        setattr(Watcher, _event, _refuse)
 
 
 def is_launch_argument(number: Any, dtype: DType) -> bool:
@@ -242,27 +253,41 @@ def learn(
 
     Operands that are numbers have a dtype, and arrays have None.
     """
+    return rehearsed(_learn, function, operands, dtypes, writes)
+
+
+def rehearsed(learner: Callable[..., T], *arguments: Any) -> T | None:
+    """What a function learns under the `Watcher` that is its first argument, or None if that refuses it."""
+    watcher, context = Watcher(), copy_context()  # so that no interrupt leaves the mode changed
+    context.run(set_mode, current_mode().recording_all(recorders=(watcher,), lazy=True, scope=None))
     try:
-        return copy_context().run(_learn, function, operands, dtypes, writes)  # so no interrupt leaves the mode changed
+        learnt = context.run(learner, watcher, *arguments)
     except _NOT_LEARNT:
         return None
+    return None if watcher.has_read else learnt
 
 
 def _learn(
-    function: Callable[[Iterator[Any]], Any], operands: Sequence[Any], dtypes: Sequence[DType | None], writes: bool
+    watcher: Watcher,
+    function: Callable[[Iterator[Any]], Any],
+    operands: Sequence[Any],
+    dtypes: Sequence[DType | None],
+    writes: bool,
 ) -> Recipe | None:
-    watcher = _Watcher()
-    set_mode(current_mode().recording_all(recorders=(watcher,), lazy=True, scope=None))
     stand_ins = [_stand_in(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
     before = [(x._view, x._cell, x._cell.node) for x in stand_ins]
     result = function(iter(stand_ins))
-    if watcher.has_read:
+    if any(x._view is not view or x._cell is not cell for x, (view, cell, _) in zip(stand_ins, before, strict=True)):
         return None
-    result = stand_ins[0] if writes else result
-    for k, (x, (view, cell, node)) in enumerate(zip(stand_ins, before, strict=True)):
-        if x._view is not view or x._cell is not cell or (cell.node is not node and (k or not writes)):
+    result, given = stand_ins[0] if writes else result, [x[2] for x in before]
+    stored = [k for k, node in enumerate(given) if node in watcher.stored]
+    if type(result) not in OUR_CLASSES or any(cell.node is not node for _, cell, node in before[writes:]):
+        if writes or any(dtype is not None for dtype in dtypes):
             return None
-    if type(result) not in OUR_CLASSES or result._cell.node is None or type(result._cell) is not Cell:
+        several = Recipe(SEVERAL, None, list(range(len(given))))
+        several.outcome, several.stored = Outcome(result, stand_ins, given, watcher.equations), stored
+        return several
+    if result._cell.node is None or type(result._cell) is not Cell:
         return None
     form: Any = form_of(result)
     for k, x in enumerate(stand_ins):
@@ -272,23 +297,30 @@ def _learn(
     if owner is not None and owner() is not None:
         return None
     # What can be done with an array that can never be stored depends on its primitives, which a recipe would hide.
-    if max([result._cell.node.nbytes] + [x[2].nbytes for x in before]) > CPU.total_memory:
+    if max([result._cell.node.nbytes] + [x.nbytes for x in given]) > CPU.total_memory:
         return None
-    recipe = _computing(WRITTEN if writes else NEW, form, result._cell.node, [x[2] for x in before], operands, dtypes)
+    recipe = _computing(WRITTEN if writes else NEW, form, result._cell.node, given, operands, dtypes, watcher)
     if recipe is not None:
         recipe.owner = owner
-        recipe.has_composites = watcher.has_composites
-        recipe.stored = [k for k, x in enumerate(before) if x[2] in watcher.stored]
+        recipe.stored = stored
         recipe.unread = [k for k, dtype in enumerate(dtypes) if dtype is None and k not in recipe.inputs]
     return recipe
 
 
 def _computing(
-    role: int, form: Form, result: Node, given: list[Node], operands: Sequence[Any], dtypes: Sequence[DType | None]
+    role: int,
+    form: Form,
+    result: Node,
+    given: list[Node],
+    operands: Sequence[Any],
+    dtypes: Sequence[DType | None],
+    watcher: Watcher,
 ) -> Recipe | None:
     if result in given:
         return Recipe(role, form, [given.index(result)]) if dtypes[given.index(result)] is None else None
-    condensed = condense(result, [x for x, dtype in zip(given, dtypes, strict=True) if dtype is not None])
+    condensed = condense(
+        result, [x for x, dtype in zip(given, dtypes, strict=True) if dtype is not None], watcher.equations
+    )
     if condensed is None:
         return None
     operation, inputs, constants = condensed

@@ -174,6 +174,8 @@ class Remembered:
         recipe = known
         if is_hot and recipe.owner is not None:  # at once the result would have no `base`
             return None
+        if recipe.outcome is not None and mode.is_small(max([x._size for x in operands])):
+            return None  # such functions have their own ways with small arrays
         return None if has_copies and recipe.operation is None else recipe.follow(tuple(operands), mode)
 
 

@@ -19,7 +19,7 @@ from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, INPUT, KEEP, PART, PL
 from ndfuse._ir.recorder import Equation
 from ndfuse._ir.threads import JOINABLE, join
 
-REWRITES: dict[Primitive, list[Callable[..., Node | None]]] = {}
+REWRITES: dict[Primitive, list[Callable[..., Any]]] = {}
 _KEEPING = Operation(KEEP, (), (), BOOL, 0)
 _new_equation = tuple.__new__
 
@@ -40,7 +40,7 @@ def bind(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> Node:
         join(inputs)
     if primitive in REWRITES:
         for rule in REWRITES[primitive]:
-            simpler = rule(*inputs, *params)
+            simpler: Node | None = rule(*inputs, *params)
             if simpler is not None:
                 return simpler
     shape, dtype = primitive.infer(inputs, params)
@@ -54,6 +54,9 @@ def bind_several(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -
     """The nodes for a composite, or for a library call that returns a tuple and runs once for all of them."""
     if JOINABLE:
         join(inputs)
+    for rule in REWRITES.get(primitive, ()):
+        if (others := rule(*inputs, *params)) is not None:
+            return others  # type: ignore[no-any-return]
     if isinstance(primitive, Composite):
         with changed_mode(recorders=()):
             parts = primitive.reference(*inputs, *params)

@@ -17,4 +17,4 @@ cpdef extent_of(primitive, tuple inputs, size)
 cpdef Operation primitive_operation(primitive, tuple params, tuple inputs, shape, dtype)
 
 @cython.locals(operation=Operation)
-cpdef Operation call_operation(tuple numbers, tuple steps)
+cpdef Operation call_operation(tuple numbers, tuple steps, tuple params)

@@ -27,7 +27,8 @@ class Operation:
     """A primitive with its parameters and the types of its operands, or else a list of such `steps`.
 
     A step is an operation and its operands, which are variables: first the call's inputs, then its `numbers`, then
-    the results of earlier steps. The last step gives the result.
+    the results of earlier steps. The last step gives the result. If the steps are the parts of composites, which a
+    transform must see whole, the `params` are the call as a `Function`, and the variables that are its arguments.
 
     `extent` is the most elements that a step touches, `work` their total, and `length` the number of steps.
     """
@@ -86,12 +87,14 @@ def primitive_operation(
     return operation
 
 
-def call_operation(numbers: tuple[DType, ...], steps: tuple[tuple[Operation, tuple[int, ...]], ...]) -> Operation:
-    operation: Operation | None = _KNOWN.get((numbers, steps))
+def call_operation(
+    numbers: tuple[DType, ...], steps: tuple[tuple[Operation, tuple[int, ...]], ...], params: tuple[Any, ...]
+) -> Operation:
+    operation: Operation | None = _KNOWN.get((numbers, steps, params))
     if operation is None:
         parts = [step[0] for step in steps]
-        operation = Operation(CALL, (), parts[-1].shape, parts[-1].dtype, 0)
+        operation = Operation(CALL, params, parts[-1].shape, parts[-1].dtype, 0)
         operation.numbers, operation.steps, operation.length = numbers, steps, len(steps)
         operation.extent, operation.work = max([x.extent for x in parts]), sum([x.work for x in parts])
-        _KNOWN.put((numbers, steps), operation)
+        _KNOWN.put((numbers, steps, params), operation)
     return operation

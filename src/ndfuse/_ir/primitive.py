@@ -62,6 +62,7 @@ class Primitive:
     linear: Callable[[int], bool] = lambda k: True
     vjp: Callable[..., Any] | None = None
     batch: Callable[..., Any] | None = None
+    has_user_rules: bool = False  # which may do otherwise each time, so that what they did is never remembered
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self  # a module declares its primitives again if its first import was interrupted

@@ -73,6 +73,10 @@ class Recorder:
     def record(self, equation: Equation) -> None:
         """A primitive was applied."""
 
+    def called(self, operation: Any, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node | None:
+        """The result of a remembered call, or None to be told of its steps. It is asked if there is no other."""
+        return None
+
     def assumed_stored(self, node: Node) -> None:
         """A function chose its primitives for an operand that no kernel would compute on the way."""
 

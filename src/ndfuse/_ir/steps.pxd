@@ -9,10 +9,15 @@ cpdef Node number_node(value, dtype)
 @cython.locals(k=Py_ssize_t)
 cdef list _variables(Operation operation, tuple inputs, tuple numbers)
 
+@cython.locals(node=Node, x=Node, variables=dict)
+cpdef Operation as_call(list steps, list inputs, list numbers, tuple params)
+
+@cython.locals(recorders=tuple, node=Node)
 cpdef Node apply_call(Operation operation, tuple inputs, tuple numbers)
 
-@cython.locals(mode=Mode, step=Operation, operands=tuple, node=Node)
-cpdef Node apply_steps(Operation operation, tuple inputs, tuple numbers)
+@cython.locals(step=Operation, operands=tuple)
+cpdef Node apply_steps(Operation operation, list variables)
+cpdef Node apply_step(Operation step, tuple inputs)
 
 @cython.locals(step=Operation, operands=tuple, node=Node)
 cpdef list expand(Node call)

@@ -8,6 +8,7 @@ from typing import Any
 from ndfuse._core import intrinsics
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._ir.bind import bind
+from ndfuse._ir.function import Function, Tracer
 from ndfuse._ir.node import Node, apply_operation, pending_ancestors
 from ndfuse._ir.operation import CALL, Operation, call_operation
 from ndfuse._ir.primitive import Elementwise, Primitive
@@ -17,10 +18,13 @@ from ndfuse._ir.recorder import Equation
 _new_equation = tuple.__new__
 
 
-def condense(result: Node, numbers: Sequence[Node]) -> tuple[Operation, list[Node], list[Node]] | None:
+def condense(
+    result: Node, numbers: Sequence[Node], equations: Sequence[Equation]
+) -> tuple[Operation, list[Node], list[Node]] | None:
     """The operation that gives a node, with the placeholders that are its inputs and the nodes that are its numbers.
 
     Those are the constants, and the placeholders among `numbers`. It is None if the node also reads stored data.
+    `equations` are what a transform would have been told.
     """
     members = pending_ancestors((result,))
     if any(x.data is not None for node in members for x in node.inputs):
@@ -30,9 +34,36 @@ def condense(result: Node, numbers: Sequence[Node]) -> tuple[Operation, list[Nod
     applied = [x for x in members if x.primitive is not CONSTANT and x.primitive is not PLACEHOLDER]
     if not applied:
         return None
-    variables = {x: k for k, x in enumerate([*inputs, *constants, *applied])}
-    steps = tuple([(node.find_operation(), tuple([variables[x] for x in node.inputs])) for node in applied])
-    return call_operation(tuple([x.dtype for x in constants]), steps), inputs, constants
+    if all(map(is_replayable, equations)):
+        return as_call(applied, inputs, constants, ()), inputs, constants
+    function, read = whole_function(equations, (result,))
+    constants += [x for x in read if (x.primitive is CONSTANT or x in numbers) and x not in constants]
+    variables = [*inputs, *constants]
+    if not set(read).issubset(variables):
+        return None
+    return as_call(applied, inputs, constants, (function, tuple(map(variables.index, read)))), inputs, constants
+
+
+def whole_function(equations: Sequence[Equation], results: Sequence[Node]) -> tuple[Function, list[Node]]:
+    """A call as a transform sees it, and the nodes that are its arguments."""
+    tracer = Tracer((), everything=True)
+    for equation in equations:
+        tracer.record(equation)
+    function, read = tracer.function(results)
+    if has_user_rules(CALL, (function,)):
+        raise LookupError("a user's rule cannot be remembered")
+    return function, read
+
+
+def as_call(steps: list[Node], inputs: list[Node], numbers: list[Node], params: tuple[Any, ...]) -> Operation:
+    variables = {x: k for k, x in enumerate([*inputs, *numbers, *steps])}
+    numbered = tuple([(node.find_operation(), tuple([variables[x] for x in node.inputs])) for node in steps])
+    return call_operation(tuple([x.dtype for x in numbers]), numbered, params)
+
+
+def has_user_rules(primitive: Primitive, params: tuple[Any, ...]) -> bool:
+    steps = [step for x in params if isinstance(x, Function) for step in x.steps]
+    return primitive.has_user_rules or any(has_user_rules(step.primitive, step.params) for step in steps)
 
 
 def number_node(value: Any, dtype: Any) -> Node:
@@ -47,27 +78,35 @@ def _variables(operation: Operation, inputs: tuple[Node, ...], numbers: tuple[An
 
 
 def apply_call(operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
-    """The result of a call: one node, or under a transform its steps, since the rules are those of primitives."""
-    if current_mode().recorders:
-        return apply_steps(operation, inputs, numbers)
-    return apply_operation(operation, inputs, numbers)
+    """The result of a call. It is one node, unless a transform needs its steps for the rules of their primitives."""
+    recorders = current_mode().recorders
+    if not recorders:
+        return apply_operation(operation, inputs, numbers)
+    node: Node | None = recorders[0].called(operation, inputs, numbers) if len(recorders) == 1 else None
+    return apply_steps(operation, _variables(operation, inputs, numbers)) if node is None else node
 
 
-def apply_steps(operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
-    mode, variables = current_mode(), _variables(operation, inputs, numbers)
+def apply_steps(operation: Operation, variables: list[Node]) -> Node:
+    """`variables` starts as the nodes of the call's inputs and numbers."""
+    if operation.params:
+        function, places = operation.params
+        return function(*[variables[k] for k in places])[0]  # type: ignore[no-any-return]
     for step, operands in operation.steps:
-        node = apply_operation(step, tuple([variables[k] for k in operands]), step.params)
-        variables.append(node)
-        if mode.recorders and step.primitive is not ALIAS:
-            equation = _new_equation(Equation, (step.primitive, node.inputs, step.params, (node,), False))
-            intrinsics.untracked(equation)
-            for recorder in mode.recorders:
-                recorder.record(equation)
+        variables.append(apply_step(step, tuple([variables[k] for k in operands])))
+    return variables[-1]
+
+
+def apply_step(step: Operation, inputs: tuple[Node, ...]) -> Node:
+    node = apply_operation(step, inputs, step.params)
+    if step.primitive is not ALIAS:
+        equation = intrinsics.untracked(_new_equation(Equation, (step.primitive, inputs, step.params, (node,), False)))
+        for recorder in current_mode().recorders:
+            recorder.record(equation)
     return node
 
 
 def is_replayable(equation: Equation) -> bool:
-    """Whether `apply_steps` does for a tape what an equation did. It tells of no alias, and so stops a gradient."""
+    """Whether `apply_step` does for a tape what an equation did. It tells of no alias, and so stops a gradient."""
     return equation.primitive is STOP_GRADIENT or not (equation.several or equation.primitive is ALIAS)
 
 

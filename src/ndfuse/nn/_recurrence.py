@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
+from ndfuse._core.dtypes import DType
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._transforms.control.scan import scan
 from ndfuse.nn.functional._linear import linear
 from ndfuse.special import expit
 
 State: TypeAlias = tuple[Array, ...]  # the hidden values, and for an LSTM also the cell's
+Weights: TypeAlias = tuple[Any, ...]  # for the input and the hidden values, their biases, and the projection
 
 # An input this many times narrower than the hidden values joins each step's product. That costs less than to store
 # its projection for all steps.
 NARROW_INPUT = 4
 
 
-def _lstm(from_input: Array, from_hidden: Array, state: State) -> State:
+def _lstm(from_input: Array, from_hidden: Array, state: State, scales: Array) -> State:
     # sigmoid(x) is (1 + tanh(x / 2)) / 2. So one tanh serves all gates, ends the product's kernel, and is all that
     # the reverse pass needs of it.
-    scales = ops.asarray(np.repeat([0.5, 0.5, 1, 0.5], state[1].shape[-1]), from_hidden.dtype)
     admit, keep, candidate, show = ops.split(ops.tanh((from_hidden + from_input) * scales), 4, axis=-1)
     cell = 0.5 * ((1 + keep) * state[1] + (1 + admit) * candidate)
     return 0.5 * (1 + show) * ops.tanh(cell), cell
@@ -46,42 +46,40 @@ def _relu(from_input: Array, from_hidden: Array, state: State) -> State:
 
 
 class Kind(NamedTuple):
-    """`step` gives the next state from the projections of the input and of the hidden values."""
+    """`step` gives the next state from the projections of the input and of the hidden values.
 
-    step: Callable[[Array, Array, State], State]
+    If there are `scales`, one for each gate, it also takes those, repeated along the projections.
+    """
+
+    step: Callable[..., State]
     gates: int
     states: int = 1
     adds_projections: bool = True  # before it does anything else with them, so that one bias serves
+    scales: tuple[float, ...] = ()
 
 
 KINDS = {
-    "LSTM": Kind(_lstm, 4, states=2),
+    "LSTM": Kind(_lstm, 4, states=2, scales=(0.5, 0.5, 1, 0.5)),
     "GRU": Kind(_gru, 3, adds_projections=False),
     "tanh": Kind(_tanh, 1),
     "relu": Kind(_relu, 1),
 }
 
 
-class Cell(NamedTuple):
-    """One layer's weights in one direction."""
+class Cell:
+    """One layer's weights in one direction. `mode` is a key of `KINDS`."""
 
-    kind: Kind
-    weight_ih: Array
-    weight_hh: Array
-    bias_ih: Any
-    bias_hh: Any
-    weight_hr: Any
+    def __init__(self, mode: str, weights: Weights, dtype: DType) -> None:
+        self.kind = kind = KINDS[mode]
+        self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh, self.weight_hr = weights
+        parts = [ops.full(len(self.weight_hh) // kind.gates, scale, dtype) for scale in kind.scales]
+        self.scales = [ops.concat(parts)] if parts else []
 
-    def step(self, x: Array, state: State) -> State:
-        """The next state."""
-        from_hidden = linear(state[0], self.weight_hh, self.bias_hh)
-        return self._next(linear(x, self.weight_ih, self.bias_ih), from_hidden, state)
-
-    def _next(self, from_input: Array, from_hidden: Array, state: State) -> State:
-        hidden, *rest = self.kind.step(from_input, from_hidden, state)
+    def next_state(self, from_input: Array, from_hidden: Array, state: State) -> State:
+        hidden, *rest = self.kind.step(from_input, from_hidden, state, *self.scales)
         return hidden if self.weight_hr is None else linear(hidden, self.weight_hr), *rest
 
-    def _loop(self, x: Array) -> tuple[Array, Callable[[Array, State], State]]:
+    def loop(self, x: Array) -> tuple[Array, Callable[[Array, State], State]]:
         """The sequence to loop over, and the step for an item of it. All that can be is done before the loop."""
         outer, inner = self.bias_ih, self.bias_hh
         if self.kind.adds_projections and inner is not None:
@@ -89,24 +87,36 @@ class Cell(NamedTuple):
         if self.kind.adds_projections and NARROW_INPUT * x.shape[-1] <= self.weight_hh.shape[1]:
             both = ops.concat([self.weight_hh.T, self.weight_ih.T])
             both, bias = ops.ascontiguousarray(both), ops.zeros((), both.dtype) if outer is None else outer
-            return x, lambda item, state: self._next(bias, ops.concat([state[0], item], axis=1) @ both, state)
+            return x, lambda item, state: self.next_state(bias, ops.concat([state[0], item], axis=1) @ both, state)
         recurrent = ops.ascontiguousarray(self.weight_hh.T).T
 
         def step(item: Array, state: State) -> State:
-            return self._next(item, linear(state[0], recurrent, inner), state)
+            return self.next_state(item, linear(state[0], recurrent, inner), state)
 
         return linear(x, self.weight_ih, outer), step
 
-    def run(self, x: Array, state: State, present: Array | None, reverse: bool) -> tuple[State, Array]:
-        """The last state, and every step's hidden values. Where `present` is false the state stays, and those are 0."""
-        sequence, step = self._loop(x)
 
-        def turn(old: State, items: tuple[Array, Array | None]) -> tuple[State, Array]:
-            item, is_present = items
-            new = step(item, old)
-            if is_present is None:
-                return new, new[0]
-            kept = tuple(ops.where(is_present, *pair) for pair in zip(new, old, strict=True))
-            return kept, ops.where(is_present, new[0], 0)
+@gated()
+def take_step(mode: str, weights: Weights, x: Array, state: State) -> State:
+    """The next state."""
+    cell = Cell(mode, weights, state[0].dtype)
+    from_hidden = linear(state[0], cell.weight_hh, cell.bias_hh)
+    return cell.next_state(linear(x, cell.weight_ih, cell.bias_ih), from_hidden, state)
 
-        return scan(turn, state, (sequence, present), reverse=reverse)
+
+@gated()
+def run_steps(
+    mode: str, weights: Weights, x: Array, state: State, present: Array | None, reverse: bool
+) -> tuple[State, Array]:
+    """The last state, and every step's hidden values. Where `present` is false the state stays, and those are 0."""
+    sequence, step = Cell(mode, weights, state[0].dtype).loop(x)
+
+    def turn(old: State, items: tuple[Array, Array | None]) -> tuple[State, Array]:
+        item, is_present = items
+        new = step(item, old)
+        if is_present is None:
+            return new, new[0]
+        kept = tuple(ops.where(is_present, *pair) for pair in zip(new, old, strict=True))
+        return kept, ops.where(is_present, new[0], 0)
+
+    return scan(turn, state, (sequence, present), reverse=reverse)

@@ -10,13 +10,14 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import to_node
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.mode import recording_all
 from ndfuse._ir.recorder import Check
 from ndfuse._runtime.checks import enforce
 from ndfuse.nn import functional, init
 from ndfuse.nn._arguments import check_choice, floating, shaped
 from ndfuse.nn._module import Module
 from ndfuse.nn._parameter import new_parameter
-from ndfuse.nn._recurrence import KINDS, Cell, State
+from ndfuse.nn._recurrence import KINDS, State, Weights, run_steps, take_step
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
@@ -40,8 +41,8 @@ class _Recurrent(Module):
         for name, shape in zip(_WEIGHTS, shapes, strict=True):
             self.register_parameter(name + suffix, new_parameter(shape, device, dtype) if shape else None)
 
-    def _cell(self, suffix: str) -> Cell:
-        return Cell(KINDS[self.mode], *(getattr(self, name + suffix) for name in _WEIGHTS))
+    def _weights(self, suffix: str) -> Weights:
+        return tuple([getattr(self, name + suffix) for name in _WEIGHTS])
 
     def reset_parameters(self) -> None:
         """Draw the parameters anew, uniformly within `1 / sqrt(hidden_size)` of zero."""
@@ -86,7 +87,7 @@ class RNNCellBase(_Recurrent):
     def forward(self, input: Any, hx: Any = None) -> Any:
         """The next state, from an input of `(batch, input_size)` or `(input_size,)`. The first defaults to zeros."""
         x = self._input(input, 2)
-        return _unwrapped(self._cell("").step(x, self._first_state(hx, x.shape[:-1], x)))
+        return _unwrapped(take_step(self.mode, self._weights(""), x, self._first_state(hx, x.shape[:-1], x)))
 
 
 class RNNCell(RNNCellBase):
@@ -195,7 +196,8 @@ class RNNBase(_Recurrent):
             x, outputs = functional.dropout(x, self.dropout, self.training) if layer else x, []
             for reverse, suffix in enumerate(self._suffixes(layer)):
                 start = tuple(part[len(last)] for part in first)
-                state, output = self._cell(suffix).run(x, start, present, bool(reverse))
+                with recording_all():  # so that the loop is remembered, however small its arrays
+                    state, output = run_steps(self.mode, self._weights(suffix), x, start, present, bool(reverse))
                 last.append(state)
                 outputs.append(output)
             x = ops.concat(outputs, axis=-1) if self.bidirectional else outputs[0]

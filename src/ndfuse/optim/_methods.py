@@ -9,14 +9,12 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.errors import ArgumentError
 from ndfuse.optim._groups import ParameterGroup
-from ndfuse.optim._optimizer import Optimizer
-
-Arrays = dict[str, Array]
+from ndfuse.optim._optimizer import Arrays, Optimizer, Options
 
 
-def _penalized(group: ParameterGroup, x: Array, gradient: Array, factors: Arrays) -> Array:
+def _penalized(options: Options, x: Array, gradient: Array, factors: Arrays) -> Array:
     """The gradient with that of the weight decay."""
-    return gradient + factors["weight_decay"] * x if group.uses("weight_decay") else gradient
+    return gradient + factors["weight_decay"] * x if options["weight_decay"] else gradient
 
 
 class SGD(Optimizer):
@@ -46,16 +44,18 @@ class SGD(Optimizer):
     def _slots(self, group: ParameterGroup) -> dict[str, float]:
         return {"momentum_buffer": 0} if group.uses("momentum") else {}
 
-    def _factors(self, group: ParameterGroup) -> Arrays:
-        is_later = ops.minimum(group.steps - 1, 1)  # the first gradient is not dampened
-        return group.live | {"share": 1 - is_later * group["dampening"]}
+    @staticmethod
+    def _factors(options: Options, live: Arrays, steps: Array) -> Arrays:
+        is_later = ops.minimum(steps - 1, 1)  # the first gradient is not dampened
+        return live | {"share": 1 - is_later * options["dampening"]}
 
-    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
-        gradient = _penalized(group, x, gradient, factors)
-        if group.uses("momentum"):
+    @staticmethod
+    def _update(options: Options, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
+        gradient = _penalized(options, x, gradient, factors)
+        if options["momentum"]:
             velocity, momentum = slots["momentum_buffer"], factors["momentum"]
-            velocity[...] = momentum * velocity + (factors["share"] * gradient if group["dampening"] else gradient)
-            gradient = gradient + momentum * velocity if group["nesterov"] else velocity
+            velocity[...] = momentum * velocity + (factors["share"] * gradient if options["dampening"] else gradient)
+            gradient = gradient + momentum * velocity if options["nesterov"] else velocity
         return x - factors["lr"] * gradient
 
 
@@ -91,28 +91,30 @@ class Adam(Optimizer):
     def _slots(self, group: ParameterGroup) -> dict[str, float]:
         return {"exp_avg": 0, "exp_avg_sq": 0} | ({"max_exp_avg_sq": 0} if group["amsgrad"] else {})
 
-    def _factors(self, group: ParameterGroup) -> Arrays:
-        (first, second), rate, decay = group["betas"], group["lr"], group["weight_decay"]
+    @staticmethod
+    def _factors(options: Options, live: Arrays, steps: Array) -> Arrays:
+        (first, second), rate, decay = live["betas"], live["lr"], live["weight_decay"]
         return {
-            "weight_decay": 1 - rate * decay if group["decoupled_weight_decay"] else decay,
+            "weight_decay": 1 - rate * decay if options["decoupled_weight_decay"] else decay,
             "first_share": 1 - first,
             "second": second,
             "second_share": 1 - second,
-            "step_size": rate / (1 - first**group.steps),
-            "correction": 1 / ops.sqrt(1 - second**group.steps),
+            "step_size": rate / (1 - first**steps),
+            "correction": 1 / ops.sqrt(1 - second**steps),
         }
 
-    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
-        if not group["decoupled_weight_decay"]:
-            gradient = _penalized(group, x, gradient, factors)
-        elif group.uses("weight_decay"):
+    @staticmethod
+    def _update(options: Options, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
+        if not options["decoupled_weight_decay"]:
+            gradient = _penalized(options, x, gradient, factors)
+        elif options["weight_decay"]:
             x = x * factors["weight_decay"]
         mean, square = slots["exp_avg"], slots["exp_avg_sq"]
         mean += factors["first_share"] * (gradient - mean)
         square[...] = factors["second"] * square + factors["second_share"] * gradient * gradient
-        if group["amsgrad"]:
+        if options["amsgrad"]:
             square = ops.maximum(slots["max_exp_avg_sq"], square, out=slots["max_exp_avg_sq"])
-        return x - factors["step_size"] * mean / (ops.sqrt(square) * factors["correction"] + group["eps"])
+        return x - factors["step_size"] * mean / (ops.sqrt(square) * factors["correction"] + options["eps"])
 
 
 class AdamW(Adam):
@@ -158,18 +160,20 @@ class RMSprop(Optimizer):
         wanted = {"square_avg": True, "momentum_buffer": group.uses("momentum"), "grad_avg": group["centered"]}
         return {name: 0 for name, is_wanted in wanted.items() if is_wanted}
 
-    def _factors(self, group: ParameterGroup) -> Arrays:
-        return group.live
+    @staticmethod
+    def _factors(options: Options, live: Arrays, steps: Array) -> Arrays:
+        return live
 
-    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
-        gradient, alpha, square = _penalized(group, x, gradient, factors), group["alpha"], slots["square_avg"]
+    @staticmethod
+    def _update(options: Options, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
+        gradient, alpha, square = _penalized(options, x, gradient, factors), options["alpha"], slots["square_avg"]
         square[...] = alpha * square + (1 - alpha) * gradient * gradient
-        if group["centered"]:
+        if options["centered"]:
             mean = slots["grad_avg"]
             mean += (1 - alpha) * (gradient - mean)
             square = square - mean * mean
-        direction = gradient / (ops.sqrt(square) + group["eps"])
-        if group.uses("momentum"):
+        direction = gradient / (ops.sqrt(square) + options["eps"])
+        if options["momentum"]:
             direction = slots["momentum_buffer"][...] = factors["momentum"] * slots["momentum_buffer"] + direction
         return x - factors["lr"] * direction
 
@@ -196,10 +200,12 @@ class Adagrad(Optimizer):
     def _slots(self, group: ParameterGroup) -> dict[str, float]:
         return {"sum": group["initial_accumulator_value"]}
 
-    def _factors(self, group: ParameterGroup) -> Arrays:
-        return group.live | {"lr": group["lr"] / (1 + (group.steps - 1) * group["lr_decay"])}
+    @staticmethod
+    def _factors(options: Options, live: Arrays, steps: Array) -> Arrays:
+        return live | {"lr": live["lr"] / (1 + (steps - 1) * options["lr_decay"])}
 
-    def _update(self, group: ParameterGroup, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
-        gradient, total = _penalized(group, x, gradient, factors), slots["sum"]
+    @staticmethod
+    def _update(options: Options, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Any:
+        gradient, total = _penalized(options, x, gradient, factors), slots["sum"]
         total += gradient * gradient
-        return x - factors["lr"] * gradient / (ops.sqrt(total) + group["eps"])
+        return x - factors["lr"] * gradient / (ops.sqrt(total) + options["eps"])

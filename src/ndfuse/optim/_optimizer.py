@@ -10,13 +10,19 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.placement import call_on
-from ndfuse._core.dtypes import FLOAT32
+from ndfuse._core.devices import ACCELERATORS
+from ndfuse._core.dtypes import FLOAT32, HALF, DType
 from ndfuse._core.errors import ArgumentError, DeviceError, DTypeError
 from ndfuse._core.mode import recording_all
 from ndfuse._core.undoing import Change, all_or_nothing
+from ndfuse._numpy.calls.gated import gated
 from ndfuse.nn._loading import StateError, load
 from ndfuse.optim._groups import ParameterGroup
 from ndfuse.optim._matching import Matcher, as_tree, parameters_in
+
+Arrays = dict[str, Array]
+Options = Mapping[str, Any]  # a group's `fixed_options`
+Pairs = tuple[tuple[str, Any], ...]  # the items of a dict, which can be a part of a call's key
 
 _NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value")
 _IMPLEMENTATIONS = ("foreach", "fused", "capturable", "differentiable")  # options that only PyTorch needs
@@ -26,7 +32,7 @@ class Optimizer:
     """The base of the optimisers. `params` is a module, any tree of arrays, or a list of groups.
 
     A group is a dict with `"params"` and the options in which it differs. A subclass gives `_slots`, `_factors`
-    and `_update`.
+    and `_update`. The calls of the last two are remembered, so they must depend on their arguments alone.
     """
 
     def __init__(self, params: Any, defaults: Mapping[str, Any]) -> None:
@@ -42,13 +48,13 @@ class Optimizer:
         """The names and first values of the arrays that each parameter of a group needs."""
         raise NotImplementedError
 
-    def _factors(self, group: ParameterGroup) -> dict[str, Array]:
+    @staticmethod
+    def _factors(options: Options, live: Arrays, steps: Array) -> Arrays:
         """The numbers that `_update` needs: 0-d, or one for each parameter. This step is counted already."""
         raise NotImplementedError
 
-    def _update(
-        self, group: ParameterGroup, x: Array, gradient: Array, slots: dict[str, Array], factors: dict[str, Array]
-    ) -> Array:
+    @staticmethod
+    def _update(options: Options, x: Array, gradient: Array, slots: Arrays, factors: Arrays) -> Array:
         """A parameter's next value. It writes to the slots."""
         raise NotImplementedError
 
@@ -82,7 +88,8 @@ class Optimizer:
             parameters, options, self._slots, (k for k, x in enumerate(parameters) if id(x) in frozen)
         )
         with np.errstate(all="ignore"):  # a count of 0 divides by zero
-            factors = call_on(group.device, self._factors, group)
+            factors = call_on(group.device, self._factors, dict(group.fixed_options()), group.live, group.steps)
+        group.factor_names = tuple(factors)
         group.factors = {name: ops.zeros_like(x) for name, x in factors.items() if x.ndim}
         self.param_groups.append(group)
 
@@ -103,7 +110,8 @@ class Optimizer:
         """
         call, parameters = f"{type(self).__name__}.step", self._parameters()
         for group in self.param_groups:
-            if [(x.device, x.dtype) for x in group.parameters] != [(group.device, x) for x in group.dtypes]:
+            is_moved = ACCELERATORS and any(x.device is not group.device for x in group.parameters)
+            if is_moved or tuple([x.dtype for x in group.parameters]) != group.dtypes:
                 raise ArgumentError(f"{call}: the parameters were moved or cast; make the optimiser after that")
         device = parameters[0].device
         gradients = iter(call_on(device, self._matcher.gradients, grads, parameters, call))
@@ -118,16 +126,14 @@ class Optimizer:
         taken = [gradient is not None for gradient in gradients]
         group.thaw(k for k, is_taken in enumerate(taken) if is_taken)
         group.steps += 1 if all(taken) else ops.asarray(taken)
-        working = [ops.promote_types(x.dtype, FLOAT32) for x in group.parameters]
-        wide = self._factors(group)
-        for name, stored in group.factors.items():  # one kernel stores them, so the parameters' own only read them
-            stored[...] = wide[name]
-        factors = {dtype: {name: ops.astype(x, dtype) for name, x in wide.items()} for dtype in dict.fromkeys(working)}
+        method, options = type(self), group.fixed_options()
+        working = [FLOAT32 if dtype in HALF else dtype for dtype in group.dtypes]
+        kinds = tuple(dict.fromkeys(working))
+        found = _step_factors(method, options, _pairs(group.live), _pairs(group.factors), group.steps, kinds)
+        factors = {dtype: tuple(zip(group.factor_names, x, strict=True)) for dtype, x in zip(kinds, found, strict=True)}
         for k, (x, gradient, dtype) in enumerate(zip(group.parameters, gradients, working, strict=True)):
             if gradient is not None:
-                own = {name: factor[k, ...] if factor.ndim else factor for name, factor in factors[dtype].items()}
-                value, slope = (ops.astype(y, dtype, copy=False) for y in (x, gradient))
-                x[...] = self._update(group, value, -slope if group["maximize"] else slope, group.slots[k], own)
+                _step_parameter(method, options, x, gradient, _pairs(group.slots[k]), factors[dtype], k, dtype)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, laid out as PyTorch's: arrays by parameter number, and each group's options.
@@ -175,6 +181,31 @@ class Optimizer:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"
+
+
+def _pairs(named: Arrays) -> Pairs:
+    return tuple(named.items())
+
+
+@gated()
+def _step_factors(
+    method: type[Optimizer], options: Pairs, live: Pairs, stored: Pairs, steps: Array, kinds: tuple[DType, ...]
+) -> list[list[Array]]:
+    """The factors in each of some dtypes."""
+    wide = method._factors(dict(options), dict(live), steps)
+    for name, x in stored:  # one kernel stores them, so the parameters' own only read them
+        x[...] = wide[name]
+    return [[ops.astype(x, dtype) for x in wide.values()] for dtype in kinds]
+
+
+@gated()
+def _step_parameter(
+    method: type[Optimizer], fixed: Pairs, x: Array, gradient: Array, slots: Pairs, factors: Pairs, k: int, dtype: DType
+) -> Array:
+    options, own = dict(fixed), {name: factor[k, ...] if factor.ndim else factor for name, factor in factors}
+    value, slope = (ops.astype(y, dtype, copy=False) for y in (x, gradient))
+    x[...] = method._update(options, value, -slope if options["maximize"] else slope, dict(slots), own)
+    return x
 
 
 def _is_group(item: Any) -> bool:

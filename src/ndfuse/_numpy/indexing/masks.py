@@ -35,6 +35,7 @@ from ndfuse._ir.primitives.comparison import WHERE
 from ndfuse._ir.primitives.indirect import GATHER
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sorting import TRUE_POSITIONS
+from ndfuse._ir.primitives.sources import ALIAS
 from ndfuse._ir.steps import bind_again, primitives_of
 from ndfuse._numpy.creation.conversion import astype
 from ndfuse._numpy.indexing.keys import Key
@@ -88,7 +89,8 @@ def _work_on_reads(packed: Node) -> set[Node]:
     found, stack = {packed}, [packed]
     while stack:
         node = stack.pop()
-        if node.inputs and all(isinstance(x, Elementwise) for x in primitives_of(node)):
+        # An alias may stop a gradient or stand for another's, and would not if it were bound again.
+        if node.inputs and all(isinstance(x, Elementwise) and x is not ALIAS for x in primitives_of(node)):
             operands = {x for x in node.inputs if x.shape} - found
             found |= operands
             stack += operands

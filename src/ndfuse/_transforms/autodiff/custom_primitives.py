@@ -78,5 +78,5 @@ def _batch(
 
 
 # The operands are the function's arguments. The parameters are the function and its `Rule`.
-CUSTOM_JVP = Composite("custom_jvp", _reference, jvp=_jvp, batch=partial(_batch, forward=True))
-CUSTOM_VJP = Composite("custom_vjp", _reference, vjp=_vjp, batch=partial(_batch, forward=False))
+CUSTOM_JVP = Composite("custom_jvp", _reference, jvp=_jvp, batch=partial(_batch, forward=True), has_user_rules=True)
+CUSTOM_VJP = Composite("custom_vjp", _reference, vjp=_vjp, batch=partial(_batch, forward=False), has_user_rules=True)

@@ -5,17 +5,22 @@ from ndfuse._ir.bind cimport keeper
 cdef Py_ssize_t _SHORTEST_STRETCH, _LONGEST_STRETCH, _MAX_THIN_ROWS
 
 @cython.final
-cdef class _ThinProducts:
+cdef class ThinProduct:
+    cdef object shape, view
+    cdef Py_ssize_t rows
+
+@cython.final
+cdef class _ThinSum:
     cdef list factors
-    cdef Node matrix
-    cdef bint is_view
-    cdef Py_ssize_t rows, side
+    cdef readonly object shape
+    cdef Py_ssize_t rows
 
 @cython.final
 cdef class _SmallReads:
     cdef list amounts, offsets
     cdef object layout
 
+cpdef bint is_small_read(Node part, Node base) except -1
 cpdef bint is_thin(Node product, Node matrix, Py_ssize_t side) except -1
 
 @cython.final
@@ -40,14 +45,16 @@ cdef class Derivatives:
     @cython.locals(reads=_SmallReads)
     cdef bint _joins_reads(self, Node base, layout, Node amount) except -1
 
-    @cython.locals(products=_ThinProducts)
-    cpdef add_thin(self, Node matrix, Py_ssize_t side, Node partner, Node cotangent)
+    cpdef add_thin(self, Node x, ThinProduct product, Node left, Node right)
 
-    @cython.locals(products=_ThinProducts, groups=dict)
-    cpdef pass_to_base(self, Node view, Node base)
+    @cython.locals(products=_ThinSum, groups=dict)
+    cpdef pass_to_base(self, Node view, Node base, layout)
 
-    @cython.locals(products=_ThinProducts, groups=dict)
-    cdef _join(self, Node x, key, _ThinProducts more)
-    cdef _add_products(self, Node x, _ThinProducts products)
+    @cython.locals(products=_ThinSum)
+    cpdef list take_thin(self, Node x)
+
+    @cython.locals(products=_ThinSum, groups=dict)
+    cdef _join(self, Node x, view, shape, Py_ssize_t rows, list factors)
+    cdef _add_products(self, Node x, view, _ThinSum products)
     cpdef drop(self, values)
-    cpdef pace(self, primitive, Node result)
+    cpdef pace(self, kind, Node result, Py_ssize_t length)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ from ndfuse._array.cell import leaf
 from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU
 from ndfuse._core.layout import Layout
+from ndfuse._core.shapes import Shape
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind, keeper
 from ndfuse._ir.node import ABSTRACT, Node
 from ndfuse._ir.primitive import Primitive
 from ndfuse._ir.primitives.arithmetic import ADD
-from ndfuse._ir.primitives.contraction import MATMUL
 from ndfuse._ir.primitives.indirect import GATHER
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.rules.regions import sum_into_base
@@ -29,26 +30,41 @@ _THICKEST = 32  # rows of a product that gains by waiting for others
 _MAX_THIN_ROWS = 256  # that wait for one product, which by then runs at full speed
 
 
-class _ThinProducts:
-    """The cotangent that some products send to their operand `side`, which is the same `matrix` in all.
+class ThinProduct:
+    """A cotangent `left.mT @ right` of few `rows`, for a matrix of this `shape`: a value itself, or a `view` of it.
 
     A loop over vectors would make and add a whole matrix in each turn. Stacked, their factors need one product.
     """
 
-    __slots__ = ("factors", "is_view", "matrix", "rows", "side")
+    __slots__ = ("rows", "shape", "view")
 
-    def __init__(self, matrix: Node, side: int) -> None:
-        self.matrix, self.side, self.rows = matrix, side, 0
-        self.is_view = False  # whether the sum is for the base of `matrix`
-        self.factors: list[Node] = []  # keepers, each of the other operand and the product's cotangent
+    def __init__(self, shape: Shape, rows: int, view: Layout | None) -> None:
+        self.shape, self.rows, self.view = shape, rows, view
 
-    def total(self) -> Node:
-        partners, cotangents = zip(*[kept.inputs for kept in self.factors], strict=True)
-        axis = len(self.matrix.shape) - 1 - self.side
-        partner, cotangent = nodes.concat(partners, axis), nodes.concat(cotangents, axis)
-        operands = (partner, self.matrix) if self.side else (self.matrix, partner)
-        assert MATMUL.transpose is not None
-        return MATMUL.transpose(cotangent, operands, self.side)  # type: ignore[no-any-return]
+
+class _ThinSum:
+    """The `factors` of thin products for one matrix, as keepers."""
+
+    __slots__ = ("factors", "rows", "shape")
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.rows = shape, 0
+        self.factors: list[Node] = []
+
+    def total(self, is_turned: bool) -> Node:
+        """It is made in the order of a transposed view's base, which is where it goes next."""
+        left, right = self._stacked(0), self._stacked(1)
+        if is_turned:
+            return nodes.matrix_transpose(nodes.matmul(nodes.matrix_transpose(right), left))
+        return nodes.matmul(nodes.matrix_transpose(left), right)
+
+    def _stacked(self, side: int) -> Node:
+        parts, width = [kept.inputs[side] for kept in self.factors], self.shape[side - 2]
+        if len(self.shape) > 2:
+            return nodes.concat(parts, len(self.shape) - 2)
+        if len({x.shape[1:] for x in parts}) > 1:
+            parts = [nodes.reshape(x, (x.size // width, width)) for x in parts]
+        return nodes.reshape(nodes.concat(parts, 0), (self.rows, width))
 
 
 class _SmallReads:
@@ -71,6 +87,10 @@ class _SmallReads:
         return nodes.scatter(total, nodes.reshape(nodes.concat(amounts, 0), layout.shape), offsets, layout, ADD)
 
 
+def is_small_read(part: Node, base: Node) -> bool:
+    return bool(part.size < _SMALL_SHARE * base.size)
+
+
 def is_thin(product: Node, matrix: Node, side: int) -> bool:
     """Whether the factors of a matrix's cotangent are much smaller than it is."""
     rows, columns = matrix.shape[-2:]
@@ -85,15 +105,15 @@ class Derivatives:
         self._active, self._is_dynamic = active, is_dynamic
         self._reads: dict[Node, _SmallReads] = {}
         self._keepers: dict[Node, Node] = {}
-        self._thin: dict[Node, dict[Any, _ThinProducts]] = {}
+        self._thin: dict[Node, dict[Layout | None, _ThinSum]] = {}
         self._fresh: list[Node] = []  # the keepers that have joined those since the last evaluation
         self._stretch = 0
-        self._last_stop: Primitive | None = None
+        self._last_stop: object = None
 
     def get(self, x: Node) -> Node | None:
         if x in self._thin:
-            for products in self._thin.pop(x).values():
-                self._add_products(x, products)
+            for view, products in self._thin.pop(x).items():
+                self._add_products(x, view, products)
         if x in self._reads:
             self._add_reads(x)
         return self._so_far(x)
@@ -115,7 +135,7 @@ class Derivatives:
     def add_small_read(self, primitive: Primitive, inputs: tuple[Node, ...], layout: Any, amount: Node) -> bool:
         """Add in place, if a view or gather is small. A loop over `x[i]` would else add a whole array each turn."""
         total = self._so_far(inputs[0])
-        if total is None or amount.size >= _SMALL_SHARE * total.size:
+        if total is None or not is_small_read(amount, total):
             return False
         if (
             primitive is VIEW
@@ -152,46 +172,52 @@ class Derivatives:
         reads = self._reads.pop(base)
         self._keepers[base] = keeper((reads.added_to(self._keepers[base].inputs[0]),))
 
-    def add_thin(self, matrix: Node, side: int, partner: Node, cotangent: Node) -> None:
-        products = _ThinProducts(matrix, side)
-        products.rows = cotangent.shape[-1 - side]
-        products.factors.append(keeper((partner, cotangent)))
-        self._fresh += products.factors
-        self._join(matrix, side, products)
+    def add_thin(self, x: Node, product: ThinProduct, left: Node, right: Node) -> None:
+        """A factor of a single matrix may have any shape that reshapes to its rows."""
+        self._fresh.append(keeper((left, right)))
+        self._join(x, product.view, product.shape, product.rows, self._fresh[-1:])
 
-    def pass_to_base(self, view: Node, base: Node) -> None:
+    def pass_to_base(self, view: Node, base: Node, layout: Layout) -> None:
         """Let the thin products of a view meet those of equal views, such as the `w.T` of every turn."""
         groups = self._thin.get(view)
-        if groups is not None:
-            for side in (0, 1):
-                products = groups.pop(side, None)
-                if products is not None:
-                    products.is_view = True
-                    self._join(base, (side, view.params[0]), products)
+        products = None if groups is None else groups.pop(None, None)
+        if products is not None:
+            self._join(base, layout, products.shape, products.rows, products.factors)
 
-    def _join(self, x: Node, key: Any, more: _ThinProducts) -> None:
-        groups = self._thin.setdefault(x, {})
-        products = groups.setdefault(key, more)
-        if products is not more:
-            products.factors += more.factors
-            products.rows += more.rows
+    def take_thin(self, x: Node) -> list[tuple[ThinProduct, Node, Node]]:
+        """Those that wait, which are then no part of the cotangent."""
+        return [
+            (ThinProduct(products.shape, left.size * products.shape[-1] // prod(products.shape), view), left, right)
+            for view, products in self._thin.pop(x, {}).items()
+            for left, right in [kept.inputs for kept in products.factors]
+        ]
+
+    def _join(self, x: Node, view: Layout | None, shape: Shape, rows: int, factors: list[Node]) -> None:
+        groups = self._thin.get(x)
+        if groups is None:
+            groups = self._thin[x] = {}
+        products = groups.get(view)
+        if products is None:
+            products = groups[view] = _ThinSum(shape)
+        products.factors += factors
+        products.rows += rows
         if products.rows >= _MAX_THIN_ROWS:
-            self._add_products(x, groups.pop(key))
+            self._add_products(x, view, groups.pop(view))
 
-    def _add_products(self, x: Node, products: _ThinProducts) -> None:
-        total = products.total()
-        self.add_to(x, sum_into_base(total, products.matrix.params[0], x.shape) if products.is_view else total)
+    def _add_products(self, x: Node, view: Layout | None, products: _ThinSum) -> None:
+        total = products.total(view is not None and view.strides[-2] == 1 < view.strides[-1])
+        self.add_to(x, total if view is None else sum_into_base(total, view, x.shape))
 
     def drop(self, values: Sequence[Node]) -> None:
         for x in values:
             self._keepers.pop(x, None)
 
-    def pace(self, primitive: Primitive, result: Node) -> None:
+    def pace(self, kind: object, result: Node, length: int) -> None:
         """Evaluate now and then, where the function itself was evaluated. The stretches of a loop then share a plan."""
-        self._stretch += 1
-        fits = result.data is not None and (self._last_stop is None or self._last_stop is primitive)
+        self._stretch += length
+        fits = result.data is not None and (self._last_stop is None or self._last_stop is kind)
         if self._stretch >= (_SHORTEST_STRETCH if fits else _LONGEST_STRETCH):
-            self._stretch, self._last_stop = 0, primitive if fits else None
+            self._stretch, self._last_stop = 0, kind if fits else None
             amounts = [kept.inputs[-1] for kept in [*self._keepers.values(), *self._fresh]]
             self._fresh = []
             evaluate([x for x in amounts if x.depth < ABSTRACT])

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
+from ndfuse._array.recipes import Watcher, rehearsed
 from ndfuse._array.tape import may_recall
-from ndfuse._core import dtypes
+from ndfuse._core import dtypes, intrinsics
 from ndfuse._core.errors import TraceError
-from ndfuse._core.mode import current_mode
+from ndfuse._core.mode import current_mode, set_mode
 from ndfuse._ir import nodes
-from ndfuse._ir.bind import bind
-from ndfuse._ir.node import Node
+from ndfuse._ir.bind import bind, placeholder
+from ndfuse._ir.node import Node, apply_operation
+from ndfuse._ir.operation import CALL, Operation
 from ndfuse._ir.primitive import Elementwise, Primitive
 from ndfuse._ir.primitives.contraction import MATMUL
 from ndfuse._ir.primitives.indirect import GATHER
@@ -19,21 +22,25 @@ from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sources import STOP_GRADIENT
 from ndfuse._ir.recorder import Equation, Recorder
 from ndfuse._ir.rules import chain
-from ndfuse._transforms.autodiff.derivatives import Derivatives, is_thin
-from ndfuse._transforms.autodiff.pullbacks import recall_pullback
+from ndfuse._ir.steps import apply_steps
+from ndfuse._transforms.autodiff.derivatives import Derivatives, ThinProduct, is_small_read, is_thin
+from ndfuse._transforms.autodiff.pullbacks import CallDerivative, recall_pullback
 
 Tangent = Node | None  # None is zero
 
 _INEXACT = frozenset(dtypes.FLOATING + dtypes.COMPLEX)
+_CONSTANT, _STEP_BY_STEP = object(), object()  # in place of the derivative of a call
+_new_equation = tuple.__new__
 
 
 class Tape(Recorder):
     """The equations by which inexact values depend on `arguments`, which are new nodes for the given ones.
 
-    A `paced` pass evaluates as it goes, so that a long tape does not become one huge program.
+    A `paced` pass evaluates as it goes, so that a long tape does not become one huge program. A tape that `takes_calls`
+    has one equation for a remembered call, and is good only for a backward pass that no other transform follows.
     """
 
-    is_dynamic = True
+    is_dynamic, takes_calls = True, False
 
     def __init__(self, primals: Sequence[Node]) -> None:
         super().__init__()
@@ -68,6 +75,9 @@ class Tape(Recorder):
             elif len(inputs) > 1:  # its rules read no other value, so an update may still overwrite its base
                 self.keep([x for k, x in enumerate(inputs) if not primitive.linear(k)])
 
+    def called(self, operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node | None:
+        return _record_call(self, operation, inputs, numbers)
+
     def exported(self, node: Node, purpose: str) -> None:
         if node in self.active:
             message = (
@@ -100,7 +110,7 @@ class Tape(Recorder):
                 known.add(equation.outputs, _push(equation, given))
                 known.drop(last_read)
                 if paced:
-                    known.pace(equation.primitive, equation.outputs[0])
+                    known.pace(equation.primitive, equation.outputs[0], 1)
         return [known.get(x) for x in outputs]
 
     def _leading_to(self, outputs: Sequence[Node]) -> list[tuple[Equation, list[Node]]]:
@@ -114,37 +124,112 @@ class Tape(Recorder):
 
     def backward(self, outputs: Sequence[Node], cotangents: Sequence[Tangent], *, paced: bool = False) -> list[Tangent]:
         """The cotangents of the arguments, from those of some outputs."""
-        recalls = may_recall(current_mode())
+        known = self.pulled_back(outputs, cotangents, paced)
+        return [known.get(x) for x in self.arguments]
+
+    def pulled_back(self, outputs: Sequence[Node], cotangents: Sequence[Tangent], paced: bool) -> Derivatives:
+        mode = current_mode()
+        recalls, is_seen = may_recall(mode), bool(mode.recorders)
         known, active = Derivatives(self.active, recalls), self.active
         known.add(outputs, cotangents)
         for equation in reversed(self.equations):
-            _step_back(equation, known, active, paced, recalls)
-        return [known.get(x) for x in self.arguments]
+            if equation[0] is CALL:
+                _step_back_call(equation, known, paced, is_seen)
+            else:
+                _step_back(equation, known, active, paced, recalls, is_seen)
+        return known
 
 
-def _step_back(equation: Equation, known: Derivatives, active: set[Node], paced: bool, recalls: bool) -> None:
+def _record_call(tape: Tape, operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node | None:
+    """The parameters of a call's equation are its derivative, its numbers, and the values that the derivative reads."""
+    active = tape.active
+    if active.isdisjoint(inputs):
+        return apply_operation(operation, inputs, numbers)
+    if not tape.takes_calls or tape.thread != intrinsics.thread_id():
+        return None
+    wanted = tuple([x in active for x in inputs])
+    if operation.pullbacks is None:
+        operation.pullbacks = {}
+    known = operation.pullbacks.get(wanted)
+    if known is None:
+        known = operation.pullbacks[wanted] = rehearsed(_learn_call, operation, inputs, wanted) or _STEP_BY_STEP
+    if type(known) is not CallDerivative:
+        return apply_operation(operation, inputs, numbers) if known is _CONSTANT else None
+    derivative, variables = known, list(inputs)
+    derivative.forward.run(variables, numbers, False)
+    saved = [variables[k] for k in derivative.forward.results]
+    result = saved.pop(0)
+    tape.keep(saved)
+    active.add(result)
+    params = intrinsics.untracked((derivative, numbers, intrinsics.untracked(saved)))
+    equation = _new_equation(Equation, (CALL, inputs, params, intrinsics.untracked((result,)), False))
+    tape.equations.append(intrinsics.untracked(equation))
+    return result
+
+
+def _learn_call(watcher: Watcher, operation: Operation, inputs: tuple[Node, ...], wanted: tuple[bool, ...]) -> Any:
+    given = [placeholder(x.shape, x.dtype) for x in inputs]
+    numbers = [placeholder((), dtype) for dtype in operation.numbers]
+    tape, mode = Tape(()), current_mode()
+    tape.active.update(compress(given, wanted))
+    set_mode(mode.replace(recorders=(watcher, tape)))
+    result = apply_steps(operation, given + numbers)
+    set_mode(mode)
+    if result not in tape.active:
+        return _CONSTANT
+    for primitive, operands, _, outputs, _ in tape.equations:
+        if primitive in (VIEW, GATHER) and operands[0] in given and is_small_read(outputs[0], operands[0]):
+            return None  # its cotangent is added in place, to all that came before
+    watcher.equations.clear()
+    cotangent = placeholder(result.shape, result.dtype)
+    known = tape.pulled_back((result,), (cotangent,), False)
+    thin = [(k, *product) for k, x in enumerate(given) for product in known.take_thin(x)]
+    return CallDerivative(given, numbers, result, cotangent, [known.get(x) for x in given], thin, watcher.equations)
+
+
+def _step_back_call(equation: Equation, known: Derivatives, paced: bool, is_seen: bool) -> None:
+    _, inputs, params, outputs, _ = equation[:]  # a plain tuple unpacks sooner
+    derivative, cotangent = params[0], known.get(outputs[0])
+    if cotangent is not None:
+        if paced:
+            known.pace(derivative, outputs[0], derivative.length)
+        derivative.pullback.apply(inputs, [*params[2], cotangent], params[1], known, is_seen)
+        known.drop(outputs)
+
+
+def _step_back(
+    equation: Equation, known: Derivatives, active: set[Node], paced: bool, recalls: bool, is_seen: bool
+) -> None:
     """Pass the cotangents of an equation's results on to its operands."""
-    primitive, inputs, params, outputs, several = equation[:]  # a plain tuple unpacks sooner
+    primitive, inputs, params, outputs, _ = equation[:]
     if primitive is VIEW:
-        known.pass_to_base(outputs[0], inputs[0])
+        known.pass_to_base(outputs[0], inputs[0], params[0])
     given = [known.get(x) for x in outputs]
     if not any(given):
         return
     if paced:
-        known.pace(primitive, outputs[0])
+        known.pace(primitive, outputs[0], 1)
     cotangent: Any = given[0]
     is_read = primitive is VIEW or primitive is GATHER
     if not (is_read and known.add_small_read(primitive, inputs, params[0], cotangent)):
         wanted = [x in active for x in inputs]
         if primitive is MATMUL:
-            for side in range(2):
-                if wanted[side] and is_thin(cotangent, inputs[side], side):
-                    known.add_thin(inputs[side], side, inputs[1 - side], cotangent)
-                    wanted[side] = False
+            _defer_thin(inputs, cotangent, wanted, known)
         if any(wanted):
-            found = recall_pullback(equation, cotangent, wanted, _pull) if recalls and not several else None
-            known.add(inputs, _pull(equation, given, wanted) if found is None else found)
+            pullback = recall_pullback(equation, given, wanted, _pull) if recalls else None
+            if pullback is None or (is_seen and not pullback.is_replayable):
+                known.add(inputs, _pull(equation, given, wanted))
+            else:
+                pullback.apply(inputs, [*inputs, *outputs, *[x for x in given if x is not None]], (), known, is_seen)
     known.drop(outputs)
+
+
+def _defer_thin(inputs: tuple[Node, ...], cotangent: Node, wanted: list[bool], known: Derivatives) -> None:
+    for side in range(2):
+        if wanted[side] and is_thin(cotangent, inputs[side], side):
+            factors = (inputs[0], cotangent) if side else map(nodes.matrix_transpose, (cotangent, inputs[1]))
+            known.add_thin(inputs[side], ThinProduct(inputs[side].shape, cotangent.shape[-1 - side], None), *factors)
+            wanted[side] = False
 
 
 def record(body: Callable[..., Sequence[Node]], primals: Sequence[Node]) -> tuple[Tape, Sequence[Node]]:

@@ -73,6 +73,7 @@ def _run(call: str, fun: Callable[[Any], Any], primals: Any, has_aux: bool, allo
     members, frozen = _members(primals)
     in_place = {id(x): x for x in arrays if (id(x) in members or id(x) in PARAMETERS) and id(x) not in frozen}
     orders, tape = [memory_order([layout_of(x)]) for x in arrays], UserTape()
+    tape.takes_calls = call in ("grad", "value_and_grad") and not current_mode().recorders
     with joinable(tape), tape.recording(), standing_for(list(in_place.values()), tape.add_argument) as found:
         tape.follow_in_place(in_place.values(), found)
         known = dict(zip(in_place, found, strict=True))

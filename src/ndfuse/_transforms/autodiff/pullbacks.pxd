@@ -1,18 +1,26 @@
 cimport cython
 from ndfuse._ir.node cimport Node
-from ndfuse._ir.operation cimport Operation
-from ndfuse._ir.steps cimport apply_call, apply_steps
+from ndfuse._ir.operation cimport Operation, primitive_operation
+from ndfuse._ir.scripts cimport Script, is_free, is_reshape, nodes_between
+from ndfuse._transforms.autodiff.derivatives cimport Derivatives
 
-cdef object CONSTANT, Elementwise, MATMUL, Movement, REDUCE, VIEW
+cdef object CONSTANT, MATMUL, VIEW
 
 @cython.final
-cdef class _Pullback:
-    cdef Operation operation
-    cdef list places
-    cdef tuple numbers
-    cdef bint is_view
-    cdef Node apply(self, tuple variables)
+cdef class Pullback:
+    cdef Script script
+    cdef list operands, thin
+    cdef bint is_replayable
 
-@cython.locals(inputs=tuple, result=Node, operation=Operation, pullback=_Pullback, variables=tuple, found=list)
-cpdef list recall_pullback(equation, Node cotangent, list wanted, rules)
+    @cython.locals(places=list, done=Py_ssize_t)
+    cdef apply(self, tuple inputs, list given, tuple numbers, Derivatives known, bint is_seen)
+
+@cython.final
+cdef class CallDerivative:
+    cdef Script forward
+    cdef Pullback pullback
+    cdef Py_ssize_t length
+
+@cython.locals(inputs=tuple, outputs=tuple, result=Node, operation=Operation, key=list)
+cpdef Pullback recall_pullback(equation, list cotangents, list wanted, rules)
 cdef bint _is_number(Node x) except -1

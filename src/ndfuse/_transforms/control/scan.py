@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import as_integer
 from ndfuse._ir import nodes
-from ndfuse._ir.bind import bind_several, keeper
+from ndfuse._ir.bind import REWRITES, bind_several, keeper
 from ndfuse._ir.function import Function, NodeFunction
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Library, Spec
+from ndfuse._runtime.executable import MAX_PLANS
 from ndfuse._transforms import trees
 from ndfuse._transforms.autodiff.differentiate import Tangent, Tape, or_zeros
 from ndfuse._transforms.control.bodies import LoopTracer, dense, own_copies, settled_carries, turn_for
@@ -92,16 +94,32 @@ def scan_nodes(
     sequences = [*sequences, *(nodes.flip(x, 0) if reverse else x for x in tracer.draws.host_stacks(length))]
     loop = tracer.loop(outputs, starts)
     body, count, operands = loop.body, len(loop.initial), (*loop.initial, *sequences, *loop.fixed)
-    tapes = [recorder for recorder in current_mode().recorders if isinstance(recorder, Tape)]
-    stacked = list(body.outputs[count:])
-    if any(not tape.active.isdisjoint(operands) for tape in tapes):
-        # Without room, reverse mode runs the loop again. Forward mode records in the same way, and needs none of this.
-        wanted = residuals(body, count, len(sequences), length)
-        stacked += wanted if can_store(body, wanted, count, len(sequences), length) else []
+    stacked = body.outputs[count:]
     body = replace(body, outputs=(*body.outputs[:count], *dict.fromkeys(stacked)))
     results = bind_several(SCAN_LOOP, operands, body, count, len(sequences), length, reverse)
     stacks = dict(zip(body.outputs[count:], results[count:], strict=True))
     return loop.finish([*results[:count], *(stacks[k] for k in loop.body.outputs[count:])])
+
+
+def _with_residuals(*arguments: Any) -> tuple[Node, ...] | None:
+    """Under a tape, a loop also stacks what its reverse pass reads."""
+    operands, (body, *params) = arguments[:-5], arguments[-5:]
+    tapes = [recorder for recorder in current_mode().recorders if isinstance(recorder, Tape)]
+    if all(tape.active.isdisjoint(operands) for tape in tapes):
+        return None
+    missing = _missing_residuals(body, *params[:3])
+    if not missing:
+        return None
+    storing = replace(body, outputs=(*body.outputs, *missing))
+    return bind_several(SCAN_LOOP, operands, storing, *params)[: len(body.outputs)]
+
+
+@lru_cache(maxsize=MAX_PLANS)
+def _missing_residuals(body: Function, carries: int, sequences: int, length: int) -> list[int]:
+    """Without room, reverse mode runs the loop again. Forward mode records in the same way, and needs none of this."""
+    wanted = residuals(body, carries, sequences, length)
+    has_room = can_store(body, wanted, carries, sequences, length)
+    return [k for k in wanted if k not in body.outputs[carries:]] if has_room else []
 
 
 def _split(values: Sequence[Any], carries: int, sequences: int) -> tuple[Sequence[Any], Sequence[Any], Sequence[Any]]:
@@ -247,3 +265,4 @@ def _batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, body: Fun
 # of carries and of sequences, the length, and whether to run backwards. The body gives the next carry and the items.
 SCAN_LOOP = Library("scan_loop", _reference, _spec, jvp=_jvp, vjp=_vjp, batch=_batch)
 NATIVE_FORMS[SCAN_LOOP] = _native
+REWRITES[SCAN_LOOP] = [_with_residuals]
