@@ -1,10 +1,14 @@
 """`nf.compile`: segments, decisions, arguments, results and memory."""
 
+import asyncio
 import copy
+import gc
 import math
 import pickle
 import sys
 import threading
+import time
+import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
@@ -720,3 +724,32 @@ def test_another_tracer_is_put_back():
     finally:
         sys.settrace(usual)
     assert (result.item(), after) == (2, tracer)
+
+
+@pytest.mark.parametrize("function", [lambda x, n: x * n, lambda x, n: [x * n, time.time()]], ids=["proved", "refused"])
+def test_a_trace_leaves_no_cycle_that_holds_its_arguments(function):
+    f = nf.compile(function)
+    gc.disable()
+    try:
+        for n in range(3):
+            x = nf.ones(3)
+            f(x, n)
+            watched, x = weakref.ref(x), None
+            assert watched() is None
+    finally:
+        gc.enable()
+
+
+def test_a_coroutine_function():
+    @nf.compile
+    async def f(x):
+        return x + 1
+
+    assert [asyncio.run(f(vector(k))).item() for k in range(3)] == [1, 2, 3]
+
+
+def test_a_long_graph_whose_shapes_never_repeat_is_traced_once():
+    f = nf.compile(lambda x: sum(x * k for k in range(250)))
+    with nf.config.override(eager_below=16_384):
+        assert [f(nf.ones(n))[0] for n in range(1, 9)] == [sum(range(250))] * 8
+    assert (f.traces, f.refusal) == (1, None)

@@ -123,6 +123,7 @@ PURE = [
     "y = y + ours.integers(0, 5, 3)",
     "y = y + net(nf.ones(3))",
     "optimiser.step(nf.grad(lambda m: m(nf.ones(3)).sum())(net))",
+    "for group in optimiser.param_groups: group['lr'] *= 0.5",
     "import math as m\ny = y + m.gcd(4, GAIN)",
     "y = functools.reduce(lambda a, b: a + b * GAIN, [y, y])",
 ]

@@ -182,8 +182,8 @@ def test_a_module_that_hides_a_standard_one_is_guarded(users_module):
     assert assert_follows(users_module.read, setter(users_module)).traces == 2
 
 
-def test_a_module_imported_by_name_runs_dynamically(users_module):
-    assert assert_follows(lambda: importlib.import_module("wave").scale, setter(users_module)).refusal
+def test_a_module_imported_by_name_is_followed(users_module):
+    assert_follows(lambda: importlib.import_module("wave").scale, setter(users_module))
 
 
 def careful_logarithm(x):

@@ -24,7 +24,7 @@ _WAISTS = Memo(256)  # by the key of pending work, the places at which to cut it
 
 def advance(node: Node, mode: Mode) -> None:
     """Apply these rules to a node that an array has just taken hold of."""
-    if node.depth >= ABSTRACT or (mode.recorders and is_conditional()):
+    if node.depth >= ABSTRACT or (mode.recorders and (mode.recorders[0].is_rehearsal or is_conditional())):
         return
     try:
         if not mode.lazy:

@@ -39,7 +39,8 @@ def arrays_in(items: Any) -> Iterator[Array]:
 
 def eval(*arrays: Any) -> None:
     """Compute these arrays now, together, so that they can share kernels. Trees and modules are searched."""
-    evaluate_arrays(list(arrays_in(arrays)))
+    if not any(recorder.is_rehearsal for recorder in current_mode().recorders):
+        evaluate_arrays(list(arrays_in(arrays)))
 
 
 def sync(device: Device | str | None = None) -> None:

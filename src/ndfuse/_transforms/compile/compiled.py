@@ -130,7 +130,7 @@ class Compiled(Wrapper):
         mode = current_mode()
         if mode.recorders:
             return self.__wrapped__(*args, **kwargs)
-        if mode.lazy and not mode.reported and not self._pacing.is_resting():
+        if mode.lazy and not mode.reported and (not self._pacing.is_resting() or self._strict):
             result = _AGAIN
             try:
                 while result is _AGAIN:
@@ -189,7 +189,7 @@ class Compiled(Wrapper):
             if not self._strict or (key != self._last_key and self.refusal is None):
                 return Miss(None)
             if self._pacing.is_in_debt:
-                return Miss(f"it keeps needing new traces, the last because {self.reasons[-1]}")
+                return Miss(self.refusal or f"it keeps needing new traces, the last because {self.reasons[-1]}")
         if not _TRACING.acquire(blocking=False):
             return Miss(None)
         try:
@@ -238,7 +238,7 @@ class Compiled(Wrapper):
             if is_counted:
                 self.traces, self._last_key = self.traces + 1, key
                 self.reasons.append(reason)
-                self._pacing.traced(key)
+                self._pacing.traced(key, len(trace.producers) if trace.is_proof else 0)
         self._keep(state, read)
         old = self.trees.pop((state, key), None)
         root = grown(None if old is None else old.root, trace, trace.effects)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 FIRST_TRIES = 4  # calls in a row that are traced on trust. A trace that finds no proof counts twice
+OPERATIONS_PER_TRY = 100  # a longer trace counts more often
 FIRST_WAIT = 256  # calls before the next try, which grows fourfold each time
 MAX_DEBT = 24  # traces that replays have not paid for
 REPLAYS_PER_TRACE = 64  # which pay for one
@@ -45,8 +46,10 @@ class Pacing:
             return True
         if (self.misses <= FIRST_TRIES or has_settled) and not self.is_in_debt:
             return True
-        self._rest = min(self.misses // (2 * FIRST_TRIES), MAX_REST)
+        self._rest = min(self.misses // 2 - FIRST_TRIES, MAX_REST)
         return False
 
-    def traced(self, key: Hashable) -> None:
+    def traced(self, key: Hashable, operations: int) -> None:
+        """`operations` is 0 for a trace that is not kept, since nothing is planned for it."""
+        self.misses += min(operations // OPERATIONS_PER_TRY, FIRST_TRIES)
         self._debt, self._traced, self._rest = min(self._debt + 1, MAX_DEBT), key, 0

@@ -119,7 +119,8 @@ def is_pure(value: Any) -> bool:
         return module_of(value) == "ndfuse._numpy.calls.entry" and only_computes(value)
     if kind.__module__ == "ndfuse._numpy.calls.entry":
         return is_pure(value.__func__)
-    return module_of(value).startswith(_SETTLED) and only_computes(value)
+    has_state = hasattr(kind, "__next__") or issubclass(kind, np.vectorize)
+    return module_of(value).startswith(_SETTLED) and only_computes(value) and not has_state
 
 
 def is_plain_class(cls: type) -> bool:

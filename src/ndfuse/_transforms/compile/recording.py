@@ -67,6 +67,8 @@ class Leg:
 class Recording(Recorder):
     """Whatever a replay could not repeat raises a `Refusal`, which `refusal` keeps in case some code hides it."""
 
+    is_rehearsal = True
+
     def __init__(self, *, strict: bool, wants_numpy: bool) -> None:
         super().__init__()
         self.is_strict, self.wants_numpy, self.device = strict, wants_numpy, current_mode().device

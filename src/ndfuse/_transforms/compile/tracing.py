@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from contextvars import copy_context
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import BuiltinMethodType, CoroutineType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class Trace(Recording):
     def __init__(self, call: Call, changing: Sequence[int], state: State, *, strict: bool) -> None:
         super().__init__(strict=strict, wants_numpy=call.wants_numpy)
         self.effects: list[Effect] = []
+        self.is_proof = False
         self._call, self._changing, self._state = call, changing, state
         self._leaves = list(call.leaves)  # as the function gets them
         self._containers: list[Any] = []
@@ -79,6 +80,7 @@ class Trace(Recording):
                 is_intact = state.holds() and all(x._view == view and x._cell is cell for x, view, cell in self._views)
                 if not is_intact:
                     raise FirstAssignment(f"changes `{state.changed_place() or 'an argument'}`")
+                self.is_proof = True
             except Exception as error:
                 raise self.refusal or Raised(f"raised {error!r}", "a call that raises runs as Python") from error
             except Refusal:
@@ -92,6 +94,7 @@ class Trace(Recording):
                 except BaseException:  # an interrupt must not leave half of the rehearsal's writes
                     self._undo(is_intact)
                     raise
+                del self._reads, self.refusal  # both refer back to this trace
         if any(state.overlaps(x.read()) for x in self._call.memories if isinstance(x, Foreign)):
             raise Refusal("was given a NumPy array that it also captures", "use only the argument")
 
@@ -269,6 +272,8 @@ class Trace(Recording):
             return outcome.Computed(x.variable)
         if type(x) is np.ndarray and x.dtype in CANONICAL and not self._reads.is_outside(x):
             return outcome.Copied(x.copy("K"))
+        if type(x) is CoroutineType:
+            x.close()  # or Python would warn that it was never awaited
         if not isinstance(x, Array) or x.closed or x._cell.shared:
             self.refuse(f"hands on a new {type(x).__name__}", "return arrays and numbers, alone or in containers")
         if is_unreached(x) and x._cell not in self._inputs and x._cell.born >= self.start:

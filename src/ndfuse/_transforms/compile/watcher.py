@@ -107,7 +107,8 @@ class Watcher:
             return result
         finally:
             sys.settrace(previous)
-            self._frames.clear()
+            while self._frames:
+                self.left(next(iter(self._frames)))
             if was_collecting:
                 gc.enable()
 
@@ -122,8 +123,10 @@ class Watcher:
             frame.f_trace_lines = False
             return caller.returned_to
         if code not in self._entered and code not in self.reads.functions:
-            if caller is not None and not is_library(module):
-                raise Refusal(f"calls `{code.co_name}` in a way that cannot be guarded", "call it by its name")
+            if not is_library(module) and (caller is not None or _is_called_back(frame)):
+                # It is left to run, since it may be a signal's handler, which would not be called again.
+                refusal = Refusal(f"calls `{code.co_name}` in a way that cannot be guarded", "call it by its name")
+                self.trace.refusal = self.trace.refusal or refusal
             return None
         is_perhaps_ours = caller is None and is_library(module) and code.co_argcount  # we too use `Path` and the like
         if is_perhaps_ours and not self.reads.is_outside(local(frame, code.co_varnames[0], None)):
@@ -139,6 +142,14 @@ class Watcher:
 
     def left(self, frame: FrameType) -> None:
         del self._frames[frame]
+        frame.f_trace = None  # or a cycle would hold the frame's arrays
+
+
+def _is_called_back(frame: FrameType) -> bool:
+    """Whether a frame may be the user's, as for a registered tree, and not that of a library that we run on."""
+    caller = str(frame.f_back and frame.f_back.f_globals.get("__name__"))
+    is_generated = str(frame.f_globals.get("__name__")).startswith("namedtuple_")
+    return not is_generated and caller.startswith(("optree", "ndfuse._transforms", "ndfuse.nn", "ndfuse.optim"))
 
 
 def _is_watched(function: Any) -> bool:
@@ -157,6 +168,7 @@ class _Frame:
         self.awaited: CodeType | None = None  # the code whose result will be the top of the stack
         self.keywords: tuple[str, ...] = ()
         self.operand: Any = None  # a captured NumPy array that the last instruction did arithmetic with
+        self.reloaded = ""  # the variable on top of the stack, if the last instruction may also have stored it
         self.scratch: list[str] = []  # variables that have just been given scratch arrays
 
     def event(self, frame: FrameType, event: str, argument: Any) -> Any:
@@ -181,6 +193,7 @@ class _Frame:
                 self.caller.returned_to(frame, event, argument)
             elif frame.f_back is not None and frame.f_back.f_code is not Watcher.run.__code__:
                 self.reads.open(argument)
+            return None
         return self.event
 
     def returned_to(self, frame: FrameType, event: str, value: Any) -> None:
@@ -199,6 +212,9 @@ class _Frame:
             trace.went_on()
         if self.operand is not None:
             self._settle_operand()
+        if self.reloaded and self.stack:
+            self.stack[-1] = local(self.frame, self.reloaded, UNKNOWN)
+        self.reloaded = ""
         while self.scratch:
             self._adopt(self.scratch.pop())
         handler = getattr(self, name.replace("_BORROW", ""), None)
@@ -298,8 +314,8 @@ class _Frame:
     def STORE_FAST_LOAD_FAST(self, step: dis.Instruction) -> None:
         (stored, loaded), value = step.argval, self.pop()
         self.scratch += [stored] * (value is SCRATCH and stored != loaded)
-        value = INERT if value is SCRATCH else value
-        self.stack.append(value if stored == loaded else local(self.frame, loaded, UNKNOWN))
+        self.stack.append(UNKNOWN)
+        self.reloaded = loaded
 
     def _adopt(self, name: str) -> None:
         """Put one of our arrays in place of a scratch array, so that what is written to it stays in the graph."""
@@ -546,6 +562,8 @@ class _Frame:
             return UNKNOWN
         if (function is isinstance or function is type) and len(arguments) == 1 + (function is isinstance):
             return self._class_test(*arguments)
+        if isinstance(function, type) and hasattr(function, "__del__"):
+            raise Refusal(f"makes a {function.__name__}, which has a finalizer")
         if function is super and not arguments:
             arguments = [local(self.frame, name, UNKNOWN) for name in self.frame.f_code.co_varnames[:1]]
         positional = len(arguments) - len(keywords)
