@@ -284,3 +284,48 @@ def test_a_remembered_write_keeps_its_derivative(small_work_in_numpy, rng):
 
     *weights, x = drawn(rng, (4,), (4,), (6, 4))
     compare(loss, weights, nf.asarray(x), torch.tensor(x))
+
+
+def test_rows_of_a_constant_are_read_as_they_were(small_work_in_numpy, rng):
+    weight, rows = drawn(rng, (WIDTH,), (9, WIDTH))
+    ours = nf.asarray(rows)
+
+    def loss(w):
+        total = 0.0
+        for i in range(9):
+            row = ours[i]
+            total = total + (row * w).sum()
+            row[...] = w  # so that the later rows have a base with a derivative
+        return total + (ours[3] ** 2).sum()
+
+    np.testing.assert_allclose(np.asarray(nf.grad(loss)(nf.asarray(weight))), rows.sum(0) + 2 * weight)
+
+
+def test_loops_of_any_length_share_the_plans_of_their_turns(rng):
+    weights = [nf.asarray(x) for x in drawn(rng, (WIDTH, WIDTH), (5, WIDTH))]
+
+    def loss(w, rows):
+        state = nf.tanh(rows[0] @ w[1])
+        for i in range(1, len(rows)):
+            state = nf.tanh(state @ w[0] + rows[i] @ w[1])
+        return (state**2).sum()
+
+    sequences = drawn(rng, *[(n, 5) for n in range(100, 110)])
+    with nf.config.override(eager_below=8192):
+        for rows in sequences[:-1]:
+            nf.grad(loss)(weights, nf.asarray(rows))
+        with nf.profile() as profile:
+            found = nf.grad(loss)(weights, nf.asarray(sequences[-1]))
+    assert profile.launches > 100
+    tensors, rows = [torch.tensor(np.asarray(w), requires_grad=True) for w in weights], torch.tensor(sequences[-1])
+    state = torch.zeros(WIDTH, dtype=rows.dtype)
+    for row in rows:
+        state = torch.tanh(state @ tensors[0] + row @ tensors[1])
+    assert_all_close(found, torch.autograd.grad((state**2).sum(), tensors))
+
+
+def test_an_index_is_checked_under_a_gradient(any_mode):
+    gradient = nf.grad(lambda x, places: x[places].sum())
+    assert gradient(nf.ones(3), nf.asarray([-1, 2, 0])).tolist() == [1, 0, 2]
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        gradient(nf.ones(3), nf.asarray([0, 3]))

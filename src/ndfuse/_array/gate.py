@@ -18,7 +18,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.cell import ALONE
 from ndfuse._array.floats import EXACT_OPERATIONS, as_float, of_floats
 from ndfuse._array.heat import HEAT, MAX_SCALAR_RUN
-from ndfuse._array.outcomes import holds_arrays
+from ndfuse._array.outcomes import first_array
 from ndfuse._array.state import (
     CLASS_FOR,
     EMPTY,
@@ -361,8 +361,9 @@ class Gated(Remembered):
             result = self.general(*args, **kwargs)
             if is_main:  # what follows must find the same path when this call is remembered, and makes none itself
                 HEAT.path = path
-        if not self.gives_arrays:
-            self.gives_arrays = holds_arrays(result)
+        if not self.gives_arrays and (first := first_array(result)) is not None:
+            cells = [x._cell for x in args if isinstance(x, ArrayState)]
+            self.gives_arrays, self.gives_new_arrays = True, first._cell is ALONE or first._cell not in cells
         return result
 
     def _at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode, is_main: bool) -> Any:

@@ -16,6 +16,7 @@ cdef class Outcome:
     cdef Script script
     cdef list arrays, filled, owners, written
     cdef object function, tree
+    cdef readonly bint is_fresh
 
     @cython.locals(cells=list, arrays=list, cell=Cell, form=Form, kept=Node, node=Node, k=Py_ssize_t)
     cpdef repeat(self, tuple operands, list given, Mode mode)

@@ -27,7 +27,7 @@ class Outcome:
     their positions in their places. `owners` says which of them owns each new cell.
     """
 
-    __slots__ = ("arrays", "filled", "function", "owners", "script", "tree", "written")
+    __slots__ = ("arrays", "filled", "function", "is_fresh", "owners", "script", "tree", "written")
 
     def __init__(self, result: Any, stand_ins: list[Any], given: list[Node], equations: Sequence[Equation]) -> None:
         arrays: list[Any] = []
@@ -39,6 +39,7 @@ class Outcome:
         if any(type(x) is not Cell or x.node is None or x.node.nbytes > CPU.total_memory for x in cells):
             raise LookupError("a result has no node to stand for it")
         self.arrays = [(cells.index(x._cell), None if _position(x, stand_ins) >= 0 else form_of(x)) for x in arrays]
+        self.is_fresh = not self.written and all(k >= len(given) for k, _ in self.arrays)  # or a copy would not do
         self.owners = [_owner(cell, arrays) for cell in cells[len(given) :]]
         self.script = Script(given, (), wanted)
         self.function: Any = None
@@ -78,7 +79,7 @@ class Outcome:
     def _values(self, given: list[Node], mode: Mode) -> list[Node]:
         if mode.recorders and self.function is not None:
             function, sources = self.function
-            return function(*[given[x] if type(x) is int else number_node(x[0], x[1]) for x in sources])
+            return list(function(*[given[x] if type(x) is int else number_node(x[0], x[1]) for x in sources]))
         variables = given[:]
         self.script.run(variables, (), bool(mode.recorders))
         return [variables[k] for k in self.script.results]
@@ -122,8 +123,8 @@ def _rebuilt(tree: Any, arrays: list[Any]) -> Any:
     return arrays[tree] if type(tree) is int else tree[0]([_rebuilt(item, arrays) for item in tree[1]])
 
 
-def holds_arrays(result: Any) -> bool:
-    """Whether a function's result starts with an array."""
+def first_array(result: Any) -> Any:
+    """The array that a function's result starts with, or None."""
     while isinstance(result, (tuple, list)) and result:
         result = result[0]
-    return type(result) in OUR_CLASSES
+    return result if type(result) in OUR_CLASSES else None

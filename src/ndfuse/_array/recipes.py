@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
+from functools import lru_cache
 from math import prod
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from ndfuse._array.cell import WRITING, Cell, cell_holding
+from ndfuse._array.cell import WRITING, Cell, cell_holding, leaf
 from ndfuse._array.outcomes import Outcome
 from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, STALE, ArrayState, Form, View, form_of, known_form, new_array
 from ndfuse._core import intrinsics
@@ -18,12 +19,13 @@ from ndfuse._core.dtypes import FLOAT32, FLOAT64, DType
 from ndfuse._core.errors import REFUSALS
 from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import DEFAULT_MODE, Mode, current_mode, set_mode
-from ndfuse._ir.bind import bind, placeholder
+from ndfuse._core.shapes import Shape
+from ndfuse._ir.bind import placeholder
 from ndfuse._ir.node import Node
-from ndfuse._ir.operation import Operation
+from ndfuse._ir.operation import Operation, primitive_operation
 from ndfuse._ir.primitives import movement
 from ndfuse._ir.recorder import Equation, Recorder
-from ndfuse._ir.steps import apply_call, condense, is_elementwise_work
+from ndfuse._ir.steps import apply_call, apply_step, condense, is_elementwise_work
 from ndfuse._runtime.cuts import advance
 
 T = TypeVar("T")
@@ -36,6 +38,7 @@ WRITTEN = 3  # its first operand, with a new value
 SEVERAL = 4  # any other `Outcome`
 
 _EXACT_IN_FLOAT = 1 << 53
+_MAX_COPIED = 4096  # elements, which take no longer to copy than a view takes to record
 
 
 class Recipe:
@@ -177,17 +180,30 @@ def detached(x: ArrayState, mode: Mode) -> Any:
     form = x._form
     if form is None or not form.shape or not form.size or not DEFAULT_MODE.is_small(form.size):
         return x
-    dense, layout = contiguous(form.shape), form.view.layout
-    if layout.strides != dense.strides or form.dtype is not form.base_dtype or form.size == prod(form.base_shape):
+    dense = _dense_form(form.kind, form.shape, form.dtype)
+    if form.strides != dense.strides or form.dtype is not form.base_dtype or form.size == prod(form.base_shape):
         return x
     with WRITING:
         base = _plain_node(x)
         if base is None:
             return x
-        node = bind(movement.VIEW, (base,), layout)
+        if base.data is not None and form.size <= _MAX_COPIED and not _is_followed(base, mode):
+            node = leaf(form.over(base.data.host).copy())  # so that the program has neither its offset nor its base
+        else:
+            node = apply_step(
+                primitive_operation(movement.VIEW, form.view[:1], (base,), form.shape, form.dtype), (base,)
+            )
     node.device = CPU
-    form = known_form(form.kind, View(dense, form.dtype), form.shape, form.dtype)
-    return new_array(form.kind, cell_holding(node), form.view, form, mode)
+    return new_array(form.kind, cell_holding(node), dense.view, dense, mode)
+
+
+def _is_followed(node: Node, mode: Mode) -> bool:
+    return True in [recorder.follows(node) for recorder in mode.recorders]
+
+
+@lru_cache(maxsize=1024)
+def _dense_form(kind: type, shape: Shape, dtype: DType) -> Form:
+    return known_form(kind, View(contiguous(shape), dtype), shape, dtype)
 
 
 class _Unrepeatable(BaseException):

@@ -35,6 +35,7 @@ EMPTY = _EMPTY = 0.5  # compiled, the second name is a C variable
 FOREIGN = -1.0
 _FLOAT64 = np.float64
 _FORMS = Memo(4096)
+_new_tuple = tuple.__new__
 _next_number = count().__next__
 
 
@@ -75,6 +76,16 @@ class Form:
         self.is_in_c_order = steps == sorted(steps, reverse=True)
         self.offset = view.layout.offset * view.dtype.itemsize
         self.strides = tuple([stride * view.dtype.itemsize for stride in view.layout.strides])
+
+    def become_row(self, whole: Form, k: int) -> None:
+        shape, strides, offset = whole.view[0]
+        layout = _new_tuple(Layout, (shape[1:], strides[1:], offset + k * strides[0]))
+        self.kind, self.view = whole.kind, _new_tuple(View, (layout, whole.dtype, whole.writeable))
+        self.base_shape, self.base_dtype = whole.base_shape, whole.base_dtype
+        self.number, self.size = _next_number() & 0xFFFFF, whole.size / shape[0]
+        self.shape, self.dtype = layout[0], whole.dtype
+        self.offset, self.strides = whole.offset + k * whole.strides[0], whole.strides[1:]
+        self.is_whole, self.is_in_c_order, self.writeable = False, whole.is_in_c_order, whole.writeable
 
     def over(self, base: HostArray) -> HostArray:
         if self.is_whole and self.writeable and base.shape == self.base_shape:
@@ -234,6 +245,13 @@ def form_of(x: ArrayState) -> Form | None:
             return None
         form = x._form = known_form(type(x), view, base.shape, CANONICAL[base.dtype])
     return form
+
+
+def row_form(whole: Form, k: int) -> Form:
+    """The form of `x[k]`, which is in no table, and so equals no other."""
+    row = Form.__new__(Form)
+    row.become_row(whole, k)
+    return row
 
 
 def known_form(*key: Any) -> Form:

@@ -19,6 +19,7 @@ from ndfuse._array.state import (
     alone_with,
     form_of,
     peek,
+    row_form,
     shape_of,
     size_of,
     strong_value,
@@ -161,6 +162,9 @@ def _remembered_view(x: Any, key: Any, token: int, mode: Mode) -> Any:
     known = _VIEWS.get(name)
     if known is not None and known[0] is form and _is_same_key(key, known[1]):
         return view_with_form(x, known[2], mode)
+    if known is None and mode.recorders and type(key) is int and len(form.shape) > 1 and 0 <= key < form.shape[0]:
+        _VIEWS.put(name, (None,))  # most rows of a sequence are met once, and their forms would only fill the tables
+        return view_with_form(x, row_form(form, key), mode)
     result = ops.get_item(x, key)
     if type(result) is form.kind and result._cell is x._cell:
         _VIEWS.put(name, (form, _plain_key(key), form_of(result)))

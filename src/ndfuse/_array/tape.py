@@ -21,6 +21,7 @@ from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.layout import contiguous
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import Mode
+from ndfuse._ir.bind import has_joined_all
 from ndfuse._ir.threads import JOINABLE
 
 SIGHTINGS = 3  # before a call is learnt, which costs about as much as making it that many times
@@ -77,7 +78,7 @@ class Remembered:
         self.general, self.number_dtypes, self.writes = general, number_dtypes, writes
         self.number: int = _next_number() & 0xFFFFF
         self.gives_arrays = True  # a function that has given none may be meant for its effects, and is not tried
-        self.gives_new_arrays = False  # and no views
+        self.gives_new_arrays = False  # and no views, as far as is known
         self.repeats, self.price = 0.0, MAX_REPEATS
 
     def is_worth_learning(self, is_new: bool) -> bool:
@@ -176,7 +177,9 @@ class Remembered:
             return None
         if recipe.outcome is not None and mode.is_small(max([x._size for x in operands])):
             return None  # such functions have their own ways with small arrays
-        return None if has_copies and recipe.operation is None else recipe.follow(tuple(operands), mode)
+        if has_copies and recipe.operation is None and (recipe.outcome is None or not recipe.outcome.is_fresh):
+            return None
+        return recipe.follow(tuple(operands), mode)
 
 
 def _are_in_c_order(operands: list[Any]) -> bool:
@@ -207,10 +210,7 @@ def may_recall(mode: Mode) -> bool:
     for recorder in mode.recorders:
         if not recorder.is_dynamic:
             return False
-    for recorder in tuple(JOINABLE) if JOINABLE else ():
-        if recorder.start not in mode.joined:  # the operands may be those of another thread's transform
-            return False
-    return True
+    return not JOINABLE or has_joined_all(mode)
 
 
 def _is_due(key: tuple[Any, ...], sightings: Any, is_hot: bool) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, compress, islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ndfuse._core.layout import Layout
@@ -27,7 +28,8 @@ class Member(NamedTuple):
 
 
 def as_member(program: Program) -> Member:
-    primitives, inputs, params, shapes, dtypes, demands = zip(*program, strict=True)
+    # `zip(*program)` would make an iterator for each instruction, and so start the garbage collector.
+    primitives, inputs, params, shapes, dtypes, demands = [tuple(map(itemgetter(k), program)) for k in range(6)]
     sizes, offsets = list(chain.from_iterable(shapes)), []
     forms: list[Hashable] = []  # what is left of the parameters
     for primitive, own in compress(zip(primitives, params, strict=True), params):

@@ -192,15 +192,17 @@ class Trace:
         self._lines[f"{number} = {expression}"] = None
         return number
 
-    def finish(self, result: Any, records: tuple[type, ...]) -> Callable[[tuple[int, ...]], Any]:
-        """A function from other numbers to the result that they would give, or to None if a guard refuses them.
+    def finish(self, results: Sequence[Any], records: tuple[type, ...]) -> Callable[[tuple[int, ...], int], Any]:
+        """A function from other numbers and a position to the result that they would give, or None if a guard refuses.
 
         Varying numbers may be in tuples, in lists, and in the attributes of `records`. All else is shared.
         """
-        builder = _Builder(records)
-        name = builder.name(result)
-        assignments = (f"{name} = {expression}" for expression, name in builder.expressions.items())
-        exec("\n ".join(["def replay(numbers):", *self._lines, *assignments, f"return {name}"]), builder.constants)
+        builder, lines, done = _Builder(records), ["def replay(numbers, position):", *self._lines], 0
+        for position, name in enumerate(map(builder.name, results)):
+            lines += [f"{x} = {expression}" for expression, x in list(builder.expressions.items())[done:]]
+            lines.append(f"if position == {position}: return {name}")
+            done = len(builder.expressions)
+        exec("\n ".join(lines), builder.constants)
         vars(self).clear()  # caches may keep its numbers for a while, and any other use of those must fail
         return builder.constants.pop("replay")  # type: ignore[no-any-return]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import BOOL, CANONICAL, DType
-from ndfuse._core.mode import changed_mode, current_mode
+from ndfuse._core.mode import Mode, changed_mode, current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.node import ABSTRACT, Buffer, Node, apply_operation
 from ndfuse._ir.operation import Operation
@@ -34,9 +34,17 @@ def is_conditional() -> bool:
     return any(recorder.conditional for recorder in current_mode().recorders)
 
 
+def has_joined_all(mode: Mode) -> bool:
+    """Whether no other thread's transform may be following some of the values that this thread meets."""
+    for recorder in tuple(JOINABLE):  # noqa: SIM110 (compiled, a loop is far quicker than a generator)
+        if recorder.start not in mode.joined:
+            return False
+    return True
+
+
 def bind(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> Node:
     """The node for a primitive's result. The caller has checked the operands, and given them their dtypes."""
-    if JOINABLE:
+    if JOINABLE and not has_joined_all(current_mode()):
         join(inputs)
     if primitive in REWRITES:
         for rule in REWRITES[primitive]:

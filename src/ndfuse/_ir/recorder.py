@@ -70,7 +70,7 @@ class Recorder:
             yield
 
     def follows(self, node: Node) -> bool:
-        """Whether another thread must join this recorder to use a value. Only a `joinable` one is asked."""
+        """Whether it must see each use of a value, in other threads too. Only `joinable` and dynamic ones are asked."""
         return False
 
     def record(self, equation: Equation) -> None:

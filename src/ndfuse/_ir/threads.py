@@ -52,11 +52,6 @@ def is_followed(node: Node) -> bool:
 def join(values: Sequence[Node]) -> bool:
     """Join the recorders that follow any of these values. It is true if that changed the current mode."""
     mode = current_mode()
-    for recorder in tuple(JOINABLE):
-        if recorder.start not in mode.joined:
-            break
-    else:  # the usual case, for each operation of a transform's own thread
-        return False
     hosts = [x for x in tuple(JOINABLE) if x.start not in mode.joined and any(map(x.follows, values))]
     if hosts:
         mode = _Visit(mode, hosts).mode

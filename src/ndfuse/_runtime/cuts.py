@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ndfuse._core.devices import CPU
 from ndfuse._core.memo import Memo
-from ndfuse._core.mode import Mode
+from ndfuse._core.mode import DEFAULT_MODE, Mode
 from ndfuse._ir.bind import is_conditional
 from ndfuse._ir.node import ABSTRACT, CLAIMING, Node, pending_ancestors, pending_descendants
 from ndfuse._ir.pending import Pending
@@ -31,13 +32,19 @@ def advance(node: Node, mode: Mode) -> None:
             evaluate((node,))
         elif node.depth > MAX_DEPTH:
             _cut(node, False)
-        elif node.depth > FIRST_TRY + BUDGET.patience and mode.is_small(node.largest) and is_main_thread():
+        elif node.depth > FIRST_TRY + BUDGET.patience and _is_small(node, mode) and is_main_thread():
             BUDGET.patience = 2 * node.depth  # until the next evaluation
             _cut(node, True)
     except SpentError:  # another thread's evaluation has gone past this work
         pass
     if LEDGER.is_due():
         _release_orphans()
+
+
+def _is_small(node: Node, mode: Mode) -> bool:
+    """Nothing runs at once under a gradient's tape, but its loops too are best planned a few turns at a time."""
+    is_taped = len(mode.recorders) == 1 and mode.recorders[0].is_dynamic and node.device is CPU
+    return (DEFAULT_MODE if is_taped else mode).is_small(node.largest)
 
 
 def _cut(newest: Node, only_repeats: bool) -> None:
@@ -107,7 +114,9 @@ def _waist(pending: list[Node], least_merit: int) -> list[Node]:
         changes[k] = width
         if 2 * k >= count and width < narrowest:
             narrowest = width
-    best, best_merit = -1, least_merit
+    # A loop that comes after other work is cut once anywhere, after which the graph starts with its turns.
+    is_loop = least_merit > 1 and any(numbers[k : k + _MATCH] == numbers[-_MATCH:] for k in range(count - _MATCH))
+    best, best_merit = -1, 1 if is_loop else least_merit
     for k in range(count):
         if changes[k] <= narrowest:
             merit = 2 if numbers[k + 1 : k + 1 + _MATCH] == numbers[:_MATCH] else 1 if 2 * k >= count else 0

@@ -57,9 +57,13 @@ class Executable:
     def constants(self) -> list[int]:
         return [k for k, instruction in enumerate(self.program) if instruction.primitive is CONSTANT]
 
+    def plan_with_kernels(self) -> Plan:
+        return self.plan if self._fitted is None else self._fitted.with_kernels()
+
     def with_tail(self, together_from: int) -> Executable:
         """The same plan, with commands of its own. No library call may be among the tasks that go together."""
         other = copy(self)
+        other.plan = self.plan_with_kernels()
         other.together_from, other.commands, other._fitted = together_from, None, None
         return other
 
@@ -129,7 +133,9 @@ class Executable:
 
     def _execute_measured(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         if self._measured is None:
-            self._measured = [Measured(self.command_for([x]), self.program, self.plan, x.task) for x in self.steps()]
+            plan = self.plan_with_kernels()
+            pairs = zip(self.steps(), plan.tasks, strict=True)
+            self._measured = [Measured(self.command_for([x]), self.program, plan, task) for x, task in pairs]
         try:
             for command in self._measured:
                 command.run(buffers, numbers, finished)
@@ -151,7 +157,7 @@ class PlanCache:
 
     def cache_clear(self) -> None:
         self._own, self._fitted, self._with_patterns, self._only_seen = (Memo(MAX_PLANS // 2) for _ in range(4))
-        self.plans_made = 0
+        self._used_once, self.plans_made = Memo(MAX_PLANS // 2), 0
         HOST.forget_choices()
 
     def __call__(self, backend: Backend, program: Program) -> Executable:
@@ -195,7 +201,12 @@ class PlanCache:
         return family
 
     def _from_pattern(self, key: Hashable, program: Program, fitted: Fitted) -> Executable:
-        self._fitted.put(key, executable := Executable(HOST, program, fitted.plan, fitted.launches, fitted))
+        """It is kept from its second use on. Lengths that never return would only give the garbage collector work."""
+        executable, name = Executable(HOST, program, fitted.plan, fitted.launches, fitted), hash(key)
+        if self._used_once.get(name):
+            executable.runs_left -= 1
+            self._fitted.put(key, executable)
+        self._used_once.put(name, True)
         return executable
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -37,18 +39,26 @@ class Precedent:
 
 
 class Fitted(NamedTuple):
-    """A pattern with the numbers of one program. `work` is about the elements that it computes."""
+    """A pattern with the numbers of one program. `work` is about the elements that it computes.
+
+    The tasks of its `plan` lack their kernels, which only a description of the plan reads.
+    """
 
     plan: Plan
     launches: list[Launch | None]
     work: int
     extents: Sequence[int]  # those that vary
     precedent: Precedent
+    with_kernels: Callable[[], Plan]
 
 
 class Pattern(NamedTuple):
-    fit: Callable[[Numbers], Fitted | None]
+    replay: Callable[[Numbers, int], Any]
     extents: Sequence[int]  # for which it was tuned
+
+    def fit(self, numbers: Numbers) -> Fitted | None:
+        parts = self.replay(numbers, 0)
+        return None if parts is None else Fitted._make((*parts, partial(self.replay, numbers, 1)))
 
     def suits(self, fitted: Fitted) -> bool:
         return all(map(_are_alike, self.extents, fitted.extents))
@@ -70,8 +80,9 @@ def make_pattern(backend: Backend, program: Program, samples: Sequence[Numbers])
     plan, launches = planned(backend, program)
     extents = tuple(dict.fromkeys(n for instruction in program for n in instruction.shape if varies(n)))
     records: set[type[Any]] = {Task, *(type(launch) for launch in launches if launch)}
-    fit = trace.finish(Fitted(plan, launches, _work(program), extents, Precedent()), tuple(records))
-    return Pattern(fit, tuple(map(typical, extents)))
+    bare = plan._replace(tasks=[replace(task, kernel=None) for task in plan.tasks])
+    replay = trace.finish([(bare, launches, _work(program), extents, Precedent()), plan], tuple(records))
+    return Pattern(replay, tuple(map(typical, extents)))
 
 
 def _work(program: Program) -> int:

@@ -1,5 +1,6 @@
 cimport cython
 from ndfuse._backends.cpu.memory cimport HostBuffer
+from ndfuse._core cimport intrinsics
 from ndfuse._ir.node cimport Node
 from ndfuse._ir.operation cimport Operation
 from ndfuse._ir.pending cimport Pending
@@ -16,21 +17,32 @@ cdef _step(Node node, bint is_wanted, set wanted)
 @cython.final
 cdef class _Viewer:
     cdef object axes, dtype, offset, shape, strides, whole
+    cdef bint is_reshape
     cdef over(self, base)
 
-@cython.locals(viewer=_Viewer)
-cdef _view(Operation operation, base)
+cdef _Viewer _viewer_of(Operation operation, size)
+
+@cython.final
+cdef class _Step:
+    cdef Operation operation
+    cdef readonly tuple places
+    cdef readonly Py_ssize_t result
+    cdef public list last
 
 @cython.final
 cdef class _Script:
-    cdef list last
+    cdef list blanks, numbers, steps
     cdef bint writes
 
-cdef _Script _script_of(Operation operation)
+@cython.locals(operation=Operation)
+cdef _Script _script_of(Node call)
 
-@cython.locals(variables=list, last=list, k=Py_ssize_t, number=Py_ssize_t, step=Operation, places=tuple)
-cdef _call(Operation operation, list operands, tuple numbers)
+@cython.locals(variables=list, script=_Script, k=Py_ssize_t, known=tuple, step=_Step, operation=Operation)
+cdef _call(Node call, list operands)
+cdef bint _is_as_declared(value, shape, dtype) except -1
 cdef _reference(primitive, list operands, tuple params)
+
+@cython.locals(base=Node)
 cdef _value(Node node)
 cdef _settle_copy(Node node)
 cdef _compute(Node node)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._backends.cpu.memory import HostBuffer
+from ndfuse._core import intrinsics
 from ndfuse._core.layout import inverse_order
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import CALL, Operation
@@ -36,7 +37,7 @@ def step_through(pending: Pending) -> None:
     pending.leaves.clear()
     for k in order:
         member, members[k] = members[k], None
-        if member.primitive is CALL and _script_of(member.find_operation()).writes:
+        if member.primitive is CALL and _script_of(member).writes:
             steps = expand(member)
             for number in range(len(steps) - 1):
                 node, steps[number] = steps[number], None
@@ -61,19 +62,20 @@ def _step(node: Node, is_wanted: bool, wanted: set[float]) -> None:
 class _Viewer:
     """How NumPy takes one view. A reshape or a transpose needs no operand in C order, and so seldom a copy."""
 
-    __slots__ = ("axes", "dtype", "offset", "shape", "strides", "whole")
+    __slots__ = ("axes", "dtype", "is_reshape", "offset", "shape", "strides", "whole")
 
     def __init__(self, operation: Operation, size: int) -> None:
         layout, width = operation.params[0], operation.dtype.itemsize
         self.shape, self.dtype = layout.shape, operation.dtype
         self.offset, self.strides = layout.offset * width, tuple([stride * width for stride in layout.strides])
         self.whole = self.axes = None
-        if layout.size == size:
+        if operation.size == size:
             order = sorted(range(len(self.shape)), key=layout.strides.__getitem__, reverse=True)
             if layout.is_contiguous:
                 self.whole = self.shape
             elif (turned := layout.permuted(order)).is_contiguous:
                 self.whole, self.axes = turned.shape, inverse_order(order)
+        self.is_reshape = self.whole is not None and self.axes is None
 
     def over(self, base: Any) -> Any:
         if self.whole is not None:
@@ -83,54 +85,98 @@ class _Viewer:
         return _NDARRAY(self.shape, self.dtype, _asarray(base, None, "C"), self.offset, self.strides)
 
 
-def _view(operation: Operation, base: Any) -> Any:
-    viewer = operation.stepping
-    if viewer is None:
-        viewer = operation.stepping = _Viewer(operation, base.size)
-    return viewer.over(base)
-
-
-class _Script:
-    """For each step of a call, the variables that it is the `last` to read; and whether the call `writes` to an input.
-
-    Such a call is expanded, since only the node of a write can take over the memory of its base.
-    """
-
-    __slots__ = ("last", "writes")
-
-    def __init__(self, operation: Operation) -> None:
-        self.last: list[list[int]] = [[] for _ in operation.steps]
-        self.writes, readers = False, {}
-        for number, (step, operands) in enumerate(operation.steps):
-            self.writes = self.writes or step.primitive is UPDATE or step.primitive is OVERLAY
-            readers.update(dict.fromkeys(operands, number))
-        for variable, number in readers.items():
-            self.last[number].append(variable)
-
-
-def _script_of(operation: Operation) -> _Script:
+def _viewer_of(operation: Operation, size: Any) -> _Viewer:
+    """`size` is that of the operand."""
     if operation.stepping is None:
-        operation.stepping = _Script(operation)
+        operation.stepping = _Viewer(operation, size)
     return operation.stepping  # type: ignore[no-any-return]
 
 
-def _call(operation: Operation, operands: list[Any], numbers: tuple[Any, ...]) -> Any:
+class _Step:
+    """An operation on the variables at `places`. It sets the variable `result`, and is the `last` to read some."""
+
+    __slots__ = ("last", "operation", "places", "result")
+
+    def __init__(self, operation: Operation, places: tuple[int, ...], result: int) -> None:
+        self.operation, self.places, self.result = operation, places, result
+        self.last: list[int] = []
+
+
+class _Script:
+    """The `steps` of a call that NumPy must take, and whether the call `writes` to an input.
+
+    Such a call is expanded, since only the node of a write can take over the memory of its base. `numbers` has the
+    call's latest numbers, each with its array.
+    """
+
+    __slots__ = ("blanks", "numbers", "steps", "writes")
+
+    def __init__(self, operation: Operation, sizes: list[int]) -> None:
+        self.writes = False
+        self.blanks = [None] * operation.length
+        self.numbers: list[tuple[Any, Any]] = [(None, None)] * len(operation.numbers)
+        # A view counts its operand's elements in C order, whatever their shape, so it can read past a reshape.
+        steps, sources, first = [], dict[int, int](), len(sizes)
+        for result, (part, places) in enumerate(operation.steps, first):
+            if part.primitive is VIEW:
+                places = (sources.get(places[0], places[0]),)
+                if _viewer_of(part, sizes[places[0]]).is_reshape:
+                    sources[result] = places[0]
+            elif (part.primitive is UPDATE or part.primitive is OVERLAY) and not _is_fill(operation, places[0], first):
+                self.writes = True
+            sizes.append(part.size)
+            steps.append(_Step(part, places, result))
+        self.steps: list[_Step] = []
+        read = {first + operation.length - 1}
+        for step in reversed(steps):
+            if step.result in read:
+                step.last = [place for place in step.places if place not in read]
+                read.update(step.places)
+                self.steps.append(step)
+        self.steps.reverse()
+
+
+def _is_fill(call: Operation, variable: int, first: int) -> bool:
+    """Whether it is a broadcast number, like the zeros around a slice's cotangent, with no memory to take over."""
+    if variable < first or call.steps[variable - first][0].primitive is not VIEW:
+        return False
+    return first - len(call.numbers) <= call.steps[variable - first][1][0] < first
+
+
+def _script_of(call: Node) -> _Script:
+    operation = call.find_operation()
+    if operation.stepping is None:
+        operation.stepping = _Script(operation, [x.size for x in call.inputs] + [1] * len(call.params))
+    return operation.stepping  # type: ignore[no-any-return]
+
+
+def _call(call: Node, operands: list[Any]) -> Any:
     """The value of a remembered call, whose steps need no nodes."""
-    variables, last = operands[:], _script_of(operation).last
-    for k in range(len(numbers)):
-        variables.append(_asarray(numbers[k], operation.numbers[k]))
-    for number in range(operation.length):
-        step, places = operation.steps[number]
-        if step.primitive is VIEW:
-            value = _view(step, variables[places[0]])
+    variables, script = operands[:], _script_of(call)
+    for k in range(len(call.params)):
+        known = script.numbers[k]
+        if known[0] is not call.params[k]:
+            known = call.params[k], np.array(call.params[k], call.find_operation().numbers[k])
+            known[1].setflags(write=False)  # so that a result which is a view of it is copied
+            script.numbers[k] = known
+        variables.append(known[1])
+    variables += script.blanks
+    for step in script.steps:
+        operation = step.operation
+        if operation.primitive is VIEW:
+            value = _viewer_of(operation, None).over(variables[step.places[0]])
         else:
-            value = _reference(step.primitive, [variables[place] for place in places], step.params)
-            if type(value) is not _NDARRAY or value.dtype is not step.dtype or value.shape != step.shape:
-                value = value if isinstance(value, tuple) else _asarray(value, step.dtype).reshape(step.shape)
-        variables.append(value)
-        for place in last[number]:
+            value = _reference(operation.primitive, [variables[place] for place in step.places], operation.params)
+            if not _is_as_declared(value, operation.shape, operation.dtype) and not isinstance(value, tuple):
+                value = _asarray(value, operation.dtype).reshape(operation.shape)
+        variables[step.result] = value
+        for place in step.last:
             variables[place] = None
     return value
+
+
+def _is_as_declared(value: Any, shape: Any, dtype: Any) -> bool:
+    return type(value) is _NDARRAY and intrinsics.array_dtype(value) is dtype and value.shape == shape
 
 
 def _reference(primitive: Any, operands: list[Any], params: tuple[Any, ...]) -> Any:
@@ -146,7 +192,8 @@ def _value(node: Node) -> Any:
     if node.data is not None:
         return node.data.host
     if node.primitive is VIEW:
-        return _view(node.find_operation(), _value(node.inputs[0]))
+        base = node.inputs[0]
+        return _viewer_of(node.find_operation(), base.size).over(_value(base))
     return _asarray(node.primitive.reference(*node.params))
 
 
@@ -156,10 +203,7 @@ def _settle_copy(node: Node) -> None:
 
 def _compute(node: Node) -> None:
     operands = [_value(x) for x in node.inputs]
-    if node.primitive is CALL:
-        value = _call(node.find_operation(), operands, node.params)
-    else:
-        value = _reference(node.primitive, operands, node.params)
+    value = _call(node, operands) if node.primitive is CALL else _reference(node.primitive, operands, node.params)
     if not isinstance(value, tuple):
         node.settle(HostBuffer(_own_memory(value, node, operands)))
         return
@@ -170,14 +214,15 @@ def _compute(node: Node) -> None:
 
 
 def _own_memory(value: Any, node: Node, operands: list[Any]) -> Any:
-    if type(value) is _NDARRAY and value.dtype is node.dtype and value.shape == node.shape:
+    if _is_as_declared(value, node.shape, node.dtype):
         owner = value if value.base is None else value.base
         if type(owner) is _NDARRAY and owner.base is None:
             for x in operands:
                 if x is owner or x.base is owner:
                     return value.copy()
             # A part of a temporary would keep all of it alive.
-            return value if value.flags.carray and (owner is value or owner.size == value.size) else value.copy()
+            is_whole = intrinsics.is_own_and_dense(value) or (value.flags.carray and owner.size == value.size)
+            return value if is_whole else value.copy()
     return owned(value, node.dtype, operands).reshape(node.shape)
 
 

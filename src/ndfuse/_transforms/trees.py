@@ -50,14 +50,18 @@ def flatten_until(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any],
     return flat
 
 
+def _is_model(x: Any) -> bool:
+    return issubclass(type(x), Model)  # `isinstance` would also ask an array for its class, which is slow
+
+
 def flatten_until_models(tree: Any) -> list[Any]:
     """The leaves, where a module counts as one."""
-    return flatten_until(tree, lambda x: isinstance(x, Model))[0]
+    return flatten_until(tree, _is_model)[0]
 
 
 def models_in(tree: Any) -> list[Any]:
     """The outermost modules."""
-    return [x for x in flatten_until_models(tree) if isinstance(x, Model)]
+    return [x for x in flatten_until_models(tree) if _is_model(x)]
 
 
 def placed(function: F) -> F:

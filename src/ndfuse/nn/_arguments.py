@@ -84,7 +84,7 @@ def indices_below(call: str, name: str, x: Any, count: int, exempt: int | None =
         raise DTypeError(f"{call}: the {name} must hold integers, not {indices.dtype}")
     if may_recall(current_mode()) and indices.size and indices.device is CPU and not is_abstract(indices):
         host = host_of(indices)  # no graph is being kept, so the check need be no part of one
-        if host.min() >= 0 and host.max() < count:
+        if host.item(host.argmin()) >= 0 and host.item(host.argmax()) < count:
             return indices
     fits = (indices >= 0) & (indices < count)
     fits = fits if exempt is None else fits | (indices == exempt)

@@ -33,6 +33,7 @@ T = TypeVar("T")
 Output = TypeVar("Output", covariant=True)
 
 _call = placed(operator.call)
+_PLAIN_CONTAINERS = (list, tuple, dict)
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -161,12 +162,13 @@ class Module(Model):
         return [x for x in members if x is not None and id(x) not in frozen], list(frozen.values())
 
     def _check_complete(self, members: Collection[int]) -> None:
-        for path, part in self.named_modules():
+        for part in self.modules():
             for name, value in vars(part).items():
                 # A list of one module is the usual way to keep that out of the network on purpose.
-                if name in _tree.TABLES or not isinstance(value, list | tuple | dict) or _is_one_module(value):
+                if not isinstance(value, _PLAIN_CONTAINERS) or name in _tree.TABLES or _is_one_module(value):
                     continue
                 if any(_has_other_parameters(item, part, members) for item in items_within(value)):
+                    path = next(path for path, other in self.named_modules() if other is part)
                     raise ArgumentError(
                         f"{type(self).__name__}: {_joined(path, name)} is a plain {type(value).__name__}, so the "
                         "parameters in it would get no gradient. Use a ModuleList, ModuleDict, ParameterList or "

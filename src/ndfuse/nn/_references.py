@@ -14,6 +14,11 @@ from ndfuse._transforms.compile.reads import Wrapper
 _DEAD_ENDS = frozenset({NoneType, bool, int, float, str, bytes, type, ModuleType})
 
 
+def is_dead_end(value: Any) -> bool:
+    """Whether it plainly holds nothing, as nearly all of a layer's settings do."""
+    return type(value) in _DEAD_ENDS or (type(value) is tuple and _DEAD_ENDS.issuperset(map(type, value)))
+
+
 def referents(start: Any, ends: Collection[int] = ()) -> Iterator[Any]:
     """An object and all that it holds, at any depth. Arrays, and the objects with these ids, are not opened."""
     seen, stack = set(), [start]

@@ -15,7 +15,7 @@ from ndfuse._array.bridge import base_of
 from ndfuse._core.errors import TraceError
 from ndfuse._transforms.trees import NAMESPACE
 from ndfuse.nn._hooks import Hook
-from ndfuse.nn._references import referents
+from ndfuse.nn._references import is_dead_end, referents
 
 if TYPE_CHECKING:
     from ndfuse.nn._module import Module
@@ -33,10 +33,10 @@ class _Outline:
     def __init__(self, root: Module) -> None:
         self.leaves = dict(root.named_parameters())
         self.parts = [
-            (part, {**vars(part), "_parameters": dict(part._parameters), "_modules": dict(part._modules)})
+            (part, {**vars(part), "_parameters": part._parameters.copy(), "_modules": part._modules.copy()})
             for part in root.modules()
         ]
-        self.key = tuple(self.leaves), tuple(type(part) for part, _ in self.parts)
+        self.key = tuple(self.leaves), tuple([type(part) for part, _ in self.parts])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Outline) and self.key == other.key
@@ -63,7 +63,10 @@ class _Outline:
             own.update(attributes)
             for table in "_parameters", "_modules":
                 own[table] = {name: new.get(id(x)) for name, x in attributes[table].items()}
-            linked = [name for name, x in attributes.items() if name not in TABLES and _leads_to(x, new, new)]
+            others = [name for name, x in attributes.items() if name not in TABLES and not is_dead_end(x)]
+            linked = others and [name for name in others if _leads_to(attributes[name], new, new)]
+            if not linked:
+                continue
             own.update((name, _with_new_members(attributes[name], new)) for name in linked)
             if lost := [name for name in linked if _leads_to(own[name], new, ends)]:
                 _leave_out(new[id(part)], lost)

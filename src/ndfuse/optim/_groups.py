@@ -43,7 +43,7 @@ class ParameterGroup(Mapping[str, Any]):
         self.steps = live_numbers([0] * len(parameters), parameters[0].device)
         self.slots: list[dict[str, Array]] = [{} for _ in parameters]
         self.factors: dict[str, Array] = {}
-        self.factor_names: tuple[str, ...] = ()  # also of those that all parameters share
+        self.factor_names = ""  # also of those that all parameters share
         self.live = {name: live_numbers(options[name], self.device) for name in LIVE_OPTIONS if name in options}
         self._plain = {name: value for name, value in options.items() if name not in self.live}
         self._off = {name: not options[name] for name in _OFF_AT_ZERO if name in options}
@@ -76,9 +76,10 @@ class ParameterGroup(Mapping[str, Any]):
         """Whether the momentum or the weight decay is on. It is off while it was last given as the Python number 0."""
         return not self._off[name]
 
-    def fixed_options(self) -> tuple[tuple[str, Any], ...]:
-        """Those that are not kept in arrays, and for the momentum and the weight decay, whether each is on."""
-        return *self._plain.items(), *[(name, not is_off) for name, is_off in self._off.items()]
+    def fixed_options(self, names: Iterable[str]) -> dict[str, Any]:
+        """Those of these that are not kept in arrays, and for the momentum and the weight decay, whether each is on."""
+        known = self._plain | {name: not is_off for name, is_off in self._off.items()}
+        return {name: known[name] for name in names if name in known}
 
     def __iter__(self) -> Iterator[str]:
         return iter(("params", *self.live, *self._plain))

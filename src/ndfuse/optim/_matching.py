@@ -128,7 +128,7 @@ def _is_gradient(leaf: Any) -> bool:
 
 
 def _total(leaves: Iterable[Any], parameter: Array, position: int, call: str) -> Array | None:
-    arrays = (_checked(leaf, parameter, position, call) for leaf in leaves if leaf is not None)
+    arrays = [_checked(leaf, parameter, position, call) for leaf in leaves if leaf is not None]
     reached = [x for x in arrays if not is_unreached(x)]
     if len(reached) > 1:  # a sum of half floats would overflow sooner than the update
         reached = [ops.astype(x, ops.promote_types(x.dtype, dtypes.FLOAT32), copy=False) for x in reached]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
+from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.placement import call_on
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import FLOAT32, HALF, DType
@@ -22,7 +23,7 @@ from ndfuse.optim._matching import Matcher, as_tree, parameters_in
 
 Arrays = dict[str, Array]
 Options = Mapping[str, Any]  # a group's `fixed_options`
-Pairs = tuple[tuple[str, Any], ...]  # the items of a dict, which can be a part of a call's key
+Packed = tuple[Any, ...]  # a dict as a part of a call's key: its names in one string, and then its values
 
 _NEVER_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value")
 _IMPLEMENTATIONS = ("foreach", "fused", "capturable", "differentiable")  # options that only PyTorch needs
@@ -88,8 +89,8 @@ class Optimizer:
             parameters, options, self._slots, (k for k, x in enumerate(parameters) if id(x) in frozen)
         )
         with np.errstate(all="ignore"):  # a count of 0 divides by zero
-            factors = call_on(group.device, self._factors, dict(group.fixed_options()), group.live, group.steps)
-        group.factor_names = tuple(factors)
+            factors = call_on(group.device, self._factors, group.fixed_options(self.defaults), group.live, group.steps)
+        group.factor_names = " ".join(factors)
         group.factors = {name: ops.zeros_like(x) for name, x in factors.items() if x.ndim}
         self.param_groups.append(group)
 
@@ -120,20 +121,21 @@ class Optimizer:
         with np.errstate(all="ignore"), recording_all():
             for group in self.param_groups:
                 call_on(device, self._step_group, group, [next(gradients) for _ in group.parameters])
-        ops.eval(parameters, [(group.steps, group.slots) for group in self.param_groups])
+        state = [x for group in self.param_groups for slots in group.slots for x in slots.values()]
+        evaluate_arrays([*parameters, *state, *[group.steps for group in self.param_groups]])
 
     def _step_group(self, group: ParameterGroup, gradients: list[Array | None]) -> None:
         taken = [gradient is not None for gradient in gradients]
         group.thaw(k for k, is_taken in enumerate(taken) if is_taken)
         group.steps += 1 if all(taken) else ops.asarray(taken)
-        method, options = type(self), group.fixed_options()
+        method, options = type(self), _packed(group.fixed_options(self.defaults))
         working = [FLOAT32 if dtype in HALF else dtype for dtype in group.dtypes]
         kinds = tuple(dict.fromkeys(working))
-        found = _step_factors(method, options, _pairs(group.live), _pairs(group.factors), group.steps, kinds)
-        factors = {dtype: tuple(zip(group.factor_names, x, strict=True)) for dtype, x in zip(kinds, found, strict=True)}
+        found = _step_factors(method, options, _packed(group.live), _packed(group.factors), group.steps, kinds)
+        factors = {dtype: (group.factor_names, *x) for dtype, x in zip(kinds, found, strict=True)}
         for k, (x, gradient, dtype) in enumerate(zip(group.parameters, gradients, working, strict=True)):
             if gradient is not None:
-                _step_parameter(method, options, x, gradient, _pairs(group.slots[k]), factors[dtype], k, dtype)
+                _step_parameter(method, options, x, gradient, _packed(group.slots[k]), factors[dtype], k, dtype)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, laid out as PyTorch's: arrays by parameter number, and each group's options.
@@ -183,28 +185,40 @@ class Optimizer:
         return f"{type(self).__name__}({', '.join(map(repr, self.param_groups))})"
 
 
-def _pairs(named: Arrays) -> Pairs:
-    return tuple(named.items())
+def _packed(named: Mapping[str, Any]) -> Packed:
+    return " ".join(named), *named.values()
+
+
+def _unpacked(packed: Packed) -> dict[str, Any]:
+    return dict(zip(packed[0].split(), packed[1:], strict=True))
 
 
 @gated()
 def _step_factors(
-    method: type[Optimizer], options: Pairs, live: Pairs, stored: Pairs, steps: Array, kinds: tuple[DType, ...]
+    method: type[Optimizer], options: Packed, live: Packed, stored: Packed, steps: Array, kinds: tuple[DType, ...]
 ) -> list[list[Array]]:
     """The factors in each of some dtypes."""
-    wide = method._factors(dict(options), dict(live), steps)
-    for name, x in stored:  # one kernel stores them, so the parameters' own only read them
+    wide = method._factors(_unpacked(options), _unpacked(live), steps)
+    for name, x in _unpacked(stored).items():  # one kernel stores them, so the parameters' own only read them
         x[...] = wide[name]
     return [[ops.astype(x, dtype) for x in wide.values()] for dtype in kinds]
 
 
 @gated()
 def _step_parameter(
-    method: type[Optimizer], fixed: Pairs, x: Array, gradient: Array, slots: Pairs, factors: Pairs, k: int, dtype: DType
+    method: type[Optimizer],
+    fixed: Packed,
+    x: Array,
+    gradient: Array,
+    slots: Packed,
+    factors: Packed,
+    k: int,
+    dtype: DType,
 ) -> Array:
-    options, own = dict(fixed), {name: factor[k, ...] if factor.ndim else factor for name, factor in factors}
+    options = _unpacked(fixed)
+    own = {name: factor[k, ...] if factor.ndim else factor for name, factor in _unpacked(factors).items()}
     value, slope = (ops.astype(y, dtype, copy=False) for y in (x, gradient))
-    x[...] = method._update(options, value, -slope if options["maximize"] else slope, dict(slots), own)
+    x[...] = method._update(options, value, -slope if options["maximize"] else slope, _unpacked(slots), own)
     return x
 
 

@@ -144,12 +144,14 @@ FMAX = _extreme(np.fmax, largest=True, skip_nan=True)
 FMIN = _extreme(np.fmin, largest=False, skip_nan=True)
 
 
+_ZERO = np.zeros((), np.float32)  # NumPy takes three times as long over a Python number
+
+
 def _scale_reference(x: Any, y: Any) -> Any:
     product = np.multiply(x, y)
     # `argmax` stops at a NaN. Without one, the product is right but for the signs of its zeros.
     if product.dtype.kind == "f" and product.size and not isnan(product.item(product.argmax())):
-        product += 0.0
-        return product
+        return np.add(product, _ZERO, product) if product.ndim else product + 0.0
     return np.where((x == 0) | (y == 0), np.zeros_like(product), product)
 
 

@@ -10,14 +10,17 @@ from ndfuse._ir.node import Node
 
 def sum_into_base(x: Node, layout: Layout, base: Shape) -> Node:
     """An array of the base's shape, in which each element is the sum of those of `x` that the layout puts there."""
-    x, layout = _in_memory_order(x, layout)
     whole = contiguous(base)
+    if layout.size != whole.size or layout != contiguous(layout.shape):
+        x, layout = _in_memory_order(x, layout)
     if layout.size == whole.size and layout.is_contiguous:
         return nodes.reshape(x, base)
     shape, rows = base, axis_map(layout, base)
     if rows is None or not _has_axes_in_order(rows, len(layout.shape)):
         shape, rows = (whole.size,), ((layout.offset, tuple(enumerate(layout.strides))),)
-    for axis, (_, steps) in enumerate(rows):
+    if (box := _dense_box(rows, layout.shape)) is not None:
+        x = nodes.reshape(x, box)
+    for axis, (_, steps) in enumerate(rows if box is None else ()):
         # The view's axes that run along this one of the base become one line, from the innermost outwards.
         line = axis + len(steps)
         x = nodes.reshape(x, (*x.shape[:line], 1, *x.shape[line:]))
@@ -37,6 +40,19 @@ def _in_memory_order(x: Node, layout: Layout) -> tuple[Node, Layout]:
             source, layout = (each.sliced(axis, slice(None, None, -1)) for each in (source, layout))
     order = sorted((axis for axis, n in enumerate(x.shape) if n > 1), key=lambda axis: -layout.strides[axis])
     return nodes.view(x, source.permuted(order)), layout.permuted(order)
+
+
+def _dense_box(rows: AxisMap, shape: Shape) -> Shape | None:
+    """The lengths of the block of the base that a view fills, unless it leaves gaps or overlaps itself."""
+    lengths = []
+    for _, steps in rows:
+        length = 1
+        for axis, step in reversed(steps):
+            if step != length:
+                return None
+            length *= shape[axis]
+        lengths.append(length)
+    return tuple(lengths)
 
 
 def _has_axes_in_order(rows: AxisMap, count: int) -> bool:

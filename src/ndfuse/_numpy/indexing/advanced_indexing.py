@@ -16,6 +16,7 @@ from ndfuse._array.bridge import (
     from_host,
     from_node,
     host_of,
+    is_abstract,
     layout_of,
     meet,
     peek,
@@ -95,7 +96,8 @@ def _check_bounds(indexes: Sequence[ArrayIndex], shape: Shape) -> bool:
         )
         return str(next(found))
 
-    if current_mode().recorders:  # what is recorded must hold for other values too
+    if not all(recorder.is_dynamic for recorder in current_mode().recorders) or any(map(is_abstract, arrays)):
+        # What is recorded must hold for other values too.
         wide = (astype(x, INT64, copy=False) for x in arrays)
         outside = reduce(operator.or_, (((x < -n) | (x >= n)).any() for x, n in zip(wide, lengths, strict=True)))
         require(~outside, IndexingError, f"an index is out of bounds for axes with sizes {lengths}", culprit)

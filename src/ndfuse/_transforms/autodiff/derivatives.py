@@ -23,7 +23,7 @@ from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.rules.regions import sum_into_base
 from ndfuse._runtime.evaluate import evaluate
 
-_SHORTEST_STRETCH, _LONGEST_STRETCH = 48, 512  # the equations between two evaluations in a paced pass
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 16, 512  # the operations between two evaluations in a paced pass
 _SMALL_SHARE = 1 / 8  # a read of less than this share of its base adds to the base's cotangent in place
 _MAX_SCATTERED = 1024  # elements of a read, past which a scatter is slower than a write of its own
 _THICKEST = 32  # rows of a product that gains by waiting for others

@@ -75,6 +75,9 @@ class Tape(Recorder):
             elif len(inputs) > 1:  # its rules read no other value, so an update may still overwrite its base
                 self.keep([x for k, x in enumerate(inputs) if not primitive.linear(k)])
 
+    def follows(self, node: Node) -> bool:
+        return node in self.active
+
     def called(self, operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node | None:
         return _record_call(self, operation, inputs, numbers)
 

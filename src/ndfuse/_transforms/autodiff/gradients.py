@@ -16,7 +16,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
 from ndfuse._array.cell import Cell
 from ndfuse._array.placement import placed
-from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import SCALARS
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from ndfuse._core.layout import memory_order
@@ -25,7 +25,7 @@ from ndfuse._core.shapes import as_integer
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.node import Node, next_serial
-from ndfuse._ir.primitives.sources import SpentError
+from ndfuse._ir.primitives.sources import ALIAS, SpentError
 from ndfuse._ir.threads import JOINABLE, joinable
 from ndfuse._ir.unreached import UNREACHED, unreached
 from ndfuse._numpy.arrays.ties import PARAMETERS
@@ -106,7 +106,7 @@ def _members(primals: Any) -> tuple[set[int], set[int]]:
 
 
 def _is_number(leaf: Any) -> bool:
-    return isinstance(leaf, Scalar) or not hasattr(leaf, "__setitem__")
+    return type(leaf) in SCALARS or not hasattr(leaf, "__setitem__")
 
 
 def _called(call: str, fun: Callable[[Any], Any], argument: Any, has_aux: bool) -> tuple[Any, Any]:
@@ -124,23 +124,29 @@ def _called(call: str, fun: Callable[[Any], Any], argument: Any, has_aux: bool) 
 
 
 def _results(
-    found: Sequence[Node], orders: Sequence[Sequence[int]], aux: Any = None, written: Iterable[Cell] = ()
+    found: Sequence[Node], orders: Sequence[tuple[int, ...]], aux: Any = None, written: Iterable[Cell] = ()
 ) -> list[Array]:
     """Arrays for gradients, in their arguments' memory orders, and for any values after them.
 
     Several results of one call are computed together, or each that was read later would repeat the forward pass.
     """
-    kept = [range(len(order)) if x in UNREACHED else order for x, order in zip(found, orders, strict=False)]
-    held = keeper([*map(nodes.permute, found, kept), *found[len(kept) :]])
+    kept = [None if _is_in_order(order) or x in UNREACHED else order for x, order in zip(found, orders, strict=False)]
+    held = keeper([x if order is None else nodes.permute(x, order) for x, order in zip_longest(found, kept)])
     if not current_mode().recorders:
         leaves = () if aux is None else trees.flatten_leaves(aux)[0]
         cells = [*written, *(x._cell for x in leaves if isinstance(x, Array))]
         every = (*held.inputs, *(cell.node for cell in cells if cell.node is not None))
-        pending = [x for x in every if x.data is None and not x.is_abstract and x not in UNREACHED]
+        pending = [
+            x for x in every if x.data is None and not (x.is_abstract or (x.primitive is ALIAS and x in UNREACHED))
+        ]
         if len(pending) > 1:
             with suppress(SpentError):  # another thread has written to one of those arrays
                 evaluate(pending)
     return [from_node(node, order) for node, order in zip_longest(held.inputs, kept)]
+
+
+def _is_in_order(order: tuple[int, ...]) -> bool:
+    return order == tuple(range(len(order)))
 
 
 def _gradient_tree(domain: Structure, arrays: Sequence[Array]) -> Any:
@@ -386,4 +392,4 @@ def as_constant(x: Array) -> Array:
 
 
 def _stopped(x: Array) -> Array:
-    return from_node(nodes.stop_gradient(to_node(x)), scalar=isinstance(x, Scalar))
+    return from_node(nodes.stop_gradient(to_node(x)), scalar=type(x) in SCALARS)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import WRITING, base_node, become, from_node, layout_of, to_node, whole_node
 from ndfuse._array.cell import Cell, keep_for_good
-from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import SCALARS
 from ndfuse._array.writing import replace_base
 from ndfuse._core.mode import changed_mode
 from ndfuse._ir import nodes
@@ -55,7 +55,7 @@ def standing_for(arrays: Sequence[Array], argument_of: Callable[[Node], Node]) -
     try:
         with WRITING:
             for x in arrays:
-                if isinstance(x, Scalar):  # it may have no cell
+                if type(x) in SCALARS:  # it may have no cell
                     become(x, from_node(to_node(x)))
             arguments = [argument_of(to_node(x)) for x in arrays]
             for x, argument in reversed(list(zip(arrays, arguments, strict=True))):

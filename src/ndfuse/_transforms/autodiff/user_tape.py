@@ -47,9 +47,6 @@ class UserTape(Tape):
     def wrote(self, cell: Any) -> None:
         self.written[cell] = None
 
-    def follows(self, node: Node) -> bool:
-        return node in self.active
-
     def record(self, equation: Equation) -> None:
         if get_ident() != self.thread and self._public.issuperset(self.active.intersection(equation.inputs)):
             self._public.update(equation.outputs)

@@ -28,24 +28,27 @@ def _classes_last(call: str, x: Array, weight: Any) -> tuple[Array, Array | None
     return scores, None if weight is None else shaped(call, "weight", beside(weight, x), scores.shape[-1:])
 
 
-def _labels(call: str, x: Array, scores: Array, target: Any, ignore_index: int) -> Array:
-    labels = shaped(call, f"target for the input {x.shape}", target, scores.shape[:-1])
-    return indices_below(call, "target", labels, scores.shape[-1], ignore_index)
+def _labels(call: str, x: Array, target: Any, ignore_index: int) -> Array:
+    if not x.ndim:
+        raise ShapeError(f"{call}: the input needs an axis of classes")
+    shape, axis = x.shape, min(x.ndim - 1, 1)
+    labels = shaped(call, f"target for the input {shape}", target, shape[:axis] + shape[axis + 1 :])
+    return indices_below(call, "target", labels, shape[axis], ignore_index)
+
+
+def _shifted(scores: Array) -> tuple[Array, Array]:
+    """Two arrays whose difference is the log-probabilities."""
+    scores = below_peak(scores, -1)
+    return scores, log_total(scores, -1)
 
 
 @gated()
 def _of_labels(
-    call: str,
-    x: Array,
-    scores: Array,
-    total: Array | None,
-    labels: Array,
-    weights: Array | None,
-    ignore_index: int,
-    reduction: str,
-    smoothing: float = 0.0,
+    call: str, x: Array, labels: Array, weight: Any, ignore_index: int, reduction: str, smoothing: float | None = None
 ) -> Array:
-    """The loss where the log-probabilities are `scores - total`. A mask picks a label's, so nothing is scattered."""
+    """With no `smoothing`, `x` has log-probabilities already. A mask picks a label's, so nothing is scattered."""
+    scores, weights = _classes_last(call, x, weight)
+    scores, total = (scores, None) if smoothing is None else _shifted(scores)
     classes = scores.shape[-1]
     is_label = ops.astype(labels, dtypes.INT32)[..., None] == ops.arange(classes, dtype=dtypes.INT32)
     losses = -ops.sum(ops.where(is_label, scores, 0), -1)
@@ -65,9 +68,7 @@ def nll_loss(
 ) -> Array:
     """Minus the input at each target class. The classes are the second axis, or the only one."""
     x = floating("nll_loss", input)
-    scores, weights = _classes_last("nll_loss", x, weight)
-    labels = _labels("nll_loss", x, scores, target, ignore_index)
-    return _of_labels("nll_loss", x, scores, None, labels, weights, ignore_index, reduction)
+    return _of_labels("nll_loss", x, _labels("nll_loss", x, target, ignore_index), weight, ignore_index, reduction)
 
 
 def cross_entropy(
@@ -86,12 +87,11 @@ def cross_entropy(
     call = "cross_entropy"
     check_probability(call, "label_smoothing", label_smoothing)
     x, target = floating(call, input), ops.asarray(target)
-    scores, weights = _classes_last(call, x, weight)
-    scores = below_peak(scores, -1)
-    total = log_total(scores, -1)
     if target.shape != x.shape or not dtypes.is_floating(target.dtype):
-        labels = _labels(call, x, scores, target, ignore_index)
-        return _of_labels(call, x, scores, total, labels, weights, ignore_index, reduction, label_smoothing)
+        labels = _labels(call, x, target, ignore_index)
+        return _of_labels(call, x, labels, weight, ignore_index, reduction, label_smoothing)
+    scores, weights = _classes_last(call, x, weight)
+    scores, total = _shifted(scores)
     if ignore_index >= 0:
         raise ArgumentError(f"{call}: ignore_index needs a target of classes, not of probabilities")
     shares = (
