@@ -396,6 +396,18 @@ def test_writes_to_a_large_argument_reach_its_views_and_nothing_else(any_mode, r
     assert compiled.traces == 1
 
 
+@pytest.mark.parametrize("step", [smooth, bump])
+def test_a_large_numpy_argument_is_written_where_it_lies(rng, step):
+    compiled, want = nf.compile(step), rng.integers(0, 9, (200, 100))
+    u = want.copy()
+    for _ in range(5):
+        assert compiled(u) is u
+        np.testing.assert_array_equal(u, step(want))
+    u.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        compiled(u)
+
+
 @pytest.mark.parametrize("part", [lambda x: x[1], lambda x: x[0].T, lambda x: x.reshape(2, -1)[0].reshape(100, 100)])
 def test_a_large_argument_that_is_part_of_an_array_is_written_where_it_lies(any_mode, rng, part):
     compiled, want = nf.compile(smooth), rng.integers(0, 9, (2, 100, 100))

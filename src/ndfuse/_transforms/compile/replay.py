@@ -244,10 +244,9 @@ class _DirectWriter(_Writer):
         assert call.structure is not None
         self._pacing = pacing
         self._written = {old for stage in stages for effect in stage.effects for old, _ in effect.writes if old >= 0}
-        # A large argument takes its new value's memory, to spare a copy.
-        self._moving = {
-            k: self._leaf(k) for k in self._written if call.memories[k].members[0].array.nbytes >= POOLED_FROM
-        }
+        # A large array of ours takes its new value's memory, to spare a copy.
+        arrays = {k: call.memories[k].members[0].array for k in self._written}
+        self._moving = {k: self._leaf(k) for k, x in arrays.items() if isinstance(x, Array) and x.nbytes >= POOLED_FROM}
         _require(all(call.memories[k].cell for k in self._moving))
         draws = any(stage.leg.draws for stage in stages)
         self.add("miss = None", *["taken = []"] * draws)
