@@ -41,6 +41,12 @@ def evaluate_arrays(arrays: Sequence[Array]) -> None:
             evaluate_arrays(arrays)
 
 
+def evaluate_early(arrays: Sequence[Array]) -> None:
+    """`evaluate_arrays`, where nothing depends on its being done now."""
+    if not any(recorder.is_rehearsal for recorder in current_mode().recorders):
+        evaluate_arrays(arrays)
+
+
 def small_now(x: Array) -> Any:
     """`small_host`, also for an array that follows from large work. It is for a reader that nothing fuses with."""
     host = small_host(x)

@@ -54,9 +54,7 @@ class Recorder:
 
     abstract = False  # whether the arguments that it traces with are placeholders
     conditional = False  # whether what it records may run never, or many times
-    is_rehearsal = (
-        False  # whether its values are thrown away, so that only those which Python reads are worth computing
-    )
+    is_rehearsal = False  # whether its values are thrown away, so that only those that are read need computing
     is_dynamic = False  # whether it only follows values as they are computed, so that calls may be remembered under it
 
     def __init__(self) -> None:

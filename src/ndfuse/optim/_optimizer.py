@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._array.demands import evaluate_arrays
+from ndfuse._array.demands import evaluate_early
 from ndfuse._array.placement import call_on
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import FLOAT32, HALF, DType
@@ -122,7 +122,7 @@ class Optimizer:
             for group in self.param_groups:
                 call_on(device, self._step_group, group, [next(gradients) for _ in group.parameters])
         state = [x for group in self.param_groups for slots in group.slots for x in slots.values()]
-        evaluate_arrays([*parameters, *state, *[group.steps for group in self.param_groups]])
+        evaluate_early([*parameters, *state, *[group.steps for group in self.param_groups]])
 
     def _step_group(self, group: ParameterGroup, gradients: list[Array | None]) -> None:
         taken = [gradient is not None for gradient in gradients]

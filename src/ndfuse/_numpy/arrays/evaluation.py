@@ -14,7 +14,7 @@ from numpy import errstate
 from ndfuse import _compiled
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import pending_node
-from ndfuse._array.demands import evaluate_arrays
+from ndfuse._array.demands import evaluate_early
 from ndfuse._core.containers import contents
 from ndfuse._core.devices import ACCELERATORS, Device, find_device, survey
 from ndfuse._core.mode import changed_mode, current_mode
@@ -39,8 +39,7 @@ def arrays_in(items: Any) -> Iterator[Array]:
 
 def eval(*arrays: Any) -> None:
     """Compute these arrays now, together, so that they can share kernels. Trees and modules are searched."""
-    if not any(recorder.is_rehearsal for recorder in current_mode().recorders):
-        evaluate_arrays(list(arrays_in(arrays)))
+    evaluate_early(list(arrays_in(arrays)))
 
 
 def sync(device: Device | str | None = None) -> None:
