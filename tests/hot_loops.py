@@ -26,7 +26,7 @@ NUMBERS = [
 def heated(threshold=None, **settings):
     """Defer small work with either core, as a new process would. With a `threshold` of 0, every call is hot."""
     HEAT.__init__(), BUDGET.__init__()
-    HEAT.is_on = True
+    HEAT.is_on, HEAT.lightest = True, 0
     if threshold is not None:
         HEAT.threshold = threshold
     try:

@@ -9,7 +9,7 @@ cdef double AGEING, HOT, COOLED, CALL_WORK
 cdef class Heat:
     cdef public long long path, scalar_run
     cdef public bint is_on, is_recording
-    cdef public double threshold
+    cdef public double lightest, threshold
     cdef long long[::1] paths
     cdef double[::1] work
 

@@ -14,19 +14,22 @@ from ndfuse._runtime.budget import BUDGET, CALL_WORK
 WAYS = 4
 SLOTS = 4093 + WAYS  # a loop with more calls than this evicts its own paths, and stays cold
 AGEING = 0.9
-HOT = 8.0  # times `eager_below`: the work that a call must have done in NumPy
+HOT = 6.0  # times `eager_below`: the work that a call must have done in NumPy
 COOLED = -64.0  # times that: where it starts again if deferring did not pay
-MAX_SCALAR_RUN = 32  # calls on pending scalars, after which the program is taken to be a scalar loop
+LIGHTEST = 6000.0  # elements: recording a lighter call costs more than making it
+FOLLOWS_FROM = 3.0  # visits, after which a call turns hot with the one before it
+MAX_SCALAR_RUN = 32  # light calls in a row, after which the program is taken to be a loop of them
 _PATH_MASK = (1 << 56) - 1
 
 
 class Heat:
-    __slots__ = ("is_on", "is_recording", "path", "paths", "scalar_run", "threshold", "work")
+    __slots__ = ("is_on", "is_recording", "lightest", "path", "paths", "scalar_run", "threshold", "work")
 
     def __init__(self) -> None:
         # As Python, recording a call takes longer than NumPy takes for any small one.
         self.is_on = _compiled.STATUS == "compiled"
         self.path, self.threshold = 0, HOT
+        self.lightest = LIGHTEST
         self.paths, self.work = array("q", bytes(8 * SLOTS)), array("d", bytes(8 * SLOTS))
         self.is_recording = False  # whether the last call on arrays was recorded, as the next probably will be
         self.scalar_run = 0
@@ -39,12 +42,16 @@ class Heat:
         """Count a small call."""
         elements = int(size)
         self.extend((code + 40503 * (elements & 0x3FFFFFFF)) & 0x3FFFFFFF)
-        self.scalar_run = 0
         slot = self._slot()
         work, enough = self.work[slot], self.threshold * limit
+        # The calls of a loop heat at different rates, and each one that is still cold would cut the rest short.
+        if self.is_recording and BUDGET.deferred and FOLLOWS_FROM * (size + CALL_WORK) <= work < enough:
+            self.work[slot] = work = enough
         if work < 2 * enough:  # which leaves a hot path room to age
             self.work[slot] += size + CALL_WORK
-        if work < enough:
+        if size >= self.lightest:
+            self.scalar_run = 0
+        if work < enough or (size < self.lightest and not self.defers_scalars()):
             return False
         if BUDGET.should_cool():
             for slot in range(SLOTS):
@@ -69,7 +76,7 @@ class Heat:
         return coldest
 
     def defers_scalars(self) -> bool:
-        """Arithmetic on a pending scalar follows the work around it, since it has no cost of its own to weigh."""
+        """A light call, such as one on a pending scalar, follows the work around it, which it would otherwise cut."""
         self.scalar_run += 1
         return self.is_recording and self.scalar_run <= MAX_SCALAR_RUN
 

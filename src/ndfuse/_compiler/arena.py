@@ -10,6 +10,9 @@ from typing import NamedTuple
 from ndfuse._compiler.plan import Plan
 from ndfuse._ir.primitive import Spec
 
+# Buffers that lie a multiple of this apart compete for one set of the first cache, and a kernel may read dozens.
+_CACHE_WAY = 2048
+
 
 class Arena(NamedTuple):
     size: int
@@ -27,6 +30,7 @@ class Arena(NamedTuple):
                 gaps.free(offsets[k], stops[k])
             else:
                 length = -(-specs[k].nbytes // alignment) * alignment
+                length += 0 if not length or length % _CACHE_WAY else 5 * alignment
                 offsets[k] = gaps.take(length)
                 stops[k] = offsets[k] + length
                 size = max(size, stops[k])

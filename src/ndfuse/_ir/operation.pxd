@@ -7,7 +7,8 @@ cdef Memo _KNOWN
 cdef class Operation:
     cdef readonly Py_ssize_t length
     cdef readonly double extent, work
-    cdef readonly object number, primitive, shape, dtype, size
+    cdef readonly long long number
+    cdef readonly object primitive, shape, dtype, size
     cdef readonly tuple params, numbers, steps
     cdef public object pullbacks, stepping
 

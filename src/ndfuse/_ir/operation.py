@@ -54,7 +54,7 @@ class Operation:
         self.primitive, self.params, self.shape, self.dtype = primitive, params, shape, dtype
         self.size: int = prod(shape)
         self.extent, self.length = float(extent), 1
-        self.work = self.extent / 2 if primitive.name == "view" else self.extent  # NumPy is slower on strides
+        self.work = self.extent / 4 if primitive.name == "view" else self.extent  # NumPy is slower on strides
         self.numbers: tuple[DType, ...] = ()
         self.steps: tuple[tuple[Operation, tuple[int, ...]], ...] = ()
         self.stepping: Any = None  # how NumPy runs it, and how it is differentiated, once those are known

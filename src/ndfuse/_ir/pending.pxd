@@ -6,12 +6,14 @@ from ndfuse._ir.steps cimport expand
 
 cdef Py_ssize_t HELD, READ, REPEATED, WANTED, _NUMBER
 cdef long long _latest_mark
+cdef long long[::1] _WORDS
+cdef object _SAME_WORDS
 cdef object ALIAS, CONSTANT, INPUT, PART, VIEW
 
 @cython.final
 cdef class Pending:
     cdef readonly list members, leaves, demands, leaf_demands
-    cdef readonly tuple key
+    cdef readonly bytes key
     cdef readonly Py_ssize_t targets, length
     cdef readonly long long mark
     cdef readonly double work, largest
@@ -21,7 +23,7 @@ cdef class Pending:
     cdef _walk(self, targets)
     cdef _add_member(self, Node node)
 
-    @cython.locals(node=Node, x=Node, demand=Py_ssize_t, is_computed=bint, key=list)
+    @cython.locals(node=Node, x=Node, demand=Py_ssize_t, is_computed=bint, count=Py_ssize_t, operation=Operation)
     cpdef bint survey(self, double limit) except -1
 
     @cython.locals(reader=Node, demand=Py_ssize_t)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ from ndfuse._ir.steps import expand
 _NUMBER = 16  # in place of a demand, for a leaf that is a constant
 _new_instruction = tuple.__new__
 _latest_mark = 0
+_WORDS = _SAME_WORDS = array("q", bytes(8 << 12))  # where a key is put together. Compiled, the first is a C array
 
 
 class Pending:
@@ -70,18 +72,20 @@ class Pending:
         If no operation touches `limit` elements, storing costs little, so what other pending nodes read is wanted too.
         It is false if a signal handler or a finalizer has marked nodes meanwhile, and then all must be done again.
         """
-        key: list[Any] = [len(self.members)]
+        global _WORDS, _SAME_WORDS
         self.demands: list[int] = []
         self.leaf_demands: list[int] = []
         self.work, self.length, self.is_repeated, self.largest = 0.0, 0, False, 0.0
+        count = 1 + len(self.leaves)
         for node in self.members:
             operation = node.find_operation()
             self.work += operation.work
             self.length += operation.length
             self.largest = max(self.largest, operation.extent)
-            key.append(operation.number)
-            for x in node.inputs:
-                key.append(x.place)
+            count += 1 + len(node.inputs)
+        if count > len(_WORDS):
+            _WORDS = _SAME_WORDS = array("q", bytes(16 * count))
+        _WORDS[0], count = len(self.members), 1
         for node in self.members:
             primitive = node.primitive
             if primitive is INPUT:
@@ -94,9 +98,16 @@ class Pending:
                 self.is_repeated = self.is_repeated or is_computed
                 demand |= 0 if demand == WANTED else REPEATED
             self.demands.append(demand)
+            _WORDS[count] = 32 * node.find_operation().number + demand
+            count += 1
+            for x in node.inputs:
+                _WORDS[count] = x.place
+                count += 1
         for node in self.leaves:
-            self.leaf_demands.append(_NUMBER if node.data is None else self._demand(node))
-        self.key = tuple(key + self.demands + self.leaf_demands)
+            _WORDS[count] = demand = _NUMBER if node.data is None else self._demand(node)
+            self.leaf_demands.append(demand)
+            count += 1
+        self.key = _SAME_WORDS[:count].tobytes()
         return self.mark == _latest_mark
 
     def _demand(self, node: Node) -> int:

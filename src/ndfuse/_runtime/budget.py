@@ -15,10 +15,11 @@ from ndfuse._ir.pending import Pending
 
 # Measured against NumPy's `a * b`, which takes about half a nanosecond for an element.
 CALL_WORK = 1000.0  # a call of NumPy, apart from its elements
-RECORDING_WORK = 3000.0  # what recording a call and finding it in a plan take more than that
+RECORDING_WORK = 5000.0  # what recording a call and finding it in a plan take more than that
 STEP_WORK = 3000.0  # stepping through one instruction
-EVALUATION_WORK = 8000.0  # finding and starting a known plan
+EVALUATION_WORK = 16000.0  # finding and starting a known plan
 PLAN_PRICE = 6.0  # times `eager_below`: planning and compiling one instruction
+HOT_SHARE = 1 / 3  # of that for a hot loop, which has paid the rest while it heated
 PLAN_OVERHEAD = 20.0  # instructions that every plan costs besides its own
 
 MAX_DEBT = 1000.0  # instructions that may be planned on trust
@@ -52,7 +53,7 @@ class Budget:
         """Whether to plan a program that has no plan yet. If not, this visit counts towards one for that `name`."""
         worth = pending.work + STEP_WORK * pending.length
         length = pending.length + PLAN_OVERHEAD
-        price = PLAN_PRICE * limit * length
+        price = PLAN_PRICE * limit * length * (HOT_SHARE if self.deferred and is_main_thread() else 1)
         # A value that a kernel has computed must come from a kernel again, since NumPy might round it otherwise.
         if pending.is_repeated or worth >= price:
             return True

@@ -9,7 +9,7 @@ from ndfuse._core.devices import CPU
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import DEFAULT_MODE, Mode
 from ndfuse._ir.bind import is_conditional
-from ndfuse._ir.node import ABSTRACT, CLAIMING, Node, pending_ancestors, pending_descendants
+from ndfuse._ir.node import ABSTRACT, CLAIMING, Node, pending_descendants
 from ndfuse._ir.pending import Pending
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sources import CONSTANT, PART, SpentError
@@ -18,9 +18,9 @@ from ndfuse._runtime.evaluate import evaluate
 from ndfuse._runtime.ledger import LEDGER
 
 MAX_DEPTH = 128
-FIRST_TRY = 20  # the depth at which small work is cut if it repeats, since a short plan soon pays for itself
+FIRST_TRY = 24  # the depth at which small work is cut if it repeats, since a short plan soon pays for itself
 _MATCH = 12  # operations that must agree for a stretch to count as a loop's next turn
-_WAISTS = Memo(256)  # by the key of pending work, the places at which to cut it
+_CUTS = Memo(256)  # by the key of pending work
 
 
 def advance(node: Node, mode: Mode) -> None:
@@ -52,23 +52,34 @@ def _cut(newest: Node, only_repeats: bool) -> None:
         pending = Pending((newest,))
         if not pending.survey(0.0):
             return
-        places = _WAISTS.get((only_repeats, pending.key))
-        if places is None:
-            ordered = [pending.members[k] for k in pending.order()]
-            if only_repeats:
-                waist = _waist(ordered, 2)
-            else:  # depths are stale where something below has been evaluated meanwhile
-                waist = (_waist(ordered, 1) or [newest]) if _measure_depth(ordered) > MAX_DEPTH // 2 else []
-            places = [pending.members.index(node) for node in waist]
-            _WAISTS.put((only_repeats, pending.key), places)
-            del ordered
-        waist = [pending.members[k] for k in places]
+        known = _CUTS.get((only_repeats, pending.key))
+        if known is None:
+            known = _find_cut(pending, only_repeats)
+            _CUTS.put((only_repeats, pending.key), known)
+        waist = [pending.members[k] for k in known[0]]
+        rest = [pending.members[k] for k in known[1]]
         del pending
     if waist:
         evaluate(waist)
-    elif only_repeats:
-        return
-    _measure_depth(pending_ancestors((newest,)))
+    _measure_depth(rest)
+
+
+def _find_cut(pending: Pending, only_repeats: bool) -> tuple[list[int], list[int]]:
+    """The places of the values to evaluate, and those of the rest whose depths then change, oldest first."""
+    order = pending.order()
+    ordered = [pending.members[k] for k in order]
+    if only_repeats:
+        waist = _waist(ordered, True)
+    else:  # depths are stale where something below has been evaluated meanwhile
+        waist = (_waist(ordered, False) or pending.members[:1]) if _measure_depth(ordered) > MAX_DEPTH // 2 else []
+    if only_repeats and not waist:
+        return [], []
+    rest, cut = set(pending.members[:1]), set(waist)
+    for node in reversed(ordered):
+        if node in rest and node not in cut:
+            rest.update(node.inputs)
+    rest -= cut
+    return [pending.members.index(x) for x in waist], [k for k in order if pending.members[k] in rest]
 
 
 def _measure_depth(pending: list[Node]) -> int:
@@ -82,12 +93,12 @@ def _measure_depth(pending: list[Node]) -> int:
     return depth
 
 
-def _waist(pending: list[Node], least_merit: int) -> list[Node]:
+def _waist(pending: list[Node], only_repeats: bool) -> list[Node]:
     """The values that cross a narrow point of a graph. In a loop, that is between two turns.
 
     The best point is the last that is followed by the operations that the graph starts with, since the next graph
-    will then be the same as this one, and what follows a loop always starts in the same place. Its merit is 2. Failing
-    that, it is the narrowest in the newer half, with a merit of 1.
+    will then be the same as this one, and what follows a loop always starts in the same place. Failing that, it is the
+    narrowest in the newer half.
     """
     steps: list[Node] = []
     places: dict[Node, int] = {}
@@ -114,15 +125,18 @@ def _waist(pending: list[Node], least_merit: int) -> list[Node]:
         changes[k] = width
         if 2 * k >= count and width < narrowest:
             narrowest = width
-    # A loop that comes after other work is cut once anywhere, after which the graph starts with its turns.
-    is_loop = least_merit > 1 and any(numbers[k : k + _MATCH] == numbers[-_MATCH:] for k in range(count - _MATCH))
-    best, best_merit = -1, 1 if is_loop else least_merit
+    best = -1
     for k in range(count):
-        if changes[k] <= narrowest:
-            merit = 2 if numbers[k + 1 : k + 1 + _MATCH] == numbers[:_MATCH] else 1 if 2 * k >= count else 0
-            if merit >= best_merit:
-                best, best_merit = k, merit
+        if changes[k] <= narrowest and numbers[k + 1 : k + 1 + _MATCH] == numbers[:_MATCH]:
+            best = k
+    # A loop that comes after other work is cut once anywhere, after which the graph starts with its turns.
+    if best < 0 and (not only_repeats or _ends_in_repeat(numbers)):
+        best = max([k for k in range(count) if 2 * k >= count and changes[k] <= narrowest], default=-1)
     return [steps[k] for k in range(best + 1) if last_read[k] > best]
+
+
+def _ends_in_repeat(numbers: list[int]) -> bool:
+    return any(numbers[k : k + _MATCH] == numbers[-_MATCH:] for k in range(len(numbers) - _MATCH))
 
 
 def _last_reads(steps: list[Node], places: dict[Node, int]) -> list[int]:
