@@ -2,7 +2,8 @@
 
     python tools/compile_core.py
 
-The results go to src/ndfuse/_compiled. It needs Cython, setuptools and a C compiler, and builds only what has changed.
+The results go to src/ndfuse/_compiled. It needs Cython, setuptools, NumPy and a C compiler.
+It builds only what has changed.
 """
 
 from __future__ import annotations
@@ -13,10 +14,12 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy
 from Cython.Build import cythonize
 from setuptools import Distribution, Extension
 
 ROOT = Path(__file__).resolve().parents[1]
+MACROS = [("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")]
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # annotations are for mypy, and would change what Cython's functions accept
@@ -28,13 +31,15 @@ DIRECTIVES = {
 
 def main() -> None:
     os.chdir(ROOT)
-    sources = {".".join(x.with_suffix("").parts[1:]): x.with_suffix(".py") for x in sorted(Path("src").rglob("*.pxd"))}
-    del sources["ndfuse._core.intrinsics"]  # its .pxd is C for the others to include
+    # A .pxd with a C header beside it only declares that header to the others.
+    typed = [x for x in sorted(Path("src").rglob("*.pxd")) if not x.with_suffix(".h").exists()]
+    sources = {".".join(x.with_suffix("").parts[1:]): x.with_suffix(".py") for x in typed}
     loader = runpy.run_path("src/ndfuse/_compiled/__init__.py")
     manifest, jobs = Path(loader["MANIFEST"]), os.cpu_count() or 1
     lines = "".join(f"{module} {loader['checksum'](module)}\n" for module in sources)
     options = [] if sys.platform == "win32" else ["-O2", "-g0", "-ffp-contract=off", *sys.argv[1:]]
-    extensions = [Extension(module, [str(path)], extra_compile_args=options) for module, path in sources.items()]
+    settings = {"extra_compile_args": options, "include_dirs": ["src", numpy.get_include()], "define_macros": MACROS}
+    extensions = [Extension(module, [str(path)], **settings) for module, path in sources.items()]
     extensions = cythonize(
         extensions, build_dir="build/c", include_path=["src"], compiler_directives=DIRECTIVES, nthreads=jobs, quiet=True
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import pow as power_of
 from math import sqrt
 from typing import Any
 
@@ -16,10 +17,11 @@ TRUTHS: list[Any] = []
 
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _NEGATIVE, _ABSOLUTE, _SQRT = 1, 2, 3, 4, 5, 6, 7
 _EQUAL, _NOT_EQUAL, _LESS, _LESS_EQUAL, _GREATER, _GREATER_EQUAL = 8, 9, 10, 11, 12, 13
+_POWER = 14
 EXACT_OPERATIONS = {
     "add": _ADD, "subtract": _SUBTRACT, "multiply": _MULTIPLY, "divide": _DIVIDE, "negative": _NEGATIVE,
     "absolute": _ABSOLUTE, "sqrt": _SQRT, "equal": _EQUAL, "not_equal": _NOT_EQUAL, "less": _LESS,
-    "less_equal": _LESS_EQUAL, "greater": _GREATER, "greater_equal": _GREATER_EQUAL,
+    "less_equal": _LESS_EQUAL, "greater": _GREATER, "greater_equal": _GREATER_EQUAL, "power": _POWER,
 }  # fmt: skip
 
 _FLOAT64 = np.float64
@@ -38,8 +40,9 @@ def as_float(value: Any) -> Any:
 
 def of_floats(operation: int, a: Any, b: Any, mode: Mode) -> Any:
     """The result, or None if this is a case for NumPy. An operation on one number has it twice."""
-    a, b = as_float(a), as_float(b)
-    if a is None or b is None or (type(a) is int and type(b) is int) or mode.is_strict:
+    a = as_float(a)
+    b = None if a is None else as_float(b)
+    if b is None or (type(a) is int and type(b) is int) or mode.is_strict:
         return None
     x, y = intrinsics.as_double(a), intrinsics.as_double(b)
     if operation <= _MULTIPLY:
@@ -50,6 +53,8 @@ def of_floats(operation: int, a: Any, b: Any, mode: Mode) -> Any:
         return alone_with(-x if operation == _NEGATIVE else abs(x))
     if operation == _SQRT:
         return alone_with(sqrt(x)) if x >= 0 else None
+    if operation == _POWER:  # within these bounds nothing overflows, so Python does not raise
+        return alone_with(power_of(x, y)) if 1e-30 < x < 1e30 and abs(y) <= 10 else None
     if operation <= _NOT_EQUAL:
         holds = x == y if operation == _EQUAL else x != y
     elif operation <= _LESS_EQUAL:

@@ -1,9 +1,10 @@
 cimport cython
 from ndfuse._core cimport intrinsics
+from ndfuse._array cimport host_loops
 from ndfuse._array.cell cimport Cell
-from ndfuse._array.floats cimport as_float, of_floats
+from ndfuse._array.floats cimport of_floats
 from ndfuse._array.heat cimport Heat
-from ndfuse._array.state cimport ArrayState, alone_with, own_cell, peek, shape_of, size_of, strong_value
+from ndfuse._array.state cimport ArrayState, Classes, alone_with, own_cell, peek, shape_of, size_of, strong_value
 from ndfuse._array.tape cimport Remembered
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.node cimport Node
@@ -11,15 +12,14 @@ from ndfuse._runtime.budget cimport is_main_thread
 
 cdef Cell ALONE
 cdef Heat HEAT
+cdef Classes CLASSES
 cdef set OUR_CLASSES
 cdef dict CLASS_FOR
 cdef object CPU, FLOAT64, NDARRAY, NO_OPERAND, _run_on_main, _run_on_scalars
 cdef frozenset CONSTANTS, NUMBERS
-cdef double EMPTY, _FOREIGN, _LARGEST_SINGLE
-cdef double[::1] _DOUBLE
-cdef float[::1] _SINGLE
-cdef bint _are_in_use
-cdef object FLOAT32, _DOUBLE_ARRAY, _SINGLE_ARRAY, _UFUNC
+cdef double EMPTY, _FOREIGN
+cdef list TRUTHS
+cdef object FLOAT32, _FALSE, _POWER, _SQUARE, _TRUE, _UFUNC
 cdef long long ABSTRACT, MAX_SCALAR_RUN, MAX_ITEMS, _MAX_NESTING
 
 cpdef numpy_runner(Mode mode, bint is_main)
@@ -29,9 +29,6 @@ cpdef bint is_small(double size) except -1
 
 @cython.locals(array=ArrayState, mode=Mode, node=Node)
 cpdef small_host(x)
-
-@cython.locals(array=ArrayState, mode=Mode)
-cdef _host_view(x, viewer, tuple args)
 
 @cython.locals(result=ArrayState)
 cpdef view_of_host(ArrayState x, host, part, Mode mode)
@@ -43,6 +40,11 @@ cpdef double operand_size(value) except -2
 cpdef operand_host(value)
 cdef _adopted(value, Mode mode)
 
+cdef tuple _operand_shape(x)
+
+@cython.locals(first=tuple, second=tuple)
+cpdef double product_size(a, b) except -1
+
 @cython.locals(x=ArrayState, y=ArrayState, first=tuple, second=tuple, size=double, k=Py_ssize_t)
 cdef double _broadcast_size(a, b) except -1
 
@@ -51,27 +53,31 @@ cdef double _allowance(a, b) except -1
 
 cdef class Gated(Remembered):
     cdef readonly long long code
-    cdef public object reference, result_size, ufunc
+    cdef public object reference, result_size, ufunc, viewer
     cdef readonly int exact
     cdef public Py_ssize_t out_position, dtype_position
-    cdef public bint is_quiet, takes_shape
+    cdef public bint is_inner_product, takes_shape
 
     @cython.locals(mode=Mode, first=double, second=double, limit=double, size=double, is_main=bint)
     cpdef elementwise(self, a, b)
 
-    @cython.locals(is_main=bint)
-    cdef run_beside_array(self, function, array, other, given, bint is_first, Mode mode)
+    @cython.locals(is_double=bint)
+    cdef by_inner_loop(self, a, b, x, y, out, Mode mode)
+    cdef _by_numpy(self, a, b, run)
     cdef bint defers(self, double size, Mode mode) except -1
     cdef _of_numbers(self, a, b, Mode mode)
 
     @cython.locals(mode=Mode, limit=double, size=double, is_main=bint, is_recorded=bint, path="long long")
     cpdef call(self, tuple args, dict kwargs)
 
+    @cython.locals(x=ArrayState)
+    cdef _view_at_once(self, tuple args, dict kwargs, Mode mode)
+
     @cython.locals(hosts=list)
     cdef _at_once(self, tuple args, dict kwargs, Mode mode, bint is_main)
 
 @cython.locals(x=ArrayState)
-cdef _raw_host(value)
+cpdef raw_host(value)
 
 @cython.locals(size=double)
 cdef double _elements_of(shape) except -2

@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
@@ -15,12 +16,14 @@ from zlib import crc32
 import numpy as np
 
 from ndfuse import _numpy as ops
+from ndfuse._array import host_loops
 from ndfuse._array.cell import ALONE
-from ndfuse._array.floats import EXACT_OPERATIONS, as_float, of_floats
+from ndfuse._array.floats import EXACT_OPERATIONS, TRUTHS, of_floats
 from ndfuse._array.heat import HEAT, MAX_SCALAR_RUN
 from ndfuse._array.outcomes import first_array
 from ndfuse._array.state import (
     CLASS_FOR,
+    CLASSES,
     EMPTY,
     NDARRAY,
     OUR_CLASSES,
@@ -49,9 +52,12 @@ if TYPE_CHECKING:
 
 _FOREIGN = -1.0  # the size of an argument that only the function itself can judge
 _MAX_NESTING = 4
+MAX_FUSED_INNER = 4  # terms of a product that are written out as elementwise work
 _MATRIX_ALLOWANCE = 16.0  # BLAS reads such a matrix in 100 µs, and a call that is not remembered takes 300
 _NOWHERE = 1 << 30
-_UFUNC = np.ufunc
+_UFUNC, _POWER, _SQUARE = np.ufunc, operator.pow, np.square
+_TRUE, _FALSE = np.True_, np.False_
+_INNER_PRODUCTS = frozenset({"dot", "inner", "matmul"})
 
 
 def _context(action: Any) -> Context:
@@ -64,12 +70,6 @@ def _context(action: Any) -> Context:
 # One thread at a time may be in a context, so the others take copies. Scalars' arithmetic lets no other thread run.
 _SILENT, _STRICT = _context("ignore"), _context("raise")
 _run_on_main, _run_on_scalars = _SILENT.copy().run, _SILENT.copy().run
-
-# NumPy takes a third as long again over a Python number as over a 0-d array, so numbers are passed in these.
-_DOUBLE, _SINGLE = np.zeros(1, FLOAT64), np.zeros(1, FLOAT32)
-_DOUBLE_ARRAY, _SINGLE_ARRAY = np.asarray(_DOUBLE).reshape(()), np.asarray(_SINGLE).reshape(())
-_LARGEST_SINGLE = 3e38
-_are_in_use = False
 
 
 def numpy_runner(mode: Mode, is_main: bool) -> Any:
@@ -107,23 +107,6 @@ def small_host(x: Any) -> Any:
         if is_followed_up and mode.lazy:
             return None
     return peek(array)
-
-
-def host_view(x: Any, viewer: Callable[..., Any], *args: Any) -> Array | None:
-    """The view that `viewer` takes of an evaluated array's memory, with no layout worked out, or else None."""
-    return _host_view(x, viewer, args)
-
-
-def _host_view(x: Any, viewer: Callable[..., Any], args: tuple[Any, ...]) -> Array | None:
-    array, mode = x, current_mode()
-    host = array._value
-    if array._stamp is not array._cell.host or type(host) is not NDARRAY or not mode.eager_below:
-        return None
-    try:
-        part = viewer(host, *args)
-    except REFUSALS:
-        return None
-    return view_of_host(array, host, part, mode)
 
 
 def view_of_host(x: ArrayState, host: Any, part: Any, mode: Mode) -> Array | None:
@@ -168,20 +151,31 @@ def _adopted(value: Any, mode: Mode) -> Any:
     return result
 
 
+def _operand_shape(x: Any) -> tuple[int, ...]:
+    return shape_of(x) if isinstance(x, ArrayState) else x.shape  # type: ignore[no-any-return]
+
+
 def _broadcast_size(a: Any, b: Any) -> float:
     if isinstance(a, ArrayState) and isinstance(b, ArrayState):
         x, y = a, b
         if x._form is None and y._form is None and type(x._value) is NDARRAY and type(y._value) is NDARRAY:
             if intrinsics.have_one_shape(x._value, y._value):
                 return x._size
-    first = a.shape if type(a) is NDARRAY else shape_of(a)
-    second = b.shape if type(b) is NDARRAY else shape_of(b)
+    first, second = _operand_shape(a), _operand_shape(b)
     if first == second:
         return operand_size(a)
     size = 1.0
     for k in range(1, max(len(first), len(second)) + 1):
         size *= max(first[-k] if k <= len(first) else 1, second[-k] if k <= len(second) else 1)
     return size
+
+
+def product_size(a: Any, b: Any) -> float:
+    """The elements of a product of two matrices, if it has so few terms that it is better fused than stored."""
+    if not (isinstance(a, (ArrayState, NDARRAY)) and isinstance(b, (ArrayState, NDARRAY))):
+        return 0.0
+    first, second = _operand_shape(a), _operand_shape(b)
+    return float(first[0] * second[1]) if len(first) == 2 == len(second) and first[1] <= MAX_FUSED_INNER else 0.0
 
 
 def _allowance(a: Any, b: Any) -> float:
@@ -206,19 +200,21 @@ class Gated(Remembered):
     """A function at the gate. NumPy's `reference` takes the same arguments, and gives new arrays.
 
     `result_size` says how large a result two small operands make, if that can be more than the larger. One that
-    `takes_shape` has its result's shape as its first argument. `ufunc` is the reference where an operand is an array.
+    `takes_shape` has its result's shape as its first argument. `ufunc` is the reference as a plain ufunc, if it is one.
+    A function that gives a view has a `viewer` in its place, which takes that view of NumPy's array or declines.
     """
 
     __slots__ = (
         "code",
         "dtype_position",
         "exact",
-        "is_quiet",
+        "is_inner_product",
         "out_position",
         "reference",
         "result_size",
         "takes_shape",
         "ufunc",
+        "viewer",
     )
 
     def __init__(
@@ -232,14 +228,13 @@ class Gated(Remembered):
         Remembered.__init__(self, general, number_dtypes, writes)
         self.code, self.reference = crc32(name.encode()), reference
         self.gives_new_arrays = reference is not None
+        self.viewer: Callable[..., Any] | None = None
         self.result_size: Callable[[Any, Any], float] | None = None
         self.out_position = self.dtype_position = _NOWHERE
         self.exact: int = EXACT_OPERATIONS.get(name, 0)
-        self.ufunc, self.takes_shape = (
-            reference,
-            False,
-        )
-        self.is_quiet = False  # whether NumPy never warns in it
+        is_plain_ufunc = type(reference) is _UFUNC and reference.signature is None and reference.nout == 1
+        self.ufunc: Any = reference if is_plain_ufunc else None
+        self.is_inner_product, self.takes_shape = name in _INNER_PRODUCTS, False
 
     def elementwise(self, a: Any, b: Any) -> Any:
         """The result for one or two operands, or None if the function itself must run."""
@@ -261,47 +256,37 @@ class Gated(Remembered):
                 if result is not None:
                     HEAT.is_recording = True
                     return result
-            x, y = _raw_host(a), _raw_host(b)
+            x, y = raw_host(a), raw_host(b)
             if x is not None and y is not None:
                 if is_main:
                     HEAT.is_recording = False
                 try:
-                    if b is NO_OPERAND:
-                        value = numpy_runner(mode, is_main)(self.ufunc, operand_host(a))
-                    elif type(x) is NDARRAY:
-                        value = self.run_beside_array(self.ufunc, x, y, b, False, mode)
-                    elif type(y) is NDARRAY:
-                        value = self.run_beside_array(self.ufunc, y, x, a, True, mode)
-                    else:
-                        value = numpy_runner(mode, is_main)(self.reference, operand_host(a), operand_host(b))
-                    return _adopted(value[()] if size <= 1 and not value.ndim else value, mode)
+                    value = self.by_inner_loop(a, b, x, y, None, mode)
+                    if value is None:
+                        value = self._by_numpy(a, b, numpy_runner(mode, is_main))
+                        value = value[()] if size <= 1 and not value.ndim else value
+                    return _adopted(value, mode)
                 except REFUSALS:
                     return None
         if is_main:
             HEAT.is_recording = True
         return self.recall_pair(a, b, mode, False)
 
-    def run_beside_array(self, function: Any, array: Any, other: Any, given: Any, is_first: bool, mode: Mode) -> Any:
-        """NumPy's function of an array and the value of another operand, which the program has `given`."""
-        global _are_in_use
-        is_main, passed = is_main_thread(), None
-        if type(other) is not NDARRAY:
-            number = as_float(other) if self.exact and is_main and not _are_in_use and not mode.is_strict else None
-            dtype = intrinsics.array_dtype(array)
-            if number is not None and dtype is FLOAT64:
-                _DOUBLE[0], passed = intrinsics.as_double(number), _DOUBLE_ARRAY
-            elif number is given and dtype is FLOAT32 and type(given) is float and abs(number) < _LARGEST_SINGLE:
-                _SINGLE[0], passed = intrinsics.as_double(number), _SINGLE_ARRAY
-            else:
-                other = operand_host(given)
-        run = numpy_runner(mode, is_main)
-        if passed is None:
-            return run(function, other, array) if is_first else run(function, array, other)
-        _are_in_use = True  # by this call, whatever a finalizer or a signal handler computes meanwhile
-        try:
-            return run(function, passed, array) if is_first else run(function, array, passed)
-        finally:
-            _are_in_use = False
+    def by_inner_loop(self, a: Any, b: Any, x: Any, y: Any, out: Any, mode: Mode) -> Any:
+        """The value for operands whose `raw_host` are `x` and `y`, or None if it takes a call of NumPy."""
+        if mode.is_strict:
+            return None
+        if self.ufunc is not None:
+            is_double = (type(x) is float and x is not a) or (type(y) is float and y is not b)
+            return host_loops.run_ufunc(self.ufunc, x, y, out, is_double)
+        if self.reference is _POWER and type(y) is int and y == 2 and type(x) is NDARRAY:  # as NumPy's operator does
+            return host_loops.run_ufunc(_SQUARE, x, None, out, False)
+        return host_loops.inner_product(x, y) if self.is_inner_product else None
+
+    def _by_numpy(self, a: Any, b: Any, run: Any) -> Any:
+        if b is NO_OPERAND:
+            return run(self.reference, operand_host(a))
+        return run(self.reference, operand_host(a), operand_host(b))
 
     def defers(self, size: float, mode: Mode) -> bool:
         if not mode.lazy:
@@ -309,27 +294,27 @@ class Gated(Remembered):
         return HEAT.is_on and HEAT.is_hot(self.code, size, mode.eager_below) if size > 1 else HEAT.defers_scalars()
 
     def _of_numbers(self, a: Any, b: Any, mode: Mode) -> Any:
-        reference: Any = self.reference
         if self.exact:
             value = of_floats(self.exact, a, a if b is NO_OPERAND else b, mode)
             if value is not None:
                 return value
         try:
-            if b is NO_OPERAND:  # a ufunc takes a Python float alone for a float64
-                operand = _raw_host(a) if type(reference) is _UFUNC else operand_host(a)
-                value = (numpy_runner(mode, False) if mode.is_strict else _run_on_scalars)(reference, operand)
-            elif self.is_quiet:
-                value = reference(operand_host(a), operand_host(b))
-            else:
-                run = numpy_runner(mode, False) if mode.is_strict else _run_on_scalars
-                value = run(reference, operand_host(a), operand_host(b))
-            return alone_with(value) if type(value) is not NDARRAY else None
+            value = self.by_inner_loop(a, b, raw_host(a), raw_host(b), None, mode)
+            if value is None:
+                value = self._by_numpy(a, b, numpy_runner(mode, False) if mode.is_strict else _run_on_scalars)
         except REFUSALS:
             return None
+        if value is _TRUE or value is _FALSE:
+            return TRUTHS[1] if value is _TRUE else TRUTHS[0]
+        return alone_with(value) if type(value) is not NDARRAY else None
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result for any arguments."""
         mode = current_mode()
+        if self.viewer is not None and not HEAT.is_recording:
+            result = self._view_at_once(args, kwargs, mode)
+            if result is not None:
+                return result
         size = _FOREIGN if mode.is_strict or (kwargs and "device" in kwargs) else _largest(args, 0)
         if kwargs and size >= 0:
             size = _joined(size, _largest(tuple(kwargs.values()), 0))
@@ -356,6 +341,8 @@ class Gated(Remembered):
             HEAT.is_recording = is_recorded
         if result is None and is_recorded:
             result = self.recall(args, kwargs, mode, False)
+        if result is None and self.viewer is not None:
+            result = self._view_at_once(args, kwargs, mode)
         if result is None:
             path = HEAT.path
             result = self.general(*args, **kwargs)
@@ -366,9 +353,27 @@ class Gated(Remembered):
             self.gives_arrays, self.gives_new_arrays = True, first._cell is ALONE or first._cell not in cells
         return result
 
+    def _view_at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode) -> Any:
+        """The view of an evaluated array's memory, with no layout worked out, or else None."""
+        if not args or type(args[0]) is not CLASSES.array or not mode.eager_below:
+            return None
+        x, viewer = args[0], self.viewer
+        host = x._value
+        if x._stamp is not x._cell.host or type(host) is not NDARRAY or viewer is None:
+            return None
+        try:
+            part = viewer(host) if len(args) == 1 and not kwargs else viewer(host, *args[1:], **kwargs)
+        except REFUSALS:
+            return None
+        return view_of_host(x, host, part, mode) if type(part) is NDARRAY and part is not host else None
+
     def _at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode, is_main: bool) -> Any:
         if len(args) > self.out_position or (kwargs and kwargs.get("out") is not None):
             return None
+        if self.is_inner_product and len(args) == 2 and not kwargs:
+            product = host_loops.inner_product(raw_host(args[0]), raw_host(args[1]))
+            if product is not None:
+                return _adopted(product, mode)
         hosts: list[Any] = []
         operands = _to_numpy(args, hosts)
         options = _to_numpy(tuple(kwargs.values()), hosts) if kwargs else ()
@@ -384,6 +389,8 @@ class Gated(Remembered):
                 return _from_numpy(
                     run(self.reference, *operands, **dict(zip(kwargs, options, strict=True))), hosts, mode
                 )
+            if len(args) == 1:
+                return _from_numpy(run(self.reference, operands[0]), hosts, mode)
             if len(args) == 2:
                 return _from_numpy(run(self.reference, operands[0], operands[1]), hosts, mode)
             return _from_numpy(run(self.reference, *operands), hosts, mode)
@@ -391,7 +398,7 @@ class Gated(Remembered):
             return None
 
 
-def _raw_host(value: Any) -> Any:
+def raw_host(value: Any) -> Any:
     """`operand_host`, except that a float64 scalar may give a Python float."""
     if not isinstance(value, ArrayState):
         return value

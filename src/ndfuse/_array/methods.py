@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse import _numpy as ops
-from ndfuse._array.gate import Gated, host_view
-from ndfuse._array.heat import HEAT
+from ndfuse._array.gate import Gated
 from ndfuse._core import numpy_writers
-from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, translated
 
 if TYPE_CHECKING:
@@ -28,14 +26,14 @@ def _forwarded(name: str) -> Callable[..., Array]:
     return method
 
 
-def _gate_of(name: str, general: Callable[..., Array]) -> Callable[[tuple[Any, ...], dict[str, Any]], Array]:
+def _gate_of(name: str, general: Callable[..., Array], reference: Any = None) -> Gated:
     """For a method that loops call most, since NumPy's own is quicker than its function."""
-    return Gated(f".{name}", general, getattr(np.ndarray, name)).call
+    return Gated(f".{name}", general, reference or getattr(np.ndarray, name))
 
 
-def _reduction(name: str) -> Callable[..., Array]:
+def _reduction(name: str, ufunc: np.ufunc | None = None) -> Callable[..., Array]:
     general = _forwarded(name)
-    call = _gate_of(name, general)
+    call = _gate_of(name, general, ufunc and ufunc.reduce).call
 
     def method(self: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Array:
         return general(self, axis, *args, **kwargs) if args or kwargs else call((self, axis), kwargs)
@@ -53,7 +51,9 @@ def _flattened(x: Any, order: str = "C") -> Array:
     return result
 
 
-_copy, _flatten = _gate_of("copy", _copy_in_c_order), _gate_of("flatten", _flattened)
+_copy, _flatten = _gate_of("copy", _copy_in_c_order).call, _gate_of("flatten", _flattened).call
+_ASTYPE = _gate_of("astype", _forwarded("astype"))
+_ASTYPE.dtype_position = 1
 
 
 def _on_host(name: str) -> Callable[..., Any]:
@@ -67,10 +67,6 @@ def _on_host(name: str) -> Callable[..., Any]:
     return method
 
 
-def reshaped_host(host: HostArray, shape: Any) -> HostArray:
-    return host.reshape(shape, copy=False)
-
-
 def _one_or_many(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
@@ -78,15 +74,15 @@ def _one_or_many(arguments: tuple[Any, ...]) -> Any:
 class Methods:
     __slots__ = ()
 
-    all = _reduction("all")
-    any = _reduction("any")
+    all = _reduction("all", np.logical_and)
+    any = _reduction("any", np.logical_or)
     argmax = _reduction("argmax")
     argmin = _reduction("argmin")
-    max = _reduction("max")
+    max = _reduction("max", np.maximum)
     mean = _reduction("mean")
-    min = _reduction("min")
-    prod = _reduction("prod")
-    sum = _reduction("sum")
+    min = _reduction("min", np.minimum)
+    prod = _reduction("prod", np.multiply)
+    sum = _reduction("sum", np.add)
 
     argpartition = _forwarded("argpartition")
     argsort = _forwarded("argsort")
@@ -110,12 +106,6 @@ class Methods:
     dumps = _on_host("dumps")
     getfield = _on_host("getfield")
     setfield = _on_host("setfield")
-
-    @property
-    def T(self: Any) -> Array:
-        """The view with the axes reversed."""
-        view = None if HEAT.is_recording else host_view(self, np.ndarray.transpose)
-        return ops.transpose(self) if view is None else view
 
     @property
     def mT(self) -> Array:
@@ -199,6 +189,8 @@ class Methods:
         self, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
     ) -> Array:
         """The elements as another dtype."""
+        if order == "K" and casting == "unsafe" and copy is True and dtype is not None:
+            return _ASTYPE.call((self, dtype), {})  # type: ignore[no-any-return]
         return ops.astype(self, dtype, order, casting, copy=copy)
 
     def view(self: Any, dtype: Any = None, type: Any = None) -> Array:
@@ -212,10 +204,9 @@ class Methods:
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
         """`ndfuse.reshape`, with the shape as one argument or several."""
-        extents = _one_or_many(shape)
-        is_plain = order == "C" and not copy and extents is not None and not HEAT.is_recording
-        view = host_view(self, reshaped_host, extents) if is_plain else None
-        return ops.reshape(self, extents, order, copy=copy) if view is None else view
+        if order == "C" and copy is None:
+            return ops.reshape(self, _one_or_many(shape))
+        return ops.reshape(self, _one_or_many(shape), order, copy=copy)
 
     def flatten(self: Any, order: str = "C") -> Array:
         """A copy with one axis."""

@@ -1,7 +1,7 @@
 cimport cython
-from ndfuse._array.gate cimport Gated, operand_host, operand_size
+from ndfuse._array.gate cimport Gated, numpy_runner, operand_host, operand_size, raw_host
 from ndfuse._array.state cimport ArrayState, Classes, shape_of, strong_value
-from ndfuse._array.subscripts cimport get_item, host_for_writing, set_item, written
+from ndfuse._array.subscripts cimport get_item, host_for_writing, set_item, transposed, written
 from ndfuse._core cimport intrinsics
 from ndfuse._core.mode cimport Mode, current_mode
 

@@ -11,7 +11,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array import operands
 from ndfuse._array.cell import WRITING
-from ndfuse._array.gate import Gated, operand_host, operand_size
+from ndfuse._array.gate import Gated, numpy_runner, operand_host, operand_size, product_size, raw_host
 from ndfuse._array.state import (
     CLASSES,
     SCALARS,
@@ -19,7 +19,7 @@ from ndfuse._array.state import (
     shape_of,
     strong_value,
 )
-from ndfuse._array.subscripts import get_item, host_for_writing, set_item, written
+from ndfuse._array.subscripts import get_item, host_for_writing, set_item, transposed, written
 from ndfuse._array.tape import NO_OPERAND
 from ndfuse._core import intrinsics
 from ndfuse._core.dtypes import FLOAT64, DType
@@ -47,7 +47,7 @@ class _Operator(Gated):
         is_floored = function is operator.floordiv
         Gated.__init__(self, name, general, operands.floor_divide if is_floored else function, number_dtypes)
         self.in_place: Any = None
-        if self.exact:  # an operator on arrays only passes its operands on to the ufunc
+        if name not in _BY_VALUE and not is_floored:  # the others only pass their operands on to the ufunc
             self.ufunc = getattr(np, name)
         if in_place is not None:
             reference = operands.floor_divide_in_place if is_floored else in_place
@@ -69,7 +69,7 @@ class _Operator(Gated):
         if operand_size(other) >= 0 and x._size >= 0 and not mode.is_strict:
             if written(writer, x, other, mode) is not None:
                 return x
-            source = operand_host(other) if mode.is_small(x._size) else None
+            source = raw_host(other) if mode.is_small(x._size) else None
             if source is not None and (x._cell.node is None or operand_host(x) is not None):
                 if intrinsics.is_only_thread():
                     is_done = self._update_at_once(x, source, other, mode)
@@ -82,17 +82,14 @@ class _Operator(Gated):
 
     def _update_at_once(self, x: ArrayState, source: Any, other: Any, mode: Mode) -> bool:
         host = host_for_writing(x)
+        if host is None:
+            return False
         try:
-            if host is not None:
-                self.run_beside_array(self.in_place.reference, host, source, other, False, mode)
+            if self.ufunc is None or self.by_inner_loop(x, other, host, source, host, mode) is None:
+                numpy_runner(mode, False)(self.in_place.reference, host, operand_host(other))
         except REFUSALS:
             return False
-        return host is not None
-
-
-def _product_size(a: Any, b: Any) -> float:
-    size: float = ops.result_size(a, b)
-    return size
+        return True
 
 
 _ADD = _Operator("add", operator.add, operator.iadd)
@@ -118,8 +115,7 @@ _NEGATIVE = _Operator("negative", operator.neg, arity=1)
 _POSITIVE = _Operator("positive", operator.pos, arity=1)
 _ABSOLUTE = _Operator("absolute", operator.abs, arity=1)
 _INVERT = _Operator("invert", operator.invert, arity=1)
-_MATMUL.result_size = _product_size
-_AND.is_quiet = _OR.is_quiet = _XOR.is_quiet = _LEFT_SHIFT.is_quiet = _RIGHT_SHIFT.is_quiet = True
+_MATMUL.result_size = product_size
 
 
 class Operators(ArrayState):
@@ -147,6 +143,11 @@ class Operators(ArrayState):
         view = self._view
         size: int = strong_value(self).size if view is None else view.layout.size
         return size
+
+    @property
+    def T(self) -> Array:
+        """The view with the axes reversed."""
+        return transposed(self)
 
     def __len__(self) -> int:
         shape = shape_of(self)

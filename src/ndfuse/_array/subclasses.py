@@ -67,4 +67,5 @@ def _keeping(function: Callable[..., Any]) -> Callable[..., Any]:
 for _name in (*_KEEPING_METHODS, *(f"__{name}__" for name in _OPERATORS)):
     setattr(Subclassed, _name, _keeping(getattr(Array, _name)))
 for _name in ("T", "imag", "mT", "real"):
-    setattr(Subclassed, _name, getattr(Array, _name).getter(_keeping(getattr(Array, _name).fget)))
+    _attribute = getattr(Array, _name)  # a compiled one is no `property`
+    setattr(Subclassed, _name, property(_keeping(_attribute.__get__), _attribute.__set__, doc=_attribute.__doc__))

@@ -1,31 +1,32 @@
 cimport cython
 from ndfuse._core cimport intrinsics
+from ndfuse._array cimport host_loops
 from ndfuse._array.cell cimport Cell
 from ndfuse._array.gate cimport Gated, numpy_runner, operand_size, small_host, view_of_host
 from ndfuse._array.heat cimport Heat
 from ndfuse._array.recipes cimport view_with_form
 from ndfuse._array.state cimport ArrayState, Classes, Form, alone_with, form_of, peek, shape_of, size_of, strong_value, wrap
-from ndfuse._core.memo cimport Memo
+from ndfuse._core.memo cimport NumberMemo
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.node cimport Node
 from ndfuse._runtime.budget cimport is_main_thread
 
 cdef Cell ALONE
 cdef Heat HEAT
-cdef Memo _VIEWS
+cdef NumberMemo _VIEWS
 cdef Gated _ASSIGN
 cdef Classes CLASSES
+cdef set OUR_CLASSES
 cdef object CPU, FLOAT64, NDARRAY
 cdef long long ABSTRACT, _NOT_BASIC
 
 @cython.locals(x=ArrayState)
 cdef _integer(item)
 
-@cython.locals(number="long long")
-cdef long long _mixed(long long token, item) except -2
+cdef inline long long _mixed(long long token, item) except -2
 
 @cython.locals(bounds=slice)
-cdef long long _item_token(long long token, item) except -2
+cdef inline long long _item_token(long long token, item) except -2
 
 @cython.locals(token="long long", items=tuple)
 cdef long long _token(key) except -2
@@ -39,11 +40,20 @@ cdef bint _is_element(ArrayState x, key) except -1
 @cython.locals(cell=Cell, node=Node)
 cdef bint _is_on_host(ArrayState x, bint may_evaluate) except -1
 
-@cython.locals(form=Form, known=tuple)
+@cython.locals(form=Form, known=tuple, name="long long")
 cdef _remembered_view(ArrayState x, key, long long token, Mode mode)
 
 @cython.locals(mode=Mode, token="long long", is_element=bint)
 cpdef get_item(ArrayState x, key)
+
+@cython.locals(mode=Mode)
+cpdef transposed(ArrayState x)
+
+@cython.locals(size=double, axis=Py_ssize_t)
+cdef double _sliced_size(tuple shape, list items) except -1
+
+@cython.locals(mode=Mode, picks=double, items=list)
+cpdef small_key(ArrayState x, key, host_if_small)
 cdef _positions(ArrayState x, key, Mode mode)
 cdef _picked(ArrayState x, key, Mode mode)
 
@@ -56,11 +66,11 @@ cdef bint _is_evaluated(value) except -1
 @cython.locals(size=double, is_hot=bint, cell=Cell)
 cpdef written(Gated writer, ArrayState target, value, Mode mode)
 cpdef host_for_writing(ArrayState x)
-cdef bint _stored(ArrayState x, key, value, Mode mode) except -1
+cdef bint _stored(ArrayState x, key, value, Mode mode, bint is_basic=*) except -1
 
 @cython.locals(source=ArrayState)
 cdef bint _may_overlap(ArrayState x, value) except -1
 
 @cython.locals(x=ArrayState)
 cdef _source(value, ArrayState target)
-cdef bint _stored_in(host, key, source, Mode mode) except -1
+cdef bint _stored_in(host, key, source, Mode mode, bint is_basic) except -1

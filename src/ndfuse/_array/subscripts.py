@@ -1,13 +1,16 @@
-"""`x[key]` and `x[key] = value` at the gate, for keys of integers and slices, and for one small array of positions."""
+"""`x[key]` and `x[key] = value` at the gate, for keys of integers and slices, and for small arrays of positions."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from ndfuse import _numpy as ops
+from ndfuse._array import host_loops
 from ndfuse._array.cell import ALONE, WRITING
 from ndfuse._array.gate import Gated, numpy_runner, operand_size, small_host, view_of_host
 from ndfuse._array.heat import HEAT
@@ -15,6 +18,7 @@ from ndfuse._array.recipes import view_with_form
 from ndfuse._array.state import (
     CLASSES,
     NDARRAY,
+    OUR_CLASSES,
     ArrayState,
     alone_with,
     form_of,
@@ -29,7 +33,7 @@ from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import REFUSALS
-from ndfuse._core.memo import Memo
+from ndfuse._core.memo import NumberMemo
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._ir.node import ABSTRACT
 from ndfuse._ir.threads import JOINABLE
@@ -37,7 +41,7 @@ from ndfuse._runtime.budget import is_main_thread
 
 _INTEGERS = frozenset([np.dtype(code).type for code in np.typecodes["AllInteger"]])
 _NOT_BASIC = -1
-_VIEWS = Memo(4096)  # a form, a key, and the form of the view that they give
+_VIEWS = NumberMemo(4096)  # a form, a key, and the form of the view that they give
 _set_item = operator.setitem
 
 
@@ -72,10 +76,8 @@ def _mixed(token: int, item: Any) -> int:
         item = _integer(item)
         if item is None:
             return _NOT_BASIC
-    number = hash(item)
-    if number == -2 and item == -1:  # Python gives both the same hash
-        number = -1
-    return (8191 * token + (number & 0x3FFFFFFF) + 11) & 0x3FFFFFFF
+        item = int(item)
+    return (8191 * token + intrinsics.low_bits(item) + 11) & 0x3FFFFFFF
 
 
 def _item_token(token: int, item: Any) -> int:
@@ -119,9 +121,9 @@ def _is_same_key(key: Any, plain: Any) -> bool:
     if type(key) is slice:
         bounds, known = key, plain
         return (
-            _is_same_key(bounds.start, known.start)
-            and _is_same_key(bounds.stop, known.stop)
-            and _is_same_key(bounds.step, known.step)
+            (bounds.start is known.start or _is_same_key(bounds.start, known.start))
+            and (bounds.stop is known.stop or _is_same_key(bounds.stop, known.stop))
+            and (bounds.step is known.step or _is_same_key(bounds.step, known.step))
         )
     items, others = key, plain
     if len(items) != len(others):
@@ -180,7 +182,7 @@ def get_item(x: Any, key: Any) -> Any:
         if (is_element or not HEAT.is_recording) and _is_on_host(x, is_element):
             host = x._value
             try:
-                part = host[key]
+                part = host_loops.subscript(host, key)
             except REFUSALS:
                 return ops.get_item(x, key)
             if type(part) is not NDARRAY:
@@ -194,15 +196,58 @@ def get_item(x: Any, key: Any) -> Any:
     return _remembered_view(x, key, token, mode)
 
 
+def transposed(x: Any) -> Any:
+    mode = current_mode()
+    if HEAT.is_recording or not mode.is_small(0) or x._size <= 0 or not _is_on_host(x, False):
+        return ops.transpose(x)
+    host = x._value
+    view = view_of_host(x, host, host.T, mode)
+    return ops.transpose(x) if view is None else view
+
+
+def _sliced_size(shape: tuple[int, ...], items: list[Any]) -> float:
+    """About how many elements each pick of an advanced key brings. It only chooses a path, so it may be off."""
+    size, axis = 1.0, 0
+    for item in items:
+        if item is Ellipsis:
+            return float(prod(shape))
+        if type(item) is slice:
+            size *= len(range(shape[axis])[item])
+        if item is not None:
+            axis += item.ndim if type(item) is NDARRAY and intrinsics.array_dtype(item) is BOOL else 1
+    for extent in shape[axis:]:
+        size *= extent
+    return size
+
+
+def small_key(x: Any, key: Any, host_if_small: Callable[[Any], Any]) -> Any:
+    """An advanced key in NumPy's terms, if a glance shows that it picks few elements, and otherwise None."""
+    mode, picks = current_mode(), 0.0
+    if not mode.is_small(0):
+        return None
+    items = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) in OUR_CLASSES:
+            item = host_if_small(item)
+            if item is None:
+                return None
+        if type(item) is list:
+            picks = max(picks, float(len(item)))
+        elif type(item) is NDARRAY and item.ndim:
+            picks = max(picks, float(intrinsics.array_size(item)))
+        items.append(item)
+    try:
+        if picks and mode.is_small(picks if mode.is_small(size_of(x)) else picks * _sliced_size(shape_of(x), items)):
+            return tuple(items) if type(key) is tuple else items[0]
+    except REFUSALS:
+        pass
+    return None
+
+
 def _positions(x: Any, key: Any, mode: Mode) -> Any:
-    """A key as NumPy's array, if it is one small mask or vector of ours that picks few elements. Otherwise None."""
-    if type(key) is not CLASSES.array or type(x) is not CLASSES.array or not mode.is_small(0):
-        return None
-    positions = small_host(key)
-    if positions is None or not positions.ndim or not _is_on_host(x, mode.is_small(x._size)):
-        return None
-    is_mask = intrinsics.array_dtype(positions) is BOOL
-    return positions if (mode.is_small(x._size) if is_mask else positions.ndim == 1 == x._value.ndim) else None
+    """`small_key`, if the array is on the host or is small."""
+    positions = small_key(x, key, small_host) if type(x) is CLASSES.array else None
+    return positions if positions is not None and _is_on_host(x, mode.is_small(x._size)) else None
 
 
 def _picked(x: Any, key: Any, mode: Mode) -> Any:
@@ -211,9 +256,9 @@ def _picked(x: Any, key: Any, mode: Mode) -> Any:
     if positions is not None:
         try:
             part = x._value[positions]
-        except IndexError:
+        except REFUSALS:
             return ops.get_item(x, key)
-        return wrap(part) if intrinsics.is_own_and_dense(part) else ops.from_host(part)
+        return wrap(part) if type(part) is NDARRAY and intrinsics.is_own_and_dense(part) else ops.from_host(part)
     return ops.get_item(x, key)
 
 
@@ -221,7 +266,7 @@ def set_item(x: Any, key: Any, value: Any) -> None:
     mode, token, size = current_mode(), _token(key), operand_size(value)
     if token < 0 or size < 0 or type(x) is not CLASSES.array:
         positions = _positions(x, key, mode) if size >= 0 and mode.is_small(size) else None
-        if positions is None or not _stored(x, positions, value, mode):
+        if positions is None or not _stored(x, positions, value, mode, False):
             ops.set_item(x, key, value)
         return
     is_eager = mode.is_small(0)
@@ -282,7 +327,7 @@ def host_for_writing(x: ArrayState) -> Any:
     return x._value if x._cell.node is None and _is_on_host(x, False) else None
 
 
-def _stored(x: ArrayState, key: Any, value: Any, mode: Mode) -> bool:
+def _stored(x: ArrayState, key: Any, value: Any, mode: Mode, is_basic: bool = True) -> bool:
     """Make a write in NumPy, which checks everything before it changes anything."""
     source = _source(value, x)
     if source is None:
@@ -291,14 +336,14 @@ def _stored(x: ArrayState, key: Any, value: Any, mode: Mode) -> bool:
         if not _is_on_host(x, True):  # before the lock is taken, so that no other thread waits for the evaluation
             return False
         if intrinsics.is_only_thread():
-            return _stored_in(host_for_writing(x), key, source, mode)
+            return _stored_in(host_for_writing(x), key, source, mode, is_basic)
         with WRITING:
-            return _stored_in(host_for_writing(x), key, source, mode)
+            return _stored_in(host_for_writing(x), key, source, mode, is_basic)
     host = host_for_writing(x)
+    if not _stored_in(host, key, source, mode, is_basic):
+        return False
     # Another thread's write may move the array meanwhile, and then this one is made again.
-    return (
-        _stored_in(host, key, source, mode) and x._cell.node is None and x._stamp is x._cell.host and x._value is host
-    )
+    return x._cell.node is None and x._stamp is x._cell.host and x._value is host
 
 
 def _may_overlap(x: ArrayState, value: Any) -> bool:
@@ -318,9 +363,11 @@ def _source(value: Any, target: ArrayState) -> Any:
     return strong_value(x) if x._size == 0 or _is_on_host(x, True) else None
 
 
-def _stored_in(host: Any, key: Any, source: Any, mode: Mode) -> bool:
+def _stored_in(host: Any, key: Any, source: Any, mode: Mode, is_basic: bool) -> bool:
     if host is None:
         return False
+    if is_basic and host_loops.assign(host, key, source):
+        return True
     try:
         if type(source) is NDARRAY:
             dtype = intrinsics.array_dtype(source)

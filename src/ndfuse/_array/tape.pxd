@@ -1,10 +1,11 @@
 cimport cython
 from ndfuse._array.recipes cimport Recipe, detached
 from ndfuse._array.state cimport ArrayState, Form, form_of, strong_value
-from ndfuse._core.memo cimport Memo
+from ndfuse._core.memo cimport Memo, NumberMemo
 from ndfuse._core.mode cimport Mode
 
-cdef Memo _CALLS, _PAIRS
+cdef Memo _CALLS
+cdef NumberMemo _PAIRS
 cdef double MAX_REPEATS
 cdef dict _NUMBER_FORMS
 cdef object CPU
@@ -26,7 +27,7 @@ cdef class Remembered:
     cdef bint is_worth_learning(self, bint is_new) noexcept
     cdef priced(self, Recipe recipe)
 
-    @cython.locals(recipe=Recipe, pair=_Pair, operands=tuple, is_new=bint, is_due=bint)
+    @cython.locals(recipe=Recipe, pair=_Pair, key="long long", operands=tuple, is_new=bint, is_due=bint)
     cdef recall_pair(self, a, b, Mode mode, bint is_hot)
 
     @cython.locals(recipe=Recipe, key=tuple, operands=list, parts=list, is_due=bint)

@@ -19,7 +19,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.layout import contiguous
-from ndfuse._core.memo import Memo
+from ndfuse._core.memo import Memo, NumberMemo
 from ndfuse._core.mode import Mode
 from ndfuse._ir.bind import has_joined_all
 from ndfuse._ir.threads import JOINABLE
@@ -43,7 +43,7 @@ _FLOAT64 = np.float64
 _COMPLEX = frozenset({complex, np.complex64, np.complex128})
 _NEVER, _BY_VALUE = object(), object()
 _CALLS = Memo(4096)  # a recipe, one of those two, or the sightings so far
-_PAIRS = Memo(4096)
+_PAIRS = NumberMemo(4096)
 _NUMBER_FORMS = {kind: Form(kind, View(contiguous(()), FLOAT64), (), FLOAT64) for kind in (*NUMBERS, _NoOperand)}
 _next_number = count().__next__
 

@@ -1,6 +1,6 @@
 """What the hot core asks of Python and NumPy for every operation. Compiled, it reads the objects' fields instead.
 
-Those forms are in intrinsics.pxd, and each saves more than half of the call. This file itself is never compiled.
+Those forms are in intrinsics.h, and each saves more than half of the call. This file itself is never compiled.
 """
 
 from __future__ import annotations
@@ -26,6 +26,10 @@ weak: Any = weakref.ref
 def untracked(container: Any) -> Any:
     """A container that can be in no cycle. Compiled, the garbage collector is told to pass it over."""
     return container
+
+
+def low_bits(integer: int) -> int:
+    return integer & 0x3FFFFFFF
 
 
 def is_own_and_dense(array: Any) -> bool:

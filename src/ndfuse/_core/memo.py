@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from array import array
 from typing import Any
+
+_SLOTS = 1021
 
 
 class Memo:
@@ -31,3 +34,31 @@ class Memo:
 
     def clear(self) -> None:
         self.older, self.recent = {}, {}
+
+
+class NumberMemo:
+    """A `Memo` for keys that are integers. Compiled, it finds a recent one without making an object of it."""
+
+    __slots__ = ("keys", "memo", "values")
+
+    def __init__(self, size: int) -> None:
+        self.memo = Memo(size)
+        self.clear()
+
+    def get(self, key: int) -> Any:
+        slot = key % _SLOTS
+        if self.keys[slot] != key:
+            value = self.memo.get(key)
+            if value is None:
+                return None
+            self.values[slot], self.keys[slot] = value, key
+        return self.values[slot]
+
+    def put(self, key: int, value: Any) -> None:
+        self.memo.put(key, value)
+        self.keys[key % _SLOTS] = -1
+
+    def clear(self) -> None:
+        self.memo.clear()
+        self.keys = array("q", [-1]) * _SLOTS
+        self.values: list[Any] = [None] * _SLOTS

@@ -121,9 +121,15 @@ class _Builtin(staticmethod):  # type: ignore[type-arg]
         return repr(self.__func__)
 
 
+def _is_gate(function: Any) -> bool:
+    return hasattr(function, "_gate") and not hasattr(function.__wrapped__, "_gate")
+
+
 def door(function: Callable[..., Any]) -> Callable[..., Any]:
     """The user's `asarray` or `array`, which takes the data under a mask. The one that we call ourselves refuses to."""
-    entry = entered(unwrap(function), getattr(np, function.__name__), function.__name__, drops_masks=True)
+    entry = entered(
+        unwrap(function, stop=_is_gate), getattr(np, function.__name__), function.__name__, drops_masks=True
+    )
     entry.__module__ = function.__module__
     return _Builtin(entry)
 

@@ -20,17 +20,19 @@ def gated(
     result_size: Callable[[Any, Any], float] | None = None,
     *,
     takes_shape: bool = False,
+    viewer: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Have a pure function's calls remembered, and its small ones made by NumPy's `reference`, if it has one.
 
     A reference suits a function that returns new arrays, of a size that follows from its arrays, and writes only to
-    `out`. A call with `out`, or one that NumPy refuses, goes to the function itself.
+    `out`. A call with `out`, or one that NumPy refuses, goes to the function itself. A function that gives a view has
+    a `viewer` instead.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         # Our operands never have functions of their own for NumPy to dispatch to.
         gate = Gated(function.__name__, function, getattr(reference, "_implementation", reference))
-        gate.takes_shape = takes_shape
+        gate.takes_shape, gate.viewer = takes_shape, viewer
         gate.result_size, gate.gives_arrays = result_size, reference is not None
         positional = function.__code__.co_varnames[: function.__code__.co_argcount]
         if "out" in positional:
@@ -56,7 +58,7 @@ def gate_around(function: Callable[..., Any], general: Callable[..., Any], name:
     gate = Gated(name, general, None if inner is None else inner.reference)
     gate.gives_arrays = inner is not None and inner.gives_arrays
     if inner is not None:
-        gate.result_size, gate.out_position = inner.result_size, inner.out_position
+        gate.result_size, gate.out_position, gate.viewer = inner.result_size, inner.out_position, inner.viewer
         gate.dtype_position, gate.takes_shape = inner.dtype_position, inner.takes_shape
     return gate
 

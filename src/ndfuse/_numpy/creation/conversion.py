@@ -27,6 +27,7 @@ from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.shapes import MAX_DIMS, as_integer
 from ndfuse._ir import nodes
 from ndfuse._numpy.arrays.device_exchange import from_cuda
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._runtime.backends import backend_for, host_copy
 
 __all__ = ["array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype", "copy", "fromiter"]
@@ -276,6 +277,7 @@ def small_copy(data: Any) -> Array | None:
     return wrap(host) if host is not None and host.dtype in NUMPY_DTYPES else None
 
 
+@gated(lambda data, dtype=None: np.array(data, dtype))  # the other arguments may ask for no copy
 def array(
     object: Any,
     dtype: Any = None,
@@ -287,8 +289,6 @@ def array(
     device: Any = None,
 ) -> Array:
     """`asarray`, but a copy by default, with axes put in front until there are `ndmin`."""
-    if dtype is device is None and copy and order == "K" and not ndmin and (small := small_copy(object)) is not None:
-        return small
     result = asarray(object, dtype, order, device=device, copy=copy)
     if result.ndim >= ndmin:
         return result
@@ -321,6 +321,7 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
     return result if items else ops.reshape(result, shape)
 
 
+@gated(lambda host: np.array(host))
 def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
     """A copy. It costs nothing until one of the two is written to."""
     return array(a, order=order)

@@ -70,6 +70,7 @@ def _new(shape: Any, value: Any, dtype: Any, order: str | None, device: Any, cal
     return _filled(shape, value, FLOAT64 if dtype is None else dtypes.as_dtype(dtype), axes, call)
 
 
+@gated(np.full, takes_shape=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
     """An array filled with a value, which may be an array that broadcasts to the shape."""
     return _new(shape, fill_value, operand(fill_value).dtype if dtype is None else dtype, order, device, "full")
@@ -91,6 +92,10 @@ def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None)
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
     """Zeros, which cost nothing if they are overwritten."""
     return _new(shape, 0, dtype, order, device, "empty")
+
+
+def _zeros_like_host(host: Any) -> Any:
+    return np.zeros(host.shape, host.dtype) if type(host) is np.ndarray and host.ndim == 1 else np.zeros_like(host)
 
 
 def _like(a: Any, value: Any, dtype: Any, order: str | None, shape: Any, device: Any, call: str) -> Array:
@@ -118,6 +123,7 @@ def full_like(
     return _like(a, fill_value, dtype, order, shape, device, "full_like")
 
 
+@gated(_zeros_like_host)
 def zeros_like(
     a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
 ) -> Array:
@@ -132,6 +138,7 @@ def ones_like(
     return _like(a, 1, dtype, order, shape, device, "ones_like")
 
 
+@gated(_zeros_like_host)
 def empty_like(
     prototype: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
 ) -> Array:

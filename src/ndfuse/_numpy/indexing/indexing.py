@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from functools import partial
-from math import prod
 from typing import Any, cast
 
 import numpy as np
@@ -27,6 +26,7 @@ from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.relay import is_relayed, relaying
 from ndfuse._array.scalar import IntegerScalar
 from ndfuse._array.state import OUR_CLASSES
+from ndfuse._array.subscripts import small_key
 from ndfuse._array.tape import NUMBERS
 from ndfuse._array.writing import check_writeable, writable_host, write
 from ndfuse._core import shapes
@@ -49,49 +49,12 @@ from ndfuse._numpy.indexing.keys import parse
 _REFUSALS = (IndexError, TypeError, ValueError, OverflowError)
 
 
-def _sliced_size(shape: shapes.Shape, items: list[Any]) -> int:
-    """About how many elements each pick of an advanced key brings. It only chooses a path, so it may be off."""
-    size, axis = 1, 0
-    for item in items:
-        if item is Ellipsis:
-            return prod(shape)
-        if type(item) is slice:
-            size *= len(range(shape[axis])[item])
-        axis += item is not None
-    return size * prod(shape[axis:])
-
-
-def _small_key(x: Array, key: Any) -> Any:
-    """An advanced key in NumPy's terms, if a glance shows that it picks few elements, and otherwise None."""
-    if type(key) is Array:
-        host, shape = small_now(key), x.shape
-        if host is None or not host.ndim:
-            return None
-        return host if len(shape) == 1 or is_small(min(x.size, host.size * prod(shape[1:]))) else None
-    items, picks = [], 0
-    for item in key if type(key) is tuple else (key,):
-        if type(item) in OUR_CLASSES and (item := small_now(item)) is None:
-            return None
-        if type(item) is list:
-            picks = max(picks, len(item))
-        elif type(item) is np.ndarray and item.ndim:
-            picks = max(picks, item.size)
-        items.append(item)
-    if not picks:
-        return None
-    try:
-        few = is_small(picks) and (is_small(x.size) or is_small(picks * _sliced_size(x.shape, items)))
-    except _REFUSALS:
-        return None
-    return tuple(items) if few else None
-
-
 def get_item(x: Array, key: Any) -> Array:
     if ACCELERATORS and (device := other_device((x, key), {})):
         return cast(Array, call_on(device, get_item, x, key))
     if JOINABLE:
         meet(x)
-    if is_small(0) and (small := _small_key(x, key)) is not None:
+    if (small := small_key(x, key, small_now)) is not None:
         try:
             return from_host(host_of(x)[small])
         except _REFUSALS:
@@ -145,7 +108,7 @@ def assigned_value(value: Any, dtype: DType, shape: shapes.Shape) -> Array:
 def stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
     """Try a small advanced write in NumPy, which checks everything before it changes anything."""
     kind = type(value)
-    if not is_small(0) or (small := _small_key(x, key)) is None:
+    if (small := small_key(x, key, small_now)) is None:
         return False
     source = small_host(value) if kind in OUR_CLASSES else value if kind in NUMBERS else None
     if source is None or (hasattr(source, "dtype") and source.dtype.kind == "c" != x.dtype.kind):  # NumPy would warn

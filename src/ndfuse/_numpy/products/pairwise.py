@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import become, from_node, layout_of, pending_node, to_node, with_layout
+from ndfuse._array.gate import MAX_FUSED_INNER
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.layout import Layout, contiguous, memory_order
@@ -24,7 +25,6 @@ from ndfuse._numpy.creation.conversion import astype
 
 Labels: TypeAlias = Sequence[int]
 
-MAX_FUSED_INNER = 4
 MAX_FUSED_RESULTS = 9
 MAX_FUSED_WORK = 8**3
 MAX_FUSED_WORK_IN_BODY = 128**2  # of a loop or branch, which one call of BLAS would keep from being native code

@@ -9,15 +9,15 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
+from ndfuse._array.gate import product_size
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._core.shapes import Shape
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import can_cast, common_dtype, deliver
 from ndfuse._numpy.indexing.keys import on_axis
-from ndfuse._numpy.products.pairwise import MAX_FUSED_INNER, contract
+from ndfuse._numpy.products.pairwise import contract
 
 __all__ = [
     "cross",
@@ -37,13 +37,6 @@ __all__ = [
 
 # Labels of core axes. Those of batch axes are negative, counted from the last.
 _ROW, _INNER, _COLUMN = range(3)
-
-
-def result_size(a: Any, b: Any) -> float:
-    """The elements of a product of two matrices, if it has so few terms that it is better fused than stored."""
-    first: Shape = getattr(a, "shape", ())
-    second: Shape = getattr(b, "shape", ())
-    return first[0] * second[1] if len(first) == 2 == len(second) and first[1] <= MAX_FUSED_INNER else 0
 
 
 def conjugated(x: Array) -> Array:
@@ -97,7 +90,7 @@ def _over_core_axes(
     return deliver(result if order == "K" else astype(result, common, order, copy=False), out, call, casting)
 
 
-@gated(np.matmul, result_size)
+@gated(np.matmul, product_size)
 def matmul(
     x1: Any,
     x2: Any,
@@ -190,7 +183,7 @@ def _over_pairs(a: Array, b: Array, a_axes: Sequence[int], b_axes: Sequence[int]
     return contract(a, range(a.ndim), b, right, kept, common_dtype((a, b)), call)
 
 
-@gated(np.dot, result_size)
+@gated(np.dot, product_size)
 def dot(a: Any, b: Any, out: Any = None) -> Array:
     """The sum of products over the last axis of `a` and the last but one of `b`, or its only one. Numbers multiply."""
     x, y = operand(a), operand(b)

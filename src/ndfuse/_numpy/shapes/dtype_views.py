@@ -6,7 +6,6 @@ from typing import Any
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, from_shared, layout_of, small_host, to_node, with_layout
-from ndfuse._array.gate import host_view
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.state import wrap
 from ndfuse._array.writing import share
@@ -18,6 +17,7 @@ from ndfuse._core.layout import Layout
 from ndfuse._ir.bind import bind
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.complex_parts import IMAG, REAL
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.creation.creation import zeros_like
 from ndfuse._numpy.creation.windows import base_bytes
@@ -29,19 +29,19 @@ def _part(z: Array, part: Elementwise) -> Array:
     if isinstance(z, Scalar):
         host = small_host(z)
         return from_node(bind(part, (to_node(z),))) if host is None else wrap(getattr(host, part.name))
-    if (view := host_view(z, getattr, part.name)) is not None:
-        return view
     shape, strides, offset = layout_of(z)
     halves = Layout(shape, tuple([2 * stride for stride in strides]), 2 * offset + (part is IMAG))
     return with_layout(z, halves, dtype=dtypes.real_dtype(z.dtype))
 
 
+@gated(viewer=lambda host: host.real if host.dtype.kind == "c" else None)
 def real(val: Any) -> Array:
     """The real parts, as a view."""
     x = operand(val)
     return _part(x, REAL) if dtypes.is_complex(x.dtype) else x
 
 
+@gated(viewer=lambda host: host.imag if host.dtype.kind == "c" else None)
 def imag(val: Any) -> Array:
     """The imaginary parts, as a view. Those of a real array are read-only zeros."""
     x = operand(val)

@@ -8,15 +8,13 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, with_layout
-from ndfuse._array.gate import host_view
-from ndfuse._array.methods import reshaped_host
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, AxisError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._ir import nodes
-from ndfuse._numpy.calls.gated import small_result
+from ndfuse._numpy.calls.gated import gated, small_result
 from ndfuse._numpy.creation.conversion import asarray, axis_order, kept_order, operand
 
 __all__ = [
@@ -64,15 +62,22 @@ def _copied_by_reshape(host: HostArray, shape: Any) -> HostArray:
     return result
 
 
-def _raveled_host(host: HostArray) -> HostArray:
-    return np.asarray(host, order="C", copy=False).ravel()
+def _reshaped_host(host: HostArray, shape: Any) -> HostArray | None:
+    return None if shape is None else host.reshape(shape, copy=False)
 
 
+def _raveled_host(host: HostArray) -> HostArray | None:
+    return host.ravel() if host.flags.c_contiguous else None
+
+
+def _flipped_host(host: HostArray) -> Any:
+    return host[(slice(None, None, -1),) * host.ndim]
+
+
+@gated(viewer=_reshaped_host)
 def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Array:
     """The same elements, read and placed in `order`, under another shape: a view if the strides allow, or a copy."""
     x = operand(a)
-    if order == "C" and not copy and shape is not None and (view := host_view(x, reshaped_host, shape)) is not None:
-        return view
     if order == "C" and copy is None and shape is not None and x.size > 1 and pending_node(x) is None:
         small = small_result(x.size, _copied_by_reshape, x, shape)
         if small is not None:
@@ -102,18 +107,16 @@ def flattened(x: Array, order: str | None, call: str, *, copy: bool) -> Array:
     return from_node(nodes.reshape(to_node(x, layout), (layout.size,))) if small is None else small
 
 
+@gated(viewer=_raveled_host)
 def ravel(a: Any, order: str | None = "C") -> Array:
     """The elements in one axis: a view if they are contiguous in that order, and otherwise a copy."""
-    x = operand(a)
-    view = host_view(x, _raveled_host) if order == "C" else None
-    return flattened(x, order, "ravel", copy=False) if view is None else view
+    return flattened(operand(a), order, "ravel", copy=False)
 
 
+@gated(viewer=lambda host, axes=None: host.transpose(axes))
 def transpose(a: Any, axes: Any = None) -> Array:
     """The axes in another order; by default, reversed."""
     x = operand(a)
-    if (view := host_view(x, np.ndarray.transpose, axes)) is not None:
-        return view
     order = range(x.ndim)[::-1] if axes is None else shapes.normalize_axes(axes, x.ndim, "transpose")
     if len(order) != x.ndim:
         raise ShapeError(f"transpose: the axes {axes} do not match an array of shape {x.shape}")
@@ -123,11 +126,10 @@ def transpose(a: Any, axes: Any = None) -> Array:
 permute_dims = transpose
 
 
+@gated(viewer=np.ndarray.swapaxes)
 def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
     """Two axes exchanged."""
     x = operand(a)
-    if (view := host_view(x, np.ndarray.swapaxes, axis1, axis2)) is not None:
-        return view
     first, second = (shapes.normalize_axis(axis, x.ndim, "swapaxes") for axis in (axis1, axis2))
     order = list(range(x.ndim))
     order[first], order[second] = second, first
@@ -159,21 +161,19 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
     return moveaxis(x, axis, place - (axis < place))
 
 
+@gated(viewer=np.expand_dims)
 def expand_dims(a: Any, axis: Any = 0) -> Array:
     """New axes of length 1, at these positions of the result."""
     x = operand(a)
-    if (view := host_view(x, np.expand_dims, axis)) is not None:
-        return view
     ndim = x.ndim + len(shapes.as_integers(axis, "expand_dims", "an axis"))
     added, extents = shapes.normalize_axes(axis, ndim, "expand_dims"), iter(x.shape)
     return reshape(x, [1 if k in added else next(extents) for k in range(ndim)])
 
 
+@gated(viewer=np.ndarray.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Array:
     """Some axes of length 1 removed, or all of them."""
     x = operand(a)
-    if (view := host_view(x, np.ndarray.squeeze, axis)) is not None:
-        return view
     if axis is None or (not x.shape and axis in (0, -1)):
         dropped = tuple(k for k, n in enumerate(x.shape) if n == 1)
     else:
@@ -204,6 +204,7 @@ def atleast_3d(*arys: Any) -> Any:
     return _at_least(arys, ((0, 1, 2), (0, 2), (2,)))
 
 
+@gated(viewer=_flipped_host)
 def flip(m: Any, axis: Any = None) -> Array:
     """The elements in reverse along some axes, or all."""
     x = operand(m)
@@ -232,11 +233,10 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
     return swapaxes(flipped, *plane) if turns % 2 else flipped
 
 
+@gated(viewer=np.ndarray.diagonal)
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """A read-only view of the elements at `[i, i + offset]` of two axes, with `i` as the last axis."""
     x, offset = with_axes(a, 2, "diagonal"), shapes.as_integer(offset, "diagonal", "the offset")
-    if (view := host_view(x, np.ndarray.diagonal, offset, axis1, axis2)) is not None:
-        return view
     rows, columns = shapes.normalize_axes((axis1, axis2), x.ndim, "diagonal")
     corner = layout_of(x).sliced(columns if offset > 0 else rows, slice(abs(offset), None))
     rest = corner.permuted([k for k in range(x.ndim) if k not in (rows, columns)])

@@ -1,0 +1,352 @@
+/* NumPy's own inner loops on small arrays, without the dispatch and the iterator that cost more than they do.
+   host_loops.py says what each function means. Any case that is not plain is left to NumPy. */
+
+#define NO_IMPORT_UFUNC
+#include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
+#include <numpy/ufuncobject.h>
+
+#define MAX_RANK 8
+#define TYPES (NPY_CDOUBLE + 1)
+#define SHORT_ROW 8       /* starting a loop costs more than this many strided elements do */
+#define STAGED_BYTES 4096 /* of a source that overlaps its target, and is first copied to the stack */
+
+typedef struct {
+    char *data;
+    int type, rank;
+    npy_intp shape[MAX_RANK], strides[MAX_RANK];
+    union { npy_int64 integer; double real[2]; } number; /* the value of one of Python's numbers */
+} Strided;
+
+static PyArray_Descr *descriptors[TYPES];
+
+static inline int import_numpy(void) {
+    if (PyArray_ImportNumPyAPI() < 0) return -1;
+    for (int type = TYPES - 1; type >= 0; type--) descriptors[type] = PyArray_DescrFromType(type);
+    return 0;
+}
+#define ENSURE_NUMPY(failure) if (NPY_UNLIKELY(!descriptors[0]) && import_numpy() < 0) return failure
+#define WIDTH(type) PyDataType_ELSIZE(descriptors[type])
+
+/* Each of these readers gives 0 for an operand that it does not take. */
+
+static inline int read_type(PyArrayObject *array, Strided *x) {
+    x->type = PyArray_TYPE(array), x->data = PyArray_BYTES(array);
+    return x->type < TYPES && x->type != NPY_LONGDOUBLE && PyArray_ISBEHAVED_RO(array);
+}
+
+static inline int read_operand(PyObject *object, Strided *x) {
+    if (PyArray_CheckExact(object)) {
+        PyArrayObject *array = (PyArrayObject *)object;
+        if ((x->rank = PyArray_NDIM(array)) > MAX_RANK) return 0;
+        for (int k = 0; k < x->rank; k++) x->shape[k] = PyArray_DIM(array, k), x->strides[k] = PyArray_STRIDE(array, k);
+        return read_type(array, x);
+    }
+    if (PyFloat_CheckExact(object) || PyLong_CheckExact(object)) return 0;
+    x->rank = 0, x->data = (char *)&PyArrayScalar_VAL(object, Byte);
+    for (x->type = NPY_DOUBLE; x->type >= 0; x->type--)
+        if (Py_TYPE(object) == descriptors[x->type]->typeobj) return 1;
+    return 0;
+}
+
+/* One of Python's numbers as a value of this type, if NumPy would convert it without a word. */
+static inline int read_number(PyObject *object, int type, Strided *x) {
+    double real;
+    x->rank = 0, x->type = type, x->data = (char *)&x->number;
+    if (PyFloat_CheckExact(object)) {
+        real = PyFloat_AS_DOUBLE(object);
+    } else if (PyLong_CheckExact(object)) {
+        int overflow;
+        long long integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+        if (overflow) return 0;
+        if (PyTypeNum_ISINTEGER(type)) {
+            int is_signed = PyTypeNum_ISSIGNED(type), bits = 8 * (int)WIDTH(type) - is_signed;
+            if (integer < 0 ? !is_signed || ~integer >> bits : bits < 64 && integer >> bits) return 0;
+            x->number.integer = integer;
+            if (NPY_BYTE_ORDER == NPY_BIG_ENDIAN) x->data += 8 - WIDTH(type);
+            return 1;
+        }
+        if (integer > 1 << 24 || integer < -(1 << 24)) return 0; /* it might be rounded twice */
+        real = (double)integer;
+    } else {
+        return 0;
+    }
+    if (type == NPY_DOUBLE || type == NPY_CDOUBLE) {
+        x->number.real[0] = real, x->number.real[1] = 0;
+        return 1;
+    }
+    float single[2] = {(float)real, 0};
+    memcpy(x->data, single, sizeof single);
+    return (type == NPY_FLOAT || type == NPY_CFLOAT) && !isinf(single[0]);
+}
+
+static inline npy_intp clipped_bound(PyObject *bound, npy_intp extent, npy_intp least) {
+    npy_intp n = PyLong_CheckExact(bound) ? PyLong_AsSsize_t(bound) : PyNumber_AsSsize_t(bound, NULL);
+    return n < 0 ? (n + extent < least ? least : n + extent) : n > extent + least ? extent + least : n;
+}
+
+/* The part of an array that a key of integers, slices, None and an ellipsis names. An element has rank -1. */
+static inline int read_part(PyObject *host, PyObject *key, Strided *x) {
+    if (!PyArray_CheckExact(host) || !read_type((PyArrayObject *)host, x)) return 0;
+    int is_tuple = PyTuple_CheckExact(key), axes = PyArray_NDIM((PyArrayObject *)host), axis = 0, has_ellipsis = 0;
+    PyObject **items = is_tuple ? &PyTuple_GET_ITEM(key, 0) : &key;
+    Py_ssize_t count = is_tuple ? PyTuple_GET_SIZE(key) : 1;
+    const npy_intp *shape = PyArray_DIMS((PyArrayObject *)host), *strides = PyArray_STRIDES((PyArrayObject *)host);
+    if (axes + count > MAX_RANK)
+        for (Py_ssize_t k = 0, rank = axes; k < count; k++)
+            if ((rank += items[k] == Py_None) > MAX_RANK) return 0;
+    if (axes > MAX_RANK) return 0;
+    x->rank = 0;
+    for (Py_ssize_t k = 0; k < count; k++) {
+        PyObject *item = items[k];
+        if (item == Py_None) {
+            x->shape[x->rank] = 1, x->strides[x->rank++] = 0;
+        } else if (item == Py_Ellipsis) {
+            int end = axes;
+            for (Py_ssize_t later = k + 1; later < count; later++) end -= items[later] != Py_None;
+            if (has_ellipsis++) return 0;
+            for (; axis < end; axis++) x->shape[x->rank] = shape[axis], x->strides[x->rank++] = strides[axis];
+        } else if (axis == axes) {
+            return 0;
+        } else if (PySlice_Check(item)) {
+            PySliceObject *bounds = (PySliceObject *)item;
+            npy_intp extent = shape[axis], step = bounds->step == Py_None ? 1 : PyNumber_AsSsize_t(bounds->step, NULL);
+            npy_intp least = step < 0 ? -1 : 0, first = least, last = extent + least;
+            npy_intp start = bounds->start != Py_None ? clipped_bound(bounds->start, extent, least) : least ? last : first;
+            npy_intp stop = bounds->stop != Py_None ? clipped_bound(bounds->stop, extent, least) : least ? first : last;
+            if (!step || step > NPY_MAX_INT || step < -NPY_MAX_INT) return 0;
+            npy_intp span = step < 0 ? start - stop : stop - start;
+            if (span <= 0) span = start = 0, step = 1;
+            x->shape[x->rank] = step == 1 ? span : (span - 1) / (step < 0 ? -step : step) + 1;
+            x->data += start * strides[axis], x->strides[x->rank++] = step * strides[axis++];
+        } else {
+            npy_intp n = PyLong_CheckExact(item) ? PyLong_AsSsize_t(item) : PyNumber_AsSsize_t(item, NULL);
+            if (n < -shape[axis] || n >= shape[axis]) return 0;
+            x->data += (n < 0 ? n + shape[axis] : n) * strides[axis], axis++;
+        }
+    }
+    for (; axis < axes; axis++) x->shape[x->rank] = shape[axis], x->strides[x->rank++] = strides[axis];
+    if (!x->rank && !has_ellipsis) x->rank = -1;
+    return 1;
+}
+
+static inline int has_part(PyObject *host, PyObject *key, Strided *x) {
+    int found = read_part(host, key, x);
+    return PyErr_Occurred() ? (PyErr_Clear(), 0) : found;
+}
+
+static inline npy_intp size_of(const Strided *x) {
+    npy_intp size = 1;
+    for (int k = 0; k < x->rank; k++) size *= x->shape[k];
+    return size;
+}
+
+/* Give `x` the shape of `target`, if it broadcasts to that. */
+static inline int broadcast(Strided *x, const Strided *target) {
+    int added = target->rank - x->rank;
+    if (added < 0) return 0;
+    for (int k = target->rank - 1; k >= 0; k--) {
+        npy_intp extent = k < added ? 1 : x->shape[k - added];
+        if (extent != 1 && extent != target->shape[k]) return 0;
+        x->strides[k] = extent == 1 ? 0 : x->strides[k - added], x->shape[k] = target->shape[k];
+    }
+    x->rank = target->rank;
+    return 1;
+}
+
+/* Whether the axes are in C order, so that NumPy's result would be. If `strictly`, no two elements coincide. */
+static inline int is_in_c_order(const Strided *x, int strictly) {
+    npy_intp inner = strictly;
+    for (int k = x->rank - 1; k >= 0; k--) {
+        npy_intp stride = x->strides[k] < 0 ? -x->strides[k] : x->strides[k];
+        if (x->shape[k] == 1 || !(stride || strictly)) continue;
+        if (stride < inner) return 0;
+        inner = strictly ? inner + stride * (x->shape[k] - 1) : stride;
+    }
+    return 1;
+}
+
+/* For two of one shape. */
+static inline int may_overlap(const Strided *x, const Strided *y) {
+    npy_intp gap = y->data - x->data, least = -WIDTH(y->type), most = WIDTH(x->type);
+    for (int k = 0; k < x->rank; k++) {
+        npy_intp ours = x->strides[k] * (x->shape[k] - 1), theirs = y->strides[k] * (y->shape[k] - 1);
+        most += (ours > 0 ? ours : 0) - (theirs < 0 ? theirs : 0);
+        least += (ours < 0 ? ours : 0) - (theirs > 0 ? theirs : 0);
+    }
+    return least < gap && gap < most;
+}
+
+/* Run a loop over operands of one shape, which is not empty. Axes that are evenly spaced in all of them are joined. */
+static inline void each_row(PyUFuncGenericFunction loop, void *extra, int count, Strided *const *operands) {
+    npy_intp shape[MAX_RANK], strides[MAX_RANK][3], position[MAX_RANK];
+    char *data[3];
+    int rank = 0, inner = 0;
+    for (int axis = operands[0]->rank - 1; axis >= 0; axis--) {
+        npy_intp extent = operands[0]->shape[axis];
+        int joins = rank > 0;
+        if (extent == 1) continue;
+        for (int k = 0; joins && k < count; k++) joins = operands[k]->strides[axis] == strides[rank - 1][k] * shape[rank - 1];
+        if (joins) {
+            shape[rank - 1] *= extent;
+            continue;
+        }
+        for (int k = 0; k < count; k++) strides[rank][k] = operands[k]->strides[axis];
+        position[rank] = 0, shape[rank++] = extent;
+    }
+    for (int k = 0; k < count; k++) {
+        data[k] = operands[k]->data;
+        if (!rank) shape[0] = 1, strides[0][k] = WIDTH(operands[k]->type);
+    }
+    for (int axis = 1; axis < rank && shape[0] < SHORT_ROW; axis++)
+        if (shape[axis] > shape[inner]) inner = axis;
+    for (int axis = 0; axis >= 0;) {
+        char *row[3] = {data[0], data[1], data[count - 1]}; /* some loops move their pointers */
+        loop(row, &shape[inner], strides[inner], extra);
+        for (axis = 0; axis < rank; axis++) {
+            if (axis == inner) continue;
+            npy_intp steps = ++position[axis] < shape[axis] ? 1 : 1 - shape[axis];
+            for (int k = 0; k < count; k++) data[k] += steps * strides[axis][k];
+            if (steps == 1) break;
+            position[axis] = 0;
+        }
+        if (axis >= rank) axis = -1;
+    }
+}
+
+#define COPY_ELEMENTS(bytes) for (; length--; from += step, to += stride) memcpy(to, from, bytes)
+static inline void copy_row(char **data, const npy_intp *shape, const npy_intp *strides, void *extra) {
+    npy_intp width = (npy_intp)extra, length = shape[0], step = strides[0], stride = strides[1];
+    char *from = data[0], *to = data[1];
+    if (step == width && stride == width) memcpy(to, from, length * width);
+    else if (width == 8) COPY_ELEMENTS(8);
+    else if (width == 4) COPY_ELEMENTS(4);
+    else if (width == 16) COPY_ELEMENTS(16);
+    else if (width == 2) COPY_ELEMENTS(2);
+    else COPY_ELEMENTS(1);
+}
+
+static inline void copy(Strided *source, Strided *target) {
+    Strided *operands[] = {source, target};
+    each_row(copy_row, (void *)WIDTH(target->type), 2, operands);
+}
+
+static inline void make_dense(Strided *x, char *data) {
+    npy_intp stride = WIDTH(x->type);
+    x->data = data;
+    for (int k = x->rank - 1; k >= 0; k--) x->strides[k] = stride, stride *= x->shape[k];
+}
+
+/* Have a source read from a copy in `stage` if a write to `target` could change it. */
+static inline int set_apart(Strided *source, const Strided *target, double *stage) {
+    if (!may_overlap(target, source)) return 1;
+    if (size_of(source) * WIDTH(source->type) > STAGED_BYTES) return 0;
+    Strided original = *source;
+    make_dense(source, (char *)stage);
+    copy(&original, source);
+    return 1;
+}
+
+static inline PyObject *new_scalar(int type, const char *data) {
+    if (type == NPY_DOUBLE) return PyFloat_FromDouble(*(const double *)data);
+    if (type == NPY_BOOL) return Py_NewRef(PyArrayScalar_FromLong(*data != 0));
+    PyObject *scalar = descriptors[type]->typeobj->tp_alloc(descriptors[type]->typeobj, 0);
+    if (scalar) memcpy(&PyArrayScalar_VAL(scalar, Byte), data, WIDTH(type));
+    return scalar;
+}
+
+static inline PyObject *ndfuse_subscript(PyObject *host, PyObject *key) {
+    Strided part;
+    ENSURE_NUMPY(NULL);
+    if (!has_part(host, key, &part)) return PyObject_GetItem(host, key);
+    if (part.rank < 0) return new_scalar(part.type, part.data);
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR((PyArrayObject *)host));
+    int flags = PyArray_FLAGS((PyArrayObject *)host);
+    PyObject *view = PyArray_NewFromDescr(&PyArray_Type, dtype, part.rank, part.shape, part.strides, part.data, flags, NULL);
+    if (view && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef(host)) < 0) Py_CLEAR(view);
+    return view;
+}
+
+static inline int ndfuse_assign(PyObject *host, PyObject *key, PyObject *value) {
+    Strided target, source;
+    double stage[STAGED_BYTES / sizeof(double)];
+    ENSURE_NUMPY(-1);
+    if (!has_part(host, key, &target) || !PyArray_ISWRITEABLE((PyArrayObject *)host)) return 0;
+    if (!(read_operand(value, &source) || read_number(value, target.type, &source)) || source.type != target.type) return 0;
+    if (target.rank < 0) {
+        if (source.rank) return 0;
+        memmove(target.data, source.data, WIDTH(target.type));
+        return 1;
+    }
+    if (!size_of(&target) || !broadcast(&source, &target) || !is_in_c_order(&target, 1)) return 0;
+    if (!set_apart(&source, &target, stage)) return 0;
+    copy(&source, &target);
+    return 1;
+}
+
+static inline int read_pair(PyObject *a, PyObject *b, int is_double, Strided *x, Strided *y) {
+    int has_x = read_operand(a, x), has_y = read_operand(b, y);
+    int type = has_x ? x->type : has_y ? y->type : NPY_DOUBLE;
+    if (is_double ? type != NPY_DOUBLE : !has_x && !has_y && !PyFloat_CheckExact(a)) return 0;
+    return (has_x || read_number(a, type, x)) && (has_y ? y->type == type : read_number(b, type, y));
+}
+
+/* Some loops round otherwise on strided elements, which NumPy would first copy to a buffer. */
+static inline int has_long_dense_rows(const Strided *x) {
+    return x->shape[x->rank - 1] >= SHORT_ROW && (x->strides[x->rank - 1] == WIDTH(x->type) || !x->strides[x->rank - 1]);
+}
+
+static inline PyObject *ndfuse_run_ufunc(PyObject *function, PyObject *a, PyObject *b, PyObject *out, int is_double) {
+    PyUFuncObject *ufunc = (PyUFuncObject *)function;
+    Strided x, y, z, *operands[] = {&x, ufunc->nin == 2 ? &y : &z, &z};
+    double stage[STAGED_BYTES / sizeof(double)];
+    int count = ufunc->nargs, loop = 0;
+    ENSURE_NUMPY(NULL);
+    if (!read_pair(a, count == 3 ? b : a, is_double, &x, &y)) Py_RETURN_NONE;
+    const char *types = ufunc->types;
+    for (; loop < ufunc->ntypes && (types[0] != x.type || types[count - 2] != x.type); loop++) types += count;
+    if (loop == ufunc->ntypes || !ufunc->functions[loop] || types[count - 1] >= TYPES) Py_RETURN_NONE;
+    void *extra = ufunc->data ? ufunc->data[loop] : NULL;
+
+    int is_sensitive = count == 2 || PyTypeNum_ISCOMPLEX(x.type);
+    if (is_sensitive && ((x.rank > 1 && !has_long_dense_rows(&x)) || (y.rank > 1 && !has_long_dense_rows(&y)))) Py_RETURN_NONE;
+
+    PyObject *result;
+    if (out != Py_None) {
+        if (out != a || x.type != types[count - 1] || !PyArray_ISWRITEABLE((PyArrayObject *)out)) Py_RETURN_NONE;
+        if (!size_of(&x) || !broadcast(&y, &x) || !is_in_c_order(&x, 1) || !set_apart(&y, &x, stage)) Py_RETURN_NONE;
+        operands[count - 1] = &x, result = Py_NewRef(out);
+    } else if (!x.rank && !y.rank) {
+        static const npy_intp one = 1;
+        npy_intp strides[] = {WIDTH(x.type), WIDTH(x.type), 0};
+        char *data[] = {x.data, y.data, NULL};
+        data[count - 1] = (char *)&z.number, strides[count - 1] = WIDTH((int)types[count - 1]);
+        ufunc->functions[loop](data, &one, strides, extra);
+        return PyErr_Occurred() ? NULL : new_scalar(types[count - 1], (char *)&z.number);
+    } else {
+        z.type = types[count - 1], z.rank = x.rank > y.rank ? x.rank : y.rank;
+        for (int k = 1; k <= z.rank; k++) {
+            npy_intp extent = k <= x.rank ? x.shape[x.rank - k] : 1;
+            z.shape[z.rank - k] = extent != 1 || k > y.rank ? extent : y.shape[y.rank - k];
+        }
+        if (!size_of(&z) || !broadcast(&x, &z) || !broadcast(&y, &z)) Py_RETURN_NONE;
+        if (z.rank > 1 && !(is_in_c_order(&x, 0) && is_in_c_order(&y, 0))) Py_RETURN_NONE;
+        PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(descriptors[z.type]);
+        if (!(result = PyArray_NewFromDescr(&PyArray_Type, dtype, z.rank, z.shape, NULL, NULL, 0, NULL))) return NULL;
+        make_dense(&z, PyArray_BYTES((PyArrayObject *)result));
+    }
+    each_row(ufunc->functions[loop], extra, count, operands);
+    if (PyErr_Occurred()) Py_CLEAR(result);
+    return result;
+}
+
+static inline PyObject *ndfuse_inner_product(PyObject *a, PyObject *b) {
+    Strided x, y, z;
+    ENSURE_NUMPY(NULL);
+    if (!read_operand(a, &x) || !read_operand(b, &y) || x.rank != 1 || y.rank != 1) Py_RETURN_NONE;
+    if (x.type != y.type || !PyTypeNum_ISFLOAT(x.type) || x.shape[0] != y.shape[0]) Py_RETURN_NONE;
+    if (x.shape[0] && (x.strides[0] <= 0 || y.strides[0] <= 0)) Py_RETURN_NONE; /* BLAS gets copies of such vectors */
+    PyArray_DotFunc *dot = PyDataType_GetArrFuncs(descriptors[x.type])->dotfunc;
+    dot(x.data, x.strides[0], y.data, y.strides[0], &z.number, x.shape[0], NULL);
+    return new_scalar(x.type, (char *)&z.number);
+}

@@ -1,0 +1,30 @@
+"""Short cuts to NumPy's inner loops, which only compiled code can take. They are in host_loops.h.
+
+Each gives what NumPy's own call would with its warnings off, except that a float64 scalar is a Python float. Each may
+also decline, and then the caller makes that call. Here they always do. This file itself is never compiled.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+subscript: Any = operator.getitem  # for a key of integers, slices, None and an ellipsis
+
+
+def assign(host: Any, key: Any, value: Any) -> bool:
+    """Try `host[key] = value`, for such a key."""
+    return False
+
+
+def run_ufunc(ufunc: Any, a: Any, b: Any, out: Any, is_double: bool) -> Any:
+    """Try a ufunc of one result, which goes to `a` if that is given as `out`. One of one operand ignores `b`.
+
+    A Python float is weakly typed, unless it `is_double`.
+    """
+    return None
+
+
+def inner_product(a: Any, b: Any) -> Any:
+    """Try the product of two vectors."""
+    return None
