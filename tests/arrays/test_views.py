@@ -169,3 +169,20 @@ def test_bad_input(any_mode, call, error):
     with pytest.raises(error) as caught:
         call(nf.asarray(CUBE))
     assert isinstance(caught.value, nf.Error)
+
+
+@pytest.mark.parametrize("key", [np.s_[:], 0, ..., [0]], ids=str)
+@pytest.mark.parametrize("number", [1000, 1000.0, 100.5, np.uint8(200)], ids=repr)
+@pytest.mark.parametrize("source", [np, nf], ids=["NumPy's", "ours"])
+def test_a_scalar_that_does_not_fit_is_refused_where_numpy_refuses_it(any_mode, key, number, source):
+    def assigned(xp, scalar):
+        x = xp.zeros(2, "int8")
+        try:
+            x[key] = scalar
+        except OverflowError:
+            return "refused", x.tolist()
+        return x.tolist()
+
+    if isinstance(key, list) and type(number) is float:
+        number = 100.5  # an unchecked cast of a float that does not fit is undefined
+    assert assigned(nf, source.asarray([number])[0]) == assigned(np, np.asarray([number])[0])

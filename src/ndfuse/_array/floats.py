@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._array import typecheck
 from ndfuse._array.state import ArrayState, alone_with
 from ndfuse._core import intrinsics
 from ndfuse._core.mode import Mode
@@ -25,17 +26,17 @@ EXACT_OPERATIONS = {
 }  # fmt: skip
 
 _FLOAT64 = np.float64
-_EXACT_IN_FLOAT = 1 << 53
+_LEAST_EXACT, _EXACT_IN_FLOAT = -(1 << 53), 1 << 53
 
 
 def as_float(value: Any) -> Any:
     """A float64 scalar's value, or a Python number that becomes a float64 beside one. Otherwise None."""
-    if isinstance(value, ArrayState):
-        x = value
-        value = x._value
+    x = typecheck.as_array(value, ArrayState)
+    if x is not None:
+        value = x._value if x._size == 0 else None
     if type(value) is float or type(value) is _FLOAT64:
         return value
-    return value if type(value) is int and abs(value) <= _EXACT_IN_FLOAT else None
+    return value if type(value) is int and _LEAST_EXACT <= value <= _EXACT_IN_FLOAT else None
 
 
 def of_floats(operation: int, a: Any, b: Any, mode: Mode) -> Any:

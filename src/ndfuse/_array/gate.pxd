@@ -1,4 +1,5 @@
 cimport cython
+from ndfuse._array cimport typecheck
 from ndfuse._core cimport intrinsics
 from ndfuse._array cimport host_loops
 from ndfuse._array.cell cimport Cell

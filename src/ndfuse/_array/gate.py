@@ -16,7 +16,7 @@ from zlib import crc32
 import numpy as np
 
 from ndfuse import _numpy as ops
-from ndfuse._array import host_loops
+from ndfuse._array import host_loops, typecheck
 from ndfuse._array.cell import ALONE
 from ndfuse._array.floats import EXACT_OPERATIONS, TRUTHS, of_floats
 from ndfuse._array.heat import HEAT, MAX_SCALAR_RUN
@@ -125,8 +125,8 @@ def view_of_host(x: ArrayState, host: Any, part: Any, mode: Mode) -> Array | Non
 
 def operand_size(value: Any) -> float:
     """The elements of an operand. It is 0 for a number, and for no array."""
-    if isinstance(value, ArrayState):
-        x = value
+    x = typecheck.as_array(value, ArrayState)
+    if x is not None:
         return x._size
     kind = type(value)
     if kind is float or kind is int or value is NO_OPERAND or kind in NUMBERS:
@@ -138,9 +138,9 @@ def operand_size(value: Any) -> float:
 
 def operand_host(value: Any) -> Any:
     """What NumPy takes in place of a small operand, or None."""
-    if not isinstance(value, ArrayState):
+    x = typecheck.as_array(value, ArrayState)
+    if x is None:
         return value
-    x = value
     return strong_value(x) if x._stamp is x._cell.host else small_host(x)
 
 
@@ -152,12 +152,14 @@ def _adopted(value: Any, mode: Mode) -> Any:
 
 
 def _operand_shape(x: Any) -> tuple[int, ...]:
-    return shape_of(x) if isinstance(x, ArrayState) else x.shape  # type: ignore[no-any-return]
+    return shape_of(x) if isinstance(x, ArrayState) else x.shape
 
 
 def _broadcast_size(a: Any, b: Any) -> float:
-    if isinstance(a, ArrayState) and isinstance(b, ArrayState):
-        x, y = a, b
+    x, y = typecheck.as_array(a, ArrayState), typecheck.as_array(b, ArrayState)
+    if x is not None and y is not None:
+        if x._form is not None and y._form is not None and x._form.shape is y._form.shape:
+            return x._size
         if x._form is None and y._form is None and type(x._value) is NDARRAY and type(y._value) is NDARRAY:
             if intrinsics.have_one_shape(x._value, y._value):
                 return x._size
@@ -239,6 +241,10 @@ class Gated(Remembered):
     def elementwise(self, a: Any, b: Any) -> Any:
         """The result for one or two operands, or None if the function itself must run."""
         mode = current_mode()
+        if self.exact and mode.eager_below > 1:
+            result = of_floats(self.exact, a, a if b is NO_OPERAND else b, mode)
+            if result is not None:
+                return result
         first, second = operand_size(a), operand_size(b)
         if first < 0 or second < 0:
             return None
@@ -294,10 +300,6 @@ class Gated(Remembered):
         return HEAT.is_on and HEAT.is_hot(self.code, size, mode.eager_below) if size > 1 else HEAT.defers_scalars()
 
     def _of_numbers(self, a: Any, b: Any, mode: Mode) -> Any:
-        if self.exact:
-            value = of_floats(self.exact, a, a if b is NO_OPERAND else b, mode)
-            if value is not None:
-                return value
         try:
             value = self.by_inner_loop(a, b, raw_host(a), raw_host(b), None, mode)
             if value is None:
@@ -365,7 +367,7 @@ class Gated(Remembered):
             part = viewer(host) if len(args) == 1 and not kwargs else viewer(host, *args[1:], **kwargs)
         except REFUSALS:
             return None
-        return view_of_host(x, host, part, mode) if type(part) is NDARRAY and part is not host else None
+        return view_of_host(x, host, part, mode) if type(part) is NDARRAY else None
 
     def _at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode, is_main: bool) -> Any:
         if len(args) > self.out_position or (kwargs and kwargs.get("out") is not None):
@@ -400,9 +402,9 @@ class Gated(Remembered):
 
 def raw_host(value: Any) -> Any:
     """`operand_host`, except that a float64 scalar may give a Python float."""
-    if not isinstance(value, ArrayState):
+    x = typecheck.as_array(value, ArrayState)
+    if x is None:
         return value
-    x = value
     return x._value if x._stamp is x._cell.host else small_host(x)
 
 

@@ -212,7 +212,7 @@ class Methods:
         """A copy with one axis."""
         return _flatten((self,), {}) if order == "C" else _flattened(self, order)
 
-    def transpose(self, *axes: Any) -> Array:
+    def transpose(self: Any, *axes: Any) -> Array:
         """`ndfuse.transpose`, with the axes as one argument or several."""
         return ops.transpose(self, _one_or_many(axes)) if axes else self.T
 

@@ -214,7 +214,7 @@ def view_of(x: ArrayState) -> View:
         if stamp is ALONE.host:
             own_cell(x)
         elif host.size and host is not stamp:
-            offset = (host.__array_interface__["data"][0] - stamp.__array_interface__["data"][0]) // width
+            offset = (intrinsics.address(host) - intrinsics.address(stamp)) // width
         layout = Layout(host.shape, tuple([stride // width for stride in host.strides]), offset)
         view = x._view = View(
             layout if host.size else contiguous(host.shape), CANONICAL[host.dtype], host.flags.writeable

@@ -1,4 +1,5 @@
 cimport cython
+from ndfuse._array cimport typecheck
 from ndfuse._core cimport intrinsics
 from ndfuse._array cimport host_loops
 from ndfuse._array.cell cimport Cell
@@ -39,6 +40,7 @@ cdef bint _is_element(ArrayState x, key) except -1
 
 @cython.locals(cell=Cell, node=Node)
 cdef bint _is_on_host(ArrayState x, bint may_evaluate) except -1
+cdef _on_host(ArrayState x, key, Mode mode)
 
 @cython.locals(form=Form, known=tuple, name="long long")
 cdef _remembered_view(ArrayState x, key, long long token, Mode mode)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _numpy as ops
-from ndfuse._array import host_loops
+from ndfuse._array import host_loops, typecheck
 from ndfuse._array.cell import ALONE, WRITING
 from ndfuse._array.gate import Gated, numpy_runner, operand_size, small_host, view_of_host
 from ndfuse._array.heat import HEAT
@@ -61,8 +61,8 @@ def _integer(item: Any) -> Any:
     kind = type(item)
     if kind is int:
         return item
-    if isinstance(item, ArrayState):
-        x = item
+    x = typecheck.as_array(item, ArrayState)
+    if x is not None:
         item = x._value
         kind = type(item) if x._cell is ALONE else kind
     return item if kind in _INTEGERS else None
@@ -156,6 +156,19 @@ def _is_on_host(x: ArrayState, may_evaluate: bool) -> bool:
     return x._stamp is x._cell.host
 
 
+def _on_host(x: Any, key: Any, mode: Mode) -> Any:
+    """An element or a view of an array that `_is_on_host`."""
+    host = x._value
+    try:
+        part = host_loops.subscript(host, key)
+    except REFUSALS:
+        return ops.get_item(x, key)
+    if type(part) is not NDARRAY:
+        return alone_with(part)
+    view = view_of_host(x, host, part, mode) if x._size else None  # a scalar has no memory to view
+    return ops.get_item(x, key) if view is None else view
+
+
 def _remembered_view(x: Any, key: Any, token: int, mode: Mode) -> Any:
     form = form_of(x)
     if form is None or form.kind is not CLASSES.array or x._cell.node is x._cell.host:
@@ -167,7 +180,7 @@ def _remembered_view(x: Any, key: Any, token: int, mode: Mode) -> Any:
     if known is None and mode.recorders and type(key) is int and len(form.shape) > 1 and 0 <= key < form.shape[0]:
         _VIEWS.put(name, (None,))  # most rows of a sequence are met once, and their forms would only fill the tables
         return view_with_form(x, row_form(form, key), mode)
-    result = ops.get_item(x, key)
+    result = _on_host(x, key, mode) if mode.is_small(0) and _is_on_host(x, False) else ops.get_item(x, key)
     if type(result) is form.kind and result._cell is x._cell:
         _VIEWS.put(name, (form, _plain_key(key), form_of(result)))
     return result
@@ -180,19 +193,14 @@ def get_item(x: Any, key: Any) -> Any:
     if mode.is_small(0):
         is_element = _is_element(x, key) if HEAT.is_recording or x._stamp is not x._cell.host else False
         if (is_element or not HEAT.is_recording) and _is_on_host(x, is_element):
-            host = x._value
-            try:
-                part = host_loops.subscript(host, key)
-            except REFUSALS:
-                return ops.get_item(x, key)
-            if type(part) is not NDARRAY:
-                return alone_with(part)
-            result = view_of_host(x, host, part, mode) if x._size else None  # a scalar has no memory to view
+            result = _on_host(x, key, mode)
+            if type(result) is not CLASSES.array:
+                return result
         else:
             result = _remembered_view(x, key, token, mode)
         if HEAT.is_on and is_main_thread():
             HEAT.extend(token)
-        return ops.get_item(x, key) if result is None else result
+        return result
     return _remembered_view(x, key, token, mode)
 
 
@@ -284,8 +292,8 @@ def set_item(x: Any, key: Any, value: Any) -> None:
     target = _remembered_view(x, key, token, mode)
     if is_eager and is_main_thread():
         HEAT.extend(token)
-    if isinstance(value, ArrayState):
-        source = value
+    source = typecheck.as_array(value, ArrayState)
+    if source is not None:
         if source._cell is target._cell and source._form is target._form is not None and target._form.writeable:
             return  # the second half of `x[key] += y`
     if written(_ASSIGN, target, value, mode) is None and not (
@@ -295,9 +303,9 @@ def set_item(x: Any, key: Any, value: Any) -> None:
 
 
 def _is_evaluated(value: Any) -> bool:
-    if not isinstance(value, ArrayState):
+    x = typecheck.as_array(value, ArrayState)
+    if x is None:
         return True
-    x = value
     return x._stamp is x._cell.host
 
 
@@ -348,16 +356,16 @@ def _stored(x: ArrayState, key: Any, value: Any, mode: Mode, is_basic: bool = Tr
 
 def _may_overlap(x: ArrayState, value: Any) -> bool:
     """Whether a write may change its own source, so that it cannot be made twice."""
-    if not isinstance(value, ArrayState):
+    source = typecheck.as_array(value, ArrayState)
+    if source is None:
         return x._cell.shared is not False
-    source = value
     return source._cell is x._cell is not ALONE
 
 
 def _source(value: Any, target: ArrayState) -> Any:
-    if not isinstance(value, ArrayState):
+    x = typecheck.as_array(value, ArrayState)
+    if x is None:
         return value
-    x = value
     if type(x._value) is float and type(target._value) is NDARRAY and intrinsics.array_dtype(target._value) is FLOAT64:
         return x._value
     return strong_value(x) if x._size == 0 or _is_on_host(x, True) else None

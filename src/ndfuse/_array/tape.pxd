@@ -1,4 +1,5 @@
 cimport cython
+from ndfuse._array cimport typecheck
 from ndfuse._array.recipes cimport Recipe, detached
 from ndfuse._array.state cimport ArrayState, Form, form_of, strong_value
 from ndfuse._core.memo cimport Memo, NumberMemo

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._array import typecheck
 from ndfuse._array.recipes import Recipe, detached, is_launch_argument, learn
 from ndfuse._array.state import OUR_CLASSES, ArrayState, Form, View, form_of, strong_value
 from ndfuse._core import dtypes
@@ -227,8 +228,8 @@ def _is_due(key: tuple[Any, ...], sightings: Any, is_hot: bool) -> bool:
 def _operand_form(value: Any) -> Form | None:
     """An array's form, or the one that stands for a number's type. It is None for anything else."""
     kind = type(value)
-    if isinstance(value, ArrayState):
-        x = value
+    x = typecheck.as_array(value, ArrayState)
+    if x is not None:
         if x._form is not None:
             return x._form
         if x._size != 0:
@@ -238,9 +239,9 @@ def _operand_form(value: Any) -> Form | None:
 
 
 def _operand(value: Any) -> Any:
-    if not isinstance(value, ArrayState):
+    x = typecheck.as_array(value, ArrayState)
+    if x is None:
         return value
-    x = value
     return x._value if x._size == 0 else x
 
 
@@ -249,8 +250,8 @@ def _describe(values: Any, parts: list[Any], operands: list[Any]) -> bool:
     parts.append(len(values))
     for value in values:
         kind = type(value)
-        if isinstance(value, ArrayState):
-            x = value
+        x = typecheck.as_array(value, ArrayState)
+        if x is not None:
             if x._size != 0:
                 form = form_of(x)
                 if form is None:

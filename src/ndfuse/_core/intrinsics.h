@@ -4,17 +4,6 @@
 
 #define NDFUSE_NDARRAY(x) ((PyArrayObject_fields *)(x))
 
-/* Cython searches a class's ancestors from the start, for every operand. In our arrays the compiled base class has
-   a known place, before `Methods`, `Protocols` and `object`. */
-static inline int ndfuse_is_subclass(PyTypeObject *kind, PyTypeObject *base) {
-    if (kind == base) return 1;
-    Py_ssize_t ancestors = kind->tp_mro ? PyTuple_GET_SIZE(kind->tp_mro) : 3;
-    if (ancestors > 4 && PyTuple_GET_ITEM(kind->tp_mro, ancestors - 4) == (PyObject *)base) return 1;
-    return (ancestors > 2 || base == &PyBaseObject_Type) && PyType_IsSubtype(kind, base);
-}
-#undef __Pyx_TypeCheck
-#define __Pyx_TypeCheck(x, base) ndfuse_is_subclass(Py_TYPE(x), (PyTypeObject *)(base))
-
 static inline PyTypeObject *ndfuse_compiled_base(PyTypeObject *kind) {
     PyTypeObject *base = kind;
     while (base->tp_dealloc == kind->tp_dealloc) base = base->tp_base;  /* Python's classes all have the same */
@@ -56,6 +45,7 @@ static inline void ndfuse_inherit_operators(PyObject *cls) {
     to->nb_or = from->nb_or, to->nb_lshift = from->nb_lshift, to->nb_rshift = from->nb_rshift;
     to->nb_matrix_multiply = from->nb_matrix_multiply, to->nb_remainder = from->nb_remainder;
 }
+#define ndfuse_address(x) ((Py_ssize_t)NDFUSE_NDARRAY(x)->data)
 #define ndfuse_array_dtype(x) Py_NewRef(NDFUSE_NDARRAY(x)->descr)
 #define ndfuse_is_own_and_dense(x) \
     (!NDFUSE_NDARRAY(x)->base && (NDFUSE_NDARRAY(x)->flags & NPY_ARRAY_CARRAY) == NPY_ARRAY_CARRAY)

@@ -1,4 +1,5 @@
 cdef extern from "ndfuse/_core/intrinsics.h":
+    Py_ssize_t address "ndfuse_address"(object array)
     object allocate "ndfuse_allocate"(object cls)
     object allocate_scalar "ndfuse_allocate_scalar"(object cls)
     object array_dtype "ndfuse_array_dtype"(object array)

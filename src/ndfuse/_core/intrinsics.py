@@ -28,6 +28,10 @@ def untracked(container: Any) -> Any:
     return container
 
 
+def address(array: Any) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
 def low_bits(integer: int) -> int:
     return integer & 0x3FFFFFFF
 

@@ -24,7 +24,7 @@ from ndfuse._array.demands import small_now
 from ndfuse._array.gate import is_small
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.relay import is_relayed, relaying
-from ndfuse._array.scalar import IntegerScalar
+from ndfuse._array.scalar import IntegerScalar, RealScalar
 from ndfuse._array.state import OUR_CLASSES
 from ndfuse._array.subscripts import small_key
 from ndfuse._array.tape import NUMBERS
@@ -126,6 +126,12 @@ def _casts_alike(source: DType, target: DType) -> bool:
     return source == target or (target.kind in "fc" and source.kind in "bif")
 
 
+def _may_not_fit(value: Any, target: DType) -> bool:
+    """Under a basic key, NumPy checks a scalar for signed integers as it does a Python number."""
+    is_known = isinstance(value, np.generic) or (isinstance(value, RealScalar) and not current_mode().recorders)
+    return is_known and value.dtype.kind in "iuf" and not np.can_cast(value.dtype, target)
+
+
 def set_item(x: Array, key: Any, value: Any) -> None:
     if ACCELERATORS and (device := other_device((x, key, value), {})):
         return cast(None, call_on(device, set_item, x, key, value))
@@ -143,6 +149,8 @@ def set_item(x: Array, key: Any, value: Any) -> None:
     if not parsed.arrays:
         if type(value) not in INERT and not (parsed.layout.shape or parsed.has_ellipsis):
             value = as_element(value)
+        if x.dtype.kind == "i" and _may_not_fit(value, x.dtype):
+            value = value.item()
         write(with_layout(x, parsed.layout), assigned_value(value, x.dtype, parsed.layout.shape))
         return
     value, mask = _value_array(value, x.dtype), masks.only_mask(parsed)
