@@ -16,7 +16,7 @@ from zlib import crc32
 import numpy as np
 
 from ndfuse import _numpy as ops
-from ndfuse._array import host_loops, typecheck
+from ndfuse._array import typecheck
 from ndfuse._array.cell import ALONE
 from ndfuse._array.floats import EXACT_OPERATIONS, TRUTHS, of_floats
 from ndfuse._array.heat import HEAT, MAX_SCALAR_RUN
@@ -36,7 +36,7 @@ from ndfuse._array.state import (
     strong_value,
 )
 from ndfuse._array.tape import CONSTANTS, MAX_ITEMS, NO_OPERAND, NUMBERS, Remembered
-from ndfuse._core import intrinsics
+from ndfuse._core import host_loops, intrinsics
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType
 from ndfuse._core.errors import REFUSALS

@@ -1,7 +1,7 @@
 cimport cython
 from ndfuse._array cimport typecheck
 from ndfuse._core cimport intrinsics
-from ndfuse._array cimport host_loops
+from ndfuse._core cimport host_loops
 from ndfuse._array.cell cimport Cell
 from ndfuse._array.gate cimport Gated, numpy_runner, operand_size, small_host, view_of_host
 from ndfuse._array.heat cimport Heat

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _numpy as ops
-from ndfuse._array import host_loops, typecheck
+from ndfuse._array import typecheck
 from ndfuse._array.cell import ALONE, WRITING
 from ndfuse._array.gate import Gated, numpy_runner, operand_size, small_host, view_of_host
 from ndfuse._array.heat import HEAT
@@ -29,7 +29,7 @@ from ndfuse._array.state import (
     strong_value,
     wrap,
 )
-from ndfuse._core import intrinsics
+from ndfuse._core import host_loops, intrinsics
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import REFUSALS

@@ -1,4 +1,5 @@
 cimport cython
+from ndfuse._core cimport intrinsics
 from ndfuse._core.memo cimport Memo
 
 cdef Memo _KNOWN
@@ -10,7 +11,7 @@ cdef class Operation:
     cdef readonly long long number
     cdef readonly object primitive, shape, dtype, size
     cdef readonly tuple params, numbers, steps
-    cdef public object pullbacks, stepping
+    cdef public object stepping
 
 cpdef extent_of(primitive, tuple inputs, size)
 

@@ -6,10 +6,12 @@ from itertools import count
 from math import prod
 from typing import Any
 
+from ndfuse._core import intrinsics
 from ndfuse._core.dtypes import DType
+from ndfuse._core.layout import Layout
 from ndfuse._core.memo import Memo
 from ndfuse._core.shapes import Shape
-from ndfuse._ir.primitive import Library, Primitive
+from ndfuse._ir.primitive import Composite, Library, Primitive
 
 _KNOWN = Memo(4096)
 _next_number = count().__next__
@@ -41,7 +43,6 @@ class Operation:
         "numbers",
         "params",
         "primitive",
-        "pullbacks",
         "shape",
         "size",
         "stepping",
@@ -57,8 +58,7 @@ class Operation:
         self.work = self.extent / 4 if primitive.name == "view" else self.extent  # NumPy is slower on strides
         self.numbers: tuple[DType, ...] = ()
         self.steps: tuple[tuple[Operation, tuple[int, ...]], ...] = ()
-        self.stepping: Any = None  # how NumPy runs it, and how it is differentiated, once those are known
-        self.pullbacks: Any = None
+        self.stepping: Any = None  # how NumPy runs it, once that is known
 
 
 def extent_of(primitive: Primitive, inputs: tuple[Any, ...], size: int) -> int:
@@ -74,6 +74,12 @@ def extent_of(primitive: Primitive, inputs: tuple[Any, ...], size: int) -> int:
     return size
 
 
+def _leave_to_counting(parts: tuple[Any, ...]) -> None:
+    """Lengths that never return bring hundreds of operations each, which would keep the garbage collector busy."""
+    for part in parts:
+        intrinsics.untracked(part)
+
+
 def primitive_operation(
     primitive: Primitive, params: tuple[Any, ...], inputs: tuple[Any, ...], shape: Shape, dtype: DType
 ) -> Operation:
@@ -83,6 +89,10 @@ def primitive_operation(
         operation = Operation(primitive, params, shape, dtype, extent_of(primitive, inputs, prod(shape)))
         if isinstance(primitive, Library):  # fusing saves none of it
             operation.work = min(operation.work, float(operation.size))
+        if not params or not isinstance(
+            primitive, Library | Composite
+        ):  # whose parameters may be functions, and lead anywhere
+            _leave_to_counting((operation, key, params, *[x for x in params if type(x) is Layout]))
         _KNOWN.put(key, operation)
     return operation
 
@@ -96,5 +106,7 @@ def call_operation(
         operation = Operation(CALL, params, parts[-1].shape, parts[-1].dtype, 0)
         operation.numbers, operation.steps, operation.length = numbers, steps, len(steps)
         operation.extent, operation.work = max([x.extent for x in parts]), sum([x.work for x in parts])
-        _KNOWN.put((numbers, steps, params), operation)
+        key = numbers, steps, params
+        _leave_to_counting((operation, key, steps, *steps))
+        _KNOWN.put(key, operation)
     return operation

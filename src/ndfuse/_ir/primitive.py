@@ -91,12 +91,14 @@ class Elementwise(Primitive):
     `lower_complex` takes its place when the first operand is complex. `result` maps their dtypes to the result's.
     `derivatives` has, for each operand, a function of `(out, *inputs)` that gives the partial derivative as a node
     or a number, or None where it is zero. Both modes of differentiation follow from it, and batching needs no rule.
-    If there is also a `jvp`, that is for complex operands.
+    If there is also a `jvp`, that is for complex operands. `real_ufunc` is what the reference calls for floats, if it
+    is not a ufunc itself.
     """
 
     lower: Callable[..., Value]
     lower_complex: Callable[..., Value] | None = field(default=None, kw_only=True)
     result: Callable[..., DType] = field(default=same_dtype, kw_only=True)
+    real_ufunc: Any = field(default=None, kw_only=True)
     derivatives: tuple[Callable[..., Any] | None, ...] | None = field(default=None, kw_only=True)
 
     def infer(self, inputs: Sequence[Typed], params: tuple[Any, ...]) -> tuple[Shape, DType]:

@@ -9,7 +9,7 @@ cdef object ALIAS, CALL, CONSTANT, PART, PLACEHOLDER, VIEW
 @cython.final
 cdef class _Line:
     cdef Operation operation
-    cdef list places, slots
+    cdef tuple places, slots
 
 @cython.final
 cdef class Script:

@@ -22,7 +22,8 @@ class _Line:
     __slots__ = ("operation", "places", "slots")
 
     def __init__(self, operation: Operation, places: list[int], slots: list[int]) -> None:
-        self.operation, self.places, self.slots = operation, places, slots
+        self.operation, self.places, self.slots = operation, tuple(places), tuple(slots)
+        intrinsics.untracked(self)
 
 
 class Script:

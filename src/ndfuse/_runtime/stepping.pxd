@@ -1,6 +1,6 @@
 cimport cython
 from ndfuse._backends.cpu.memory cimport HostBuffer
-from ndfuse._core cimport intrinsics
+from ndfuse._core cimport host_loops, intrinsics
 from ndfuse._ir.node cimport Node
 from ndfuse._ir.operation cimport Operation
 from ndfuse._ir.pending cimport Pending
@@ -39,8 +39,7 @@ cdef _Script _script_of(Node call)
 
 @cython.locals(variables=list, script=_Script, k=Py_ssize_t, known=tuple, step=_Step, operation=Operation)
 cdef _call(Node call, list operands)
-cdef bint _is_as_declared(value, shape, dtype) except -1
-cdef _reference(primitive, list operands, tuple params)
+cdef _reference(Operation operation, list operands, tuple params)
 
 @cython.locals(base=Node)
 cdef _value(Node node)

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ndfuse._backends.cpu.memory import HostBuffer
-from ndfuse._core import intrinsics
+from ndfuse._core import host_loops, intrinsics
 from ndfuse._core.layout import inverse_order
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import CALL, Operation
 from ndfuse._ir.pending import Pending
+from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.indirect import UPDATE
 from ndfuse._ir.primitives.movement import OVERLAY, VIEW
 from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, INPUT, PART
@@ -24,6 +25,7 @@ from ndfuse._runtime.ledger import LEDGER
 from ndfuse._runtime.reference import owned
 
 _NDARRAY, _asarray = np.ndarray, np.asarray
+_MAX_DIRECT = 1 << 15  # elements, past which a call of NumPy costs nothing beside them, and lets other threads run
 
 
 def step_through(pending: Pending) -> None:
@@ -166,23 +168,38 @@ def _call(call: Node, operands: list[Any]) -> Any:
         if operation.primitive is VIEW:
             value = _viewer_of(operation, None).over(variables[step.places[0]])
         else:
-            value = _reference(operation.primitive, [variables[place] for place in step.places], operation.params)
-            if not _is_as_declared(value, operation.shape, operation.dtype) and not isinstance(value, tuple):
-                value = _asarray(value, operation.dtype).reshape(operation.shape)
+            value = _reference(operation, [variables[place] for place in step.places], operation.params)
         variables[step.result] = value
         for place in step.last:
             variables[place] = None
     return value
 
 
-def _is_as_declared(value: Any, shape: Any, dtype: Any) -> bool:
-    return type(value) is _NDARRAY and intrinsics.array_dtype(value) is dtype and value.shape == shape
+def _ufunc_of(operation: Operation) -> Any:
+    """The ufunc whose inner loop may stand for a small operation's reference, or False."""
+    primitive = operation.primitive
+    if not isinstance(primitive, Elementwise) or not operation.shape or operation.size > _MAX_DIRECT:
+        return False
+    function = primitive.real_ufunc if primitive.real_ufunc and operation.dtype.kind == "f" else primitive.reference
+    return function if type(function) is np.ufunc and not operation.params else False
 
 
-def _reference(primitive: Any, operands: list[Any], params: tuple[Any, ...]) -> Any:
+def _reference(operation: Operation, operands: list[Any], params: tuple[Any, ...]) -> Any:
+    """The result with its declared shape and dtype, or a tuple of several."""
+    if operation.stepping is None:
+        operation.stepping = _ufunc_of(operation)
+    if operation.stepping is not False:
+        value = host_loops.run_ufunc(operation.stepping, operands[0], operands[-1], None, False)
+        if value is not None and intrinsics.array_dtype(value) is operation.dtype:
+            return value
+    reference = operation.primitive.reference
     if params or not 0 < len(operands) < 3:
-        return primitive.reference(*operands, *params)
-    return primitive.reference(operands[0]) if len(operands) == 1 else primitive.reference(operands[0], operands[1])
+        value = reference(*operands, *params)
+    else:
+        value = reference(operands[0]) if len(operands) == 1 else reference(operands[0], operands[1])
+    if type(value) is _NDARRAY and intrinsics.array_dtype(value) is operation.dtype and value.shape == operation.shape:
+        return value
+    return value if isinstance(value, tuple) else _asarray(value, operation.dtype).reshape(operation.shape)
 
 
 def _value(node: Node) -> Any:
@@ -203,7 +220,9 @@ def _settle_copy(node: Node) -> None:
 
 def _compute(node: Node) -> None:
     operands = [_value(x) for x in node.inputs]
-    value = _call(node, operands) if node.primitive is CALL else _reference(node.primitive, operands, node.params)
+    value = (
+        _call(node, operands) if node.primitive is CALL else _reference(node.find_operation(), operands, node.params)
+    )
     if not isinstance(value, tuple):
         node.settle(HostBuffer(_own_memory(value, node, operands)))
         return
@@ -214,7 +233,9 @@ def _compute(node: Node) -> None:
 
 
 def _own_memory(value: Any, node: Node, operands: list[Any]) -> Any:
-    if _is_as_declared(value, node.shape, node.dtype):
+    if type(value) is _NDARRAY and (
+        node.primitive is not PART or (value.dtype is node.dtype and value.shape == node.shape)
+    ):
         owner = value if value.base is None else value.base
         if type(owner) is _NDARRAY and owner.base is None:
             for x in operands:

@@ -1,5 +1,6 @@
 cimport cython
 from ndfuse._core cimport intrinsics
+from ndfuse._core.memo cimport Memo
 from ndfuse._ir.node cimport Node, apply_operation
 from ndfuse._ir.operation cimport Operation
 from ndfuse._ir.steps cimport apply_steps
@@ -7,6 +8,7 @@ from ndfuse._transforms.autodiff.derivatives cimport Derivatives, is_small_read,
 from ndfuse._transforms.autodiff.pullbacks cimport CallDerivative, Pullback, recall_pullback
 
 cdef object CALL, Elementwise, STOP_GRADIENT, GATHER, MATMUL, VIEW
+cdef Memo LEARNT
 cdef frozenset _INEXACT
 
 cdef bint _is_linear(primitive) except -1

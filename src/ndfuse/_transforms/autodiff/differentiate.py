@@ -24,12 +24,12 @@ from ndfuse._ir.recorder import Equation, Recorder
 from ndfuse._ir.rules import chain
 from ndfuse._ir.steps import apply_steps
 from ndfuse._transforms.autodiff.derivatives import Derivatives, ThinProduct, is_small_read, is_thin
-from ndfuse._transforms.autodiff.pullbacks import CallDerivative, recall_pullback
+from ndfuse._transforms.autodiff.pullbacks import LEARNT, NEVER, CallDerivative, recall_pullback
 
 Tangent = Node | None  # None is zero
 
 _INEXACT = frozenset(dtypes.FLOATING + dtypes.COMPLEX)
-_CONSTANT, _STEP_BY_STEP = object(), object()  # in place of the derivative of a call
+_CONSTANT = object()  # in place of the derivative of a call that has none
 _new_equation = tuple.__new__
 
 
@@ -150,12 +150,11 @@ def _record_call(tape: Tape, operation: Operation, inputs: tuple[Node, ...], num
         return apply_operation(operation, inputs, numbers)
     if not tape.takes_calls or tape.thread != intrinsics.thread_id():
         return None
-    wanted = tuple([x in active for x in inputs])
-    if operation.pullbacks is None:
-        operation.pullbacks = {}
-    known = operation.pullbacks.get(wanted)
+    key = tuple([operation.number] + [x in active for x in inputs])
+    known = LEARNT.get(key)
     if known is None:
-        known = operation.pullbacks[wanted] = rehearsed(_learn_call, operation, inputs, wanted) or _STEP_BY_STEP
+        known = rehearsed(_learn_call, operation, inputs, key[1:]) or NEVER
+        LEARNT.put(key, known)
     if type(known) is not CallDerivative:
         return apply_operation(operation, inputs, numbers) if known is _CONSTANT else None
     derivative, variables = known, list(inputs)
@@ -170,7 +169,7 @@ def _record_call(tape: Tape, operation: Operation, inputs: tuple[Node, ...], num
     return result
 
 
-def _learn_call(watcher: Watcher, operation: Operation, inputs: tuple[Node, ...], wanted: tuple[bool, ...]) -> Any:
+def _learn_call(watcher: Watcher, operation: Operation, inputs: tuple[Node, ...], wanted: tuple[Any, ...]) -> Any:
     given = [placeholder(x.shape, x.dtype) for x in inputs]
     numbers = [placeholder((), dtype) for dtype in operation.numbers]
     tape, mode = Tape(()), current_mode()

@@ -7,6 +7,7 @@ from typing import Any
 
 from ndfuse._array.recipes import Watcher, rehearsed
 from ndfuse._core.errors import TraceError
+from ndfuse._core.memo import Memo
 from ndfuse._ir.bind import placeholder
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import primitive_operation
@@ -20,6 +21,9 @@ from ndfuse._transforms.autodiff.derivatives import Derivatives, ThinProduct
 
 # Before a primitive's step is learnt. The layers of a network repeat a few times, with lengths that may never return.
 SIGHTINGS = 8
+
+# By an operation's number and what is wanted of it: a pullback, a call's derivative, `NEVER`, or the sightings so far.
+LEARNT, NEVER = Memo(2048), object()
 
 Rules = Callable[[Equation, Sequence[Node | None], Sequence[bool]], Sequence[Node | None]]
 
@@ -102,7 +106,7 @@ def recall_pullback(
 ) -> Pullback | None:
     """What the rules would do, from the operands, the results and those cotangents that are not None."""
     primitive, inputs, params, outputs, several = equation[:]
-    result, key = outputs[0], list(wanted)
+    result, key = outputs[0], wanted[:]
     if primitive is MATMUL and ((wanted[0] and is_turned(inputs[0])) or (wanted[1] and is_turned(inputs[1]))):
         return None
     for cotangent in cotangents:
@@ -112,13 +116,11 @@ def recall_pullback(
     operation = result.operation
     if several or operation is None or result.primitive is not primitive:
         operation = primitive_operation(primitive, params, inputs, result.shape, result.dtype)
-    if operation.pullbacks is None:
-        operation.pullbacks = {}
-    name = tuple(key)
-    known = operation.pullbacks.get(name, 0)
+    name = operation.number, *key
+    known = LEARNT.get(name) or 0
     if type(known) is int:
-        known = known + 1 if known < SIGHTINGS else rehearsed(_learn, equation, cotangents, wanted, rules)
-        operation.pullbacks[name] = known
+        known = known + 1 if known < SIGHTINGS else rehearsed(_learn, equation, cotangents, wanted, rules) or NEVER
+        LEARNT.put(name, known)
     return known if type(known) is Pullback else None
 
 

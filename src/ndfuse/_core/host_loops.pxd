@@ -1,4 +1,4 @@
-cdef extern from "ndfuse/_array/host_loops.h":
+cdef extern from "ndfuse/_core/host_loops.h":
     bint assign "ndfuse_assign"(object host, object key, object value) except -1
     object inner_product "ndfuse_inner_product"(object a, object b)
     object run_ufunc "ndfuse_run_ufunc"(object ufunc, object a, object b, object out, bint is_double)
