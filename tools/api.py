@@ -101,7 +101,8 @@ def signature(value: Any) -> str:
 
 def summary(value: Any) -> str:
     """The first sentence of our docstring."""
-    documented = value.fget if isinstance(value, property) else value
+    # A property of the compiled core is a descriptor, which knows only its class.
+    documented = value.fget if isinstance(value, property) else getattr(value, "__objclass__", value)
     paragraph = " ".join(((is_ours(documented) and value.__doc__) or "").strip().split("\n\n")[0].split())
     return re.split(r"(?<=\.) (?=[A-Z`])", paragraph)[0]
 
