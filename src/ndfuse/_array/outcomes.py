@@ -114,17 +114,21 @@ def _numbered(result: Any, arrays: list[Any]) -> Any:
         if _position(result, arrays) < 0:
             arrays.append(result)
         return _position(result, arrays)
+    if type(result) is str:
+        return result
     if type(result) is not list and type(result) is not tuple and not hasattr(result, "_make"):
         raise LookupError("a result is no array")
     return getattr(result, "_make", type(result)), [_numbered(item, arrays) for item in result]
 
 
 def _rebuilt(tree: Any, arrays: list[Any]) -> Any:
+    if type(tree) is str:
+        return tree
     return arrays[tree] if type(tree) is int else tree[0]([_rebuilt(item, arrays) for item in tree[1]])
 
 
 def first_array(result: Any) -> Any:
-    """The array that a function's result starts with, or None."""
+    """The array that a function's result starts with, after any name, or None."""
     while isinstance(result, (tuple, list)) and result:
-        result = result[0]
+        result = result[-1] if type(result[0]) is str else result[0]
     return result if type(result) in OUR_CLASSES else None

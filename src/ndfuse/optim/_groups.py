@@ -43,7 +43,6 @@ class ParameterGroup(Mapping[str, Any]):
         self.steps = live_numbers([0] * len(parameters), parameters[0].device)
         self.slots: list[dict[str, Array]] = [{} for _ in parameters]
         self.factors: dict[str, Array] = {}
-        self.factor_names = ""  # also of those that all parameters share
         self.live = {name: live_numbers(options[name], self.device) for name in LIVE_OPTIONS if name in options}
         self._plain = {name: value for name, value in options.items() if name not in self.live}
         self._off = {name: not options[name] for name in _OFF_AT_ZERO if name in options}

@@ -90,7 +90,6 @@ class Optimizer:
         )
         with np.errstate(all="ignore"):  # a count of 0 divides by zero
             factors = call_on(group.device, self._factors, group.fixed_options(self.defaults), group.live, group.steps)
-        group.factor_names = " ".join(factors)
         group.factors = {name: ops.zeros_like(x) for name, x in factors.items() if x.ndim}
         self.param_groups.append(group)
 
@@ -132,7 +131,7 @@ class Optimizer:
         working = [FLOAT32 if dtype in HALF else dtype for dtype in group.dtypes]
         kinds = tuple(dict.fromkeys(working))
         found = _step_factors(method, options, _packed(group.live), _packed(group.factors), group.steps, kinds)
-        factors = {dtype: (group.factor_names, *x) for dtype, x in zip(kinds, found, strict=True)}
+        factors = dict(zip(kinds, found, strict=True))
         for k, (x, gradient, dtype) in enumerate(zip(group.parameters, gradients, working, strict=True)):
             if gradient is not None:
                 _step_parameter(method, options, x, gradient, _packed(group.slots[k]), factors[dtype], k, dtype)
@@ -196,12 +195,12 @@ def _unpacked(packed: Packed) -> dict[str, Any]:
 @gated()
 def _step_factors(
     method: type[Optimizer], options: Packed, live: Packed, stored: Packed, steps: Array, kinds: tuple[DType, ...]
-) -> list[list[Array]]:
+) -> list[Packed]:
     """The factors in each of some dtypes."""
     wide = method._factors(_unpacked(options), _unpacked(live), steps)
     for name, x in _unpacked(stored).items():  # one kernel stores them, so the parameters' own only read them
         x[...] = wide[name]
-    return [[ops.astype(x, dtype) for x in wide.values()] for dtype in kinds]
+    return [_packed({name: ops.astype(x, dtype) for name, x in wide.items()}) for dtype in kinds]
 
 
 @gated()
