@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import ndfuse as nf
 from ndfuse import nn
+from ndfuse._runtime.executable import executable_for
 
 
 @pytest.fixture(autouse=True)
@@ -135,6 +136,7 @@ def test_products_in_a_scan_differentiate_as_in_a_python_loop(rng, transform):
 @pytest.mark.cpu_only
 def test_each_step_has_one_product_in_each_direction(rng, monkeypatch):
     monkeypatch.setattr("ndfuse._transforms.control.scan.run_natively", lambda *_: None)  # to profile the turns
+    executable_for.cache_clear()  # a plan that was made for far smaller products has them as plain sums
     layer, counts = nn.RNN(32, 32).double(), []
     for steps in (5, 15):
         x = rng.normal(size=(steps, 32, 32))

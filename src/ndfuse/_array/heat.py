@@ -17,7 +17,7 @@ AGEING = 0.9
 HOT = 6.0  # times `eager_below`: the work that a call must have done in NumPy
 COOLED = -64.0  # times that: where it starts again if deferring did not pay
 LIGHTEST = 6000.0  # elements: recording a lighter call costs more than making it
-FOLLOWS_FROM = 3.0  # visits, after which a call turns hot with the one before it
+FOLLOWS_FROM = 3.0  # visits, after which a call turns hot with the loop around it
 MAX_SCALAR_RUN = 32  # light calls in a row, after which the program is taken to be a loop of them
 _PATH_MASK = (1 << 56) - 1
 
@@ -45,7 +45,7 @@ class Heat:
         slot = self._slot()
         work, enough = self.work[slot], self.threshold * limit
         # The calls of a loop heat at different rates, and each one that is still cold would cut the rest short.
-        if self.is_recording and BUDGET.deferred and FOLLOWS_FROM * (size + CALL_WORK) <= work < enough:
+        if BUDGET.hot_for and FOLLOWS_FROM * (size + CALL_WORK) <= work < enough:
             self.work[slot] = work = enough
         if work < 2 * enough:  # which leaves a hot path room to age
             self.work[slot] += size + CALL_WORK
@@ -53,13 +53,12 @@ class Heat:
             self.scalar_run = 0
         if work < enough or (size < self.lightest and not self.defers_scalars()):
             return False
-        if BUDGET.should_cool():
-            for slot in range(SLOTS):
-                if self.work[slot] >= enough:
-                    self.work[slot] = COOLED * enough
-            return False
-        BUDGET.deferred += 1
-        return True
+        if BUDGET.may_defer():
+            return True
+        for slot in range(SLOTS):
+            if self.work[slot] >= enough:
+                self.work[slot] = COOLED * enough
+        return False
 
     def _slot(self) -> int:
         """The path's place. A new one takes that of the coldest of a few, so that two in one loop need not collide."""

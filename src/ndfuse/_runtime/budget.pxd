@@ -3,9 +3,9 @@ from ndfuse._core cimport intrinsics
 from ndfuse._core.memo cimport Memo
 from ndfuse._ir.pending cimport Pending
 
-cdef double EVALUATION_WORK, RECORDING_WORK, STEP_WORK, PLAN_PRICE, PLAN_OVERHEAD, MAX_DEBT, MAX_WASTE
+cdef double EVALUATION_WORK, RECORDING_WORK, STEP_WORK, PLAN_PRICE, PLAN_OVERHEAD, MAX_DEBT, MAX_NEW_WASTE, MAX_WASTE
 
-cdef long long MAX_DEFERRED
+cdef long long HOT_MEMORY, MAX_DEFERRED
 cdef unsigned long _MAIN_THREAD
 
 cpdef bint is_main_thread() noexcept
@@ -15,7 +15,7 @@ cdef class Budget:
     cdef readonly Memo visits
     cdef public double debt, waste
     cdef public long long patience
-    cdef public long long deferred
+    cdef public long long deferred, hot_for
 
     cpdef bint is_large(self, Pending pending, double limit) except -1
 
@@ -25,4 +25,4 @@ cdef class Budget:
 
     @cython.locals(loss=double)
     cpdef count_run(self, Pending pending, bint is_new)
-    cpdef bint should_cool(self) except -1
+    cpdef bint may_defer(self) except -1

@@ -25,6 +25,8 @@ PLAN_OVERHEAD = 20.0  # instructions that every plan costs besides its own
 MAX_DEBT = 1000.0  # instructions that may be planned on trust
 RETURNING = 4.0  # times that, for programs that have come before with other lengths, since one plan may serve them all
 MAX_WASTE = 2e6  # lost by deferring small work, after which it runs at once for a while
+MAX_NEW_WASTE = MAX_WASTE / 10  # of one stretch, since a long loop takes several forms before it settles
+HOT_MEMORY = 8  # evaluations after a deferred call, for which a hot loop is taken to go on
 # A chain is cut long before this many calls. Results that a loop only collects would keep their operands alive.
 MAX_DEFERRED = 2000
 
@@ -36,12 +38,13 @@ def is_main_thread() -> bool:
 
 
 class Budget:
-    __slots__ = ("debt", "deferred", "patience", "visits", "waste")
+    __slots__ = ("debt", "deferred", "hot_for", "patience", "visits", "waste")
 
     def __init__(self) -> None:
         self.visits = Memo(1024)  # the work that each program with no plan has done in NumPy
         self.debt = 0.0  # instructions that were planned on trust, less what plans have saved since
         self.deferred = 0  # small calls since the last evaluation
+        self.hot_for = 0  # evaluations
         self.waste = 0.0
         self.patience = 0  # how much deeper small work must get before it is searched for a loop again
 
@@ -53,7 +56,7 @@ class Budget:
         """Whether to plan a program that has no plan yet. If not, this visit counts towards one for that `name`."""
         worth = pending.work + STEP_WORK * pending.length
         length = pending.length + PLAN_OVERHEAD
-        price = PLAN_PRICE * limit * length * (HOT_SHARE if self.deferred and is_main_thread() else 1)
+        price = PLAN_PRICE * limit * length * (HOT_SHARE if self.hot_for and is_main_thread() else 1)
         # A value that a kernel has computed must come from a kernel again, since NumPy might round it otherwise.
         if pending.is_repeated or worth >= price:
             return True
@@ -77,21 +80,23 @@ class Budget:
 
     def count_run(self, pending: Pending, is_new: bool) -> None:
         """Deferring loses if the work comes in short stretches, or in stretches that never repeat."""
-        if self.patience and is_main_thread():
-            self.patience = 0
-        if self.deferred and is_main_thread():
+        if not is_main_thread():
+            return
+        self.patience, self.hot_for = 0, max(self.hot_for - 1, 0)
+        if self.deferred:
             self.deferred = 0
             loss = EVALUATION_WORK + RECORDING_WORK * len(pending.members) - pending.work
             # Work that is stepped through loses several times as much as it would with a plan.
-            loss = STEP_WORK * pending.length if is_new else 8 * loss if loss > 0 else loss
+            loss = min(STEP_WORK * pending.length, MAX_NEW_WASTE) if is_new else 8 * loss if loss > 0 else loss
             self.waste = max(self.waste + loss, 0.0)
 
-    def should_cool(self) -> bool:
-        """Whether the gate should forget what is hot. Asking starts the count again."""
+    def may_defer(self) -> bool:
+        """Count a hot call. If deferring has not paid, the count starts again, and the gate must forget what is hot."""
         if self.waste < MAX_WASTE and self.deferred < MAX_DEFERRED:
-            return False
-        self.waste, self.deferred = 0.0, 0
-        return True
+            self.deferred, self.hot_for = self.deferred + 1, HOT_MEMORY
+            return True
+        self.waste, self.deferred, self.hot_for = 0.0, 0, 0
+        return False
 
 
 BUDGET = Budget()
