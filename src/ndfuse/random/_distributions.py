@@ -52,6 +52,12 @@ class Distributions(Source):
     ) -> Any:
         """A distribution whose method in NumPy's `Generator` has `dtype` and `out`."""
         call = distribution.name
+        if out is None and dtype is np.float64 and not (given or options or current_mode().recorders):
+            if self._follows_numpy():
+                return self._from_twin(call, size)
+            if size is None:
+                return distribution.formula(self._numbers)
+            return self._draw(distribution.formula, size, (), FLOAT64, call)
         dtype = _inexact(dtype, call, real=True)
         if out is not None:
             target = destination(out, call)
@@ -79,8 +85,6 @@ class Distributions(Source):
 
     def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Floats in [0, 1), evenly spaced at the dtype's full precision."""
-        if size is out is None and dtype is np.float64 and not (self._follows_numpy() or current_mode().recorders):
-            return formulas.random.formula(self._numbers)
         return self._standard(formulas.random, size, (), dtype, out)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
@@ -92,8 +96,6 @@ class Distributions(Source):
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Normal variates with mean 0 and standard deviation 1."""
-        if size is out is None and dtype is np.float64 and not (self._follows_numpy() or current_mode().recorders):
-            return formulas.standard_normal.formula(self._numbers)
         return self._standard(formulas.standard_normal, size, (), dtype, out)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:

@@ -53,7 +53,7 @@ def outside(x: Any, low: float, high: float) -> Any:
 
 def as_parameter(x: Any, dtype: DType, call: str) -> Any:
     """A Python number if `x` is a single one that is known, a NumPy array if it is small, and otherwise an `Array`."""
-    kind = x.dtype.kind if isinstance(x, Array | np.ndarray | np.generic) else None
+    kind = x.dtype.kind if isinstance(x, (Array, np.ndarray, np.generic)) else None
     if kind == "c" or (kind == "f" and dtype is not FLOAT64 and x.ndim):
         raise DTypeError(f"{call}: cannot cast a parameter from {x.dtype} to {dtype}")
     if isinstance(x, Array):

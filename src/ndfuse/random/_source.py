@@ -14,9 +14,8 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import export, from_host, from_node, host_of, small_host
-from ndfuse._array.gate import is_small
 from ndfuse._array.placement import call_on, other_device, placed
-from ndfuse._array.state import wrap
+from ndfuse._array.state import SCALARS, wrap
 from ndfuse._array.weak_scalar import weakened
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS
@@ -40,25 +39,33 @@ from ndfuse.random._stream import Stream
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _LOCK = fork_safe_lock()
+_PLAIN = frozenset({int, float, bool, str, type, type(None)})
 _SHIFTED = {"normal": "standard_normal", "uniform": "random"}
 
 
 def to_numpy(x: Any) -> Any:
     """An argument with our arrays in it replaced by NumPy's, and changing numbers by their values."""
-    if type(x) in (list, tuple):
-        return type(x)(map(to_numpy, x))
-    if isinstance(x, ChangingNumber):
-        return deepcopy(x)  # a copy of one is the number itself
-    return np.array(host_of(x))[()] if isinstance(x, Array) else x
+    kind = type(x)
+    if kind in _PLAIN:
+        return x
+    if kind is list or kind is tuple:
+        return kind(map(to_numpy, x))
+    if isinstance(x, Array):
+        return host_of(x) if kind in SCALARS else np.array(host_of(x))[()]
+    return deepcopy(x) if isinstance(x, ChangingNumber) else x  # a copy of one is the number itself
 
 
 def from_numpy(x: Any) -> Any:
     """NumPy's result as our array, unless it is of strings, objects or another dtype that we do not have."""
-    return from_host(x) if isinstance(x, np.ndarray | np.generic) and x.dtype in dtypes.CANONICAL else x
+    if type(x) in _PLAIN:
+        return x
+    return from_host(x) if isinstance(x, (np.ndarray, np.generic)) and x.dtype in dtypes.CANONICAL else x
 
 
 def call_numpy(call: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
+        if not kwargs:
+            return function(*args) if _PLAIN.issuperset(map(type, args)) else function(*map(to_numpy, args))
         return function(*map(to_numpy, args), **{name: to_numpy(value) for name, value in kwargs.items()})
     except (TypeError, ValueError, OverflowError, IndexError) as error:
         raise translated(error, call) from None
@@ -66,7 +73,7 @@ def call_numpy(call: str, function: Callable[..., Any], *args: Any, **kwargs: An
 
 def _refuse_lost_derivative(call: str, drawn: Any, arguments: Sequence[Any]) -> None:
     """Real variates depend smoothly on their parameters, and no derivative can follow them through NumPy."""
-    if current_mode().recorders and np.asarray(drawn).dtype.kind in "fc":
+    if np.asarray(drawn).dtype.kind in "fc":
         for x in flatten_leaves(arguments)[0]:
             if isinstance(x, Array):
                 export(x, f"NumPy's own {call}")
@@ -135,10 +142,11 @@ class Source(ABC):
 
     def _any_twin(self) -> Any:
         """The twin, for a caller that tells the transforms what it does with it."""
-        with _LOCK:
-            if self._twin_made is None:
-                self._twin_made = self._new_twin()
-            return self._twin_made
+        if self._twin_made is None:
+            with _LOCK:
+                if self._twin_made is None:
+                    self._twin_made = self._new_twin()
+        return self._twin_made
 
     def _twin(self) -> Any:
         report_unrepeatable("draws NumPy's random numbers")
@@ -146,6 +154,8 @@ class Source(ABC):
         return self._any_twin()
 
     def _from_twin(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        if not current_mode().recorders:
+            return from_numpy(call_numpy(name, getattr(self._any_twin(), name), *args, **kwargs))
         if self._is_repeated():
             return self._from_twin_in_each_run(name, args, kwargs)
         report_host_draw(self._stream)
@@ -179,7 +189,7 @@ class Source(ABC):
     def _twin_variates(self, distribution: Distribution, given: Sequence[Any], size: Any) -> Any:
         """Under a transform we shift and scale, as NumPy does, so that parameters can be mapped or differentiated."""
         call = distribution.name
-        if call not in _SHIFTED or not current_mode().recorders or not any(isinstance(x, Array) for x in given):
+        if not current_mode().recorders or call not in _SHIFTED or not any(isinstance(x, Array) for x in given):
             return self._from_twin(call, *given, size)
         first, second = (ops.asarray(as_parameter(x, FLOAT64, call)) for x in given)
         for check in distribution.checks:
@@ -205,7 +215,7 @@ class Source(ABC):
                 parameters.append(float(x))
             else:
                 parameters.append(as_parameter(x, kind, call))
-                numbers &= isinstance(parameters[-1], int | float)
+                numbers &= isinstance(parameters[-1], (int, float))
         for check in checks:
             if not numbers:
                 with np.errstate(all="ignore"):
@@ -221,9 +231,13 @@ class Source(ABC):
         self, formula: Callable[..., Any], size: Any, parameters: Sequence[Any], dtype: DType, call: str
     ) -> Array:
         """A formula's array: at once if it is small, and otherwise pending. It is cast to any dtype but the default."""
-        arrays = [x for x in parameters if not isinstance(x, int | float)]
-        shape = result_shape(size, [x.shape for x in arrays], call)
-        if self._is_small(shape) and not (arrays and any(isinstance(x, Array) for x in arrays)):
+        shapes, are_known = [], True
+        for x in parameters:
+            if not isinstance(x, (int, float)):
+                shapes.append(x.shape)
+                are_known = are_known and not isinstance(x, Array)
+        shape = result_shape(size, shapes, call)
+        if are_known and self._is_small(shape):
             host = silently(self._on_host, formula, shape, parameters, dtype)
             return from_host(host) if dtype is BFLOAT16 or not host.flags.c_contiguous else wrap(host)
         draw = LazyDraw(self._stream, shape, dtype, self._stream_in_use)
@@ -234,7 +248,7 @@ class Source(ABC):
 
     def _is_small(self, shape: Shape) -> bool:
         mode = current_mode()
-        return is_small(prod(shape)) and not (mode.recorders and self._is_repeated())
+        return mode.is_small(prod(shape)) and not (mode.recorders and self._is_repeated())
 
     def _on_host(self, formula: Callable[..., Any], shape: Shape, parameters: Sequence[Any], dtype: DType) -> Any:
         result = np.asarray(formula(HostDraw(self._stream, shape, dtype), *parameters))
