@@ -56,7 +56,8 @@ cdef double _sliced_size(tuple shape, list items) except -1
 
 @cython.locals(mode=Mode, picks=double, items=list)
 cpdef small_key(ArrayState x, key, host_if_small)
-cdef _positions(ArrayState x, key, Mode mode)
+cdef _sparse_mask(ArrayState x, ArrayState mask, Mode mode, bint may_evaluate)
+cdef _positions(ArrayState x, key, Mode mode, bint is_read)
 cdef _picked(ArrayState x, key, Mode mode)
 
 @cython.locals(mode=Mode, token="long long", size=double, is_eager=bint, target=ArrayState, source=ArrayState)

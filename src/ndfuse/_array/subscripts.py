@@ -19,6 +19,7 @@ from ndfuse._array.state import (
     CLASSES,
     NDARRAY,
     OUR_CLASSES,
+    SCALARS,
     ArrayState,
     alone_with,
     form_of,
@@ -35,6 +36,7 @@ from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import REFUSALS
 from ndfuse._core.memo import NumberMemo
 from ndfuse._core.mode import Mode, current_mode
+from ndfuse._ir.bind import report_unrepeatable
 from ndfuse._ir.node import ABSTRACT
 from ndfuse._ir.threads import JOINABLE
 from ndfuse._runtime.budget import is_main_thread
@@ -42,10 +44,14 @@ from ndfuse._runtime.budget import is_main_thread
 _INTEGERS = frozenset([np.dtype(code).type for code in np.typecodes["AllInteger"]])
 _NOT_BASIC = -1
 _VIEWS = NumberMemo(4096)  # a form, a key, and the form of the view that they give
-_set_item = operator.setitem
+# In the time of one element's arithmetic, NumPy skips this many false elements of a mask. A true one takes `_PICK`.
+_SKIPPED, _PICK = 8.0, 4.0
+_set_item, _count_nonzero = operator.setitem, np.count_nonzero
 
 
 def _assign(target: Any, value: Any) -> None:
+    if type(value) in SCALARS and target.dtype.kind == "i" and not np.can_cast(value.dtype, target.dtype):
+        report_unrepeatable("checks that a scalar fits")
     ops.set_item(target, ..., value)
 
 
@@ -230,7 +236,7 @@ def _sliced_size(shape: tuple[int, ...], items: list[Any]) -> float:
 
 def small_key(x: Any, key: Any, host_if_small: Callable[[Any], Any]) -> Any:
     """An advanced key in NumPy's terms, if a glance shows that it picks few elements, and otherwise None."""
-    mode, picks = current_mode(), 0.0
+    mode, picks = current_mode(), -1.0
     if not mode.is_small(0):
         return None
     items = []
@@ -239,28 +245,50 @@ def small_key(x: Any, key: Any, host_if_small: Callable[[Any], Any]) -> Any:
             item = host_if_small(item)
             if item is None:
                 return None
+        elif type(item) is tuple:  # as `where` gives
+            item = [host_if_small(part) if type(part) in OUR_CLASSES else part for part in item]
+            for part in item:
+                if part is None:
+                    return None
+                picks = max(picks, float(intrinsics.array_size(part)) if type(part) is NDARRAY else 1.0)
         if type(item) is list:
             picks = max(picks, float(len(item)))
         elif type(item) is NDARRAY and item.ndim:
             picks = max(picks, float(intrinsics.array_size(item)))
         items.append(item)
     try:
-        if picks and mode.is_small(picks if mode.is_small(size_of(x)) else picks * _sliced_size(shape_of(x), items)):
+        if picks > 0 and not mode.is_small(size_of(x)):
+            picks *= _sliced_size(shape_of(x), items)
+        if picks >= 0 and mode.is_small(picks):
             return tuple(items) if type(key) is tuple else items[0]
     except REFUSALS:
         pass
     return None
 
 
-def _positions(x: Any, key: Any, mode: Mode) -> Any:
-    """`small_key`, if the array is on the host or is small."""
-    positions = small_key(x, key, small_host) if type(x) is CLASSES.array else None
+def _sparse_mask(x: ArrayState, mask: ArrayState, mode: Mode, may_evaluate: bool) -> Any:
+    """The value of a mask that is not small, if NumPy would follow it sooner than a plan could be found."""
+    if not mode.is_small(mask._size / _SKIPPED) or shape_of(mask) != shape_of(x) or not _is_on_host(x, False):
+        return None
+    if mask.dtype is not BOOL or not _is_on_host(mask, may_evaluate):  # type: ignore[attr-defined]
+        return None
+    host = mask._value
+    return host if mode.is_small(mask._size / _SKIPPED + _PICK * _count_nonzero(host)) else None
+
+
+def _positions(x: Any, key: Any, mode: Mode, is_read: bool) -> Any:
+    """`small_key`, if the array is on the host or is small. A write under a pending mask is better fused with it."""
+    if type(x) is not CLASSES.array:
+        return None
+    if type(key) is CLASSES.array and not mode.is_small(size_of(key)):
+        return _sparse_mask(x, key, mode, is_read)
+    positions = small_key(x, key, small_host)
     return positions if positions is not None and _is_on_host(x, mode.is_small(x._size)) else None
 
 
 def _picked(x: Any, key: Any, mode: Mode) -> Any:
     """`x[key]` for a key that is not basic."""
-    positions = _positions(x, key, mode)
+    positions = _positions(x, key, mode, True)
     if positions is not None:
         try:
             part = x._value[positions]
@@ -273,7 +301,7 @@ def _picked(x: Any, key: Any, mode: Mode) -> Any:
 def set_item(x: Any, key: Any, value: Any) -> None:
     mode, token, size = current_mode(), _token(key), operand_size(value)
     if token < 0 or size < 0 or type(x) is not CLASSES.array:
-        positions = _positions(x, key, mode) if size >= 0 and mode.is_small(size) else None
+        positions = _positions(x, key, mode, False) if size >= 0 and mode.is_small(size) else None
         if positions is None or not _stored(x, positions, value, mode, False):
             ops.set_item(x, key, value)
         return

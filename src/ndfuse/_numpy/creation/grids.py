@@ -13,6 +13,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError
 from ndfuse._numpy.calls.entry import entered
+from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.creation.conversion import array, astype, operand
 from ndfuse._numpy.creation.creation import empty, iota
 from ndfuse._numpy.creation.ranges import arange, linspace
@@ -49,7 +50,11 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     """Each coordinate of every position in a shape: stacked in one array, or as a tuple that broadcasts."""
-    grids = _opened([arange(length, dtype=dtype) for length in shapes.as_shape(dimensions, "indices")])
+    shape = shapes.as_shape(dimensions, "indices")
+    size = len(shape) * math.prod(shape)
+    if dtype is int and not sparse and (small := small_result(size, np.indices, shape)) is not None:
+        return small
+    grids = _opened([arange(length, dtype=dtype) for length in shape])
     return grids if sparse else _stacked(grids) if grids else empty(0, dtype)
 
 
@@ -72,12 +77,15 @@ def _bounds(part: Any, call: str) -> tuple[Any, Any, Any, int | None]:
     return start, stop, step, None
 
 
+def _length(start: Any, stop: Any, step: Any, count: int | None) -> int:
+    return math.ceil((stop - start) / step) if count is None else count
+
+
 def _points(start: Any, stop: Any, step: Any, count: int | None, dtype: DType) -> Array:
-    if count is None:
-        count = math.ceil((stop - start) / step)
-    elif count != 1:
+    shape = shapes.as_shape(_length(start, stop, step, count), "mgrid")
+    if count is not None and count != 1:
         step = (stop - start) / float(count - 1)
-    return astype(astype(iota(shapes.as_shape(count, "mgrid")), dtype) * step + start, dtype, copy=False)
+    return astype(astype(iota(shape), dtype) * step + start, dtype, copy=False)
 
 
 class _Grid:
@@ -88,7 +96,13 @@ class _Grid:
 
     def __getitem__(self, key: Any) -> Any:
         axes = [_bounds(part, self._name) for part in (key if isinstance(key, tuple | list) else (key,))]
-        dtype = dtypes.as_dtype(np.result_type(0, *(bound for axis in axes for bound in axis[:3])))
+        bounds = [bound for axis in axes for bound in axis[:3]]
+        if type(key) is tuple and not self._sparse and {int, float}.issuperset(map(type, bounds)):
+            parts = tuple(slice(start, stop, step if n is None else step * 1j) for start, stop, step, n in axes)
+            size = len(axes) * math.prod(abs(_length(*axis)) for axis in axes)
+            if (small := small_result(size, np.mgrid.__getitem__, parts)) is not None:
+                return small
+        dtype = dtypes.as_dtype(np.result_type(0, *bounds))
         if isinstance(key, slice):
             start, stop, step, count = axes[0]
             return arange(start, stop, step) if count is None else _points(start, stop, step, count, dtype)

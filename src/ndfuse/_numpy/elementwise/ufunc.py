@@ -118,6 +118,8 @@ class ufunc(GatedUfunc, Generic[Result]):
                 expected = f"{self.nin} operands and {self.nout} outputs at most"
                 raise DTypeError(f"{self.__name__} takes {expected}, but got {len(args)} arguments")
             args, out = args[: self.nin], args[self.nin :] + (None,) * (self.nargs - len(args))
+        if type(out) is tuple and len(out) == self.nout == 1 and type(out[0]) is Array:
+            out = out[0]
         if (out is not None and type(out) is not Array) or where is not True:
             given = (*out, where) if type(out) is tuple else (out, where)
             if any(has_own_rules(type(x)) or (isinstance(x, np.ndarray) and not can_share(x)) for x in given):
@@ -127,13 +129,12 @@ class ufunc(GatedUfunc, Generic[Result]):
             return cast(Result, call_on(device, self, *args, **options))
         is_plain = dtype is None and order == "K" and casting == "same_kind"
         result: Result | None = None
-        if (
-            is_plain
-            and self._arity
-            and (out is not None or where is not True or not _SEQUENCES.isdisjoint(map(type, args)))
-        ):
-            first, second = (*map(_listed_as_array, args), NO_OPERAND)[:2]
-            result = self._gate.elementwise(first, second)
+        if is_plain and self._arity:
+            first, second = args[0], args[1] if self._arity == 2 else NO_OPERAND
+            if type(first) in _SEQUENCES or type(second) in _SEQUENCES:
+                result = self._gate.elementwise(_listed_as_array(first), _listed_as_array(second))
+            elif out is not None or where is not True:
+                result = self._gate.elementwise(first, second)
         if result is None:
             for x in args:
                 if type(x) in INERT:
@@ -177,6 +178,9 @@ class ufunc(GatedUfunc, Generic[Result]):
         return self.loop([weak_or_array(x) for x in operands])
 
     def _deliver(self, result: Any, out: Any, where: Any, casting: str) -> Any:
+        if where is True and type(out) is Array and self.nout == 1 and _is_like(result, out):
+            out[...] = result
+            return out
         name = self.__name__
         results = list(result) if self.nout > 1 else [result]
         targets = (out,) * self.nout if out is None or out is ... else out if type(out) is tuple else (out,)
@@ -184,9 +188,6 @@ class ufunc(GatedUfunc, Generic[Result]):
             raise DTypeError(f"{name}: out must be a tuple with an entry for each of the {self.nout} outputs")
         for number, target in enumerate(targets):
             given = None if target is ... else target
-            if where is True and type(given) is Array and _is_like(results[number], given):
-                given[...], results[number] = results[number], given
-                continue
             # The elements outside a mask are written back, so no other thread may change them meanwhile.
             with WRITING:
                 value = results[number] if where is True else _masked(results[number], where, given, casting, name)

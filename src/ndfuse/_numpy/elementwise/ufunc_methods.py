@@ -218,6 +218,10 @@ def at(self: ufunc[Any], a: Any, indices: Any, b: Any = None, /) -> None:
     call = f"{self.__name__}.at"
     if self.nout != 1 or (b is None) != (self.nin == 1):
         raise ArgumentError(f"{call}: it needs a function of one result, and a second operand only if that takes two")
+    if type(a) is Array and self.combiner is ADD and a.dtype is getattr(b, "dtype", FLOAT64) is not BFLOAT16:
+        check_writeable(a, "at")
+        if stored_by_numpy(self.model.at, a, indices, b):
+            return
     target, values = destination(a, call), [] if b is None else [operand(b)]
     if values and self.combiner in (ADD, SUBTRACT) and dtypes.kind(values[0].dtype) == dtypes.kind(target.dtype) == "f":
         wide = self.loop([target, values[0]])[0]
