@@ -765,3 +765,18 @@ def test_a_long_graph_whose_shapes_never_repeat_is_traced_once():
     with nf.config.override(eager_below=16_384):
         assert [f(nf.ones(n))[0] for n in range(1, 9)] == [sum(range(250))] * 8
     assert (f.traces, f.refusal) == (1, None)
+
+
+def test_a_captured_container_comes_back_as_itself_after_it_was_an_argument(any_mode):
+    captured = {"w": 1}
+    f = nf.compile(lambda given: captured, strict=True)
+    assert all(f(given) is captured for given in (captured, captured, {"w": 1}))
+
+
+def test_equal_keys_of_different_types_are_told_apart(any_mode):
+    f = nf.compile(lambda x, table: x * sum(table))
+    assert [f(nf.arange(2), {key: None}).dtype for key in (1, 1, 1, 1.0)] == [nf.int64] * 3 + [nf.float64]
+
+
+def test_identity_of_changing_numbers(any_mode):
+    agree(lambda x, a, b: x if a is b else -x, [(vector(1), k, k) for k in range(4)])

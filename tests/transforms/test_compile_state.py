@@ -361,6 +361,29 @@ def callback_with_a_closure(decorate):
     yield seen
 
 
+@scenario(traces=2)
+def list_argument_that_is_also_captured(decorate):
+    captured = [1]
+    f = decorate(lambda x, given: x * len(given) + len(captured))
+    yield thrice(f, ones(), captured)
+    captured.append(2)
+    yield thrice(f, ones(), [1])
+
+
+@scenario(reason="list argument is another object")
+def identity_of_a_list_argument(decorate):
+    default = [1]
+    f = decorate(lambda x, given: x * 2 if given is default else x)
+    yield thrice(f, ones(), default), thrice(f, ones(), [1])
+
+
+@scenario(reason="changes a list or dict argument")
+def list_argument_that_is_shuffled(decorate):
+    generator, order = nf.random.default_rng(0), [1, 2, 3, 4, 5]
+    f = decorate(lambda order: list(map(generator.shuffle, [order])))
+    yield [f(order) and order.copy() for _ in range(3)]
+
+
 def as_lists(value):
     if isinstance(value, list | tuple):
         return [as_lists(item) for item in value]

@@ -41,6 +41,7 @@ class Structure(NamedTuple):
     kind: type
     keys: tuple[Any, ...] | None
     children: tuple[Structure | None, ...]
+    exact_keys: tuple[Hashable, ...] = ()  # of the keys that are not strings, since 1 == 1.0 == True
 
 
 def flatten(value: Any, leaves: list[Any], containers: list[Any], depth: int = 0) -> Structure | None:
@@ -55,19 +56,17 @@ def flatten(value: Any, leaves: list[Any], containers: list[Any], depth: int = 0
         raise Refusal("has arguments that are nested too deeply", "pass them flat")
     containers.append(value)
     items = value if keys is None else value.values()
-    return Structure(kind, keys, tuple([flatten(item, leaves, containers, depth + 1) for item in items]))
+    children = tuple([flatten(item, leaves, containers, depth + 1) for item in items])
+    return Structure(kind, keys, children, tuple([value_key(x) for x in keys if type(x) is not str]) if keys else ())
 
 
-def replaced(value: Any, structure: Structure | None, leaves: Iterator[Any]) -> Any:
-    """A value with other leaves. Only the containers that must be are copied."""
+def built(structure: Structure | None, leaves: Iterator[Any]) -> Any:
+    """New containers around some leaves."""
     if structure is None:
         return next(leaves)
-    kind, keys, children = structure
-    old = list(value if keys is None else value.values())
-    new = [replaced(item, child, leaves) for item, child in zip(old, children, strict=True)]
-    if all(a is b for a, b in zip(old, new, strict=True)):
-        return value
-    return getattr(kind, "_make", kind)(new if keys is None else zip(keys, new, strict=True))
+    kind, keys, children, _ = structure
+    items = [built(child, leaves) for child in children]
+    return getattr(kind, "_make", kind)(items if keys is None else zip(keys, items, strict=True))
 
 
 def wants_numpy(values: Iterable[Any]) -> bool:

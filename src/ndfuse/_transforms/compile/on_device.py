@@ -23,7 +23,7 @@ from ndfuse._core.shapes import Shape
 from ndfuse._ir.node import Node
 from ndfuse._numpy.creation.conversion import asarray, operand
 from ndfuse._runtime.backends import accelerator_for
-from ndfuse._transforms.compile.arguments import Call, Key, is_array, replaced
+from ndfuse._transforms.compile.arguments import Call, Key, built, is_array
 from ndfuse._transforms.compile.decisions import Decision, Values
 from ndfuse._transforms.compile.device_segment import device_segment
 from ndfuse._transforms.compile.guards import State
@@ -104,8 +104,8 @@ class DeviceCall(Call):
     def __init__(self, call: Call) -> None:
         uploads = {id(x): _uploaded(x) for x in call.leaves if is_array(x) and _is_foreign(x)}
         leaves = (uploads.get(id(x), x) for x in call.leaves)
-        super().__init__(*replaced((call.args, call.kwargs), call.structure, leaves))
-        self.originals = call.leaves
+        super().__init__(*built(call.structure, leaves))
+        self.originals, self._containers = call.leaves, call._containers
 
     def locate(self, state: State) -> None:
         arrays = [self.leaves[k] for k in self.arrays.values()]

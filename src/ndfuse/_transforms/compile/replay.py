@@ -30,7 +30,7 @@ from ndfuse._transforms.compile import outcome
 from ndfuse._transforms.compile.arguments import Inputs, Structure, is_array
 from ndfuse._transforms.compile.callback import callback
 from ndfuse._transforms.compile.decisions import Observation, Test
-from ndfuse._transforms.compile.guards import State, is_same, value_key
+from ndfuse._transforms.compile.guards import State, are_same, is_same, value_key
 from ndfuse._transforms.compile.memory import Memory, host_array
 from ndfuse._transforms.compile.pacing import Pacing
 from ndfuse._transforms.compile.recording import give_back
@@ -282,7 +282,7 @@ class _DirectWriter(_Writer):
 
     def _unpack(self, container: str, structure: Structure | None, positions: Iterator[int]) -> None:
         assert structure is not None
-        kind, keys, children = structure
+        kind, keys, children, exact_keys = structure
         if container not in ("args", "kwargs"):
             self._leave_if(f"type({container}) is not {self.name(kind)}")
         if not children:
@@ -291,6 +291,8 @@ class _DirectWriter(_Writer):
         self._leave_if(
             f"len({container}) != {len(children)}" if keys is None else f"(*{container},) != {self.name(keys)}"
         )
+        if exact_keys:
+            self._leave_if(f"not {self.name(are_same)}({container}, {self.name(keys)})")
         names = [f"{container}_{k}" for k in range(len(children))]
         start = len(self.lines)
         self.add("")

@@ -27,8 +27,8 @@ from ndfuse._ir.primitive import Spec
 from ndfuse._ir.unreached import UNREACHED
 from ndfuse._transforms import trees
 from ndfuse._transforms.compile import outcome
-from ndfuse._transforms.compile.arguments import Call, flatten, replaced
-from ndfuse._transforms.compile.guards import State, checker, value_key
+from ndfuse._transforms.compile.arguments import Call, built, flatten
+from ndfuse._transforms.compile.guards import State, are_same, checker, value_key
 from ndfuse._transforms.compile.memory import Foreign, Memory, base_spec
 from ndfuse._transforms.compile.numbers import Number
 from ndfuse._transforms.compile.outcome import Effect, Recipe, Template
@@ -107,7 +107,8 @@ class Trace(Recording):
         for position in self._changing:
             self._leaves[position] = Number(self, self.new_variable(), call.leaves[position])
         self._views += [(x, x._view, x._cell) for x in self._leaves if isinstance(x, Array) and x._view is not None]
-        args, kwargs = replaced((call.args, call.kwargs), call.structure, iter(self._leaves))
+        # The containers are new, since the next call's need not be the ones that the function also captures.
+        args, kwargs = built(call.structure, iter(self._leaves))
         flatten((args, kwargs), [], self._containers)
         reads.given.update(map(id, self._containers[1:]))
         keys = [key for container in self._containers if isinstance(container, dict) for key in container]
@@ -119,6 +120,9 @@ class Trace(Recording):
             result = watcher.run(function, args, kwargs)
             if self.refusal is not None:  # it could not be raised at the time, or something has caught it
                 raise self.refusal
+            leaves: list[Any] = []
+            if flatten((args, kwargs), leaves, []) != call.structure or not are_same(leaves, self._leaves):
+                raise Refusal("changes a list or dict argument", "return the new values")
             self.has_called_back = False
             self.effects.append(Effect(self._writes(), None, self._template(result)))
 

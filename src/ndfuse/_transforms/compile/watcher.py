@@ -288,7 +288,14 @@ class _Frame:
         self.stack += [last, *between, first]
 
     def IS_OP(self, step: dis.Instruction) -> None:
-        self.popped(2)
+        """A call's key does not say which of its containers or changing numbers are one object."""
+        operands = self.popped(2)
+        for x, other in (operands, operands[::-1]):
+            may_be_alike = other is UNKNOWN or type(other) is type(x)
+            if type(x) is Number and (may_be_alike or type(other) is type(x.value)):
+                raise NeedsPlainNumbers
+            if id(x) in self.reads.given and may_be_alike:
+                raise Refusal(f"asks whether a {type(x).__name__} argument is another object", "ask outside")
         self.stack.append(INERT)
 
     def BUILD_TUPLE(self, step: dis.Instruction) -> None:
