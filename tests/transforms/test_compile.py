@@ -1,6 +1,7 @@
 """`nf.compile`: segments, decisions, arguments, results and memory."""
 
 import asyncio
+import contextlib
 import copy
 import gc
 import math
@@ -17,6 +18,7 @@ import pytest
 from oracle import assert_same
 
 import ndfuse as nf
+from ndfuse._transforms.compile.watcher import Watcher
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -780,3 +782,57 @@ def test_equal_keys_of_different_types_are_told_apart(any_mode):
 
 def test_identity_of_changing_numbers(any_mode):
     agree(lambda x, a, b: x if a is b else -x, [(vector(1), k, k) for k in range(4)])
+
+
+@contextlib.contextmanager
+def another_thread(is_running=True):
+    with ThreadPoolExecutor(1) as pool:
+        if is_running:
+            pool.submit(int).result()
+        yield pool
+
+
+@pytest.mark.parametrize("is_threaded", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda a, items: np.add.at(a, [0], 1),
+        lambda a, items: np.cumsum(a, 0, None, a),
+        lambda a, items: np.median(a, overwrite_input=True),
+        lambda a, items: list.append(items, 1),
+        lambda a, items: nf.random.shuffle(items),
+    ],
+)
+def test_a_library_call_that_writes_to_a_captured_object_does_so_once(write, is_threaded):
+    def run(decorate):
+        nf.random.seed(0)
+        a, items = np.array([3.0, 1.0, 2.0]), [1, 2, 3, 4, 5]
+        f = decorate(lambda x: (x * a, write(a, items)))
+        return [f(vector(1))[0].tolist() for _ in range(3)], a.tolist(), items
+
+    with another_thread(is_threaded):
+        assert run(nf.compile) == run(lambda f: f)
+
+
+def test_a_write_that_the_watcher_cannot_foresee_is_undone(monkeypatch):
+    monkeypatch.setattr("ndfuse._transforms.compile.undo.count_other_threads", lambda: 0)
+    total = np.zeros(2)
+    options = {"out": total}
+    f = nf.compile(lambda x: x + np.add(total, 1, **options))
+    assert [f(vector(0, 0))[0] for _ in range(3)] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("is_threaded", [False, True])
+def test_a_trace_that_switches_a_model_is_undone(is_threaded):
+    model = nf.nn.Sequential(nf.nn.Dropout(1.0))
+    f = nf.compile(lambda x: (model(x), model.eval())[0])
+    with another_thread(is_threaded):
+        assert [f(vector(1)).item() for _ in range(3)] == [0, 1, 1]
+
+
+def test_a_trace_keeps_what_another_thread_assigns(monkeypatch):
+    model, run = nf.nn.Sequential(nf.nn.Dropout(1.0)), Watcher.run
+    with another_thread() as pool:
+        monkeypatch.setattr(Watcher, "run", lambda *args: (run(*args), pool.submit(model.eval).result())[0])
+        nf.compile(lambda x: nf.grad(lambda x: model(x).sum())(x))(vector(1))
+    assert not model.training and not model[0].training

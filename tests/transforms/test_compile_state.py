@@ -384,6 +384,12 @@ def list_argument_that_is_shuffled(decorate):
     yield [f(order) and order.copy() for _ in range(3)]
 
 
+@scenario(reason="changes `")
+def shuffled_list(decorate):
+    generator, order = nf.random.default_rng(0), [1, 2, 3, 4, 5]
+    yield thrice(decorate(lambda x: generator.shuffle(order) or x * order[0])), order
+
+
 def as_lists(value):
     if isinstance(value, list | tuple):
         return [as_lists(item) for item in value]

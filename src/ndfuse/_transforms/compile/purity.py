@@ -5,17 +5,20 @@ from __future__ import annotations
 import builtins
 import cmath
 import functools
+import inspect
 import itertools
 import math
 import operator
 import typing
 from collections import OrderedDict, deque
+from collections.abc import Sequence
 from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
     GetSetDescriptorType,
     MethodDescriptorType,
+    MethodType,
     SimpleNamespace,
     UnionType,
     WrapperDescriptorType,
@@ -60,6 +63,8 @@ del _PURE[id(np.info)]
 
 # These write to their first argument.
 WRITERS = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
+# So do the functions and methods of these names, when they are reached through a class, a ufunc or a generator.
+WRITER_NAMES = {*MUTATORS, "at", "shuffle"}
 # These give an array that is there to be filled.
 SCRATCH_MAKERS = (np.empty, np.full, np.ones, np.zeros, np.empty_like, np.full_like, np.ones_like, np.zeros_like)
 
@@ -78,6 +83,7 @@ _COMPUTING = _SETTLED + _ours(
 OUTWARD = _ours("_core.files _export.files _export.onnx _numpy.arrays.events darknet._loading darknet._photos io")
 _OUTWARD_NAMES = ("explain", "info", "use_device")
 
+_METHODS = (BuiltinMethodType, MethodDescriptorType, MethodType)
 _PLAIN_BASES = (object, SimpleNamespace, tuple, frozenset, int, float, str, *CONTAINERS)
 
 
@@ -121,6 +127,41 @@ def is_pure(value: Any) -> bool:
         return is_pure(value.__func__)
     has_state = hasattr(kind, "__next__") or issubclass(kind, np.vectorize)
     return module_of(value).startswith(_SETTLED) and only_computes(value) and not has_state
+
+
+def written_arguments(function: Any, arguments: Sequence[Any], keywords: Sequence[str]) -> list[Any]:
+    """The arguments that a function may change. The last of them have `keywords` as their names."""
+    count = len(arguments) - len(keywords)
+    named = dict(zip(keywords, arguments[count:], strict=True))
+    if id(function) in _PURE and count > 1:
+        named.update(zip(_parameters(function), arguments[:count], strict=False))
+    written = [named["out"]] if "out" in named else []
+    if type(function) is np.ufunc:
+        written += arguments[function.nin : count]
+    is_named_writer = (
+        type(function) in _METHODS and function.__name__ in WRITER_NAMES and not _is_bound_to_data(function)
+    )
+    is_in_place = named.get("overwrite_input", False) is not False or (
+        function is np.nan_to_num and named.get("copy", True) is not True
+    )
+    if is_named_writer or is_in_place or any(function is x for x in WRITERS):
+        written += arguments[:1] if count else arguments
+    return written
+
+
+def _is_bound_to_data(method: Any) -> bool:
+    """Such a method changes its own object, or is the user's."""
+    return hasattr(method, "__self__") and not is_pure(method.__self__)
+
+
+@functools.cache
+def _parameters(function: Any) -> tuple[str, ...]:
+    """The names of those that may be given by position, as far as they are known."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ()
+    return tuple(x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD))
 
 
 def is_plain_class(cls: type) -> bool:

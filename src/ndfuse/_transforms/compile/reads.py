@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABCMeta
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from types import (
@@ -44,6 +44,7 @@ from ndfuse._transforms.compile.purity import (
     only_computes,
 )
 from ndfuse._transforms.compile.refusal import Refusal
+from ndfuse._transforms.compile.undo import Undo
 
 MAX_ITEMS = 100_000  # in all containers together
 _ARRAY_LIKE = ("shape", "ndim", "size", "dtype", "__array_interface__", "__array_struct__")  # which NumPy may ask for
@@ -76,7 +77,7 @@ class Reads:
         self.refused: tuple[Any, ...] = ()  # pure as a rule, but not for this call
         self._opened: dict[int, Any] = {}
         self._owners: list[Any] = []  # opened objects with attributes
-        self._held: list[tuple[Any, Any]] = []  # the containers of our own objects, each with a copy
+        self.undo = Undo()
 
     # Places
 
@@ -289,7 +290,9 @@ class Reads:
         if array.dtype.hasobject or self._budget < 0:
             raise Refusal(f"computes with the large NumPy array `{place}`", "pass it, or keep nf.asarray of it")
         test = "({0}.shape == {2} and {0}.dtype == {3} and {0}.strides == {4} and {0}.tobytes() == {5})"
-        self.guard(test, (array, None, array.shape, array.dtype, array.strides, array.tobytes()), place)
+        elements = array.tobytes()
+        self.guard(test, (array, None, array.shape, array.dtype, array.strides, elements), place)
+        self.undo.arrays.append((array, elements))
         return False
 
     def _open_container(self, value: Any, is_held: bool) -> bool:
@@ -309,8 +312,8 @@ class Reads:
                 self.guard("({1}({0}, {2}) and {1}({0}.values(), {3}))", (value, are_same, keys, items), place)
             else:
                 self.guard("{1}({0}, {2})", (value, are_same, items), place)
-            if is_held and type(value) in CONTAINERS:
-                self._held.append((value, value.copy()))
+            if type(value) in CONTAINERS:
+                (self.undo.held if is_held else self.undo.others).setdefault(id(value), (value, value.copy()))
         else:
             self._opened[id(value)] = value
         for key, item in (*zip(keys or range(len(items)), items, strict=True), *zip(keys, keys, strict=True)):
@@ -354,24 +357,17 @@ class Reads:
         self.found(cls, place, "type({0})", value)
         attributes, used = vars(value) if cls.__dictoffset__ else {}, _names_that_we_use(cls)
         names = list(_slots(cls)) if used else []
+        if cls.__dictoffset__ and (used or cls is SimpleNamespace):
+            self.undo.attributes.setdefault(id(attributes), (attributes, attributes.copy()))
         if is_ours(cls) or cls is SimpleNamespace:  # whose `==` and `repr` read all of its attributes
             self.open(self.found(attributes, place, "{0}.__dict__", value) if cls.__dictoffset__ else (), is_held=True)
         elif used:
-            self._held.append((attributes, attributes.copy()))
             self.guard(f"len({{0}}.__dict__) == {len(attributes)}", (value,), f"the attributes of {place}")
             names += used.intersection(attributes)
         for name in sorted({*names, *attributes.keys() & set(_ARRAY_LIKE)}):
             if name.startswith("__array"):
                 raise self._refusal(value)
             self.open(self.attribute(value, name), is_held=True)
-
-    def restore(self) -> None:
-        """Undo what our own code did to its objects, as `model.eval()` does, since the call will be made again."""
-        for container, copy in self._held:
-            is_dict = isinstance(copy, dict)
-            if not are_same(container, list(copy)) or (is_dict and not are_same(container.values(), [*copy.values()])):
-                container.clear()
-                (container.extend if isinstance(container, list | deque) else container.update)(copy)
 
 
 def _fixed_parts(value: Any) -> tuple[Any, ...]:

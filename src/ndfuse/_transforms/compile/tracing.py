@@ -201,7 +201,7 @@ class Trace(Recording):
                 if cell.node is entered.marker or cell in self._last_written:
                     cell.hold(entered.before.current(), entered.before.host)
         if not is_intact:
-            self._reads.restore()
+            self._reads.undo.restore()
         for held in (self.taken, self._inputs, self._views, self._leaves, self._containers):
             held.clear()  # stand-ins refer back to this trace, and the cycle would hold the arguments
 

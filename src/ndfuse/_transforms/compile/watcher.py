@@ -118,6 +118,7 @@ class Watcher:
         if type(module) is str and module.startswith("ndfuse."):
             if module.startswith(purity.OUTWARD) and code.co_flags & inspect.CO_OPTIMIZED:
                 raise Refusal("reads or writes a file, or reads a clock")
+            self.reads.undo.our_code[id(code)] = code
             if caller is None or caller.awaited is not code:
                 return None
             frame.f_trace_lines = False
@@ -125,6 +126,7 @@ class Watcher:
         if code not in self._entered and code not in self.reads.functions:
             if not is_library(module) and (caller is not None or _is_called_back(frame)):
                 # It is left to run, since it may be a signal's handler, which would not be called again.
+                self.reads.undo.is_alone = False
                 refusal = Refusal(f"calls `{code.co_name}` in a way that cannot be guarded", "call it by its name")
                 self.trace.refusal = self.trace.refusal or refusal
             return None
@@ -408,6 +410,8 @@ class _Frame:
             self._check_is_new(UNKNOWN)
         if is_unknown:
             reads.attribute_of_any(name)
+        elif name in purity.WRITER_NAMES and kind is not Mark and is_pure(owner):
+            return getattr(owner, name, MISSING)  # so that its call is known to write
         return self.opened(owner)
 
     def LOAD_ATTR(self, step: dis.Instruction) -> None:
@@ -574,11 +578,7 @@ class _Frame:
         if function is super and not arguments:
             arguments = [local(self.frame, name, UNKNOWN) for name in self.frame.f_code.co_varnames[:1]]
         positional = len(arguments) - len(keywords)
-        if "out" in keywords:
-            self._check_is_new(arguments[positional + keywords.index("out")])
-        if any(function is x for x in purity.WRITERS):
-            self._check_is_new(arguments[0] if positional else UNKNOWN)
-        for target in arguments[function.nin : positional] if type(function) is np.ufunc else ():
+        for target in purity.written_arguments(function, arguments, keywords):
             self._check_is_new(target)
         if (function is np.dot or function is np.matmul) and len(arguments) == positional == 2:
             return self._arithmetic(*arguments)
