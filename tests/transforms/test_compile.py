@@ -836,3 +836,8 @@ def test_a_trace_keeps_what_another_thread_assigns(monkeypatch):
         monkeypatch.setattr(Watcher, "run", lambda *args: (run(*args), pool.submit(model.eval).result())[0])
         nf.compile(lambda x: nf.grad(lambda x: model(x).sum())(x))(vector(1))
     assert not model.training and not model[0].training
+
+
+def test_a_changing_number_as_a_key_of_the_result(any_mode):
+    f = nf.compile(lambda x, k: {k: x * 2})
+    assert [(type(key), key) for k in range(4) for key in f(vector(1), k)] == [(int, k) for k in range(4)]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import random
 import time
 import types
@@ -388,6 +389,34 @@ def list_argument_that_is_shuffled(decorate):
 def shuffled_list(decorate):
     generator, order = nf.random.default_rng(0), [1, 2, 3, 4, 5]
     yield thrice(decorate(lambda x: generator.shuffle(order) or x * order[0])), order
+
+
+@scenario(reason="hands on a new Holder")
+def module_made_by_the_call(decorate):
+    class Holder(nf.nn.Module):
+        def __init__(self, x):
+            self.doubled = x * 2
+
+    f = decorate(Holder)
+    yield [f(ones() * k).doubled for k in range(3)]
+
+
+@scenario(reason="one list twice")
+def list_that_is_returned_twice(decorate):
+    f = decorate(lambda x: (items := [x * 2], items))
+    yield [operator.is_(*f(ones())) for _ in range(3)]
+
+
+@scenario(reason="overlaps another")
+def numpy_results_that_overlap(decorate):
+    f = decorate(lambda x: (table := np.arange(3.0), table[1:]))
+    yield [np.shares_memory(*f(ones())) for _ in range(3)]
+
+
+@scenario(reason="key or field")
+def key_made_by_the_call(decorate):
+    f = decorate(lambda x: {x.argmax(): 1})
+    yield [[type(key) is np.int64 for key in f(np.arange(3.0))] for _ in range(3)]
 
 
 def as_lists(value):

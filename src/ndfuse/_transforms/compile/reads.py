@@ -70,6 +70,7 @@ class Reads:
         self.state, self._found_array, self._budget, self._items = state, found_array, budget, 0
         self.outside: dict[int, tuple[Any, str]] = {}  # by identity, each with the place where it was found
         self.given: set[int] = set()  # the containers among the arguments, which the call's key describes
+        self.new_models: dict[int, Any] = {}  # that the call has made, or set an attribute of, by identity
         self.nodes: set[Node] = set()
         self.cells: defaultdict[str, dict[int, CellType]] = defaultdict(dict)  # by their variables' names
         self.functions: defaultdict[CodeType, dict[int, tuple[FunctionType, type | None, str]]] = defaultdict(dict)

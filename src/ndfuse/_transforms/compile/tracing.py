@@ -26,6 +26,7 @@ from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Spec
 from ndfuse._ir.unreached import UNREACHED
 from ndfuse._transforms import trees
+from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse._transforms.compile import outcome
 from ndfuse._transforms.compile.arguments import Call, built, flatten
 from ndfuse._transforms.compile.guards import State, are_same, checker, value_key
@@ -35,7 +36,7 @@ from ndfuse._transforms.compile.outcome import Effect, Recipe, Template
 from ndfuse._transforms.compile.purity import is_ours, is_pure
 from ndfuse._transforms.compile.reads import Reads
 from ndfuse._transforms.compile.recording import Recording, give_back
-from ndfuse._transforms.compile.refusal import FirstAssignment, Raised, Refusal, Relocation
+from ndfuse._transforms.compile.refusal import FirstAssignment, NeedsPlainNumbers, Raised, Refusal, Relocation
 from ndfuse._transforms.compile.watcher import Watcher
 
 # Each replay compares the NumPy arrays that Python computed with, which may cost as much as a few passes of its own.
@@ -65,6 +66,7 @@ class Trace(Recording):
         self._last_written: dict[Cell, int] = {}
         self._views: list[tuple[Array, View, Cell]] = []
         self._delivered: set[int] = set()
+        self._handed_on: dict[int, Any] = {}  # the new containers and NumPy arrays, by identity
         self._locks = ExitStack()
         size = sum(call.leaves[k].nbytes for k in call.arrays.values())
         self._reads = Reads(state, self._capture, max(MIN_COMPARED_BYTES, COMPARED_PER_ARGUMENT_BYTE * size))
@@ -202,7 +204,7 @@ class Trace(Recording):
                     cell.hold(entered.before.current(), entered.before.host)
         if not is_intact:
             self._reads.undo.restore()
-        for held in (self.taken, self._inputs, self._views, self._leaves, self._containers):
+        for held in (self.taken, self._inputs, self._views, self._leaves, self._containers, self._handed_on):
             held.clear()  # stand-ins refer back to this trace, and the cycle would hold the arguments
 
     def called_back(self, function: Callable[..., Any], arguments: Any) -> None:
@@ -255,7 +257,16 @@ class Trace(Recording):
 
     def _template(self, tree: Any) -> Template:
         given = {id(x): position for position, x in enumerate((*self._leaves, *self._containers[1:]))}
-        leaves, structure = trees.flatten_until(tree, lambda x: id(x) in given or id(x) in self._reads.outside)
+        parts: list[Any] = []
+
+        def is_leaf(x: Any) -> bool:
+            parts.append(x)
+            return id(x) in given or id(x) in self._reads.outside
+
+        leaves, structure = trees.flatten_until(tree, is_leaf)
+        leaf_ids = set(map(id, leaves))
+        for container in (x for x in parts if x is not None and id(x) not in leaf_ids):
+            self._check_can_be_rebuilt(container)
         first: dict[int, int] = {}
         kept = outcome.unreached_in_modules(tree)
         fresh: dict[Cell, int] = {}
@@ -271,10 +282,34 @@ class Trace(Recording):
                 recipes.append(self._recipe(x, fresh, id(x) in kept))
         return Template(structure, tuple(recipes))
 
+    def _check_can_be_rebuilt(self, container: Any) -> None:
+        """A replay makes each container anew around its leaves, and takes all the rest of it from the trace."""
+        kind = type(container)
+        if not isinstance(container, tuple) and id(container) in self._handed_on:
+            self.refuse(f"hands on one {kind.__name__} twice", "hand on a copy")
+        self._handed_on[id(container)] = container
+        if isinstance(container, Model):
+            if id(container) in self._reads.new_models:
+                self.refuse(f"hands on a new {kind.__name__}", "make it outside")
+        elif kind is not tuple and kind is not list:
+            from optree import tree_flatten_one_level  # it is slow to load
+
+            if not self._is_lasting(tree_flatten_one_level(container, namespace=trees.NAMESPACE)[1]):
+                self.refuse(f"hands on a {kind.__name__} with a key or field from inside the call", "make that an item")
+
+    def _is_lasting(self, value: Any) -> bool:
+        if type(value) is Number:
+            raise NeedsPlainNumbers
+        return self._is_fixed(value) or (isinstance(value, tuple | list) and all(map(self._is_lasting, value)))
+
     def _recipe(self, x: Any, fresh: dict[Cell, int], stays_ours: bool) -> Recipe:
         if type(x) is Number:
             return outcome.Computed(x.variable)
         if type(x) is np.ndarray and x.dtype in CANONICAL and not self._reads.is_outside(x):
+            others = (y for y in self._handed_on.values() if type(y) is np.ndarray)
+            if not x.flags.writeable or any(np.may_share_memory(x, y) for y in others):
+                self.refuse("hands on a NumPy array that is read-only, or overlaps another", "hand on a copy")
+            self._handed_on[id(x)] = x
             return outcome.Copied(x.copy("K"))
         if type(x) is CoroutineType:
             x.close()  # or Python would warn that it was never awaited

@@ -115,6 +115,8 @@ class Watcher:
     def _called(self, frame: FrameType, event: str, _: Any) -> Any:
         code, module = frame.f_code, frame.f_globals.get("__name__")
         caller = self._frames.get(frame.f_back)  # type: ignore[arg-type]
+        if code.co_name == "__init__" and code.co_argcount and not str(module).startswith("ndfuse._"):
+            self.changed_new(local(frame, code.co_varnames[0], None))
         if type(module) is str and module.startswith("ndfuse."):
             if module.startswith(purity.OUTWARD) and code.co_flags & inspect.CO_OPTIMIZED:
                 raise Refusal("reads or writes a file, or reads a clock")
@@ -141,6 +143,10 @@ class Watcher:
         watched = self._frames[frame] = _Frame(self, frame, caller)
         frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = watched.event, False, True
         return watched.event
+
+    def changed_new(self, value: Any) -> None:
+        if issubclass(type(value), Model):
+            self.reads.new_models[id(value)] = value
 
     def left(self, frame: FrameType) -> None:
         del self._frames[frame]
@@ -439,6 +445,7 @@ class _Frame:
         member = inspect.getattr_static(type(owner), name, None)
         if not reads.is_outside(owner) and not isinstance(owner, type):
             self.opened(value, type(owner))
+            self.watcher.changed_new(owner)
         elif type(member) is property:
             self.opened(value, owner)
         else:
