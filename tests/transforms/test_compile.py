@@ -841,3 +841,45 @@ def test_a_trace_keeps_what_another_thread_assigns(monkeypatch):
 def test_a_changing_number_as_a_key_of_the_result(any_mode):
     f = nf.compile(lambda x, k: {k: x * 2})
     assert [(type(key), key) for k in range(4) for key in f(vector(1), k)] == [(int, k) for k in range(4)]
+
+
+@pytest.mark.parametrize("length", [2, 100_000])
+@pytest.mark.parametrize(
+    ("zeros", "rest"),
+    [
+        (nf.zeros, lambda state, x: x + state),
+        (nf.zeros, lambda state, x: state.fill(5)),
+        (nf.zeros, lambda state, x: state.copy()),
+        (np.zeros, lambda state, x: x + state),
+    ],
+)
+def test_strict_raises_if_a_callback_writes_an_array_that_the_function_goes_on_to_use(zeros, rest, length):
+    state = zeros(length)
+    f = nf.compile(lambda x: nf.callback(lambda: state.fill(1)) or rest(state, x), strict=True)
+    with pytest.raises(nf.Error, match="a callback changed an array"):
+        f(vector(1))
+
+
+def test_a_strict_callback_may_read_any_array_and_write_one_that_is_done_with(any_mode):
+    total, weight, seen = nf.zeros(1), vector(2), []
+
+    def report():
+        seen.append((total.item(), np.asarray(weight).item()))
+        total[...] = 0
+
+    @nf.compile(strict=True)
+    def f(x):
+        total[...] += x
+        nf.callback(report)
+        return x * weight
+
+    assert [f(vector(k)).item() for k in (1, 2, 3)] == [2, 4, 6] and seen == [(1, 2), (2, 2), (3, 2)]
+
+
+def test_a_callback_gets_a_copy_of_a_numpy_array():
+    def f(x):
+        nf.callback(lambda y: y.fill(0), x)
+
+    x = np.ones(2)
+    f(x), nf.compile(f)(x)
+    assert x.tolist() == [1, 1]

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any
 
+import numpy as np
+
 from ndfuse._array.array import Array
 from ndfuse._core.errors import DTypeError, TraceError
 from ndfuse._core.mode import changed_mode, current_mode
@@ -34,7 +36,12 @@ def callback(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None
         trace.called_back(function, (args, kwargs))
         return
     with changed_mode(recorders=()):
-        function(*args, **kwargs)
+        function(*map(_own, args), **{name: _own(x) for name, x in kwargs.items()})
+
+
+def _own(x: Any) -> Any:
+    """A replay gives a copy of a NumPy argument, and so must Python."""
+    return x.copy("K") if type(x) is np.ndarray else x
 
 
 def _holds_no_array(tree: Any) -> bool:

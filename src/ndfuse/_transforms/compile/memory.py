@@ -154,6 +154,23 @@ class Foreign(Memory):
         return numpy_view(self._host, view)
 
 
+class Snapshot:
+    """An array's present elements. Ours are not copied unless they are written."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self._cell, self._elements = array, Cell(), b""
+        if isinstance(array, Array) and array._view is not None and not array._cell.shared:
+            self._cell.hold(array._cell.current())
+        else:
+            self._elements = host_array(array).tobytes()
+
+    def has_changed(self) -> bool:
+        if self._cell.node is None:
+            return host_array(self.array).tobytes() != self._elements
+        cell = self.array._cell
+        return cell.current() is not self._cell.node and cell.readable().tobytes() != self._cell.readable().tobytes()
+
+
 def numpy_view(base: HostArray, view: View) -> HostArray:
     array = view.layout.over(base, view.dtype)
     if not view.writeable:

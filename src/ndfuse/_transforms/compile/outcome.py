@@ -151,3 +151,5 @@ class Effect(NamedTuple):
     callback: Callable[..., Any] | None
     template: Template
     is_followed: bool = False  # whether the function may go on to read what the callback could change
+    later_inputs: tuple[int, ...] = ()  # those that it then reads or writes
+    later_operands: tuple[HostArray, ...] = ()  # the captured NumPy arrays that it then reads where they lie

@@ -30,8 +30,8 @@ from ndfuse._transforms.compile import outcome
 from ndfuse._transforms.compile.arguments import Inputs, Structure, is_array
 from ndfuse._transforms.compile.callback import callback
 from ndfuse._transforms.compile.decisions import Observation, Test
-from ndfuse._transforms.compile.guards import State, are_same, is_same, value_key
-from ndfuse._transforms.compile.memory import Memory, host_array
+from ndfuse._transforms.compile.guards import are_same, is_same, value_key
+from ndfuse._transforms.compile.memory import Memory, Snapshot, host_array
 from ndfuse._transforms.compile.pacing import Pacing
 from ndfuse._transforms.compile.recording import give_back
 from ndfuse._transforms.compile.source import Source, listed
@@ -79,12 +79,22 @@ def _take_each(left: list[tuple[Memory, Any]]) -> None:
         left.pop()
 
 
-def _check_unchanged(state: State) -> None:
-    if not state.holds():
-        raise TraceError(
-            f"compile(strict=True): a callback changed `{state.changed_place()}`, which the function reads; "
-            "leave out `strict`, or change it outside"
-        )
+def _call_back_midway(effect: outcome.Effect, arguments: Any, inputs: Inputs) -> None:
+    """The rest of the function has been computed already, so it is an error if the callback changes what that used."""
+    assert effect.callback is not None
+    snapshots = [Snapshot(x.array) for k in effect.later_inputs for x in inputs[k].members]
+    snapshots += map(Snapshot, effect.later_operands)
+    callback(effect.callback, *arguments[0], **arguments[1])
+    if not inputs.state.holds():
+        what = f"`{inputs.state.changed_place()}`"
+    elif changed := [x.array for x in snapshots if x.has_changed()]:
+        what = f"an array of shape {changed[0].shape}"
+    else:
+        return
+    raise TraceError(
+        f"compile(strict=True): a callback changed {what}, which the function goes on to use; "
+        "leave out `strict`, or change it outside"
+    )
 
 
 class _Writer(Source):
@@ -211,10 +221,10 @@ class _Writer(Source):
         )
         if effect.callback is None:
             self.add("return result")
-            return
-        self.add(f"{name(callback)}({name(effect.callback)}, *result[0], **result[1])")
-        if effect.is_followed:
-            self.add(f"{name(_check_unchanged)}(inputs.state)")
+        elif effect.is_followed:
+            self.add(f"{name(_call_back_midway)}({name(effect)}, result, inputs)")
+        else:
+            self.add(f"{name(callback)}({name(effect.callback)}, *result[0], **result[1])")
 
 
 def _v(variable: int) -> str:

@@ -24,6 +24,7 @@ from ndfuse._ir import nodes
 from ndfuse._ir.bind import constant
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Spec
+from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.unreached import UNREACHED
 from ndfuse._transforms import trees
 from ndfuse._transforms.autodiff.parameters import Model
@@ -67,6 +68,7 @@ class Trace(Recording):
         self._views: list[tuple[Array, View, Cell]] = []
         self._delivered: set[int] = set()
         self._handed_on: dict[int, Any] = {}  # the new containers and NumPy arrays, by identity
+        self._followed: dict[int, tuple[int, dict[int, int]]] = {}  # by effect: the next variable, and each input's
         self._locks = ExitStack()
         size = sum(call.leaves[k].nbytes for k in call.arrays.values())
         self._reads = Reads(state, self._capture, max(MIN_COMPARED_BYTES, COMPARED_PER_ARGUMENT_BYTE * size))
@@ -127,6 +129,7 @@ class Trace(Recording):
                 raise Refusal("changes a list or dict argument", "return the new values")
             self.has_called_back = False
             self.effects.append(Effect(self._writes(), None, self._template(result)))
+        self._note_later_uses()
 
     def _stand_in(self, memory: Memory) -> Cell:
         is_scalar = isinstance(memory.members[0].array, Scalar | np.generic)
@@ -216,6 +219,26 @@ class Trace(Recording):
         is_followed = may_change_state and self.is_strict
         self.effects.append(Effect(self._writes(), function, self._template(arguments), is_followed))
         self.has_called_back = may_change_state and not self.is_strict
+        if is_followed:
+            held = {x.variable: self._last_written.get(cell, x.variable) for cell, x in self._inputs.items()}
+            self._followed[len(self.effects) - 1] = self._count, held
+
+    def _note_later_uses(self) -> None:
+        """Tell each callback that the function goes on from which arrays it must leave alone."""
+        for k, (start, held) in self._followed.items():
+            later = self.effects[k + 1 :]
+            used = [x for output, step in self.producers.items() if output >= start for x in step.inputs]
+            for variable in used:  # a view that was taken before the callback would show its write
+                if (step := self.producers.get(variable)) is not None and step.primitive is VIEW:
+                    used += step.inputs
+            read, written = set(used), {old for effect in later for old, _ in effect.writes}
+            inputs = (x.variable for x in self._inputs.values())
+            self.effects[k] = self.effects[k]._replace(
+                later_inputs=tuple(x for x in inputs if x in written or held.get(x, x) in read),
+                later_operands=tuple(
+                    x for key, x in self.constants.items() if key >= start and key not in self.settled
+                ),
+            )
 
     def _is_the_same_each_call(self, value: Any, seen: set[int]) -> bool:
         if self._is_fixed(value) or id(value) in seen:
