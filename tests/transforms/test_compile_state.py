@@ -6,6 +6,7 @@ import operator
 import random
 import time
 import types
+import typing
 from dataclasses import dataclass
 
 import numpy as np
@@ -417,6 +418,42 @@ def numpy_results_that_overlap(decorate):
 def key_made_by_the_call(decorate):
     f = decorate(lambda x: {x.argmax(): 1})
     yield [[type(key) is np.int64 for key in f(np.arange(3.0))] for _ in range(3)]
+
+
+@scenario(traces=2)
+def keywords_of_a_partial(decorate):
+    scaled = functools.partial(lambda x, gain: x * gain, gain=1)
+    f = decorate(scaled)
+    yield thrice(f)
+    scaled.keywords["gain"] = 3
+    yield thrice(f)
+
+
+@scenario(traces=2)
+def attribute_of_a_function_that_has_no_name(decorate):
+    functions = [lambda: None]
+    f = decorate(lambda x: x * next(iter(functions)).gain)
+    for functions[0].gain in (1, 2):
+        yield thrice(f)
+
+
+@scenario(reason="protocol")
+def protocol_that_an_object_comes_to_meet(decorate):
+    @typing.runtime_checkable
+    class Scaling(typing.Protocol):
+        gain: float
+
+    options = types.SimpleNamespace()
+    f = decorate(lambda x: x * 2 if isinstance(options, Scaling) else x)
+    yield thrice(f)
+    options.gain = 2
+    yield thrice(f)
+
+
+@scenario(reason="`base`")
+def whether_an_argument_is_a_view(decorate):
+    f = decorate(lambda x: x.base is None)
+    yield thrice(f, np.ones(3)), thrice(f, np.ones(5)[2:])
 
 
 def as_lists(value):

@@ -47,6 +47,7 @@ from ndfuse._transforms.compile.refusal import Refusal
 from ndfuse._transforms.compile.undo import Undo
 
 MAX_ITEMS = 100_000  # in all containers together
+_SAME_ITEMS = "({1}({0}, {2}) and {1}({0}.values(), {3}))"
 _ARRAY_LIKE = ("shape", "ndim", "size", "dtype", "__array_interface__", "__array_struct__")  # which NumPy may ask for
 
 
@@ -117,6 +118,9 @@ class Reads:
             self.state.ndarrays[id(value)] = value
         elif kind is FunctionType and not is_ours(value):
             self.functions[value.__code__][id(value)] = value, None, place
+        elif kind is partial:
+            keywords = value.keywords
+            self.guard(_SAME_ITEMS, (keywords, are_same, (*keywords,), (*keywords.values(),)), f"{place}.keywords")
         for part in _fixed_parts(value):
             is_self = kind is MethodType and part is value.__self__ and "." not in place
             self.notice(part, part.__name__ if type(part) is ModuleType else "self" if is_self else place)
@@ -253,6 +257,7 @@ class Reads:
         if kind in CONTAINERS:
             return self._open_container(value, is_held)
         if kind is FunctionType and not is_ours(value):
+            self._owners += [value] * bool(vars(value) and id(value) in self.outside)
             return False
         if kind is ModuleType:
             self._owners.append(value)
@@ -310,7 +315,7 @@ class Reads:
             if not items:
                 self.guard("not {0}", (value,), place)
             elif is_dict:
-                self.guard("({1}({0}, {2}) and {1}({0}.values(), {3}))", (value, are_same, keys, items), place)
+                self.guard(_SAME_ITEMS, (value, are_same, keys, items), place)
             else:
                 self.guard("{1}({0}, {2})", (value, are_same, items), place)
             if type(value) in CONTAINERS:

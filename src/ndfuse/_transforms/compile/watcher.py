@@ -16,7 +16,7 @@ import sys
 from collections.abc import Callable
 from enum import Enum
 from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -164,6 +164,12 @@ def _is_watched(function: Any) -> bool:
     """Whether this is Python whose every instruction will be checked, so that its arguments need not be opened."""
     function = function.__func__ if type(function) is MethodType else function
     return type(function) is FunctionType and not is_ours(function) and not is_pure(function)
+
+
+def _has_protocol(classes: Any) -> bool:
+    """Whether `isinstance` with these looks at an object's attributes, and not only at its class."""
+    members = classes if type(classes) is tuple else get_args(classes)
+    return any(map(_has_protocol, members)) or bool(getattr(classes, "_is_protocol", False))
 
 
 class _Frame:
@@ -389,6 +395,8 @@ class _Frame:
         is_array = issubclass(kind, Array | Number)
         if name == "__class__" and (is_array or kind is Mark) and reads.refused:
             self._check_class_is_hidden(owner)
+        if name == "owndata" or (is_array and name == "base"):  # a stand-in owns its memory
+            raise Refusal(f"uses an array's `{name}`")
         if is_array:
             return INERT
         if kind is np.ndarray and name in _LAYOUT and id(owner) in reads.outside:
@@ -597,6 +605,8 @@ class _Frame:
     def _class_test(self, value: Any, classes: Any = None) -> Any:
         """`isinstance` or `type`, which must not tell a stand-in from what it stands for."""
         is_known = type(classes) is not Mark and classes is not None
+        if is_known and not isinstance(value, Array | Number) and _has_protocol(classes):
+            raise Refusal("tests an object against a protocol", "use hasattr")
         if isinstance(value, Array) and is_known and self.watcher.has_numpy:
             theirs = value.dtype.type(0) if isinstance(value, Scalar) else np.empty(0)
             if isinstance(value, classes) != isinstance(theirs, classes):
