@@ -883,3 +883,20 @@ def test_a_callback_gets_a_copy_of_a_numpy_array():
     x = np.ones(2)
     f(x), nf.compile(f)(x)
     assert x.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("first", [np.arange(3.0), np.float64(2)])
+def test_results_of_mixed_arguments_have_the_types_that_the_function_gives(any_mode, first):
+    def f(a, b):
+        total = a * np.ones(3)
+        return a * 2, a.sum(), nf.abs(a), a + b, b * 2, total, total[1:]
+
+    compiled = agree(f, [(first, vector(1, 2, 3))] * 4, traces=1)
+    assert compiled.refusal is None
+    agree(lambda a, b: (a * 2, a + b), [(first, vector(1, 2, 3))] * 4, traces=1)
+
+
+def test_a_module_argument_comes_back_as_itself_when_python_runs():
+    model, seen = nf.nn.Linear(2, 1), []
+    f = nf.compile(lambda model, x: seen.append(1) or (model, model(x)))
+    assert f(model, np.ones(2, np.float32))[0] is model

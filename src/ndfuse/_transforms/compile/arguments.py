@@ -192,6 +192,10 @@ class Call:
         return wants_numpy(self.leaves)
 
     @property
+    def has_numpy(self) -> bool:
+        return any(isinstance(x, np.ndarray | np.generic) for x in self.originals)
+
+    @property
     def given(self) -> list[Any]:
         """All that the function could return as it came."""
         return self.leaves + self._containers[1:]

@@ -145,7 +145,8 @@ class Compiled(Wrapper):
         result = self.__wrapped__(*args, **kwargs)
         if not wants_numpy((*args, *kwargs.values())):
             return result
-        leaves, structure = trees.flatten_leaves(result)
+        given = set(map(id, (*args, *kwargs.values())))
+        leaves, structure = trees.flatten_until(result, lambda x: id(x) in given)
         if not any(isinstance(x, Array) for x in leaves):
             return result
         kept = unreached_in_modules(result)
@@ -193,11 +194,32 @@ class Compiled(Wrapper):
         if not _TRACING.acquire(blocking=False):
             return Miss(None)
         try:
-            tree = self._trace(inputs, key, self._why_new(state, key) if miss is None else str(miss.reason))
+            trace = self._trace(inputs, key, self._why_new(state, key) if miss is None else str(miss.reason))
+            if trace is None:
+                return _AGAIN
+            is_mixed = call.has_numpy and not call.wants_numpy and mode.device is CPU
+            is_typed = not is_mixed or not trace.effects[-1].template.variables
+            tree = self._grow(trace, inputs, key) if is_typed else None
         finally:
             _TRACING.release()
-        result = _AGAIN if tree is None else tree.replay(inputs)
-        return Miss(None) if type(result) is Miss and result is not _AGAIN else result
+        if tree is None:
+            return self._learn_types(trace, inputs, key)
+        result = tree.replay(inputs)
+        return Miss(None) if type(result) is Miss else result
+
+    def _learn_types(self, trace: Trace, inputs: Inputs, key: Key) -> Any:
+        """Make the call in Python. A trace has only our arrays, and so cannot say which results are NumPy's."""
+        result, last = self.__wrapped__(*inputs.call.args, **inputs.call.kwargs), trace.effects[-1]
+        try:
+            trace.effects[-1] = last._replace(template=last.template.typed_as(result))
+        except ValueError:  # another thread has changed the function's course
+            return result
+        if _TRACING.acquire(blocking=False):
+            try:
+                self._grow(trace, inputs, key)
+            finally:
+                _TRACING.release()
+        return result
 
     def _key_for(self, call: Call, state: State) -> tuple[Key, Inputs]:
         """A number that is back at its first value can still use the trace that has it as a constant."""
@@ -217,8 +239,8 @@ class Compiled(Wrapper):
             return difference(self._last_key, key)
         return "the last trace had no proof" if self.refusal or not self._states else "another object is an argument"
 
-    def _trace(self, inputs: Inputs, key: Key, reason: str) -> Tree | None:
-        """The tree with a trace of this call, or None if the call must be keyed again."""
+    def _trace(self, inputs: Inputs, key: Key, reason: str) -> Trace | None:
+        """A trace of this call, or None if the call must be keyed again."""
         state, read = inputs.state, inputs.state.copy()
         trace = Trace(inputs.call, list(inputs.numbers.values()), read, strict=self._strict)
         is_counted = True
@@ -240,6 +262,10 @@ class Compiled(Wrapper):
                 self.reasons.append(reason)
                 self._pacing.traced(key, len(trace.producers) if trace.is_proof else 0)
         self._keep(state, read)
+        return trace
+
+    def _grow(self, trace: Trace, inputs: Inputs, key: Key) -> Tree:
+        state = inputs.state
         old = self.trees.pop((state, key), None)
         root = grown(None if old is None else old.root, trace, trace.effects)
         tree = Tree(root, general_replay(root if key.device is CPU else translated(root), inputs))

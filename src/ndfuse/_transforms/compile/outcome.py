@@ -91,6 +91,13 @@ def unreached_in_modules(tree: Any) -> dict[int, Array]:
 class Template(NamedTuple):
     structure: trees.Structure
     recipes: tuple[Recipe, ...]
+    numpy_variables: frozenset[int] = frozenset()  # the new arrays that are NumPy's even if the others are ours
+
+    def typed_as(self, result: Any) -> Template:
+        """With NumPy's arrays where this result of the function itself has them."""
+        pairs = zip(self.recipes, self.structure.flatten_up_to(result), strict=True)
+        found = (recipe.variable for recipe, x in pairs if type(recipe) is Fresh and not isinstance(x, Array))
+        return self._replace(numpy_variables=frozenset(found))
 
     @property
     def variables(self) -> list[int]:
@@ -102,7 +109,7 @@ class Template(NamedTuple):
         owners = {} if numpy else self._owners(values)
         for recipe in self.recipes:
             match recipe:
-                case Fresh(variable, view, is_scalar) if numpy:
+                case Fresh(variable, view, is_scalar) if numpy or variable in self.numpy_variables:
                     leaf = values[variable].reshape(())[()] if is_scalar else numpy_result(values[variable], view)
                 case Fresh(variable, view, _, is_owner):
                     leaf = owners[variable]
@@ -126,7 +133,7 @@ class Template(NamedTuple):
         return self.structure.unflatten(leaves)
 
     def _owners(self, values: Values) -> dict[int, Array]:
-        fresh = [recipe for recipe in self.recipes if isinstance(recipe, Fresh)]
+        fresh = [x for x in self.recipes if isinstance(x, Fresh) and x.variable not in self.numpy_variables]
         owners = {}
         for variable, view, is_scalar, is_owner, _ in fresh:
             if is_owner:

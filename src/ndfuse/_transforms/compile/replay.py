@@ -411,14 +411,14 @@ class _DirectWriter(_Writer):
                 yield f"{self._cell(old)}.node, {self._cell(old)}.host = None, v{new}"
 
     def _deliver(self, stage: Stage, effect: outcome.Effect) -> None:
-        structure, recipes = template = effect.template
+        structure, recipes, _ = template = effect.template
         count = len(self._call.leaves)
         _require(
             not any(type(x) is outcome.Within or (type(x) is outcome.Given and x.position >= count) for x in recipes)
         )
         self.add(f"{self.name(self._pacing)}.replays += 1")
         results = listed(f"r{k}" for k in range(len(recipes)))
-        if not all(self._result(f"r{k}", recipe) for k, recipe in enumerate(recipes)):
+        if not all(self._result(f"r{k}", recipe, template) for k, recipe in enumerate(recipes)):
             values, given = self._table(stage, template.variables), listed(f"x{k}" for k in range(count))
             self.add(f"return {self.name(template.build)}({values}, {self._call.wants_numpy}, ({given}), {{}})")
         elif structure.is_leaf():
@@ -428,7 +428,7 @@ class _DirectWriter(_Writer):
         else:
             self.add(f"return {self.name(structure.unflatten)}(({results}))")
 
-    def _result(self, r: str, recipe: outcome.Recipe) -> bool:
+    def _result(self, r: str, recipe: outcome.Recipe, template: outcome.Template) -> bool:
         """Write the code for a result, if it is of a usual kind."""
         name, numpy = self.name, self._call.wants_numpy
         match recipe:
@@ -440,6 +440,7 @@ class _DirectWriter(_Writer):
                 self.add(f"{r} = v{variable}")
             case outcome.Fresh(variable, view, is_scalar, True, is_plain) if is_plain and view.dtype != BFLOAT16:
                 value = f"v{variable}[()]" if is_scalar else f"v{variable}"
+                numpy = numpy or variable in template.numpy_variables
                 self.add(f"{r} = {value}" if numpy else f"{r} = {name(alone_with)}({value})")
             case _:
                 return False

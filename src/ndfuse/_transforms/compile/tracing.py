@@ -118,8 +118,7 @@ class Trace(Recording):
         keys = [key for container in self._containers if isinstance(container, dict) for key in container]
         for x in (function, *call.objects, *keys):
             reads.notice(x, getattr(x, "__name__", "") if type(x) is FunctionType else type(x).__name__)
-        has_numpy = any(isinstance(x, np.ndarray | np.generic) for x in call.originals)
-        watcher = Watcher(self, reads, has_numbers=bool(self._changing), has_numpy=has_numpy)
+        watcher = Watcher(self, reads, has_numbers=bool(self._changing), has_numpy=call.has_numpy)
         with self.recording():
             result = watcher.run(function, args, kwargs)
             if self.refusal is not None:  # it could not be raised at the time, or something has caught it
