@@ -876,13 +876,11 @@ def test_a_strict_callback_may_read_any_array_and_write_one_that_is_done_with(an
     assert [f(vector(k)).item() for k in (1, 2, 3)] == [2, 4, 6] and seen == [(1, 2), (2, 2), (3, 2)]
 
 
-def test_a_callback_gets_a_copy_of_a_numpy_array():
-    def f(x):
-        nf.callback(lambda y: y.fill(0), x)
+def test_a_callback_gets_numpy_arrays_as_they_are(any_mode):
+    def f(x, out):
+        nf.callback(lambda a, b: np.copyto(a, b), out[1:], x * 2)
 
-    x = np.ones(2)
-    f(x), nf.compile(f)(x)
-    assert x.tolist() == [1, 1]
+    assert agree(f, [(np.full(2, k), np.zeros(3)) for k in range(3)], traces=1).refusal is None
 
 
 @pytest.mark.parametrize("first", [np.arange(3.0), np.float64(2)])

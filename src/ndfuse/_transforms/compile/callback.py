@@ -6,8 +6,6 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any
 
-import numpy as np
-
 from ndfuse._array.array import Array
 from ndfuse._core.errors import DTypeError, TraceError
 from ndfuse._core.mode import changed_mode, current_mode
@@ -31,17 +29,15 @@ def callback(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None
             "return them, and call it outside"
         )
     leaves, structure = trees.flatten_until((args, kwargs), _holds_no_array)
-    args, kwargs = trees.unflatten(structure, [copy(x) if isinstance(x, Array) else x for x in leaves])
-    if trace := next((x for x in recorders if isinstance(x, Recording)), None):
+    trace = next((x for x in recorders if isinstance(x, Recording)), None)
+    # NumPy's arrays are given as they are, and so are their stand-ins.
+    copies = [copy(x) if isinstance(x, Array) and not (trace and x._cell in trace.numpy_cells) else x for x in leaves]
+    args, kwargs = trees.unflatten(structure, copies)
+    if trace:
         trace.called_back(function, (args, kwargs))
         return
     with changed_mode(recorders=()):
-        function(*map(_own, args), **{name: _own(x) for name, x in kwargs.items()})
-
-
-def _own(x: Any) -> Any:
-    """A replay gives a copy of a NumPy argument, and so must Python."""
-    return x.copy("K") if type(x) is np.ndarray else x
+        function(*args, **kwargs)
 
 
 def _holds_no_array(tree: Any) -> bool:

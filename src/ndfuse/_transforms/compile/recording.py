@@ -80,6 +80,7 @@ class Recording(Recorder):
         self.legs = [Leg()]
         self.taken: list[Taken] = []
         self.captured_nodes: Collection[Node] = ()
+        self.numpy_cells: set[Any] = set()  # of the stand-ins for NumPy's arrays
         self.refusal: Refusal | None = None
         self.has_called_back = False
         self.live_operand: Any = None  # a captured NumPy array that replays may read where it lies, until it is used

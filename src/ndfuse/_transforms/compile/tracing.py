@@ -137,6 +137,8 @@ class Trace(Recording):
             is_base = is_scalar or (len(memory.members) == 1 and outcome.is_plain(view, memory.shape, memory.dtype))
             stand_in = base if is_base else with_layout(base, view.layout, writeable=view.writeable)
             self._leaves = [stand_in if y is x else y for y in self._leaves]
+        if type(memory.members[0].array) is np.ndarray:
+            self.numpy_cells.add(base._cell)
         return base._cell
 
     def _enter(self, cell: Cell, variable: int | None, is_copy: bool, unreached: bool) -> None:
@@ -206,6 +208,7 @@ class Trace(Recording):
                     cell.hold(entered.before.current(), entered.before.host)
         if not is_intact:
             self._reads.undo.restore()
+        self.numpy_cells.clear()
         for held in (self.taken, self._inputs, self._views, self._leaves, self._containers, self._handed_on):
             held.clear()  # stand-ins refer back to this trace, and the cycle would hold the arguments
 
