@@ -1,5 +1,6 @@
 """A replay is never stale. Each scenario runs with and without `nf.compile`, and must give the same."""
 
+import collections
 import functools
 import itertools
 import operator
@@ -454,6 +455,17 @@ def protocol_that_an_object_comes_to_meet(decorate):
 def whether_an_argument_is_a_view(decorate):
     f = decorate(lambda x: x.base is None)
     yield thrice(f, np.ones(3)), thrice(f, np.ones(5)[2:])
+
+
+@scenario(traces=2)
+def named_tuple_that_is_given_an_attribute(decorate):
+    class Pair(collections.namedtuple("Pair", "x")):
+        gain = 1
+
+    pair, f = Pair(ones()), decorate(lambda pair: pair.x * pair.gain)
+    yield thrice(f, pair)
+    pair.gain = 5
+    yield thrice(f, pair)
 
 
 def as_lists(value):

@@ -49,7 +49,7 @@ def flatten(value: Any, leaves: list[Any], containers: list[Any], depth: int = 0
     kind, keys = type(value), None
     if kind is dict or kind is OrderedDict:
         keys = tuple(value)
-    elif not (kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(kind, "_make"))):
+    elif not (kind is tuple or kind is list or _is_named_tuple(value)):
         leaves.append(value)
         return None
     if depth > _MAX_NESTING:
@@ -58,6 +58,11 @@ def flatten(value: Any, leaves: list[Any], containers: list[Any], depth: int = 0
     items = value if keys is None else value.values()
     children = tuple([flatten(item, leaves, containers, depth + 1) for item in items])
     return Structure(kind, keys, children, tuple([value_key(x) for x in keys if type(x) is not str]) if keys else ())
+
+
+def _is_named_tuple(value: Any) -> bool:
+    """One that has been given attributes is more than its items."""
+    return isinstance(value, tuple) and hasattr(type(value), "_make") and not getattr(value, "__dict__", None)
 
 
 def built(structure: Structure | None, leaves: Iterator[Any]) -> Any:

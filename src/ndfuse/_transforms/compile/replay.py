@@ -295,6 +295,8 @@ class _DirectWriter(_Writer):
         kind, keys, children, exact_keys = structure
         if container not in ("args", "kwargs"):
             self._leave_if(f"type({container}) is not {self.name(kind)}")
+        if issubclass(kind, tuple) and kind.__dictoffset__:
+            self._leave_if(f"{container}.__dict__")
         if not children:
             self._leave_if(container)
             return
