@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from children import output_of
 from oracle import assert_same
 
 import ndfuse as nf
@@ -898,3 +899,8 @@ def test_a_module_argument_comes_back_as_itself_when_python_runs():
     model, seen = nf.nn.Linear(2, 1), []
     f = nf.compile(lambda model, x: seen.append(1) or (model, model(x)))
     assert f(model, np.ones(2, np.float32))[0] is model
+
+
+def test_a_module_that_we_load_during_a_trace_is_not_watched():
+    script = "print(nf.compile(nf.grad(lambda x: (x * x).sum()), strict=True)(nf.ones(1)).item())"
+    assert output_of(script) == ["2.0"]

@@ -90,6 +90,7 @@ class Watcher:
         self.has_numbers, self.has_numpy = has_numbers, has_numpy  # stand-ins for them, that is
         self._frames: dict[FrameType, _Frame] = {}
         self._entered: set[CodeType] = set()  # the code of the functions that have run, and of those defined in them
+        self._is_importing = False
         reads.refused = (type, isinstance) if has_numpy else (type,) if has_numbers else ()
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -114,6 +115,11 @@ class Watcher:
 
     def _called(self, frame: FrameType, event: str, _: Any) -> Any:
         code, module = frame.f_code, frame.f_globals.get("__name__")
+        if self._is_importing:
+            return None
+        if code.co_name == "_find_and_load" and str(module).endswith("_bootstrap") and frame.f_back not in self._frames:
+            self._is_importing, frame.f_trace_lines = True, False
+            return self._imported
         caller = self._frames.get(frame.f_back)  # type: ignore[arg-type]
         if code.co_name == "__init__" and code.co_argcount and not str(module).startswith("ndfuse._"):
             self.changed_new(local(frame, code.co_varnames[0], None))
@@ -143,6 +149,11 @@ class Watcher:
         watched = self._frames[frame] = _Frame(self, frame, caller)
         frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = watched.event, False, True
         return watched.event
+
+    def _imported(self, frame: FrameType, event: str, _: Any) -> Any:
+        """We load modules on first use, which is no part of the function. Its own first imports are refused."""
+        self._is_importing = event != "return"
+        return self._imported
 
     def changed_new(self, value: Any) -> None:
         if issubclass(type(value), Model):
