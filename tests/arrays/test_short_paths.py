@@ -123,3 +123,48 @@ def test_a_loop_over_shrinking_slices_stops_making_plans(short_paths, rng):
     got = program(nf, nf.asarray(data))
     assert_same(got, program(np, data))
     assert executable_for.plans_made <= 10
+
+
+@pytest.mark.parametrize("limit", [-1, 0.5], ids=["nothing", "some"])
+def test_the_tuple_from_where_as_one_item_of_a_key(any_mode, rng, limit):
+    def program(xp, x):
+        found = xp.where(x[:, 0] < limit)
+        x[found, 1] *= -1
+        x[(0, 1), (2, 0)] = 9
+        return x, x[found, 2], x[found[0]], x[:, (2, 0)], x[xp.where(x < limit), 1:]
+
+    agree(program, rng.random((7, 3)))
+
+
+def test_a_key_that_picks_nothing_skips_the_general_path(short_paths, monkeypatch):
+    x, nothing = nf.ones((5, 2)), nf.where(nf.zeros(5))
+    monkeypatch.delattr(nf._numpy, "get_item")
+    monkeypatch.delattr(nf._numpy, "set_item")
+    x[nothing, 1] *= 2
+    assert x[nothing, 1].shape == (1, 0) and x[nothing[0]].shape == (0, 2)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99, 1])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_masks_of_some_tens_of_thousands_of_elements(short_paths, rng, share, is_stored):
+    def program(xp, x, keys):
+        mask, before = keys < share, x * 2
+        if is_stored:
+            np.asarray(mask), np.asarray(x[0, 0])
+        picked = x[mask]
+        x[mask] = picked * 3 + keys[mask]
+        x.T[mask] -= 1
+        keys[mask] = 0.5
+        return x, keys, picked, before
+
+    agree(program, *rng.random((2, 200, 200)))
+
+
+@pytest.mark.parametrize("terms", [2, 0.1, np.float32(0.1), np.array([0.1, 2, 3], "f"), np.array([0.1, 2, 3])], ids=str)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_add_at_on_a_column(short_paths, terms, dtype):
+    def program(xp, x):
+        xp.add.at(x[:, 1], [2, 0, 2], xp.asarray(terms) if type(terms) is np.ndarray else terms)
+        return x
+
+    agree(program, np.ones((3, 2), dtype))

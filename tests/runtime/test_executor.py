@@ -144,7 +144,7 @@ def test_interrupted_replay_does_all_its_writes_or_none(any_mode, size, way):
         for moment in count():
             if not is_interrupted(lambda: step(*given), moment):
                 break
-            assert len({float(x[0]) for x in arrays}) == 1, moment
+            assert len({x.item(0) for x in arrays}) == 1, moment  # indexing would give the next call more to do
     assert step.traces == 1 and float(arrays[0][0]) > 4
 
 

@@ -55,6 +55,26 @@ def test_a_hot_loop_fuses_with_no_decorator():
     assert 150 < profile.launches <= 2 * 200  # NumPy makes seven passes in a turn
 
 
+def test_a_long_step_is_not_cooled_for_taking_several_forms():
+    names = np.random.default_rng(0).choice(["add", "subtract", "maximum", "minimum", "fmax", "fmin"], (100, 8))
+
+    def step(xp, u, skipped):
+        rows = [u * (k / 100) for k in range(len(names))]
+        for k, row in enumerate(names):
+            for name in row if k != skipped else ():
+                rows[k] = getattr(xp, name)(rows[k], u)
+        return rows
+
+    data = np.arange(16_000.0) % 7
+    with heated(eager_below=32_768):
+        for turn in range(24):
+            got = step(nf, nf.asarray(data), turn - 20 if turn > 19 else None)
+            is_deferred = pending_node(got[-1]) is not None
+            nf.eval(got)
+    assert is_deferred
+    assert_same(got, step(np, data, 3))
+
+
 def test_a_path_that_never_repeats_compiles_nothing(tmp_path):
     def shrink(xp):
         x = xp.asarray(np.arange(8000.0))

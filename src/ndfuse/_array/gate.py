@@ -492,7 +492,9 @@ def _from_numpy(result: Any, hosts: list[Any], mode: Mode) -> Any:
             return _adopted(result, mode)
         if not dtype.isnative:
             raise TypeError("our arrays cannot keep a swapped byte order")
-        return ops.from_host(result if is_new and result.base is None else result.copy("K"))
+        if is_new and result.base is None:
+            return ops.from_host(result)
+        return _adopted(result.copy("K"), mode) if is_ours else ops.from_host(result.copy("K"))
     if kind in CLASS_FOR:
         return _adopted(result, mode)
     if isinstance(result, np.generic):

@@ -45,7 +45,8 @@ class Heat:
         slot = self._slot()
         work, enough = self.work[slot], self.threshold * limit
         # The calls of a loop heat at different rates, and each one that is still cold would cut the rest short.
-        if BUDGET.hot_for and FOLLOWS_FROM * (size + CALL_WORK) <= work < enough:
+        # So they are tried together, those that have been cooled included.
+        if BUDGET.hot_for and (work < 0 or FOLLOWS_FROM * (size + CALL_WORK) <= work < enough):
             self.work[slot] = work = enough
         if work < 2 * enough:  # which leaves a hot path room to age
             self.work[slot] += size + CALL_WORK

@@ -56,7 +56,8 @@ cdef double _sliced_size(tuple shape, list items) except -1
 
 @cython.locals(mode=Mode, picks=double, items=list)
 cpdef small_key(ArrayState x, key, host_if_small)
-cdef _sparse_mask(ArrayState x, ArrayState mask, Mode mode, bint may_evaluate)
+@cython.locals(count=double)
+cdef _mask_of_few_runs(ArrayState x, ArrayState mask, Mode mode, bint may_evaluate)
 cdef _positions(ArrayState x, key, Mode mode, bint is_read)
 cdef _picked(ArrayState x, key, Mode mode)
 

@@ -44,8 +44,8 @@ from ndfuse._runtime.budget import is_main_thread
 _INTEGERS = frozenset([np.dtype(code).type for code in np.typecodes["AllInteger"]])
 _NOT_BASIC = -1
 _VIEWS = NumberMemo(4096)  # a form, a key, and the form of the view that they give
-# In the time of one element's arithmetic, NumPy skips this many false elements of a mask. A true one takes `_PICK`.
-_SKIPPED, _PICK = 8.0, 4.0
+# In the time of one element's arithmetic, NumPy passes this many equal elements of a mask. A change takes `_RUN`.
+_SKIPPED, _RUN = 8.0, 4.0
 _set_item, _count_nonzero = operator.setitem, np.count_nonzero
 
 
@@ -266,14 +266,15 @@ def small_key(x: Any, key: Any, host_if_small: Callable[[Any], Any]) -> Any:
     return None
 
 
-def _sparse_mask(x: ArrayState, mask: ArrayState, mode: Mode, may_evaluate: bool) -> Any:
+def _mask_of_few_runs(x: ArrayState, mask: ArrayState, mode: Mode, may_evaluate: bool) -> Any:
     """The value of a mask that is not small, if NumPy would follow it sooner than a plan could be found."""
     if not mode.is_small(mask._size / _SKIPPED) or shape_of(mask) != shape_of(x) or not _is_on_host(x, False):
         return None
     if mask.dtype is not BOOL or not _is_on_host(mask, may_evaluate):  # type: ignore[attr-defined]
         return None
     host = mask._value
-    return host if mode.is_small(mask._size / _SKIPPED + _PICK * _count_nonzero(host)) else None
+    count = float(_count_nonzero(host))
+    return host if mode.is_small(mask._size / _SKIPPED + _RUN * min(count, mask._size - count)) else None
 
 
 def _positions(x: Any, key: Any, mode: Mode, is_read: bool) -> Any:
@@ -281,7 +282,7 @@ def _positions(x: Any, key: Any, mode: Mode, is_read: bool) -> Any:
     if type(x) is not CLASSES.array:
         return None
     if type(key) is CLASSES.array and not mode.is_small(size_of(key)):
-        return _sparse_mask(x, key, mode, is_read)
+        return _mask_of_few_runs(x, key, mode, is_read)
     positions = small_key(x, key, small_host)
     return positions if positions is not None and _is_on_host(x, mode.is_small(x._size)) else None
 
@@ -301,7 +302,7 @@ def _picked(x: Any, key: Any, mode: Mode) -> Any:
 def set_item(x: Any, key: Any, value: Any) -> None:
     mode, token, size = current_mode(), _token(key), operand_size(value)
     if token < 0 or size < 0 or type(x) is not CLASSES.array:
-        positions = _positions(x, key, mode, False) if size >= 0 and mode.is_small(size) else None
+        positions = _positions(x, key, mode, False) if size >= 0 else None
         if positions is None or not _stored(x, positions, value, mode, False):
             ops.set_item(x, key, value)
         return

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from operator import attrgetter
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from ndfuse._core import intrinsics
 from ndfuse._core.devices import ACCELERATORS, CPU, Device, mixed_devices
 from ndfuse._core.errors import TraceError
-from ndfuse._core.loading import imported
+from ndfuse._core.loading import LazyModule
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import DEFAULT_MODE, current_mode, silently
 from ndfuse._core.settings import config
@@ -25,6 +25,11 @@ from ndfuse._runtime.backends import HOST, backend_for, copy_between
 from ndfuse._runtime.budget import BUDGET, is_main_thread
 from ndfuse._runtime.ledger import LEDGER
 from ndfuse._runtime.stepping import step_through
+
+if TYPE_CHECKING:
+    from ndfuse._runtime import executable as plans
+else:
+    plans = LazyModule("ndfuse._runtime.executable")
 
 _TRANSFERRING = fork_safe_lock()
 _RUNNING: dict[
@@ -172,7 +177,7 @@ def _find_plan(backend: Any, pending: Pending, limit: float, has_paid: bool) -> 
     is_large = BUDGET.is_large(pending, limit)
     if not (has_paid or is_large or BUDGET.pays_for_plan(pending, limit, pending.key)):
         return None, None
-    binding, plans = Binding(pending), imported("ndfuse._runtime.executable")
+    binding = Binding(pending)
     executable = plans.ready_executable(backend, binding.program)
     if executable is not None:
         BUDGET.repay(pending.work, limit)

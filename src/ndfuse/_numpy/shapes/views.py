@@ -63,7 +63,9 @@ def _copied_by_reshape(host: HostArray, shape: Any) -> HostArray:
 
 
 def _reshaped_host(host: HostArray, shape: Any) -> HostArray | None:
-    return None if shape is None else host.reshape(shape, copy=False)
+    if shape is None:
+        return None
+    return host.reshape(shape) if host.flags.c_contiguous else host.reshape(shape, copy=False)  # a keyword is slow
 
 
 def _raveled_host(host: HostArray) -> HostArray | None:
