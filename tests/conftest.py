@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import ndfuse as nf
+from ndfuse._array.lengths import LENGTHS
 from ndfuse._backends.cpu import launch
 from ndfuse._runtime.executable import executable_for
 
@@ -60,6 +61,12 @@ def global_seeds():
     nf.random.seed(0)  # and NumPy's
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_lengths():
+    """The sizes of other tests' arrays would look like lengths that keep changing."""
+    LENGTHS.__init__()
 
 
 @pytest.fixture

@@ -168,3 +168,20 @@ def test_add_at_on_a_column(short_paths, terms, dtype):
         return x
 
     agree(program, np.ones((3, 2), dtype))
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "eq", "lt"])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float32", "float64", "complex128"])
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_scalar_on_either_side_of_every_kind_of_number(any_mode, name, dtype):
+    """NumPy's float64 is a float, so a Python complex on its left gives a Python complex."""
+    function, data = getattr(operator, name), np.array([3], dtype)
+    for number in True, 3, 0.5, 1j, np.int8(3), np.float32(0.5), np.float64(4), np.complex64(1j):
+        for order in slice(None), slice(None, None, -1):
+            try:
+                want = function(*(data[0], number)[order])
+            except TypeError:
+                with pytest.raises(TypeError):
+                    function(*(nf.asarray(data)[0], number)[order])
+            else:
+                assert_same(function(*(nf.asarray(data)[0], number)[order]), np.asarray(want)[()], exact=False)

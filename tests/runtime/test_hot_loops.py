@@ -88,6 +88,24 @@ def test_a_path_that_never_repeats_compiles_nothing(tmp_path):
     assert (profile.launches, profile.compiles) == (0, 0)
 
 
+def test_middling_arrays_run_at_once_only_while_their_lengths_keep_changing():
+    def knapsack(xp, best, weights):
+        for weight in weights:
+            best[weight:] = xp.maximum(best[weight:], best[:-weight] + weight**0.5)
+            best[weight:] *= 0.5
+        return best
+
+    with nf.config.override(eager_below=32_768):
+        best = knapsack(nf, nf.zeros(40_000), range(1, 60))
+        nf.eval(best)
+        with nf.profile() as changing:
+            nf.eval(knapsack(nf, best, range(60, 120)))
+        with nf.profile() as fixed:
+            nf.eval(knapsack(nf, best, [7] * 60))
+    assert changing.launches == 0 < fixed.launches
+    assert_same(best, knapsack(np, np.zeros(40_000), [*range(1, 120), *[7] * 60]))
+
+
 def test_results_that_a_loop_only_collects_do_not_all_wait():
     """Each would keep its operands alive."""
     data = np.arange(400.0)

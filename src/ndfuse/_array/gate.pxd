@@ -5,6 +5,7 @@ from ndfuse._core cimport host_loops
 from ndfuse._array.cell cimport Cell
 from ndfuse._array.floats cimport of_floats
 from ndfuse._array.heat cimport Heat
+from ndfuse._array.lengths cimport Lengths
 from ndfuse._array.state cimport ArrayState, Classes, alone_with, own_cell, peek, shape_of, size_of, strong_value
 from ndfuse._array.tape cimport Remembered
 from ndfuse._core.mode cimport Mode, current_mode
@@ -13,12 +14,13 @@ from ndfuse._runtime.budget cimport is_main_thread
 
 cdef Cell ALONE
 cdef Heat HEAT
+cdef Lengths LENGTHS
 cdef Classes CLASSES
 cdef set OUR_CLASSES
 cdef dict CLASS_FOR
 cdef object CPU, FLOAT64, NDARRAY, NO_OPERAND, _run_on_main, _run_on_scalars
 cdef frozenset CONSTANTS, NUMBERS
-cdef double EMPTY, _FOREIGN
+cdef double EMPTY, MIDDLING, _FOREIGN
 cdef list TRUTHS
 cdef object FLOAT32, _FALSE, _POWER, _SQUARE, _TRUE, _UFUNC
 cdef long long ABSTRACT, MAX_SCALAR_RUN, MAX_ITEMS, _MAX_NESTING
@@ -61,6 +63,8 @@ cdef class Gated(Remembered):
 
     @cython.locals(mode=Mode, first=double, second=double, limit=double, size=double, is_main=bint)
     cpdef elementwise(self, a, b)
+
+    cdef bint _is_passing(self, a, b, double size, double limit) except -1
 
     @cython.locals(is_double=bint)
     cdef by_inner_loop(self, a, b, x, y, out, Mode mode)

@@ -1,6 +1,6 @@
 """The gate, which every operator, ufunc and public function passes. It picks one of three ways for a call to run.
 
-1. A small call that is not hot runs at once in NumPy, and builds no node.
+1. A small call that is not hot runs at once in NumPy, and builds no node. So does a middling one whose size is passing.
 2. A call that is remembered becomes one node.
 3. Any other runs the function's own Python, which is also where every error gets its message.
 """
@@ -20,6 +20,7 @@ from ndfuse._array import typecheck
 from ndfuse._array.cell import ALONE
 from ndfuse._array.floats import EXACT_OPERATIONS, TRUTHS, of_floats
 from ndfuse._array.heat import HEAT, MAX_SCALAR_RUN
+from ndfuse._array.lengths import LENGTHS, MIDDLING
 from ndfuse._array.outcomes import first_array
 from ndfuse._array.state import (
     CLASS_FOR,
@@ -256,8 +257,8 @@ class Gated(Remembered):
         elif self.result_size is not None and limit <= size < _MATRIX_ALLOWANCE * limit:
             size /= _allowance(a, b)
         is_main = is_main_thread()
-        if size < limit:
-            if is_main and self.defers(size, mode):
+        if size < limit or (is_main and self._is_passing(a, b, size, limit)):
+            if size < limit and is_main and self.defers(size, mode):
                 result = self.recall_pair(a, b, mode, True)
                 if result is not None:
                     HEAT.is_recording = True
@@ -277,6 +278,11 @@ class Gated(Remembered):
         if is_main:
             HEAT.is_recording = True
         return self.recall_pair(a, b, mode, False)
+
+    def _is_passing(self, a: Any, b: Any, size: float, limit: float) -> bool:
+        if size >= MIDDLING * limit or self.result_size is not None:
+            return False
+        return LENGTHS.is_passing(_broadcast_size(a, b) if min(operand_size(a), operand_size(b)) > 1 else size, limit)
 
     def by_inner_loop(self, a: Any, b: Any, x: Any, y: Any, out: Any, mode: Mode) -> Any:
         """The value for operands whose `raw_host` are `x` and `y`, or None if it takes a call of NumPy."""
@@ -308,6 +314,8 @@ class Gated(Remembered):
             return None
         if value is _TRUE or value is _FALSE:
             return TRUTHS[1] if value is _TRUE else TRUTHS[0]
+        if type(value) is complex:  # Python's own operator takes a float64 for a float
+            value = np.complex128(value)
         return alone_with(value) if type(value) is not NDARRAY else None
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -339,6 +347,9 @@ class Gated(Remembered):
                 is_recorded = result is None
             elif result is None and size > 0:  # its Python would record the steps one by one
                 is_recorded = _follows_large_work(args, mode)
+        elif is_main and self.reference is not None and self.result_size is None and LENGTHS.is_passing(size, limit):
+            result = self._at_once(args, kwargs, mode, is_main)
+            is_recorded = result is None
         if is_main and size > 0 and self.gives_arrays and not self.takes_shape:
             HEAT.is_recording = is_recorded
         if result is None and is_recorded:
