@@ -13,7 +13,7 @@ from dis import Instruction, get_instructions
 from functools import lru_cache
 from inspect import getattr_static
 from itertools import takewhile
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,7 +101,7 @@ def _callee(frame: FrameType) -> Any:
     scopes = [frame.f_locals] * site.is_local + [frame.f_globals, frame.f_builtins]
     found = next((scope[site.path[0]] for scope in scopes if site.path[0] in scope), None)
     for name in site.path[1:]:
-        found = getattr_static(found, name, None)
+        found = vars(found).get(name) if type(found) is ModuleType else getattr_static(found, name, None)
     return found
 
 

@@ -14,6 +14,8 @@ Shape: TypeAlias = tuple[int, ...]
 MAX_DIMS = 64
 MAX_SIZE = 2**59  # so that a size in bytes fits an int64 for every dtype
 
+_INT = frozenset({int})
+
 
 def as_integer(value: Any, call: str, what: str) -> int:
     try:
@@ -24,6 +26,10 @@ def as_integer(value: Any, call: str, what: str) -> int:
 
 def as_integers(values: Any, call: str, what: str) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
+    if type(values) is int:
+        return (values,)
+    if type(values) is tuple and _INT.issuperset(map(type, values)):
+        return values
     if isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0:
         return tuple(as_integer(value, call, what) for value in values)
     return (as_integer(values, call, what),)
@@ -32,14 +38,14 @@ def as_integers(values: Any, call: str, what: str) -> tuple[int, ...]:
 def checked_size(shape: Shape, call: str) -> Shape:
     if len(shape) > MAX_DIMS:
         raise ShapeError(f"{call}: an array has at most {MAX_DIMS} dimensions, not {len(shape)}")
-    if prod(n for n in shape if n) > MAX_SIZE:
+    if prod(filter(None, shape)) > MAX_SIZE:
         raise ShapeError(f"{call}: an array of shape {shape} is too big to address")
     return shape
 
 
 def as_shape(shape: Any, call: str) -> Shape:
     extents = as_integers(shape, call, "a dimension")
-    if any(n < 0 for n in extents):
+    if extents and min(extents) < 0:
         raise ShapeError(f"{call}: negative dimensions are not allowed, but the shape is {extents}")
     return checked_size(extents, call)
 
