@@ -97,7 +97,6 @@ def test_middling_arrays_run_at_once_only_while_their_lengths_keep_changing():
 
     with nf.config.override(eager_below=32_768):
         best = knapsack(nf, nf.zeros(40_000), range(1, 60))
-        nf.eval(best)
         with nf.profile() as changing:
             nf.eval(knapsack(nf, best, range(60, 120)))
         with nf.profile() as fixed:
@@ -113,6 +112,18 @@ def test_results_that_a_loop_only_collects_do_not_all_wait():
         results = [(nf.asarray(data) * turn).max() for turn in range(6000)]
     assert sum(pending_node(x) is not None for x in results) < 1500
     assert list(map(float, results[::97])) == [399.0 * turn for turn in range(0, 6000, 97)]
+
+
+@pytest.mark.parametrize("join", ["array", "stack", "hstack", "mean"])
+def test_losses_that_a_loop_collected_do_not_become_one_huge_plan(rng, join):
+    def losses(xp, x):
+        return getattr(xp, join)([((x - turn / 100) ** 2).mean() for turn in range(200)])
+
+    data = rng.random(40_000)
+    executable_for.cache_clear()
+    with heated(eager_below=32_768), nf.profile() as profile:
+        assert_same(losses(nf, nf.asarray(data)), losses(np, data), exact=False)
+    assert profile.launches >= 200 and executable_for.plans_made <= 4
 
 
 def test_the_same_bits_with_a_cold_and_a_warm_disk_cache(tmp_path):

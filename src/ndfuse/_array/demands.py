@@ -26,6 +26,8 @@ from ndfuse._ir.recorder import Check
 from ndfuse._runtime.checks import enforce
 from ndfuse._runtime.evaluate import evaluate
 
+_MANY = 32
+
 
 def evaluate_arrays(arrays: Sequence[Array]) -> None:
     """Arrays that have no value yet, inside a transform, are left to be evaluated with the function's results."""
@@ -45,6 +47,14 @@ def evaluate_early(arrays: Sequence[Array]) -> None:
     """`evaluate_arrays`, where nothing depends on its being done now."""
     if not any(recorder.is_rehearsal for recorder in current_mode().recorders):
         evaluate_arrays(arrays)
+
+
+def evaluate_collected(arrays: Sequence[Array]) -> None:
+    """Many small results, such as a loop's losses, are evaluated one by one, so that each finds the same plan."""
+    if len(arrays) >= _MANY:
+        pending = [x for x in arrays if is_small(x.size) and pending_node(x) is not None]
+        for x in pending if len(pending) >= _MANY else ():
+            evaluate_early([x])
 
 
 def small_now(x: Array) -> Any:

@@ -30,8 +30,15 @@ cpdef numpy_runner(Mode mode, bint is_main)
 @cython.locals(mode=Mode)
 cpdef bint is_small(double size) except -1
 
-@cython.locals(array=ArrayState, mode=Mode, node=Node)
+@cython.locals(array=ArrayState, mode=Mode)
 cpdef small_host(x)
+
+@cython.locals(node=Node)
+cdef _host_now(ArrayState array, Mode mode)
+cpdef bint is_passing(tuple operands, double size, Mode mode) except -1
+
+@cython.locals(x=ArrayState, node=Node)
+cdef bint _brought_to_host(values, Mode mode) except -1
 
 @cython.locals(result=ArrayState)
 cpdef view_of_host(ArrayState x, host, part, Mode mode)
@@ -64,7 +71,7 @@ cdef class Gated(Remembered):
     @cython.locals(mode=Mode, first=double, second=double, limit=double, size=double, is_main=bint)
     cpdef elementwise(self, a, b)
 
-    cdef bint _is_passing(self, a, b, double size, double limit) except -1
+    cdef bint _is_passing(self, a, b, double size, Mode mode) except -1
 
     @cython.locals(is_double=bint)
     cdef by_inner_loop(self, a, b, x, y, out, Mode mode)

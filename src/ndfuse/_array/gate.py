@@ -92,12 +92,14 @@ def small_host(x: Any) -> Any:
     result of large work stays pending for a while, since what follows may fuse with that work.
     """
     array, mode = x, current_mode()
-    if size_of(array) >= mode.eager_below:
-        return None
+    return None if size_of(array) >= mode.eager_below else _host_now(array, mode)
+
+
+def _host_now(array: Any, mode: Mode) -> Any:
     if array._stamp is array._cell.host:
         return strong_value(array)
     node = array._cell.node
-    if x.dtype is BFLOAT16:
+    if array.dtype is BFLOAT16:
         return None
     if node is not None:
         if node.device is not CPU or node.depth >= ABSTRACT or (node.primitive is ALIAS and node in UNREACHED):
@@ -108,6 +110,26 @@ def small_host(x: Any) -> Any:
         if is_followed_up and mode.lazy:
             return None
     return peek(array)
+
+
+def is_passing(operands: Any, size: float, mode: Mode) -> bool:
+    """Whether a call that is not small should run at once too. If so its operands are now on the host."""
+    return is_main_thread() and LENGTHS.is_passing(size, mode.eager_below) and _brought_to_host(operands, mode)
+
+
+def _brought_to_host(values: Any, mode: Mode) -> bool:
+    """What follows from larger work is left pending, to fuse with that."""
+    for value in values:
+        if (type(value) is tuple or type(value) is list) and not _brought_to_host(value, mode):
+            return False
+        x = typecheck.as_array(value, ArrayState)
+        if x is not None and x._stamp is not x._cell.host:
+            node = x._cell.node
+            if node is not None and node.data is None and node.largest >= MIDDLING * mode.eager_below:
+                return False
+            if _host_now(x, mode) is None:
+                return False
+    return True
 
 
 def view_of_host(x: ArrayState, host: Any, part: Any, mode: Mode) -> Array | None:
@@ -257,7 +279,7 @@ class Gated(Remembered):
         elif self.result_size is not None and limit <= size < _MATRIX_ALLOWANCE * limit:
             size /= _allowance(a, b)
         is_main = is_main_thread()
-        if size < limit or (is_main and self._is_passing(a, b, size, limit)):
+        if size < limit or self._is_passing(a, b, size, mode):
             if size < limit and is_main and self.defers(size, mode):
                 result = self.recall_pair(a, b, mode, True)
                 if result is not None:
@@ -279,10 +301,10 @@ class Gated(Remembered):
             HEAT.is_recording = True
         return self.recall_pair(a, b, mode, False)
 
-    def _is_passing(self, a: Any, b: Any, size: float, limit: float) -> bool:
-        if size >= MIDDLING * limit or self.result_size is not None:
+    def _is_passing(self, a: Any, b: Any, size: float, mode: Mode) -> bool:
+        if size >= MIDDLING * mode.eager_below or self.result_size is not None:
             return False
-        return LENGTHS.is_passing(_broadcast_size(a, b) if min(operand_size(a), operand_size(b)) > 1 else size, limit)
+        return is_passing((a, b), _broadcast_size(a, b) if min(operand_size(a), operand_size(b)) > 1 else size, mode)
 
     def by_inner_loop(self, a: Any, b: Any, x: Any, y: Any, out: Any, mode: Mode) -> Any:
         """The value for operands whose `raw_host` are `x` and `y`, or None if it takes a call of NumPy."""
@@ -347,7 +369,7 @@ class Gated(Remembered):
                 is_recorded = result is None
             elif result is None and size > 0:  # its Python would record the steps one by one
                 is_recorded = _follows_large_work(args, mode)
-        elif is_main and self.reference is not None and self.result_size is None and LENGTHS.is_passing(size, limit):
+        elif self.reference is not None and self.result_size is None and is_passing(args, size, mode):
             result = self._at_once(args, kwargs, mode, is_main)
             is_recorded = result is None
         if is_main and size > 0 and self.gives_arrays and not self.takes_shape:

@@ -1,14 +1,11 @@
 cimport cython
-from ndfuse._array.gate cimport Gated, numpy_runner, operand_host, operand_size, raw_host
-from ndfuse._array.lengths cimport Lengths
+from ndfuse._array.gate cimport Gated, is_passing, numpy_runner, operand_host, operand_size, raw_host
 from ndfuse._array.state cimport ArrayState, Classes, shape_of, strong_value
 from ndfuse._array.subscripts cimport get_item, host_for_writing, set_item, transposed, written
 from ndfuse._core cimport intrinsics
 from ndfuse._core.mode cimport Mode, current_mode
-from ndfuse._runtime.budget cimport is_main_thread
 
 cdef Classes CLASSES
-cdef Lengths LENGTHS
 cdef set SCALARS
 cdef object NO_OPERAND, WRITING, _TRUE, _FALSE
 
@@ -18,7 +15,7 @@ cdef class _Operator(Gated):
 
     cdef apply(self, a, b, bint is_reflected)
 
-    @cython.locals(mode=Mode, writer=Gated, is_done=bint, is_passing=bint, is_small=bint)
+    @cython.locals(mode=Mode, writer=Gated, is_done=bint, is_at_once=bint, is_small=bint)
     cdef update(self, ArrayState x, other)
     cdef bint _update_at_once(self, ArrayState x, source, other, Mode mode) except -1
 

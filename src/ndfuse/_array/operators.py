@@ -11,8 +11,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array import operands
 from ndfuse._array.cell import WRITING
-from ndfuse._array.gate import Gated, numpy_runner, operand_host, operand_size, product_size, raw_host
-from ndfuse._array.lengths import LENGTHS
+from ndfuse._array.gate import Gated, is_passing, numpy_runner, operand_host, operand_size, product_size, raw_host
 from ndfuse._array.state import (
     CLASSES,
     SCALARS,
@@ -27,7 +26,6 @@ from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.errors import REFUSALS, ArgumentError, DTypeError
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._core.shapes import Shape
-from ndfuse._runtime.budget import is_main_thread
 
 if TYPE_CHECKING:
     from ndfuse._array.array import Array
@@ -70,10 +68,10 @@ class _Operator(Gated):
         mode, writer = current_mode(), self.in_place
         if operand_size(other) >= 0 and x._size >= 0 and not mode.is_strict:
             is_small = mode.is_small(x._size)
-            is_passing = not is_small and is_main_thread() and LENGTHS.is_passing(x._size, mode.eager_below)
-            if not is_passing and written(writer, x, other, mode) is not None:
+            is_at_once = not is_small and is_passing((x, other), x._size, mode)
+            if not is_at_once and written(writer, x, other, mode) is not None:
                 return x
-            source = raw_host(other) if is_small or is_passing else None
+            source = raw_host(other) if is_small or is_at_once else None
             if source is not None and (x._cell.node is None or operand_host(x) is not None):
                 if intrinsics.is_only_thread():
                     is_done = self._update_at_once(x, source, other, mode)

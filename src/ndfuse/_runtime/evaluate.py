@@ -27,9 +27,10 @@ from ndfuse._runtime.ledger import LEDGER
 from ndfuse._runtime.stepping import step_through
 
 if TYPE_CHECKING:
+    from ndfuse._compiler import families
     from ndfuse._runtime import executable as plans
 else:
-    plans = LazyModule("ndfuse._runtime.executable")
+    families, plans = LazyModule("ndfuse._compiler.families"), LazyModule("ndfuse._runtime.executable")
 
 _TRANSFERRING = fork_safe_lock()
 _RUNNING: dict[
@@ -181,7 +182,7 @@ def _find_plan(backend: Any, pending: Pending, limit: float, has_paid: bool) -> 
     executable = plans.ready_executable(backend, binding.program)
     if executable is not None:
         BUDGET.repay(pending.work, limit)
-    elif has_paid or not is_large or BUDGET.pays_for_plan(pending, limit, plans.as_member(binding.program)[0]):
+    elif has_paid or not is_large or BUDGET.pays_for_plan(pending, limit, families.as_member(binding.program)[0]):
         executable = plans.executable_for(backend, binding.program)
     return binding, executable
 

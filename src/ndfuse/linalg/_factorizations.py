@@ -70,11 +70,13 @@ def _eigh(a: Any, triangle: str, vectors: bool, call: str) -> list[Array]:
     return checked(EIGH, [x], triangle.upper(), vectors, failure=f"{call}: Eigenvalues did not converge")
 
 
+@gated(lambda *args, **kwargs: EighResult._make(np.linalg.eigh(*args, **kwargs)))
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     """The ascending eigenvalues of a Hermitian matrix, read from one triangle, and its eigenvectors as columns."""
     return EighResult(*_eigh(a, UPLO, True, "eigh"))
 
 
+@gated(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Array:
     """The eigenvalues that `eigh` gives."""
     return _eigh(a, UPLO, False, "eigvalsh")[0]
@@ -117,6 +119,12 @@ def singular(a: Any, call: str, *, vectors: bool, full: bool = False, hermitian:
     return [u, abs(values), adjoint(u * ops.copysign(1.0, values)[..., None, :])]
 
 
+def _numpy_svd(*args: Any, **kwargs: Any) -> Any:
+    results = np.linalg.svd(*args, **kwargs)
+    return SVDResult._make(results) if isinstance(results, tuple) else results
+
+
+@gated(_numpy_svd)
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """Unitary `U` and `Vh`, and descending singular values `S`, with `a = U @ diag(S) @ Vh`; or `S` alone."""
     results = singular(a, "svd", vectors=bool(compute_uv), full=bool(full_matrices), hermitian=hermitian)

@@ -11,7 +11,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
-from ndfuse._array.demands import moved
+from ndfuse._array.demands import evaluate_collected, moved
 from ndfuse._array.gate import is_small
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.state import OUR_CLASSES, wrap
@@ -131,6 +131,7 @@ def _small_hosts(items: Any, dtype: DType | None) -> list[Any] | None:
 def _from_nested(items: Any, dtype: DType | None, order: str | None, call: str) -> Array:
     """The stack of a list that holds our arrays, which keeps them in the graph."""
     order = "F" if order in ("F", "f") else "C"
+    evaluate_collected([item for item in items if type(item) in OUR_CLASSES])
     hosts = _small_hosts(items, dtype)
     if hosts is not None:
         return from_host(silently(np.array, hosts, dtype, order=order))
@@ -217,6 +218,8 @@ def asarray(
     """
     if type(a) is Array and dtype is order is device is copy is None:
         return a
+    if type(a) in _SEQUENCES and dtype is order is device is copy is None and (small := small_copy(a)) is not None:
+        return small
     check_device(device)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(a, Array):

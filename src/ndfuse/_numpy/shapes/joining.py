@@ -8,6 +8,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
+from ndfuse._array.demands import evaluate_collected
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.layout import Layout
@@ -56,6 +57,7 @@ def _joined(
     for source in {x.dtype for x in parts}:
         if not can_cast(source, dtype, casting):
             raise DTypeError(f"{call}: cannot cast from {source} to {dtype} under the rule {casting!r}")
+    evaluate_collected(parts)
     layouts = [layout_of(x) for x in parts]
     order = axis_order(list(dict.fromkeys(layouts)), "K", call)
     for source in {x.dtype for x in parts}:
@@ -90,6 +92,7 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, cas
     if len(found := list(dict.fromkeys(x.shape for x in parts))) > 1:
         raise ShapeError(f"stack: all arrays must have the same shape, but there are {found[0]} and {found[1]}")
     axis = shapes.normalize_axis(axis, parts[0].ndim + 1, "stack") if parts else 0
+    evaluate_collected(parts)  # while scalars are still themselves, and not views
     return _joined([expand_dims(x, axis) for x in parts], axis, "stack", out, dtype, casting)
 
 
