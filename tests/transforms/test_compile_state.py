@@ -497,3 +497,21 @@ def test_a_series_may_be_an_argument():
     assert mean(series) == 2
     series[0] = 5
     assert mean(series) == 4
+
+
+@pytest.mark.parametrize("decorate", [lambda f: f, nf.compile], ids=["plain", "compiled"])
+@pytest.mark.parametrize("way", ["captured", "nested", "argument"])
+def test_what_a_callback_appends_to_a_list_of_arrays_is_kept(any_mode, decorate, way):
+    history = []
+    logs = {"loss": history}
+
+    def add(where, value):
+        (where["loss"] if way == "nested" else where).append(value)
+
+    @decorate
+    def step(x, given):
+        nf.callback(add, given if way == "argument" else logs if way == "nested" else history, x.sum())
+
+    for k in range(8):
+        step(nf.full(2, k), history if way == "argument" else None)
+    assert history == list(range(0, 16, 2))

@@ -32,12 +32,29 @@ def callback(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None
     trace = next((x for x in recorders if isinstance(x, Recording)), None)
     # NumPy's arrays are given as they are, and so are their stand-ins.
     copies = [copy(x) if isinstance(x, Array) and not (trace and x._cell in trace.numpy_cells) else x for x in leaves]
+    lists = _lists_with_arrays((args, kwargs))
     args, kwargs = trees.unflatten(structure, copies)
     if trace:
-        trace.called_back(function, (args, kwargs))
+        trace.called_back(function, (args, kwargs), lists)
         return
     with changed_mode(recorders=()):
+        keeping_appends(function, lists, *args, **kwargs)
+
+
+def keeping_appends(function: Callable[..., Any], lists: list[list[Any] | None], /, *args: Any, **kwargs: Any) -> None:
+    """Call a function with copies of some lists, and add what it appends to those to the lists themselves."""
+    copies = [(x, len(x)) for x in _lists_with_arrays((args, kwargs))]
+    try:
         function(*args, **kwargs)
+    finally:
+        for original, (given, length) in zip(lists, copies, strict=True):
+            if original is not None:
+                original += given[length:]
+
+
+def _lists_with_arrays(tree: Any) -> list[Any]:
+    found = trees.flatten_until(tree, lambda x: type(x) is list or _holds_no_array(x))[0]
+    return [x for x in found if type(x) is list and not _holds_no_array(x)]
 
 
 def _holds_no_array(tree: Any) -> bool:

@@ -30,6 +30,7 @@ from ndfuse._transforms import trees
 from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse._transforms.compile import outcome
 from ndfuse._transforms.compile.arguments import Call, built, flatten
+from ndfuse._transforms.compile.callback import keeping_appends
 from ndfuse._transforms.compile.guards import State, are_same, checker, value_key
 from ndfuse._transforms.compile.memory import Foreign, Memory, base_spec
 from ndfuse._transforms.compile.numbers import Number
@@ -212,13 +213,17 @@ class Trace(Recording):
         for held in (self.taken, self._inputs, self._views, self._leaves, self._containers, self._handed_on):
             held.clear()  # stand-ins refer back to this trace, and the cycle would hold the arguments
 
-    def called_back(self, function: Callable[..., Any], arguments: Any) -> None:
+    def called_back(self, function: Callable[..., Any], arguments: Any, lists: list[Any]) -> None:
         self.went_on()
         if not self._is_the_same_each_call(function, set()):
             self.refuse("makes a callback that closes over a value from inside the call", "pass it as an argument")
         is_own = type(function) is FunctionType and is_ours(function) and not function.__closure__
         may_change_state = function is not print and not is_own
         is_followed = may_change_state and self.is_strict
+        if may_change_state and any(id(x) in self._reads.given for x in lists):
+            self.refuse("gives a callback a list argument, to which it may append", "give it `tuple` of the list")
+        if any(id(x) in self._reads.outside for x in lists):
+            function = partial(keeping_appends, function, [x if id(x) in self._reads.outside else None for x in lists])
         self.effects.append(Effect(self._writes(), function, self._template(arguments), is_followed))
         self.has_called_back = may_change_state and not self.is_strict
         if is_followed:
