@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from oracle import agree
 
 import ndfuse as nf
 
@@ -158,3 +159,10 @@ def test_complex_arithmetic_on_special_values(name, dtype):
     parts = [0.0, -0.0, 1.0, -2.0, 4.0, np.inf, -np.inf, np.nan]
     numbers = np.array([complex(x, y) for x in parts for y in parts], dtype)
     check(name, *crossed(numbers, numbers))
+
+
+@pytest.mark.parametrize("number", [-1.5, 2.25])
+def test_modf_of_one_broadcast_half_float(number):
+    """The number is a launch argument, which is a double, and gives its sign to a result that is rounded to half."""
+    with nf.config.override(eager_below=32_768):
+        agree(lambda xp, x: xp.modf(xp.broadcast_to(x[0], (40_000,))), np.array([number], "float16"))

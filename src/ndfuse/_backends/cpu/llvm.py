@@ -13,7 +13,7 @@ from itertools import count
 
 from ndfuse._backends.cpu.memory import ALIGNMENT, SCRATCH_BYTES
 from ndfuse._core import dtypes
-from ndfuse._core.dtypes import BOOL, FLOAT64, INT32, INT64, UINT8, UINT32, UINT64, DType, HostArray
+from ndfuse._core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT32, UINT64, DType, HostArray
 from ndfuse._core.mode import silently
 from ndfuse._ir.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
 
@@ -345,6 +345,11 @@ class Function(Builder):
     def intrinsic(self, name: Intrinsic, *operands: Value) -> Value:
         matched = self._matched(*operands)
         dtype, lanes = matched[0].dtype, matched[0].lanes
+        if name == "copysign" and dtype == FLOAT32 and lanes == 1:
+            # If the result is rounded to float16 and the sign comes from a double, LLVM rounds that double directly.
+            # That takes a call of `__truncdfhf2`, which the process may lack.
+            magnitude, sign = (self.bitcast(x, UINT32) for x in matched)
+            return self.bitcast((magnitude & 0x7FFFFFFF) | (sign & 0x80000000), dtype)
         kind = type_of(dtype, lanes)
         arguments = [(kind, x.code) for x in matched] + [("i1", "false")] * (name == "ctlz")
         return self.value(dtype, lanes, self.call(kind, f"llvm.{name}.{suffix_of(dtype, lanes)}", *arguments))
