@@ -166,3 +166,13 @@ def test_modf_of_one_broadcast_half_float(number):
     """The number is a launch argument, which is a double, and gives its sign to a result that is rounded to half."""
     with nf.config.override(eager_below=32_768):
         agree(lambda xp, x: xp.modf(xp.broadcast_to(x[0], (40_000,))), np.array([number], "float16"))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float64"])
+def test_floor_divide_folds_and_scatters(any_mode, dtype):
+    def program(xp, x):
+        folds = xp.floor_divide.reduce(x), xp.floor_divide.accumulate(x), xp.floor_divide.reduceat(x, [0, 2])
+        xp.floor_divide.at(x, [0, 0, 3], 3)
+        return *folds, x
+
+    agree(program, np.array([1000, -7, 3, 2], dtype))

@@ -161,6 +161,9 @@ def _floor_divide_reference(x: HostArray, y: HostArray) -> Any:
     return np.where(np.isinf(x) | np.isinf(y), x / y, quotient)
 
 
+# Scans and scatters call these methods of their combiner's reference.
+vars(_floor_divide_reference).update(accumulate=np.floor_divide.accumulate, at=np.floor_divide.at)
+
 FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide_reference, _floor_divide, cost=20, derivatives=(None, None))
 REMAINDER = Elementwise(
     "remainder",
