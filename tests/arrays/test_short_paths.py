@@ -185,3 +185,15 @@ def test_a_scalar_on_either_side_of_every_kind_of_number(any_mode, name, dtype):
                     function(*(nf.asarray(data)[0], number)[order])
             else:
                 assert_same(function(*(nf.asarray(data)[0], number)[order]), np.asarray(want)[()], exact=False)
+
+
+@pytest.mark.parametrize("name", ["negative", "absolute", "floor", "invert"])
+def test_an_integer_beyond_64_bits_is_out_of_bounds(any_mode, name):
+    with pytest.raises(OverflowError, match="out of bounds for int64"):
+        getattr(nf, name)(2**70)
+
+
+def test_fields_over_a_number_make_numpys_array(any_mode):
+    dtype = np.dtype((np.int32, [("low", "i2"), ("high", "i2")]))
+    for x in nf.zeros(4, dtype), nf.zeros(4, "int32").astype(dtype):
+        assert type(x) is np.ndarray and x["low"].tolist() == [0] * 4

@@ -338,7 +338,9 @@ class Gated(Remembered):
             return TRUTHS[1] if value is _TRUE else TRUTHS[0]
         if type(value) is complex:  # Python's own operator takes a float64 for a float
             value = np.complex128(value)
-        return alone_with(value) if type(value) is not NDARRAY else None
+        if type(value) is float or (type(value) is not NDARRAY and type(value) in CLASS_FOR):
+            return alone_with(value)
+        return None  # NumPy takes an integer beyond 64 bits as an object, and gives one back
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result for any arguments."""
@@ -514,13 +516,18 @@ def _holds_complex(argument: Any) -> bool:
     return argument.dtype.kind == "c" if isinstance(argument, (NDARRAY, np.generic)) else type(argument) is complex
 
 
+def _is_held(dtype: Any) -> bool:
+    """Whether our arrays can have this dtype. One with fields laid over a number has that number's `type`."""
+    return dtype.type in CLASS_FOR and dtype.isnative and dtype.names is None
+
+
 def _from_numpy(result: Any, hosts: list[Any], mode: Mode) -> Any:
     kind = type(result)
     if kind is NDARRAY:
         dtype, is_new = intrinsics.array_dtype(result), True
         for x in hosts:
             is_new = is_new and x is not result
-        is_ours = dtype is FLOAT64 or dtype is FLOAT32 or (dtype.type in CLASS_FOR and dtype.isnative)
+        is_ours = dtype is FLOAT64 or dtype is FLOAT32 or _is_held(dtype)
         if is_new and is_ours and intrinsics.is_own_and_dense(result):
             return _adopted(result, mode)
         if not dtype.isnative:
