@@ -197,3 +197,11 @@ def test_fields_over_a_number_make_numpys_array(any_mode):
     dtype = np.dtype((np.int32, [("low", "i2"), ("high", "i2")]))
     for x in nf.zeros(4, dtype), nf.zeros(4, "int32").astype(dtype):
         assert type(x) is np.ndarray and x["low"].tolist() == [0] * 4
+
+
+@pytest.mark.parametrize("name", ["max", "min"])
+def test_extremes_take_no_dtype_at_any_size(any_mode, name):
+    x = nf.asarray([1.5, 2.5])
+    for function in getattr(x, name), lambda **options: getattr(nf, name)(x, **options):
+        with pytest.raises(TypeError, match="dtype"):
+            function(dtype="int64")

@@ -55,6 +55,12 @@ def _folded_by(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda a, axis=None, *args, **kwargs: reduce(a, axis, *args, **kwargs)
 
 
+def _extreme_by(ufunc: np.ufunc) -> Callable[..., Any]:
+    """`_folded_by`, for a function that takes no dtype."""
+    reduce = ufunc.reduce
+    return lambda a, axis=None, **kwargs: reduce(a, axis, None, **kwargs)
+
+
 @gated(_folded_by(np.add))
 def sum(
     a: Any,
@@ -87,7 +93,7 @@ def prod(
     return deliver(product, out, "prod", "unsafe")
 
 
-@gated(_folded_by(np.maximum))
+@gated(_extreme_by(np.maximum))
 def max(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
@@ -97,7 +103,7 @@ def max(
     return deliver(largest, out, "max", "unsafe")
 
 
-@gated(_folded_by(np.minimum))
+@gated(_extreme_by(np.minimum))
 def min(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
