@@ -205,3 +205,8 @@ def test_extremes_take_no_dtype_at_any_size(any_mode, name):
     for function in getattr(x, name), lambda **options: getattr(nf, name)(x, **options):
         with pytest.raises(TypeError, match="dtype"):
             function(dtype="int64")
+
+
+def test_deleting_the_shape_is_an_attribute_error():
+    with pytest.raises(AttributeError):
+        del nf.ones(2).shape

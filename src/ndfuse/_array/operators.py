@@ -131,6 +131,10 @@ class Operators(ArrayState):
     def shape(self, shape: Any) -> None:
         ops.attributes.set_shape(self, shape)  # type: ignore[arg-type]
 
+    @shape.deleter
+    def shape(self) -> None:
+        raise AttributeError("cannot delete an array's shape")  # compiled, the default is NotImplementedError
+
     @property
     def dtype(self) -> DType:
         view = self._view
