@@ -171,3 +171,14 @@ def test_ufuncs_pickle_by_name():
 )
 def test_bad_input(error, program):
     assert_refused(error, program, np.arange(6).reshape(2, 3))
+
+
+def test_equivalent_casting_takes_a_python_number_only_in_its_own_dtype():
+    assert nf.add(nf.asarray([3.0]), 4.0, casting="equiv").tolist() == [7.0]
+    assert nf.add(nf.asarray([3]), 4, casting="equiv").tolist() == [7]
+    assert nf.equal(nf.ones(1, "int8"), 1, casting="equiv").tolist() == [True]
+    assert nf.logical_and(nf.ones(1), 3, casting="equiv").tolist() == [True]
+    with pytest.raises(TypeError, match="equiv"):
+        nf.add(nf.ones(2, "float32"), 4.0, casting="equiv")
+    with pytest.raises(TypeError):
+        nf.add(3.0, 4.0, dtype="float32", casting="equiv")

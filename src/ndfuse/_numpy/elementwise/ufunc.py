@@ -216,7 +216,11 @@ class ufunc(GatedUfunc, Generic[Result]):
             stated = [np.dtype(kind) for kind in stated]
         try:
             signature = (None,) * self.nin + (result,) * self.nout
-            loop = self.model.resolve_dtypes((*stated, *[None] * self.nout), signature=signature, casting=casting)
+            # Under "equiv", `resolve_dtypes` crashes as it refuses a Python number. For native dtypes the rule is "no".
+            rule: Any = "no" if casting == "equiv" else casting
+            loop = self.model.resolve_dtypes((*stated, *[None] * self.nout), signature=signature, casting=rule)
+            if casting == "equiv" and _casts_a_number(stated, loop):
+                raise TypeError("a Python number cannot be cast under the rule 'equiv'")
             return tuple(
                 BFLOAT16 if BFLOAT16 in given and d == FLOAT16 else dtypes.as_dtype(d) for d in loop[: self.nin]
             )
@@ -226,6 +230,14 @@ class ufunc(GatedUfunc, Generic[Result]):
 
 
 INERT.add(ufunc)
+
+
+def _casts_a_number(kinds: Sequence[Any], loop: Sequence[DType]) -> bool:
+    """Logical functions take any number as it is, and comparisons any integer."""
+    return any(
+        isinstance(kind, type) and np.dtype(kind) != dtype and not (loop[-1] == BOOL and dtype.kind in "biu")
+        for kind, dtype in zip(kinds, loop, strict=False)
+    )
 
 
 def _is_like(result: Array, target: Array) -> bool:
