@@ -54,3 +54,6 @@ cpdef shape_of(ArrayState x)
 @cython.locals(form=Form, cell=Cell, mode=Mode, remembered=bint)
 cpdef peek(ArrayState x)
 cdef _forget_former_memory(list cells)
+
+@cython.locals(array=ArrayState)
+cpdef host_if_like(x, dtype, tuple shape, tuple strides)

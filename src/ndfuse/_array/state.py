@@ -307,6 +307,17 @@ def peek(x: ArrayState) -> Any:
     return host
 
 
+def host_if_like(x: Any, dtype: DType, shape: Shape, strides: tuple[int, ...]) -> Any:
+    """The value of a plain array that has it at hand, with these strides in bytes. Otherwise None."""
+    if type(x) is not _CLASSES.array:
+        return None
+    array = x
+    host = array._value
+    if array._stamp is not array._cell.host or type(host) is not NDARRAY or intrinsics.array_dtype(host) is not dtype:
+        return None
+    return host if intrinsics.has_layout(host, shape, strides) else None
+
+
 def _forget_former_memory(cells: list[Cell]) -> None:
     for referrer in gc.get_referrers(*cells) if cells else ():
         if type(referrer) is CLASS_FOR[NDARRAY] and referrer._stamp is not referrer._cell.host:

@@ -37,6 +37,14 @@ static inline int ndfuse_have_one_shape(PyObject *a, PyObject *b) {
     for (int k = 0; same && k < x->nd; k++) same = x->dimensions[k] == y->dimensions[k];
     return same;
 }
+static inline int ndfuse_has_layout(PyObject *array, PyObject *shape, PyObject *strides) {
+    PyArrayObject_fields *x = NDFUSE_NDARRAY(array);
+    int same = x->nd == PyTuple_GET_SIZE(shape);
+    for (int k = 0; same && k < x->nd; k++)
+        same = x->dimensions[k] == PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, k))
+            && x->strides[k] == PyLong_AsSsize_t(PyTuple_GET_ITEM(strides, k));
+    return same;
+}
 static inline void ndfuse_inherit_operators(PyObject *cls) {
     PyTypeObject *kind = (PyTypeObject *)cls, *base = ndfuse_compiled_base(kind);
     PyNumberMethods *to = kind->tp_as_number, *from = base->tp_as_number;

@@ -5,6 +5,7 @@ cdef extern from "ndfuse/_core/intrinsics.h":
     object array_dtype "ndfuse_array_dtype"(object array)
     double array_size "ndfuse_array_size"(object array)
     double as_double "ndfuse_as_double"(object number)  # a float, or an int that one holds
+    bint has_layout "ndfuse_has_layout"(object array, tuple shape, tuple strides)
     bint have_one_shape "ndfuse_have_one_shape"(object first, object second)
     void inherit_operators "ndfuse_inherit_operators"(object cls)
     bint is_only_thread "ndfuse_is_only_thread"()

@@ -40,6 +40,10 @@ def is_own_and_dense(array: Any) -> bool:
     return array.base is None and bool(array.flags.carray)
 
 
+def has_layout(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    return bool(array.shape == shape and array.strides == strides)
+
+
 def have_one_shape(first: Any, second: Any) -> bool:
     return bool(first.shape == second.shape)
 

@@ -14,3 +14,6 @@ cdef class Mode:
 cdef object _MODE
 
 cpdef Mode current_mode()
+
+@cython.locals(mode=Mode)
+cpdef bint is_lazy_on_cpu_by_default() except -1

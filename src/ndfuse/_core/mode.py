@@ -75,6 +75,12 @@ def current_mode() -> Mode:
     return intrinsics.context_value(_MODE)  # type: ignore[no-any-return]
 
 
+def is_lazy_on_cpu_by_default() -> bool:
+    """Whether no transform, block or error state is in force, and the settings are the usual ones."""
+    mode = current_mode()
+    return mode is DEFAULT_MODE and mode.lazy and mode.device is CPU
+
+
 def set_default(name: str, value: Any) -> None:
     for mode in list(_OUTERMOST.values()):
         setattr(mode, "cpu_eager_below" if name == "eager_below" else name, value)

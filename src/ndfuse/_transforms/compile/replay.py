@@ -18,12 +18,12 @@ from ndfuse._array.bridge import STALE, is_unreached, meet, peek, view_of
 from ndfuse._array.cell import ALONE
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.scalar import Scalar
-from ndfuse._array.state import alone_with
+from ndfuse._array.state import alone_with, host_if_like
 from ndfuse._backends.cpu.memory import POOLED_FROM, HostBuffer
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BFLOAT16
 from ndfuse._core.errors import TraceError
-from ndfuse._core.mode import DEFAULT_MODE, current_mode
+from ndfuse._core.mode import is_lazy_on_cpu_by_default
 from ndfuse._ir.threads import JOINABLE
 from ndfuse._runtime import profile
 from ndfuse._transforms.compile import outcome
@@ -261,9 +261,7 @@ class _DirectWriter(_Writer):
         draws = any(stage.leg.draws for stage in stages)
         self.add("miss = None", *["taken = []"] * draws)
         with self.block("while True"):
-            mode = name(DEFAULT_MODE)
-            self._leave_if(f"{name(current_mode)}() is not {mode} or {name(profile.ACTIVE)}")
-            self._leave_if(f"not {mode}.lazy or {mode}.device is not {name(CPU)}")
+            self._leave_if(f"not {name(is_lazy_on_cpu_by_default)}() or {name(profile.ACTIVE)}")
             if self._written or root.partly_written:
                 self._leave_if(f"{name(count_other_threads)}()")
             positions = iter(range(len(call.leaves)))
@@ -335,6 +333,24 @@ class _DirectWriter(_Writer):
         memory, host, v = call.memories[variable], host_array(leaf), f"v{variable}"
         _require(len(memory.members) == 1 and memory.shape == host.shape and host.flags.c_contiguous)
         _require(not is_unreached(leaf) and memory.cell not in state.cells and id(leaf) not in state.arrays)
+        if type(leaf) is Array and variable not in self._moving:
+            self.add(f"{v} = {name(host_if_like)}({x}, {name(host.dtype)}, {host.shape}, {host.strides})")
+            with self.block(f"if {v} is None"):
+                self._read_array(x, variable, leaf, host)
+        else:
+            self._read_array(x, variable, leaf, host)
+        tests = [f"{x}._cell in {name(state.cells)}"] if isinstance(leaf, Array) and state.cells else []
+        if len(call.arrays) <= MAX_PAIRED:
+            tests += [f"{x} is x{earlier}" for earlier in call.arrays.values() if earlier < position]
+        if state.ndarrays:
+            tests.append(
+                f"{name(state.overlaps)}({v})" if variable in self._written else f"id({x}) in {name(state.ndarrays)}"
+            )
+        if tests:
+            self._leave_if(" or ".join(tests))
+
+    def _read_array(self, x: str, variable: int, leaf: Any, host: Any) -> None:
+        v, name = f"v{variable}", self.name
         self._leave_if(f"type({x}) is not {name(type(leaf))}")
         if variable in self._moving:
             self._leave_if(f"{name(view_of)}({x}) != {name(view_of(leaf))} or {x}._cell.node is not None")
@@ -345,19 +361,10 @@ class _DirectWriter(_Writer):
             self.add(f"elif {name(_is_plain_value)}({x}): {v} = {name(peek)}({x})", "else: break")
         else:
             self.add(f"{v} = {x}")
-        if isinstance(leaf, Array) and state.cells:
-            self._leave_if(f"{x}._cell in {name(state.cells)}")
         if isinstance(leaf, Scalar | np.generic):
             self.add(f"{v} = {name(np.asarray)}({v})")
-        tests = [f"{v}.shape != {host.shape}", f"{v}.dtype is not {name(host.dtype)}"]
-        tests += [f"{v}.strides != {host.strides}" if isinstance(leaf, Array) else f"not {v}.flags.carray"]
-        if len(call.arrays) <= MAX_PAIRED:
-            tests += [f"{x} is x{earlier}" for earlier in call.arrays.values() if earlier < position]
-        if state.ndarrays:
-            tests.append(
-                f"{name(state.overlaps)}({v})" if variable in self._written else f"id({x}) in {name(state.ndarrays)}"
-            )
-        self._leave_if(" or ".join(tests))
+        order = f"{v}.strides != {host.strides}" if isinstance(leaf, Array) else f"not {v}.flags.carray"
+        self._leave_if(f"{v}.shape != {host.shape} or {v}.dtype is not {name(host.dtype)} or {order}")
 
     def _guard_writes(self) -> None:
         """An argument may be written where it lies, so nothing else may see that memory."""
