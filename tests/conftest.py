@@ -14,8 +14,10 @@ import numpy as np
 import pytest
 
 import ndfuse as nf
+from ndfuse._array.heat import HEAT
 from ndfuse._array.lengths import LENGTHS
 from ndfuse._backends.cpu import launch
+from ndfuse._runtime.budget import BUDGET
 from ndfuse._runtime.executable import executable_for
 
 # Some tests walk the table of primitives, so load the modules that are otherwise imported on first use.
@@ -64,9 +66,9 @@ def global_seeds():
 
 
 @pytest.fixture(autouse=True)
-def no_earlier_lengths():
-    """The sizes of other tests' arrays would look like lengths that keep changing."""
-    LENGTHS.__init__()
+def no_earlier_counts():
+    """What is hot, what has paid for a plan and whether lengths keep changing must not depend on other tests."""
+    HEAT.__init__(), BUDGET.__init__(), LENGTHS.__init__()
 
 
 @pytest.fixture

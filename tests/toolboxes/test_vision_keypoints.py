@@ -8,6 +8,7 @@ from skimage import data
 
 import ndfuse as nf
 from ndfuse import vision
+from ndfuse._runtime.executable import executable_for
 
 PHOTO = cv2.cvtColor(data.astronaut(), cv2.COLOR_RGB2GRAY)[60:360, 100:400]
 NOISE = cv2.resize(np.random.default_rng(0).integers(0, 256, (50, 50), dtype=np.uint8), PHOTO.shape)
@@ -63,10 +64,12 @@ def test_sift_has_opencvs_keypoints_and_nearly_its_descriptors(picture):
 
 @pytest.mark.parametrize("detector", DESCRIPTORS)
 def test_the_strongest_come_first_and_another_count_compiles_nothing(detector):
-    detector(PHOTO, max_features=100)
-    with nf.profile() as profile:
-        features, descriptors = detector(PHOTO, max_features=73)
-        nf.eval(descriptors)
+    executable_for.cache_clear()  # with the counts of other tests, this one would be worth a plan for all counts
+    with nf.config.override(eager_below=0):  # or work that NumPy did in the first call is compiled in the second
+        nf.eval(detector(PHOTO, max_features=100)[1])
+        with nf.profile() as profile:
+            features, descriptors = detector(PHOTO, max_features=73)
+            nf.eval(descriptors)
     assert len(features) == len(descriptors) == 73
     assert features.score.tolist() == sorted(features.score.tolist(), reverse=True)
     assert not profile.compiles and not profile.host_calls
