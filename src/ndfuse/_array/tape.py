@@ -120,6 +120,8 @@ class Remembered:
             pair = _Pair(self, first, second)
             _PAIRS.put(key, pair)
         operands = _operand(a), _operand(b)
+        if _operand_form(a) is not first or _operand_form(b) is not second:
+            return None  # another thread has evaluated a scalar meanwhile, which is now a number
         if type(pair.known) is int:
             pair.known += 1
             if is_due or pair.known > SIGHTINGS:
