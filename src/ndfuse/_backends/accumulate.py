@@ -30,7 +30,7 @@ def _words(b: Builder, x: Value) -> tuple[Value, ...]:
     return b.parts(x) if x.dtype.kind == "c" else (x,)
 
 
-def _two_sum(x: Value, y: Value) -> tuple[Value, Value]:
+def two_sum(x: Value, y: Value) -> tuple[Value, Value]:
     """The rounded sum and its exact error (Knuth)."""
     total = x + y
     taken = total - x
@@ -76,7 +76,7 @@ class CompensatedSum(Accumulator):
         for block, total, error in zip(
             _words(self.b, self._block.get()), self._state[::2], self._state[1::2], strict=True
         ):
-            rounded, lost = _two_sum(total.get(), block)
+            rounded, lost = two_sum(total.get(), block)
             total.set(rounded)
             error.set(error.get() + lost)
         self._block.set(self.identity)
@@ -87,7 +87,7 @@ class CompensatedSum(Accumulator):
     def merge(self, first: list[Value], second: list[Value]) -> list[Value]:
         merged = []
         for k in range(0, len(first), 2):
-            total, lost = _two_sum(first[k], second[k])
+            total, lost = two_sum(first[k], second[k])
             merged += [total, first[k + 1] + second[k + 1] + lost]
         return merged
 

@@ -90,10 +90,19 @@ def _emitted(machine: Any, module: Any, is_object: bool) -> bytes:
         ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
-def _generated(source: str, target: Target, is_object: bool) -> bytes:
+def _optimize(module: Any, machine: Any) -> None:
+    llvm = binding()
+    with llvm.create_pipeline_tuning_options(speed_level=2) as options:
+        options.loop_unrolling = options.slp_vectorization = False  # they take long, and gain little
+        options.loop_vectorization = options.loop_interleaving = True
+        with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
+            passes.run(module, builder)
+
+
+def _generated(source: str, target: Target, is_object: bool, optimized: bool = False) -> bytes:
     """LLVM works in several threads at once, provided that they share no context and no machine.
 
-    The code is explicit enough to need no pass. That matters, since llvmlite leaks 1.5 KB with each run of some.
+    Kernels are explicit enough to need no pass. That matters, since llvmlite leaks 1.5 KB with each run of some.
     """
     try:
         machine = _idle_machines[target].pop()
@@ -103,14 +112,16 @@ def _generated(source: str, target: Target, is_object: bool) -> bytes:
         with binding().create_context() as context, binding().parse_assembly(source, context) as module:
             module.triple, module.data_layout = target.triple, str(machine.target_data)
             module.verify()
+            if optimized:
+                _optimize(module, machine)
             return _emitted(machine, module, is_object)
     finally:
         _idle_machines[target].append(machine)
 
 
-def machine_code(source: str, target: Target) -> bytes:
+def machine_code(source: str, target: Target, *, optimized: bool = False) -> bytes:
     """An object file for a module of LLVM IR."""
-    return _generated(source, target, True)
+    return _generated(source, target, True, optimized)
 
 
 def assembly(source: str, target: Target) -> str:

@@ -1,0 +1,1 @@
+"""Python loops as native code. docs/architecture.md has a map of these files."""

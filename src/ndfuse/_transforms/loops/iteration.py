@@ -1,0 +1,250 @@
+"""Reading `for` and `while`. A loop over single elements also gets a version without checks, perhaps on threads."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ndfuse._core.dtypes import BOOL, INT64
+from ndfuse._ir.builder import Value
+from ndfuse._transforms.loops.bounds import Nest
+from ndfuse._transforms.loops.code import Code, Int
+from ndfuse._transforms.loops.definition import Loop, Names, Unreadable, assigned_in, loops_in
+from ndfuse._transforms.loops.expressions import Expressions
+from ndfuse._transforms.loops.scope import Findings, Join, Scope
+from ndfuse._transforms.loops.sequences import item_at, length_of, sequence
+from ndfuse._transforms.loops.services import SHARED_FROM, TILES, WORK_BETWEEN_SIGNALS, spread
+from ndfuse._transforms.loops.values import Items, View
+
+TURN_WORK = 16  # that a turn counts as, beside its passes over arrays
+MOST_WORK = 1 << 30  # estimates stop here, so that their products cannot overflow
+LONGEST_UNPOLLED = 1 << 27  # turns of an innermost loop, which would not be vectorised if it looked for signals
+
+
+class Body(Protocol):
+    """The reader of the function that a loop is in."""
+
+    scope: Scope
+    expressions: Expressions
+    jumps: list[tuple[Join, Join]]  # where `break` and `continue` lead, for each loop that is open
+
+    def block(self, statements: Sequence[ast.stmt]) -> bool: ...
+
+    def unpack(self, target: ast.expr, value: Any, following: Sequence[ast.stmt], live: Names) -> None: ...
+
+
+@dataclass
+class Nesting:
+    """The loops that are open, in all functions. `inner_work` has, for each, the work of the loops in one turn."""
+
+    findings: Findings
+    inner_work: list[list[Int | None]] = field(default_factory=lambda: [[]])
+    is_parallel: bool = False
+    is_fallback: bool = False
+    returns: int = 0
+    count: int = 0  # of the loops that have been read
+
+
+@contextmanager
+def _cycle(body: Body, node: Loop, findings: Findings) -> Iterator[Join]:
+    """The head of a loop. Its variables have the forms of earlier passes, and a new form calls for another pass."""
+    scope = body.scope
+    forms = findings.heads.setdefault((*scope.path, node), {})
+    head = Join(scope, assigned_in(node), scope.definition.between_turns[node], forms)
+    head.arrive()
+    head.enter()
+    before = dict(forms)
+    with scope.w.code.branch():
+        yield head
+    findings.has_new_forms |= forms != before
+
+
+def _otherwise(body: Body, node: Loop, label: str, values: dict[str, Any], after: Join) -> None:
+    """The way out of a loop that no `break` has ended."""
+    scope = body.scope
+    scope.w.code.begin(label)
+    scope.values = values
+    scope.abandon()
+    if body.block(node.orelse):
+        after.arrive()
+
+
+def read_while(body: Body, node: ast.While, nesting: Nesting) -> bool:
+    scope, w = body.scope, body.scope.w
+    code, definition = w.code, scope.definition
+    scope.commit(definition.before[node])
+    after, done = Join(scope, assigned_in(node), definition.after[node]), code.label()
+    nesting.count += 1
+    nesting.inner_work[-1].append(None)
+    code.depth += 1
+    with w.uncertain(), _cycle(body, node, nesting.findings) as head:
+        scope.enter(node)
+        w.fuel.spend(code, TURN_WORK)
+        w.fuel.poll(code)
+        holds = body.expressions.condition(node.test)
+        scope.commit(definition.between_turns[node])
+        values = dict(scope.values)
+        if holds is not True:
+            code.unless(holds, done)
+        body.jumps.append((after, head))
+        with code.branch():
+            if body.block(node.body):
+                head.arrive()
+        body.jumps.pop()
+        if holds is not True:
+            _otherwise(body, node, done, values, after)
+    code.depth -= 1
+    return after.enter()
+
+
+class ForLoop:
+    def __init__(self, body: Body, node: ast.For, nesting: Nesting, source: Any = None) -> None:
+        """`source` is given if Python has evaluated the header."""
+        self._body, self._node, self._nesting = body, node, nesting
+        scope = self._scope = body.scope
+        w = self._w = scope.w
+        self._key = (*scope.path, node)
+        scope.commit(scope.definition.before[node])
+        scope.enter(node)
+        self._source: View | Items = sequence(w, source or body.expressions.source(node.iter))
+        if isinstance(self._source, Items) and self._source.kind is list:
+            raise Unreadable("goes through a list")
+        self._length = length_of(w, self._source)
+        w.held += w.slots.store(w.code, self._key, self._source, is_visible=scope.is_visible)
+        scope.commit(scope.definition.before[node])
+        self._after = Join(scope, assigned_in(node), scope.definition.after[node])
+        self._is_innermost = not any(loops_in(node))
+        nesting.count += 1
+
+    def read(self) -> bool:
+        w, nesting, findings = self._w, self._nesting, self._nesting.findings
+        passes, is_scalar = w.passes, self._key in findings.scalar
+        if is_scalar and w.code.nest is None and (self._is_innermost or not nesting.is_fallback):
+            self._both_versions()
+        else:
+            self._one_version(is_outermost=False)
+        if w.passes == passes and not is_scalar and not self._node.orelse:
+            findings.scalar.add(self._key)
+            findings.has_new_plans = True
+        return self._after.enter()
+
+    def _both_versions(self) -> None:
+        code, scope, nesting = self._w.code, self._scope, self._nesting
+        mark, checked, values, exit = code.mark(), code.label(), dict(scope.values), code.exit
+        is_proved = mark.promise(BOOL)
+        code.unless(is_proved, checked)
+        nest = code.nest = Nest(mark)
+        with code.branch():
+            self._one_version(is_outermost=True)
+        with mark.revisited():
+            mark.keep(is_proved, code.truth(code.both(*nest.conditions)))
+        code.nest = None
+        code.begin(checked)
+        scope.values, code.exit = values, exit
+        was_fallback, nesting.is_fallback = nesting.is_fallback, True
+        with code.branch():
+            self._one_version(is_outermost=False)
+        nesting.is_fallback = was_fallback
+
+    def _one_version(self, *, is_outermost: bool) -> None:
+        w, nesting, findings = self._w, self._nesting, self._nesting.findings
+        code, nest = w.code, w.code.nest
+        if nest is None:
+            self._turns(0, self._length, self._after, [])
+            return
+        checks, accesses, size = code.checks, len(nest.accesses), len(code.types)
+        exits, counters = self._after.arrivals + nesting.returns, list[Int]()
+        work, is_parallel = nest.mark.promise(INT64), findings.parallel.get(self._key) and not nesting.is_parallel
+        nesting.inner_work.append([])
+        if is_parallel:
+            self._on_threads(work, counters)
+        else:
+            self._turns(0, self._length, self._after, counters)
+        inner, turns = nesting.inner_work.pop(), nest.reach(self._length)
+        is_bounded = all(x is not None for x in inner)
+        with nest.mark.revisited() as first:
+            each = first.lesser(
+                sum(map(first.word, filter(lambda x: x is not None, inner)), first.integer(len(code.types) - size)),
+                MOST_WORK,
+            )  # type: ignore[arg-type]
+            nest.mark.keep(work, first.word(each))
+            total = turns and first.lesser(first.multiply(first.greater(turns[1], 0), each), MOST_WORK)
+        nesting.inner_work[-1].append(total if is_bounded else None)
+        is_independent = (
+            (is_outermost or bool(inner))
+            and is_bounded
+            and code.checks == checks
+            and self._after.arrivals + nesting.returns == exits + 1
+            and not assigned_in(self._node) & self._scope.definition.between_turns[self._node]
+            and any(x.is_write for x in nest.accesses[accesses:])
+            and nest.separates(nest.accesses[accesses:], counters, code.depth)
+        )
+        if (is_parallel and not is_independent) or (is_independent and self._key not in findings.parallel):
+            findings.parallel[self._key], findings.has_new_plans = is_independent, True
+
+    def _on_threads(self, work: Value, counters: list[Int]) -> None:
+        """The turns go to the pool in batches, between which signals are heard."""
+        w, scope, nesting = self._w, self._scope, self._nesting
+        code, values, was_visible = w.code, dict(scope.values), scope.is_visible
+
+        def tile(inner: Code, start: Value, stop: Value, _: Value) -> None:
+            w.code, scope.is_visible, nesting.is_parallel = inner, False, True
+            inner.depth += 1
+            end = Join(scope, frozenset(), frozenset())
+            self._turns(inner.add(start, first), inner.add(stop, first), end, counters, depth=0)
+            end.enter()
+            w.code, scope.is_visible, nesting.is_parallel = code, was_visible, False
+
+        scope.enter(self._node)
+        code.depth += 1
+        batch = code.word(code.greater(code.integer(16 * WORK_BETWEEN_SIGNALS) / work, TILES))
+        with code.count(0, self._length, batch) as first:
+            count = code.lesser(batch, code.subtract(self._length, first))
+            code.depth -= 1
+            spread(code, count, 1, code.is_less(SHARED_FROM, code.multiply(count, work)), tile)
+            w.fuel.spend(code, code.multiply(count, work))
+            code.depth += 1
+            w.fuel.poll(code)
+        code.depth -= 1
+        scope.values = values
+        self._after.arrive()
+
+    def _turns(self, start: Int, stop: Int, after: Join, counters: list[Int], depth: int = 1) -> None:
+        w, scope, node, body = self._w, self._scope, self._node, self._body
+        code, live = w.code, scope.definition.before[node.body[0]]
+        nest, done = code.nest, code.label()
+        code.depth += depth
+        is_polled = not (nest and self._is_innermost and (turns := nest.reach(self._length)))
+        if not is_polled:
+            assert nest and turns
+            with nest.mark.revisited() as first:
+                nest.conditions.append(first.is_less(turns[1], LONGEST_UNPOLLED))
+            w.fuel.spend(code, code.multiply(self._length, TURN_WORK))
+        store: Callable[[Int], None] = lambda x: w.slots.store_counter(
+            code, self._key, code.word(x), is_visible=scope.is_visible
+        )  # noqa: E731
+        store(code.add(start, -1))
+        with _cycle(body, node, self._nesting.findings) as head:
+            position, values = code.word(code.add(w.slots.load_counter(code, self._key), 1)), dict(scope.values)
+            code.unless(code.is_less(position, stop), done)
+            with code.branch():
+                store(position)
+                counters.append(position)
+                if nest:
+                    nest.count(position, 0, code.add(self._length, -1))
+                scope.forbid_exits()
+                body.unpack(node.target, item_at(w, self._source, position, counters), (), live)
+                scope.commit(live)
+                scope.enter(node.body[0])
+                if is_polled:
+                    w.fuel.spend(code, TURN_WORK)
+                    w.fuel.poll(code)
+                body.jumps.append((after, head))
+                if body.block(node.body):
+                    head.arrive()
+                body.jumps.pop()
+            _otherwise(body, node, done, values, after)
+        code.depth -= depth

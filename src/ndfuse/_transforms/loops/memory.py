@@ -1,0 +1,140 @@
+"""The memory of one native run: the outside arrays that it was given, and the blocks that it asks for."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import from_host, from_shared, layout_of, peek, with_layout
+from ndfuse._core.dtypes import INT64, UINT8, DType, HostArray
+from ndfuse._core.layout import Layout
+from ndfuse._core.shapes import Shape
+from ndfuse._runtime.backends import HOST
+from ndfuse._transforms.loops.values import Origin
+
+if TYPE_CHECKING:
+    from ndfuse._transforms.loops.forms import ArrayForm
+
+# A block's header has the number of its holders, the list that it joins when that is 0, the bytes in use, and the next
+# in that list.
+HOLDERS, LIST, SIZE, NEXT = range(4)
+HEADER_BYTES = 64
+# List k has blocks of 2**k bytes. Larger blocks, and those of other libraries, go to list 0, and from there to Python.
+LISTS = 21
+_HEADER = ctypes.c_int64 * 3
+_DATA_OFFSET = object.__basicsize__  # in NumPy's `PyArrayObject`, whose layout is part of its C API
+
+
+def address_of(host: HostArray) -> int:
+    """A tenth of the time that `host.ctypes.data` takes."""
+    return ctypes.c_size_t.from_address(id(host) + _DATA_OFFSET).value
+
+
+class _Window:
+    """The base of a view into memory that something else keeps alive."""
+
+    def __init__(self, base: HostArray, dtype: DType, pointer: int, shape: Shape, strides: Sequence[int]) -> None:
+        self.base = base
+        self.__array_interface__ = {
+            "data": (pointer, not base.flags.writeable),
+            "shape": shape,
+            "strides": tuple([stride * dtype.itemsize for stride in strides]),
+            "typestr": dtype.str,
+            "version": 3,
+        }
+
+
+class Memory:
+    """While the run lasts, Python only borrows its arrays. Once it `has_ended`, they are Python's to keep."""
+
+    def __init__(self) -> None:
+        self.found: list[Any] = []  # the object at each place
+        self.given: list[tuple[Any, HostArray]] = []  # each outside array, and its memory
+        self.lent: list[tuple[int, HostArray]] = []  # the arguments of the call in progress, with their blocks
+        self.blocks: dict[int, tuple[Any, HostArray]] = {}  # by the address of the header: the header and the data
+        self.has_ended = False
+        self._made: dict[Any, Any] = {}
+        self._bases: dict[int, tuple[Array, int]] = {}
+
+    def allocate(self, nbytes: int, number: int) -> int:
+        """The header of a new block for a list, with one holder. Its data follow it."""
+        block = HOST.allocate((nbytes + HEADER_BYTES,), UINT8).host
+        return self._kept(block, block[HEADER_BYTES:], number)
+
+    def _kept(self, header: HostArray, data: HostArray, number: int) -> int:
+        address = address_of(header)
+        _HEADER.from_address(address)[:] = 1, number, data.nbytes
+        self.blocks[address] = header, data
+        return address
+
+    def drop(self, address: int) -> None:
+        """Let go of each block in a list."""
+        while address:
+            following = ctypes.c_size_t.from_address(address + 8 * NEXT).value
+            del self.blocks[address]
+            address = following
+
+    def entered(self, x: Any, form: ArrayForm) -> Sequence[int] | None:
+        """The words of the result of a call, which is a view of an argument only where its form allows for that."""
+        host = peek(x) if type(x) is Array else x
+        owner = next((owner for owner, other in self.lent if np.may_share_memory(host, other)), None)
+        if owner is None:
+            if type(x) is Array or not host.flags.writeable or form.layout(host) is None:
+                host = np.array(host.transpose(form.order), order="C").transpose(np.argsort(form.order))
+            numbers = form.layout(host)
+            return numbers and (self._kept(np.empty(4, INT64), host, 0), address_of(host), *numbers)
+        is_writeable = x.flags.writeable and not Layout(host.shape, host.strides).may_overlap
+        if len(form.roots) == 1 or not is_writeable or (numbers := form.layout(host)) is None:
+            return None
+        if owner:
+            ctypes.c_int64.from_address(owner).value += 1
+        return owner, address_of(host), *numbers
+
+    def array(self, dtype: DType, origin: Origin, owner: int, pointer: int, shape: Shape, strides: Shape) -> Any:
+        """The array that some words stand for. The same words give one object, and an outside array is itself."""
+        if not self.has_ended:
+            host = np.asarray(_Window(self._holder(dtype, origin, owner, pointer)[1], dtype, pointer, shape, strides))
+            self.lent.append((owner, host))
+            return from_shared(host) if origin is Origin.OURS else host
+        key = dtype, origin, pointer, shape, tuple([s for n, s in zip(shape, strides, strict=True) if n > 1])
+        if key not in self._made:
+            self._made[key] = self._kept_array(dtype, origin, owner, pointer, shape, strides)
+        return self._made[key]
+
+    def _holder(self, dtype: DType, origin: Origin, owner: int, pointer: int) -> tuple[Any, HostArray]:
+        """An empty view may point anywhere, and needs nothing to keep it alive."""
+        if owner:
+            return None, self.blocks[owner][1]
+        holders = [x for x in self.given if (bounds := byte_bounds(x[1]))[0] <= pointer < bounds[1]]
+        holders.sort(key=lambda x: ((type(x[0]) is Array) != (origin is Origin.OURS), not x[1].flags.writeable))
+        return holders[0] if holders else (None, np.empty(0, dtype))
+
+    def _kept_array(self, dtype: DType, origin: Origin, owner: int, pointer: int, shape: Shape, strides: Shape) -> Any:
+        for x, host in () if owner else self.given:
+            if (host.shape, host.dtype, address_of(host), type(x) is Array) == (shape, dtype, pointer, origin > 1):
+                steps = zip(shape, strides, host.strides, strict=True)
+                if all(n <= 1 or stride * dtype.itemsize == own for n, stride, own in steps):
+                    return x
+        if 0 in shape:
+            return from_host(np.empty(shape, dtype)) if origin is Origin.OURS else np.empty(shape, dtype)
+        x, host = self._holder(dtype, origin, owner, pointer)
+        window = np.asarray(_Window(host, dtype, pointer, shape, strides))
+        if origin is not Origin.OURS:
+            return window
+        if x is None:
+            if owner not in self._bases:
+                if window.flags.forc and window.nbytes == _HEADER.from_address(owner)[SIZE]:
+                    self._bases[owner] = from_host(window), pointer
+                    return self._bases[owner][0]
+                low, high = byte_bounds(host)
+                flat = np.asarray(_Window(host, dtype, low, ((high - low) // dtype.itemsize,), (1,)))
+                self._bases[owner] = from_host(flat), low
+            x, start = self._bases[owner]
+        else:
+            start = address_of(host) - layout_of(x).offset * host.itemsize
+        return with_layout(x, Layout(shape, strides, (pointer - start) // dtype.itemsize), dtype=dtype)

@@ -1,0 +1,271 @@
+"""Running a function so that its loops are native where they can be, and Python does whatever they leave."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from ndfuse._core.devices import CPU
+from ndfuse._core.loading import LazyModule
+from ndfuse._core.mode import current_mode
+from ndfuse._transforms.bytecode import closure_of, is_library, mentions
+from ndfuse._transforms.loops import turns
+from ndfuse._transforms.loops.definition import (
+    MAX_DEFINITIONS,
+    RESULT,
+    SOURCE,
+    Definition,
+    Root,
+    Unreadable,
+    definition_of,
+    loops_in,
+)
+from ndfuse._transforms.loops.lifting import GIVEN, continuation, lifted_code, remaining_key
+
+if TYPE_CHECKING:
+    from ndfuse._transforms.loops import region
+    from ndfuse._transforms.loops.region import Region, Stop
+else:
+    region = LazyModule("ndfuse._transforms.loops.region")  # a function whose loops are all short never needs it
+
+LONG = 12  # turns from which a loop is worth compiling
+# A return to Python costs about as much as a few short turns there. So a loop that keeps returning stays in Python.
+FREE_EXITS, TURNS_PER_EXIT = 64, 8
+REMEMBERED_NOTES = 100
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
+
+@dataclass
+class Report:
+    """What a compiled function's loops have done, by line."""
+
+    native: dict[str, None] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+    runs: int = 0
+
+    def note(self, text: str) -> None:
+        if len(self.notes) < REMEMBERED_NOTES:
+            self.notes[text] = None
+
+
+REPORT = ContextVar("ndfuse.loops", default=Report())  # noqa: B039 (it takes what no function is waiting for)
+
+
+def _may_run_natively() -> bool:
+    mode = current_mode()
+    return mode.lazy and mode.device is CPU and not mode.recorders and not mode.reported
+
+
+class Run:
+    """One execution of a loop. `source` has the turns that are left for Python."""
+
+    is_offered = has_returned = has_ended = False
+    result: Any = None
+
+    def __init__(self, hook: Hook, root: Root, source: Any) -> None:
+        self._hook, self._root, self.source = hook, root, source
+        self.variables: dict[str, Any] = {}
+
+    def take(self, function: FunctionType) -> None:
+        """Run the turns, with the variables of the caller."""
+        hook, variables = self._hook, self.variables
+        variables.update(sys._getframe(1).f_locals)
+        is_counted, exits = isinstance(self._root, ast.For), 0
+        total = turns.length(self.source) if is_counted else 0
+        while stops := hook.run(self._root, variables, function, self.source):
+            frame = stops[0].frame
+            if frame.statement is None:
+                self.has_ended, self.has_returned, self.result = True, RESULT in frame.live, variables.get(RESULT)
+                return
+            if is_counted:
+                if frame.statement is self._root:
+                    return
+                self.source = stops[0].remaining[self._root]
+            outcome = resumed(stops, variables)
+            if outcome is not Hook.GO_ON:
+                self.has_ended, self.has_returned, self.result = True, outcome is not Hook.BREAK, outcome
+                return
+            exits += 1
+            done = total - turns.length(self.source) if is_counted else 0
+            if exits > FREE_EXITS + done // TURNS_PER_EXIT and self._root in hook.innermost:
+                return
+            if not _may_run_natively():
+                return
+
+
+def resumed(stops: list[Stop], variables: dict[str, Any]) -> Any:
+    """Finish each frame in Python, innermost first. The outermost has these variables."""
+    result = None
+    for frame, function, own, remaining in reversed(stops):
+        given = own if frame.path else variables
+        given.update({remaining_key(frame.definition, loop): rest for loop, rest in remaining.items()})
+        given[RESULT] = result
+        assert frame.statement is not None
+        code = hook_of(frame.definition).continuation(frame.root, frame.statement, frame.is_calling)
+        result = _like(function, code)(given)
+    return result
+
+
+def _like(function: FunctionType, code: CodeType) -> FunctionType:
+    return FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
+
+
+class Hook:
+    """What the lifted code of one function calls."""
+
+    GO_ON, BREAK = object(), object()
+    turns_of = staticmethod(turns.turns_of)
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.innermost = {loop for loop in definition.loops if not any(loops_in(loop))}
+        self._regions: dict[Root, Region] = {}
+        self._turns = dict.fromkeys(definition.loops, 0)
+        self._continuations: dict[tuple[Root, ast.stmt, bool], CodeType] = {}
+
+    @cached_property
+    def code(self) -> CodeType:
+        return lifted_code(self.definition, self)
+
+    def continuation(self, root: Root, statement: ast.stmt, is_calling: bool) -> CodeType:
+        if (key := (root, statement, is_calling)) not in self._continuations:
+            self._continuations[key] = continuation(self.definition, root, statement, self, is_calling=is_calling)
+        return self._continuations[key]
+
+    @staticmethod
+    def keep_variables(given: dict[str, Any]) -> None:
+        given.update(sys._getframe(1).f_locals)
+        del given[GIVEN]
+
+    @staticmethod
+    def lifted(function: Any) -> Any:
+        kind = type(function)
+        if kind is MethodType and type(function.__func__) is FunctionType:
+            inner = _lifted(function.__func__, type(function.__self__))
+            return function if inner is function.__func__ else MethodType(inner, function.__self__)
+        return _lifted(function, None) if kind is FunctionType else function
+
+    def start(self, number: int, source: Any) -> Run:
+        loop = self.definition.loops[number]
+        run = Run(self, loop, source)
+        if loop.orelse or not _may_run_natively():
+            return run
+        if isinstance(loop, ast.For) and not turns.is_sequence(source):
+            REPORT.get().note(f"at {self.definition.line(loop)} it goes through a {type(source).__name__}")
+            return run
+        is_plain = isinstance(loop, ast.For) and loop in self.innermost
+        self._turns[loop] += min(turns.length(source), LONG) if is_plain else LONG
+        run.is_offered = self._turns[loop] >= LONG
+        return run
+
+    def run(self, root: Root, variables: dict[str, Any], function: FunctionType, source: Any = None) -> list[Stop]:
+        """Run native code as far as it goes, and update the variables. No frames mean that it has not started."""
+        if root not in self._regions:
+            self._regions[root] = region.Region(self.definition, root)
+        variables[SOURCE], report = source, REPORT.get()
+        if (prepared := self._regions[root].prepared(variables, function)) is None:
+            return []
+        version, found, hosts = prepared
+        if version.reason is not None and not isinstance(root, ast.FunctionDef):
+            report.note(version.reason)
+        if not found or (ended := version.run(found, hosts)) is None:
+            return []
+        stops, error = ended
+        report.runs += 1
+        report.native.update(version.lines)
+        variables.update(stops[0].variables)
+        if error is not None:
+            try:
+                raise error
+            finally:
+                del error, ended  # its traceback holds this frame
+        if (frame := stops[-1].frame).statement is not None:
+            report.note(
+                version.notes.get(frame.statement)
+                or f"at {frame.definition.line(frame.statement)} it met an error, a large integer or an unusual shape"
+            )
+        return stops
+
+
+def hook_of(definition: Definition) -> Hook:
+    if definition.hook is None:
+        definition.hook = Hook(definition)
+    hook: Hook = definition.hook
+    return hook
+
+
+def _has_loop(code: CodeType) -> bool:
+    return any("BACKWARD" in step.opname for step in dis.get_instructions(code))
+
+
+def reaches_loop(function: Any, cls: type | None, seen: set[CodeType]) -> bool:
+    """Whether a function of the user's, or one that it names, has a loop. A wrong answer only costs speed."""
+    function = getattr(function, "__func__", function) if type(function) is MethodType else function
+    if (
+        type(function) is not FunctionType
+        or function.__code__ in seen
+        or is_library(function.__globals__.get("__name__"))
+    ):
+        return False
+    seen.add(code := function.__code__)
+    named = [*map(function.__globals__.get, mentions(code).variables), *closure_of(function).values()]
+    namespaces = [vars(x) for x in named if type(x) is type(sys) and not is_library(x.__name__)]
+    namespaces += map(vars, getattr(cls, "__mro__", ()))
+    named += (namespace.get(name) for namespace in namespaces for name in code.co_names)
+    return _has_loop(code) or any(reaches_loop(x, cls, seen) for x in named)
+
+
+_LIFTED: dict[int, tuple[CodeType, CodeType | None]] = {}  # by identity, as the definitions are
+
+
+def _lifted(function: FunctionType, cls: type | None) -> FunctionType:
+    if (entry := _LIFTED.get(id(function.__code__))) is None:
+        entry = function.__code__, None
+        if reaches_loop(function, cls, set()):
+            try:
+                entry = function.__code__, hook_of(definition_of(function)).code
+            except Unreadable as finding:
+                REPORT.get().note(str(finding))
+        if len(_LIFTED) >= MAX_DEFINITIONS:
+            _LIFTED.clear()
+        _LIFTED[id(function.__code__)] = entry
+    if entry[1] is None:
+        return function
+    lifted = _like(function, entry[1])
+    lifted.__kwdefaults__ = function.__kwdefaults__
+    return lifted
+
+
+def call_with_loops(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], *, whole: bool
+) -> Any:
+    """Call a function. If its loops are known to be long, the `whole` of it is offered to native code first."""
+    if whole and type(function) is FunctionType and _may_run_natively():
+        try:
+            hook, variables = hook_of(definition_of(function)), _bound(function, args, kwargs)
+        except Unreadable:
+            variables = None
+        if variables is not None and (stops := hook.run(hook.definition.tree, variables, function)):
+            return variables[RESULT] if stops[0].frame.statement is None else resumed(stops, variables)
+    return Hook.lifted(function)(*args, **kwargs)
+
+
+def _bound(function: FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """None if the arguments do not match, which the call itself will say."""
+    code = function.__code__
+    if len(args) == code.co_argcount and not kwargs and not code.co_kwonlyargcount and not code.co_flags & _STARRED:
+        return dict(zip(code.co_varnames, args, strict=False))
+    with suppress(TypeError):
+        bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+    return None

@@ -1,0 +1,80 @@
+"""What can be counted through: ranges, arrays, short tuples, and `enumerate`, `zip` and `reversed` of those."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from typing import Any
+
+from ndfuse._transforms.loops.choices import first_of
+from ndfuse._transforms.loops.code import Int, is_number
+from ndfuse._transforms.loops.definition import Unreadable
+from ndfuse._transforms.loops.numbers import describe, index, integer
+from ndfuse._transforms.loops.storing import stored
+from ndfuse._transforms.loops.subscripts import part_of, value_of
+from ndfuse._transforms.loops.values import Items, View
+from ndfuse._transforms.loops.writer import Writer
+
+_FARTHEST = 1 << 61  # of a range's numbers, so that no arithmetic on them overflows
+
+
+def is_listed(x: Any) -> bool:
+    return isinstance(x, Items) and issubclass(x.kind, tuple | list)
+
+
+def sequence(w: Writer, x: Any) -> View | Items:
+    x = stored(w, w.inputs.opened(x))
+    if isinstance(x, View) or is_listed(x):
+        return x  # type: ignore[no-any-return]
+    if not isinstance(x, Items) or x.kind is slice:
+        raise Unreadable(f"goes through {describe(w, x)}")
+    sources = 0 if x.kind is range else 1 if x.kind is enumerate else len(x.parts)
+    numbers = [index(w, part) for part in x.parts[sources:]]
+    for number in numbers:
+        w.code.check_within(number, -_FARTHEST, _FARTHEST)
+    if x.kind is not range and any(getattr(w.inputs.opened(part), "kind", None) is list for part in x.parts):
+        raise Unreadable("goes through a list")
+    return Items(x.kind, (*(sequence(w, part) for part in x.parts[:sources]), *(integer(w.code, n) for n in numbers)))
+
+
+def length_of(w: Writer, x: View | Items) -> Int:
+    code = w.code
+    if isinstance(x, View):
+        return x.shape[0]
+    if x.kind is range:
+        start, stop, step = (index(w, part) for part in x.parts)
+        is_falling = code.is_less(step, 0)
+        distance = code.pick(is_falling, code.subtract(start, stop), code.subtract(stop, start))
+        return code.turns(distance, code.pick(is_falling, code.subtract(0, step), step))
+    if is_listed(x):
+        return len(x.parts)
+    return reduce(code.lesser, [length_of(w, part) for part in (x.parts if x.kind is zip else x.parts[:1])])
+
+
+def item_at(w: Writer, x: View | Items, position: Int, counters: list[Int]) -> Any:
+    """The item at a position that is in bounds. `counters` gets the integers that no other position would give."""
+    code = w.code
+    if isinstance(x, View):
+        w.elements += 1
+        return value_of(w, part_of(code, x, [position]))
+    if x.kind is range:
+        start, stop, step = (index(w, part) for part in x.parts)
+        counters.append(counter := code.add(start, code.multiply(position, step)))
+        if code.nest and isinstance(step, int) and not (is_number(start, 0) and step == 1):
+            code.nest.count(counter, *((start, code.add(stop, -1)) if step > 0 else (code.add(stop, 1), start)))
+        return integer(code, counter)
+    if x.kind is enumerate:
+        number = integer(code, code.add(position, index(w, x.parts[1])))
+        return Items(tuple, (number, item_at(w, x.parts[0], position, counters)))
+    if x.kind is zip:
+        return Items(tuple, tuple(item_at(w, part, position, counters) for part in x.parts))
+    if x.kind is reversed:
+        return item_at(w, x.parts[0], code.subtract(code.add(length_of(w, x.parts[0]), -1), position), counters)
+    if not x.parts:
+        raise Unreadable("goes through an empty tuple")
+    return first_of(w, [(code.is_equal(position, k), partial(_part, w, x, k)) for k in range(len(x.parts))])
+
+
+def _part(w: Writer, x: Items, number: int) -> Any:
+    """Tuples are opened, so that those of one form are one type."""
+    opened = w.inputs.opened(x.parts[number])
+    return opened if isinstance(opened, Items) and opened.kind is tuple else x.parts[number]

@@ -1,0 +1,60 @@
+"""What every part needs while it writes one version of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ndfuse._backends.cpu.llvm import Module
+from ndfuse._backends.cpu.target import Target
+from ndfuse._transforms.loops.code import Code
+from ndfuse._transforms.loops.outside import Inputs
+from ndfuse._transforms.loops.services import Fuel, change_holders, release_lock, write_routines
+from ndfuse._transforms.loops.slots import Slots
+from ndfuse._transforms.loops.values import Root, View
+
+
+class NotNative(Exception):
+    """A function's native form does not take these arguments, so the loop must call Python for it."""
+
+
+class Writer:
+    """`held` has the blocks of the temporaries, and `root` is that of new arrays.
+
+    `before_write` is told of each view that is about to be written. Nothing may exit to Python after that write until
+    the statement has ended, since Python would make it again.
+    """
+
+    def __init__(self, target: Target, inputs: Inputs) -> None:
+        self.module = Module()
+        write_routines(self.module, target)
+        self.code = Code(self.module, "void @run(ptr %context, ptr noalias %inputs, ptr noalias %frame)", target)
+        release_lock(self.code)
+        self.fuel, self.slots = Fuel(self.code), Slots()
+        self.inputs = inputs
+        inputs.restart(self.code.mark())
+        self.calls: list[Any] = []
+        self.held: list[str] = []
+        self.root: Root = ()
+        self.before_write: Callable[[View], None] = lambda view: None
+        self.lines: dict[str, None] = {}  # of the loops
+        self.passes = 0  # over whole arrays, and calls of Python
+        self.elements = 0  # subscripts that change from turn to turn
+
+    def release(self, start: int = 0) -> None:
+        """Let go of the temporaries from a position on."""
+        for block in self.held[start:]:
+            change_holders(self.code, "release", block)
+        del self.held[start:]
+
+    @contextmanager
+    def uncertain(self) -> Iterator[None]:
+        """For code that a turn may skip."""
+        nest, was_certain = self.code.nest, self.code.nest is not None and self.code.nest.is_certain
+        if nest is not None:
+            nest.is_certain = False
+        with self.code.branch():
+            yield
+        if nest is not None:
+            nest.is_certain = was_certain
