@@ -93,6 +93,8 @@ def turned():
 PHOTOS = {
     "grey.png": lambda: Image.fromarray(SPOT).convert("L"),
     "clear.png": lambda: Image.fromarray(np.dstack([SPOT, np.full((8, 8), 9, "uint8")])),
+    "clear-grey.png": lambda: Image.fromarray(SPOT).convert("LA"),
+    "floats.tif": lambda: Image.fromarray(SPOT[..., 0] / np.float32(255)),
     "palette.gif": lambda: Image.fromarray(SPOT).convert("P"),
     "deep.png": lambda: Image.fromarray(SPOT[..., 0] * np.uint16(250) + 1000),
     "print.tif": lambda: Image.fromarray(SPOT).convert("CMYK"),
@@ -105,7 +107,7 @@ def test_every_form_of_a_photo_gives_its_box(tmp_path):
     for name, make in PHOTOS.items():
         photo = make()
         photo.save(tmp_path / name, exif=photo.getexif())
-        forms += [photo, tmp_path / name]
+        forms += [photo, tmp_path / name, nf.io.imread(tmp_path / name)]
     for form in forms:
         assert boxes(network.detect(form)) == [("warm", SPOT_BOX)]
 

@@ -464,3 +464,18 @@ def test_a_map_that_could_be_matrices_or_coordinates_is_refused():
 def test_a_sigma_that_sizes_a_window_refuses_a_derivative(function):
     with pytest.raises(nf.Error, match="stop_gradient"):
         nf.grad(lambda sigma: (function(sigma) ** 2).sum())(0.7)
+
+
+@pytest.mark.parametrize(("name", "argument"), [("resize", (9, 11)), ("rotate", 25), ("warp", PERSPECTIVE)])
+def test_a_long_third_axis_must_be_called_channels_or_a_batch(name, argument):
+    x, ours, theirs = RNG.random((12, 14, 6)), getattr(image, name), getattr(transform, name)
+    with pytest.raises(ValueError, match="channel_axis=-1"):
+        ours(x, argument)
+    np.testing.assert_allclose(ours(x, argument, channel_axis=-1), theirs(x, argument), atol=1e-12)
+    np.testing.assert_allclose(ours(x, argument, channel_axis=None), [theirs(each, argument) for each in x], atol=1e-12)
+
+
+@pytest.mark.parametrize("call", [partial(image.rescale, scale=(2, 2)), partial(image.skew, angles=(0.1, 0))])
+def test_the_other_geometric_functions_refuse_it_too(call):
+    with pytest.raises(ValueError, match="channel_axis=-1"):
+        call(np.ones((12, 14, 6)))

@@ -5,9 +5,10 @@ from io import BytesIO
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from matplotlib.cbook import get_sample_data
 from oracle import assert_same
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage import data
 
 import ndfuse as nf
@@ -47,8 +48,7 @@ def test_files_pass_to_and_from_opencv(tmp_path, suffix, x):
     assert_same(imread(theirs), x)
 
 
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
-@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize(("suffix", "channels"), [(".png", 3), (".png", 4), (".tif", 3), (".tif", 4), (".ppm", 3)])
 def test_colour_of_16_bits_is_read_whole(rng, suffix, channels):
     x = rng.integers(0, 1 << 16, (9, 8, channels), np.uint16)
     assert_same(imread(cv2.imencode(suffix, swapped(x))[1].tobytes()), x)
@@ -83,6 +83,104 @@ def test_orientation_palettes_and_ink():
     assert imread(encoded(indexed, "png", transparency=0)).tolist() == [[[9, 8, 7, 0], [1, 2, 3, 255]]]
     assert imread(encoded(Image.new("CMYK", (1, 1), (255, 0, 0, 0)), "tiff")).tolist() == [[[0, 255, 255]]]
     assert imread(encoded(Image.new("1", (1, 1), 1), "png")).tolist() == [[255]]
+
+
+def tiff(*parts, **options):
+    """Each part is written by itself."""
+    stream = BytesIO()
+    with tifffile.TiffWriter(stream, byteorder=options.pop("byteorder", None)) as writer:
+        for part in parts:
+            writer.write(part, **options)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i2", "u4", "i4", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("options", [{}, {"compression": "lzw", "tile": (16, 16)}, {"compression": "zlib"}])
+def test_tiff_keeps_every_dtype_in_any_layout(rng, dtype, options):
+    x = rng.uniform(-100, 100, (9, 8, 3)).astype("i8" if dtype[0] == "u" else dtype).astype(dtype)
+    for order in "<>":
+        assert_same(imread(tiff(x[..., 0], byteorder=order, **options)), x[..., 0])
+        planes = tiff(np.moveaxis(x, -1, 0), byteorder=order, photometric="rgb", planarconfig="separate", **options)
+        assert_same(imread(planes), x)
+
+
+def test_tiff_tags_say_what_the_samples_mean():
+    assert_same(imread(tiff(~DEEP, photometric="miniswhite")), DEEP)
+    assert_same(imread(tiff(GREY < 99, photometric="miniswhite")), (GREY >= 99) * np.uint8(255))
+    assert_same(imread(tiff(GREY >> 4, bitspersample=4)), (GREY >> 4) * 17)
+    assert_same(imread(tiff(DEEP >> 4, bitspersample=12), "L"), (DEEP >> 8).astype(np.uint8))
+    assert_same(imread(tiff(GREY / np.float32(255)), "L"), GREY)
+    infrared = tiff(np.dstack([RGB, GREY]), photometric="rgb", extrasamples=["unspecified"])
+    assert_same(imread(infrared), np.dstack([RGB, GREY]))
+    assert_same(imread(infrared, "RGBA"), np.dstack([RGB, np.full_like(GREY, 255)]))
+    faint = tiff(np.uint8([[[10, 20, 51, 51], [0, 0, 0, 0]]]), photometric="rgb", extrasamples=["assocalpha"])
+    assert imread(faint).tolist() == [[[50, 100, 255, 51], [0, 0, 0, 0]]]
+    bands = tiff(np.dstack([RGB, RGB]), photometric="minisblack", planarconfig="contig")
+    assert_same(imread(bands), np.dstack([RGB, RGB]))
+    for content, cause in ((bands, "6 bands"), (tiff(GREY.astype(np.int16)), "int16"), (tiff(GREY * 1.0), "float64")):
+        with pytest.raises(FileFormatError, match=f"{cause}.*leave out the mode"):
+            imread(content, "RGB")
+
+
+def test_tiff_stacks_are_read_whole(rng):
+    x = rng.integers(0, 256, (2, 5, 7, 8), np.uint8)
+    assert_same(imread(tiff(x)), x)
+    assert_same(imread(tiff(*x[0])), x[0])
+    assert_same(imread(tiff(x[0], volumetric=True, tile=(16, 16))), x[0])
+    assert_same(imread(tiff(x), frame=6), x[1, 1])
+    assert_same(imread(tiff(x), "RGB"), np.stack([x] * 3, -1))
+    for mode in ("RGB", "P", "CMYK"):
+        first, *rest = frames = [Image.fromarray(part).convert(mode) for part in (RGB, RGB[::-1])]
+        want = np.stack([frame.convert("RGB") for frame in frames])
+        assert_same(imread(encoded(first, "tiff", save_all=True, append_images=rest)), want)
+        assert_same(imread(encoded(first, "tiff", save_all=True, append_images=rest), frame=1), want[1])
+
+
+def test_tiff_pages_are_never_dropped_in_silence():
+    stream = BytesIO()
+    with tifffile.TiffWriter(stream) as writer:
+        writer.write(GREY[::4, ::4], subfiletype=1)  # a thumbnail
+        writer.write(GREY)
+    assert_same(imread(stream.getvalue()), GREY)
+    unequal, stack = tiff(GREY, RGB), tiff(GREY, GREY, GREY, metadata=None)
+    assert_same(imread(unequal, frame=1), RGB)
+    with pytest.raises(FileFormatError, match=r"2 pages differ.*frame="):
+        imread(unequal)
+    with pytest.raises(FileFormatError, match="no frame 2"):
+        imread(unequal, frame=2)
+    for content in (stack, tiff(np.stack([GREY] * 5)), tiff(np.stack([GREY] * 5), compression="lzw")):
+        for length in range(6, len(content) - 200, 97):
+            with pytest.raises(FileFormatError):
+                imread(content[:length])
+
+
+def test_a_frame_of_an_animation():
+    gif = encoded(Image.fromarray(GREY), "gif", save_all=True, append_images=[Image.fromarray(~GREY)])
+    assert_same(imread(gif, "L"), GREY)
+    assert_same(imread(gif, "L", frame=1), ~GREY)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(("kind", "x"), [("tiff", RGB), ("png", DEEP)])
+def test_every_orientation_turns_as_in_pillow(kind, x, orientation):
+    picture = Image.fromarray(x)
+    picture.getexif()[0x0112] = orientation
+    assert_same(imread(encoded(picture, kind, exif=picture.getexif())), np.array(ImageOps.exif_transpose(picture)))
+
+
+def test_netpbm_samples_span_their_dtype():
+    assert imread(b"P3\n# a comment\n1 1\n1023\n0 341 1023\n").tolist() == [[[0, 21845, 65535]]]
+    assert imread(b"P5 2 1 1023\n\x01\x55\x03\xff").tolist() == [[21845, 65535]]
+    assert imread(b"P6 1 1 15\n\x0a\x05\x0f").tolist() == [[[170, 85, 255]]]
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_data(options):
+    whole = encoded(Image.fromarray(RGB), "jpeg", quality=95, **options)
+    assert_same(imread(whole[:-2]), np.array(Image.open(BytesIO(whole))))
+    for length in range(whole.rindex(b"\xff\xda") + 1, len(whole) - 6):
+        with pytest.raises(FileFormatError):
+            imread(whole[:length])
 
 
 def test_unreadable_files(tmp_path):

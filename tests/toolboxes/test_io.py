@@ -10,6 +10,9 @@ import zipfile
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
+import torch
+from huggingface_hub import save_torch_state_dict
 from oracle import assert_same
 
 import ndfuse as nf
@@ -180,8 +183,8 @@ def test_a_foreign_file_is_refused(tmp_path, suffix):
         assert_refused(path, f"cannot be read as {suffix}")
 
 
-def _safetensors_file(dtype, length, data):
-    header = json.dumps({"a": {"dtype": dtype, "shape": [length], "data_offsets": [0, length]}}).encode()
+def _safetensors_file(dtype, length, data, per_byte=1):
+    header = json.dumps({"a": {"dtype": dtype, "shape": [length * per_byte], "data_offsets": [0, length]}}).encode()
     return struct.pack("<q", len(header)) + header + data
 
 
@@ -195,7 +198,7 @@ def _safetensors_file(dtype, length, data):
         ("objects.npy", npy_header((1,), "|O") + bytes(8), "pickled"),
         ("text.npy", npy_header((1,), "<U2") + bytes(8), "not supported"),
         ("huge.safetensors", _safetensors_file("U8", 10**10, b""), ""),
-        ("float8.safetensors", _safetensors_file("F8_E4M3", 1, b"0"), "float8"),
+        ("float4.safetensors", _safetensors_file("F4", 1, b"0", 2), "float4"),
         ("huge.arr", arrayfire_file((b"a", 0, (10**9, 1, 1, 1), bytes(4))), "extents"),
         ("negative.arr", arrayfire_file((b"a", 7, (-1, -1, 1, 1), bytes(1))), "extents"),
         ("code.arr", arrayfire_file((b"a", 14, (1, 1, 1, 1), bytes(4))), "code 14"),
@@ -225,3 +228,46 @@ def test_a_changed_byte_in_a_zip_member_is_found(tmp_path):
     content[50_000] = 1
     path.write_bytes(content)
     assert_refused(path, "CRC")
+
+
+@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"])
+def test_every_float8_value_is_read_as_pytorch_reads_it(tmp_path, name):
+    values = torch.arange(256, dtype=torch.uint8).view(getattr(torch, f"float8_{name}")).reshape(16, 16)
+    safetensors.torch.save_file(
+        {"a": torch.ones(3), "w": values, "z": values[3, 3].clone()}, tmp_path / "w.safetensors"
+    )
+    got = nf.io.load(tmp_path / "w.safetensors")
+    assert (got["w"].dtype, got["z"].shape) == (nf.bfloat16, ())
+    np.testing.assert_array_equal(np.asarray(got["w"]).astype("float32"), values.float().numpy())
+
+
+def test_shards_are_read_through_their_index(tmp_path):
+    state = {name: torch.full((100,), float(k)) for k, name in enumerate("cab")}
+    save_torch_state_dict(dict(state), tmp_path, max_shard_size=800)
+    index = tmp_path / "model.safetensors.index.json"
+    got = nf.io.load(index)
+    assert list(got) == ["a", "b", "c"]
+    for name, value in state.items():
+        assert_same(got[name], value.numpy())
+    (tmp_path / "model-00002-of-00002.safetensors").unlink()
+    assert_same(nf.io.load(index, "a"), state["a"].numpy())
+    with pytest.raises(nf.io.FileFormatError, match=r"'b'.*model-00002-of-00002"):
+        nf.io.load(index)
+    with pytest.raises(ValueError, match="can only be read"):
+        nf.io.save(index, got)
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        ([], "weight_map"),
+        ({"weight_map": {"a": 1}}, "weight_map"),
+        ({"weight_map": {"a": "../a.safetensors"}}, "outside"),
+        ({"weight_map": {"b": "a.safetensors"}}, "not in its shard"),
+    ],
+)
+def test_a_bad_index_of_shards(tmp_path, contents, cause):
+    nf.io.save(tmp_path / "a.safetensors", {"a": GRID})
+    (index := tmp_path / "model.safetensors.index.fp16.json").write_text(json.dumps(contents))
+    with pytest.raises(nf.io.FileFormatError, match=cause):
+        nf.io.load(index)

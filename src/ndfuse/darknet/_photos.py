@@ -32,7 +32,11 @@ def as_pixels(image: Any, channels: int) -> Array:
     """An array of shape (height, width, its own channels) that suits a network of so many `channels`."""
     given = _as_array(image)
     pixels = given[..., None] if given.ndim == 2 else given
-    if pixels.ndim != 3 or not pixels.size or pixels.shape[2] not in ({1, 3, 4} if channels in (1, 3) else {channels}):
+    if (
+        pixels.ndim != 3
+        or not pixels.size
+        or pixels.shape[2] not in ({1, 2, 3, 4} if channels in (1, 3) else {channels})
+    ):
         raise ShapeError(
             f"detect: the network takes {channels} channels, so an image must have a shape such as "
             f"(height, width, {channels}), not {given.shape}"
@@ -41,7 +45,9 @@ def as_pixels(image: Any, channels: int) -> Array:
         if (brightest := float(pixels.max())) > 2:  # filters overshoot 1 a little
             raise ArgumentError(f"detect: a floating image must be from 0 to 1, but this reaches {brightest:g}")
     elif pixels.dtype not in _WHITE:
-        raise DTypeError(f"detect: an image must be uint8, uint16 or floating, not {pixels.dtype}")
+        raise DTypeError(
+            f"detect: an image must be uint8, uint16 or floating, not {pixels.dtype}; divide it by the value of white"
+        )
     return pixels
 
 
@@ -59,6 +65,8 @@ def _stretched(pixels: Array, length: int, axis: int) -> Array:
 def resized(pixels: Array, height: int, width: int, channels: int) -> Array:
     """float32 from 0 to 1, of this shape. Transparency is dropped, as Darknet drops it."""
     small = _stretched(_stretched(pixels, height, 0), width, 1) / _WHITE.get(pixels.dtype, 1)
+    if channels in (1, 3) and small.shape[2] == 2:
+        small = small[..., :1]
     if channels == 1 and small.shape[2] > 1:
         return ops.sum(small[..., :3] * ops.asarray(_LUMA, ops.float32), axis=-1, keepdims=True)
     return ops.broadcast_to(small[..., :channels], (height, width, channels))

@@ -52,6 +52,15 @@ def channels(x: Array, channel_axis: ChannelAxis, call: str) -> Axes:
     return (x.ndim - 1,) if channel_axis and x.ndim > 2 and x.shape[-1] <= MAX_CHANNELS else ()
 
 
+def refuse_ambiguous(x: Array, channel_axis: ChannelAxis, call: str) -> None:
+    """For the geometric functions, in which scikit-image takes any third axis for channels."""
+    if x.ndim == 3 and channel_axis == "auto" and x.shape[-1] > MAX_CHANNELS:
+        raise ShapeError(
+            f"{call}: an array of shape {x.shape} could be one image with {x.shape[-1]} channels, or {len(x)} grey "
+            "images; pass channel_axis=-1 for the first, or channel_axis=None for the second"
+        )
+
+
 def spatial_axes(x: Array, channel_axis: ChannelAxis, call: str, count: int = 2) -> Axes:
     """The last axes that are not the channels: by default, height and width."""
     others = tuple(axis for axis in range(x.ndim) if axis not in channels(x, channel_axis, call))

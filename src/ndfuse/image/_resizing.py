@@ -12,7 +12,17 @@ from ndfuse._core.arguments import real_number
 from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._numpy.indexing.keys import along
-from ndfuse.image._axes import Axes, ChannelAxis, as_image, channels, count_of, per_axis, positive, window_axes
+from ndfuse.image._axes import (
+    Axes,
+    ChannelAxis,
+    as_image,
+    channels,
+    count_of,
+    per_axis,
+    positive,
+    refuse_ambiguous,
+    window_axes,
+)
 from ndfuse.image._interpolation import Sampler, as_size, clipped, grid_sampler, sampler
 from ndfuse.image._linear import gaussian_filter
 from ndfuse.image._pixels import as_float, delivered, output_dtype, rounded
@@ -81,6 +91,8 @@ def resize(
     call = "image.resize"
     x, sizes = as_image(image, call, 1), as_size(output_shape, call)
     x = x[(..., *[None] * (len(sizes) - x.ndim))]
+    if len(sizes) == 2:
+        refuse_ambiguous(x, channel_axis, call)
     axes = window_axes(x, len(sizes), None, channel_axis, call)
     whole = tuple(sorted({*axes, *channels(x, channel_axis, call)}))
     settings = order, mode, cval, clip, preserve_range, anti_aliasing, anti_aliasing_sigma
@@ -104,6 +116,8 @@ def rescale(
     """`resize` by a factor, or one for each axis. The result is then cut, or filled with `cval`, to `output_shape`."""
     call = "image.rescale"
     x = as_image(image, call, 1)
+    if count_of(scale) == 2:
+        refuse_ambiguous(x, channel_axis, call)
     axes = window_axes(x, count_of(scale), None, channel_axis, call)
     factors = [float(positive(factor, call, "scale")) for factor in per_axis(scale, len(axes), call, "scale")]
     sizes = {axis: max(round(factor * x.shape[axis]), 1) for axis, factor in zip(axes, factors, strict=True)}

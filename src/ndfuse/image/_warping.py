@@ -15,7 +15,7 @@ from ndfuse._core.arguments import real_number
 from ndfuse._core.dtypes import FLOAT64
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._numpy.creation.conversion import asarray, operand
-from ndfuse.image._axes import ChannelAxis, as_image, channels, count_of, per_axis, spatial_axes
+from ndfuse.image._axes import ChannelAxis, as_image, channels, count_of, per_axis, refuse_ambiguous, spatial_axes
 from ndfuse.image._interpolation import Sampler, as_size, clipped, grid_sampler, sampler
 from ndfuse.image._pixels import as_float, cast, delivered, output_dtype, rounded
 
@@ -89,6 +89,8 @@ def _warped(
 ) -> Array:
     """`source` gives each result's place in the image. It is matrices, or a function of rows of (x, y)."""
     is_matrix = isinstance(source, Array)
+    if not (is_matrix and source.ndim > 2 and len(image) in (1, source.shape[-3])):  # those pair up as a batch
+        refuse_ambiguous(image, channel_axis, call)
     x, how = grid_sampler(image, "bicubic" if is_matrix and order == 3 else order, mode, cval, preserve_range, call)
     plane, colours = spatial_axes(x, channel_axis, call), channels(x, channel_axis, call)
     size = [x.shape[axis] for axis in plane] if output_shape is None else as_size(output_shape, call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,21 +20,26 @@ from ndfuse._numpy.creation.conversion import asarray
 from ndfuse.io._arrayfire import ARRAYFIRE
 from ndfuse.io._format import Entry, Format
 from ndfuse.io._numpy import NPY, NPZ
-from ndfuse.io._safetensors import SAFETENSORS
+from ndfuse.io._safetensors import SAFETENSORS, SHARDED_SAFETENSORS
 
 _FORMATS = {".npy": NPY, ".npz": NPZ, ".safetensors": SAFETENSORS, ".arr": ARRAYFIRE}
+_INDEX = re.compile(r"\.safetensors\.index(\.\w+)?\.json$", re.IGNORECASE)  # a variant's is .index.fp16.json
 _DEFAULT_KEY = "arr_0"
-_IMAGES = "for images, use imread and imsave"
+_OTHER_FILES = "for shards, load their .safetensors.index.json, and for images, use imread and imsave"
 
 
 def _identify(path: PathLike, function: str) -> tuple[Path, Format, str]:
     """The file, its format, and how errors name the call."""
     file = as_path(path, function)
     call = f"{function}: {file}"
+    if _INDEX.search(file.name):
+        return file, SHARDED_SAFETENSORS, call
     for suffix, kind in _FORMATS.items():
         if file.name.lower().endswith(suffix):
             return file, kind, call
-    raise ArgumentError(f"{call}: the suffix gives the format, and must be one of {', '.join(_FORMATS)}; {_IMAGES}")
+    raise ArgumentError(
+        f"{call}: the suffix gives the format, and must be one of {', '.join(_FORMATS)}; {_OTHER_FILES}"
+    )
 
 
 def _checked(key: Any, value: Any, kind: Format, call: str) -> Array:
@@ -96,6 +102,7 @@ def _select(entries: Iterable[Entry], wanted: str | int | None, call: str) -> di
 def load(path: PathLike, key: str | int | None = None) -> Any:
     """The array in a .npy file, or a dict of those in a .npz, .safetensors or .arr file.
 
+    The path of a .safetensors.index.json file gives the arrays of all its shards. float8 is read as bfloat16.
     With a `key`, just the array of that name or position. Where a name is repeated, it means the first.
     """
     file, kind, call = _identify(path, "io.load")

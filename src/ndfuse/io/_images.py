@@ -1,85 +1,50 @@
-"""`imread` and `imsave`, through Pillow."""
+"""`imread` and `imsave`. The libraries that they call are slow to import, so each waits until it is needed."""
 
 from __future__ import annotations
 
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, snapshot
 from ndfuse._core import dtypes
+from ndfuse._core.arguments import at_least
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, FileFormatError, ShapeError
 from ndfuse._core.files import PathLike, as_path, replacing, writing_to
 from ndfuse._numpy.creation.conversion import asarray, astype
+from ndfuse.io._pixels import MODES, Picture, as_pixels
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-_MODES = ("L", "LA", "RGB", "RGBA")  # by the number of channels
-_DEEP_MODES = ("I;16", "I;16B", "I;16L", "I;16N", "I", "F")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # the last two are BigTIFF's
 # The formats that keep each dtype. Pillow would clip the values to 8 bits for some of the others.
 _DEEP_FORMATS = {"uint16": ("PNG", "TIFF", "PPM", "JPEG2000"), "int32": ("TIFF",)}
-# Pillow keeps only the upper byte of a 16-bit colour sample. Told that the bytes are swapped, it keeps the lower.
-_SWAPPED = {
-    f"{channels};16{order}": f"{channels};16{other}"
-    for channels in ("RGB", "RGBA")
-    for order, other in ("BL", "LB", "NB" if np.little_endian else "NL")
-}
 
 
-def _raw_mode(tile: Any) -> Any:
-    return tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args
+def _decoded(data: bytes, frame: int | None) -> Picture:
+    if data.startswith(_TIFF_SIGNATURES):
+        from ndfuse.io import _tiff
+
+        return _tiff.read(data, frame)
+    from ndfuse.io import _pillow
+
+    return _pillow.read(data, frame or 0)
 
 
-def _opened(data: bytes, *, lower_bytes: bool = False) -> tuple[Image, bool]:
-    """The first frame, upright, and whether the file has colour samples of 16 bits."""
-    from PIL import Image, ImageOps
-
-    picture = Image.open(BytesIO(data))
-    is_deep = bool(picture.tile) and all(isinstance(m, str) and m in _SWAPPED for m in map(_raw_mode, picture.tile))
-    if lower_bytes:
-        for k, tile in enumerate(picture.tile):
-            swapped = _SWAPPED[_raw_mode(tile)]
-            picture.tile[k] = tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
-    picture.load()
-    ImageOps.exif_transpose(picture, in_place=True)
-    return picture, is_deep
-
-
-def _decoded(data: bytes, mode: str | None) -> HostArray:
-    picture, is_deep_colour = _opened(data)
-    if picture.mode in _DEEP_MODES:
-        pixels = np.array(picture)
-        is_16_bit = picture.mode.startswith("I;16") or (picture.mode == "I" and picture.format == "PPM")
-        pixels = pixels.astype(np.uint16, copy=False) if is_16_bit else pixels
-        if mode is None:
-            return pixels
-        if not is_16_bit:
-            raise ValueError(f"its {pixels.dtype} samples have no fixed range to bring to 8 bits; leave out the mode")
-        from PIL.Image import fromarray
-
-        picture = fromarray((pixels >> 8).astype(np.uint8))
-    elif is_deep_colour and mode is None:
-        upper, lower = (np.array(half, np.uint16) for half in (picture, _opened(data, lower_bytes=True)[0]))
-        return np.asarray(upper << 8 | lower)
-    colours = "L" if picture.mode in ("1", "L", "LA", "La") else "RGB"
-    own = colours + "A" if picture.has_transparency_data else colours
-    picture = picture.convert(own)
-    return np.array(picture.convert(mode) if mode else picture)
-
-
-def imread(source: PathLike | BinaryIO, mode: str | None = None, *, dtype: Any = None) -> Array:
+def imread(
+    source: PathLike | BinaryIO, mode: str | None = None, *, dtype: Any = None, frame: int | None = None
+) -> Array:
     """The image at a path, in `bytes` or in a binary file object, as (height, width) or (height, width, channels).
 
     It has the file's own channels and depth, in the order RGBA, and is turned as its EXIF orientation says.
     A `mode` of "L" (grey), "LA", "RGB" or "RGBA" gives those channels in 8 bits. `dtype` casts without scaling.
+    A TIFF stack has leading axes for its pages, and an animation gives its first frame, unless `frame` picks one.
     """
-    if mode is not None and mode not in _MODES:
-        raise ArgumentError(f"io.imread: the mode must be None or one of {', '.join(_MODES)}, not {mode!r}")
+    frame = None if frame is None else at_least(0, frame, "io.imread", "frame")
+    if mode is not None and mode not in MODES:
+        raise ArgumentError(f"io.imread: the mode must be None or one of {', '.join(MODES)}, not {mode!r}")
     data: Any
     if isinstance(source, bytes | bytearray | memoryview):
         name, data = "the data", bytes(source)
@@ -93,13 +58,13 @@ def imread(source: PathLike | BinaryIO, mode: str | None = None, *, dtype: Any =
     from PIL import UnidentifiedImageError
 
     try:
-        pixels = _decoded(data, mode)
+        pixels = as_pixels(_decoded(data, frame), mode)
     except MemoryError:
         raise
     except UnidentifiedImageError:
         cause = "is not an image in a format that Pillow reads" if data else "is empty"
         raise FileFormatError(f"io.imread: {name} {cause}") from None
-    except Exception as error:  # each of Pillow's decoders has its own classes
+    except Exception as error:  # each decoder has its own classes
         raise FileFormatError(f"io.imread: {name} cannot be read as an image: {error}") from error
     return from_host(pixels) if dtype is None else astype(from_host(pixels), dtype)
 
@@ -116,7 +81,7 @@ def _format(name: str) -> str:
 def _samples(image: Any, kind: str) -> HostArray:
     """The pixels in a shape and dtype that the format holds."""
     x = asarray(image)
-    if not x.size or not (x.ndim == 2 or (x.ndim == 3 and x.shape[2] <= len(_MODES))):
+    if not x.size or not (x.ndim == 2 or (x.ndim == 3 and x.shape[2] <= len(MODES))):
         raise ShapeError(f"io.imsave: the shape must be (height, width) or have 1 to 4 channels last, not {x.shape}")
     if dtypes.is_complex(x.dtype):
         raise DTypeError(f"io.imsave: the image must be real, not {x.dtype}")
