@@ -186,3 +186,50 @@ def test_command_reports_a_bad_model_in_one_line(command, tmp_path, head, cause)
     status, out, err = command("spot.png", "--json")
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert err.startswith(f"ndfuse detect: {cause}")
+
+
+def constant_model(folder, layers, outputs, dialect=None):
+    """Its first layer gives these outputs for any photo."""
+    (folder / "model.cfg").write_text("\n".join(f"[net] height=8 width=8 channels=3 {layers}".split()))
+    network = nf.darknet.load(folder / "model.cfg", dialect=dialect)
+    network.layers[0].linear.weight[...], network.layers[0].linear.bias[...] = 0, outputs
+    return network
+
+
+def logit(p):
+    return np.log(np.divide(p, np.subtract(1, p)))
+
+
+def test_the_first_yolo_lists_classes_then_objectness_then_boxes(tmp_path):
+    scores, objectness, places = np.zeros((4, 2)), np.zeros((4, 2)), np.zeros((4, 2, 4))
+    scores[1], objectness[1, 1], places[1, 1] = np.log([1, 3]), 0.8, [0.5, 0.25, 0.5, 1]
+    layers = "[connected] output=48 activation=linear [detection] classes=2 coords=4 side=2 num=2 sqrt=1 softmax=1"
+    network = constant_model(tmp_path, layers, np.concatenate([scores, objectness, places], axis=None), "pjreddie")
+    found = network.detect(np.zeros((8, 16, 3)))  # not letterboxed, in either fork
+    assert found == [("1", pytest.approx(0.6), pytest.approx((10, -3, 14, 5)))]
+
+
+@pytest.mark.parametrize(("option", "box"), [("", (1, 2, 3, 10)), ("yolo_point=left_top scale_x_y=2", (0, 8, 2, 16))])
+def test_uncertainty_lowers_a_gaussian_heads_confidence(tmp_path, option, box):
+    outputs = logit([0.25, 0.1, 0.75, 0.2, 0.5, 0.3, 2 / 3, 0.4, 0.9, 0.8])
+    layers = f"[conv] filters=10 size=8 activation=linear [Gaussian_yolo] classes=1 anchors=2,4 {option}"
+    found = constant_model(tmp_path, layers, outputs).detect(SPOT)
+    assert found == [("0", pytest.approx(0.9 * 0.8 * 0.75), pytest.approx(box, abs=1e-5))]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "animal", "want"),
+    [
+        ("alexeyab", 0.8, ("2", 0.6)),
+        ("alexeyab", 0.6, ("0", 0.6)),
+        ("pjreddie", 0.9, ("2", 0.7)),
+        ("pjreddie", 0.8, ("0", 0.7)),
+    ],
+)
+def test_a_tree_names_the_most_specific_class_that_is_sure(tmp_path, dialect, animal, want):
+    (tmp_path / "a.tree").write_text("animal -1\nplant -1\ndog 0\ncat 0\n")
+    outputs = [0, 0, 0, 0, logit(0.7), *np.log([animal, 1 - animal, 0.75, 0.25])]
+    layers = "[conv] filters=9 size=8 activation=linear [region] classes=4 softmax=1 tree=a.tree"
+    network = constant_model(tmp_path, layers, outputs, dialect)
+    assert [found[:2] for found in network.detect(SPOT)] == [(want[0], pytest.approx(want[1]))]
+    assert not network.detect(SPOT, 0.75)

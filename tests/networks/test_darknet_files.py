@@ -42,11 +42,20 @@ def test_untidy_cfg_reads_like_a_clean_one(write, text):
 @pytest.mark.parametrize(
     ("layers", "line", "cause"),
     [
-        ("[sam]", 5, "not a supported layer"),
+        ("[conv_lstm]", 5, "not a supported layer"),
         ("[net]", 5, "not a supported layer"),
         ("[conv] filters", 6, "expected [section] or key=value"),
-        ("[conv] filters=2 xnor=1", 7, "changes the result"),
-        ("[softmax] tree=9k.tree", 6, "changes the result"),
+        ("[conv] filters=2 binary=1", 7, "changes the result"),
+        ("[crnn] pad=1 xnor=1", 7, "changes the result"),
+        ("[conv] filters=3 groups=3 xnor=1", 7, "together with xnor"),
+        ("[softmax] tree=9k.tree", 6, "names no file"),
+        ("[conv] [conv] filters=2 share_index=0", 8, "the same channels"),
+        ("[conv] [conv] filters=2 [sam] from=0", 9, "needs factors of shape (1, 8, 8)"),
+        ("[conv] [scale_channels] from=0", 7, "needs factors of shape (1, 1, 1)"),
+        ("[conv] [sam] from=0,0", 7, "just one layer"),
+        ("[crop] crop_height=9", 6, "must be from 1 to 8"),
+        ("[detection] coords=4 side=2", 5, "needs 24 inputs"),
+        ("[reorg3d] stride=3", 6, "does not divide"),
         ("[conv] activation=leeky", 6, "the choices are elu"),
         ("[conv] filters=many", 6, "where a whole number must be"),
         ("[conv] filters=" + "9" * 5000, 6, "where a whole number must be"),
@@ -176,3 +185,26 @@ def test_bad_arguments(write):
         nf.darknet.load(cfg)(np.zeros((1, 8, 8, 3)))
     with pytest.raises(nf.Error, match="must be floating"):
         nf.darknet.load(cfg)(np.zeros((1, 3, 8, 8), "uint8"))
+
+
+@pytest.mark.parametrize("place", ["data/obj.names", "obj.names", "C:\\darknet\\data\\obj.names"])
+def test_a_data_file_leads_to_its_names(write, tmp_path, place):
+    (tmp_path / "data").mkdir()
+    write("data/obj.names", "car\nbus\n")
+    data = write("data/obj.data", f"classes= 2\r\n#names = old.names\r\nnames  = {place}\r\n")
+    assert nf.darknet.load(write("a.cfg", CLEAN), names=data).names == ("car", "bus")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("top=5", "no line `names"), ("names=lost", "no such file"), ("names=obj.data", "settings too")]
+)
+def test_settings_never_become_labels(write, line, cause):
+    with pytest.raises(nf.io.FileFormatError, match=cause):
+        nf.darknet.load(write("a.cfg", CLEAN), names=write("obj.data", f"classes=2\n{line}\n"))
+
+
+@pytest.mark.parametrize(("tree", "cause"), [("a -1\nb 0\n", "has 2 classes"), ("a 0\n", "an earlier class")])
+def test_a_bad_tree(write, tree, cause):
+    write("a.tree", tree)
+    with pytest.raises(nf.io.FileFormatError, match=cause):
+        nf.darknet.load(write("a.cfg", NET + "[softmax]\ntree=data/a.tree"))

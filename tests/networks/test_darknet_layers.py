@@ -286,3 +286,71 @@ def test_several_heads_compile_and_export(oracle, tmp_path):
         for got, head in zip(heads, want, strict=True):
             np.testing.assert_allclose(got, head, rtol=1e-5, atol=1e-5)
     assert compiled.traces == 1
+
+
+@pytest.mark.parametrize("bin_output", [0, 1])
+def test_xnor_convolves_signs(forked, bin_output):
+    x, bias, norm, weight = forked.input(2, 3, 5, 6), forked.draw(4, 1, 1), forked.norm(4), forked.draw(4, 3, 3, 3)
+    is_packed = forked.fork == "alexeyab"
+    signs = F.pad(x.sign(), (1, 1, 1, 1), value=-1 if is_packed else 0)
+    y = norm(F.conv2d(signs, weight.sign() * weight.abs().mean((1, 2, 3), keepdim=True), stride=2)) + bias
+    layers = f"[conv] filters=4 size=3 stride=2 pad=1 batch_normalize=1 activation=leaky xnor=1 bin_output={bin_output}"
+    forked.check(x, layers, y if is_packed and bin_output else F.leaky_relu(y, 0.1))
+
+
+def test_xnor_trains_straight_through_its_signs(oracle):
+    x, _, weight = oracle.input(2, 3, 5, 6), oracle.draw(4), oracle.draw(4, 3, 3, 3)
+    network = oracle.load(x, "[conv] filters=4 size=3 pad=1 activation=linear xnor=1").train()
+    signs = x.sign().requires_grad_()
+    filters = (weight.sign() * weight.abs().mean((1, 2, 3), keepdim=True)).requires_grad_()
+    F.conv2d(signs, filters, padding=1).sum().backward()
+    of_network, of_x = nf.grad(lambda net, x: net(x).sum(), (0, 1))(network, nf.asarray(x.numpy()))
+    np.testing.assert_allclose(of_network.stored()[1], filters.grad, atol=1e-5)
+    np.testing.assert_allclose(of_x, signs.grad * (x.abs() < 1), atol=1e-5)
+
+
+def test_a_shared_convolution_stores_nothing_and_adds_to_its_owners_gradient(oracle):
+    x, bias, weight = oracle.input(2, 3, 5, 6), oracle.draw(3), oracle.draw(3, 3, 3, 3).requires_grad_()
+    want = F.conv2d(F.conv2d(x, weight, bias, padding=1), weight, bias, padding=2, dilation=2).tanh()
+    section = "[conv] filters=3 size=3 pad=1"
+    layers = f"{section} activation=linear {section} activation=tanh dilation=2 share_index=0"
+    oracle.check(x, layers, want.detach())
+    want.sum().backward()
+    gradients = nf.grad(lambda net: net(x.numpy()).sum())(oracle.load(x, layers))
+    np.testing.assert_allclose(gradients.stored()[1], weight.grad, rtol=1e-4, atol=1e-4)
+
+
+def space_to_depth(x):
+    return torch.cat([x[..., row::2, column::2] for row in range(2) for column in range(2)], 1)
+
+
+def means_inside(x):
+    """Windows of 4 at steps of 3, with one cell of padding before them and two after."""
+    return F.pad(x, (1, 2, 1, 2), value=torch.nan).unfold(2, 4, 3).unfold(3, 4, 3).nanmean((-1, -2))
+
+
+@pytest.mark.parametrize(
+    ("layers", "function"),
+    [
+        ("[crop] crop_height=3 crop_width=5 flip=1", lambda x: 2 * x[..., 1:4, 2:7] - 1),
+        ("[crop] crop_height=6 crop_width=1 noadjust=1", lambda x: x[..., 4:5]),
+        ("[activation] [logistic] [sam] from=-2 activation=relu", lambda x: (x * x.sigmoid()).relu()),
+        ("[activation] [avgpool] [scale_channels] from=0", lambda x: x * x.mean((2, 3), keepdim=True)),
+        ("[activation] [route] layers=0 groups=3 [scale_channels] from=0 scale_wh=1", lambda x: x * x[:, :1]),
+        ("[local_avgpool] size=4 stride=3", means_inside),
+        ("[reorg3d] stride=2", space_to_depth),
+        ("[reorg] extra=2 stride=1", lambda x: F.pad(x.flatten(1), (0, 2))),
+        ("[contrastive] classes=1 temperature=1.0", lambda x: x),
+    ],
+)
+def test_layers_that_move_or_scale(oracle, layers, function):
+    x = oracle.input(2, 3, 6, 10)
+    oracle.check(x, layers, function(x))
+
+
+def test_a_tree_has_a_softmax_for_each_run_of_siblings(oracle):
+    sizes, x = [2, 3, 1, 5, 4], oracle.input(3, 15)
+    lines = [f"n {parent}\r\n" for parent in np.repeat([-1, 0, 1, 3, 2], sizes)]
+    (oracle.folder / "a.tree").write_text("".join(lines))
+    want = torch.cat([(part / 2).softmax(1) for part in x.split(sizes, 1)], 1)
+    oracle.check(x, "[softmax] tree=data/a.tree temperature=2", want)

@@ -37,7 +37,7 @@ def add_detect_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cfg", metavar="MODEL.cfg")
     parser.add_argument("weights", metavar="MODEL.weights")
     parser.add_argument("photos", metavar="PHOTO", nargs="+")
-    parser.add_argument("--names", metavar="FILE", help="the classes' names, one to a line")
+    parser.add_argument("--names", metavar="FILE", help="the classes' names, one to a line, or a .data file")
     parser.add_argument("--threshold", type=_fraction, default=0.25, help="the confidence to exceed (default: 0.25)")
     parser.add_argument("--dialect", choices=["alexeyab", "pjreddie"], help="the fork of Darknet (default: by header)")
     parser.add_argument("--json", action="store_true", help="print one JSON object, with a list for each photo")
@@ -122,7 +122,7 @@ def _detect_all(options: argparse.Namespace, failures: list[Exception]) -> None:
 
     network = nf.darknet.load(options.cfg, options.weights, options.names, dialect=options.dialect)
     if not network.is_detector:
-        raise ArgumentError(f"{options.cfg} is no detector: it must take images and have a [yolo] or [region] layer")
+        raise ArgumentError(f"{options.cfg} is no detector: it must take images and have a head, such as [yolo]")
     if options.out:
         options.out.mkdir(parents=True, exist_ok=True)
     paths, records = dict.fromkeys(options.photos), {}

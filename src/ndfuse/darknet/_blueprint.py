@@ -20,25 +20,33 @@ MAX_LAYERS = 2000
 MAX_FLOATS = 1 << 30
 
 _PLANNERS: dict[str, Callable[[Context], Plan]] = {
+    "Gaussian_yolo": weightless.gaussian_yolo,
     "activation": weightless.activation,
     "avgpool": weightless.avgpool,
     "batchnorm": weighted.batchnorm,
     "connected": weighted.connected,
+    "contrastive": weightless.loss,
     "convolutional": weighted.convolutional,
-    "cost": weightless.cost,
+    "cost": weightless.loss,
     "crnn": weighted.crnn,
+    "crop": weightless.crop,
+    "detection": weightless.detection,
     "dropout": weightless.dropout,
     "gru": weighted.gru,
     "l2norm": weightless.l2norm,
     "local": weighted.local,
+    "local_avgpool": weightless.local_avgpool,
     "logistic": weightless.logistic,
     "lstm": weighted.lstm,
     "maxpool": weightless.maxpool,
     "normalization": weightless.normalization,
     "region": weightless.region,
     "reorg": weightless.reorg,
+    "reorg3d": weightless.reorg3d,
     "rnn": weighted.rnn,
     "route": weightless.route,
+    "sam": weightless.sam,
+    "scale_channels": weightless.scale_channels,
     "shortcut": weightless.shortcut,
     "softmax": weightless.softmax,
     "upsample": weightless.upsample,
@@ -100,6 +108,7 @@ def read_blueprint(path: Path, dialect: Dialect | None) -> Blueprint:
         raise layers[MAX_LAYERS].error(f"is over the limit of {MAX_LAYERS:,} layers")
     dialect = dialect or _likely_dialect(layers)
     input_shape, letterbox = _input_shape(net), net.flag("letter_box") or dialect == "pjreddie"
+    letterbox &= all(section.kind != "detection" for section in layers)  # the first YOLO always stretches a photo
     check_unread(net, "net")
 
     channels, height, width = (*input_shape, 1, 1)[:3]

@@ -13,6 +13,7 @@ from ndfuse._array.array import Array
 from ndfuse.darknet._photos import resized
 
 Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.integer[Any]]
 
 
 class Detection(NamedTuple):
@@ -74,22 +75,18 @@ def _survivors(corners: Floats, confidences: Floats, limit: float, distance_powe
 
 
 def detections(
-    candidates: Iterable[tuple[Array, Array]],
+    picks: Iterable[tuple[Floats, Integers, Integers, Floats]],
     frame: Frame,
     names: Sequence[str],
-    threshold: float,
     nms_threshold: float,
     distance_power: float | None,
 ) -> list[Detection]:
-    """The best first. `candidates` has the boxes of each head, and their confidence in each class."""
+    """The best first. `picks` has each head's boxes, and the row, class and confidence of each candidate in them."""
     parts = []
-    for head in candidates:
-        boxes, scores = map(np.asarray, head)
-        rows, classes = np.divmod(np.flatnonzero(scores > threshold), scores.shape[1])
+    for boxes, rows, classes, scores in picks:
         # A size can overflow, and such a box is nowhere in the photo.
         finite = np.isfinite(boxes[rows]).all(axis=1)
-        rows, classes = rows[finite], classes[finite]
-        parts.append((frame.corners(boxes[rows]), scores[rows, classes], classes))
+        parts.append((frame.corners(boxes[rows[finite]]), scores[finite], classes[finite]))
     corners, confidences, labels = map(np.concatenate, zip(*parts, strict=True))
     found = []
     for label in np.unique(labels):

@@ -52,8 +52,8 @@ def load(
 ) -> Network:
     """The network of a .cfg file, in evaluation mode. Without a .weights file, its parameters are drawn at random.
 
-    `names` labels the classes: a list, or a file with a name on each line. `dialect` is the fork of Darknet whose
-    rules apply, "pjreddie" or "alexeyab"; by default, the version in the weights' header tells.
+    `names` labels the classes: a list, a file with a name on each line, or a .data file that names one. `dialect` is
+    the fork of Darknet whose rules apply, "pjreddie" or "alexeyab"; by default, the weights' header tells.
     """
     if dialect not in (None, *VERSIONS):
         raise ArgumentError(f"darknet.load: dialect must be {' or '.join(map(repr, VERSIONS))}, not {dialect!r}")

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from ndfuse import _numpy as ops
 from ndfuse import nn
 from ndfuse._array.array import Array
@@ -38,6 +40,9 @@ class Network(nn.Module):
     def __init__(self, blueprint: Blueprint, header: _weights.Header) -> None:
         super().__init__()
         self.layers = nn.ModuleList(plan.build() for plan in blueprint.plans)
+        for layer, plan in zip(self.layers, blueprint.plans, strict=True):
+            if plan.shares is not None:
+                layer.share(self.layers[plan.shares])
         self.input_shape, self.dialect, self.letterbox = blueprint.input_shape, blueprint.dialect, blueprint.letterbox
         self.output_shapes = tuple(plan.shape for plan in blueprint.plans)
         self.version, self.seen = header
@@ -87,13 +92,19 @@ class Network(nn.Module):
         than `nms_threshold`.
         """
         if not self.is_detector:
-            raise ArgumentError("detect: the network must take images and have a [yolo] or [region] layer")
+            raise ArgumentError(
+                "detect: the network must take images and have a detection head, such as [yolo] or [region]"
+            )
         for name, value in {"threshold": threshold, "nms_threshold": nms_threshold}.items():
             if not 0 <= value <= 1:
                 raise ArgumentError(f"detect: {name} must be from 0 to 1, not {value}")
         frame, candidates = call_on(self._a_parameter().device, self._look_at, image)
         distance_power = self.layers[max(self._heads)].distance_power
-        return detections(candidates, frame, self.names, threshold, nms_threshold, distance_power)
+        picks = []
+        for k, (boxes, scores) in zip(self._heads, candidates, strict=True):
+            rows, classes, confidences = self.layers[k].pick(np.asarray(scores), threshold)
+            picks.append((np.asarray(boxes), rows, classes, confidences))
+        return detections(picks, frame, self.names, nms_threshold, distance_power)
 
     def _look_at(self, image: Any) -> tuple[Frame, list[tuple[Array, Array]]]:
         pixels = as_pixels(image, self.input_shape[0])

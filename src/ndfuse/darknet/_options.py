@@ -15,8 +15,14 @@ _FOR_TRAINING = {
         saturation scale scales seq_scales sequential_subdivisions sgdr_cycle sgdr_mult show_receptive_field step
         steps subdivisions time_steps track try_fix_nan unsupervised use_cuda_graph weights_reject_freq
         workspace_size_limit_MB max_epochs seen""",
+    "Gaussian_yolo": """cls_normalizer counters_per_class delta_normalizer ignore_thresh iou_loss iou_normalizer
+        iou_thresh iou_thresh_kind jitter label_smooth_eps map max max_delta obj_normalizer objectness_smooth random
+        resize truth_thresh uc_normalizer""",
+    "contrastive": "classes cls_normalizer contrastive_neg_max max_delta temperature yolo_layer",
     "convolutional": "angle assisted_excitation dot grad_centr reverse rotate stretch stretch_sway sway",
     "cost": "noobj ratio scale thresh type",
+    "crop": "angle exposure flip saturation shift",
+    "detection": "class_scale coord_scale forced jitter max noobject_scale object_scale random reorg rescore resize",
     "dropout": "dropblock dropblock_size_abs dropblock_size_rel",
     "region": """absolute bias_match class_scale coord_scale focal_loss jitter log map mask_scale max noobject_scale
         object_scale random rescore resize sqrt thresh""",
@@ -27,13 +33,12 @@ _FOR_TRAINING = {
         track_history_size truth_thresh""",
 }
 
-# Options that change the result, each with the value at which it does nothing, if it has one.
-_UNSUPPORTED: dict[str, str | None] = {
-    **dict.fromkeys(("antialiasing", "background", "bin_output", "binary", "cbn", "coordconv", "dontload"), "0"),
-    **dict.fromkeys(("dontloadscales", "extra", "flatten", "flipped", "maxpool_depth", "maxpool_zero_nonmax"), "0"),
-    **dict.fromkeys(("numload", "spatial", "xnor"), "0"),
+# Options that change the result, each with the value at which it does nothing.
+_UNSUPPORTED = {
+    **dict.fromkeys(("antialiasing", "background", "binary", "cbn", "coordconv", "dontload", "dontloadscales"), "0"),
+    **dict.fromkeys(("flatten", "flipped", "maxpool_depth", "maxpool_zero_nonmax", "numload", "spatial"), "0"),
+    "xnor": "0",  # in a recurrent layer
     **dict.fromkeys(("weights_normalization", "weights_type"), "none"),
-    **dict.fromkeys(("share_index", "tree"), None),
 }
 
 

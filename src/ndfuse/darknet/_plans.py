@@ -13,6 +13,7 @@ from ndfuse.darknet._weights import Dialect
 
 MAX_ELEMENTS = 1 << 30  # of one example at any layer
 MAX_WINDOW = 1024  # a size, stride, padding or dilation
+MAX_SOURCES = 256
 
 Image = tuple[int, int, int]
 
@@ -22,6 +23,8 @@ class Plan(NamedTuple):
     build: Callable[[], Layer]
     floats: int = 0  # in the .weights file
     sources: tuple[int, ...] | None = None  # the layers that it reads, if not just the one before
+    filters: tuple[Shape, bool] | None = None  # of a convolution: their shape, and whether batch norm follows
+    shares: int | None = None  # the layer whose weights it uses
 
 
 class Context(NamedTuple):
@@ -51,6 +54,25 @@ class Context(NamedTuple):
             if count % groups:
                 raise self.section.error(f"does not divide {count} {what}", "groups")
         return groups
+
+    def sources(self, key: str) -> tuple[int, ...]:
+        """The earlier layers that an option names. A negative number counts back from this one."""
+        given, index = self.section.integers(key), len(self.earlier)
+        if given is None:
+            raise self.section.error(f"needs the option {key}")
+        if len(given) > MAX_SOURCES:
+            raise self.section.error(f"names more than {MAX_SOURCES} layers", key)
+        sources = tuple(index + k if k < 0 else k for k in given)
+        for source in sources:
+            if not 0 <= source < index:
+                raise self.section.error(f"names layer {source}, which does not come before this layer, {index}", key)
+        return sources
+
+    def source(self, key: str) -> int:
+        first, *others = self.sources(key)
+        if others:
+            raise self.section.error("must name just one layer", key)
+        return first
 
     def slide(self, size: int, strides: tuple[int, int], padding: int) -> tuple[int, int]:
         """How many windows fit down and across the input. `padding` is the total over both sides."""

@@ -1,7 +1,8 @@
-"""Darknet's text files: the sections of a cfg, with their typed values, and lists of class names."""
+"""Darknet's text files: the sections of a cfg, with their typed values, lists of class names, and trees of classes."""
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from collections.abc import Collection
@@ -17,6 +18,7 @@ _LINE_END = re.compile(r"\r{0,2}\n|\r")
 _COMMENT = re.compile("[#;]")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}(?![0-9])")
 _REAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_SETTING = re.compile(r"(backup|classes|eval|labels|map|names|results|top|train|valid)\s*=\s*(.*)")
 _LARGEST_REAL = 1e30
 _LONGEST_QUOTE = 60
 
@@ -132,6 +134,46 @@ def read_sections(path: Path) -> list[Section]:
     return sections
 
 
+def find_named_file(name: str, source: Path) -> Path | None:
+    """The file that a cfg or a .data file names.
+
+    Darknet looks from the working folder, which is usually the one above `source`'s. Files that were copied from
+    elsewhere tend to lie side by side.
+    """
+    given, folder = Path(name.replace("\\", "/")), source.absolute().parent
+    places = given, folder.parent / given, folder / given, folder / given.name
+    return next((place for place in places if os.path.isfile(place)), None)
+
+
+def _filled_lines(path: Path) -> list[str]:
+    return [text for line in _read_lines(path, MAX_NAMES_BYTES, "strict") if (text := line.strip())]
+
+
+def _settings(lines: list[str]) -> dict[str, str]:
+    """Those of a .data file. The first of a repeated key counts."""
+    return {match[1]: match[2] for line in reversed(lines) if (match := _SETTING.fullmatch(line))}
+
+
 def read_names(path: Path) -> list[str]:
-    """A name for each line that is not blank."""
-    return [name for line in _read_lines(path, MAX_NAMES_BYTES, "strict") if (name := line.strip())]
+    """A name for each line that is not blank, from this file or, if it is a .data file, from the one that it names."""
+    lines = _filled_lines(path)
+    if not (settings := _settings(lines)):
+        return lines
+    if not (name := settings.get("names") or settings.get("labels")):
+        raise FileFormatError(f"{path} has Darknet's settings, but no line `names = FILE` among them")
+    if (found := find_named_file(name, path)) is None:
+        raise FileFormatError(f"{path} has `names = {name}`, but there is no such file, not even beside it")
+    if _settings(lines := _filled_lines(found)):
+        raise FileFormatError(f"{path} has `names = {name}`, but that file has settings too, and no names")
+    return lines
+
+
+def read_parents(path: Path) -> list[int]:
+    """From a tree of classes, in which each line has a name and the number of its parent's line, counted from 0."""
+    parents: list[int] = []
+    for line in _filled_lines(path):
+        match = _INTEGER.match("".join(line.split()[1:2]) or "-1")
+        if match is None or not -1 <= int(match[0]) < len(parents):
+            raise FileFormatError(f"{path}: the parent in {_quoted(line)} must be -1 or an earlier class's number")
+        parents.append(int(match[0]))
+    return parents

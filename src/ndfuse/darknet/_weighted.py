@@ -5,8 +5,9 @@ from __future__ import annotations
 from ndfuse import _numpy as ops
 from ndfuse import nn
 from ndfuse._array.array import Array
+from ndfuse._transforms.autodiff.gradients import stop_gradient
 from ndfuse.darknet._activations import ACTIVATIONS
-from ndfuse.darknet._layer import Layer, as_flat, as_image
+from ndfuse.darknet._layer import Layer, as_flat, as_image, channels_first, channels_last
 from ndfuse.darknet._weights import Dialect
 
 
@@ -54,11 +55,49 @@ class Block(Layer):
 class Convolutional(Block):
     """`convolutional`, and `local`, whose filters differ from place to place."""
 
+    owns_weights = True
+
+    def share(self, owner: Convolutional) -> None:
+        """Use another layer's filters, bias and batch normalisation, with this layer's own stride and dilation."""
+        self.linear.weight, self.linear.bias, self.norm = owner.linear.weight, owner.linear.bias, owner.norm
+        self.owns_weights = False
+
     def forward(self, x: Array) -> Array:
         return super().forward(as_image(x))
 
     def stored(self) -> list[Array]:
-        return [*self._per_channel(), self.linear.weight]
+        return [*self._per_channel(), self.linear.weight] if self.owns_weights else []
+
+
+def _signs(x: Array) -> Array:
+    return ops.where(x > 0, 1, -1).astype(x.dtype)
+
+
+class XnorConvolutional(Convolutional):
+    """A convolution of the input's signs with the filters' signs, each filter scaled by its mean magnitude.
+
+    Outside training AlexeyAB's fork packs the signs into bits, so its padding counts as -1, and with `bin_output` it
+    skips the activation. A sign has no slope, so training passes the gradient straight through it, as Darknet does.
+    """
+
+    def __init__(
+        self, linear: nn.Module, norm: BatchNorm | None, activation: str, *, dialect: Dialect, bin_output: bool
+    ) -> None:
+        super().__init__(linear, norm, activation)
+        self.dialect, self.bin_output = dialect, bin_output
+
+    def forward(self, x: Array) -> Array:
+        x, conv, is_packed = as_image(x), self.linear, self.dialect == "alexeyab" and not self.training
+        signs, weight = _signs(x), _signs(conv.weight) * ops.abs(conv.weight).mean(axis=(1, 2, 3), keepdims=True)
+        if self.training:
+            clipped = nn.functional.hardtanh(x)
+            signs = signs + (clipped - stop_gradient(clipped))
+            weight = stop_gradient(weight) + (conv.weight - stop_gradient(conv.weight))
+        margins = [(0, 0), *((side, side) for side in conv.padding), (0, 0)]
+        padded = channels_first(ops.pad(channels_last(signs), margins, constant_values=-1 if is_packed else 0))
+        y = nn.functional.conv2d(padded, weight, conv.bias, conv.stride, groups=conv.groups)
+        y = y if self.norm is None else self.norm(y)
+        return y if is_packed and self.bin_output else ACTIVATIONS[self.activation](y)
 
 
 class Connected(Block):

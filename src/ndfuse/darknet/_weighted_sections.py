@@ -10,13 +10,18 @@ from ndfuse import nn
 from ndfuse.darknet._layer import Layer
 from ndfuse.darknet._plans import Context, Image, Plan
 from ndfuse.darknet._recurrent import GRU, LSTM, Recurrent
-from ndfuse.darknet._weighted import BatchNorm, Block, Connected, Convolutional
+from ndfuse.darknet._weighted import BatchNorm, Block, Connected, Convolutional, XnorConvolutional
 
 _RECURRENT = ("crnn", "gru", "lstm", "rnn")
 
 
 def _block(
-    context: Context, kind: type[Block], linear: Callable[..., nn.Module], shape: Image, inputs: int, activation: str
+    context: Context,
+    kind: Callable[..., Block],
+    linear: Callable[..., nn.Module],
+    shape: Image,
+    inputs: int,
+    activation: str,
 ) -> Plan:
     """`inputs` counts the weights of one output channel."""
     normalize, channels = context.section.flag("batch_normalize"), shape[0]
@@ -34,7 +39,14 @@ def _connected(context: Context, outputs: int, activation: str) -> Plan:
     return _block(context, Connected, partial(nn.Linear, inputs, outputs), (outputs, 1, 1), inputs, activation)
 
 
-def _convolution(context: Context, filters: int, size: int, strides: tuple[int, int], padding: int) -> Plan:
+def _convolution(
+    context: Context,
+    filters: int,
+    size: int,
+    strides: tuple[int, int],
+    padding: int,
+    kind: Callable[..., Block] = Convolutional,
+) -> Plan:
     channels, dilation = context.shape[0], context.window("dilation")
     dilation = 1 if size == 1 else dilation
     groups = context.groups((channels, filters), "channels")
@@ -43,7 +55,8 @@ def _convolution(context: Context, filters: int, size: int, strides: tuple[int, 
         raise context.section.error("is supported only with an odd size and pad=1", "dilation")
     shape = filters, *context.slide(size, strides, 2 * padding)
     linear = partial(nn.Conv2d, channels, filters, size, strides, padding * dilation, dilation, groups)
-    return _block(context, Convolutional, linear, shape, channels // groups * size**2, context.activation())
+    plan = _block(context, kind, linear, shape, channels // groups * size**2, context.activation())
+    return plan._replace(filters=((filters, channels // groups, size, size), context.section.flag("batch_normalize")))
 
 
 def _padding(context: Context, size: int) -> int:
@@ -51,9 +64,29 @@ def _padding(context: Context, size: int) -> int:
     return size // 2 if context.section.flag("pad") else padding
 
 
+def _kind_of_convolution(context: Context) -> Callable[..., Block]:
+    section = context.section
+    bin_output = section.flag("bin_output")
+    if not section.flag("xnor"):
+        return Convolutional
+    # AlexeyAB's fork ignores these for packed bits, or fails.
+    for key in ("dilation", "groups") if context.dialect == "alexeyab" else ("dilation",):
+        if context.count(key) != 1:
+            raise section.error("is not supported together with xnor", key)
+    return partial(XnorConvolutional, dialect=context.dialect, bin_output=bin_output)
+
+
 def convolutional(context: Context) -> Plan:
-    size = context.window("size")
-    return _convolution(context, context.count("filters"), size, context.strides(), _padding(context, size))
+    size, kind = context.window("size"), _kind_of_convolution(context)
+    plan = _convolution(context, context.count("filters"), size, context.strides(), _padding(context, size), kind)
+    if "share_index" not in context.section.values:
+        return plan
+    owner = context.source("share_index")
+    if context.earlier[owner].filters != plan.filters:
+        raise context.section.error(
+            "must name a convolution with the same channels, filters, size, groups and batch_normalize", "share_index"
+        )
+    return plan._replace(floats=0, shares=owner)
 
 
 def connected(context: Context) -> Plan:

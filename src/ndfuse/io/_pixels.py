@@ -72,4 +72,4 @@ def as_pixels(picture: Picture, mode: str | None) -> HostArray:
     """A new array, in 8 bits if there is a `mode`. A lone channel has no axis."""
     samples = picture.samples if mode is None else _converted(picture, mode)
     pixels = samples[..., 0] if samples.shape[-1] == 1 else samples
-    return np.require(pixels, pixels.dtype.newbyteorder("="), "CW")
+    return np.require(pixels, pixels.dtype.newbyteorder("="), ["C", "W"])

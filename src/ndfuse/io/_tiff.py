@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from io import BytesIO
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL import Image
@@ -75,7 +75,7 @@ def _stack(data: bytes, series: Any) -> Picture:
 
 def _is_whole(file: TiffFile, data: bytes) -> bool:
     """tifffile only logs a page that is missing, and fills it with zeros or leaves it out."""
-    has_next = struct.unpack_from(file.tiff.offsetformat, data, file.pages.next_page_offset)[0]
+    has_next = struct.unpack_from(file.tiff.offsetformat, data, cast(int, file.pages.next_page_offset))[0]
     return not has_next and all(page is not None for series in file.series for page in series)
 
 
