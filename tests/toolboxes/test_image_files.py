@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+from imagecodecs import jpeg2k_encode
 from matplotlib.cbook import get_sample_data
 from oracle import assert_same
 from PIL import Image, ImageOps
@@ -152,6 +153,34 @@ def test_tiff_pages_are_never_dropped_in_silence():
         for length in range(6, len(content) - 200, 97):
             with pytest.raises(FileFormatError):
                 imread(content[:length])
+
+
+def test_plain_tiff_pages_keep_their_order_and_their_own_kinds():
+    def pages(images, compressions):
+        stream = BytesIO()
+        with tifffile.TiffWriter(stream) as writer:
+            for x, compression in zip(images, compressions, strict=True):
+                writer.write(x, metadata=None, compression=compression)
+        return stream.getvalue()
+
+    x = np.stack([GREY + k for k in range(12)])
+    assert_same(imread(pages(x, [None, "zlib"] * 6)), x)
+    with pytest.raises(FileFormatError, match="12 pages differ"):
+        imread(pages([*x[:3], RGB, *x[4:]], [None] * 12))
+
+
+def test_tiff_in_other_colour_models():
+    inks = np.moveaxis(np.dstack([~RGB, 0 * GREY]), -1, 0) * np.uint16(257)
+    assert_same(imread(tiff(inks, photometric="separated", planarconfig="separate")), RGB)
+    picture = Image.fromarray(RGB).convert("YCbCr")
+    assert_same(imread(encoded(picture, "tiff")), np.array(picture.convert("RGB")))
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+def test_deep_colour_in_jpeg_2000(rng, bits):
+    x = rng.integers(0, 1 << bits, (8, 9, 3), np.uint16)
+    x[0] = (1 << bits) - 1  # which Pillow would round up to 256, and so to black
+    assert_same(imread(jpeg2k_encode(x, codecformat="jp2", bitspersample=bits)), x << (16 - bits))
 
 
 def test_a_frame_of_an_animation():

@@ -8,9 +8,10 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from ndfuse._core.dtypes import HostArray
-from ndfuse.io._pixels import Picture, plain_picture, rescaled, upright
+from ndfuse.io._pixels import MODES, Picture, plain_picture, rescaled, upright
 
 _PNG_DEPTH = 24  # the place of that byte in the file
+_JPEG2000_START, _JPEG2000_DEPTH = b"\xff\x4f\xff\x51", 42  # from its code stream to the first channel's bits, less one
 _JPEG_END = b"\xff\xd9"
 # Arbitrary coded data before each of the eight restart markers, so that a decoder which wants more finds some.
 _JPEG_FILLER = b"".join(bytes(range(37, 255, 7)) + bytes([0xFF, 0xD0 + k]) for k in range(8))
@@ -30,6 +31,18 @@ def _deep_png(data: bytes, image: Image.Image) -> Picture:
 
     picture = plain_picture(png_decode(data))
     return picture._replace(samples=upright(picture.samples, image.getexif().get(ExifTags.Base.Orientation, 1)))
+
+
+def _jpeg2000_bits(data: bytes) -> int:
+    return (data[data.index(_JPEG2000_START) + _JPEG2000_DEPTH] & 0x7F) + 1
+
+
+def _deep_jpeg2000(data: bytes) -> Picture:
+    """Its samples are shifted to the top of 16 bits, as Pillow shifts those of a grey file."""
+    from imagecodecs import jpeg2k_decode
+
+    samples = jpeg2k_decode(data)
+    return plain_picture(samples << (8 * samples.itemsize - _jpeg2000_bits(data)))
 
 
 def _netpbm(data: bytes) -> Picture:
@@ -60,6 +73,9 @@ def read(data: bytes, frame: int) -> Picture:
         image.seek(frame)
     if image.format == "PNG" and data[_PNG_DEPTH] == 16 and not frame:
         return _deep_png(data, image)
-    if image.format == "PPM" and image.mode in ("I", "RGB"):
+    if image.format == "JPEG2000" and image.mode in MODES and _jpeg2000_bits(data) > 8:
+        return _deep_jpeg2000(data)
+    # Pillow copies the samples of a plain 8-bit PPM file, and narrows or widens those of any other.
+    if image.format == "PPM" and (image.mode == "I" or (image.mode == "RGB" and image.tile[0].codec_name != "raw")):
         return _netpbm(data)
     return plain_picture(_jpeg(data, image) if image.format == "JPEG" else frame_pixels(image))

@@ -28,9 +28,7 @@ def _unpremultiplied(samples: HostArray, colours: int, bits: int) -> HostArray:
     return samples
 
 
-def _grey_or_rgb(stored: HostArray, page: Any) -> Picture:
-    planes, _, height, width, interleaved = page.shaped
-    samples = np.moveaxis(stored.reshape(-1, *page.shaped), 1, -1).reshape(-1, height, width, planes * interleaved)
+def _grey_or_rgb(samples: HostArray, page: Any) -> Picture:
     colours, bits = _COLOURS[page.photometric], page.bitspersample
     if not isinstance(bits, int):  # tifffile has already widened channels of unequal depth, such as 5, 6 and 5 bits
         bits = 8 * samples.itemsize
@@ -45,11 +43,27 @@ def _grey_or_rgb(stored: HostArray, page: Any) -> Picture:
         samples = _unpremultiplied(samples, len(colours), bits)
     mode = colours + "A" if extras and extras[0] != EXTRASAMPLE.UNSPECIFIED else colours
     is_multispectral = mode == "L" and samples.shape[-1] > 1
-    return Picture(upright(samples, page.tags.valueof("Orientation", 1)), None if is_multispectral else mode, bits)
+    return Picture(samples, None if is_multispectral else mode, bits)
 
 
-def _other_colours(data: bytes, pages: list[Any]) -> Picture:
-    """tifffile leaves palettes, CMYK, YCbCr and Lab as they are stored, and Pillow turns them into RGB."""
+def _from_palette(samples: HostArray, page: Any) -> Picture:
+    palette = (page.colormap.T >> 8).astype(np.uint8)
+    colours = palette[samples[..., 0].astype(np.intp)]
+    if EXTRASAMPLE.UNASSALPHA in page.extrasamples[:1] and samples.dtype == np.uint8:
+        return Picture(np.concatenate([colours, samples[..., 1:2]], axis=-1), "RGBA", 8)
+    return Picture(colours, "RGB", 8)
+
+
+def _from_inks(samples: HostArray, page: Any) -> Picture:
+    if samples.dtype.kind != "u" or page.bitspersample < 8 or samples.shape[-1] - len(page.extrasamples) != 4:
+        raise ValueError("its inks are not cyan, magenta, yellow and black in 8 bits or more")
+    inks = (samples[..., :4] >> (page.bitspersample - 8)).astype(np.uint8)
+    image = Image.frombytes("CMYK", (inks.shape[-2], math.prod(inks.shape[:-2])), inks.tobytes())
+    return Picture(frame_pixels(image).reshape(*inks.shape[:-1], 3), "RGB", 8)
+
+
+def _through_pillow(data: bytes, pages: list[Any]) -> Picture:
+    """tifffile leaves YCbCr and Lab as they are stored, or cannot read them."""
     image, frames = Image.open(BytesIO(data)), []
     for page in pages:
         image.seek(page.index)
@@ -57,11 +71,27 @@ def _other_colours(data: bytes, pages: list[Any]) -> Picture:
     return frames[0]._replace(samples=np.stack([frame.samples for frame in frames]))
 
 
+_MEANINGS = {
+    **dict.fromkeys(_COLOURS, _grey_or_rgb),
+    PHOTOMETRIC.PALETTE: _from_palette,
+    PHOTOMETRIC.SEPARATED: _from_inks,
+}
+
+
 def _frames(data: bytes, part: Any, pages: list[Any]) -> Picture:
     """A page or a series of them, with one axis for its frames."""
-    if part.keyframe.photometric in _COLOURS:
-        return _grey_or_rgb(part.asarray(), part.keyframe)
-    return _other_colours(data, pages)
+    page = part.keyframe
+    if page.photometric not in _MEANINGS:
+        return _through_pillow(data, pages)
+    planes, _, height, width, interleaved = page.shaped
+    stored = np.moveaxis(part.asarray().reshape(-1, *page.shaped), 1, -1)
+    picture = _MEANINGS[page.photometric](stored.reshape(-1, height, width, planes * interleaved), page)
+    return picture._replace(samples=upright(picture.samples, page.tags.valueof("Orientation", 1)))
+
+
+def _page(data: bytes, page: Any) -> Picture:
+    picture = _frames(data, page, [page])
+    return picture._replace(samples=picture.samples[0]) if len(picture.samples) == 1 else picture
 
 
 def _stack(data: bytes, series: Any) -> Picture:
@@ -79,12 +109,19 @@ def _is_whole(file: TiffFile, data: bytes) -> bool:
     return not has_next and all(page is not None for series in file.series for page in series)
 
 
+def _main(parts: list[Any]) -> list[Any]:
+    """Pages or series, without the thumbnails, overviews and transparency masks that only accompany the picture."""
+    return [part for part in parts if not (part.keyframe.is_reduced or part.keyframe.is_mask)] or parts[:1]
+
+
 def _every_frame(file: TiffFile, data: bytes) -> Picture:
     if not _is_whole(file, data):
         raise ValueError("some of its pages are missing, so it is cut short or part of a set; `frame=k` reads one page")
-    # Thumbnails, overviews and transparency masks only accompany the picture.
-    wanted = [series for series in file.series if not (series.keyframe.is_reduced or series.keyframe.is_mask)]
-    parts = [_stack(data, series) for series in wanted or file.series[:1]]
+    # Where no metadata describes a stack, tifffile would regroup the pages, or judge them all by a few.
+    if file.series[0].kind in ("generic", "uniform"):
+        parts = [_page(data, page) for page in _main([file.pages.get(k) for k in range(len(file.pages))])]
+    else:
+        parts = [_stack(data, series) for series in _main(file.series)]
     if len({(samples.shape, samples.dtype, mode, bits) for samples, mode, bits in parts}) > 1:
         raise ValueError(f"its {len(file.pages)} pages differ in size or kind; `frame=k` reads one page")
     return parts[0]._replace(samples=np.stack([part.samples for part in parts])) if len(parts) > 1 else parts[0]
@@ -99,6 +136,4 @@ def read(data: bytes, frame: int | None) -> Picture:
             return _every_frame(file, data)
         if frame >= len(file.pages):
             raise ValueError(f"there is no frame {frame} among its {len(file.pages)}")
-        page = file.pages.get(frame)
-        picture = _frames(data, page, [page])
-        return picture._replace(samples=picture.samples[0]) if len(picture.samples) == 1 else picture
+        return _page(data, file.pages.get(frame))
