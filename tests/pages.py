@@ -27,7 +27,15 @@ def _taken_for_granted():
 
 
 def run(page):
-    """A block that starts with an import runs by itself. Any other is a fragment, and continues the last such block."""
+    """A block that starts with an import runs by itself. Any other is a fragment, and continues the last such block.
+
+    A tutorial is one program.
+    """
+    if page.name.startswith("tutorial-"):
+        names = {"__name__": "__main__"}
+        for block in python_blocks(page):
+            exec(compile(block, page, "exec"), names)
+        return
     program = {}
     for block in python_blocks(page):
         is_whole = block.lstrip().startswith(("import ", "from "))

@@ -69,6 +69,8 @@ def _load(name: str) -> _typing.Any:
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name in ("load_ipython_extension", "unload_ipython_extension"):  # for `%load_ext`, and so kept out of `dir`
+        return getattr(_imported("ndfuse._runner.notebook"), name)
     return globals().setdefault(name, _load(name))
 
 

@@ -15,6 +15,8 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
 def test_the_python_blocks_run(page, tmp_path):
     """In a new process with the default settings, as a reader runs them. Some change what they import."""
+    if "import onnxruntime" in page.read_text(encoding="utf-8"):
+        pytest.importorskip("onnxruntime")
     script = f"""
         import pathlib, warnings, pages
         warnings.simplefilter("error", RuntimeWarning)

@@ -72,6 +72,11 @@ def profile() -> Profile:
     return Profile()
 
 
+def slowest_launches(counted: Profile) -> list[tuple[str, int, float]]:
+    """The label, launches and seconds of each kernel or library call."""
+    return sorted(((label, row.launches, row.seconds) for label, row in counted._rows.items()), key=lambda row: -row[2])
+
+
 def record_launch(label: str, seconds: float, nbytes: int) -> None:
     for active in ACTIVE:
         row = active._rows.setdefault(label, _Row())
