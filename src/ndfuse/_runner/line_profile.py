@@ -112,7 +112,7 @@ class LineProfile:
         compiling = sum(line.work.compile_seconds for line in lines)
         text = [
             f"{total:.3f} s in all: {launched:.3f} s in kernels and library calls, {compiling:.3f} s compiling, "
-            "and the rest in Python, NumPy and other libraries",
+            "and the rest in start-up, planning, Python and NumPy",
             "",
             f"{'seconds':>8} {'share':>6} {'hits':>9}  line",
         ]
