@@ -283,13 +283,17 @@ class Function(Builder):
                 before[variable] = self.value(old.dtype, old.lanes, _phi((old, skipping), (new, passing)))
         self.variables = before
 
+    def _carried(self, x: Value) -> Value:
+        """What a variable holds at the head of a loop."""
+        return Value(self, x.dtype, self._name(), x.lanes)
+
     @contextmanager
     def _cycle(self) -> Iterator[str]:
         """Begin a loop, and give its label. The block that is current at the end must branch back to it."""
         head, before = self._label(), dict(self.variables)
         entering, place = self._enter(f"label %{head}", head), len(self._lines)
         uses = {variable: variable.uses for variable in before}
-        carried = {variable: Value(self, x.dtype, self._name(), x.lanes) for variable, x in before.items()}
+        carried = {variable: self._carried(x) for variable, x in before.items()}
         self.variables = dict(carried)
         yield head
         used = [variable for variable in before if variable.uses > uses[variable]]

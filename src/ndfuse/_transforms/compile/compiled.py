@@ -9,8 +9,11 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial, reduce, update_wrapper
-from types import FunctionType, MethodType
+from math import inf
+from types import FunctionType, MethodType, NoneType
 from typing import Any, Protocol, TypeVar, overload
+
+import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import WRITING, meet
@@ -27,10 +30,11 @@ from ndfuse._transforms.compile.on_device import DeviceCall, device_of, translat
 from ndfuse._transforms.compile.outcome import to_numpy, unreached_in_modules
 from ndfuse._transforms.compile.pacing import Pacing
 from ndfuse._transforms.compile.reads import Wrapper
-from ndfuse._transforms.compile.refusal import FirstAssignment, NeedsPlainNumbers, Raised, Refusal, Relocation
+from ndfuse._transforms.compile.refusal import FirstAssignment, LongLoop, NeedsPlainNumbers, Raised, Refusal, Relocation
 from ndfuse._transforms.compile.replay import Miss, direct_replay, general_replay
 from ndfuse._transforms.compile.tracing import Trace
 from ndfuse._transforms.compile.tree import Stage, grown, stages_of
+from ndfuse._transforms.loops.running import LONG, NOT_RUN, Loops
 
 __all__ = ["compile"]
 
@@ -41,10 +45,14 @@ MAX_STATES = 32
 MAX_STATES_ALIKE = 4  # for the same arguments. Each keeps alive the arrays that it found
 MAX_NUMBERS = 4096
 REMEMBERED_REASONS = 100
+# The turns that a trace unrolls if the function around them cannot be native code, and if the loop itself cannot.
+MAX_UNROLLED, MAX_UNROLLED_IF_UNREAD = 64, 1024
 
 # Tracing puts markers in arrays that other functions may share. A call that finds the lock taken runs as Python.
 _TRACING = threading.Lock()
 _AGAIN = Miss("the call must be keyed again")
+_LONG_LOOP = Miss("the trace met a long loop")
+_NEVER_OURS = frozenset({NoneType, int, float, np.float64, np.ndarray})
 
 
 @dataclass
@@ -87,6 +95,20 @@ class _NumberHistory:
         return changed, changing
 
 
+def _delivered(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A result that no replay has made. NumPy arguments give NumPy results."""
+    if type(result) in _NEVER_OURS or not wants_numpy((*args, *kwargs.values())):
+        return result
+    given = set(map(id, (*args, *kwargs.values())))
+    if type(result) is tuple and _NEVER_OURS.issuperset(map(type, result)):
+        return result
+    leaves, structure = trees.flatten_until(result, lambda x: id(x) in given)
+    if not any(isinstance(x, Array) for x in leaves):
+        return result
+    kept = unreached_in_modules(result)
+    return structure.unflatten(x if id(x) in kept else to_numpy(x) for x in leaves)
+
+
 class Compiled(Wrapper):
     """A function that replays its traces. `traces` counts them, and `refusal` says why the last had no proof."""
 
@@ -103,6 +125,8 @@ class Compiled(Wrapper):
         self._states: list[State] = []  # the newest first
         self._numbers, self._pacing = _NumberHistory(), Pacing()
         self._last_key: Key | None = None
+        self.loops = Loops()
+        self._turns: float = LONG  # that a trace may unroll
         self.__call__: Callable[..., Any] = self._call
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -132,25 +156,51 @@ class Compiled(Wrapper):
             return self.__wrapped__(*args, **kwargs)
         if mode.lazy and not mode.reported and (not self._pacing.is_resting() or self._strict):
             result = _AGAIN
-            try:
-                while result is _AGAIN:
+            while result is _AGAIN:
+                try:
                     result, miss = self._without_python(Call(args, kwargs), miss), None
-            except Refusal as refusal:
-                result = self._refused(refusal)
+                except Refusal as refusal:
+                    result = _LONG_LOOP if type(refusal) is LongLoop else self._refused(refusal)
+                if result is _LONG_LOOP:
+                    result = self._with_long_loop(args, kwargs)
+                elif type(result) is Miss and not self._strict and self.loops.may_be_whole(self.__wrapped__):
+                    result = self._as_native_code(args, kwargs)
             if type(result) is not Miss:
                 return result
             if result.reason and self._strict:
                 raise TraceError(f"compile(strict=True): {self.name} cannot be one static graph, since {result.reason}")
             self.__call__ = self._call
-        result = self.__wrapped__(*args, **kwargs)
-        if not wants_numpy((*args, *kwargs.values())):
+        return _delivered(self.loops.call(self.__wrapped__, args, kwargs), args, kwargs)
+
+    def _as_native_code(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (result := self.loops.call_whole(self.__wrapped__, args, kwargs)) is NOT_RUN:
+            return Miss(None)
+        self.__call__, self.refusal = self._call_whole, None
+        self.refusals.clear()
+        return _delivered(result, args, kwargs)
+
+    def _with_long_loop(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """All of the function becomes native code if it can. Otherwise its loops do, unless a trace can unroll them."""
+        if type(result := self._as_native_code(args, kwargs)) is not Miss:
             return result
-        given = set(map(id, (*args, *kwargs.values())))
-        leaves, structure = trees.flatten_until(result, lambda x: id(x) in given)
-        if not any(isinstance(x, Array) for x in leaves):
-            return result
-        kept = unreached_in_modules(result)
-        return structure.unflatten(x if id(x) in kept else to_numpy(x) for x in leaves)
+        if self._turns < MAX_UNROLLED or self._strict:
+            self._turns = inf if self._strict else MAX_UNROLLED
+            return _AGAIN
+        self.__call__ = self._call_loops
+        return self._call_loops(*args, **kwargs)
+
+    def _call_whole(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = self.loops.call_whole(self.__wrapped__, args, kwargs)
+        return self._serve(args, kwargs, None) if result is NOT_RUN else _delivered(result, args, kwargs)
+
+    def _call_loops(self, /, *args: Any, **kwargs: Any) -> Any:
+        if current_mode().recorders:
+            return self.__wrapped__(*args, **kwargs)
+        runs = self.loops.runs
+        result = self.loops.call(self.__wrapped__, args, kwargs)
+        if self.loops.runs == runs and self._turns == MAX_UNROLLED:
+            self.__call__, self._turns = self._call, MAX_UNROLLED_IF_UNREAD
+        return _delivered(result, args, kwargs)
 
     def _refused(self, refusal: Refusal) -> Miss:
         """The `Miss` has a reason if `strict` should raise. It forgives a call that sets things up, but not two."""
@@ -245,7 +295,10 @@ class Compiled(Wrapper):
         trace = Trace(inputs.call, list(inputs.numbers.values()), read, strict=self._strict)
         is_counted = True
         try:
-            trace.run(self.__wrapped__)
+            trace.run(self.__wrapped__, self._turns if key.device is CPU else inf)
+        except LongLoop:
+            is_counted, self._pacing.misses = False, self._pacing.misses - 1
+            raise
         except (NeedsPlainNumbers, Relocation) as refusal:
             is_counted, self._pacing.misses = False, self._pacing.misses - 1
             if type(refusal) is NeedsPlainNumbers:

@@ -30,6 +30,9 @@ def explain(*arrays: Any, source: bool = False) -> str:
     lines = [f"{function.name}: {function.traces} trace{'s' * (function.traces != 1)}"]
     lines += [f"trace {number}: {reason}" for number, reason in enumerate(list(function.reasons), first)]
     lines += [f"Python ran, since {reason}." for reason in list(function.refusals)]
+    if function.loops.native:
+        lines.append(f"Native code ran the loops at {', '.join(function.loops.native)}.")
+    lines += [f"Python ran part of a loop, since {reason}." for reason in list(function.loops.notes)]
     for tree in list(function.trees.values())[-1:]:
         lines += _stage_lines(tree.root, source)
     return "\n".join(lines)

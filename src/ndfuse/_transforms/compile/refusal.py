@@ -34,6 +34,10 @@ class Raised(Refusal):
     """The function raised an exception, which it must now raise for real."""
 
 
+class LongLoop(Refusal):
+    """A loop has had more turns than this trace may unroll."""
+
+
 class NeedsPlainNumbers(Refusal):
     """The function could tell a changing number from its stand-in."""
 

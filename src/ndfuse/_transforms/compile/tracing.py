@@ -75,12 +75,12 @@ class Trace(Recording):
         self._reads = Reads(state, self._capture, max(MIN_COMPARED_BYTES, COMPARED_PER_ARGUMENT_BYTE * size))
         self.captured_nodes = self._reads.nodes
 
-    def run(self, function: Callable[..., Any]) -> None:
+    def run(self, function: Callable[..., Any], turns: float) -> None:
         """Rehearse the call, or raise a `Refusal`. If the function itself raises, Python must do that again."""
         state, is_intact = self._state, False
         with self._locks:
             try:
-                copy_context().run(self._rehearse, function)  # a `with` block may be left unfinished
+                copy_context().run(self._rehearse, function, turns)  # a `with` block may be left unfinished
                 state.holds = checker(state.guards.values())
                 is_intact = state.holds() and all(x._view == view and x._cell is cell for x, view, cell in self._views)
                 if not is_intact:
@@ -103,7 +103,7 @@ class Trace(Recording):
         if any(state.overlaps(x.read()) for x in self._call.memories if isinstance(x, Foreign)):
             raise Refusal("was given a NumPy array that it also captures", "use only the argument")
 
-    def _rehearse(self, function: Callable[..., Any]) -> None:
+    def _rehearse(self, function: Callable[..., Any], turns: float) -> None:
         call, reads = self._call, self._reads
         with recording_all():  # or a scalar would become a plain number
             for memory in call.memories:
@@ -119,7 +119,7 @@ class Trace(Recording):
         keys = [key for container in self._containers if isinstance(container, dict) for key in container]
         for x in (function, *call.objects, *keys):
             reads.notice(x, getattr(x, "__name__", "") if type(x) is FunctionType else type(x).__name__)
-        watcher = Watcher(self, reads, has_numbers=bool(self._changing), has_numpy=call.has_numpy)
+        watcher = Watcher(self, reads, has_numbers=bool(self._changing), has_numpy=call.has_numpy, turns=turns)
         with self.recording():
             result = watcher.run(function, args, kwargs)
             if self.refusal is not None:  # it could not be raised at the time, or something has caught it

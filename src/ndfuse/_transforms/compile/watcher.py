@@ -24,6 +24,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.scalar import Scalar
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import CANONICAL
+from ndfuse._core.mode import current_mode
 from ndfuse._numpy.creation.conversion import asarray
 from ndfuse._numpy.creation.creation import full
 from ndfuse._transforms.autodiff.parameters import Model
@@ -36,7 +37,8 @@ from ndfuse._transforms.compile.numbers import Number
 from ndfuse._transforms.compile.purity import CONTAINERS, is_ours, is_pure
 from ndfuse._transforms.compile.reads import Computed, Reads
 from ndfuse._transforms.compile.recording import Recording
-from ndfuse._transforms.compile.refusal import FirstAssignment, NeedsPlainNumbers, Raised, Refusal
+from ndfuse._transforms.compile.refusal import FirstAssignment, LongLoop, NeedsPlainNumbers, Raised, Refusal
+from ndfuse._transforms.loops.running import is_in_loop
 
 MAX_INSTRUCTIONS = 1_000_000  # a few seconds of watching
 
@@ -85,7 +87,8 @@ _REBIND = "keep an array there, and write to it in place"
 class Watcher:
     """Runs a function under `sys.settrace`, and raises a `Refusal` in it before anything happens that has no proof."""
 
-    def __init__(self, trace: Recording, reads: Reads, *, has_numbers: bool, has_numpy: bool) -> None:
+    def __init__(self, trace: Recording, reads: Reads, *, has_numbers: bool, has_numpy: bool, turns: float) -> None:
+        self.turns = turns  # that the loops of one frame may take
         self.trace, self.reads, self.instructions = trace, reads, 0
         self.has_numbers, self.has_numpy = has_numbers, has_numpy  # stand-ins for them, that is
         self._frames: dict[FrameType, _Frame] = {}
@@ -192,6 +195,7 @@ class _Frame:
         self.stack: list[Any] = []
         self.awaited: CodeType | None = None  # the code whose result will be the top of the stack
         self.keywords: tuple[str, ...] = ()
+        self.turns = 0
         self.operand: Any = None  # a captured NumPy array that the last instruction did arithmetic with
         self.reloaded = ""  # the variable on top of the stack, if the last instruction may also have stored it
         self.scratch: list[str] = []  # variables that have just been given scratch arrays
@@ -233,6 +237,8 @@ class _Frame:
                 raise Refusal(f"runs over {MAX_INSTRUCTIONS:,} instructions", "nf.scan keeps a long loop short")
             if trace.refusal is not None:
                 raise trace.refusal
+            if "JUMP_BACKWARD" in name:
+                self._count_turn()
         if trace.has_called_back and not _ENDING.fullmatch(name):
             trace.went_on()
         if self.operand is not None:
@@ -260,6 +266,12 @@ class _Frame:
             self.forget()
         else:
             raise Refusal(f"uses a statement that has no proof ({name})")
+
+    def _count_turn(self) -> None:
+        """A long loop ends the trace, unless it is under a transform, where it could not run as native code."""
+        self.turns += len(current_mode().recorders) == 1
+        if self.turns >= self.watcher.turns and is_in_loop(self.frame):
+            raise LongLoop("has a long loop", "nf.scan keeps one in the graph")
 
     # The stack
 

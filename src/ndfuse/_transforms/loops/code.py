@@ -67,6 +67,11 @@ class Code(Function):
             self._known[-1][instruction] = name
         return name
 
+    def _carried(self, x: Value) -> Value:
+        carried = super()._carried(x)
+        self.types[carried.code] = type_of(x.dtype, x.lanes)
+        return carried
+
     def value(self, dtype: DType, lanes: int, instruction: str) -> Value:
         return Value(self, dtype, self.named(type_of(dtype, lanes), instruction), lanes)
 

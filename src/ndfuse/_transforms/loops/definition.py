@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
 Loop: TypeAlias = ast.For | ast.While
@@ -217,11 +217,10 @@ MAX_DEFINITIONS = 1024
 _DEFINITIONS: dict[int, tuple[CodeType, Definition | str]] = {}  # by identity, since hashing code is slow
 
 
-def definition_of(function: FunctionType) -> Definition:
-    code = function.__code__
+def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
     if (entry := _DEFINITIONS.get(id(code))) is None:
         try:
-            entry = code, _find(code, function.__globals__)
+            entry = code, _find(code, namespace)
         except Unreadable as finding:
             entry = code, finding.what
         if len(_DEFINITIONS) >= MAX_DEFINITIONS:

@@ -45,7 +45,6 @@ class Nesting:
     is_parallel: bool = False
     is_fallback: bool = False
     returns: int = 0
-    count: int = 0  # of the loops that have been read
 
 
 @contextmanager
@@ -77,7 +76,6 @@ def read_while(body: Body, node: ast.While, nesting: Nesting) -> bool:
     code, definition = w.code, scope.definition
     scope.commit(definition.before[node])
     after, done = Join(scope, assigned_in(node), definition.after[node]), code.label()
-    nesting.count += 1
     nesting.inner_work[-1].append(None)
     code.depth += 1
     with w.uncertain(), _cycle(body, node, nesting.findings) as head:
@@ -117,7 +115,6 @@ class ForLoop:
         scope.commit(scope.definition.before[node])
         self._after = Join(scope, assigned_in(node), scope.definition.after[node])
         self._is_innermost = not any(loops_in(node))
-        nesting.count += 1
 
     def read(self) -> bool:
         w, nesting, findings = self._w, self._nesting, self._nesting.findings
@@ -225,7 +222,7 @@ class ForLoop:
             w.fuel.spend(code, code.multiply(self._length, TURN_WORK))
         store: Callable[[Int], None] = lambda x: w.slots.store_counter(
             code, self._key, code.word(x), is_visible=scope.is_visible
-        )  # noqa: E731
+        )
         store(code.add(start, -1))
         with _cycle(body, node, self._nesting.findings) as head:
             position, values = code.word(code.add(w.slots.load_counter(code, self._key), 1)), dict(scope.values)

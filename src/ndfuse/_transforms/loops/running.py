@@ -9,9 +9,8 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import cached_property
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._core.devices import CPU
@@ -42,22 +41,6 @@ LONG = 12  # turns from which a loop is worth compiling
 FREE_EXITS, TURNS_PER_EXIT = 64, 8
 REMEMBERED_NOTES = 100
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-
-
-@dataclass
-class Report:
-    """What a compiled function's loops have done, by line."""
-
-    native: dict[str, None] = field(default_factory=dict)
-    notes: dict[str, None] = field(default_factory=dict)
-    runs: int = 0
-
-    def note(self, text: str) -> None:
-        if len(self.notes) < REMEMBERED_NOTES:
-            self.notes[text] = None
-
-
-REPORT = ContextVar("ndfuse.loops", default=Report())  # noqa: B039 (it takes what no function is waiting for)
 
 
 def _may_run_natively() -> bool:
@@ -160,7 +143,7 @@ class Hook:
         if loop.orelse or not _may_run_natively():
             return run
         if isinstance(loop, ast.For) and not turns.is_sequence(source):
-            REPORT.get().note(f"at {self.definition.line(loop)} it goes through a {type(source).__name__}")
+            _LOOPS.get().note(f"at {self.definition.line(loop)} it goes through a {type(source).__name__}")
             return run
         is_plain = isinstance(loop, ast.For) and loop in self.innermost
         self._turns[loop] += min(turns.length(source), LONG) if is_plain else LONG
@@ -171,7 +154,7 @@ class Hook:
         """Run native code as far as it goes, and update the variables. No frames mean that it has not started."""
         if root not in self._regions:
             self._regions[root] = region.Region(self.definition, root)
-        variables[SOURCE], report = source, REPORT.get()
+        variables[SOURCE], report = source, _LOOPS.get()
         if (prepared := self._regions[root].prepared(variables, function)) is None:
             return []
         version, found, hosts = prepared
@@ -232,9 +215,9 @@ def _lifted(function: FunctionType, cls: type | None) -> FunctionType:
         entry = function.__code__, None
         if reaches_loop(function, cls, set()):
             try:
-                entry = function.__code__, hook_of(definition_of(function)).code
+                entry = function.__code__, hook_of(definition_of(function.__code__, function.__globals__)).code
             except Unreadable as finding:
-                REPORT.get().note(str(finding))
+                _LOOPS.get().note(str(finding))
         if len(_LIFTED) >= MAX_DEFINITIONS:
             _LIFTED.clear()
         _LIFTED[id(function.__code__)] = entry
@@ -245,18 +228,63 @@ def _lifted(function: FunctionType, cls: type | None) -> FunctionType:
     return lifted
 
 
-def call_with_loops(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], *, whole: bool
-) -> Any:
-    """Call a function. If its loops are known to be long, the `whole` of it is offered to native code first."""
-    if whole and type(function) is FunctionType and _may_run_natively():
+class Loops:
+    """The loops of one compiled function, and what they have done, by line. `runs` counts the calls of native code."""
+
+    def __init__(self) -> None:
+        self.native: dict[str, None] = {}
+        self.notes: dict[str, None] = {}
+        self.runs = 0
+        self._was_asked = False
+
+    def note(self, text: str) -> None:
+        if len(self.notes) < REMEMBERED_NOTES:
+            self.notes[text] = None
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """Call a function as Python, but for its loops."""
+        token = _LOOPS.set(self)
         try:
-            hook, variables = hook_of(definition_of(function)), _bound(function, args, kwargs)
-        except Unreadable:
-            variables = None
-        if variables is not None and (stops := hook.run(hook.definition.tree, variables, function)):
+            return Hook.lifted(function)(*args, **kwargs)
+        finally:
+            _LOOPS.reset(token)
+
+    def may_be_whole(self, function: Any) -> bool:
+        """Whether a function that no trace can serve is worth reading. Each is tried once."""
+        is_new, self._was_asked = not self._was_asked, True
+        return is_new and reaches_loop(function, type(getattr(function, "__self__", None)), set())
+
+    def call_whole(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """Run all of a function as native code, or else give `NOT_RUN`."""
+        if type(function) is MethodType:
+            function, args = function.__func__, (function.__self__, *args)
+        if type(function) is not FunctionType or not _may_run_natively():
+            return NOT_RUN
+        token = _LOOPS.set(self)
+        try:
+            try:
+                hook = hook_of(definition_of(function.__code__, function.__globals__))
+            except Unreadable:
+                return NOT_RUN
+            variables = _bound(function, args, kwargs)
+            if variables is None or not (stops := hook.run(hook.definition.tree, variables, function)):
+                return NOT_RUN
             return variables[RESULT] if stops[0].frame.statement is None else resumed(stops, variables)
-    return Hook.lifted(function)(*args, **kwargs)
+        finally:
+            _LOOPS.reset(token)
+
+
+NOT_RUN = object()
+_LOOPS = ContextVar("ndfuse.loops", default=Loops())  # noqa: B039 (it takes what no function is waiting for)
+
+
+def is_in_loop(frame: FrameType) -> bool:
+    """Whether a frame is in a `for` or `while` whose source is known."""
+    try:
+        loops = definition_of(frame.f_code, frame.f_globals).loops
+    except Unreadable:
+        return False
+    return any(loop.lineno <= frame.f_lineno <= (loop.end_lineno or 0) for loop in loops)
 
 
 def _bound(function: FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:

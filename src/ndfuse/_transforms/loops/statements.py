@@ -53,13 +53,12 @@ class Reader:
 
     def block(self, statements: Sequence[ast.stmt], *, is_optional: bool = False) -> bool:
         """A statement that cannot be read is left to Python if it `is_optional`, and so may never be reached."""
-        scope, count = self.scope, self._nesting.count
+        scope = self.scope
         for statement in statements:
             scope.enter(statement)
             self.w.before_write = self._before_write
             if (key := (*scope.path, statement)) in self._findings.skipped:
                 return self.Raise(statement)
-            is_after_loop = statements is scope.definition.tree.body and not scope.path and self._nesting.count > count
             try:
                 if (read := getattr(self, type(statement).__name__, None)) is None:
                     raise Unreadable(f"has `{ast.unparse(statement).splitlines()[0][:40]}`")
@@ -68,7 +67,7 @@ class Reader:
                 scope.end_statement(scope.definition.after[statement])
             except Unreadable as finding:
                 finding.line = finding.line or scope.definition.line(statement)
-                if not is_optional and not is_after_loop:
+                if not is_optional:
                     raise
                 self._findings.skipped[key] = str(finding)
                 raise Restart from None
@@ -292,7 +291,7 @@ class Reader:
                 return self._inline(scope, node, inner, arguments, keywords, is_last)
         if type(function) is not FunctionType or is_library(function.__globals__.get("__name__")):
             raise Unreadable(f"calls {describe(w, callee)}")
-        definition, path = definition_of(function), (*scope.path, node)
+        definition, path = definition_of(function.__code__, function.__globals__), (*scope.path, node)
         definition.check_can_resume(definition.tree)
         if node in scope.path or len(path) > MAX_CALL_DEPTH:
             raise Unreadable(f"calls `{function.__name__}` recursively")
