@@ -34,6 +34,7 @@ from ndfuse._transforms.compile.refusal import FirstAssignment, LongLoop, NeedsP
 from ndfuse._transforms.compile.replay import Miss, direct_replay, general_replay
 from ndfuse._transforms.compile.tracing import Trace
 from ndfuse._transforms.compile.tree import Stage, grown, stages_of
+from ndfuse._transforms.compile.watcher import MAX_UNROLLED, MAX_UNROLLED_IF_UNREAD
 from ndfuse._transforms.loops.running import LONG, NOT_RUN, Loops
 
 __all__ = ["compile"]
@@ -45,8 +46,6 @@ MAX_STATES = 32
 MAX_STATES_ALIKE = 4  # for the same arguments. Each keeps alive the arrays that it found
 MAX_NUMBERS = 4096
 REMEMBERED_REASONS = 100
-# The turns that a trace unrolls if the function around them cannot be native code, and if the loop itself cannot.
-MAX_UNROLLED, MAX_UNROLLED_IF_UNREAD = 64, 1024
 
 # Tracing puts markers in arrays that other functions may share. A call that finds the lock taken runs as Python.
 _TRACING = threading.Lock()
@@ -295,7 +294,7 @@ class Compiled(Wrapper):
         trace = Trace(inputs.call, list(inputs.numbers.values()), read, strict=self._strict)
         is_counted = True
         try:
-            trace.run(self.__wrapped__, self._turns if key.device is CPU else inf)
+            trace.run(self.__wrapped__, self._turns)
         except LongLoop:
             is_counted, self._pacing.misses = False, self._pacing.misses - 1
             raise

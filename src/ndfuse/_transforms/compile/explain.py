@@ -30,6 +30,8 @@ def explain(*arrays: Any, source: bool = False) -> str:
     lines = [f"{function.name}: {function.traces} trace{'s' * (function.traces != 1)}"]
     lines += [f"trace {number}: {reason}" for number, reason in enumerate(list(function.reasons), first)]
     lines += [f"Python ran, since {reason}." for reason in list(function.refusals)]
+    if function.loops.refusal and function.loops.refusal not in function.loops.notes:
+        lines.append(f"It is not native code as a whole, since {function.loops.refusal}.")
     if function.loops.native:
         lines.append(f"Native code ran the loops at {', '.join(function.loops.native)}.")
     lines += [f"Python ran part of a loop, since {reason}." for reason in list(function.loops.notes)]

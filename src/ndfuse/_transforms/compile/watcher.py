@@ -38,9 +38,12 @@ from ndfuse._transforms.compile.purity import CONTAINERS, is_ours, is_pure
 from ndfuse._transforms.compile.reads import Computed, Reads
 from ndfuse._transforms.compile.recording import Recording
 from ndfuse._transforms.compile.refusal import FirstAssignment, LongLoop, NeedsPlainNumbers, Raised, Refusal
-from ndfuse._transforms.loops.running import is_in_loop
+from ndfuse._transforms.loops.running import LONG, is_in_loop
 
 MAX_INSTRUCTIONS = 1_000_000  # a few seconds of watching
+# The turns that a trace unrolls if the function around them cannot be native code, and if the loop itself cannot.
+MAX_UNROLLED, MAX_UNROLLED_IF_UNREAD = 64, 256
+TURNS_PER_DECISION = 4
 
 
 class Mark(Enum):
@@ -195,7 +198,7 @@ class _Frame:
         self.stack: list[Any] = []
         self.awaited: CodeType | None = None  # the code whose result will be the top of the stack
         self.keywords: tuple[str, ...] = ()
-        self.turns = 0
+        self.turns, self.legs = 0, len(watcher.trace.legs)
         self.operand: Any = None  # a captured NumPy array that the last instruction did arithmetic with
         self.reloaded = ""  # the variable on top of the stack, if the last instruction may also have stored it
         self.scratch: list[str] = []  # variables that have just been given scratch arrays
@@ -268,9 +271,13 @@ class _Frame:
             raise Refusal(f"uses a statement that has no proof ({name})")
 
     def _count_turn(self) -> None:
-        """A long loop ends the trace, unless it is under a transform, where it could not run as native code."""
-        self.turns += len(current_mode().recorders) == 1
-        if self.turns >= self.watcher.turns and is_in_loop(self.frame):
+        """A loop that decides by its data in each turn is no use unrolled, and so soon counts as long."""
+        watcher, legs = self.watcher, len(self.watcher.trace.legs)
+        self.turns += 1 if legs == self.legs or watcher.turns <= LONG else TURNS_PER_DECISION
+        self.legs = legs
+        # Under another transform it could not run as native code, but only as Python.
+        limit = watcher.turns if len(current_mode().recorders) == 1 else max(watcher.turns, MAX_UNROLLED_IF_UNREAD)
+        if self.turns >= limit and is_in_loop(self.frame):
             raise LongLoop("has a long loop", "nf.scan keeps one in the graph")
 
     # The stack

@@ -52,20 +52,24 @@ _CHECKED = {"add": "add", "subtract": "sub", "multiply": "mul"}
 _EXACT_IN_FLOATS = 1 << 53
 _MAX_FOLDED_EXPONENT = 64
 
-# The functions of `math` that are NumPy's but for their errors.
-_SAME = (
-    "cos cosh exp exp2 expm1 log log10 log1p log2 sin sinh tan tanh sqrt cbrt copysign hypot fabs fmod degrees radians"
+# `math` takes these from the C library, and so do we, which gives the same bits.
+_FROM_C = (
+    "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1 fmod log log10 log1p log2 pow sin"
 )
-MATH = {getattr(math, name): name for name in [*_SAME.split(), "isnan", "isinf", "isfinite"]}
-MATH |= {getattr(math, f"a{name}"): f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")}
-MATH |= {math.pow: "power", math.erf: "special.erf", math.erfc: "special.erfc", math.lgamma: "special.gammaln"}
-_NEVER_RAISING = (
-    "isnan isinf isfinite fabs copysign tanh arctan arctan2 arcsinh cbrt degrees radians special.erf special.erfc"
-)
+_FROM_C += " sinh tan tanh"
+_FROM_NUMPY = "copysign degrees fabs hypot isfinite isinf isnan radians sqrt"
+_NEVER_RAISING = "asinh atan atan2 cbrt copysign degrees erf erfc fabs isfinite isinf isnan radians tanh"
+_BINARY = ("atan2", "copysign", "fmod", "hypot", "pow")
+MATH = {getattr(math, name): name for name in f"{_FROM_C} {_FROM_NUMPY}".split()}
 
 
-def _call(code: Code, name: str, operands: Sequence[Value], *numbers: Any) -> Value:
-    return formula(name, [x.dtype for x in operands], *numbers)(code, operands)
+def _call_c(code: Code, name: str, operands: Sequence[Value]) -> Value:
+    call = code.call("double", name, *(("double", x.code) for x in operands))
+    return code.value(FLOAT64, 1, f"{call} nobuiltin nounwind willreturn memory(none)")
+
+
+def _call(code: Code, name: str, operands: Sequence[Value]) -> Value:
+    return formula(name, [x.dtype for x in operands])(code, operands)
 
 
 def _check_is_ordinary(code: Code, result: Value, operands: Sequence[Value]) -> None:
@@ -140,8 +144,10 @@ def _of_floats(code: Code, name: str, operands: Sequence[Number]) -> Value:
         code.check(code.either(*(part != 0 for part in (code.parts(values[1]) if dtype.kind == "c" else values[1:]))))
     if dtype.kind == "c" and (name == "multiply" or (name == "power" and last == 2)):
         result = _plain_product(code, values[0], values[name == "multiply"])
+    elif name == "power" and dtype.kind == "f":
+        result = values[0] * values[0] if last == 2 else _call_c(code, "pow", values)
     else:
-        result = _call(code, name, values[:1], 2) if name == "power" and last == 2 else _call(code, name, values)
+        result = _call(code, name, values)
     if name == "power" or (name == "absolute" and dtype.kind == "c"):
         _check_is_ordinary(code, result, values)
     return result
@@ -179,6 +185,8 @@ def operate(w: Writer, name: str, *operands: Any) -> Any:
         if is_complex_first or all(x.origin is Origin.PYTHON for x in numbers):
             return _of_python_numbers(w.code, name, numbers)
         result = elementwise.apply(w, name, numbers)
+        if name == "power" and result.origin is Origin.NUMPY and result.dtype == FLOAT64 and last.constant != 2:
+            return Number(_call_c(w.code, "pow", [as_dtype(w.code, x, FLOAT64) for x in numbers]), Origin.NUMPY)
         if name == "multiply" and result.dtype.kind == "c" and result.origin is Origin.NUMPY:
             return Number(_plain_product(w.code, *(as_dtype(w.code, x, result.dtype) for x in numbers)), Origin.NUMPY)
         return result
@@ -187,11 +195,13 @@ def operate(w: Writer, name: str, *operands: Any) -> Any:
 
 
 def call_math(w: Writer, name: str, operands: Sequence[Any]) -> Number:
-    if not operands or not all(isinstance(x, Number) and x.dtype.kind != "c" for x in operands):
+    if len(operands) != 1 + (name in _BINARY) or not all(
+        isinstance(x, Number) and x.dtype.kind != "c" for x in operands
+    ):
         raise NotNative
     code = w.code
     values = [as_dtype(code, x, FLOAT64) for x in operands]
-    result = _call(code, name, values)
+    result = (_call_c if name in _FROM_C.split() else _call)(code, name, values)
     if name == "sqrt":
         code.check(~(values[0] < 0))
     elif name not in _NEVER_RAISING.split():

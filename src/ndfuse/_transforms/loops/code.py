@@ -42,7 +42,7 @@ class Code(Function):
         self.depths: dict[str, int] = {}
         self.formulas: dict[str, tuple[str, Int, Int]] = {}  # how each integer follows from two others
         self.exit: Callable[[], str] = str  # gives the label at which Python takes over
-        self.checks = 0
+        self.checks, self.is_outlined = 0, parent is not None
         self.nest: Nest | None = None
         self._known: list[dict[str, str]] = [{}]
         self._is_counting = False

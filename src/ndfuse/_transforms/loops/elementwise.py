@@ -165,6 +165,8 @@ def apply(w: Writer, name: str, operands: Sequence[Any], origin: Origin = Origin
         return for_each_type(w, lambda *plain: apply(w, name, plain, origin), *operands)
     ((loop, origin),) = outcomes
     exponent = getattr(operands[-1], "constant", None) if name == "power" else None
+    if name == "power" and getattr(operands[0], "dtype", None) == BOOL:  # `**` squares these in another dtype
+        raise NotNative
     numbers = [] if exponent is None else [exponent]
     loop = loop[: len(loop) - len(numbers)]
     rule = formula(name, loop, *numbers)

@@ -16,7 +16,7 @@ from ndfuse._transforms.loops.definition import Loop, Names, Unreadable, assigne
 from ndfuse._transforms.loops.expressions import Expressions
 from ndfuse._transforms.loops.scope import Findings, Join, Scope
 from ndfuse._transforms.loops.sequences import item_at, length_of, sequence
-from ndfuse._transforms.loops.services import SHARED_FROM, TILES, WORK_BETWEEN_SIGNALS, spread
+from ndfuse._transforms.loops.services import HEAR_SIGNALS, SHARED_FROM, TILES, WORK_BETWEEN_SIGNALS, spread
 from ndfuse._transforms.loops.values import Items, View
 
 TURN_WORK = 16  # that a turn counts as, beside its passes over arrays
@@ -135,7 +135,7 @@ class ForLoop:
         code.unless(is_proved, checked)
         nest = code.nest = Nest(mark)
         with code.branch():
-            self._one_version(is_outermost=True)
+            self._one_version(is_outermost=not nesting.is_fallback)
         with mark.revisited():
             mark.keep(is_proved, code.truth(code.both(*nest.conditions)))
         code.nest = None
@@ -204,7 +204,7 @@ class ForLoop:
             spread(code, count, 1, code.is_less(SHARED_FROM, code.multiply(count, work)), tile)
             w.fuel.spend(code, code.multiply(count, work))
             code.depth += 1
-            w.fuel.poll(code)
+            w.fuel.poll(code, HEAR_SIGNALS)
         code.depth -= 1
         scope.values = values
         self._after.arrive()

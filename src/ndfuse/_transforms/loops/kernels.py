@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import reduce
 
-from ndfuse._backends.accumulate import BLOCK, two_sum
+from ndfuse._backends.accumulate import two_sum
 from ndfuse._backends.cpu.llvm import Variable, in_bytes, suffix_of, type_of, typed
 from ndfuse._backends.storage import literal
 from ndfuse._core import dtypes
@@ -23,6 +23,7 @@ from ndfuse._transforms.loops.services import SHARED_FROM, TILES, Fuel, spread
 from ndfuse._transforms.loops.values import Elements, Mapped, Positions, View, identity, parts_of
 
 LIGHT = 12  # the cost of an element, up to which several registers of them are folded at once
+TERMS_PER_BLOCK = 8  # that each lane adds plainly
 ROWS_PER_PASS = 16  # that a fold down the columns reads side by side
 PRODUCT = "product"  # the name of a `Mapped` whose sum is taken as BLAS takes it, with fused multiply-adds
 
@@ -245,7 +246,7 @@ class Kernel:
         total = _Total(code, source.dtype, combiner, is_compensated=is_exact)
         with _nest(code, ranges, position) as inner, ExitStack() as blocks:
             if is_exact:
-                step = BLOCK * self._widths(4)[0]
+                step = TERMS_PER_BLOCK * self._widths(4)[0]
                 start = blocks.enter_context(code.count(*row, step))
                 row = start, code.lesser(start + step, row[1])
             total.add(self._fold_row(code, inner, row, source, combiner))

@@ -109,7 +109,7 @@ def _finished(definition: Definition, function: ast.stmt, hook: Any) -> CodeType
     """The code of a function that has the definition's outer variables."""
     like = definition.code
     outer = _at(function, f"def outer({', '.join(like.co_freevars)}):\n    FUNCTION", FUNCTION=[function])
-    (_, _, code, *_) = compiled(outer, like)
+    code = next(x for x in compiled(outer, like) if x.co_name == "_ndfuse")
     constants = tuple(hook if type(x) is str and x == _HOOK else x for x in code.co_consts)
     return _renamed(code.replace(co_consts=constants), code.co_qualname, like.co_qualname).replace(co_name=like.co_name)
 

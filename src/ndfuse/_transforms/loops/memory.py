@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,34 +28,30 @@ HEADER_BYTES = 64
 # List k has blocks of 2**k bytes. Larger blocks, and those of other libraries, go to list 0, and from there to Python.
 LISTS = 21
 _HEADER = ctypes.c_int64 * 3
-_DATA_OFFSET = object.__basicsize__  # in NumPy's `PyArrayObject`, whose layout is part of its C API
+DATA_OFFSET = object.__basicsize__  # in NumPy's `PyArrayObject`, whose layout is part of its C API
 
 
 def address_of(host: HostArray) -> int:
     """A tenth of the time that `host.ctypes.data` takes."""
-    return ctypes.c_size_t.from_address(id(host) + _DATA_OFFSET).value
+    return ctypes.c_size_t.from_address(id(host) + DATA_OFFSET).value
 
 
-class _Window:
-    """The base of a view into memory that something else keeps alive."""
-
-    def __init__(self, base: HostArray, dtype: DType, pointer: int, shape: Shape, strides: Sequence[int]) -> None:
-        self.base = base
-        self.__array_interface__ = {
-            "data": (pointer, not base.flags.writeable),
-            "shape": shape,
-            "strides": tuple([stride * dtype.itemsize for stride in strides]),
-            "typestr": dtype.str,
-            "version": 3,
-        }
+def _window(base: HostArray, dtype: DType, pointer: int, shape: Shape, strides: Sequence[int]) -> HostArray:
+    """A view into memory that `base` keeps alive."""
+    steps = tuple([stride * dtype.itemsize for stride in strides])
+    if base.flags.c_contiguous and 0 not in shape:
+        return np.ndarray(shape, dtype, base, pointer - address_of(base), steps)
+    data = pointer or address_of(base), not base.flags.writeable
+    interface = {"data": data, "shape": shape, "strides": steps, "typestr": dtype.str, "version": 3}
+    return np.asarray(SimpleNamespace(base=base, __array_interface__=interface))
 
 
 class Memory:
     """While the run lasts, Python only borrows its arrays. Once it `has_ended`, they are Python's to keep."""
 
-    def __init__(self) -> None:
-        self.found: list[Any] = []  # the object at each place
-        self.given: list[tuple[Any, HostArray]] = []  # each outside array, and its memory
+    def __init__(self, found: Sequence[Any], given: Sequence[tuple[Any, HostArray]]) -> None:
+        """`found` has the object at each place, and `given` each outside array with its memory."""
+        self.found, self.given = found, given
         self.lent: list[tuple[int, HostArray]] = []  # the arguments of the call in progress, with their blocks
         self.blocks: dict[int, tuple[Any, HostArray]] = {}  # by the address of the header: the header and the data
         self.has_ended = False
@@ -98,7 +95,7 @@ class Memory:
     def array(self, dtype: DType, origin: Origin, owner: int, pointer: int, shape: Shape, strides: Shape) -> Any:
         """The array that some words stand for. The same words give one object, and an outside array is itself."""
         if not self.has_ended:
-            host = np.asarray(_Window(self._holder(dtype, origin, owner, pointer)[1], dtype, pointer, shape, strides))
+            host = _window(self._holder(dtype, origin, owner, pointer)[1], dtype, pointer, shape, strides)
             self.lent.append((owner, host))
             return from_shared(host) if origin is Origin.OURS else host
         key = dtype, origin, pointer, shape, tuple([s for n, s in zip(shape, strides, strict=True) if n > 1])
@@ -123,7 +120,7 @@ class Memory:
         if 0 in shape:
             return from_host(np.empty(shape, dtype)) if origin is Origin.OURS else np.empty(shape, dtype)
         x, host = self._holder(dtype, origin, owner, pointer)
-        window = np.asarray(_Window(host, dtype, pointer, shape, strides))
+        window = _window(host, dtype, pointer, shape, strides)
         if origin is not Origin.OURS:
             return window
         if x is None:
@@ -132,7 +129,7 @@ class Memory:
                     self._bases[owner] = from_host(window), pointer
                     return self._bases[owner][0]
                 low, high = byte_bounds(host)
-                flat = np.asarray(_Window(host, dtype, low, ((high - low) // dtype.itemsize,), (1,)))
+                flat = _window(host, dtype, low, ((high - low) // dtype.itemsize,), (1,))
                 self._bases[owner] = from_host(flat), low
             x, start = self._bases[owner]
         else:

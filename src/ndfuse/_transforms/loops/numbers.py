@@ -77,7 +77,7 @@ def as_dtype(code: Code, x: Number, dtype: DType) -> Value:
         return code.cast(code.word(number), dtype)
     if x.constant is not None and dtype.kind in "fc":
         return literal(code, silently(dtype.type, x.constant), dtype)
-    is_python_int = x.origin is Origin.PYTHON and x.dtype == INT64 and dtype != BOOL
+    is_python_int = x.origin is Origin.PYTHON and x.dtype == INT64 and dtype.kind in "fc"
     return converted(code, code.cast(code.own(x.value), FLOAT64) if is_python_int else x.value, dtype)
 
 

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import inspect
 import operator
-import struct
-from _thread import _count as count_other_threads
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -20,7 +18,6 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import peek
-from ndfuse._array.writing import share
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.layout import Layout
@@ -33,14 +30,11 @@ from ndfuse._transforms.loops.forms import (
     SUPPORTED,
     ArrayForm,
     Form,
-    Kind,
-    NumberForm,
     array_form,
     number_form,
-    packing,
     read_word,
 )
-from ndfuse._transforms.loops.memory import Memory, address_of
+from ndfuse._transforms.loops.memory import DATA_OFFSET
 from ndfuse._transforms.loops.turns import Turns
 from ndfuse._transforms.loops.values import UNBOUND, Fixed, Items, Number, Origin, Outside
 
@@ -49,7 +43,7 @@ MISSING = UNBOUND.object
 MAX_ITEMS = 16  # of a tuple or list
 _COUNTED = (tuple, list)
 _FIELD = type(Layout.shape)  # of a named tuple
-_UNGUARDED = (LookupError, AttributeError, ValueError)
+UNGUARDED = (LookupError, AttributeError, ValueError)
 
 
 def _variable(variables: Mapping[str, Any], name: str) -> Any:
@@ -100,13 +94,11 @@ _NEVER_FIXED = (tuple, range, np.generic, np.ndarray, Array, MethodType, frozens
 def _kind_of(x: Any) -> Hashable:
     """All that compiled code may assume of an object that is neither an array, a number nor fixed."""
     kind = type(x)
-    if kind is FunctionType:
-        return id(x.__code__)
     if kind is Turns:
         return x.kind, len(x.parts)
     if issubclass(kind, _COUNTED):
         return kind, min(len(x), MAX_ITEMS + 1)
-    return kind, _is_array(x), number_form(x)
+    return kind, _is_array(x), number_form(x), getattr(x, "strides", None) if kind is np.ndarray else None
 
 
 class _Geometry(NamedTuple):
@@ -116,7 +108,7 @@ class _Geometry(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _geometry(dtype: DType, shape: Shape, strides: tuple[int, ...]) -> _Geometry:
+def geometry(dtype: DType, shape: Shape, strides: tuple[int, ...]) -> _Geometry:
     width = dtype.itemsize
     steps = tuple(stride // width for stride in strides)
     facts = dtype, tuple(n == 1 or (2 if stride == width else 0) for n, stride in zip(shape, strides, strict=True))
@@ -124,31 +116,28 @@ def _geometry(dtype: DType, shape: Shape, strides: tuple[int, ...]) -> _Geometry
     return _Geometry(facts if is_usable else None, shape + steps, Layout(shape, steps).may_overlap)
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
+    """`test` is a Python expression over `{x}`, with a numbered field for each of `objects`."""
+
     parent: int
     read: Callable[[Any, Any], Any]
     key: Any
-    holds: Callable[[Any], bool]
+    test: str
+    objects: tuple[Any, ...]
 
 
 class Inputs:
     """The places that one version of a loop reads. `written` has the numbers of the arrays that it may write."""
 
     def __init__(self, variables: Mapping[str, Any], function: FunctionType) -> None:
+        self.objects: list[Any] = [variables, function]
+        self.places: list[Place] = []
+        self.forms: dict[int, tuple[Form, int]] = {}  # of each number and array, with its first word
+        self.arrays: list[tuple[int, Hashable, frozenset[Any]]] = []  # the place, the facts and the roots of each
+        self.pins: dict[int, Any] = {}
         self.written: set[int] = set()
-        self.objects: list[Any] = [variables, function]  # only while the loop is being read
-        self._mark: Any = None
         self._numbering: dict[Hashable, int] = {}
-        self._forms: dict[int, tuple[Form, int]] = {}  # of each number and array, with its first word
-        self._places: list[_Place] = []
         self._values: dict[int, Any] = {}
-        self._kinds: list[Kind] = []
-        self._numbers: list[tuple[int, NumberForm]] = []
-        self._arrays: list[tuple[int, Hashable, frozenset[Any]]] = []
-        self._pinned: dict[int, Any] = {}
-        self._codes: list[Any] = []  # whose identities are compared
-
-    # While the loop is being read
 
     def restart(self, mark: Mark) -> None:
         """Begin a new pass, whose code reads the inputs at this mark. The places keep their numbers."""
@@ -199,7 +188,7 @@ class Inputs:
         """The value of a number that must be known now, such as an axis. Another value is another version."""
         if number.constant is None and number.place is not None and number.dtype.kind in "biu":
             x = self.objects[number.place]
-            return self._pinned.setdefault(number.place, x if number.origin is Origin.PYTHON else x.item())
+            return self.pins.setdefault(number.place, x if number.origin is Origin.PYTHON else x.item())
         return number.constant
 
     def describe(self, value: Outside) -> str:
@@ -212,100 +201,47 @@ class Inputs:
         if (name := (parent, read, key)) not in self._numbering:
             try:
                 x = read(self.objects[parent], key)
-            except _UNGUARDED:
+            except UNGUARDED:
                 raise Unreadable(f"reads `{key}`, which is missing") from None
             self._numbering[name] = len(self.objects)
-            self._places.append(_Place(parent, read, key, self._admitted(x, len(self.objects))))
+            self.places.append(Place(parent, read, key, *self._admitted(x, len(self.objects))))
             self.objects.append(x)
         place = self._numbering[name]
         if place not in self._values:
             self._values[place] = self._passed(place)
         return self._values[place]
 
-    def _admitted(self, x: Any, place: int) -> Callable[[Any], bool]:
+    def _admitted(self, x: Any, place: int) -> tuple[str, tuple[Any, ...]]:
         """Note how an object is passed in, and give the test for others of its kind."""
+        kind = type(x)
         if (form := number_form(x)) and (form.origin is not Origin.OURS or x.device is CPU):
-            self._numbers.append((place, form))
             self._reserve(place, form)
-            return lambda y: number_form(y) == form
-        if _is_array(x) and (facts := _geometry((host := _host(x)).dtype, host.shape, host.strides).facts):
-            others = (_host(self.objects[k]) for k, _, _ in self._arrays)
-            roots = frozenset({len(self._arrays), *(k for k, y in enumerate(others) if np.may_share_memory(host, y))})
-            self._arrays.append((place, facts, roots))
-            cls = type(x)
-            self._reserve(place, array_form(host, Origin.OURS if cls is Array else Origin.NUMPY, roots))
-            return lambda y: type(y) is cls and _is_array(y)
+            if form.origin is Origin.OURS:
+                return "{0}({x}) == {1} and {x}.device is {2}", (number_form, form, CPU)
+            return "type({x}) is {0}" + " and -(1 << 63) <= {x} < 1 << 63" * (kind is int), (kind,)
+        if _is_array(x) and (facts := geometry((host := _host(x)).dtype, host.shape, host.strides).facts):
+            others = (_host(self.objects[k]) for k, _, _ in self.arrays)
+            roots = frozenset({len(self.arrays), *(k for k, y in enumerate(others) if np.may_share_memory(host, y))})
+            self.arrays.append((place, facts, roots))
+            self._reserve(place, array_form(host, Origin.OURS if kind is Array else Origin.NUMPY, roots))
+            is_usable = "{2}({x})" if kind is Array else "{x}.flags.aligned"
+            return "type({x}) is {0} and {x}.dtype == {1} and " + is_usable, (kind, x.dtype, _is_array)
         if _is_fixed(x):
-            return lambda y: y is x or (type(y) is type(x) and isinstance(x, str | np.dtype) and y == x)
-        kind = _kind_of(x)
-        self._codes += [x.__code__] if type(x) is FunctionType else []
-        return lambda y: _kind_of(y) == kind
+            return "{x} is {0}" + " or (type({x}) is {1} and {x} == {0})" * isinstance(x, str | np.dtype), (x, kind)
+        if kind is FunctionType:
+            return "type({x}) is {0} and {x}.__code__ is {1}", (kind, x.__code__)
+        return "{0}({x}) == {1}", (_kind_of, _kind_of(x))
 
     def _reserve(self, place: int, form: Form) -> None:
-        self._forms[place] = form, len(self._kinds)
-        self._kinds += form.kinds
+        self.forms[place] = form, sum(len(other.kinds) for other, _ in self.forms.values())
 
     def _passed(self, place: int) -> Any:
-        if place not in self._forms:
+        if place not in self.forms:
             return Fixed(self.objects[place]) if _is_fixed(self.objects[place]) else Outside(place)
-        form, first = self._forms[place]
+        form, first = self.forms[place]
         with self._mark.revisited() as code:
-            cells = [(code.offset("%inputs", 8, k), kind) for k, kind in enumerate(form.kinds, first)]
-            value = form.join(code, (read_word(code, *cell) for cell in cells))
+            words = [read_word(code, code.offset("%inputs", 8, k), kind) for k, kind in enumerate(form.kinds, first)]
+            if isinstance(form, ArrayForm):  # it comes as the address of NumPy's object
+                words[1] = code.read_pointer(code.offset(words[1], 1, DATA_OFFSET))
+            value = form.join(code, iter(words))
         return replace(value, place=place) if isinstance(value, Number) else value
-
-    def has_our_array_of(self, size: int, found: list[Any]) -> bool:
-        return any(type(x := found[place]) is Array and x.size >= size for place, _, _ in self._arrays)
-
-    def finish(self) -> None:
-        """Let go of the objects that were found."""
-        self.objects, self._mark, self._values = [], None, {}
-        self._order = [isinstance(form, ArrayForm) for form, _ in self._forms.values()]
-        self.layout = struct.Struct(packing(self._kinds))
-        pairs = ((j, k) for k, (_, _, roots) in enumerate(self._arrays) for j in range(k) if j not in roots)
-        self._apart = [pair for pair in pairs if not self.written.isdisjoint(pair)]
-        self._sharing_order = sorted(range(len(self._arrays)), key=lambda k: k not in self.written)
-
-    # At the start of each run
-
-    def find(self, variables: Mapping[str, Any], function: FunctionType) -> list[Any] | None:
-        """The object at each place, if they are all of the kinds that this version is for."""
-        found: list[Any] = [variables, function]
-        try:
-            for parent, read, key, holds in self._places:
-                found.append(x := read(found[parent], key))
-                if not holds(x):
-                    return None
-        except _UNGUARDED:
-            return None
-        return found if all(found[place] == value for place, value in self._pinned.items()) else None
-
-    def hosts(self, found: list[Any]) -> list[HostArray] | None:
-        """The memory of each array, if they have the layouts and the overlaps that this version is for.
-
-        Ours are shared while the hosts last, so that they do not move, and no pending work reads them.
-        """
-        hosts: list[Any] = [found[place] for place, _, _ in self._arrays]
-        for k in self._sharing_order:
-            if type(x := hosts[k]) is Array:
-                x = hosts[k] = share(x) if k in self.written or count_other_threads() else peek(x)
-            if _geometry(x.dtype, x.shape, x.strides).facts != self._arrays[k][1]:
-                return None
-        return None if any(np.may_share_memory(hosts[j], hosts[k]) for j, k in self._apart) else hosts
-
-    def words(self, found: list[Any], hosts: list[HostArray], memory: Memory) -> list[Any] | None:
-        """None if an array that may be written is read-only, or overlaps itself."""
-        words: list[Any] = []
-        numbers, arrays = iter(self._numbers), iter(enumerate(hosts))
-        for is_array in self._order:
-            if is_array:
-                k, host = next(arrays)
-                geometry = _geometry(host.dtype, host.shape, host.strides)
-                if k in self.written and (geometry.may_overlap or not host.flags.writeable):
-                    return None
-                words += 0, address_of(host), *geometry.numbers
-                memory.given.append((found[self._arrays[k][0]], host))
-            else:
-                place, form = next(numbers)
-                words += form.words_of(found[place])
-        return words

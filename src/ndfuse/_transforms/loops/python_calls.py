@@ -108,15 +108,16 @@ def _form_of_result(w: Writer, x: Any, arrays: Sequence[tuple[View, Any]]) -> Fo
 def _probed(w: Writer, function: Callable[..., Any], arguments: Items, keywords: Sequence[str]) -> Form:
     """The form of the result, from calls on small samples."""
     for trials in _TRIALS:
-        forms = []
+        results = []
         for extent, number in trials:
             arrays: list[tuple[View, Any]] = []
             with (
-                suppress(ArithmeticError, LookupError, TypeError, ValueError),
+                suppress(Exception),
                 warnings.catch_warnings(action="ignore"),
             ):
                 result = silently(_called, function, _sample(arguments, extent, number, arrays), keywords)
-                forms.append(_form_of_result(w, result, arrays))
+                results.append((result, arrays))
+        forms = [_form_of_result(w, *x) for x in results]
         if forms and forms[0].plain == forms[-1].plain:
             is_uncertain = len(forms) == 1 and isinstance(forms[0], ArrayForm)
             return (

@@ -4,24 +4,40 @@ from __future__ import annotations
 
 import ast
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from ndfuse._array.array import Array
 from ndfuse._backends.cpu.memory import WORKSPACE
 from ndfuse._backends.cpu.target import NativeSource, link, machine_code
 from ndfuse._core.settings import config
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.kernel_cache import loaded
-from ndfuse._transforms.loops import services
+from ndfuse._transforms.compile.guards import is_same
 from ndfuse._transforms.loops.definition import Definition, Root, Unreadable
+from ndfuse._transforms.loops.entry import Found, finder, packer
 from ndfuse._transforms.loops.memory import Memory
-from ndfuse._transforms.loops.outside import MISSING, Inputs
+from ndfuse._transforms.loops.outside import FUNCTION, MISSING, VARIABLES, Inputs
 from ndfuse._transforms.loops.scope import Findings, Frame, Restart
-from ndfuse._transforms.loops.services import ALLOCATE, ANSWER, EXCHANGE, FREE, HANDLER, REQUEST, SITE
+from ndfuse._transforms.loops.services import (
+    ALLOCATE,
+    ANSWER,
+    EXCHANGE,
+    FREE,
+    HANDLER,
+    HEAR_SIGNALS,
+    INTERPRETER,
+    LAUNCH,
+    POOL,
+    REQUEST,
+    SCRATCH,
+    SITE,
+    THREADS,
+)
 from ndfuse._transforms.loops.statements import read_region
 from ndfuse._transforms.loops.turns import after
 from ndfuse._transforms.loops.writer import Writer
@@ -48,11 +64,6 @@ class LoopSource(NativeSource):
         return link(binary, "run")
 
 
-@cache
-def _interpreter() -> list[int]:
-    return [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in services.INTERPRETER]
-
-
 def _written(definition: Definition, root: Root, inputs: Inputs, findings: Findings) -> tuple[Writer, list[Any]]:
     """Read a region again and again, until a pass finds nothing that the one before did not know."""
     for _ in range(MAX_PASSES):
@@ -60,12 +71,15 @@ def _written(definition: Definition, root: Root, inputs: Inputs, findings: Findi
         findings.has_new_forms = findings.has_new_plans = False
         try:
             sites = read_region(w, definition, root, findings)
+            if not findings.has_new_forms and not findings.has_new_plans:
+                return w, sites
         except Restart:
-            continue
+            pass
+        except Unreadable:
+            if not findings.has_new_forms:
+                raise
         if findings.has_new_forms:
-            findings.skipped.clear()  # a statement may only have lacked a variable's later type
-        elif not findings.has_new_plans:
-            return w, sites
+            findings.skipped.clear()  # a statement may only have lacked a type that a variable gets later
     raise Unreadable("has too many statements that it cannot read")
 
 
@@ -79,63 +93,69 @@ class Stop(NamedTuple):
 
 
 class Version:
-    """The code for one set of types. Without code, `reason` says why Python must run it, if that is news."""
+    """The code for one set of types. Without code, `reason` says why Python must run it."""
 
     def __init__(
         self, definition: Definition, root: Root, variables: Mapping[str, Any], function: FunctionType
     ) -> None:
-        self.inputs, findings = Inputs(variables, function), Findings()
+        inputs, findings = Inputs(variables, function), Findings()
         self.reason: str | None = None
-        self.notes: dict[ast.stmt, str] = {}
-        self.is_native = self.is_for_whole_arrays = False
-        self._source: LoopSource | None = None
         try:
             definition.check_can_resume(root)
-            w, self._sites = _written(definition, root, self.inputs, findings)
+            w, self._sites = _written(definition, root, inputs, findings)
+        except RecursionError:
+            self.reason = f"at {definition.line(root)} it is nested too deeply"
         except Unreadable as finding:
             finding.line = finding.line or definition.line(root)
             self.reason = str(finding)
-        else:
-            self.is_native, self.is_for_whole_arrays = True, not w.elements or isinstance(root, ast.FunctionDef)
+        self.find = finder(inputs)
+        if self.reason is None:
             self.notes, self.lines = {key[-1]: why for key, why in findings.skipped.items()}, w.lines
+            self.pack, self._passed = packer(inputs), list(inputs.forms)
+            is_for_tape = not w.elements or isinstance(root, ast.FunctionDef)
+            self._ours = [k for k, _, _ in inputs.arrays if is_for_tape and type(inputs.objects[k]) is Array]
             self._slots, self._calls, self._source = w.slots, w.calls, LoopSource(HOST.target, str(w.module))
             self._context = ctypes.c_int64 * (EXCHANGE + max([2, *(call.words for call in w.calls)]))
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
             self._uses_threads = "@part" in self._source.code
-            self._run: Any = None
             w.slots.finish()
-        self.inputs.finish()
+        inputs.objects.clear()  # the reader's cycles would hold them until the next collection
 
-    def run(self, found: list[Any], hosts: list[Any]) -> tuple[list[Stop], BaseException | None] | None:
-        """The frames at which it ended, and what interrupted it. None if it may not write to one of these arrays."""
-        memory = Memory()
-        memory.found = found
-        if (words := self.inputs.words(found, hosts, memory)) is None:
-            return None
-        if self._run is None:
-            assert self._source is not None
-            (self._library,) = loaded(HOST.identity, [self._source], counted=True)
-            self._run = _RUN(self._library["run"])
-        context, frame, error = self._context(), self._frame(), None
-        handler = partial(self._serve, context, memory)
-        context[: HANDLER + 1] = *_interpreter(), id(handler)
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any, bytes]:
+        """The code, the function in it, and a context with what is the same in every run."""
+        (library,) = loaded(HOST.identity, [self._source], counted=True)
+        functions = (getattr(ctypes.pythonapi, name) for name in INTERPRETER)
+        context = self._context(*(ctypes.cast(function, ctypes.c_void_p).value for function in functions))
         if self._uses_threads:
-            pool = HOST.threads
-            context[HANDLER + 1 : HANDLER + 5] = (
-                pool.launch,
-                pool.state,
-                pool.reserve(config.num_threads),
-                WORKSPACE.scratch,
-            )
+            context[LAUNCH], context[POOL] = HOST.threads.launch, HOST.threads.state
         context[SITE] = -1
+        return library, _RUN(library["run"]), bytes(context)
+
+    def is_better_on_tape(self, found: Found) -> bool:
+        return bool(self._ours) and any(found[place].size >= LARGE for place in self._ours)
+
+    def run(self, memory: Memory, words: bytes) -> tuple[list[Stop], BaseException | None]:
+        """The frames at which it ended, and what interrupted it."""
+        _, run, blank = self._loaded
+        context, frame, error = self._context.from_buffer_copy(blank), self._frame(), None
+        handler = partial(self._serve, context, memory)
+        context[HANDLER] = id(handler)
+        if self._uses_threads:
+            context[THREADS], context[SCRATCH] = HOST.threads.reserve(config.num_threads), WORKSPACE.scratch
         try:
-            self._run(context, self.inputs.layout.pack(*words), frame)
+            run(context, words, frame)
         except BaseException as interruption:
             if context[SITE] < 0:
                 raise
             error = interruption
         memory.has_ended = True
         return [self._stop(x, frame, memory) for x in self._sites[context[SITE]]], error
+
+    def _are_unchanged(self, found: Sequence[Any]) -> bool:
+        """Whether each array and number is still in its place, as a flag is that no other thread has yet set."""
+        now = self.find(found[VARIABLES], found[FUNCTION])
+        return now is not None and all(is_same(now[place], found[place]) for place in self._passed)
 
     def _serve(self, context: Any, memory: Memory) -> None:
         if context[FREE]:
@@ -146,10 +166,12 @@ class Version:
                 context[ANSWER] = memory.allocate(context[EXCHANGE], context[EXCHANGE + 1])
             except MemoryError:  # Python will meet it again, at the user's line
                 context[ANSWER] = 0
-            return
-        if self._uses_threads:
-            HOST.threads.rest()  # the library may have threads of its own
-        context[ANSWER] = self._calls[request](context, memory)
+        elif request < 0:
+            context[ANSWER] = request == HEAR_SIGNALS or self._are_unchanged(memory.found)
+        else:
+            if self._uses_threads:
+                HOST.threads.rest()  # the library may have threads of its own
+            context[ANSWER] = self._calls[request](context, memory)
 
     def _stop(self, frame: Frame, words: Any, memory: Memory) -> Stop:
         slots, definition = self._slots, frame.definition
@@ -173,18 +195,19 @@ class Region:
 
     def prepared(
         self, variables: Mapping[str, Any], function: FunctionType
-    ) -> tuple[Version, list[Any], list[Any]] | None:
-        """The version for these variables, the object at each of its places, and the memory of its arrays."""
+    ) -> tuple[Version, Memory, bytes] | str | None:
+        """The version for these variables, and what it runs on. Otherwise there may be a reason."""
         for is_new in (False, True):
             if is_new and len(self.versions) < MAX_VERSIONS:
-                self.versions.insert(0, Context().run(Version, self.definition, self.root, variables, function))
+                self.versions = [
+                    Context().run(Version, self.definition, self.root, variables, function),
+                    *self.versions,
+                ]
             for version in self.versions:
-                if (found := version.inputs.find(variables, function)) is None:
+                if (found := version.find(variables, function)) is None:
                     continue
-                if not version.is_native or (
-                    version.is_for_whole_arrays and version.inputs.has_our_array_of(LARGE, found)
-                ):
-                    return version, [], []
-                if (hosts := version.inputs.hosts(found)) is not None:
-                    return version, found, hosts
-        return None
+                if version.reason is not None or version.is_better_on_tape(found):
+                    return version.reason
+                if (packed := version.pack(found)) is not None:
+                    return None if packed[1] is None else (version, Memory(found, packed[0]), packed[1])
+        return f"at {self.definition.line(self.root)} it has met more than {MAX_VERSIONS} sets of types"

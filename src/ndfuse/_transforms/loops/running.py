@@ -39,6 +39,7 @@ else:
 LONG = 12  # turns from which a loop is worth compiling
 # A return to Python costs about as much as a few short turns there. So a loop that keeps returning stays in Python.
 FREE_EXITS, TURNS_PER_EXIT = 64, 8
+REST = 256  # turns in Python, before a loop that could not be read is offered again
 REMEMBERED_NOTES = 100
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
@@ -113,6 +114,7 @@ class Hook:
         self.innermost = {loop for loop in definition.loops if not any(loops_in(loop))}
         self._regions: dict[Root, Region] = {}
         self._turns = dict.fromkeys(definition.loops, 0)
+        self._rests: dict[Root, int] = dict.fromkeys(definition.loops, 0)
         self._continuations: dict[tuple[Root, ast.stmt, bool], CodeType] = {}
 
     @cached_property
@@ -145,6 +147,10 @@ class Hook:
         if isinstance(loop, ast.For) and not turns.is_sequence(source):
             _LOOPS.get().note(f"at {self.definition.line(loop)} it goes through a {type(source).__name__}")
             return run
+        if self._rests[loop] > 0:
+            self._rests[loop] -= 1 if isinstance(loop, ast.While) else max(turns.length(source), 1)
+            if self._rests[loop] > 0:
+                return run
         is_plain = isinstance(loop, ast.For) and loop in self.innermost
         self._turns[loop] += min(turns.length(source), LONG) if is_plain else LONG
         run.is_offered = self._turns[loop] >= LONG
@@ -155,14 +161,15 @@ class Hook:
         if root not in self._regions:
             self._regions[root] = region.Region(self.definition, root)
         variables[SOURCE], report = source, _LOOPS.get()
-        if (prepared := self._regions[root].prepared(variables, function)) is None:
+        if not isinstance(prepared := self._regions[root].prepared(variables, function), tuple):
+            if isinstance(root, ast.FunctionDef):
+                report.refusal = prepared
+            elif prepared is not None:
+                report.note(prepared)
+                self._rests[root] = REST
             return []
-        version, found, hosts = prepared
-        if version.reason is not None and not isinstance(root, ast.FunctionDef):
-            report.note(version.reason)
-        if not found or (ended := version.run(found, hosts)) is None:
-            return []
-        stops, error = ended
+        version, memory, words = prepared
+        stops, error = version.run(memory, words)
         report.runs += 1
         report.native.update(version.lines)
         variables.update(stops[0].variables)
@@ -170,7 +177,7 @@ class Hook:
             try:
                 raise error
             finally:
-                del error, ended  # its traceback holds this frame
+                del error  # its traceback holds this frame
         if (frame := stops[-1].frame).statement is not None:
             report.note(
                 version.notes.get(frame.statement)
@@ -234,6 +241,7 @@ class Loops:
     def __init__(self) -> None:
         self.native: dict[str, None] = {}
         self.notes: dict[str, None] = {}
+        self.refusal: str | None = None  # why the function is not native as a whole
         self.runs = 0
         self._was_asked = False
 
@@ -264,7 +272,8 @@ class Loops:
         try:
             try:
                 hook = hook_of(definition_of(function.__code__, function.__globals__))
-            except Unreadable:
+            except Unreadable as finding:
+                self.refusal = str(finding)
                 return NOT_RUN
             variables = _bound(function, args, kwargs)
             if variables is None or not (stops := hook.run(hook.definition.tree, variables, function)):

@@ -90,7 +90,7 @@ class Scope:
     ) -> None:
         self.w, self.exits, self.frame, self.callers, self.outer = w, exits, frame, callers, outer
         self.definition, self.path = frame.definition, frame.path
-        self.is_framed, self.is_visible = is_framed, callers is not None
+        self.is_framed, self.is_visible = is_framed, callers is not None and not w.code.is_outlined
         self.values: dict[str, Any] = {}
         self.pending: dict[str, None] = {}
         self.statement: ast.stmt = frame.root

@@ -9,15 +9,16 @@ from collections.abc import Callable
 
 from ndfuse._backends.cpu.llvm import Module, Variable, typed
 from ndfuse._backends.cpu.target import Target
-from ndfuse._core.dtypes import INT32, INT64
+from ndfuse._core.dtypes import INT64
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Code, Int, Truth
 from ndfuse._transforms.loops.memory import HEADER_BYTES, HOLDERS, LIST, LISTS, NEXT, SIZE
 
-INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyObject_CallNoArgs", "Py_DecRef")
-HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, FREE = range(5, 15)
+INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef")
+HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, FREE = range(4, 14)
 EXCHANGE = FREE + LISTS
-ALLOCATE = -1  # a request. The others are the numbers of calls
+# Requests. The others are the numbers of calls. Any gives Python a chance to handle signals.
+ALLOCATE, HEAR_SIGNALS, CHECK_INPUTS = -1, -2, -3
 
 WORK_BETWEEN_SIGNALS = 1 << 26  # in simple instructions: some tens of milliseconds
 SHARED_FROM = 1 << 17  # less work than this is done before a second thread has its operands in cache
@@ -50,12 +51,6 @@ def write_routines(module: Module, target: Target) -> None:
     code.line(_call(code, "Py_DecRef", "void", f"ptr {result}"))
     with code.when(code.address(result) == 0):
         code.write(cell(code, ANSWER), code.integer(0))
-    release_lock(code)
-
-    code = Code(module, "internal void @poll(ptr %context) noinline cold", target)
-    take_lock(code)
-    is_quiet = code.value(INT32, 1, _call(code, "PyErr_CheckSignals", "i32")) == 0
-    code.write(cell(code, ANSWER), code.cast(is_quiet, INT64))
     release_lock(code)
 
     code = Code(module, "internal void @allocate(ptr %context, i64 %bytes) noinline", target)
@@ -102,13 +97,14 @@ def allocate(code: Code, nbytes: Int) -> tuple[str, str]:
 
 
 def change_holders(code: Code, change: str, block: str) -> None:
-    if block != "null":
+    """Outlined code allocates nothing, and what it borrows is held by the code around it."""
+    if block != "null" and not code.is_outlined:
         with code.when(code.address(block) != 0):
             code.line(f"call void @{change}(ptr %context, ptr {block})")
 
 
 class Fuel:
-    """The work that is left until the next look for a signal, such as Ctrl-C."""
+    """The work that is left until the next look for Ctrl-C, and for variables that another thread has changed."""
 
     def __init__(self, code: Code) -> None:
         self._code, self._slot = code, code.stack("i64")
@@ -118,13 +114,12 @@ class Fuel:
         if code is self._code:
             code.write(self._slot, code.read(self._slot, INT64) - code.word(work))
 
-    def poll(self, code: Code) -> None:
+    def poll(self, code: Code, request: int = CHECK_INPUTS) -> None:
         if code is self._code:
             with code.when(code.read(self._slot, INT64) < 0, rare=True):
                 code.write(self._slot, code.integer(WORK_BETWEEN_SIGNALS))
-                code.line("call void @poll(ptr %context)")
                 checks = code.checks
-                _check_answer(code)
+                ask_python(code, request)
                 code.checks = checks  # it stops no turn half way, so it need not keep turns from threads
 
 

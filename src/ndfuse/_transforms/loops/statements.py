@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -151,7 +152,7 @@ class Reader:
     def _before_write(self, view: View) -> None:
         scope: Scope | None = self.scope
         while scope is not None:
-            is_own = all(type(root) is tuple and root[: len(scope.path)] == scope.path for root in view.roots)
+            is_own = all(_is_made_in(root, scope.path) for root in view.roots)
             if not is_own and not scope.is_framed:
                 self._findings.writing.add(scope.path)
                 raise Restart
@@ -309,7 +310,7 @@ class Reader:
         helper = Scope(w, scope.exits, frame, callers, scope, is_framed=path in self._findings.writing)
         body = definition.tree.body
         for name, value in given.items():
-            helper.bind(name, value, body, definition.before[body[0]])
+            helper.bind(name, _from_caller(value, path), body, definition.before[body[0]])
         if helper.is_framed:
             helper.commit(definition.before[body[0]])
             scope.commit(live)
@@ -342,6 +343,22 @@ class Reader:
         for key in (*((scope.path, name) for name in sorted({*scope.definition.variables, RESULT})), *loops):
             w.held += w.slots.vacate(w.code, key)
         return result
+
+
+def _from_caller(value: Any, path: tuple[ast.Call, ...]) -> Any:
+    """An argument that an earlier call has made must not pass for an array of this call's own."""
+    match value:
+        case View() if any(_is_made_in(root, path) for root in value.roots):
+            return replace(value, roots=value.roots | {()})
+        case Items():
+            return Items(value.kind, tuple(_from_caller(part, path) for part in value.parts))
+        case Either():
+            return Either(tuple((condition, _from_caller(case, path)) for condition, case in value.cases))
+    return value
+
+
+def _is_made_in(root: Any, path: tuple[ast.Call, ...]) -> bool:
+    return type(root) is tuple and root[: len(path)] == path
 
 
 def _parameters(

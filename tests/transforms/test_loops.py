@@ -1,0 +1,427 @@
+"""Python loops under `compile`, against the undecorated function."""
+
+import _thread
+import gc
+import math
+import sys
+import threading
+import traceback
+import tracemalloc
+import weakref
+from collections import namedtuple
+from copy import deepcopy
+
+import loop_programs
+import numpy as np
+import pytest
+from loop_programs import function_from
+
+import ndfuse as nf
+from ndfuse._transforms.loops import services
+
+pytestmark = pytest.mark.cpu_only
+
+N = 20
+SCALE = 2.0
+
+
+def numbers(*shape, dtype="f8", seed=0):
+    return (np.random.default_rng(seed).random(shape) * 8 + 1).astype(dtype)
+
+
+def assert_same(got, wanted):
+    assert type(got) is type(wanted)
+    if isinstance(wanted, tuple | list):
+        assert len(got) == len(wanted)
+        for pair in zip(got, wanted, strict=True):
+            assert_same(*pair)
+    elif hasattr(wanted, "dtype") or isinstance(wanted, float | complex):
+        got, wanted = np.asarray(got), np.asarray(wanted)
+        rtol = 64 * np.finfo(wanted.dtype).eps if wanted.dtype.kind in "fc" else 0
+        np.testing.assert_allclose(got, wanted, rtol, rtol * np.abs(np.nan_to_num(wanted)).max(initial=0), strict=True)
+    else:
+        assert got == wanted
+
+
+def check(f, *args, notes=0):
+    """Both calls agree with the function's, and native code ran. `notes` counts the reasons for which Python did."""
+    compiled = nf.compile(f)
+    for _ in range(2):
+        theirs, ours = deepcopy(args), deepcopy(args)
+        assert_same((compiled(*ours), ours), (f(*theirs), theirs))
+    assert compiled.loops.runs and len(compiled.loops.notes) == notes, (compiled.loops.refusal, compiled.loops.notes)
+    return compiled
+
+
+@pytest.fixture(params=[np, nf])
+def xp(request):
+    return request.param
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_loops(seed, any_mode):
+    if bool(any_mode) == bool(seed // 6 % 2):
+        seed += 1000
+    loop_programs.check(seed)
+
+
+def cholesky(a):
+    for i in range(a.shape[0]):
+        for j in range(i):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[j, :j]) / a[j, j]
+        a[i, i] = np.sqrt(a[i, i] - a[i, :i] @ a[i, :i])
+    return a
+
+
+def positive_definite(n):
+    return numbers(n, n) @ numbers(n, n).T / n + n * np.eye(n)
+
+
+def test_one_compilation_serves_every_size(xp):
+    compiled = nf.compile(cholesky)
+    compiled(xp.asarray(positive_definite(30)))
+    with nf.profile() as profile:
+        for n in (2, 13, 57):
+            a = xp.asarray(positive_definite(n))
+            assert compiled(a) is a
+            assert_same(np.tril(np.array(a)), np.linalg.cholesky(positive_definite(n)))
+    assert profile.compiles == 0 and compiled.loops.runs == 4 and compiled.traces == 0
+
+
+def relax(u, steps):
+    for _ in range(steps):
+        u[1:-1] = 0.25 * (u[2:] + u[:-2]) + 0.5 * np.sin(u[1:-1])
+    return u
+
+
+@pytest.mark.parametrize("n", [2, 3, 50, 100_003])
+def test_a_time_loop(n):
+    check(relax, numbers(n), 30)
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda a: nf.tril(nf.compile(cholesky)((a + a.T) / 2)).sum(), positive_definite(14)),
+        (lambda u: (nf.compile(relax)(u / 9, 500) ** 2).sum(), numbers(16)),
+    ],
+)
+def test_gradients_match_finite_differences(f, x):
+    direction, step = numbers(*x.shape, seed=1), 1e-6
+    slope = (f(nf.asarray(x + step * direction)) - f(nf.asarray(x - step * direction))) / (2 * step)
+    assert float((nf.grad(f)(nf.asarray(x)) * direction).sum()) == pytest.approx(float(slope), rel=1e-6)
+
+
+def test_under_vmap():
+    batch = np.stack([positive_definite(13), 2 * positive_definite(13)])
+    assert_same(np.tril(np.array(nf.vmap(nf.compile(cholesky))(nf.asarray(batch)))), np.linalg.cholesky(batch))
+
+
+EXPRESSIONS = """
+a.sum(axis=0) | a.mean(1, keepdims=True) | a.std(axis=0, ddof=1) | a.var() | np.prod(a[:3] / 4, axis=0) | a.argmax()
+a.argmin(axis=1) | np.linalg.norm(a, axis=1) | (a > 8).any(0) | np.all(a > 1) | a[a > 5].mean() | a[a > i / 4].max()
+a[a > 5] | (a[a > 5] * a[a > 5]).sum() | a[k] | a[k, k] | a[i, k] | a[:, None, ::-2][..., 1:] | a[-i:][::3] | a[i : 2 * i + 9]
+a @ a.T | a[:, :1].T @ a | np.dot(v, a) | a[None] @ a | np.outer(v, v) | np.add.outer(v, k) | np.eye(i + 1) | np.tril(a, -i)
+np.hstack((a, a[:, :1])) | np.concatenate([v, k]) | np.stack([v, v * i], axis=1) | np.roll(a, -i, axis=1) | a.T.flatten()
+a.T.reshape(4, -1) | a[:, 2].reshape(2, -1) | np.array([i, 2.5, v[i]]) | np.full((2, i), v[i]) | np.zeros_like(a.T, np.int8)
+a.astype(np.int16) // 2 | np.round(a) | np.exp(a) ** 2 | a**0.5 | 2.0**v | k**2 | k**k | v[i] ** -1.5 | a.clip(2, i + 2) | ~k
+z * z / (z + 1) | z.real @ z.imag | abs(z) | z.conj().sum() | np.exp(z[i]) | z[::-1] * 1j | z[z.real > 4] | 1j * v[i]
+np.linalg.solve(a + 999 * np.eye(len(a)), v) | np.fft.rfft(v) | np.sort(a, axis=0) | np.nonzero(v > 5) | np.diff(v)
+np.linspace(0, 1, i + 2) | np.einsum("ij,j->i", a, v) | k.astype(int) + (2**62 + i) | np.ravel(a) | np.repeat(v, 2) | v.cumsum()
+math.log(v[i]) | math.atan2(i, 2) | math.erf(i) | math.ceil(v[i]) | divmod(-i, 3) | i**i // 2**i % 7 | complex(i, 1) ** 2
+max(k[i], 3) | min((v[i], i, 4.5)) | (1, 2.5, True)[i % 3] | v[i].item() | np.uint8(i) - 1 < -1 | a.shape[::-1] + (a.size,)
+"""
+
+
+@pytest.mark.parametrize("line", EXPRESSIONS.strip().splitlines())
+@pytest.mark.parametrize(("library", "dtype"), [(np, "f8"), (np, "f4"), (nf, "f8")])
+def test_functions_in_a_loop(line, library, dtype):
+    text = f"def f(a, v, k, z):\n    for i in range(1, 14):\n        r = {line.replace(' | ', ', ')}\n    return r"
+    arrays = numbers(N, N, dtype=dtype), numbers(N, dtype=dtype), numbers(N, dtype="i4")
+    with np.errstate(all="ignore"):
+        check(
+            function_from(text, np=library, math=math), *map(library.asarray, (*arrays, arrays[1] + 1j * arrays[0][0]))
+        )
+
+
+def test_large_passes_do_not_depend_on_the_threads(monkeypatch):
+    def f(a, v):
+        for _ in range(12):
+            v = (a @ v + v @ a) / (a * v).sum() + a.sum(0) / a[a > 5].mean()
+        return v
+
+    results = []
+    for threads in (1, 2, 3):
+        monkeypatch.setattr(nf.config, "num_threads", threads)
+        results.append(check(f, numbers(601, 601), numbers(601))(numbers(601, 601), numbers(601)).tobytes())
+    assert len(set(results)) == 1
+
+
+def test_sums_are_as_accurate_as_numpys():
+    def f(x):
+        for _ in range(12):
+            total = x.sum()
+        return total
+
+    x = np.full(3_000_001, 0.1, np.float32)
+    exact = math.fsum(x.tolist())
+    assert abs(float(nf.compile(f)(x)) - exact) <= max(abs(float(x.sum()) - exact), np.spacing(np.float32(exact)))
+
+
+@pytest.mark.parametrize(
+    ("body", "is_parallel"),
+    [
+        ("b[i, j] = a[i - 1, j] + a[i, j + 1]", True),
+        ("a[i, j] += a[i, j - 1]", True),
+        ("t = 0.0\n            for k in range(9): t += a[i, k] * a[k, j]\n            b[j, i] = t", True),
+        ("a[i, j] += a[i - 1, j]", False),
+        ("a[i, j] = a[j, i] + 1", False),
+        ("b[0, j] += a[i, j]", False),
+        ("b[i // 2, j] = a[i, j]", False),
+        ("s += a[i, j]; b[i, j] = s", False),
+        ("b[i, j] = s; s = a[i, j]", False),
+    ],
+)
+def test_only_independent_turns_go_to_threads(body, is_parallel, monkeypatch):
+    text = "def f(a, b):\n    s = 0.0\n    for i in range(1, len(a)):\n        for j in range(1, len(a) - 1):\n"
+    f, written, spread = function_from(f"{text}            {body}\n"), [], services.spread
+    monkeypatch.setattr("ndfuse._transforms.loops.iteration.spread", lambda *x: written.append(1) or spread(*x))
+    compiled = check(f, numbers(300, 300), numbers(300, 300))
+    assert bool(written) == is_parallel
+    ours, theirs = numbers(300, 300), numbers(300, 300)
+    compiled(ours, ours[::-1]), f(theirs, theirs[::-1])
+    assert_same(ours, theirs)
+
+
+def copy(n, x, incx, y, incy):
+    for i in range(n):
+        y[i * incy] = x[i * incx]
+
+
+@pytest.mark.parametrize(("incx", "incy"), [(1, 1), (2, 3), (1, 0), (-1, 1), (1, -2)])
+def test_a_strided_copy(incx, incy):
+    check(copy, 100_000, numbers(200_000), incx, np.zeros(300_000), incy, notes=0)
+
+
+def fill(x, y, stop):
+    for i in range(stop):
+        x[i] = i
+        y[i] = 1 / (30 - i)
+
+
+@pytest.mark.parametrize(("length", "error"), [(N, IndexError), (40, ZeroDivisionError)])
+def test_an_error_is_raised_at_its_line_with_the_earlier_writes_kept(length, error, xp):
+    x, y = xp.zeros(40), xp.zeros(length)
+    with pytest.raises(error) as raised:
+        nf.compile(fill)(x, y, 40)
+    last = min(length, 30)
+    assert x.tolist() == [*range(last + 1), *[0] * (39 - last)] and y[last - 1] == 1 / (31 - last)
+    lines = [frame.line for frame in traceback.extract_tb(raised.tb) if frame.name == "fill"]
+    assert lines[-1] == "y[i] = 1 / (30 - i)"
+
+
+def test_a_handler_sees_the_variables_as_they_were():
+    def f(x):
+        total = 0
+        try:
+            for i in range(500):
+                total += i
+                x[i] = total
+        except IndexError:
+            return i, total
+
+    check(f, np.zeros(300), notes=1)
+
+
+@pytest.mark.parametrize(
+    "step", ["n * 3", "n + n", "n << 1", "-n - n", "n**2 % 10**30 + 2", "int(n * 2.5)", "abs(n) * -2"]
+)
+def test_a_python_integer_never_wraps(step):
+    f = function_from(f"def f(n, x):\n    for i in range(90):\n        n = {step}\n        x[i] = n % 7\n    return n")
+    assert nf.compile(f)(1, x := np.zeros(90)) == f(1, y := np.zeros(90)) and x.tolist() == y.tolist()
+
+
+@pytest.mark.parametrize(
+    "value", ["math.sqrt(20 - i)", "math.log(20 - i)", "math.exp(40 * i)", "10.0 ** (20 * i)", "i * 7", "i * 1e308 * 9"]
+)
+def test_errors_of_numbers_are_pythons(value):
+    dtype = "i1" if value.startswith("i") else "f8"
+    f = function_from(f"def f(x):\n    for i in range(30):\n        x[i] = {value}", math=math)
+    wanted = loop_programs.outcome(f, [np.zeros(30, dtype)])
+    assert issubclass(wanted[0][0], Exception) and loop_programs.outcome(nf.compile(f), [np.zeros(30, dtype)]) == wanted
+
+
+def test_a_read_only_array_is_not_written():
+    x = np.zeros(N)
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        nf.compile(fill)(x, np.zeros(N), N)
+
+
+def test_pending_readers_and_exports_keep_the_old_values():
+    x = nf.ones(100_000) * 2
+    doubled, exported, view = x * 2, np.asarray(x), x[5:]
+    nf.compile(fill)(x, nf.zeros(N), N)
+    assert doubled[3] == 4 and exported[3] == 2 and view[1] == 6 and (x + 1)[7] == 8
+
+
+@pytest.mark.parametrize("loop", ["while x[0] < 1: x[1] += 1", "for i in range(10**15): x[1] = x[1] / 2 + 1"])
+def test_ctrl_c_stops_a_loop(loop):
+    compiled, x = nf.compile(function_from(f"def f(x):\n    {loop}")), np.zeros(2)
+
+    def interrupt():
+        while x[1] == 0:
+            pass
+        _thread.interrupt_main()
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        compiled(x)
+    assert compiled.loops.runs == 1
+
+
+def test_a_loop_sees_a_flag_that_another_thread_sets():
+    def f(x):
+        while not state["stop"]:
+            x[0] = 1
+
+    def stop():
+        while x[0] == 0:
+            pass
+        state["stop"] = True
+
+    state, x, compiled = {"stop": False}, np.zeros(1), nf.compile(f)
+    threading.Thread(target=stop, daemon=True).start()
+    compiled(x)
+    assert compiled.loops.runs
+
+
+def test_a_helper_that_fails_after_writing_to_its_last_result_writes_once():
+    def step(last, n):
+        if last is not None:
+            last[0] += 1
+        return np.ones(2) * (n * n % 7) + (0 if last is None else last)
+
+    def f(n):
+        last = None
+        for _ in range(40):
+            last = step(last, n)
+            n *= 2
+        return last
+
+    check(f, 1, notes=1)
+
+
+def test_a_rare_statement_runs_as_python(capsys):
+    def f(x):
+        for i in range(1, 300):
+            x[i] += x[i - 1]
+            if i % 100 == 0:
+                print(i, x[i])
+        return i
+
+    compiled = check(f, np.ones(300), notes=1)
+    assert capsys.readouterr().out == "100 101.0\n200 201.0\n" * 4
+    assert "it calls `print`" in nf.explain(compiled) and f":{f.__code__.co_firstlineno + 4} " in nf.explain(compiled)
+
+
+def test_the_inner_loops_of_one_that_cannot_be_read_are_native():
+    def f(x, history):
+        for _ in range(3):
+            history.append(float(x[-1]))
+            for i in range(1, len(x)):
+                x[i] = (x[i] + x[i - 1]) / 2
+
+    assert "`append` of a list" in nf.explain(check(f, numbers(200), [], notes=1))
+
+
+def test_outside_values_are_never_stale(monkeypatch):
+    Point = namedtuple("Point", "x y")
+
+    class Model:
+        rate = 0.5
+
+        def step(self, x, i, extra=1.0):
+            x[i] = self.rate * SCALE + offset + extra + options["point"].y + self.table[i]
+
+    def f(x):
+        for i in range(len(x)):
+            model.step(x, i)
+        return x
+
+    model, offset, options, compiled = Model(), 1, {"point": Point(1, 2)}, nf.compile(f)
+    model.table = numbers(N)
+    changes = [
+        lambda: monkeypatch.setitem(globals(), "SCALE", 3),
+        lambda: setattr(model, "rate", np.float32(0.1)),
+        lambda: setattr(model, "table", numbers(2 * N, dtype="i2")[::2]),
+        lambda: model.table.fill(3),
+        lambda: options.update(point=Point(5, 6.5)),
+        lambda: setattr(Model.step, "__defaults__", (7,)),
+        lambda: setattr(Model, "step", lambda self, x, i: x.fill(i)),
+    ]
+    for offset, change in enumerate([dict, *changes]):  # noqa: B007 (`step` reads it)
+        change()
+        assert_same(compiled(np.zeros(N)), f(np.zeros(N)))
+    assert compiled.loops.runs >= len(changes)
+
+
+def test_a_function_whose_file_has_changed_or_is_missing_runs_as_python(tmp_path):
+    text = "def f(x):\n    for i in range(1, 100):\n        x[i] = x[i - 1] + 1\n    return x[-1]\n"
+    (tmp_path / "changed.py").write_text(text.replace("+ 1", "+ 2"))
+    for name in (str(tmp_path / "changed.py"), "<string>"):
+        exec(compile(text, name, "exec"), namespace := {})
+        compiled = nf.compile(namespace["f"])
+        assert compiled(np.zeros(100)) == 99 and not compiled.loops.runs
+
+
+def test_strict_takes_a_native_function():
+    assert_same(nf.compile(cholesky, strict=True)(positive_definite(N)), cholesky(positive_definite(N)))
+
+
+def test_memory_stays_flat_and_nothing_is_kept():
+    def f(x, turns):
+        for i in range(turns):
+            y = np.sort(x[: i % 900 + 1]) * 2
+            x = np.concatenate((x[1:], y[:1] / 2))
+        return x
+
+    compiled, x = check(f, numbers(1000), N), numbers(1000)
+    tracemalloc.start()
+    try:
+        result = compiled(x, 5000)
+        assert tracemalloc.get_traced_memory()[1] < 300_000
+    finally:
+        tracemalloc.stop()
+    gc.disable()
+    try:
+        gone = weakref.ref(x), weakref.ref(result)
+        del x, result
+        assert [x() for x in gone] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_threads_write_separate_parts_of_one_array():
+    def count(row):
+        for _ in range(50):
+            for i in range(len(row)):
+                row[i] += 1
+
+    compiled, table, interval = nf.compile(count), nf.zeros((3, 40_000)), sys.getswitchinterval()
+    compiled(nf.zeros(N))
+
+    def work(k):
+        for _ in range(20):
+            compiled(table[k]) if k else table[k].__iadd__(50)
+
+    threads = [threading.Thread(target=work, args=(k,)) for k in range(3)]
+    sys.setswitchinterval(1e-5)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert (table == 1000).all()
