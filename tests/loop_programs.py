@@ -134,7 +134,15 @@ class Writer:
         a, b, v = self.matrix(depth - 1), self.matrix(0), self.vector("n", 0)
         options = f"({a} + {b})", f"({a} * {v})", f"({a} - {v}[:, None])", f"({a} @ {b})", f"np.outer({v}, x)"
         return pick(
-            [*options, a, f"np.triu({a})", f"{a}.reshape(-1).reshape(n, n)", f"({a} - {b}.min(0, keepdims=True))"]
+            [
+                *options,
+                a,
+                f"np.triu({a})",
+                f"{a}[p]",
+                f"{a}[:, p]",
+                f"{a}.reshape(-1).reshape(n, n)",
+                f"({a} - {b}.min(0, keepdims=True))",
+            ]
         )
 
     def simple(self):
@@ -161,7 +169,15 @@ class Writer:
             return pick([f"{pick('AB')}[:] = {self.matrix(2)} % 7", "A[1:, :-1] = (A[:-1, 1:] + B[1:, 1:]) % 5"])
         if kind == 13:
             mask = f"{self.row('n')} > 2"
-            return pick([f"x[{mask}] = {self.number(0)}", f"x[{mask}] = y[{mask}] + 1", f"y[{mask}] += 1", "x[p] = y"])
+            return pick(
+                [
+                    f"x[{mask}] = {self.number(0)}",
+                    f"x[{mask}] = y[{mask}] + 1",
+                    f"y[{mask}] += 1",
+                    "x[p] = y",
+                    "A[p, 1:] += B[:, :-1]",
+                ]
+            )
         if kind == 14:
             return pick([f"_, t = bump({self.row('n')}, k % {'n' if self.rarely(0.5) else 4})", "bump(z, 1)"])
         return f"w = {self.vector('n')}; {self.simple()}; {pick(['s = w[1] % 5', 'np.remainder(w, 5, out=y)'])}"

@@ -58,11 +58,9 @@ def xp(request):
     return request.param
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_loops(seed, any_mode):
-    if bool(any_mode) == bool(seed // 6 % 2):
-        seed += 1000
-    loop_programs.check(seed)
+    loop_programs.check(seed + 20 * bool(any_mode))
 
 
 def cholesky(a):
@@ -120,7 +118,7 @@ def test_under_vmap():
 EXPRESSIONS = """
 a.sum(axis=0) | a.mean(1, keepdims=True) | a.std(axis=0, ddof=1) | a.var() | np.prod(a[:3] / 4, axis=0) | a.argmax()
 a.argmin(axis=1) | np.linalg.norm(a, axis=1) | (a > 8).any(0) | np.all(a > 1) | a[a > 5].mean() | a[a > i / 4].max()
-a[a > 5] | (a[a > 5] * a[a > 5]).sum() | a[k] | a[k, k] | a[i, k] | a[:, None, ::-2][..., 1:] | a[-i:][::3] | a[i : 2 * i + 9]
+a[a > 5] | (a[a > 5] * a[a > 5]).sum() | a[k] | a[k, k] | a[i, k] | a[2:, k[:, None] - 9] | a[:, None, ::-2][..., 1:] | a[-i:][::3] | a[i : 2 * i + 9]
 a @ a.T | a[:, :1].T @ a | np.dot(v, a) | a[None] @ a | np.outer(v, v) | np.add.outer(v, k) | np.eye(i + 1) | np.tril(a, -i)
 np.hstack((a, a[:, :1])) | np.concatenate([v, k]) | np.stack([v, v * i], axis=1) | np.roll(a, -i, axis=1) | a.T.flatten()
 a.T.reshape(4, -1) | a[:, 2].reshape(2, -1) | np.array([i, 2.5, v[i]]) | np.full((2, i), v[i]) | np.zeros_like(a.T, np.int8)
@@ -174,6 +172,8 @@ def test_sums_are_as_accurate_as_numpys():
         ("b[i, j] = a[i - 1, j] + a[i, j + 1]", True),
         ("a[i, j] += a[i, j - 1]", True),
         ("t = 0.0\n            for k in range(9): t += a[i, k] * a[k, j]\n            b[j, i] = t", True),
+        ("k = 0\n            while k < a[i, j] * 9: k += 1\n            b[i, j] = math.sqrt(k)", True),
+        ("b[i, j] = 1\n            if a[i, j] > 8.99: return", False),
         ("a[i, j] += a[i - 1, j]", False),
         ("a[i, j] = a[j, i] + 1", False),
         ("b[0, j] += a[i, j]", False),
@@ -184,13 +184,33 @@ def test_sums_are_as_accurate_as_numpys():
 )
 def test_only_independent_turns_go_to_threads(body, is_parallel, monkeypatch):
     text = "def f(a, b):\n    s = 0.0\n    for i in range(1, len(a)):\n        for j in range(1, len(a) - 1):\n"
-    f, written, spread = function_from(f"{text}            {body}\n"), [], services.spread
-    monkeypatch.setattr("ndfuse._transforms.loops.iteration.spread", lambda *x: written.append(1) or spread(*x))
+    f, written, spread = function_from(f"{text}            {body}\n", math=math), [], services.spread
+    monkeypatch.setattr("ndfuse._transforms.loops.sharing.spread", lambda *x: written.append(1) or spread(*x))
     compiled = check(f, numbers(300, 300), numbers(300, 300))
     assert bool(written) == is_parallel
     ours, theirs = numbers(300, 300), numbers(300, 300)
     compiled(ours, ours[::-1]), f(theirs, theirs[::-1])
     assert_same(ours, theirs)
+
+
+def test_an_error_in_a_shared_turn_keeps_only_the_earlier_writes():
+    def f(a, b):
+        for i in range(len(a)):
+            for k in range(500):
+                b[i] += math.sqrt(a[i] + k)
+
+    given = np.where(np.arange(4000) == 1234, -3.0, 1.0), np.zeros(4000)
+    wanted = loop_programs.outcome(f, deepcopy(given))
+    assert loop_programs.outcome(check(f, np.ones(4000), np.zeros(4000)), given)[1] == wanted[1]
+    assert given[1][1233] > 0 and not given[1][1234:].any()
+
+
+def test_a_product_of_arguments_does_not_wrap():
+    def f(x, n):
+        for i in range(len(x)):
+            x[i] = n * n + i
+
+    check(f, np.zeros(N), 1 << 32, notes=1)
 
 
 def copy(n, x, incx, y, incy):

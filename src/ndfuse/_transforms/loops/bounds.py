@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Int, Mark, Truth, is_number, name_of
-from ndfuse._transforms.loops.values import Box, Root
+from ndfuse._transforms.loops.values import Box, Root, identity
 
 LIMIT = 1 << 31  # of each bound, so that no sum or product of two overflows
 _OPERAND = re.compile(r"%\w+")
@@ -102,11 +102,13 @@ class Nest:
         def own_indexes(box: Box) -> set[Hashable]:
             code = self.mark.code
             points = [(k, low) for k, (low, high) in enumerate(box.ranges) if is_number(code.distance(high, low), 1)]
-            return {(box.parent, k, name_of(x)) for k, x in points if self._differs(x, names, depth)}
+            return {(identity(box.parent), k, name_of(x)) for k, x in points if self._differs(x, names, depth)}
 
         for written in (x for x in accesses if x.is_write):
             rivals = [own_indexes(x.box) for x in accesses if x.roots & written.roots]
-            if not self.is_invariant(written.box.parent[0], depth) or not set.intersection(*rivals):
+            parent = written.box.parent
+            is_fixed = all(self.is_invariant(x, depth) for x in (parent.pointer, *parent.shape, *parent.strides))
+            if not is_fixed or not set.intersection(*rivals):
                 return False
         return True
 

@@ -34,7 +34,7 @@ Keywords = Mapping[str, Any]
 _ROUNDING = {math.floor: "floor", math.ceil: "ceil", math.trunc: "trunc", round: "rint"}
 _METHODS = frozenset(dir(np.ndarray)) - purity.MUTATORS - set(purity.ESCAPES) - {"view", "tolist", "tobytes", "dumps"}
 # NumPy's functions of these names make NumPy's arrays even of ours.
-_CONVERTING = ("array", "full")
+_CONVERTING = ("array", "asanyarray", "asarray", "full")
 _TOOLBOXES = tuple(f"ndfuse.{name}" for name in ("fft", "image", "linalg", "signal", "special", "stats"))
 _OPERATOR_NAMES = {function: name for name, function in arithmetic.IN_PYTHON.items()} | {pow: "power"}
 

@@ -43,6 +43,7 @@ class Code(Function):
         self.formulas: dict[str, tuple[str, Int, Int]] = {}  # how each integer follows from two others
         self.exit: Callable[[], str] = str  # gives the label at which Python takes over
         self.checks, self.is_outlined = 0, parent is not None
+        self.failure = ""  # what stands for that label in the turns that threads share
         self.nest: Nest | None = None
         self._known: list[dict[str, str]] = [{}]
         self._is_counting = False
@@ -168,7 +169,12 @@ class Code(Function):
         """A sum, difference or product. If it does not fit, Python takes over."""
         if operation == "sub" and isinstance(y, int) and y > -(1 << 63):
             operation, y = "add", -y
-        if self.nest and self.nest.reach(unchecked := self._exact(operation, x, y)):
+        if (
+            (nest := self.nest)
+            and nest.reach(x)
+            and nest.reach(y)
+            and nest.reach(unchecked := self._exact(operation, x, y))
+        ):
             return unchecked
         operands = (("i64", self.word(n).code) for n in (x, y))
         pair = self.named("{i64, i1}", self.call("{i64, i1}", f"llvm.s{operation}.with.overflow.i64", *operands))
@@ -225,14 +231,18 @@ class Code(Function):
         following = self._label()
         self._enter(f"{typed(self.truth(condition))}, label %{following}, label %{label}{hint}", following)
 
+    def way_out(self) -> str:
+        self.checks += 1
+        return self.failure or self.exit()
+
     def check(self, condition: Truth) -> None:
         """Leave the statement to Python unless a condition holds."""
         key = f"check {name_of(condition)}"
         if self.nest and self.nest.is_certain and isinstance(condition, Value) and self.nest.is_invariant(condition):
             self.nest.conditions.append(condition)
         elif condition is not True and not any(key in known for known in self._known):
-            self._known[-1][key], self.checks = "", self.checks + 1
-            self.unless(condition, self.exit(), ', !prof !{!"branch_weights", i32 100000, i32 1}')
+            self._known[-1][key] = ""
+            self.unless(condition, self.way_out(), ', !prof !{!"branch_weights", i32 100000, i32 1}')
 
     def check_within(self, x: Int, low: int, high: int) -> None:
         if not (self.nest and self.nest.proves(x, low, high + 1)):

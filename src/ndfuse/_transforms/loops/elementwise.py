@@ -105,10 +105,9 @@ def _loop(name: str, kinds: Sequence[Any]) -> tuple[DType, ...]:
         first = name == "where"
         common = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds[first:]))
         return (BOOL,) * first + (common,) * (len(kinds) - first)
-    if name in _COMPARISONS and int in [k for k in kinds if isinstance(k, type)]:
-        # NumPy compares an integer with any Python int, whether or not its dtype could hold that.
-        if all(np.dtype(kind).kind in "biu" for kind in kinds):
-            return tuple(UINT64 if np.dtype(kind) == UINT64 else INT64 for kind in kinds)
+    # NumPy compares an integer with any Python int, whether or not its dtype could hold that.
+    if name in _COMPARISONS and any(k is int for k in kinds) and all(np.dtype(k).kind in "biu" for k in kinds):
+        return tuple(UINT64 if np.dtype(kind) == UINT64 else INT64 for kind in kinds)
     try:
         return model.resolve_dtypes((*kinds, *[None] * model.nout))[: model.nin]
     except TypeError:

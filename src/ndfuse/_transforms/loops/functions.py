@@ -224,6 +224,12 @@ def _astype(w: Writer, origin: Origin, x: Any, dtype: Any) -> Any:
     return cast(_copy(w, origin, x), dtype)
 
 
+@native("asarray", "asanyarray")
+def _asarray(w: Writer, origin: Origin, x: Any, /, dtype: Any = NONE) -> Any:
+    is_same = isinstance(x, Elements | Selected) and x.origin is origin and _dtype(dtype, x.dtype) == x.dtype
+    return x if is_same else _from_items(w, origin, x, dtype)
+
+
 @native("array")
 def _from_items(w: Writer, origin: Origin, x: Any, /, dtype: Any = NONE) -> Any:
     if isinstance(x, Elements | Selected):

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Protocol
 
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.bounds import Nest
-from ndfuse._transforms.loops.code import Code, Int
+from ndfuse._transforms.loops.code import Int
 from ndfuse._transforms.loops.definition import Loop, Names, Unreadable, assigned_in, loops_in
 from ndfuse._transforms.loops.expressions import Expressions
 from ndfuse._transforms.loops.scope import Findings, Join, Scope
 from ndfuse._transforms.loops.sequences import item_at, length_of, sequence
-from ndfuse._transforms.loops.services import HEAR_SIGNALS, SHARED_FROM, TILES, WORK_BETWEEN_SIGNALS, spread
-from ndfuse._transforms.loops.values import Items, View
+from ndfuse._transforms.loops.sharing import share_turns
+from ndfuse._transforms.loops.values import Items, View, identity
 
 TURN_WORK = 16  # that a turn counts as, beside its passes over arrays
+UNKNOWN_TURNS = 32  # a guess
 MOST_WORK = 1 << 30  # estimates stop here, so that their products cannot overflow
 LONGEST_UNPOLLED = 1 << 27  # turns of an innermost loop, which would not be vectorised if it looked for signals
 
@@ -41,10 +43,10 @@ class Nesting:
     """The loops that are open, in all functions. `inner_work` has, for each, the work of the loops in one turn."""
 
     findings: Findings
-    inner_work: list[list[Int | None]] = field(default_factory=lambda: [[]])
+    inner_work: list[list[Int]] = field(default_factory=lambda: [[]])
     is_parallel: bool = False
     is_fallback: bool = False
-    returns: int = 0
+    skips: int = 0  # of statements that are left to Python
 
 
 @contextmanager
@@ -76,7 +78,7 @@ def read_while(body: Body, node: ast.While, nesting: Nesting) -> bool:
     code, definition = w.code, scope.definition
     scope.commit(definition.before[node])
     after, done = Join(scope, assigned_in(node), definition.after[node]), code.label()
-    nesting.inner_work[-1].append(None)
+    nesting.inner_work[-1].append(UNKNOWN_TURNS * TURN_WORK)
     code.depth += 1
     with w.uncertain(), _cycle(body, node, nesting.findings) as head:
         scope.enter(node)
@@ -152,29 +154,24 @@ class ForLoop:
         if nest is None:
             self._turns(0, self._length, self._after, [])
             return
-        checks, accesses, size = code.checks, len(nest.accesses), len(code.types)
-        exits, counters = self._after.arrivals + nesting.returns, list[Int]()
+        accesses, size, counters = len(nest.accesses), len(code.types), list[Int]()
         work, is_parallel = nest.mark.promise(INT64), findings.parallel.get(self._key) and not nesting.is_parallel
         nesting.inner_work.append([])
-        if is_parallel:
-            self._on_threads(work, counters)
-        else:
+        needs_serial = not is_parallel or self._on_threads(work, counters)
+        size, departures = len(code.types) - size, self._after.arrivals + nesting.skips
+        inner = nesting.inner_work.pop()
+        if needs_serial:
+            first, accesses, counters = len(code.types), len(nest.accesses), []
+            nesting.inner_work.append([])
+            was_parallel, nesting.is_parallel = nesting.is_parallel, bool(nesting.is_parallel or is_parallel)
             self._turns(0, self._length, self._after, counters)
-        inner, turns = nesting.inner_work.pop(), nest.reach(self._length)
-        is_bounded = all(x is not None for x in inner)
-        with nest.mark.revisited() as first:
-            each = first.lesser(
-                sum(map(first.word, filter(lambda x: x is not None, inner)), first.integer(len(code.types) - size)),
-                MOST_WORK,
-            )  # type: ignore[arg-type]
-            nest.mark.keep(work, first.word(each))
-            total = turns and first.lesser(first.multiply(first.greater(turns[1], 0), each), MOST_WORK)
-        nesting.inner_work[-1].append(total if is_bounded else None)
+            size, inner, nesting.is_parallel = len(code.types) - first, nesting.inner_work.pop(), was_parallel
+            departures += 1
+        self._estimate(nest, work, size, inner)
         is_independent = (
             (is_outermost or bool(inner))
-            and is_bounded
-            and code.checks == checks
-            and self._after.arrivals + nesting.returns == exits + 1
+            and self._after.arrivals + nesting.skips == departures
+            and not any(isinstance(x, ast.Return) for x in ast.walk(self._node))
             and not assigned_in(self._node) & self._scope.definition.between_turns[self._node]
             and any(x.is_write for x in nest.accesses[accesses:])
             and nest.separates(nest.accesses[accesses:], counters, code.depth)
@@ -182,47 +179,48 @@ class ForLoop:
         if (is_parallel and not is_independent) or (is_independent and self._key not in findings.parallel):
             findings.parallel[self._key], findings.has_new_plans = is_independent, True
 
-    def _on_threads(self, work: Value, counters: list[Int]) -> None:
-        """The turns go to the pool in batches, between which signals are heard."""
-        w, scope, nesting = self._w, self._scope, self._nesting
-        code, values, was_visible = w.code, dict(scope.values), scope.is_visible
+    def _estimate(self, nest: Nest, work: Value, size: int, inner: Sequence[Int]) -> None:
+        """Give `work` its value, that of one turn, and tell the loop around this one the work of all."""
+        turns = nest.reach(self._length)
+        with nest.mark.revisited() as code:
+            each = code.lesser(reduce(code.add, inner, size + 1), MOST_WORK)
+            nest.mark.keep(work, code.word(each))
+            count = UNKNOWN_TURNS if turns is None else code.greater(turns[1], 0)
+            self._nesting.inner_work[-1].append(code.lesser(code.multiply(count, each), MOST_WORK))
 
-        def tile(inner: Code, start: Value, stop: Value, _: Value) -> None:
-            w.code, scope.is_visible, nesting.is_parallel = inner, False, True
-            inner.depth += 1
+    def _on_threads(self, work: Value, counters: list[Int]) -> bool:
+        w, scope, nesting = self._w, self._scope, self._nesting
+        values, was_visible, nest = dict(scope.values), scope.is_visible, w.code.nest
+        assert nest is not None
+
+        def turns(start: Int, stop: Int) -> list[View]:
+            scope.is_visible, nesting.is_parallel, first = False, True, len(nest.accesses)
             end = Join(scope, frozenset(), frozenset())
-            self._turns(inner.add(start, first), inner.add(stop, first), end, counters, depth=0)
+            self._turns(start, stop, end, counters)
             end.enter()
-            w.code, scope.is_visible, nesting.is_parallel = code, was_visible, False
+            scope.is_visible, nesting.is_parallel, scope.values = was_visible, False, dict(values)
+            return list({identity(x.box.parent): x.box.parent for x in nest.accesses[first:] if x.is_write}.values())
 
         scope.enter(self._node)
-        code.depth += 1
-        batch = code.word(code.greater(code.integer(16 * WORK_BETWEEN_SIGNALS) / work, TILES))
-        with code.count(0, self._length, batch) as first:
-            count = code.lesser(batch, code.subtract(self._length, first))
-            code.depth -= 1
-            spread(code, count, 1, code.is_less(SHARED_FROM, code.multiply(count, work)), tile)
-            w.fuel.spend(code, code.multiply(count, work))
-            code.depth += 1
-            w.fuel.poll(code, HEAR_SIGNALS)
-        code.depth -= 1
+        needs_serial = share_turns(w, self._length, work, turns, self._after.arrive)
         scope.values = values
-        self._after.arrive()
+        return needs_serial
 
-    def _turns(self, start: Int, stop: Int, after: Join, counters: list[Int], depth: int = 1) -> None:
+    def _turns(self, start: Int, stop: Int, after: Join, counters: list[Int]) -> None:
         w, scope, node, body = self._w, self._scope, self._node, self._body
         code, live = w.code, scope.definition.before[node.body[0]]
         nest, done = code.nest, code.label()
-        code.depth += depth
-        is_polled = not (nest and self._is_innermost and (turns := nest.reach(self._length)))
-        if not is_polled:
-            assert nest and turns
+        code.depth += 1
+        turns = nest and nest.reach(self._length)
+        is_polled = not (turns and self._is_innermost)
+        if nest and turns and not is_polled:
             with nest.mark.revisited() as first:
                 nest.conditions.append(first.is_less(turns[1], LONGEST_UNPOLLED))
             w.fuel.spend(code, code.multiply(self._length, TURN_WORK))
-        store: Callable[[Int], None] = lambda x: w.slots.store_counter(
-            code, self._key, code.word(x), is_visible=scope.is_visible
-        )
+
+        def store(position: Int) -> None:
+            w.slots.store_counter(code, self._key, code.word(position), is_visible=scope.is_visible)
+
         store(code.add(start, -1))
         with _cycle(body, node, self._nesting.findings) as head:
             position, values = code.word(code.add(w.slots.load_counter(code, self._key), 1)), dict(scope.values)
@@ -238,10 +236,10 @@ class ForLoop:
                 scope.enter(node.body[0])
                 if is_polled:
                     w.fuel.spend(code, TURN_WORK)
-                    w.fuel.poll(code)
+                    w.fuel.poll(code, is_bounded=bool(turns))
                 body.jumps.append((after, head))
                 if body.block(node.body):
                     head.arrive()
                 body.jumps.pop()
             _otherwise(body, node, done, values, after)
-        code.depth -= depth
+        code.depth -= 1

@@ -24,8 +24,10 @@ from ndfuse._transforms.loops.values import Elements, Mapped, Positions, View, i
 
 LIGHT = 12  # the cost of an element, up to which several registers of them are folded at once
 TERMS_PER_BLOCK = 8  # that each lane adds plainly
+RUN_LANES = 8  # of a mask, that are tested together for being all true or all false
 ROWS_PER_PASS = 16  # that a fold down the columns reads side by side
 PRODUCT = "product"  # the name of a `Mapped` whose sum is taken as BLAS takes it, with fused multiply-adds
+MASKED = "masked"  # and of one that a fold may skip where its first operand is false
 
 
 def _alias_class(code: Code, view: View) -> str:
@@ -206,13 +208,27 @@ class Kernel:
 
         self._run([*self.outer, self.axis][0], body)
 
+    def scatter(self, target: View, offsets: Elements, source: Elements | Value) -> None:
+        """Store at some offsets in the target, in C order."""
+        code = self.code
+        with _nest(code, {axis: (0, n) for axis, n in enumerate(self.shape)}, {}) as position:
+            cursor = Cursor(code, position, 0, position[0], 1)
+            write(
+                code,
+                target,
+                code.offset(target.pointer, target.dtype.itemsize, cursor.get(offsets)),
+                cursor.get(source),
+            )
+
     def _take(self, cursor: Cursor, total: Variable, source: Elements, combiner: Elementwise) -> None:
         code = cursor.code
         if isinstance(source, Mapped) and source.name == PRODUCT and source.dtype.kind == "f":
             first, second = map(cursor.wide, source.operands)
             total.set(code.fma(first, second, total.get()))
         else:
-            total.set(_combined(code, combiner, total.get(), cursor.get(source)))
+            is_masked = isinstance(source, Mapped) and source.name == MASKED
+            with code.when(not is_masked or code.any_lane(cursor.get(source.operands[0]))):  # type: ignore[attr-defined]
+                total.set(_combined(code, combiner, total.get(), cursor.get(source)))
 
     def _fold_row(
         self, code: Code, position: dict[int, Int], row: tuple[Int, Int], source: Elements, combiner: Elementwise
@@ -316,12 +332,23 @@ class Kernel:
         """Store the elements that a mask picks, in C order. The target has room for one more than their `count`."""
         code, last = self.code, len(self.shape) - 1
         taken = Variable(code, code.integer(0))
-        lanes = code.target.vector_bytes // max(dtypes.real_dtype(x.dtype).itemsize for x in parts_of(mask))
+        lanes = RUN_LANES
         with _nest(code, {axis: (0, self.shape[axis]) for axis in range(last)}, {}) as position:
             for start, stop, width in _stages(code, 0, self.shape[last], (lanes, 1)):
                 with code.count(start, stop, width) as first:
-                    has_any = width == 1 or code.any_lane(Cursor(code, position, last, first, width).get(mask))
-                    with code.when(has_any), code.count(first, first + width) as index:
+                    run, is_mixed = Cursor(code, position, last, first, width), code.truth(True)
+                    if width > 1:
+                        is_whole = ~code.any_lane(~run.get(mask)) & (taken.get() + width <= code.word(count))
+                        with code.when(is_whole):
+                            write(
+                                code,
+                                target,
+                                code.offset(target.pointer, target.dtype.itemsize, taken.get()),
+                                run.wide(source),
+                            )
+                            taken.set(taken.get() + width)
+                        is_mixed = code.any_lane(run.get(mask)) & ~is_whole
+                    with code.when(is_mixed), code.count(first, first + width) as index:
                         cursor = Cursor(code, position, last, index, 1)
                         # Another thread may have changed the mask since it was counted.
                         place = code.offset(target.pointer, target.dtype.itemsize, code.lesser(taken.get(), count))

@@ -225,7 +225,11 @@ class Inputs:
             self.arrays.append((place, facts, roots))
             self._reserve(place, array_form(host, Origin.OURS if kind is Array else Origin.NUMPY, roots))
             is_usable = "{2}({x})" if kind is Array else "{x}.flags.aligned"
-            return "type({x}) is {0} and {x}.dtype == {1} and " + is_usable, (kind, x.dtype, _is_array)
+            return "type({x}) is {0} and ({x}.dtype, {x}.ndim) == {1} and " + is_usable, (
+                kind,
+                (x.dtype, x.ndim),
+                _is_array,
+            )
         if _is_fixed(x):
             return "{x} is {0}" + " or (type({x}) is {1} and {x} == {0})" * isinstance(x, str | np.dtype), (x, kind)
         if kind is FunctionType:

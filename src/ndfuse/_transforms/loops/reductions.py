@@ -14,7 +14,7 @@ from ndfuse._ir.primitives.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._ir.primitives.reduction import IDENTITIES
 from ndfuse._transforms.loops.code import Int, is_number
 from ndfuse._transforms.loops.elementwise import apply, formula, mapped
-from ndfuse._transforms.loops.kernels import PRODUCT, size_of
+from ndfuse._transforms.loops.kernels import MASKED, PRODUCT, size_of
 from ndfuse._transforms.loops.numbers import constant, integer
 from ndfuse._transforms.loops.python_calls import NOTHING, call_python
 from ndfuse._transforms.loops.storing import (
@@ -45,7 +45,8 @@ def fold(w: Writer, x: Any, combiner: Elementwise, axes: Sequence[int] | None = 
         if combiner in (MAXIMUM, MINIMUM):
             w.code.check(count_of(w, x.mask) > 0)
         other = constant(w.code, x.dtype.type(IDENTITIES[combiner](x.dtype)))
-        return fold(w, apply(w, "where", [replace(x.mask, origin=x.origin), x.source, other]), combiner)
+        terms = apply(w, "where", [replace(x.mask, origin=x.origin), x.source, other])
+        return fold(w, replace(terms, name=MASKED), combiner)
     x = stored(w, x) if isinstance(x, Selected) else x
     axes = range(x.ndim) if axes is None else axes
     for axis in axes if combiner in (MAXIMUM, MINIMUM) else ():

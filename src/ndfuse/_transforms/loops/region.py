@@ -32,6 +32,7 @@ from ndfuse._transforms.loops.services import (
     HEAR_SIGNALS,
     INTERPRETER,
     LAUNCH,
+    MAY_UNDO,
     POOL,
     REQUEST,
     SCRATCH,
@@ -117,7 +118,7 @@ class Version:
             self._slots, self._calls, self._source = w.slots, w.calls, LoopSource(HOST.target, str(w.module))
             self._context = ctypes.c_int64 * (EXCHANGE + max([2, *(call.words for call in w.calls)]))
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
-            self._uses_threads = "@part" in self._source.code
+            self._uses_threads, self._may_undo = "@part" in self._source.code, True
             w.slots.finish()
         inputs.objects.clear()  # the reader's cycles would hold them until the next collection
 
@@ -140,7 +141,7 @@ class Version:
         _, run, blank = self._loaded
         context, frame, error = self._context.from_buffer_copy(blank), self._frame(), None
         handler = partial(self._serve, context, memory)
-        context[HANDLER] = id(handler)
+        context[HANDLER], context[MAY_UNDO] = id(handler), self._may_undo
         if self._uses_threads:
             context[THREADS], context[SCRATCH] = HOST.threads.reserve(config.num_threads), WORKSPACE.scratch
         try:
@@ -150,6 +151,8 @@ class Version:
                 raise
             error = interruption
         memory.has_ended = True
+        # Turns that keep failing would be undone again and again.
+        self._may_undo &= self._sites[context[SITE]][0].statement is None
         return [self._stop(x, frame, memory) for x in self._sites[context[SITE]]], error
 
     def _are_unchanged(self, found: Sequence[Any]) -> bool:

@@ -15,12 +15,13 @@ from ndfuse._transforms.loops.code import Code, Int, Truth
 from ndfuse._transforms.loops.memory import HEADER_BYTES, HOLDERS, LIST, LISTS, NEXT, SIZE
 
 INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef")
-HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, FREE = range(4, 14)
+HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, MAY_UNDO, FREE = range(4, 15)
 EXCHANGE = FREE + LISTS
 # Requests. The others are the numbers of calls. Any gives Python a chance to handle signals.
 ALLOCATE, HEAR_SIGNALS, CHECK_INPUTS = -1, -2, -3
 
 WORK_BETWEEN_SIGNALS = 1 << 26  # in simple instructions: some tens of milliseconds
+WORK_PER_TILE = 1 << 33
 SHARED_FROM = 1 << 17  # less work than this is done before a second thread has its operands in cache
 TILES = 16  # however many threads there are, so that sums do not depend on that
 KERNEL = "ptr %bounds, ptr %numbers, ptr %arguments, ptr %scratch"
@@ -106,21 +107,29 @@ def change_holders(code: Code, change: str, block: str) -> None:
 class Fuel:
     """The work that is left until the next look for Ctrl-C, and for variables that another thread has changed."""
 
-    def __init__(self, code: Code) -> None:
-        self._code, self._slot = code, code.stack("i64")
-        code.write(self._slot, code.integer(WORK_BETWEEN_SIGNALS))
+    def __init__(self) -> None:
+        self._slots: dict[int, str] = {}
+
+    def _slot(self, code: Code) -> str:
+        if id(code) not in self._slots:
+            self._slots[id(code)] = code.variable(
+                "i64", str(WORK_PER_TILE if code.is_outlined else WORK_BETWEEN_SIGNALS)
+            )
+        return self._slots[id(code)]
 
     def spend(self, code: Code, work: Int) -> None:
-        if code is self._code:
-            code.write(self._slot, code.read(self._slot, INT64) - code.word(work))
+        code.write(self._slot(code), code.read(self._slot(code), INT64) - code.word(work))
 
-    def poll(self, code: Code, request: int = CHECK_INPUTS) -> None:
-        if code is self._code:
-            with code.when(code.read(self._slot, INT64) < 0, rare=True):
-                code.write(self._slot, code.integer(WORK_BETWEEN_SIGNALS))
+    def poll(self, code: Code, request: int = CHECK_INPUTS, *, is_bounded: bool = False) -> None:
+        """Only the calling thread can ask Python, so a tile with a loop that may never end gives up instead."""
+        if not code.is_outlined:
+            with code.when(code.read(self._slot(code), INT64) < 0, rare=True):
+                code.write(self._slot(code), code.integer(WORK_BETWEEN_SIGNALS))
                 checks = code.checks
                 ask_python(code, request)
-                code.checks = checks  # it stops no turn half way, so it need not keep turns from threads
+                code.checks = checks  # it stops no turn half way
+        elif not is_bounded:
+            code.check(code.read(self._slot(code), INT64) >= 0)
 
 
 def spread(

@@ -80,8 +80,8 @@ class Reader:
     Global = Nonlocal = Pass
 
     def Raise(self, node: ast.stmt) -> bool:
-        self.w.code.checks += 1
-        self.w.code.jump(self.w.code.exit())
+        self._nesting.skips += not isinstance(node, ast.Raise)
+        self.w.code.jump(self.w.code.way_out())
         self.scope.abandon()
         return False
 
@@ -136,7 +136,6 @@ class Reader:
         if self._end is not None:
             self._end.arrive()
         else:
-            self._nesting.returns += 1
             self._leave(
                 (scope.definition.after[scope.statement] if isinstance(scope.statement, ast.Return) else frozenset())
                 | {RESULT}

@@ -137,7 +137,7 @@ def stretched(w: Writer, x: Any, shape: Sequence[Int]) -> Any:
 
 
 def box_of(view: View) -> Box:
-    return view.box or Box(identity(view), tuple((0, n) for n in view.shape), tuple(range(view.ndim)))  # type: ignore[arg-type]
+    return view.box or Box(view, tuple((0, n) for n in view.shape), tuple(range(view.ndim)))
 
 
 def _span(code: Code, view: View) -> tuple[Int, Int]:
@@ -154,7 +154,7 @@ def _are_apart(code: Code, x: View, y: View) -> Truth:
     first, second = box_of(x), box_of(y)
     pairs = (
         [(_span(code, x), _span(code, y))]
-        if first.parent != second.parent
+        if identity(first.parent) != identity(second.parent)
         else zip(first.ranges, second.ranges, strict=True)
     )
     return code.negation(code.both(*(code.both(code.is_less(a, d), code.is_less(c, b)) for (a, b), (c, d) in pairs)))
@@ -176,22 +176,23 @@ def _is_safe(code: Code, target: View, *sources: Elements | Value | None) -> Tru
     return code.both(*conditions)
 
 
-def _fitted(w: Writer, source: Elements, shape: Sequence[Int]) -> Elements:
+def fitted(w: Writer, source: Elements, shape: Sequence[Int], dtype: DType) -> Elements:
+    """A value that is assigned to an array of this shape and dtype."""
+    if source.dtype.kind == "c" and dtype.kind not in "cb":
+        raise Unreadable("drops imaginary parts")
     if source.ndim > len(shape):
         raise Unreadable("assigns an array to one with fewer axes")
     for own, n in zip(source.shape[::-1], shape[::-1], strict=False):
         if not is_number(own, 1):
             same_extent(w.code, own, n)
-    return stretched(w, source, shape)  # type: ignore[no-any-return]
+    return cast(stretched(w, source, shape), dtype)  # type: ignore[no-any-return]
 
 
 def assignment(w: Writer, target: View, source: Elements | Value, mask: Elements | None = None) -> Callable[[], None]:
     """Do all of `target[mask] = source` that can fail, and give the function that does the rest."""
     code = w.code
     if isinstance(source, Elements):
-        if source.dtype.kind == "c" and target.dtype.kind not in "cb":
-            raise Unreadable("drops imaginary parts")
-        source = cast(_fitted(w, source, target.shape), target.dtype)
+        source = fitted(w, source, target.shape, target.dtype)
     mask = broadcast_to(mask, target.shape)
     w.before_write(target)
     is_safe = _is_safe(code, target, source, mask)

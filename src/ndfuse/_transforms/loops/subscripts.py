@@ -7,18 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ndfuse._core.dtypes import BOOL, INT64, UINT64
+from ndfuse._core.dtypes import BOOL, UINT64
 from ndfuse._ir.builder import Value
-from ndfuse._ir.primitives.arithmetic import MAXIMUM
-from ndfuse._transforms.loops import kernels
+from ndfuse._transforms.loops import gathers, kernels
 from ndfuse._transforms.loops.bounds import Access
 from ndfuse._transforms.loops.code import Code, Int, is_number
 from ndfuse._transforms.loops.definition import Unreadable
-from ndfuse._transforms.loops.elementwise import mapped
 from ndfuse._transforms.loops.numbers import element, index, is_number_of
 from ndfuse._transforms.loops.python_calls import NOTHING, call_python
-from ndfuse._transforms.loops.storing import assignment, box_of, cast, kernel, same_extent, stored
+from ndfuse._transforms.loops.storing import assignment, box_of, same_extent, stored
 from ndfuse._transforms.loops.values import (
+    NONE,
     Elements,
     Fixed,
     Items,
@@ -189,43 +188,16 @@ def _mask(w: Writer, x: Elements, entries: Sequence[Any]) -> Elements | None:
     return mask
 
 
-def _are_positions(view: View, entries: Sequence[Any]) -> bool:
-    arrays = [x for x in entries if isinstance(x, Elements | Selected)]
-    are_integers = all(x.dtype.kind in "iu" and x.dtype != UINT64 for x in arrays)
-    return (
-        bool(arrays)
-        and are_integers
-        and len(entries) == view.ndim
-        and all(is_number_of(x, "iu") or any(x is y for y in arrays) for x in entries)
-    )
-
-
-def _gathered(w: Writer, view: View, entries: Sequence[Any]) -> Mapped:
-    code, operands = w.code, list[Any]()
-    for entry, extent in zip(entries, view.shape, strict=True):
-        if is_number_of(entry):
-            operands.append(code.word(wrapped(code, index(w, entry), extent)))
-            continue
-        positions = cast(stored(w, entry), INT64)
-        beyond = mapped(
-            w,
-            "beyond",
-            lambda _, xs: (xs[0] >= xs[1]) | (xs[0] < -xs[1]),
-            [positions, code.word(extent)],
-            BOOL,
-            view.origin,
-        )
-        code.check(~kernel(w, beyond).fold_all(beyond, MAXIMUM))
-        operands.append(positions)
-
-    def rule(code: Code, indexes: Sequence[Value]) -> Value:
-        offset = code.integer(0)
-        for x, extent, stride in zip(indexes, view.shape, view.strides, strict=True):
-            offset = offset + code.select(x < 0, x + code.word(extent), x) * code.word(stride)
-        lanes = (code.offset(view.pointer, view.dtype.itemsize, code.shuffle(offset, [k])) for k in range(offset.lanes))
-        return kernels.packed(code, [kernels.read(code, view, pointer) for pointer in lanes])
-
-    return replace(mapped(w, ("gather", identity(view)), rule, operands, view.dtype, view.origin, 4), tables=(view,))  # type: ignore[no-any-return]
+def _picked(w: Writer, view: View, entries: Sequence[Any]) -> tuple[View, Mapped] | None:
+    """A view without the key's slices and numbers, and the offsets in it of what its arrays of integers pick."""
+    arrays = [k for k, x in enumerate(entries) if isinstance(x, Elements | Selected)]
+    indexes = [k for k, x in enumerate(entries) if k in arrays or is_number_of(x, "iu")]
+    are_integers = all(entries[k].dtype.kind in "iu" and entries[k].dtype != UINT64 for k in arrays)
+    are_slices = all(k in indexes or (isinstance(x, Items) and x.kind is slice) for k, x in enumerate(entries))
+    if not arrays or not are_integers or not are_slices or indexes[-1] - indexes[0] >= len(indexes):
+        return None
+    part = _basic(w, view, [Items(slice, (NONE,) * 3) if k in arrays else x for k, x in enumerate(entries)])
+    return part, gathers.offsets_of(w, part, indexes[0], [entries[k] for k in arrays])
 
 
 def item(w: Writer, x: Any, key: Any) -> Any:
@@ -235,9 +207,8 @@ def item(w: Writer, x: Any, key: Any) -> Any:
     view = stored(w, x)
     if all(map(_is_basic, entries)):
         return value_of(w, _basic(w, view, entries))
-    return (
-        _gathered(w, view, entries) if _are_positions(view, entries) else call_python(w, operator.getitem, [view, key])
-    )
+    picked = _picked(w, view, entries)
+    return gathers.gathered(w, *picked) if picked else call_python(w, operator.getitem, [view, key])
 
 
 def _source(w: Writer, value: Any, view: View) -> Elements | Value:
@@ -284,5 +255,7 @@ def item_assignment(w: Writer, view: View, key: Any, value: Any, *, is_alone: bo
             return assignment(w, view, element(w, value, view.dtype), mask)
         if isinstance(value, Selected) and identity(value.mask) == identity(mask):
             return assignment(w, view, value.source, mask)
+    if (is_number_of(value) or isinstance(value, Elements | Selected)) and (picked := _picked(w, view, entries)):
+        return gathers.scattering(w, *picked, _source(w, value, view))
     w.before_write(view)
     return lambda: call_python(w, operator.setitem, [view, key, value], result=NOTHING)  # type: ignore[no-any-return]

@@ -88,7 +88,7 @@ Root: TypeAlias = int | tuple[Any, ...]
 class Box(NamedTuple):
     """The ranges of another view's indexes that a view lies in, and the view's own axis for each that it has whole."""
 
-    parent: tuple[Any, ...]  # its identity
+    parent: View
     ranges: tuple[tuple[Int, Int], ...]
     axes: tuple[int | None, ...]
 

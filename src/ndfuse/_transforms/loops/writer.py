@@ -31,7 +31,7 @@ class Writer:
         write_routines(self.module, target)
         self.code = Code(self.module, "void @run(ptr %context, ptr noalias %inputs, ptr noalias %frame)", target)
         release_lock(self.code)
-        self.fuel, self.slots = Fuel(self.code), Slots()
+        self.fuel, self.slots = Fuel(), Slots()
         self.inputs = inputs
         inputs.restart(self.code.mark())
         self.calls: list[Any] = []
