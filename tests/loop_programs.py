@@ -89,7 +89,8 @@ class Writer:
         if kind == 12:
             return f"({self.vector(length, 1)} @ {self.vector(length, 0)})"
         if kind == 13:
-            return f"{self.vector(length, 1)}.{pick(['sum', 'sum', 'any', 'max', 'argmin'] if length == 'n' or self.rarely() else ['sum'])}()"
+            names = ["sum", "sum", "any", "max", "argmin"] if length == "n" or self.rarely() else ["sum"]
+            return f"{self.vector(length, 1)}.{pick(names)}()"
         return pick(
             [f"len({self.vector(length, 0)})", f"np.sum({self.matrix(1)})", "x[y > 2].sum()", "np.median(x[:3])"]
         )

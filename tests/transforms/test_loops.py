@@ -118,16 +118,18 @@ def test_under_vmap():
 EXPRESSIONS = """
 a.sum(axis=0) | a.mean(1, keepdims=True) | a.std(axis=0, ddof=1) | a.var() | np.prod(a[:3] / 4, axis=0) | a.argmax()
 a.argmin(axis=1) | np.linalg.norm(a, axis=1) | (a > 8).any(0) | np.all(a > 1) | a[a > 5].mean() | a[a > i / 4].max()
-a[a > 5] | (a[a > 5] * a[a > 5]).sum() | a[k] | a[k, k] | a[i, k] | a[2:, k[:, None] - 9] | a[:, None, ::-2][..., 1:] | a[-i:][::3] | a[i : 2 * i + 9]
-a @ a.T | a[:, :1].T @ a | np.dot(v, a) | a[None] @ a | np.outer(v, v) | np.add.outer(v, k) | np.eye(i + 1) | np.tril(a, -i)
-np.hstack((a, a[:, :1])) | np.concatenate([v, k]) | np.stack([v, v * i], axis=1) | np.roll(a, -i, axis=1) | a.T.flatten()
-a.T.reshape(4, -1) | a[:, 2].reshape(2, -1) | np.array([i, 2.5, v[i]]) | np.full((2, i), v[i]) | np.zeros_like(a.T, np.int8)
-a.astype(np.int16) // 2 | np.round(a) | np.exp(a) ** 2 | a**0.5 | 2.0**v | k**2 | k**k | v[i] ** -1.5 | a.clip(2, i + 2) | ~k
-z * z / (z + 1) | z.real @ z.imag | abs(z) | z.conj().sum() | np.exp(z[i]) | z[::-1] * 1j | z[z.real > 4] | 1j * v[i]
+a[a > 5] | (a[a > 5] * a[a > 5]).sum() | a[k] | a[k, k] | a[i, k] | a[2:, k[:, None] - 9] | a[:, None, ::-2][..., 1:]
+a[-i:][::3] | a[i : 2 * i + 9] | a @ a.T | a[:, :1].T @ a | np.dot(v, a) | a[None] @ a | np.outer(v, v)
+np.add.outer(v, k) | np.eye(i + 1) | np.tril(a, -i) | np.hstack((a, a[:, :1])) | np.concatenate([v, k])
+np.stack([v, v * i], axis=1) | np.roll(a, -i, axis=1) | a.T.flatten() | a.T.reshape(4, -1) | a[:, 2].reshape(2, -1)
+np.array([i, 2.5, v[i]]) | np.full((2, i), v[i]) | np.zeros_like(a.T, np.int8) | a.astype(np.int16) // 2 | np.round(a)
+np.exp(a) ** 2 | a**0.5 | 2.0**v | k**2 | k**k | v[i] ** -1.5 | a.clip(2, i + 2) | ~k | z * z / (z + 1)
+z.real @ z.imag | abs(z) | z.conj().sum() | np.exp(z[i]) | z[::-1] * 1j | z[z.real > 4] | 1j * v[i]
 np.linalg.solve(a + 999 * np.eye(len(a)), v) | np.fft.rfft(v) | np.sort(a, axis=0) | np.nonzero(v > 5) | np.diff(v)
-np.linspace(0, 1, i + 2) | np.einsum("ij,j->i", a, v) | k.astype(int) + (2**62 + i) | np.ravel(a) | np.repeat(v, 2) | v.cumsum()
-math.log(v[i]) | math.atan2(i, 2) | math.erf(i) | math.ceil(v[i]) | divmod(-i, 3) | i**i // 2**i % 7 | complex(i, 1) ** 2
-max(k[i], 3) | min((v[i], i, 4.5)) | (1, 2.5, True)[i % 3] | v[i].item() | np.uint8(i) - 1 < -1 | a.shape[::-1] + (a.size,)
+np.linspace(0, 1, i + 2) | np.einsum("ij,j->i", a, v) | k.astype(int) + (2**62 + i) | np.ravel(a) | np.repeat(v, 2)
+v.cumsum() | math.log(v[i]) | math.atan2(i, 2) | math.erf(i) | math.ceil(v[i]) | divmod(-i, 3) | i**i // 2**i % 7
+complex(i, 1) ** 2 | max(k[i], 3) | min((v[i], i, 4.5)) | (1, 2.5, True)[i % 3] | v[i].item() | np.uint8(i) - 1 < -1
+a.shape[::-1] + (a.size,)
 """
 
 

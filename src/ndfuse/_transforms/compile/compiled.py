@@ -34,7 +34,7 @@ from ndfuse._transforms.compile.refusal import FirstAssignment, LongLoop, NeedsP
 from ndfuse._transforms.compile.replay import Miss, direct_replay, general_replay
 from ndfuse._transforms.compile.tracing import Trace
 from ndfuse._transforms.compile.tree import Stage, grown, stages_of
-from ndfuse._transforms.compile.watcher import MAX_UNROLLED, MAX_UNROLLED_IF_UNREAD
+from ndfuse._transforms.compile.watcher import MAX_UNROLLED
 from ndfuse._transforms.loops.running import LONG, NOT_RUN, Loops
 
 __all__ = ["compile"]
@@ -46,6 +46,7 @@ MAX_STATES = 32
 MAX_STATES_ALIKE = 4  # for the same arguments. Each keeps alive the arrays that it found
 MAX_NUMBERS = 4096
 REMEMBERED_REASONS = 100
+CALLS_BEFORE_UNROLLING = 64  # with a long loop that is not native, after which a trace of all its turns may pay
 
 # Tracing puts markers in arrays that other functions may share. A call that finds the lock taken runs as Python.
 _TRACING = threading.Lock()
@@ -126,6 +127,7 @@ class Compiled(Wrapper):
         self._last_key: Key | None = None
         self.loops = Loops()
         self._turns: float = LONG  # that a trace may unroll
+        self._unread_calls = 0
         self.__call__: Callable[..., Any] = self._call
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -197,8 +199,9 @@ class Compiled(Wrapper):
             return self.__wrapped__(*args, **kwargs)
         runs = self.loops.runs
         result = self.loops.call(self.__wrapped__, args, kwargs)
-        if self.loops.runs == runs and self._turns == MAX_UNROLLED:
-            self.__call__, self._turns = self._call, MAX_UNROLLED_IF_UNREAD
+        self._unread_calls = self._unread_calls + 1 if self.loops.runs == runs else 0
+        if self._unread_calls >= CALLS_BEFORE_UNROLLING:
+            self.__call__, self._turns = self._call, inf
         return _delivered(result, args, kwargs)
 
     def _refused(self, refusal: Refusal) -> Miss:

@@ -38,11 +38,10 @@ from ndfuse._transforms.compile.purity import CONTAINERS, is_ours, is_pure
 from ndfuse._transforms.compile.reads import Computed, Reads
 from ndfuse._transforms.compile.recording import Recording
 from ndfuse._transforms.compile.refusal import FirstAssignment, LongLoop, NeedsPlainNumbers, Raised, Refusal
-from ndfuse._transforms.loops.running import LONG, is_in_loop
+from ndfuse._transforms.loops.foresight import expected_turns, loops_around
 
 MAX_INSTRUCTIONS = 1_000_000  # a few seconds of watching
-# The turns that a trace unrolls if the function around them cannot be native code, and if the loop itself cannot.
-MAX_UNROLLED, MAX_UNROLLED_IF_UNREAD = 64, 256
+MAX_UNROLLED = 64  # turns, if the function around them cannot be native code
 TURNS_PER_DECISION = 4
 
 
@@ -242,6 +241,8 @@ class _Frame:
                 raise trace.refusal
             if "JUMP_BACKWARD" in name:
                 self._count_turn()
+            elif name == "GET_ITER":
+                self._check_turns(self.turns + expected_turns(self.frame, self._variable))
         if trace.has_called_back and not _ENDING.fullmatch(name):
             trace.went_on()
         if self.operand is not None:
@@ -272,13 +273,20 @@ class _Frame:
 
     def _count_turn(self) -> None:
         """A loop that decides by its data in each turn is no use unrolled, and so soon counts as long."""
-        watcher, legs = self.watcher, len(self.watcher.trace.legs)
-        self.turns += 1 if legs == self.legs or watcher.turns <= LONG else TURNS_PER_DECISION
-        self.legs = legs
-        # Under another transform it could not run as native code, but only as Python.
-        limit = watcher.turns if len(current_mode().recorders) == 1 else max(watcher.turns, MAX_UNROLLED_IF_UNREAD)
-        if self.turns >= limit and is_in_loop(self.frame):
+        legs = len(self.watcher.trace.legs)
+        self.turns, self.legs = self.turns + (1 if legs == self.legs else TURNS_PER_DECISION), legs
+        self._check_turns(self.turns)
+
+    def _check_turns(self, turns: int) -> None:
+        limit = self.watcher.turns
+        if len(current_mode().recorders) > 1:  # under another transform it could only run as Python
+            limit = max(limit, MAX_UNROLLED)
+        if turns >= limit and loops_around(self.frame):
             raise LongLoop("has a long loop", "nf.scan keeps one in the graph")
+
+    def _variable(self, name: str) -> Any:
+        value = local(self.frame, name, self.frame.f_globals.get(name))
+        return value.value if type(value) is Number else value
 
     # The stack
 

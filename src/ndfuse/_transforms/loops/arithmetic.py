@@ -235,5 +235,5 @@ def extreme(w: Writer, name: str, operands: Sequence[Any]) -> Any:
         ):
             best = Number(w.code.choose(replaces, x.value, best.value), x.origin)
         else:
-            best = first_of(w, [(replaces, lambda x=x: x), (True, lambda best=best: best)])  # type: ignore[misc]
+            best = first_of(w, [(replaces, lambda x=x: x), (True, lambda best=best: best)])
     return best

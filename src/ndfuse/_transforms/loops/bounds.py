@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Int, Mark, Truth, is_number, name_of
-from ndfuse._transforms.loops.values import Box, Root, identity
+from ndfuse._transforms.loops.values import Box, Root, View, identity
 
 LIMIT = 1 << 31  # of each bound, so that no sum or product of two overflows
 _OPERAND = re.compile(r"%\w+")
@@ -95,22 +95,29 @@ class Nest:
         self.conditions += conditions
         return True
 
-    def separates(self, accesses: Sequence[Access], counters: Sequence[Int], depth: int) -> bool:
-        """Whether no turn of a loop touches an element that another writes. Its counters differ in each turn."""
-        names = set(map(name_of, counters))
+    def rivals(self, accesses: Sequence[Access], counters: Sequence[Int], depth: int) -> list[tuple[View, View]] | None:
+        """The arrays that must be apart for no turn of a loop to touch an element that another writes.
+
+        None if it may even so. The loop's counters differ in each turn.
+        """
+        names, pairs = set(map(name_of, counters)), dict[Hashable, tuple[View, View]]()
 
         def own_indexes(box: Box) -> set[Hashable]:
             code = self.mark.code
             points = [(k, low) for k, (low, high) in enumerate(box.ranges) if is_number(code.distance(high, low), 1)]
-            return {(identity(box.parent), k, name_of(x)) for k, x in points if self._differs(x, names, depth)}
+            return {(k, name_of(x)) for k, x in points if self._differs(x, names, depth)}
 
-        for written in (x for x in accesses if x.is_write):
-            rivals = [own_indexes(x.box) for x in accesses if x.roots & written.roots]
-            parent = written.box.parent
-            is_fixed = all(self.is_invariant(x, depth) for x in (parent.pointer, *parent.shape, *parent.strides))
-            if not is_fixed or not set.intersection(*rivals):
-                return False
-        return True
+        for written in (x.box.parent for x in accesses if x.is_write):
+            shared: set[Hashable] | None = None
+            for box in (x.box for x in accesses if x.roots & written.roots):
+                other = box.parent
+                if not all(self.is_invariant(x, depth) for x in (other.pointer, *other.shape, *other.strides)):
+                    return None
+                if identity(other) != identity(written):
+                    pairs[identity(written), identity(other)] = written, other
+                elif not (shared := own_indexes(box) if shared is None else shared & own_indexes(box)):
+                    return None
+        return list(pairs.values())
 
     def _differs(self, x: Int, counters: set[Hashable], depth: int) -> bool:
         if name_of(x) in counters:

@@ -21,7 +21,6 @@ from ndfuse._transforms.loops.choices import for_each_type
 from ndfuse._transforms.loops.definition import Unreadable
 from ndfuse._transforms.loops.forms import SUPPORTED
 from ndfuse._transforms.loops.functions import NATIVE, outer
-from ndfuse._transforms.loops.kernels import size_of
 from ndfuse._transforms.loops.numbers import as_dtype, boolean, describe, index, integer, is_number_of, truth, whole
 from ndfuse._transforms.loops.python_calls import NOTHING, call_python
 from ndfuse._transforms.loops.sequences import length_of, sequence
@@ -238,7 +237,7 @@ def attribute(w: Writer, x: Any, name: str) -> Any:
             case "shape":
                 return Items(tuple, tuple(integer(code, n) for n in x.shape))
             case "size":
-                return integer(code, size_of(code, x.shape))
+                return integer(code, code.size(x.shape))
             case "ndim":
                 return integer(code, x.ndim)
             case "T" if x.ndim <= 2 or x.origin is Origin.NUMPY:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -67,6 +67,12 @@ class Code(Function):
         if is_pure:
             self._known[-1][instruction] = name
         return name
+
+    def once(self, key: str, compute: Callable[[], Value]) -> Value:
+        """An integer that takes several instructions, unless the code before has computed it."""
+        if (name := next((known[key] for known in self._known if key in known), None)) is None:
+            name = self._known[-1][key] = compute().code
+        return Value(self, INT64, name)
 
     def _carried(self, x: Value) -> Value:
         carried = super()._carried(x)
@@ -134,6 +140,18 @@ class Code(Function):
         if isinstance(x, int):
             return x * y if isinstance(y, int) else self.multiply(y, x)
         return 0 if is_number(y, 0) else x if is_number(y, 1) else self._exact("mul", x, y)
+
+    def total(self, terms: Iterable[Int]) -> Int:
+        result: Int = 0
+        for term in terms:
+            result = self.add(result, term)
+        return result
+
+    def size(self, shape: Iterable[Int]) -> Int:
+        result: Int = 1
+        for extent in shape:
+            result = self.multiply(result, extent)
+        return result
 
     def turns(self, distance: Int, step: Int) -> Int:
         """The length of `range(0, distance, step)`, where the step is positive."""

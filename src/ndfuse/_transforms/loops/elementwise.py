@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import Context
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,8 @@ _WEAK = {dtype: kind for kind, dtype in PYTHON_DTYPES.items() if kind is not boo
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
-class Formula(NamedTuple):
+@dataclass(frozen=True)
+class Formula:
     function: Function
     constants: tuple[Any, ...]
 
@@ -62,12 +64,12 @@ def _literal(code: Code, x: Any) -> Value:
     return code.constant(x.item(), x.dtype) if x.dtype.kind in "biu" else literal(code, x, x.dtype)
 
 
-@lru_cache(maxsize=1024)
-def _traced(name: str, dtypes: tuple[DType, ...], *numbers: tuple[type, Any]) -> Formula | None:
-    function = reduce(getattr, name.split("."), imported("ndfuse"))
+@lru_cache(maxsize=1024, typed=True)
+def _traced(name: str, dtypes: tuple[DType, ...], *numbers: Any) -> Formula | None:
+    function: Any = reduce(getattr, name.split("."), imported("ndfuse"))
 
     def body(*nodes: Node) -> list[Node]:
-        return [to_node(function(*map(from_node, nodes), *(x for _, x in numbers)))]
+        return [to_node(function(*map(from_node, nodes), *numbers))]
 
     def trace() -> Formula | None:
         with recording_all(device=CPU, lazy=True):
@@ -86,7 +88,7 @@ def _traced(name: str, dtypes: tuple[DType, ...], *numbers: tuple[type, Any]) ->
 
 def formula(name: str, dtypes: Sequence[DType], *numbers: Any) -> Formula:
     """One of our functions, for operands of some dtypes and then some Python numbers."""
-    if (found := _traced(name, tuple(dtypes), *((type(x), x) for x in numbers))) is None:
+    if (found := _traced(name, tuple(dtypes), *numbers)) is None:
         raise NotNative
     return found
 

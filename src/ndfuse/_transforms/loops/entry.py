@@ -45,7 +45,7 @@ def packer(inputs: Inputs) -> Callable[[Found], Packed | None]:
 
     Our arrays are shared while their hosts last, so that they do not move, and no pending work reads them.
     """
-    source, words = Source(), []
+    source, words = Source(), list[str]()
     name, arrays = source.name, list(enumerate(inputs.arrays))
     # Sharing may move a base, so those that must be shared come first.
     for k, (place, facts, _) in sorted(arrays, key=lambda x: x[0] not in inputs.written):

@@ -20,7 +20,6 @@ from ndfuse._transforms.loops.choices import first_of
 from ndfuse._transforms.loops.code import Int, is_number
 from ndfuse._transforms.loops.elementwise import apply, mapped
 from ndfuse._transforms.loops.forms import SUPPORTED, form_of
-from ndfuse._transforms.loops.kernels import size_of
 from ndfuse._transforms.loops.numbers import constant, element, index, integer, is_number_of
 from ndfuse._transforms.loops.python_calls import call_python
 from ndfuse._transforms.loops.storing import (
@@ -339,11 +338,11 @@ def _reshape(w: Writer, origin: Origin, x: Any, /, shape: Any) -> Any:
     x = _viewed(w, x, origin)
     view = stored(w, replace(x, order=tuple(range(x.ndim))) if not isinstance(x, View) else x)
     known = _shape(w, Items(tuple, tuple(integer(code, 1 if k in unknown else n) for k, n in enumerate(wanted))))
-    size, rest = size_of(code, view.shape), checked_size(code, known)
+    size, rest = code.size(view.shape), checked_size(code, known)
     for k in unknown:
         code.check(code.is_less(0, rest))
         known[k] = size if is_number(rest, 1) else code.word(size) / code.word(rest)
-    code.check(code.is_equal(size_of(code, known), size))
+    code.check(code.is_equal(code.size(known), size))
     order = tuple(range(len(known)))
 
     def reshaped(dense: View) -> View:

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any, Protocol
 
 from ndfuse._core.dtypes import BOOL, INT64
@@ -17,7 +16,7 @@ from ndfuse._transforms.loops.definition import Loop, Names, Unreadable, assigne
 from ndfuse._transforms.loops.expressions import Expressions
 from ndfuse._transforms.loops.scope import Findings, Join, Scope
 from ndfuse._transforms.loops.sequences import item_at, length_of, sequence
-from ndfuse._transforms.loops.sharing import share_turns
+from ndfuse._transforms.loops.sharing import Written, share_turns
 from ndfuse._transforms.loops.values import Items, View, identity
 
 TURN_WORK = 16  # that a turn counts as, beside its passes over arrays
@@ -174,7 +173,7 @@ class ForLoop:
             and not any(isinstance(x, ast.Return) for x in ast.walk(self._node))
             and not assigned_in(self._node) & self._scope.definition.between_turns[self._node]
             and any(x.is_write for x in nest.accesses[accesses:])
-            and nest.separates(nest.accesses[accesses:], counters, code.depth)
+            and nest.rivals(nest.accesses[accesses:], counters, code.depth) is not None
         )
         if (is_parallel and not is_independent) or (is_independent and self._key not in findings.parallel):
             findings.parallel[self._key], findings.has_new_plans = is_independent, True
@@ -183,7 +182,7 @@ class ForLoop:
         """Give `work` its value, that of one turn, and tell the loop around this one the work of all."""
         turns = nest.reach(self._length)
         with nest.mark.revisited() as code:
-            each = code.lesser(reduce(code.add, inner, size + 1), MOST_WORK)
+            each = code.lesser(code.total([size + 1, *inner]), MOST_WORK)
             nest.mark.keep(work, code.word(each))
             count = UNKNOWN_TURNS if turns is None else code.greater(turns[1], 0)
             self._nesting.inner_work[-1].append(code.lesser(code.multiply(count, each), MOST_WORK))
@@ -193,13 +192,17 @@ class ForLoop:
         values, was_visible, nest = dict(scope.values), scope.is_visible, w.code.nest
         assert nest is not None
 
-        def turns(start: Int, stop: Int) -> list[View]:
+        depth = w.code.depth
+
+        def turns(start: Int, stop: Int) -> Written:
             scope.is_visible, nesting.is_parallel, first = False, True, len(nest.accesses)
             end = Join(scope, frozenset(), frozenset())
             self._turns(start, stop, end, counters)
             end.enter()
             scope.is_visible, nesting.is_parallel, scope.values = was_visible, False, dict(values)
-            return list({identity(x.box.parent): x.box.parent for x in nest.accesses[first:] if x.is_write}.values())
+            accesses = nest.accesses[first:]
+            views = {identity(x.box.parent): x.box.parent for x in accesses if x.is_write}
+            return Written(list(views.values()), nest.rivals(accesses, counters, depth) or [])
 
         scope.enter(self._node)
         needs_serial = share_turns(w, self._length, work, turns, self._after.arrive)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import reduce
 
 from ndfuse._backends.accumulate import two_sum
 from ndfuse._backends.cpu.llvm import Variable, in_bytes, suffix_of, type_of, typed
@@ -104,7 +103,7 @@ class Cursor:
         code, lanes, stride = self.code, self.lanes, view.strides[self._axis]
         if isinstance(view, Positions):
             steps = (code.multiply(index, view.strides[axis]) for axis, index in self._position.items())
-            first = code.word(reduce(code.add, steps))
+            first = code.word(code.total(steps))
             return first if lanes == 1 else code.lane_numbers(lanes) * code.word(stride) + first
         if lanes == 1 or is_number(stride, 0):
             return read(code, view, self._pointer(view))
@@ -122,10 +121,6 @@ class Cursor:
         for lane in range(self.lanes):
             with code.when(mask is None or self.lanes == 1 or code.shuffle(mask, [lane])):
                 write(code, view, self._pointer(view, lane), code.shuffle(x, [lane]))
-
-
-def size_of(code: Code, shape: Sequence[Int]) -> Int:
-    return reduce(code.multiply, shape, 1)
 
 
 @contextmanager
@@ -171,8 +166,8 @@ class Kernel:
         self.outer = [axis for axis in axes if axis != self.axis]
         widest = max(dtypes.real_dtype(x.dtype).itemsize for x in parts)
         self.lanes = 1 if not merit(self.axis) and self.cost < len(views) * 3 else code.target.vector_bytes // widest
-        self._is_inline = nested and not self.outer
-        self.work = code.multiply(size_of(code, self.shape), self.cost)
+        self.work = code.multiply(code.size(self.shape), self.cost)
+        self._is_inline = (nested and not self.outer) or (isinstance(self.work, int) and self.work < SHARED_FROM)
         fuel.spend(code, self.work)
 
     def _run(self, axis: int, body: Callable[[Code, dict[int, tuple[Int, Int]], Int], None]) -> Int:

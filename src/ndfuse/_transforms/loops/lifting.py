@@ -75,7 +75,7 @@ class _Lifter:
         is_plain = (
             isinstance(node, ast.Call) and not node.keywords and not any(type(x) is ast.Starred for x in node.args)
         )
-        if not is_plain or getattr(node.func, "id", None) not in ("enumerate", "zip", "reversed"):  # type: ignore[attr-defined]
+        if not is_plain or getattr(getattr(node, "func", None), "id", "") not in ("enumerate", "zip", "reversed"):
             return self.node(node)  # type: ignore[no-any-return]
         call: Any = self._expression(node, "HOOK.turns_of()")
         call.args = [node.func, *map(self._source, node.args)]  # type: ignore[attr-defined]

@@ -65,7 +65,7 @@ class Memory:
 
     def _kept(self, header: HostArray, data: HostArray, number: int) -> int:
         address = address_of(header)
-        _HEADER.from_address(address)[:] = 1, number, data.nbytes
+        _HEADER.from_address(address)[:] = [1, number, data.nbytes]
         self.blocks[address] = header, data
         return address
 

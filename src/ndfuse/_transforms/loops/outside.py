@@ -52,7 +52,7 @@ def _variable(variables: Mapping[str, Any], name: str) -> Any:
 
 def _global(function: FunctionType, name: str) -> Any:
     found = function.__globals__.get(name, MISSING)
-    return function.__builtins__.get(name, MISSING) if found is MISSING else found
+    return function.__builtins__.get(name, MISSING) if found is MISSING else found  # type: ignore[attr-defined]
 
 
 def _enclosed(function: FunctionType, name: str) -> Any:
@@ -91,7 +91,7 @@ def _is_fixed(x: Any) -> bool:
 _NEVER_FIXED = (tuple, range, np.generic, np.ndarray, Array, MethodType, frozenset, bytes)
 
 
-def _kind_of(x: Any) -> Hashable:
+def _kind_of(x: Any) -> tuple[Any, ...]:
     """All that compiled code may assume of an object that is neither an array, a number nor fixed."""
     kind = type(x)
     if kind is Turns:
@@ -246,6 +246,6 @@ class Inputs:
         with self._mark.revisited() as code:
             words = [read_word(code, code.offset("%inputs", 8, k), kind) for k, kind in enumerate(form.kinds, first)]
             if isinstance(form, ArrayForm):  # it comes as the address of NumPy's object
-                words[1] = code.read_pointer(code.offset(words[1], 1, DATA_OFFSET))
+                words[1] = code.read_pointer(code.offset(str(words[1]), 1, DATA_OFFSET))
             value = form.join(code, iter(words))
         return replace(value, place=place) if isinstance(value, Number) else value

@@ -14,6 +14,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, peek
+from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import silently
 from ndfuse._transforms.loops.code import is_number
 from ndfuse._transforms.loops.definition import Unreadable
@@ -83,9 +84,9 @@ def _sample(value: Any, extent: int, number: int, arrays: list[tuple[View, Any]]
             return x.item() if value.origin is Origin.PYTHON else x if value.origin is Origin.NUMPY else from_host(x)
         case View():
             shape = [1 if is_number(n, 1) else extent for n in value.shape]
-            host = np.arange(prod(shape)).reshape(shape) % extent
+            host: HostArray = np.arange(prod(shape)).reshape(shape) % extent
             if value.dtype.kind in "fc":
-                host = host / extent + (extent * np.eye(*shape[-2:]) if value.ndim > 1 else 0)
+                host = host / extent + (extent * np.eye(shape[-2], shape[-1]) if value.ndim > 1 else 0)
             host = host.astype(value.dtype).transpose(value.order).copy().transpose(np.argsort(value.order))
             arrays.append((value, host))
             return from_host(host) if value.origin is Origin.OURS else host

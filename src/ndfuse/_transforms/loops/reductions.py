@@ -14,7 +14,7 @@ from ndfuse._ir.primitives.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._ir.primitives.reduction import IDENTITIES
 from ndfuse._transforms.loops.code import Int, is_number
 from ndfuse._transforms.loops.elementwise import apply, formula, mapped
-from ndfuse._transforms.loops.kernels import MASKED, PRODUCT, size_of
+from ndfuse._transforms.loops.kernels import MASKED, PRODUCT
 from ndfuse._transforms.loops.numbers import constant, integer
 from ndfuse._transforms.loops.python_calls import NOTHING, call_python
 from ndfuse._transforms.loops.storing import (
@@ -81,7 +81,7 @@ def mean(w: Writer, x: Any, axes: Sequence[int] | None, *, keepdims: bool, fewer
         code.check(count > 0)
         return Number(converted(code, total / count, x.dtype), x.origin)
     x = stored(w, x) if isinstance(x, Selected) else x
-    number = code.subtract(size_of(code, [n for k, n in enumerate(x.shape) if axes is None or k in axes]), fewer)
+    number = code.subtract(code.size([n for k, n in enumerate(x.shape) if axes is None or k in axes]), fewer)
     code.check(code.is_less(0, number))
     return apply(w, "divide", [fold(w, x, ADD, axes, keepdims=keepdims), integer(code, number)])
 
@@ -110,7 +110,8 @@ def position_of(w: Writer, x: Any, combiner: Elementwise, axis: int | None) -> A
 def _products(w: Writer, x: Elements, y: Elements) -> Mapped:
     dtype = np.result_type(x.dtype, y.dtype)
     rule = formula("multiply", (dtype, dtype))
-    return mapped(w, PRODUCT, rule, [cast(x, dtype), cast(y, dtype)], dtype, max(x.origin, y.origin))  # type: ignore[no-any-return]
+    products: Mapped = mapped(w, PRODUCT, rule, [cast(x, dtype), cast(y, dtype)], dtype, max(x.origin, y.origin))
+    return products
 
 
 def matmul(w: Writer, x: Any, y: Any) -> Any:
@@ -128,7 +129,7 @@ def matmul(w: Writer, x: Any, y: Any) -> Any:
     if not are_matrices:
         return fold(w, terms, ADD, [axis])
     target = empty(w, terms.dtype, (x.shape[0], y.shape[1]), terms.origin)
-    is_small = code.is_less(size_of(code, terms.shape), BLAS_FROM)
+    is_small = code.is_less(code.size(terms.shape), BLAS_FROM)
     with code.when(is_small):
         _fold_into(w, target, terms, [axis], ADD)
     with code.when(code.negation(is_small)):

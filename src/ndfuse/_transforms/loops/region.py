@@ -115,7 +115,7 @@ class Version:
             self.pack, self._passed = packer(inputs), list(inputs.forms)
             is_for_tape = not w.elements or isinstance(root, ast.FunctionDef)
             self._ours = [k for k, _, _ in inputs.arrays if is_for_tape and type(inputs.objects[k]) is Array]
-            self._slots, self._calls, self._source = w.slots, w.calls, LoopSource(HOST.target, str(w.module))
+            self._slots, self._calls, self._source = w.slots, w.calls, LoopSource(HOST.target, w.text())
             self._context = ctypes.c_int64 * (EXCHANGE + max([2, *(call.words for call in w.calls)]))
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
             self._uses_threads, self._may_undo = "@part" in self._source.code, True
@@ -127,7 +127,8 @@ class Version:
         """The code, the function in it, and a context with what is the same in every run."""
         (library,) = loaded(HOST.identity, [self._source], counted=True)
         functions = (getattr(ctypes.pythonapi, name) for name in INTERPRETER)
-        context = self._context(*(ctypes.cast(function, ctypes.c_void_p).value for function in functions))
+        context = self._context()
+        context[:HANDLER] = [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
         if self._uses_threads:
             context[LAUNCH], context[POOL] = HOST.threads.launch, HOST.threads.state
         context[SITE] = -1
@@ -178,7 +179,7 @@ class Version:
 
     def _stop(self, frame: Frame, words: Any, memory: Memory) -> Stop:
         slots, definition = self._slots, frame.definition
-        variables, remaining, node = {}, {}, frame.statement
+        variables, remaining, node = {}, dict[ast.stmt, Any](), frame.statement
         for name in frame.live:
             if (value := slots.unpack(words, (frame.path, name), memory, MISSING)) is not MISSING:
                 variables[name] = value

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property
-from types import CodeType, FrameType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._core.devices import CPU
@@ -285,15 +285,6 @@ class Loops:
 
 NOT_RUN = object()
 _LOOPS = ContextVar("ndfuse.loops", default=Loops())  # noqa: B039 (it takes what no function is waiting for)
-
-
-def is_in_loop(frame: FrameType) -> bool:
-    """Whether a frame is in a `for` or `while` whose source is known."""
-    try:
-        loops = definition_of(frame.f_code, frame.f_globals).loops
-    except Unreadable:
-        return False
-    return any(loop.lineno <= frame.f_lineno <= (loop.end_lineno or 0) for loop in loops)
 
 
 def _bound(function: FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:

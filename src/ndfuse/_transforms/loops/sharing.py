@@ -7,12 +7,11 @@ runs again in order, so that no later turn's write outlives an earlier turn's er
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from typing import NamedTuple
 
 from ndfuse._core.dtypes import INT64
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Code, Int
-from ndfuse._transforms.loops.kernels import size_of
 from ndfuse._transforms.loops.services import (
     HEAR_SIGNALS,
     MAY_UNDO,
@@ -23,27 +22,34 @@ from ndfuse._transforms.loops.services import (
     change_holders,
     spread,
 )
-from ndfuse._transforms.loops.storing import copy_of, kernel, stored
+from ndfuse._transforms.loops.storing import are_apart, copy_of, kernel, stored
 from ndfuse._transforms.loops.values import View
 from ndfuse._transforms.loops.writer import Writer
 
 WORK_PER_COPIED_ELEMENT = 64  # below which the copy would cost more than a second thread gains
 
 
+class Written(NamedTuple):
+    """The arrays that some turns write, and the pairs of arrays that must be apart for those to be independent."""
+
+    views: Sequence[View]
+    rivals: Sequence[tuple[View, View]]
+
+
 def share_turns(
-    w: Writer, length: Int, work: Value, turns: Callable[[Int, Int], Sequence[View]], done: Callable[[], None]
+    w: Writer, length: Int, work: Value, turns: Callable[[Int, Int], Written], done: Callable[[], None]
 ) -> bool:
-    """`turns(start, stop)` writes a range of them, and gives the arrays that they write. `work` is that of one.
+    """`turns(start, stop)` writes the code for a range of them. `work` is that of one.
 
     `done` writes the way on. If this gives True, the serial loop must be written next.
     """
     code, checks, passes = w.code, w.code.checks, w.passes
     setup, start, end, undo, serial = (code.label() for _ in range(5))
-    failed, written = code.stack("i64"), list[View]()
+    failed, found = code.stack("i64"), list[Written]()
 
     def tile(inner: Code, low: Value, high: Value, _: Value) -> None:
         w.code, inner.failure, finish = inner, inner.label(), inner.label()
-        written.extend(turns(inner.add(low, first), inner.add(high, first)))
+        found.append(turns(inner.add(low, first), inner.add(high, first)))
         inner.jump(finish)
         inner.begin(inner.failure)
         inner.line(f"store atomic i64 1, ptr {failed} monotonic, align 8")
@@ -67,9 +73,12 @@ def share_turns(
 
     code.begin(setup)
     may_fail, held = code.checks > checks, len(w.held)
+    written, rivals = found[0]
     with code.branch():
+        for pair in rivals:
+            code.unless(are_apart(code, *pair), serial)
         if may_fail:
-            size = reduce(code.add, (size_of(code, view.shape) for view in written), SHARED_FROM // 8)
+            size = code.total([SHARED_FROM // 8, *(code.size(view.shape) for view in written)])
             pays = code.is_less(code.word(size) / work * WORK_PER_COPIED_ELEMENT, length)
             code.unless(code.both(pays, code.read(cell(code, MAY_UNDO), INT64) != 0), serial)
         copies = [(view, stored(w, copy_of(view))) for view in written if may_fail]
@@ -90,4 +99,4 @@ def share_turns(
         code.line(f"unreachable\n{code.label()}:")
     code.begin(serial)
     w.passes, code.depth = passes, code.depth - 1
-    return may_fail
+    return may_fail or bool(rivals)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 from ndfuse._core.dtypes import INT64, DType
@@ -80,10 +79,9 @@ def dense_strides(code: Code, shape: Sequence[Int], order: Sequence[int]) -> tup
 
 
 def checked_size(code: Code, factors: Sequence[Int]) -> Int:
-    def times(x: Int, y: Int) -> Int:
-        return code.multiply(x, y) if is_number(x, 1) or is_number(y, 1) else code.checked("mul", x, y)
-
-    size = reduce(times, factors, 1)
+    size: Int = 1
+    for n in factors:
+        size = code.multiply(size, n) if is_number(size, 1) or is_number(n, 1) else code.checked("mul", size, n)
     code.check(code.is_within(size, 0, MAX_BYTES))
     return size
 
@@ -148,7 +146,7 @@ def _span(code: Code, view: View) -> tuple[Int, Int]:
     return low, high + view.dtype.itemsize
 
 
-def _are_apart(code: Code, x: View, y: View) -> Truth:
+def are_apart(code: Code, x: View, y: View) -> Truth:
     if not x.roots & y.roots:
         return True
     first, second = box_of(x), box_of(y)
@@ -164,7 +162,7 @@ def _is_safe(code: Code, target: View, *sources: Elements | Value | None) -> Tru
     """Whether one pass can store a value, since it reads no element of the target but the one that it writes."""
     conditions: list[Truth] = []
     for part in {identity(x): x for x in parts_of(*sources)}.values():
-        conditions += (_are_apart(code, target, table) for table in getattr(part, "tables", ()))
+        conditions += (are_apart(code, target, table) for table in getattr(part, "tables", ()))
         if isinstance(part, View) and part.roots & target.roots and identity(part) != identity(target):
             strides = zip(target.shape, target.strides, part.strides, strict=True)
             is_same = code.both(
@@ -172,7 +170,7 @@ def _is_safe(code: Code, target: View, *sources: Elements | Value | None) -> Tru
                 *(is_number(n, 1) or code.is_equal(x, y) for n, x, y in strides),
                 code.address(part.pointer) == code.address(target.pointer),
             )
-            conditions.append(code.either(_are_apart(code, target, part), is_same))
+            conditions.append(code.either(are_apart(code, target, part), is_same))
     return code.both(*conditions)
 
 
@@ -199,7 +197,7 @@ def assignment(w: Writer, target: View, source: Elements | Value, mask: Elements
     if is_safe is True:
         return lambda: kernel(w, target, source, mask).store(target, source, mask)
     if mask is not None:
-        source, mask = (stored(w, copy_of(x)) if isinstance(x, Elements) else x for x in (source, mask))
+        source, mask = stored(w, copy_of(source)) if isinstance(source, Elements) else source, stored(w, copy_of(mask))
         return lambda: kernel(w, target, source, mask).store(target, source, mask)
     # One kernel stores either to the target or to a buffer, whose strides are as well known as the target's.
     units = [

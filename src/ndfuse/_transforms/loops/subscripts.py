@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ndfuse._backends.cpu.llvm import Variable
 from ndfuse._core.dtypes import BOOL, UINT64
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops import gathers, kernels
 from ndfuse._transforms.loops.bounds import Access
-from ndfuse._transforms.loops.code import Code, Int, is_number
+from ndfuse._transforms.loops.code import Code, Int, is_number, name_of
 from ndfuse._transforms.loops.definition import Unreadable
 from ndfuse._transforms.loops.numbers import element, index, is_number_of
 from ndfuse._transforms.loops.python_calls import NOTHING, call_python
@@ -49,9 +50,20 @@ def wrapped(code: Code, position: Int, extent: Int) -> Int:
     if isinstance(position, int):
         code.check(code.is_less(max(position, -position - 1), extent))
         return position if position >= 0 else code.add(extent, position)
-    position = code.pick(code.is_less(position, 0), code.own(position) + code.word(extent), position)
-    code.check(code.bitcast(code.word(position), UINT64) < code.bitcast(code.word(extent), UINT64))
-    return position
+    limit = code.bitcast(code.word(extent), UINT64)
+    if code.nest and code.nest.is_invariant(position):  # without a branch, it can be done before the nest
+        position = code.word(code.pick(code.is_less(position, 0), code.own(position) + code.word(extent), position))
+        code.check(code.bitcast(position, UINT64) < limit)
+        return position
+
+    def counted_from_start() -> Value:
+        result = Variable(code, code.own(position))
+        with code.when(code.bitcast(result.get(), UINT64) >= limit, rare=True):
+            result.set(result.get() + code.word(extent))
+            code.check(code.bitcast(result.get(), UINT64) < limit)
+        return code.variables.pop(result)
+
+    return code.once(f"{position.code} within {name_of(extent)}", counted_from_start)
 
 
 def _bound(code: Code, x: Int, extent: Int, lowest: int) -> Int:
@@ -101,8 +113,8 @@ def part_of(code: Code, view: View, picks: Sequence[Int | Run]) -> View:
         )
     ranges, axes = list(box.ranges), list[int | None]()
     for k, axis in enumerate(box.axes):
-        pick = None if axis is None else picks[axis]
-        run = Run(pick, 1) if isinstance(pick, int | Value) else pick
+        own = None if axis is None else picks[axis]
+        run = Run(own, 1) if isinstance(own, int | Value) else own
         if run is not None and is_number(run.step, 1):
             low = code.add(ranges[k][0], run.start)
             ranges[k] = low, code.add(low, run.length)
@@ -167,7 +179,7 @@ def _basic(w: Writer, view: View, entries: Sequence[Any]) -> View:
     numbers = [x for entry in entries for x in getattr(entry, "parts", [entry]) if isinstance(x, Number)]
     w.elements += any(w.code.depths.get(x.value.code, 0) > 0 for x in numbers)
     part = part_of(w.code, view, picks)
-    return rearranged(part, axes) if None in axes else part  # type: ignore[no-any-return]
+    return rearranged(part, axes) if None in axes else part
 
 
 def value_of(w: Writer, part: View) -> Any:
@@ -213,7 +225,7 @@ def item(w: Writer, x: Any, key: Any) -> Any:
 
 def _source(w: Writer, value: Any, view: View) -> Elements | Value:
     if isinstance(value, Elements | Selected):
-        return stored(w, value) if isinstance(value, Selected) else value  # type: ignore[no-any-return]
+        return stored(w, value) if isinstance(value, Selected) else value
     return element(w, value, view.dtype)
 
 
@@ -258,4 +270,4 @@ def item_assignment(w: Writer, view: View, key: Any, value: Any, *, is_alone: bo
     if (is_number_of(value) or isinstance(value, Elements | Selected)) and (picked := _picked(w, view, entries)):
         return gathers.scattering(w, *picked, _source(w, value, view))
     w.before_write(view)
-    return lambda: call_python(w, operator.setitem, [view, key, value], result=NOTHING)  # type: ignore[no-any-return]
+    return lambda: call_python(w, operator.setitem, [view, key, value], result=NOTHING)

@@ -17,7 +17,8 @@ class Turns(NamedTuple):
     parts: tuple[Any, ...]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.kind(*self.parts))
+        iterator: Iterator[Any] = self.kind(*self.parts)
+        return iterator
 
 
 def is_sequence(x: Any) -> bool:

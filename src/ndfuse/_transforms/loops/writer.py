@@ -29,7 +29,7 @@ class Writer:
     def __init__(self, target: Target, inputs: Inputs) -> None:
         self.module = Module()
         write_routines(self.module, target)
-        self.code = Code(self.module, "void @run(ptr %context, ptr noalias %inputs, ptr noalias %frame)", target)
+        self.code = Code(self.module, "", target)
         release_lock(self.code)
         self.fuel, self.slots = Fuel(), Slots()
         self.inputs = inputs
@@ -41,6 +41,12 @@ class Writer:
         self.lines: dict[str, None] = {}  # of the loops
         self.passes = 0  # over whole arrays, and calls of Python
         self.elements = 0  # subscripts that change from turn to turn
+
+    def text(self) -> str:
+        """What is said of the frame lets LLVM move its stores out of the loops, to their exits."""
+        frame = f"ptr noalias writable dereferenceable({8 * len(self.slots.cells) + 8}) align 8 %frame"
+        self.code.header = f"void @run(ptr %context, ptr noalias %inputs, {frame})"
+        return str(self.module)
 
     def release(self, start: int = 0) -> None:
         """Let go of the temporaries from a position on."""
