@@ -13,6 +13,7 @@ from children import output_of
 
 import ndfuse as nf
 from ndfuse._backends.cpu.memory import Pool
+from ndfuse._core.system import RLock
 from ndfuse._ir.pending import linearize
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.executable import executable_for
@@ -125,6 +126,23 @@ def is_interrupted(call, moment):
     finally:
         sys.setprofile(None)
     return False
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_an_interrupt_leaves_no_lock_held(depth):
+    lock = RLock()
+
+    def use():
+        with lock:
+            len(())
+
+    for moment in count():
+        with lock if depth else nullcontext():
+            was_interrupted = is_interrupted(use, moment)
+            assert lock._is_owned() == bool(depth), moment
+        assert not lock._is_owned(), moment
+        if not was_interrupted:
+            break
 
 
 @pytest.mark.parametrize("size", [10, 10_000])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import math
 import os
 import sys
@@ -69,13 +70,34 @@ def at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
+RLock = threading.RLock
+if sys.version_info >= (3, 14):
+
+    class RLock(_thread.RLock):
+        """Python 3.14 runs signal handlers after a C `__enter__` has returned, but before the block is protected.
+
+        An interrupt would then leave the lock held. None are run after the return from a Python function.
+        """
+
+        __slots__ = ()
+
+        def __enter__(self) -> bool:
+            depth = self._recursion_count()
+            try:
+                return self.acquire()
+            except BaseException:
+                if self._recursion_count() > depth:
+                    self.release()
+                raise
+
+
 _LOCKS: list[threading.RLock] = []
 _TAKEN_FOR_FORK: list[threading.RLock] = []
 
 
 def fork_safe_lock() -> threading.RLock:
     """A lock that no other thread holds during a fork."""
-    lock = threading.RLock()
+    lock = RLock()
     _LOCKS.append(lock)
     return lock
 
@@ -86,7 +108,7 @@ _JOINING, _RESIZING = fork_safe_lock(), fork_safe_lock()
 @contextmanager
 def delaying_fork() -> Iterator[None]:
     """A fork in another thread waits for the end of this block. Such blocks do not wait for each other."""
-    with (lock := threading.RLock()):
+    with (lock := RLock()):
         try:
             with _JOINING:
                 _LOCKS.append(lock)

@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from inspect import currentframe
-from threading import RLock
 from traceback import walk_stack
 from typing import Any
 
@@ -23,6 +22,7 @@ from ndfuse._array.demands import evaluate_arrays
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import current_mode
+from ndfuse._core.system import RLock
 from ndfuse._ir.bind import constant
 from ndfuse._transforms.compile.callback import callback
 from ndfuse._transforms.compile.decisions import Search

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from threading import Lock
 from typing import Any
 
 import cupy
@@ -23,6 +22,7 @@ from ndfuse._compiler.plan import ProductForm
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DeviceError
 from ndfuse._core.layout import Layout, contiguous
+from ndfuse._core.system import RLock
 from ndfuse._ir.primitive import Library
 
 STAGE_BYTES = 1 << 24  # of page-locked memory, through which an upload goes piece by piece
@@ -47,7 +47,7 @@ class CudaBackend(GpuBackend):
         self.capability: int = 10 * self.properties["major"] + self.properties["minor"]
         super().__init__(CUDA, Target(), code_for)
         self._uploads: deque[tuple[Any, HostArray]] = deque()  # the memory that each reads, until its event has passed
-        self._upload_lock = Lock()
+        self._upload_lock = RLock()
         self._capturing: Any = None
 
     @cached_property
