@@ -839,6 +839,46 @@ def test_a_trace_keeps_what_another_thread_assigns(monkeypatch):
     assert not model.training and not model[0].training
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.seen.append(1),
+        lambda model: model.append(nf.nn.ReLU()),
+        lambda model: model.register_buffer("total", nf.zeros(1)),
+        lambda model: delattr(model, "seen"),
+    ],
+)
+def test_a_trace_keeps_what_another_thread_puts_in_a_module(monkeypatch, change):
+    got, want, run = nf.nn.Sequential(nf.nn.ReLU()), nf.nn.Sequential(nf.nn.ReLU()), Watcher.run
+    got.seen, want.seen = [], []
+    change(want)
+    with another_thread() as pool:
+        monkeypatch.setattr(Watcher, "run", lambda *args: (run(*args), pool.submit(change, got).result())[0])
+        nf.compile(lambda x: nf.grad(lambda x: got(x).sum())(x))(vector(1))
+    found = [(len(x), list(x.state_dict()), getattr(x, "seen", None)) for x in (got, want)]
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("is_threaded", [False, True])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layers, optimizer: layers.append(layers[0]),
+        lambda layers, optimizer: layers.pop(1),
+        lambda layers, optimizer: optimizer.add_param_group({"params": layers[len(optimizer.param_groups)]}),
+    ],
+)
+def test_a_trace_that_changes_the_items_of_our_objects_is_undone(change, is_threaded):
+    def run(decorate):
+        layers = nf.nn.ModuleList([nf.nn.Linear(1, 1) for _ in range(5)])
+        optimizer = nf.optim.SGD(layers[0], lr=0.1)
+        f = decorate(lambda x: (change(layers, optimizer), x + 1)[1])
+        return [(f(vector(1)).item(), len(layers), len(optimizer.param_groups)) for _ in range(3)]
+
+    with another_thread(is_threaded):
+        assert run(nf.compile) == run(lambda f: f)
+
+
 def test_a_changing_number_as_a_key_of_the_result(any_mode):
     f = nf.compile(lambda x, k: {k: x * 2})
     assert [(type(key), key) for k in range(4) for key in f(vector(1), k)] == [(int, k) for k in range(4)]

@@ -8,9 +8,11 @@ import random
 import time
 import types
 import typing
+from collections import OrderedDict, deque
 from dataclasses import dataclass
 
 import numpy as np
+import optree
 import pytest
 
 import ndfuse as nf
@@ -515,3 +517,87 @@ def test_what_a_callback_appends_to_a_list_of_arrays_is_kept(any_mode, decorate,
     for k in range(8):
         step(nf.full(2, k), history if way == "argument" else None)
     assert history == list(range(0, 16, 2))
+
+
+@optree.register_pytree_node_class(namespace="ndfuse")
+class Slotted:
+    __slots__ = ("count", "value")
+
+    def __init__(self, value, count=0):
+        self.value, self.count = value, count
+
+    def __tree_flatten__(self):
+        return (self.value,), self.count
+
+    @classmethod
+    def __tree_unflatten__(cls, count, children):
+        return cls(*children, count)
+
+
+def described(tree):
+    if isinstance(tree, nf.nn.Module):
+        return tree.training, getattr(tree, "note", None), described(dict(tree.named_parameters()))
+    if isinstance(tree, Slotted):
+        return tree.count, described(tree.value)
+    if isinstance(tree, dict):
+        return [(key, described(x)) for key, x in tree.items()]
+    return list(map(described, tree)) if isinstance(tree, list | tuple | deque) else np.asarray(tree).tolist()
+
+
+@pytest.mark.parametrize("decorate", [lambda f: f, nf.compile], ids=["plain", "compiled"])
+@pytest.mark.parametrize("is_argument", [False, True])
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (list, lambda c, x: c.reverse()),
+        (list, lambda c, x: (c.pop(0), c.append(x))),
+        (list, lambda c, x: c.__setitem__(1, c[1] + x)),
+        (lambda a: deque(a, 3), lambda c, x: c.append(x)),
+        (lambda a: {"b": a[0], "a": a[1]}, lambda c, x: c.update(a=c["a"] + x)),
+        (lambda a: {"b": a[0], "a": a[1]}, lambda c, x: c.pop("c") if "c" in c else c.update(c=x)),
+        (lambda a: OrderedDict(enumerate(a)), lambda c, x: c.move_to_end(next(iter(c)))),
+        (lambda a: {"log": ([a[0]], a[1])}, lambda c, x: c["log"][0].__setitem__(0, x)),
+        (lambda a: [nf.nn.ParameterList(a)], lambda c, x: c[0].train(not c[0].training)),
+        (lambda a: nf.nn.ParameterList(a), lambda c, x: (setattr(c, "note", float(x)), c.insert(0, c.pop(2)))),
+        (lambda a: Slotted(a[0]), lambda c, x: setattr(c, "value", c.value + x)),
+    ],
+)
+def test_what_a_callback_changes_in_a_container_reaches_the_original(any_mode, decorate, is_argument, make, change):
+    got, want = (make([nf.full(2, float(k)) for k in range(3)]) for _ in range(2))
+    step = decorate(lambda x, given: nf.callback(change, given if is_argument else got, x.sum()))
+    for k in range(7):
+        step(nf.full(2, float(k)), got if is_argument else None)
+        change(want, nf.full(2, float(k)).sum())
+        assert described(got) == described(want)
+
+
+def test_a_replays_callback_changes_the_dict_of_that_call(any_mode):
+    step = nf.compile(lambda d: nf.callback(lambda d, x: d.update(total=x), d, d["x"].sum()), strict=True)
+    dicts = [{"x": nf.full(2, k)} for k in range(4)]
+    for d in dicts:
+        step(d)
+    assert [d["total"] for d in dicts] == [0, 2, 4, 6] and step.traces == 1
+
+
+def test_an_item_that_a_callback_only_moves_is_still_the_same_array(any_mode):
+    first, second = items = [nf.zeros(2), nf.ones(2)]
+    nf.callback(list.reverse, items)
+    assert items[0] is second and items[1] is first
+    with pytest.raises(ValueError, match="both a list and the copy"):
+        nf.callback(lambda given: (given.pop(), items.append(1)), items)
+
+
+def test_a_replay_raises_if_a_callback_changes_a_container_that_is_returned(any_mode):
+    def step(x, look):
+        metrics = {"loss": x.sum(), "peak": x.max()}
+        nf.callback(look, metrics)
+        return metrics
+
+    def drop(metrics):
+        del metrics["peak"]
+
+    assert list(step(nf.ones(2), drop)) == ["loss"]
+    assert list(nf.compile(step, strict=True)(nf.ones(2), lambda metrics: None)) == ["loss", "peak"]
+    nf.compile(lambda x: nf.callback(drop, {"peak": x.max()}), strict=True)(nf.ones(2))
+    with pytest.raises(nf.Error, match="a callback changed a dict"):
+        nf.compile(step)(nf.ones(2), drop)

@@ -29,6 +29,11 @@ def report_unrepeatable(what: str) -> None:
         recorder.unrepeatable(what)
 
 
+def report_change(*containers: Any) -> None:
+    for recorder in current_mode().recorders:
+        recorder.changing(containers)
+
+
 def is_conditional() -> bool:
     """Whether what is bound now may never run, so that nothing should be evaluated unasked."""
     return any(recorder.conditional for recorder in current_mode().recorders)

@@ -124,5 +124,8 @@ class Recorder:
     def unrepeatable(self, what: str) -> None:
         """State outside every graph was read or changed. `what` completes a sentence that starts with "it"."""
 
+    def changing(self, containers: Sequence[Any]) -> None:
+        """One of our objects is about to change the items of these lists or dicts, which it holds."""
+
     def searched(self, search: Callable[..., Any], operands: Sequence[Node], results: Sequence[Node]) -> None:
         """Positions were found on the host, so their number depends on the operands' values."""

@@ -8,6 +8,7 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 from ndfuse._array.array import Array
 from ndfuse._core.errors import IndexingError
+from ndfuse._ir.bind import report_change
 from ndfuse.nn._module import Module
 
 T = TypeVar("T")
@@ -18,6 +19,10 @@ class _Container(Module, Generic[T]):
 
     def _items(self) -> dict[str, Any]:
         return self._modules
+
+    def _items_to_change(self) -> dict[str, Any]:
+        report_change(self._items())
+        return self._items()
 
     def _put(self, name: str, item: Any) -> None:
         self.add_module(name, item)
@@ -47,7 +52,7 @@ class _List(_Container[T]):
         return list(self._items())[index]
 
     def _renumber(self, items: list[T]) -> None:
-        self._items().clear()
+        self._items_to_change().clear()
         self.extend(items)
 
     def _sliced(self, part: slice) -> Self:
@@ -118,7 +123,7 @@ class _Dict(_Container[T]):
         self._put(key, item)
 
     def __delitem__(self, key: str) -> None:
-        del self._items()[key]
+        del self._items_to_change()[key]
 
     def keys(self) -> KeysView[str]:
         """The keys, in the order that they were added in."""
@@ -139,12 +144,12 @@ class _Dict(_Container[T]):
 
     def pop(self, key: str) -> T:
         """Remove and return an item."""
-        item: T = self._items().pop(key)
+        item: T = self._items_to_change().pop(key)
         return item
 
     def clear(self) -> None:
         """Remove every item."""
-        self._items().clear()
+        self._items_to_change().clear()
 
 
 class Sequential(_List[Module]):

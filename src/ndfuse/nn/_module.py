@@ -18,6 +18,7 @@ from ndfuse._array.placement import placed
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
 from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse._ir.bind import report_change
 from ndfuse._numpy.arrays.ties import PARAMETERS, tied_base
 from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse.nn import _tree
@@ -116,6 +117,7 @@ class Module(Model):
 
     def __delattr__(self, name: str) -> None:
         holder = next((table for table in self._tables() if name in table), None)
+        report_change(vars(self) if holder is None else holder)
         if holder is None:
             object.__delattr__(self, name)
         else:
@@ -192,6 +194,8 @@ class Module(Model):
             raise ArgumentError(
                 f"{type(self).__name__}: the class has an attribute {name!r}, which would hide a member"
             )
+        if name not in table or table[name] is not value:
+            report_change(vars(self), *self._tables())
         for other in (vars(self), *self._tables()):
             if other is not table:
                 other.pop(name, None)

@@ -11,6 +11,7 @@ from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import FLOAT32, FLOAT64
 from ndfuse._core.errors import ArgumentError, MissingKeyError
 from ndfuse._core.mode import changed_mode
+from ndfuse._ir.bind import report_change
 
 # These are kept in arrays, which a compiled function reads on each call. A change to any other option is a new trace.
 LIVE_OPTIONS = ("lr", "betas", "momentum", "weight_decay")
@@ -65,6 +66,7 @@ class ParameterGroup(Mapping[str, Any]):
             for name, first in self._new_slots(self).items():
                 for k, (x, slots) in enumerate(zip(self.parameters, self.slots, strict=True)):
                     if name not in slots and k not in self.frozen:
+                        report_change(slots)
                         slots[name] = ops.full_like(x, first, ops.promote_types(x.dtype, FLOAT32))
 
     def state_of(self, k: int) -> dict[str, Array]:
@@ -96,6 +98,7 @@ class ParameterGroup(Mapping[str, Any]):
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "params":
             raise ArgumentError("a group's parameters cannot be replaced; use add_param_group")
+        report_change(self._plain, self._off)
         if name not in self.live:
             self._plain[name] = value
         else:
@@ -110,6 +113,7 @@ class ParameterGroup(Mapping[str, Any]):
             if name in self.live or name not in self._plain or self._plain[name] != value:
                 self[name] = value
         for name in self._plain.keys() - other._plain.keys() - {"initial_lr"}:  # a schedule that exists needs that
+            report_change(self._plain)
             del self._plain[name]
         self.thaw(self.frozen - other.frozen)
         self.steps[...] = other.steps

@@ -13,6 +13,7 @@ from ndfuse._array.bridge import is_unreached
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._ir.bind import report_change
 from ndfuse._transforms import trees
 from ndfuse.nn import Module
 from ndfuse.nn._gradients import shares
@@ -55,6 +56,7 @@ class Matcher:
         self._homes: list[tuple[Module, str, Array]] = []
 
     def add(self, tree: Any, parameters: Sequence[Array]) -> None:
+        report_change(self._trees, self._homes)
         self._trees.append(tree)
         wanted, given = set(map(id, parameters)), (part for model in trees.models_in(tree) for part in model.modules())
         for module in {id(x): x for x in (*given, *homes())}.values():

@@ -16,6 +16,7 @@ from ndfuse._core.dtypes import FLOAT32, HALF, DType
 from ndfuse._core.errors import ArgumentError, DeviceError, DTypeError
 from ndfuse._core.mode import recording_all
 from ndfuse._core.undoing import Change, all_or_nothing
+from ndfuse._ir.bind import report_change
 from ndfuse._numpy.calls.gated import gated
 from ndfuse.nn._loading import StateError, load
 from ndfuse.optim._groups import ParameterGroup
@@ -91,6 +92,7 @@ class Optimizer:
         with np.errstate(all="ignore"):  # a count of 0 divides by zero
             factors = call_on(group.device, self._factors, group.fixed_options(self.defaults), group.live, group.steps)
         group.factors = {name: ops.zeros_like(x) for name, x in factors.items() if x.ndim}
+        report_change(self.param_groups)
         self.param_groups.append(group)
 
     @property

@@ -319,7 +319,7 @@ class Reads:
             else:
                 self.guard("{1}({0}, {2})", (value, are_same, items), place)
             if type(value) in CONTAINERS:
-                (self.undo.held if is_held else self.undo.others).setdefault(id(value), (value, value.copy()))
+                self.undo.containers.setdefault(id(value), (value, value.copy()))
         else:
             self._opened[id(value)] = value
         for key, item in (*zip(keys or range(len(items)), items, strict=True), *zip(keys, keys, strict=True)):

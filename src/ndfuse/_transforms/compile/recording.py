@@ -137,8 +137,8 @@ class Recording(Recorder):
         if self.has_called_back and self.refusal is None:
             self.refusal = Refusal("goes on after a callback, which may change what it reads", "make that come last")
 
-    def called_back(self, function: Callable[..., Any], arguments: Any, lists: list[Any]) -> None:
-        """Note a callback, whose arguments are `(args, kwargs)` with copies of the arrays, and so of these lists."""
+    def called_back(self, function: Callable[..., Any], arguments: Any) -> None:
+        """Note a callback, whose arguments are `(args, kwargs)`."""
         raise NotImplementedError
 
     def decide(self, decision: Decision, answer: Hashable) -> None:

@@ -30,7 +30,7 @@ from ndfuse._transforms import trees
 from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse._transforms.compile import outcome
 from ndfuse._transforms.compile.arguments import Call, built, flatten
-from ndfuse._transforms.compile.callback import keeping_appends
+from ndfuse._transforms.compile.callback import Deferred, with_copies
 from ndfuse._transforms.compile.guards import State, are_same, checker, value_key
 from ndfuse._transforms.compile.memory import Foreign, Memory, base_spec
 from ndfuse._transforms.compile.numbers import Number
@@ -69,6 +69,7 @@ class Trace(Recording):
         self._views: list[tuple[Array, View, Cell]] = []
         self._delivered: set[int] = set()
         self._handed_on: dict[int, Any] = {}  # the new containers and NumPy arrays, by identity
+        self._deferred: dict[int, Deferred] = {}  # by the effect's position
         self._followed: dict[int, tuple[int, dict[int, int]]] = {}  # by effect: the next variable, and each input's
         self._locks = ExitStack()
         size = sum(call.leaves[k].nbytes for k in call.arrays.values())
@@ -213,25 +214,31 @@ class Trace(Recording):
         for held in (self.taken, self._inputs, self._views, self._leaves, self._containers, self._handed_on):
             held.clear()  # stand-ins refer back to this trace, and the cycle would hold the arguments
 
-    def called_back(self, function: Callable[..., Any], arguments: Any, lists: list[Any]) -> None:
+    def changing(self, containers: Sequence[Any]) -> None:
+        self._reads.undo.changed.update(map(id, containers))
+
+    def called_back(self, function: Callable[..., Any], arguments: Any) -> None:
         self.went_on()
         if not self._is_the_same_each_call(function, set()):
             self.refuse("makes a callback that closes over a value from inside the call", "pass it as an argument")
         is_own = type(function) is FunctionType and is_ours(function) and not function.__closure__
         may_change_state = function is not print and not is_own
         is_followed = may_change_state and self.is_strict
-        if may_change_state and any(id(x) in self._reads.given for x in lists):
-            self.refuse("gives a callback a list argument, to which it may append", "give it `tuple` of the list")
-        if any(id(x) in self._reads.outside for x in lists):
-            function = partial(keeping_appends, function, [x if id(x) in self._reads.outside else None for x in lists])
-        self.effects.append(Effect(self._writes(), function, self._template(arguments), is_followed))
+        # A replay hands the caller's and the captured containers themselves to `callback`, which copies them then.
+        copies = with_copies(arguments, self._reads.given | self._reads.outside.keys(), self.numpy_cells)
+        if may_change_state:
+            function = self._deferred[len(self.effects)] = Deferred(function, arguments, copies)
+        self.effects.append(Effect(self._writes(), function, self._template(copies), is_followed))
         self.has_called_back = may_change_state and not self.is_strict
         if is_followed:
             held = {x.variable: self._last_written.get(cell, x.variable) for cell, x in self._inputs.items()}
             self._followed[len(self.effects) - 1] = self._count, held
 
     def _note_later_uses(self) -> None:
-        """Tell each callback that the function goes on from which arrays it must leave alone."""
+        """Tell each callback which arrays and containers it must leave alone, since the function goes on with them."""
+        for k, deferred in self._deferred.items():
+            went_on = k in self._followed and self._followed[k][0] < self._count
+            deferred.finish(None if went_on else self._handed_on)
         for k, (start, held) in self._followed.items():
             later = self.effects[k + 1 :]
             used = [x for output, step in self.producers.items() if output >= start for x in step.inputs]

@@ -2,8 +2,8 @@
 
 Our own code does that, as in `model.eval()`, and so does NumPy's when it is given somewhere to write. Another thread
 or a signal's handler may change the same objects meanwhile, and will not do so again, so its changes must stay.
-With such company an attribute is put back only if the trace ran code that assigns it, and the user's own containers and
-arrays not at all: the watcher refuses the calls that are known to write to those.
+With such company an attribute is put back only if the trace ran code that assigns it, and a container only if our code
+called `report_change` for it. The watcher refuses the other calls that are known to write to a container or an array.
 """
 
 from __future__ import annotations
@@ -25,21 +25,21 @@ class Undo:
 
     def __init__(self) -> None:
         self.attributes: dict[int, tuple[Any, Any]] = {}  # the `__dict__` of each of our own objects
-        self.held: dict[int, tuple[Any, Any]] = {}  # by our own objects
-        self.others: dict[int, tuple[Any, Any]] = {}
+        self.containers: dict[int, tuple[Any, Any]] = {}
         self.arrays: list[tuple[Any, bytes]] = []  # NumPy's, with their elements
         self.is_alone = not count_other_threads()  # whether every change is the trace's own
+        self.changed: set[int] = set()  # the containers that our code has reported, by identity
         self.our_code: dict[int, CodeType] = {}  # that the trace has run, by identity
 
     def restore(self) -> None:
         assigned = frozenset().union(*map(_assigned_attributes, self.our_code.values()))
-        for attributes, before in self.attributes.values():
+        for key, (attributes, before) in self.attributes.items():
             for name in (*before, *attributes.keys() - before.keys()):
                 old, new = before.get(name, MISSING), attributes.get(name, MISSING)
-                if new is not old and (self.is_alone or name in assigned or new is MISSING):
+                if new is not old and (self.is_alone or name in assigned or (new is MISSING and key in self.changed)):
                     attributes.pop(name) if old is MISSING else attributes.update({name: old})
-        for key, (container, before) in (self.held | self.others if self.is_alone else self.held).items():
-            if key not in self.attributes:
+        for key, (container, before) in self.containers.items():
+            if key not in self.attributes and (self.is_alone or key in self.changed):
                 _restore_items(container, before)
         for array, elements in reversed(self.arrays) if self.is_alone else ():
             if array.flags.writeable and array.nbytes == len(elements) and array.tobytes() != elements:
