@@ -9,7 +9,7 @@ from oracle import assert_same
 
 import ndfuse as nf
 from ndfuse._backends.cpu import target
-from ndfuse._runtime import disk_cache
+from ndfuse._runtime import disk_cache, executable
 from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.executable import executable_for
 
@@ -108,3 +108,14 @@ def test_the_caller_compiles_what_other_threads_cannot(folder, monkeypatch, owne
     monkeypatch.setattr(owner, name, failing)
     with nf.config.override(num_threads=3):
         assert three_kernels() == 3
+
+
+def test_the_many_scalars_of_a_loop_are_not_planned_as_one_program(monkeypatch):
+    lengths, plan = [], executable.executable_for
+    monkeypatch.setattr(executable, "executable_for", lambda *args: lengths.append(len(args[1])) or plan(*args))
+    with nf.config.override(eager_below=1000):
+        x = nf.asarray(np.arange(4001.0))
+        sums = [(x * k).sum() for k in range(1100)]
+        nf.eval(sums)
+    assert max(lengths, default=0) < 20
+    assert list(map(float, sums)) == [2000 * 4001 * k for k in range(1100)]

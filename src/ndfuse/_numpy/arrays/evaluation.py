@@ -14,7 +14,7 @@ from numpy import errstate
 from ndfuse import _compiled
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import pending_node
-from ndfuse._array.demands import evaluate_early
+from ndfuse._array.demands import evaluate_collected, evaluate_early
 from ndfuse._core.containers import contents
 from ndfuse._core.devices import ACCELERATORS, Device, find_device, survey
 from ndfuse._core.mode import changed_mode, current_mode
@@ -25,6 +25,9 @@ from ndfuse._runtime.backends import backend_for
 from ndfuse._runtime.explain import explain_nodes
 
 __all__ = ["default_device", "errstate", "eval", "explain", "info", "sync", "use_device"]
+
+# So many scalars are a loop's results. Planning them as one program would take far longer than computing them.
+_COLLECTED_FROM = 1024
 
 
 def arrays_in(items: Any) -> Iterator[Array]:
@@ -39,7 +42,10 @@ def arrays_in(items: Any) -> Iterator[Array]:
 
 def eval(*arrays: Any) -> None:
     """Compute these arrays now, together, so that they can share kernels. Trees and modules are searched."""
-    evaluate_early(list(arrays_in(arrays)))
+    found = list(arrays_in(arrays))
+    if len(found) >= _COLLECTED_FROM:
+        evaluate_collected([x for x in found if not x.ndim])
+    evaluate_early(found)
 
 
 def sync(device: Device | str | None = None) -> None:
