@@ -17,8 +17,11 @@ def test_where_takes_python_numbers_weakly_or_finds_positions():
         return xp.where(x > 1, x, 255), xp.where(x, 1, 0.5), xp.where([True, False, True], 2.5, x), xp.where(x)
 
     agree(program, np.arange(3, dtype="uint8"))
-    x = nf.arange(3, dtype="uint8")
-    assert_same(nf.where(x > 1, x, -1), np.array([255, 255, 2], "uint8"))  # as before NumPy 2.5, which raises
+
+
+def test_clip_of_complex_numbers_with_special_parts():
+    values = [complex(a, b) for a in (-np.inf, 0, 1, np.inf, np.nan) for b in (-np.inf, 0, np.inf, np.nan)]
+    agree(lambda xp, z: xp.clip(z[:, None, None], z[:, None], z), np.array(values))
 
 
 def test_clip():

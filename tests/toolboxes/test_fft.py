@@ -62,7 +62,8 @@ def test_lines_shared_among_threads(rng, name):
 
 def test_lengths_alone_name_the_last_axes(rng):
     x = rng.standard_normal((4, 5, 6))
-    assert_same(nf.fft.fftn(x, (3, 4)), np.fft.fftn(x, (3, 4), (1, 2)), exact=False)
+    with pytest.deprecated_call():
+        assert_same(nf.fft.fftn(x, (3, 4)), np.fft.fftn(x, (3, 4), (1, 2)), exact=False)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32"])

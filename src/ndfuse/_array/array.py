@@ -27,8 +27,14 @@ class Array(Operators, Methods, Protocols):
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]
 
-    def __new__(cls, shape: Any, dtype: Any = float) -> Any:
-        return ops.empty(shape, dtype)
+    def __new__(
+        cls, shape: Any, dtype: Any = float, buffer: Any = None, offset: int = 0, strides: Any = None, order: Any = None
+    ) -> Any:
+        if buffer is None and strides is None:
+            x = ops.empty(shape, dtype, order or "C")
+        else:
+            x = ops.host.call_on_host(np.ndarray, "ndarray.__new__", (shape, dtype, buffer, offset, strides, order), {})
+        return x if cls is Array or not isinstance(x, Array) else ops.conversion.as_class(cls, x, None)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -33,6 +33,9 @@ cpdef bint is_small(double size) except -1
 @cython.locals(array=ArrayState, mode=Mode)
 cpdef small_host(x)
 
+@cython.locals(cell=Cell, node=Node)
+cpdef bint is_on_host(ArrayState x, bint may_evaluate) except -1
+
 @cython.locals(node=Node)
 cdef _host_now(ArrayState array, Mode mode)
 cpdef bint is_passing(tuple operands, double size, Mode mode) except -1
@@ -58,7 +61,6 @@ cpdef double product_size(a, b) except -1
 @cython.locals(x=ArrayState, y=ArrayState, first=tuple, second=tuple, size=double, k=Py_ssize_t)
 cdef double _broadcast_size(a, b) except -1
 
-@cython.locals(x=ArrayState)
 cdef double _allowance(a, b) except -1
 
 cdef class Gated(Remembered):

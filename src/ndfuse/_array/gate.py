@@ -112,6 +112,20 @@ def _host_now(array: Any, mode: Mode) -> Any:
     return peek(array)
 
 
+def is_on_host(x: ArrayState, may_evaluate: bool) -> bool:
+    """Whether `x._value` is the array's value, after bringing it up to date if that is allowed and simple."""
+    cell = x._cell
+    if x._stamp is not cell.host:
+        node = cell.node
+        if JOINABLE or cell.exports is not None or cell is ALONE or (node is None and cell.host is None):
+            return False
+        if node is not None and (node.device is not CPU or node.depth >= ABSTRACT):
+            return False
+        if node is None or node.data is not None or may_evaluate:
+            peek(x)
+    return x._stamp is x._cell.host
+
+
 def is_passing(operands: Any, size: float, mode: Mode) -> bool:
     """Whether a call that is not small should run at once too. If so its operands are now on the host."""
     return is_main_thread() and LENGTHS.is_passing(size, mode.eager_below) and _brought_to_host(operands, mode)
@@ -212,12 +226,8 @@ def _allowance(a: Any, b: Any) -> float:
         return 1.0
     if len(shape_of(a)) * len(shape_of(b)) != 2 or JOINABLE or current_mode().recorders:
         return 1.0
-    for x in (a, b):
-        if x._stamp is not x._cell.host:
-            node = x._cell.node
-            if x._cell.exports is not None or (node is not None and (node.data is None or node.device is not CPU)):
-                return 1.0
-            peek(x)
+    if not is_on_host(a, False) or not is_on_host(b, False):
+        return 1.0
     return _MATRIX_ALLOWANCE if a.dtype is b.dtype and a.dtype.char in "fdFD" else 1.0
 
 
@@ -302,7 +312,7 @@ class Gated(Remembered):
         return self.recall_pair(a, b, mode, False)
 
     def _is_passing(self, a: Any, b: Any, size: float, mode: Mode) -> bool:
-        if size >= MIDDLING * mode.eager_below or self.result_size is not None:
+        if self.result_size is not None:
             return False
         return is_passing((a, b), _broadcast_size(a, b) if min(operand_size(a), operand_size(b)) > 1 else size, mode)
 

@@ -9,11 +9,13 @@ from typing import Any
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import become, layout_of, with_layout
 from ndfuse._array.operators import Operators
+from ndfuse._array.state import SCALARS
 
+REDUCING_METHODS = ("all", "any", "max", "mean", "min", "prod", "std", "sum", "var")
 _KEEPING_METHODS = (
-    "__getitem__", "all", "any", "argsort", "astype", "choose", "clip", "compress", "conj", "conjugate", "copy",
-    "cumprod", "cumsum", "diagonal", "dot", "flatten", "max", "mean", "min", "prod", "ravel", "repeat", "reshape",
-    "round", "squeeze", "std", "sum", "swapaxes", "take", "transpose", "var", "__copy__", "__deepcopy__",
+    "__getitem__", "argmax", "argmin", "argsort", "astype", "choose", "clip", "compress", "conj", "conjugate", "copy",
+    "cumprod", "cumsum", "diagonal", "dot", "flatten", "ravel", "repeat", "reshape", "round", "squeeze", "swapaxes",
+    "take", "transpose", "__copy__", "__deepcopy__",
 )  # fmt: skip
 _BINARY = (
     "add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"
@@ -35,7 +37,7 @@ def plain(x: Any) -> Any:
     return with_layout(x, layout_of(x)) if isinstance(x, Subclassed) else x
 
 
-def as_class(kind: type[Array], x: Array, source: Array) -> Array:
+def as_class(kind: type[Array], x: Array, source: Array | None) -> Array:
     """`x` as an instance of a subclass, which takes its attributes from `source`."""
     result = become(Operators.__new__(kind), x)
     if hasattr(result, "__array_finalize__"):
@@ -53,19 +55,35 @@ def call_keeping_class(source: Array, function: Callable[..., Any], /, *args: An
     def kept(x: Any) -> Any:
         return given[id(x)] if id(x) in given else as_class(type(source), x, source) if type(x) is Array else x
 
-    return tuple(map(kept, result)) if type(result) is tuple else kept(result)
+    return type(result)(map(kept, result)) if type(result) in (tuple, list) else kept(result)
 
 
-def _keeping(function: Callable[..., Any]) -> Callable[..., Any]:
+def call_keeping_class_of_scalars(source: Array, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`call_keeping_class` for ufuncs and reductions, which give a 0-d instance in place of a scalar."""
+
+    def as_arrays(*operands: Any, **options: Any) -> Any:
+        result = function(*operands, **options)
+        return tuple(map(_as_0d, result)) if type(result) is tuple else _as_0d(result)
+
+    return call_keeping_class(source, as_arrays, *args, **kwargs)
+
+
+def _as_0d(x: Any) -> Any:
+    return with_layout(x, layout_of(x)) if type(x) in SCALARS else x
+
+
+def _keeping(function: Callable[..., Any], call: Callable[..., Any] = call_keeping_class) -> Callable[..., Any]:
     @wraps(function)
     def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
-        return call_keeping_class(self, function, self, *args, **kwargs)
+        return call(self, function, self, *args, **kwargs)
 
     return method
 
 
-for _name in (*_KEEPING_METHODS, *(f"__{name}__" for name in _OPERATORS)):
+for _name in _KEEPING_METHODS:
     setattr(Subclassed, _name, _keeping(getattr(Array, _name)))
+for _name in (*REDUCING_METHODS, *(f"__{name}__" for name in _OPERATORS)):
+    setattr(Subclassed, _name, _keeping(getattr(Array, _name), call_keeping_class_of_scalars))
 for _name in ("T", "imag", "mT", "real"):
     _attribute = getattr(Array, _name)  # a compiled one is no `property`
     setattr(Subclassed, _name, property(_keeping(_attribute.__get__), _attribute.__set__, doc=_attribute.__doc__))

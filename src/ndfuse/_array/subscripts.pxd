@@ -3,13 +3,12 @@ from ndfuse._array cimport typecheck
 from ndfuse._core cimport intrinsics
 from ndfuse._core cimport host_loops
 from ndfuse._array.cell cimport Cell
-from ndfuse._array.gate cimport Gated, numpy_runner, operand_size, small_host, view_of_host
+from ndfuse._array.gate cimport Gated, is_on_host, numpy_runner, operand_size, small_host, view_of_host
 from ndfuse._array.heat cimport Heat
 from ndfuse._array.recipes cimport view_with_form
-from ndfuse._array.state cimport ArrayState, Classes, Form, alone_with, form_of, peek, shape_of, size_of, strong_value, wrap
+from ndfuse._array.state cimport ArrayState, Classes, Form, alone_with, form_of, shape_of, size_of, strong_value, wrap
 from ndfuse._core.memo cimport NumberMemo
 from ndfuse._core.mode cimport Mode, current_mode
-from ndfuse._ir.node cimport Node
 from ndfuse._runtime.budget cimport is_main_thread
 
 cdef Cell ALONE
@@ -18,8 +17,8 @@ cdef NumberMemo _VIEWS
 cdef Gated _ASSIGN
 cdef Classes CLASSES
 cdef set OUR_CLASSES
-cdef object CPU, FLOAT64, NDARRAY
-cdef long long ABSTRACT, _NOT_BASIC
+cdef object FLOAT64, NDARRAY
+cdef long long _NOT_BASIC
 
 @cython.locals(x=ArrayState)
 cdef _integer(item)
@@ -38,8 +37,6 @@ cdef bint _is_same_key(key, plain) except -1
 @cython.locals(items=tuple)
 cdef bint _is_element(ArrayState x, key) except -1
 
-@cython.locals(cell=Cell, node=Node)
-cdef bint _is_on_host(ArrayState x, bint may_evaluate) except -1
 cdef _on_host(ArrayState x, key, Mode mode)
 
 @cython.locals(form=Form, known=tuple, name="long long")

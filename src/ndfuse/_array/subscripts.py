@@ -12,7 +12,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array import typecheck
 from ndfuse._array.cell import ALONE, WRITING
-from ndfuse._array.gate import Gated, numpy_runner, operand_size, small_host, view_of_host
+from ndfuse._array.gate import Gated, is_on_host, numpy_runner, operand_size, small_host, view_of_host
 from ndfuse._array.heat import HEAT
 from ndfuse._array.recipes import view_with_form
 from ndfuse._array.state import (
@@ -23,7 +23,6 @@ from ndfuse._array.state import (
     ArrayState,
     alone_with,
     form_of,
-    peek,
     row_form,
     shape_of,
     size_of,
@@ -31,14 +30,11 @@ from ndfuse._array.state import (
     wrap,
 )
 from ndfuse._core import host_loops, intrinsics
-from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import REFUSALS
 from ndfuse._core.memo import NumberMemo
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._ir.bind import report_unrepeatable
-from ndfuse._ir.node import ABSTRACT
-from ndfuse._ir.threads import JOINABLE
 from ndfuse._runtime.budget import is_main_thread
 
 _INTEGERS = frozenset([np.dtype(code).type for code in np.typecodes["AllInteger"]])
@@ -49,8 +45,15 @@ _SKIPPED, _RUN = 8.0, 4.0
 _set_item, _count_nonzero = operator.setitem, np.count_nonzero
 
 
+def may_not_fit(value: Any, target: Any) -> bool:
+    """Under a basic key, NumPy checks a scalar for signed integers as it does a Python number."""
+    if target.kind != "i" or not (type(value) in SCALARS or isinstance(value, np.generic)):
+        return False
+    return value.dtype.kind in "iuf" and not np.can_cast(value.dtype, target)
+
+
 def _assign(target: Any, value: Any) -> None:
-    if type(value) in SCALARS and target.dtype.kind == "i" and not np.can_cast(value.dtype, target.dtype):
+    if type(value) in SCALARS and may_not_fit(value, target.dtype):
         report_unrepeatable("checks that a scalar fits")
     ops.set_item(target, ..., value)
 
@@ -148,22 +151,8 @@ def _is_element(x: ArrayState, key: Any) -> bool:
     return len(items) == len(shape_of(x))
 
 
-def _is_on_host(x: ArrayState, may_evaluate: bool) -> bool:
-    """Whether `x._value` is the array's value, after bringing it up to date if that is allowed and simple."""
-    cell = x._cell
-    if x._stamp is not cell.host:
-        node = cell.node
-        if JOINABLE or cell.exports is not None or cell is ALONE or (node is None and cell.host is None):
-            return False
-        if node is not None and (node.device is not CPU or node.depth >= ABSTRACT):
-            return False
-        if node is None or node.data is not None or may_evaluate:
-            peek(x)
-    return x._stamp is x._cell.host
-
-
 def _on_host(x: Any, key: Any, mode: Mode) -> Any:
-    """An element or a view of an array that `_is_on_host`."""
+    """An element or a view of an array that `is_on_host`."""
     host = x._value
     try:
         part = host_loops.subscript(host, key)
@@ -186,7 +175,7 @@ def _remembered_view(x: Any, key: Any, token: int, mode: Mode) -> Any:
     if known is None and mode.recorders and type(key) is int and len(form.shape) > 1 and 0 <= key < form.shape[0]:
         _VIEWS.put(name, (None,))  # most rows of a sequence are met once, and their forms would only fill the tables
         return view_with_form(x, row_form(form, key), mode)
-    result = _on_host(x, key, mode) if mode.is_small(0) and _is_on_host(x, False) else ops.get_item(x, key)
+    result = _on_host(x, key, mode) if mode.is_small(0) and is_on_host(x, False) else ops.get_item(x, key)
     if type(result) is form.kind and result._cell is x._cell:
         _VIEWS.put(name, (form, _plain_key(key), form_of(result)))
     return result
@@ -198,7 +187,7 @@ def get_item(x: Any, key: Any) -> Any:
         return _picked(x, key, mode)
     if mode.is_small(0):
         is_element = _is_element(x, key) if HEAT.is_recording or x._stamp is not x._cell.host else False
-        if (is_element or not HEAT.is_recording) and _is_on_host(x, is_element):
+        if (is_element or not HEAT.is_recording) and is_on_host(x, is_element):
             result = _on_host(x, key, mode)
             if type(result) is not CLASSES.array:
                 return result
@@ -212,7 +201,7 @@ def get_item(x: Any, key: Any) -> Any:
 
 def transposed(x: Any) -> Any:
     mode = current_mode()
-    if HEAT.is_recording or not mode.is_small(0) or x._size <= 0 or not _is_on_host(x, False):
+    if HEAT.is_recording or not mode.is_small(0) or x._size <= 0 or not is_on_host(x, False):
         return ops.transpose(x)
     host = x._value
     view = view_of_host(x, host, host.T, mode)
@@ -268,9 +257,9 @@ def small_key(x: Any, key: Any, host_if_small: Callable[[Any], Any]) -> Any:
 
 def _mask_of_few_runs(x: ArrayState, mask: ArrayState, mode: Mode, may_evaluate: bool) -> Any:
     """The value of a mask that is not small, if NumPy would follow it sooner than a plan could be found."""
-    if not mode.is_small(mask._size / _SKIPPED) or shape_of(mask) != shape_of(x) or not _is_on_host(x, False):
+    if not mode.is_small(mask._size / _SKIPPED) or shape_of(mask) != shape_of(x) or not is_on_host(x, False):
         return None
-    if mask.dtype is not BOOL or not _is_on_host(mask, may_evaluate):  # type: ignore[attr-defined]
+    if mask.dtype is not BOOL or not is_on_host(mask, may_evaluate):  # type: ignore[attr-defined]
         return None
     host = mask._value
     count = float(_count_nonzero(host))
@@ -284,7 +273,7 @@ def _positions(x: Any, key: Any, mode: Mode, is_read: bool) -> Any:
     if type(key) is CLASSES.array and not mode.is_small(size_of(key)):
         return _mask_of_few_runs(x, key, mode, is_read)
     positions = small_key(x, key, small_host)
-    return positions if positions is not None and _is_on_host(x, mode.is_small(x._size)) else None
+    return positions if positions is not None and is_on_host(x, mode.is_small(x._size)) else None
 
 
 def _picked(x: Any, key: Any, mode: Mode) -> Any:
@@ -359,9 +348,9 @@ def host_for_writing(x: ArrayState) -> Any:
     """The memory of an array on the host that nothing else reads, or None. Hold `WRITING` unless it has no node."""
     if x._cell.exports is not None:
         return None
-    if x._cell.node is not None and _is_on_host(x, True):
+    if x._cell.node is not None and is_on_host(x, True):
         x._cell.writable(None)
-    return x._value if x._cell.node is None and _is_on_host(x, False) else None
+    return x._value if x._cell.node is None and is_on_host(x, False) else None
 
 
 def _stored(x: ArrayState, key: Any, value: Any, mode: Mode, is_basic: bool = True) -> bool:
@@ -370,7 +359,7 @@ def _stored(x: ArrayState, key: Any, value: Any, mode: Mode, is_basic: bool = Tr
     if source is None:
         return False
     if x._cell.node is not None or (type(source) is NDARRAY and _may_overlap(x, value)):
-        if not _is_on_host(x, True):  # before the lock is taken, so that no other thread waits for the evaluation
+        if not is_on_host(x, True):  # before the lock is taken, so that no other thread waits for the evaluation
             return False
         if intrinsics.is_only_thread():
             return _stored_in(host_for_writing(x), key, source, mode, is_basic)
@@ -397,7 +386,7 @@ def _source(value: Any, target: ArrayState) -> Any:
         return value
     if type(x._value) is float and type(target._value) is NDARRAY and intrinsics.array_dtype(target._value) is FLOAT64:
         return x._value
-    return strong_value(x) if x._size == 0 or _is_on_host(x, True) else None
+    return strong_value(x) if x._size == 0 or is_on_host(x, True) else None
 
 
 def _stored_in(host: Any, key: Any, source: Any, mode: Mode, is_basic: bool) -> bool:

@@ -66,6 +66,10 @@ class ZeroStepError(Error, ZeroDivisionError, ValueError):
     """A range has a step of zero."""
 
 
+class MismatchError(Error, RuntimeError, ValueError):
+    """An argument does not fit the others, in one of the few places where NumPy raises `RuntimeError` for that."""
+
+
 class FixedShapeError(Error, AttributeError):
     """An array cannot take another shape in place."""
 

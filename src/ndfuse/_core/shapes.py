@@ -52,6 +52,8 @@ def as_shape(shape: Any, call: str) -> Shape:
 
 def resolve_shape(shape: Any, current: Shape, call: str) -> Shape:
     """The target of a reshape, with its -1 worked out."""
+    if bool in map(type, shape if isinstance(shape, tuple | list) else (shape,)):
+        raise DTypeError(f"{call}: a dimension must be an integer, not a bool, but the shape is {shape}")
     wanted = as_integers(shape, call, "a dimension")
     size, known = prod(current), prod(n for n in wanted if n >= 0)
     unknown = sum(n < 0 for n in wanted)

@@ -30,6 +30,7 @@ from ndfuse._numpy.creation import conversion as conversion
 from ndfuse._numpy.indexing.indexing import get_item as get_item
 from ndfuse._numpy.indexing.indexing import scatter_at as scatter_at
 from ndfuse._numpy.indexing.indexing import set_item as set_item
+from ndfuse._numpy.shapes.joining import stacked as stacked
 from ndfuse._numpy.arrays.evaluation import *
 from ndfuse._numpy.arrays.events import *
 from ndfuse._numpy.arrays.exchange import *

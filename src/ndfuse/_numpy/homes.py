@@ -85,6 +85,7 @@ _HELPERS = {
     "_numpy.arrays.printing": "array_description array_formatted array_text",
     "_numpy.calls.dispatch": "counterpart dispatch_function dispatch_ufunc",
     "_numpy.indexing.indexing": "get_item scatter_at set_item",
+    "_numpy.shapes.joining": "stacked",
 }
 _MODULES = """
     arrays.attributes arrays.device_exchange arrays.exchange arrays.inspection arrays.ties calls.floating_errors

@@ -10,7 +10,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.errors import ArgumentError, DTypeError
+from ndfuse._core.errors import ArgumentError, DTypeError, warn
 from ndfuse._ir.primitives.fourier import FFT, OPPOSITE_NORMS
 from ndfuse._numpy.calls import library
 from ndfuse._numpy.calls.gated import gated
@@ -79,6 +79,10 @@ def _checked(call: str, kind: str, a: Any, sizes: Sequence[Any], axes: Sequence[
 
 def _over_axes(call: str, kind: str, a: Any, s: Any, axes: Any, norm: str | None, out: Any) -> Array:
     x = operand(a)
+    if s is not None and axes is None:
+        warn(f"{call}: giving s without axes is deprecated, as it is in NumPy; name the axes", DeprecationWarning)
+    if s is not None and any(n is None for n in s):
+        warn(f"{call}: None in s is deprecated, as it is in NumPy; give each length", DeprecationWarning)
     axes = range(-(x.ndim if s is None else len(s)), 0) if axes is None else shapes.as_integers(axes, call, "an axis")
     sizes = [None] * len(axes) if s is None else list(s)
     if len(sizes) != len(axes):

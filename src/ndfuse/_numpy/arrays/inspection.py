@@ -66,7 +66,8 @@ def isscalar(element: Any) -> bool:
 
 def iscomplexobj(x: Any) -> bool:
     """Whether the dtype is complex, whatever the values are."""
-    return dtypes.is_complex(_described(x).dtype)
+    element = getattr(getattr(x, "dtype", None), "type", None)
+    return issubclass(element if isinstance(element, type) else _described(x).dtype.type, np.complexfloating)
 
 
 def isrealobj(x: Any) -> bool:

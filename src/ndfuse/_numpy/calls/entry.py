@@ -20,6 +20,7 @@ from ndfuse._numpy.calls.floating_errors import call_reporting
 from ndfuse._numpy.calls.foreign_views import VIEWED, with_shared_memory
 from ndfuse._numpy.calls.gated import gate_around
 from ndfuse._numpy.calls.host import call_on_host, map_nested
+from ndfuse._numpy.calls.subclass_results import call_for_subclass, class_source
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -71,6 +72,8 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str, *, dro
                         refuse_mask(other, name)
                 elif any(map(_is_numpys, others)):
                     return call_on_host(reference, name, args, kwargs)
+                elif (source := class_source(name, args, kwargs)) is not None:
+                    return call_for_subclass(source, entry, name, args, kwargs)
                 elif viewed is not None:
                     shared = with_shared_memory(viewed, args, kwargs)
                     if shared is None:

@@ -55,6 +55,9 @@ class vectorize(np.vectorize):
     """`numpy.vectorize`, taking and giving our arrays. It runs on the host."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        source = next((x for x in args if isinstance(x, ops.conversion.Subclassed)), None)
+        if source is not None:
+            return ops.conversion.call_keeping_class(source, self, *args, **kwargs)
         return ops.host.call_on_host(super().__call__, "vectorize", args, kwargs)
 
 

@@ -28,8 +28,8 @@ from ndfuse._runtime import profile
 _PLAIN = frozenset({bool, int, float, complex, str, type(None)})
 # Besides those that we have too, these functions and modules of NumPy's give views of their arguments.
 _VIEW_MAKERS = (
-    "asmatrix", "ctypeslib.", "frombuffer", "lib.recfunctions.", "ma.", "matlib.", "ndarray.getfield", "nditer",
-    "nested_iters", "rec.",
+    "asmatrix", "ctypeslib.", "frombuffer", "lib.recfunctions.", "ma.", "matlib.", "ndarray.__new__",
+    "ndarray.getfield", "nditer", "nested_iters", "rec.",
 )  # fmt: skip
 
 

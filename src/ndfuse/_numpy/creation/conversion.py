@@ -14,13 +14,15 @@ from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, s
 from ndfuse._array.demands import evaluate_collected, moved
 from ndfuse._array.gate import is_small
 from ndfuse._array.scalar import Scalar
-from ndfuse._array.state import OUR_CLASSES, wrap
+from ndfuse._array.state import OUR_CLASSES
 from ndfuse._array.subclasses import Subclassed as Subclassed
-from ndfuse._array.subclasses import call_keeping_class, plain
+from ndfuse._array.subclasses import as_class as as_class
+from ndfuse._array.subclasses import call_keeping_class as call_keeping_class
+from ndfuse._array.subclasses import plain
 from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU, find_device
 from ndfuse._core.dtypes import DType
-from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, translated
+from ndfuse._core.errors import REFUSALS, ArgumentError, DTypeError, ShapeError, translated
 from ndfuse._core.foreign_arrays import refuse_mask
 from ndfuse._core.layout import Layout, inverse_order, memory_order
 from ndfuse._core.mode import current_mode, silently
@@ -45,6 +47,8 @@ def check_device(device: Any) -> None:
 
 def axis_order(layouts: list[Layout], order: str | None, call: str) -> tuple[int, ...] | None:
     """The axes of a result from outermost to innermost for NumPy's `order`, or None for C order."""
+    if not isinstance(order, str | None):
+        raise DTypeError(f"{call}: order must be a string, not {type(order).__name__}")
     natural = tuple(range(len(layouts[0].shape)))
     match order and order.upper():
         case "C":
@@ -83,7 +87,7 @@ def _converted(x: Array, dtype: DType, order: str | None, call: str, *, scalar: 
 
 
 def _has_order(x: Array, order: str | None, call: str) -> bool:
-    if order is None or order in "KkAa":
+    if order in (None, "K", "k", "A", "a"):
         return True
     layout = layout_of(x)
     return layout.permuted(axis_order([layout], order, call) or range(x.ndim)).is_contiguous
@@ -138,7 +142,7 @@ def _from_nested(items: Any, dtype: DType | None, order: str | None, call: str) 
     parts = [operand(item) if dtype is None else asarray(item, dtype) for item in items]
     if len(found := list(dict.fromkeys(x.shape for x in parts))) > 1:
         raise ShapeError(f"{call}: the sequence is inhomogeneous: it has items of shapes {found[0]} and {found[1]}")
-    return asarray(ops.stack(parts), order=order)
+    return asarray(ops.stacked(parts, 0), order=order)
 
 
 def _opened(data: Any) -> Any:
@@ -218,8 +222,8 @@ def asarray(
     """
     if type(a) is Array and dtype is order is device is copy is None:
         return a
-    if type(a) in _SEQUENCES and dtype is order is device is copy is None and (small := small_copy(a)) is not None:
-        return small
+    if type(a) in _SEQUENCES and order is device is copy is None:
+        return array(a) if dtype is None else array(a, dtype)
     check_device(device)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(a, Array):
@@ -264,20 +268,14 @@ def operand(x: Any) -> Array:
     return _from_foreign(x, None, None, None, "asarray")
 
 
-def small_copy(data: Any) -> Array | None:
-    """`array` of a small array, or of a short list of numbers and small arrays, in one step. Otherwise None."""
-    kind = type(data)
-    if kind is Array:
-        host = small_host(data)
-        return None if host is None else wrap(host.copy("K"))
-    if kind not in _SEQUENCES or len(data) >= _SHORT_LIST or not is_small(len(data)):
-        return None
+def listed_as_array(x: Any) -> Any:
+    """A short list or tuple of numbers as an array, which the gate can take, and anything else as it is."""
+    if type(x) not in _SEQUENCES or len(x) >= _SHORT_LIST or not is_small(len(x)):
+        return x
     try:
-        hosts = _small_hosts(data, None)
-        host = None if hosts is None else np.array(hosts)
-    except (ValueError, RecursionError):
-        return None
-    return wrap(host) if host is not None and host.dtype in NUMPY_DTYPES else None
+        return array(x)
+    except REFUSALS:  # the caller's general path knows what to do with strings or masks, and what to say
+        return x
 
 
 @gated(lambda data, dtype=None: np.array(data, dtype))  # the other arguments may ask for no copy

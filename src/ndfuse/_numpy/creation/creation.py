@@ -71,25 +71,27 @@ def _new(shape: Any, value: Any, dtype: Any, order: str | None, device: Any, cal
 
 
 @gated(np.full, takes_shape=True)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None
+) -> Array:
     """An array filled with a value, which may be an array that broadcasts to the shape."""
     return _new(shape, fill_value, operand(fill_value).dtype if dtype is None else dtype, order, device, "full")
 
 
 @gated(np.zeros, takes_shape=True)
-def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
+def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None) -> Array:
     """An array of zeros."""
     return _new(shape, 0, dtype, order, device, "zeros")
 
 
 @gated(np.ones, takes_shape=True)
-def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
+def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None) -> Array:
     """An array of ones."""
     return _new(shape, 1, dtype, order, device, "ones")
 
 
 @gated(np.zeros, takes_shape=True)
-def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
+def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None) -> Array:
     """Zeros, which cost nothing if they are overwritten."""
     return _new(shape, 0, dtype, order, device, "empty")
 

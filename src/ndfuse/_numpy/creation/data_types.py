@@ -57,7 +57,7 @@ from numpy import (
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, DType
-from ndfuse._core.errors import ArgumentError, ForeignDTypeError, translated
+from ndfuse._core.errors import ArgumentError, DTypeError, ForeignDTypeError, translated
 from ndfuse._numpy.elementwise import broadcasting
 
 __all__ = [
@@ -140,11 +140,14 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 def promote_types(type1: Any, type2: Any, /) -> DType:
     """The smallest dtype that two dtypes can both be cast to safely."""
-    return broadcasting.promote([dtypes.as_dtype(type1), dtypes.as_dtype(type2)])
+    both = dtypes.as_dtype(type1), dtypes.as_dtype(type2)
+    return broadcasting.promote(both) if BFLOAT16 in both else np.promote_types(type1, type2)
 
 
 def can_cast(from_: Any, to: Any, casting: str = "safe") -> builtins.bool:
     """Whether a casting rule allows the cast from a dtype, or an array's, to another."""
+    if from_ is None or to is None:
+        raise DTypeError("can_cast: None is not a dtype here")
     try:
         return broadcasting.can_cast(_dtype_of(from_), dtypes.as_dtype(to), casting)
     except ValueError as error:

@@ -93,8 +93,12 @@ class _Grid:
 
     def __init__(self, name: str, *, sparse: bool) -> None:
         self._name, self._sparse = name, sparse
+        self._entry = entered(self._made, getattr(np, name).__getitem__, name)
 
     def __getitem__(self, key: Any) -> Any:
+        return self._entry(key)
+
+    def _made(self, key: Any) -> Any:
         axes = [_bounds(part, self._name) for part in (key if isinstance(key, tuple | list) else (key,))]
         bounds = [bound for axis in axes for bound in axis[:3]]
         if type(key) is tuple and not self._sparse and {int, float}.issuperset(map(type, bounds)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -15,7 +16,7 @@ from ndfuse._array.weak_scalar import WeakScalar
 from ndfuse._array.writing import check_writeable, write
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from ndfuse._core.errors import DTypeError, ForeignDTypeError, RangeError, ShapeError
+from ndfuse._core.errors import ArgumentError, DTypeError, ForeignDTypeError, RangeError, ShapeError
 from ndfuse._core.foreign_arrays import can_share
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.mode import silently
@@ -53,6 +54,14 @@ def as_promoted(operands: Sequence[Operand]) -> list[Operand]:
 
 def common_dtype(operands: Sequence[Operand]) -> DType:
     return promote([x.dtype if isinstance(x, Array) else x.__class__(0) for x in as_promoted(operands)])
+
+
+def wrapped(x: Operand, dtype: DType) -> Operand:
+    """A Python integer that does not fit wraps around before NumPy 2.5, and from then on raises, as in a ufunc."""
+    if isinstance(x, int) and dtypes.is_integer(dtype):
+        with suppress(OverflowError):
+            return int(np.where(True, int(x), np.zeros((), dtype)))
+    return x
 
 
 def number_node(value: Any, dtype: DType, call: str) -> Node:
@@ -131,12 +140,18 @@ def deliver(result: Array, out: Any, call: str, casting: Any = "same_kind", *, b
     if out is None:
         return result
     target = destination(out, call)
-    check_cast(result.dtype, target.dtype, casting, call)
+    if broadcasts or result.shape == target.shape:  # of two mistakes, a ufunc names the cast, and others the shape
+        check_cast(result.dtype, target.dtype, casting, call)
     if result.shape != target.shape and not (broadcasts and shapes.fits(result.shape, target.shape)):
         raise ShapeError(f"{call}: the result has shape {result.shape}, but the output has shape {target.shape}")
     write(target, result)
     given: Array = out[0] if type(out) is tuple else out
     return given
+
+
+def check_casting(casting: Any, call: str) -> None:
+    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
+        raise ArgumentError(f"{call}: casting must be 'no', 'equiv', 'safe', 'same_kind' or 'unsafe', not {casting!r}")
 
 
 def check_cast(source: DType, target: DType, casting: Any, call: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import shapes
-from ndfuse._core.dtypes import BOOL
+from ndfuse._core.dtypes import BOOL, DType
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._ir.nodes import MAX_FUSED_PARTS
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, astype, operand
-from ndfuse._numpy.elementwise.broadcasting import common_dtype, deliver, weak_or_array
+from ndfuse._numpy.elementwise.broadcasting import common_dtype, deliver, weak_or_array, wrapped
 from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse._numpy.indexing.positions import as_indices, confined
 from ndfuse._numpy.indexing.selection import lane_key
@@ -23,10 +23,12 @@ from ndfuse._numpy.indexing.selection import lane_key
 __all__ = ["choose", "piecewise", "select"]
 
 
-def _in_common_dtype(choices: Any) -> list[Array]:
+def _in_common_dtype(choices: Any, number: Callable[[Any, DType], Any]) -> list[Array]:
     operands = [weak_or_array(choice) for choice in choices]
     dtype = common_dtype(operands)
-    return [astype(x, dtype, copy=False) if isinstance(x, Array) else asarray(x, dtype)[()] for x in operands]
+    return [
+        astype(x, dtype, copy=False) if isinstance(x, Array) else asarray(number(x, dtype), dtype)[()] for x in operands
+    ]
 
 
 def _first_that_holds(conditions: Sequence[Array], choices: Sequence[Array], default: Array) -> Array:
@@ -40,7 +42,8 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Array:
     """Each element from the choice that `a` numbers there. `mode` may also be "wrap" or "clip"."""
     if not len(choices):
         raise ArgumentError("choose: there must be at least one choice")
-    numbers, options = confined(as_indices(a, "choose"), len(choices), mode, "choose"), _in_common_dtype(choices)
+    numbers = confined(as_indices(a, "choose"), len(choices), mode, "choose")
+    options = _in_common_dtype(choices, wrapped)
     shape = shapes.broadcast([x.shape for x in options], "choose")
     ndim = len(shapes.broadcast([shape, numbers.shape], "choose"))
     if len(options) <= MAX_FUSED_PARTS:
@@ -63,7 +66,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     for number, condition in enumerate(conditions):
         if condition.dtype != BOOL:
             raise DTypeError(f"select: condition {number} must be boolean, not {condition.dtype}")
-    *choices, otherwise = _in_common_dtype([*choicelist, default])
+    *choices, otherwise = _in_common_dtype([*choicelist, default], astype)  # an integer that does not fit wraps
     return asarray(_first_that_holds(conditions, choices, otherwise))
 
 

@@ -110,6 +110,11 @@ def _bound(value: Any, x: Array, *, upper: bool) -> Operand | None:
     return None if value is None else weak_or_array(value)
 
 
+def _precedes(z: Array, w: Array) -> Array:
+    (a, b), (c, d) = ((applied(REAL, x), applied(IMAG, x)) for x in (z, w))
+    return (a < c) | ((a == c) & (b < d))
+
+
 @gated(np.clip)
 def _clipped(x: Array, low: Any, high: Any) -> Array:
     low, high = _bound(low, x, upper=False), _bound(high, x, upper=True)
@@ -118,6 +123,9 @@ def _clipped(x: Array, low: Any, high: Any) -> Array:
     dtype = common_dtype([x, low, high])
     x, low, high = (typed(y, dtype, "clip") for y in (x, low, high))
     shapes.broadcast([x.shape, low.shape, high.shape], "clip")
+    if dtypes.is_complex(dtype):  # unlike `maximum`, it compares a bound with one NaN part by its other part
+        x = where(isnan(x) | _precedes(low, x), x, low)
+        return scalar_if_0d(where(isnan(x) | _precedes(x, high), x, high))
     # Of two zeros, NumPy keeps the element if the bounds are single numbers, and otherwise takes the bound.
     return minimum(high, maximum(low, x)) if low.size == high.size == 1 else minimum(maximum(x, low), high)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, overload
 
 import numpy as np
@@ -13,7 +12,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes
-from ndfuse._core.dtypes import BOOL, DType
+from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import ArgumentError
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
@@ -23,7 +22,7 @@ from ndfuse._ir.primitives import arithmetic, bitwise, comparison, complex_parts
 from ndfuse._ir.primitives.sources import CONSTANT
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, operand
-from ndfuse._numpy.elementwise.broadcasting import Operand, common_dtype, elementwise, weak_or_array
+from ndfuse._numpy.elementwise.broadcasting import Operand, common_dtype, elementwise, weak_or_array, wrapped
 from ndfuse._numpy.elementwise.ufunc import from_nodes, from_primitive
 
 __all__ = [
@@ -269,14 +268,6 @@ true_divide = divide
 _OMITTED = object()  # None is a value that NumPy can choose
 
 
-def _wrapped(x: Operand, dtype: DType) -> Operand:
-    """A Python integer that does not fit wraps around before NumPy 2.5, and from then on raises, as in a ufunc."""
-    if isinstance(x, int) and dtypes.is_integer(dtype):
-        with suppress(OverflowError):
-            return int(np.where(True, int(x), np.zeros((), dtype)))
-    return x
-
-
 @overload
 def where(condition: Any, /) -> tuple[Array, ...]: ...
 @overload
@@ -294,6 +285,6 @@ def where(condition: Any, x: Any = _OMITTED, y: Any = _OMITTED, /) -> Any:
 def _choose(condition: Any, x: Any, y: Any) -> Array:
     choices = weak_or_array(x), weak_or_array(y)
     dtype = common_dtype(choices)
-    operands = (operand(condition), *(_wrapped(choice, dtype) for choice in choices))
+    operands = (operand(condition), *(wrapped(choice, dtype) for choice in choices))
     chosen = elementwise(lambda *inputs: bind(comparison.WHERE, inputs), operands, (BOOL, dtype, dtype), "where")
     return asarray(chosen)

@@ -11,7 +11,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import WRITING, view_of
 from ndfuse._array.gate import Gated, GatedUfunc
 from ndfuse._array.placement import call_on, other_device
-from ndfuse._array.subclasses import Subclassed, call_keeping_class
+from ndfuse._array.subclasses import Subclassed, call_keeping_class_of_scalars
 from ndfuse._array.tape import NO_OPERAND
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.devices import ACCELERATORS
@@ -26,7 +26,7 @@ from ndfuse._ir.primitives.comparison import WHERE
 from ndfuse._numpy.calls.entry import F, entered
 from ndfuse._numpy.calls.floating_errors import call_ufunc_reporting
 from ndfuse._numpy.calls.host import call_on_host
-from ndfuse._numpy.creation.conversion import asarray, astype, small_copy
+from ndfuse._numpy.creation.conversion import asarray, astype, listed_as_array
 from ndfuse._numpy.elementwise import ufunc_methods
 from ndfuse._numpy.elementwise.broadcasting import (
     WEAK,
@@ -49,11 +49,6 @@ Prepare = Callable[..., Sequence[Operand]]
 _WEAK_KEYS: dict[type, Any] = {kind: f"Python {kind.__name__}" for kind in WEAK}
 _SEQUENCES = frozenset({list, tuple})
 _DEFAULTS = {"out": None, "where": True, "dtype": None, "casting": "same_kind", "order": "K", "subok": True}
-
-
-def _listed_as_array(x: Any) -> Any:
-    small = small_copy(x) if type(x) in _SEQUENCES else None
-    return x if small is None else small
 
 
 def _method(function: F) -> F:
@@ -132,7 +127,7 @@ class ufunc(GatedUfunc, Generic[Result]):
         if is_plain and self._arity:
             first, second = args[0], args[1] if self._arity == 2 else NO_OPERAND
             if type(first) in _SEQUENCES or type(second) in _SEQUENCES:
-                result = self._gate.elementwise(_listed_as_array(first), _listed_as_array(second))
+                result = self._gate.elementwise(listed_as_array(first), listed_as_array(second))
             elif out is not None or where is not True:
                 result = self._gate.elementwise(first, second)
         if result is None:
@@ -143,7 +138,7 @@ class ufunc(GatedUfunc, Generic[Result]):
                     return self._on_host(args, out, where, dtype, casting, order, subok)
                 if subok and isinstance(x, Subclassed):
                     options = {"out": out, "where": where, "dtype": dtype, "casting": casting, "order": order}
-                    return cast(Result, call_keeping_class(x, self, *args, **options))
+                    return cast(Result, call_keeping_class_of_scalars(x, self, *args, **options))
         if (result is None or out is not None) and current_mode().reported:
             options = {"where": where, "dtype": dtype, "casting": casting, "order": order}
             return cast(Result, call_ufunc_reporting(self, args, out, **options))
@@ -226,7 +221,8 @@ class ufunc(GatedUfunc, Generic[Result]):
             )
         except TypeError as error:
             names = " and ".join(str(k) if isinstance(k, np.dtype) else f"Python {k.__name__}" for k in kinds)
-            raise DTypeError(f"{self.__name__} is not defined for {names}: {error}") from None
+            cause = str(error).replace("rule 'no'", f"rule {casting!r}")
+            raise DTypeError(f"{self.__name__} is not defined for {names}: {cause}") from None
 
 
 INERT.add(ufunc)

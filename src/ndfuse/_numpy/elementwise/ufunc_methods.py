@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import WRITING, from_host, small_host
-from ndfuse._array.writing import check_writeable
+from ndfuse._array.state import OUR_CLASSES
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT64, INT64, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError, ShapeError, translated
@@ -20,7 +20,7 @@ from ndfuse._ir.primitives.arithmetic import ADD, FMAX, FMIN, MAXIMUM, MINIMUM, 
 from ndfuse._ir.primitives.reduction import IDENTITIES
 from ndfuse._numpy.calls.library import find_positions
 from ndfuse._numpy.creation.conversion import asarray, astype, operand
-from ndfuse._numpy.elementwise.broadcasting import deliver, destination
+from ndfuse._numpy.elementwise.broadcasting import WEAK, deliver, destination, typed, weak_or_array
 from ndfuse._numpy.indexing.indexing import stored_by_numpy
 from ndfuse._numpy.indexing.keys import on_axis
 from ndfuse._numpy.reductions.folding import as_mask, fold, folded_axes, lanes, restored, running_fold
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ndfuse._numpy.elementwise.ufunc import ufunc
 
 _WITHOUT_NAN = {FMAX: MAXIMUM, FMIN: MINIMUM}
+_AS_IN_NUMPY = (ADD, SUBTRACT, MULTIPLY, MAXIMUM, MINIMUM, FMAX, FMIN)
 _MOST_PADDING = 4  # times the elements
 
 
@@ -182,8 +183,9 @@ def outer(self: ufunc[Any], a: Any, b: Any, /, **options: Any) -> Any:
     """The ufunc of each element of `a` with each of `b`."""
     if self.nin != 2:
         raise ArgumentError(f"{self.__name__}.outer: only a function of two operands has an outer product")
-    x, y = operand(a), operand(b)
-    return self(x[..., *(None,) * y.ndim] if y.ndim else x, y, **options)
+    x, y = map(weak_or_array if _takes_numbers_weakly("outer") else operand, (a, b))
+    ndim = getattr(y, "ndim", 0)
+    return self(x[..., *(None,) * ndim] if ndim and isinstance(x, Array) else x, y, **options)
 
 
 def _rounds(positions: HostArray) -> list[HostArray]:
@@ -205,12 +207,28 @@ def _scatters_exactly(function: ufunc[Any], target: Array, values: Array) -> boo
 
 def _add_wider_terms(function: ufunc[Any], target: Array, indices: Any, terms: Array, wide: DType) -> None:
     """No term is rounded before it is added. NumPy rounds after each; a kernel, which has one dtype, at the end."""
-    check_writeable(target, "at")
-    if target.dtype == BFLOAT16 or not stored_by_numpy(function.model.at, target, indices, terms):
-        with WRITING:
-            sums = astype(target, wide)
-            at(function, sums, indices, terms)
-            target[...] = sums
+    with WRITING:
+        sums = astype(target, wide)
+        at(function, sums, indices, terms)
+        target[...] = sums
+
+
+@cache
+def _takes_numbers_weakly(method: str) -> bool:
+    """Whether the installed NumPy's `at` or `outer` promotes a Python number as a call does, and not as an array."""
+    sample = np.zeros(1, "uint8")
+    try:
+        np.add.at(sample, 0, -1) if method == "at" else np.add.outer(sample, -1)
+    except OverflowError:
+        return True
+    return False
+
+
+def _second_operand(function: ufunc[Any], target: Array, b: Any, call: str) -> Array:
+    is_compared = b.__class__ is int and function.types[0].endswith("?")  # a comparison takes any integer
+    if b.__class__ not in WEAK or is_compared or not _takes_numbers_weakly("at"):
+        return operand(b)
+    return typed(b, function.loop([target, b])[1], call)
 
 
 def at(self: ufunc[Any], a: Any, indices: Any, b: Any = None, /) -> None:
@@ -218,11 +236,12 @@ def at(self: ufunc[Any], a: Any, indices: Any, b: Any = None, /) -> None:
     call = f"{self.__name__}.at"
     if self.nout != 1 or (b is None) != (self.nin == 1):
         raise ArgumentError(f"{call}: it needs a function of one result, and a second operand only if that takes two")
-    if type(a) is Array and self.combiner is ADD and a.dtype is getattr(b, "dtype", FLOAT64) is not BFLOAT16:
-        check_writeable(a, "at")
-        if stored_by_numpy(self.model.at, a, indices, b):
-            return
-    target, values = destination(a, call), [] if b is None else [operand(b)]
+    target, b = destination(a, call), b if b is None or type(b) in OUR_CLASSES else weak_or_array(b)
+    # NumPy's own would follow other rules at infinities for some ufuncs, and for others may fail halfway.
+    suits_numpy = self.combiner in _AS_IN_NUMPY and target.dtype is not BFLOAT16
+    if suits_numpy and stored_by_numpy(self.model.at, target, indices, b):
+        return
+    values = [] if b is None else [_second_operand(self, target, b, call)]
     if values and self.combiner in (ADD, SUBTRACT) and dtypes.kind(values[0].dtype) == dtypes.kind(target.dtype) == "f":
         wide = self.loop([target, values[0]])[0]
         if wide != target.dtype and not (type(b) is float and float(silently(target.dtype.type, b)) == b):

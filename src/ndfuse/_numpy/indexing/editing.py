@@ -23,8 +23,13 @@ from ndfuse._numpy.indexing.selection import with_axis
 __all__ = ["delete", "insert", "trim_zeros"]
 
 
+def _ordered_like(x: Array, result: Array) -> Array:
+    return asarray(result, order="F" if x.flags.fnc else "C")
+
+
 def _spliced(x: Array, axis: int, start: int, stop: int, *middle: Array) -> Array:
-    return ops.concatenate([x[on_axis(axis, slice(start))], *middle, x[on_axis(axis, slice(stop, None))]], axis)
+    parts = [x[on_axis(axis, slice(start))], *middle, x[on_axis(axis, slice(stop, None))]]
+    return _ordered_like(x, ops.concatenate(parts, axis))
 
 
 @gated(np.delete)
@@ -42,7 +47,8 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
             raise ShapeError(f"delete: a mask for axis {k} must have shape ({length},), not {mask.shape}")
     kept = ops.ones(length, BOOL)
     kept[obj] = False
-    return x[on_axis(k, kept)]
+    result = x[on_axis(k, kept)]
+    return _ordered_like(x, result) if isinstance(obj, slice) else result
 
 
 def _insertion_points(obj: Any, axis: int, length: int) -> Array:
@@ -51,7 +57,7 @@ def _insertion_points(obj: Any, axis: int, length: int) -> Array:
     points = operand(obj)
     if points.ndim > 1 or (points.dtype == BOOL and points.ndim != 1):
         raise ShapeError(f"insert: the indices must be an integer or 1-d, not {points.dtype} of shape {points.shape}")
-    if points.size and points.dtype.kind not in "biu":
+    if (points.size or isinstance(obj, Array | np.ndarray)) and points.dtype.kind not in "biu":
         raise IndexingError(f"insert: indices must be integers, not {points.dtype}")
     points = flatnonzero(points) if points.dtype == BOOL else as_indices(obj, "insert")
     for culprit in points[abs(points) > length]:
@@ -77,7 +83,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
         return _spliced(x, k, point, point, slices(block, block.shape[k]))
     old, new = np.arange(length), np.arange(length, length + points.size)
     (sources,) = find_positions("insert", lambda host: (np.insert(old, host, new),), points)
-    return take_found(ops.concatenate([x, slices(values, points.size)], k), on_axis(k, sources))
+    return _ordered_like(x, take_found(ops.concatenate([x, slices(values, points.size)], k), on_axis(k, sources)))
 
 
 def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:

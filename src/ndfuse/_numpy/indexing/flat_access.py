@@ -14,7 +14,7 @@ from ndfuse._array.bridge import layout_of
 from ndfuse._array.scalar import IntegerScalar
 from ndfuse._array.writing import check_writeable
 from ndfuse._core.dtypes import HostArray
-from ndfuse._core.errors import IndexingError
+from ndfuse._core.errors import IndexingError, warn
 from ndfuse._core.foreign_arrays import without_mask
 from ndfuse._numpy.creation.conversion import copy
 from ndfuse._numpy.creation.creation import iota
@@ -24,6 +24,25 @@ from ndfuse._numpy.shapes.views import reshape
 
 def _is_position(key: Any) -> bool:
     return type(key) is int or isinstance(key, np.integer | IntegerScalar)
+
+
+def _flat_key(key: Any) -> Any:
+    """A key as it indexes a vector. An iterator takes fewer kinds than an array does, and some in another sense."""
+    if type(key) is tuple and len(key) == 1:
+        (key,) = key
+    if key is None or (type(key) is tuple and key):
+        raise IndexingError(f"flat: the iterator has one axis, so it cannot take the index {key!r}")
+    if type(key) is bool:
+        warn("flat: a boolean as the index is deprecated; use an integer or a slice", DeprecationWarning)
+        return 0 if key else slice(0)
+    if type(key) is not list:
+        return key
+    positions = ops.asarray(key)
+    if positions.dtype.kind == "b":
+        raise IndexingError("flat: a mask must be an array, not a list")
+    if positions.dtype.kind == "f" and positions.size:
+        warn("flat: a list of floats as the index is deprecated; use integers", DeprecationWarning)
+    return positions.astype(int) if positions.dtype.kind == "f" else positions
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -73,12 +92,15 @@ class FlatIterator:
         return self.base[self._coordinates(self.index - 1)]
 
     def __getitem__(self, key: Any) -> Array:
+        key = _flat_key(key)
         return self.base[self._element(key)] if _is_position(key) else copy(reshape(self.base, -1)[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Values that are too few are used again from the first."""
-        x = self.base
+        x, key = self.base, _flat_key(key)
         check_writeable(x, "flat")
+        if type(key) is tuple:
+            raise IndexingError("flat: an assignment needs an index; use ... for all the elements")
         if _is_position(key):
             x[self._element(key)] = value
         elif (values := ops.asarray(without_mask(value), x.dtype)).size:

@@ -24,9 +24,9 @@ from ndfuse._array.demands import small_now
 from ndfuse._array.gate import is_small
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.relay import is_relayed, relaying
-from ndfuse._array.scalar import IntegerScalar, RealScalar
+from ndfuse._array.scalar import IntegerScalar
 from ndfuse._array.state import OUR_CLASSES
-from ndfuse._array.subscripts import small_key
+from ndfuse._array.subscripts import may_not_fit, small_key
 from ndfuse._array.tape import NUMBERS
 from ndfuse._array.writing import check_writeable, writable_host, write
 from ndfuse._core import shapes
@@ -39,7 +39,7 @@ from ndfuse._ir.changing import ChangingNumber
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.threads import JOINABLE
 from ndfuse._numpy.calls.floating_errors import reporting
-from ndfuse._numpy.creation.conversion import asarray, small_copy
+from ndfuse._numpy.creation.conversion import asarray, listed_as_array
 from ndfuse._numpy.elementwise.broadcasting import number_node
 from ndfuse._numpy.indexing import masks
 from ndfuse._numpy.indexing.advanced_indexing import Selection, gather, locate, scatter
@@ -126,12 +126,6 @@ def _casts_alike(source: DType, target: DType) -> bool:
     return source == target or (target.kind in "fc" and source.kind in "bif")
 
 
-def _may_not_fit(value: Any, target: DType) -> bool:
-    """Under a basic key, NumPy checks a scalar for signed integers as it does a Python number."""
-    is_known = isinstance(value, np.generic) or (isinstance(value, RealScalar) and not current_mode().recorders)
-    return is_known and value.dtype.kind in "iuf" and not np.can_cast(value.dtype, target)
-
-
 def set_item(x: Array, key: Any, value: Any) -> None:
     if ACCELERATORS and (device := other_device((x, key, value), {})):
         return cast(None, call_on(device, set_item, x, key, value))
@@ -139,8 +133,8 @@ def set_item(x: Array, key: Any, value: Any) -> None:
         meet(x, value)
     if current_mode().reported and getattr(value, "dtype", None) is not x.dtype:
         return reporting(partial(set_item, x, key, value), np.array, "cast", value, x.dtype)
-    if type(value) in (list, tuple) and (small := small_copy(value)) is not None and _casts_alike(small.dtype, x.dtype):
-        x[key] = small
+    if (listed := listed_as_array(value)) is not value and _casts_alike(listed.dtype, x.dtype):
+        x[key] = listed
         return
     check_writeable(x, "assignment")
     if stored_by_numpy(operator.setitem, x, key, value) or is_relayed(value, x, key):
@@ -149,7 +143,7 @@ def set_item(x: Array, key: Any, value: Any) -> None:
     if not parsed.arrays:
         if type(value) not in INERT and not (parsed.layout.shape or parsed.has_ellipsis):
             value = as_element(value)
-        if x.dtype.kind == "i" and _may_not_fit(value, x.dtype):
+        if may_not_fit(value, x.dtype) and not (isinstance(value, Array) and current_mode().recorders):
             value = value.item()
         write(with_layout(x, parsed.layout), assigned_value(value, x.dtype, parsed.layout.shape))
         return
@@ -169,9 +163,6 @@ def scatter_at(x: Array, key: Any, values: Any, combiner: Elementwise | None, *,
     """
     check_writeable(x, "at")
     values = _value_array(values, x.dtype)
-    store = operator.setitem if combiner is None else combiner.reference.at  # type: ignore[attr-defined]
-    if values.dtype == x.dtype and stored_by_numpy(store, x, key, values):
-        return
     parsed = parse(layout_of(x), key)
     if not parsed.arrays:
         parsed = parse(parsed.layout, True)

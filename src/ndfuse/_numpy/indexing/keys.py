@@ -17,6 +17,7 @@ from ndfuse._core.errors import DTypeError, IndexingError, translated
 from ndfuse._core.foreign_arrays import without_mask
 from ndfuse._core.layout import Layout
 from ndfuse._core.mode import current_mode
+from ndfuse._core.shapes import MAX_DIMS
 from ndfuse._numpy.creation.conversion import asarray
 
 _PLAIN = frozenset({int, slice, NoneType, EllipsisType})
@@ -147,6 +148,8 @@ def _parse(layout: Layout, key: Any) -> Key:
                 arrays.append(ArrayIndex(item, range(len(kept), len(kept) + max(taken, 1)), axis))
                 kept += range(axis, axis + taken) or [None]
             axis += taken
+    if len(arrays) >= MAX_DIMS or (not arrays and len(kept) > MAX_DIMS):
+        raise IndexingError(f"too many indices: a key has fewer than {MAX_DIMS} arrays, and gives at most as many axes")
     extents = tuple([1 if k is None else layout.shape[k] for k in kept])
     strides = tuple([0 if k is None else layout.strides[k] for k in kept])
     return Key(Layout(extents, strides, layout.offset + offset), arrays, place, bool(ellipses))

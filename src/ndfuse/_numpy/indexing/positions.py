@@ -86,7 +86,7 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 def argwhere(a: Any) -> Array:
     """The coordinates of the elements that are not zero, as a row for each element."""
     x = operand(a)
-    return ops.stack(nonzero(x), 1) if x.shape else argwhere(x[None])[:, :0]
+    return ops.stack(nonzero(x)).T if x.shape else argwhere(x[None])[:, :0]
 
 
 def _is_fortran(order: str, call: str) -> bool:
@@ -100,7 +100,9 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ..
     """The coordinates of flat positions in an array of this shape."""
     call = "unravel_index"
     extents, step = shapes.as_shape(shape, call), -1 if _is_fortran(order, call) else 1
-    positions = +confined(as_indices(indices, call), prod(extents), "raise", call)
+    positions = +confined(as_indices(operand(indices), call), prod(extents), "raise", call)
+    if positions.ndim and not extents:
+        raise ShapeError(f"{call}: a 0-d shape takes one index, not an array of shape {positions.shape}")
     return tuple(coordinates(positions, extents[::step])[::step]) if extents else ()
 
 
@@ -108,11 +110,14 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ..
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
     """The flat positions of coordinates in an array of shape `dims`. There may be a mode for each axis."""
     call = "ravel_multi_index"
-    extents, step = shapes.as_shape(dims, call), -1 if _is_fortran(order, call) else 1
+    extents, step = shapes.as_integers(dims, call, "a dimension"), -1 if _is_fortran(order, call) else 1
+    if min(extents, default=0) < 0 or prod(extents) >= 2**63:  # no array needs to have this shape
+        raise ShapeError(f"{call}: the shape {extents} has a negative length, or more positions than int64 can count")
     modes = [mode] * len(extents) if isinstance(mode, str) else mode
     if not len(multi_index) == len(modes) == len(extents):
         raise ArgumentError(f"{call}: the shape {extents} needs {len(extents)} coordinates and as many modes")
-    indices = [confined(as_indices(x, call), n, m, call) for x, n, m in zip(multi_index, extents, modes, strict=True)]
+    given = [as_indices(operand(x), call) for x in multi_index]
+    indices = [confined(x, n, m, call) for x, n, m in zip(given, extents, modes, strict=True)]
     strides = contiguous(extents[::step]).strides[::step]
     return sum((x * stride for x, stride in zip(indices, strides, strict=True)), operand(0))
 
@@ -124,7 +129,7 @@ def ix_(*args: Any) -> tuple[Array, ...]:
         x = asarray(sequence)
         if x.ndim != 1:
             raise ShapeError(f"ix_: each index must be 1-d, but index {axis} has shape {x.shape}")
-        x = flatnonzero(x) if x.dtype == BOOL else x if x.size else astype(x, INT64)
+        x = flatnonzero(x) if x.dtype == BOOL else x if x.size or isinstance(sequence, Array) else astype(x, INT64)
         grids.append(x[tuple(slice(None) if k == axis else None for k in range(len(args)))])
     return tuple(grids)
 

@@ -98,7 +98,8 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
     x = operand(a)
     x, k = with_axis(x if x.shape else x[None], axis, "take")
     key = on_axis(k, _indices_in_mode(indices, x.shape[k], mode, "take"))
-    return deliver(x[key] if mode == "raise" or not x.shape[k] else take_found(x, key), out, "take")
+    taken = x[key] if mode == "raise" or not x.shape[k] else take_found(x, key)
+    return deliver(asarray(taken, order="C") if taken.ndim > 1 else taken, out, "take")
 
 
 def lane_key(x: Array, indices: Any, axis: int, call: str) -> tuple[Array, ...]:

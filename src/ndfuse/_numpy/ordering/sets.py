@@ -9,9 +9,10 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
+from ndfuse._array.demands import require
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, INT64
-from ndfuse._core.errors import ArgumentError
+from ndfuse._core.errors import ArgumentError, MismatchError
 from ndfuse._ir.primitives.sorting import ISIN
 from ndfuse._numpy.calls import library
 from ndfuse._numpy.calls.gated import gated
@@ -139,14 +140,25 @@ def unique_values(x: Any, /) -> Array:
     return values
 
 
+def _check_table(x: Array, members: Array) -> None:
+    """Refuse what NumPy could not make a table for."""
+    if x.dtype.kind not in "biu" or members.dtype.kind not in "biu":
+        raise ArgumentError(f"isin: kind 'table' needs integers or booleans, not {x.dtype} and {members.dtype}")
+    if members.dtype.kind == "i" and members.size:
+        span = ops.max(members) - ops.min(members)  # which is negative if it wraps around
+        require(span >= 0, MismatchError, f"isin: the test elements span more than a table of {members.dtype} can")
+
+
 @gated(np.isin)
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None
 ) -> Array:
-    """Whether each element equals any of the test elements. `assume_unique` and `kind` change nothing."""
+    """Whether each element equals any of the test elements. `assume_unique` and `kind` change no result."""
     if kind not in (None, "sort", "table"):
         raise ArgumentError(f"isin: kind must be None, 'sort' or 'table', not {kind!r}")
     x, members = operand(element), ops.reshape(test_elements, -1)
+    if kind == "table":
+        _check_table(x, members)
     if members.size <= _MAX_COMPARED:
         found = ops.any(members[(..., *[None] * x.ndim)] == x, 0)
     else:

@@ -14,7 +14,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import with_layout
 from ndfuse._array.gate import is_small
 from ndfuse._core.dtypes import DType
-from ndfuse._core.errors import ArgumentError, translated
+from ndfuse._core.errors import ArgumentError, MismatchError, translated
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import deliver
@@ -44,7 +44,9 @@ def einsum(
     arrays = [operand(x) for x in given]
     equation, path = parse(subscripts, tuple([x.shape for x in arrays])), _given_path(optimize, len(arrays))
     is_view = len(arrays) == 1 and len(equation.output) == len(equation.extents)
-    if out is None and dtype is None and order == "K" and casting == "safe":
+    if order in ("A", "a"):
+        order = "F" if all(x.flags.f_contiguous for x in arrays) else "C"
+    if out is None and dtype is None and order in ("K", "k") and casting == "safe":
         if is_view and equation.output:
             return with_layout(arrays[0], aligned(arrays[0], equation.inputs[0], equation.output))
         if is_small(equation.terms / _SMALL_TERMS):
@@ -81,6 +83,8 @@ def _given_path(optimize: Any, count: int) -> Sequence[Sequence[int]]:
                 if not step or len(set(step).intersection(range(count))) != len(step):
                     raise ArgumentError(f"einsum: the step {step} of the path does not pick among {count} operands")
                 count -= len(step) - 1
+            if count != 1:
+                raise MismatchError(f"einsum: the path {steps} leaves {count} operands, and must leave one")
             return steps
     raise ArgumentError(f"einsum: optimize must be a bool, 'greedy', 'optimal' or a path, not {optimize!r}")
 

@@ -15,7 +15,7 @@ from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
-from ndfuse._numpy.elementwise.broadcasting import can_cast, common_dtype, deliver
+from ndfuse._numpy.elementwise.broadcasting import can_cast, check_casting, common_dtype, deliver, destination
 from ndfuse._numpy.indexing.keys import on_axis
 from ndfuse._numpy.products.pairwise import contract
 
@@ -46,8 +46,7 @@ def conjugated(x: Array) -> Array:
 
 def product_dtype(operands: Sequence[Array], dtype: Any, casting: Any, call: str) -> DType:
     """The dtype that a product is computed in, to which every operand must cast."""
-    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
-        raise ArgumentError(f"{call}: casting must be 'no', 'equiv', 'safe', 'same_kind' or 'unsafe', not {casting!r}")
+    check_casting(casting, call)
     common = common_dtype(operands) if dtype is None else dtypes.as_dtype(dtype)
     for x in operands:
         if not can_cast(x.dtype, common, casting):
@@ -85,9 +84,20 @@ def _over_core_axes(
     left, right, batch = (range(-len(shape), 0) for shape in (*stacks, shapes.broadcast(stacks, call)))
     common = product_dtype(operands, dtype, casting, call)
     result = contract(a, [*left, *cores[0]], b, [*right, *cores[1]], [*batch, *kept], common, call)
+    places = range(-len(kept), 0) if axes is None or not kept else axes[2]
     if axes is not None and kept:
-        result = ops.moveaxis(result, range(-len(kept), 0), axes[2])
-    return deliver(result if order == "K" else astype(result, common, order, copy=False), out, call, casting)
+        result = ops.moveaxis(result, range(-len(kept), 0), places)
+    return _delivered(result if order == "K" else astype(result, common, order, copy=False), places, out, call, casting)
+
+
+def _delivered(result: Array, core_axes: Any, out: Any, call: str, casting: Any) -> Array:
+    """`deliver`, where the stack broadcasts to that of `out`, and the core axes do not."""
+    if out is None:
+        return result
+    target, core = destination(out, call), shapes.as_integers(core_axes, call, "an axis")
+    is_aligned = target.ndim == result.ndim or (target.ndim > result.ndim and all(k < 0 for k in core))
+    broadcasts = is_aligned and all(target.shape[k] == result.shape[k] for k in core)
+    return deliver(result, out, call, casting, broadcasts=broadcasts)
 
 
 @gated(np.matmul, product_size)
@@ -164,7 +174,8 @@ def vecdot(
     if not keepdims:
         return _over_core_axes("vecdot", operands, (False, False), out, axes, dtype, casting, order)
     result = _over_core_axes("vecdot", operands, (False, False), None, axes, dtype, casting, order)
-    return deliver(ops.expand_dims(result, axes[2] if axes and len(axes) == 3 else axis), out, "vecdot", casting)
+    place = axes[2] if axes and len(axes) == 3 else axis
+    return _delivered(ops.expand_dims(result, place), place, out, "vecdot", casting)
 
 
 def _over_pairs(a: Array, b: Array, a_axes: Sequence[int], b_axes: Sequence[int], call: str) -> Array:

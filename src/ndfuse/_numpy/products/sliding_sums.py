@@ -8,7 +8,7 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._core import dtypes
+from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
@@ -37,6 +37,7 @@ def _sliding_products(signal: Array, taps: Array, mode: Any, call: str) -> Array
     """The dot product of the taps with each window of a signal that is no shorter."""
     last = taps.size - 1
     overhangs = {"valid": (0, 0), "same": (taps.size // 2, last // 2), "full": (last, last)}
+    mode = mode if isinstance(mode, str) else shapes.as_integer(mode, call, "a mode that is no string")
     mode = list(overhangs)[mode] if mode in (0, 1, 2) else mode
     if mode not in overhangs:
         raise ArgumentError(f"{call}: the mode must be 'valid', 'same' or 'full', not {mode!r}")

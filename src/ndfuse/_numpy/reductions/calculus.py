@@ -36,7 +36,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     if n < 0:
         raise ArgumentError(f"diff: the order cannot be negative, but it is {n}")
     if n == 0:
-        return x
+        return a  # type: ignore[no-any-return]
     if not x.ndim:
         raise ShapeError("diff: the array must have at least one axis")
     axis = shapes.normalize_axis(axis, x.ndim, "diff")

@@ -78,8 +78,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
 def digitize(x: Any, bins: Any, right: bool = False) -> Array:
     """The number of the bin that each element is in, with 0 before the first of some rising or falling edges."""
     values, edges, side = operand(x), operand(bins), "left" if right else "right"
-    if dtypes.is_complex(values.dtype):
-        raise DTypeError(f"digitize: the elements must be real, not {values.dtype}")
+    if dtypes.is_complex(values.dtype) or dtypes.is_complex(edges.dtype):
+        raise DTypeError(f"digitize: the elements and edges must be real, not {values.dtype} and {edges.dtype}")
     if edges.ndim != 1:
         raise ShapeError(f"digitize: the edges must be 1-d, but their shape is {edges.shape}")
     if not ops.any(edges[1:] < edges[:-1]):
@@ -208,6 +208,8 @@ def _grid_histogram(
     spans = [None] * len(columns) if spans is None else spans
     if not len(each) == len(spans) == len(columns):
         raise ArgumentError(f"{call}: there are {len(columns)} coordinates, {len(each)} bins and {len(spans)} ranges")
+    if any(isinstance(count, float) and count < 1 for count in each):
+        raise ArgumentError(f"{call}: each number of bins must be positive, but they are {each}")
     axes = [_bins_for(*arguments, FLOAT64, call) for arguments in zip(columns, each, spans, strict=True)]
     totals = _binned(columns, axes, _weights_for(weights, points.shape[1:], call), FLOAT64)
     if density:

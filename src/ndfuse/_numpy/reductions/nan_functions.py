@@ -12,7 +12,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.errors import ArgumentError, DTypeError
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
-from ndfuse._numpy.elementwise.broadcasting import deliver, scalar_if_0d
+from ndfuse._numpy.elementwise.broadcasting import deliver, destination, scalar_if_0d
 from ndfuse._numpy.elementwise.elementwise import fmax, fmin, isnan, where
 from ndfuse._numpy.reductions.cumulative import cumprod, cumsum
 from ndfuse._numpy.reductions.folding import as_mask
@@ -97,14 +97,14 @@ def nanmax(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
     """The largest element that is not NaN, or NaN if there is no other."""
-    return fmax.reduce(a, axis, None, out, keepdims, initial, where)
+    return fmax.reduce(operand(a), axis, None, out, keepdims, initial, where)
 
 
 def nanmin(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
     """The smallest element that is not NaN, or NaN if there is no other."""
-    return fmin.reduce(a, axis, None, out, keepdims, initial, where)
+    return fmin.reduce(operand(a), axis, None, out, keepdims, initial, where)
 
 
 def _with_a_number(a: Any, axis: Any, call: str) -> Array:
@@ -126,6 +126,12 @@ def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = Fal
     return argmin(without_nan(_with_a_number(a, axis, "nanargmin"), np.inf), axis, out, keepdims=keepdims)
 
 
+def _delivered(result: Array, x: Array, out: Any, call: str) -> Array:
+    if out is not None and dtypes.is_inexact(x.dtype) and not dtypes.is_inexact(destination(out, call).dtype):
+        raise DTypeError(f"{call}: out must be a float or complex when the array is, not {out.dtype}")
+    return deliver(result, out, call, "unsafe")
+
+
 def _numbers(x: Array, dtype: Any, mask: Any, call: str) -> Any:
     """The mask, less the NaNs."""
     if not dtypes.is_inexact(x.dtype):
@@ -141,7 +147,7 @@ def nanmean(
     """The mean of the elements that are not NaN."""
     x, call = operand(a), "nanmean"
     mean = mean_over(x, axis, mean_dtype(x, dtype), keepdims, _numbers(x, dtype, where, call), call)
-    return deliver(mean, out, call, "unsafe")
+    return _delivered(mean, x, out, call)
 
 
 def _variance(x: Array, axis: Any, dtype: Any, lost: Any, keepdims: bool, mask: Any, centre: Any, call: str) -> Array:
@@ -165,8 +171,8 @@ def nanvar(
     correction: Any = None,
 ) -> Array:
     """The variance of the elements that are not NaN. It is NaN where they number no more than `ddof`."""
-    lost = degrees_lost(ddof, correction, "nanvar")
-    return deliver(_variance(operand(a), axis, dtype, lost, keepdims, where, mean, "nanvar"), out, "nanvar", "unsafe")
+    x, lost = operand(a), degrees_lost(ddof, correction, "nanvar")
+    return _delivered(_variance(x, axis, dtype, lost, keepdims, where, mean, "nanvar"), x, out, "nanvar")
 
 
 def nanstd(
@@ -182,6 +188,5 @@ def nanstd(
     correction: Any = None,
 ) -> Array:
     """The square root of `nanvar`."""
-    lost = degrees_lost(ddof, correction, "nanstd")
-    spread = root(_variance(operand(a), axis, dtype, lost, keepdims, where, mean, "nanstd"))
-    return deliver(spread, out, "nanstd", "unsafe")
+    x, lost = operand(a), degrees_lost(ddof, correction, "nanstd")
+    return _delivered(root(_variance(x, axis, dtype, lost, keepdims, where, mean, "nanstd")), x, out, "nanstd")

@@ -10,6 +10,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.demands import require
+from ndfuse._array.subclasses import Subclassed, as_class, plain
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64, INT64
 from ndfuse._core.errors import ArgumentError, DTypeError, IndexingError
@@ -87,9 +88,22 @@ def _median(x: Array, axis: Any, out: Any, keepdims: bool, skip_nan: bool, call:
     return deliver(restored(middle, x.shape, axes, keepdims), out, call, "unsafe")
 
 
+def _median_of_subclass(x: Subclassed, axis: Any, out: Any, keepdims: bool) -> Array:
+    """As in NumPy, the subclass's own `mean` gets the middle elements."""
+    axes = shapes.normalize_axes(axis, x.ndim, "median")
+    rows = ops.sort(lanes(plain(x), axes), stable=False)
+    count = rows.shape[-1]
+    middle = _spoiled_by_nan(rows[..., (count - 1) // 2 : count // 2 + 1], rows[..., None, :], not count)
+    if keepdims:
+        middle = ops.expand_dims(middle, axes)
+    return as_class(type(x), middle, x).mean(axis=-1, out=out)
+
+
 @gated(np.median)
 def median(a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False) -> Array:
     """The middle element over some axes or all, or the mean of the middle two. The input is never overwritten."""
+    if isinstance(a, Subclassed):
+        return _median_of_subclass(a, axis, out, keepdims)
     return _median(operand(a), axis, out, keepdims, False, "median")
 
 
@@ -120,7 +134,8 @@ def _unweighted(rows: Array, q: Array, method: str, skip_nan: bool, *, weak: boo
 
 def _weighted(rows: Array, weights: Array, q: Array, skip_nan: bool, call: str) -> Array:
     """The first element at which the share of the weight so far reaches the fraction, and is not zero."""
-    usable = (isfinite(weights) & (weights >= 0)).all() & weights.any(-1).all()
+    totals = weights.sum(-1, FLOAT64)
+    usable = (weights >= 0).all() & (isfinite(totals) & (totals > 0)).all()
     require(usable, ArgumentError, f"{call}: the weights must be finite, not negative, and not all zero")
     order = ops.argsort(rows)
     rows, weights = (ops.take_along_axis(y, order, -1) for y in (rows, weights))
@@ -155,7 +170,8 @@ def _quantile(a: Any, q: Any, axis: Any, out: Any, method: str, keepdims: bool, 
     else:
         weights = ops.broadcast_to(aligned_weights(weights, x, axis, call), x.shape)
         result = _weighted(rows, lanes(weights, axes), fractions, skip_nan, call)
-    return deliver(restored(result, x.shape, axes, keepdims), out, call, "unsafe")
+    broadcasts = method in _BLENDED and not keepdims  # NumPy blends with a ufunc
+    return deliver(restored(result, x.shape, axes, keepdims), out, call, "unsafe", broadcasts=broadcasts)
 
 
 @gated(np.quantile)

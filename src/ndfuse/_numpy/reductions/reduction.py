@@ -49,16 +49,10 @@ __all__ = [
 _LARGEST_EXACT_COUNT = 2**24  # in float32
 
 
-def _folded_by(ufunc: np.ufunc) -> Callable[..., Any]:
-    """NumPy's function spends half of a small call on the way to this."""
+def _folded_by(ufunc: np.ufunc, *dtype: None) -> Callable[..., Any]:
+    """NumPy's function spends half of a small call on the way to this. One that takes no dtype gives None for it."""
     reduce = ufunc.reduce
-    return lambda a, axis=None, *args, **kwargs: reduce(a, axis, *args, **kwargs)
-
-
-def _extreme_by(ufunc: np.ufunc) -> Callable[..., Any]:
-    """`_folded_by`, for a function that takes no dtype."""
-    reduce = ufunc.reduce
-    return lambda a, axis=None, **kwargs: reduce(a, axis, None, **kwargs)
+    return lambda a, axis=None, *args, **kwargs: reduce(a, axis, *(dtype + args), **kwargs)
 
 
 @gated(_folded_by(np.add))
@@ -93,7 +87,7 @@ def prod(
     return deliver(product, out, "prod", "unsafe")
 
 
-@gated(_extreme_by(np.maximum))
+@gated(_folded_by(np.maximum, None))
 def max(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
@@ -103,7 +97,7 @@ def max(
     return deliver(largest, out, "max", "unsafe")
 
 
-@gated(_extreme_by(np.minimum))
+@gated(_folded_by(np.minimum, None))
 def min(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:

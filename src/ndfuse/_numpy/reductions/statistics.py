@@ -11,7 +11,7 @@ from ndfuse._array.array import Array
 from ndfuse._array.demands import require
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT64
-from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError, ZeroWeightError
+from ndfuse._core.errors import ArgumentError, DTypeError, MismatchError, ShapeError, ZeroWeightError
 from ndfuse._core.layout import inverse_order
 from ndfuse._ir.primitives.complex_parts import IMAG, REAL
 from ndfuse._numpy.calls.gated import gated
@@ -73,7 +73,9 @@ def _variables(data: Array, rowvar: bool, call: str) -> Array:
 def _observation_weights(weights: Any, count: int, name: str) -> Array:
     weights = astype(weights, FLOAT64)
     if weights.shape != (count,):
-        raise ShapeError(f"cov: {name} must have one entry for each of {count} observations, not shape {weights.shape}")
+        raise MismatchError(
+            f"cov: {name} must have one entry for each of {count} observations, not shape {weights.shape}"
+        )
     require(~(weights < 0).any(), ArgumentError, f"cov: {name} cannot be negative")
     if name == "fweights":
         require((weights == rint(weights)).all(), DTypeError, "cov: fweights must be whole numbers")

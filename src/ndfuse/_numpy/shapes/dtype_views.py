@@ -21,6 +21,7 @@ from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import operand
 from ndfuse._numpy.creation.creation import zeros_like
 from ndfuse._numpy.creation.windows import base_bytes
+from ndfuse._numpy.elementwise.broadcasting import WEAK
 
 __all__ = ["imag", "real"]
 
@@ -37,6 +38,8 @@ def _part(z: Array, part: Elementwise) -> Array:
 @gated(viewer=lambda host: host.real if host.dtype.kind == "c" else None)
 def real(val: Any) -> Array:
     """The real parts, as a view."""
+    if type(val) in WEAK:
+        return val.real  # type: ignore[no-any-return]
     x = operand(val)
     return _part(x, REAL) if dtypes.is_complex(x.dtype) else x
 
@@ -44,6 +47,8 @@ def real(val: Any) -> Array:
 @gated(viewer=lambda host: host.imag if host.dtype.kind == "c" else None)
 def imag(val: Any) -> Array:
     """The imaginary parts, as a view. Those of a real array are read-only zeros."""
+    if type(val) in WEAK:
+        return val.imag  # type: ignore[no-any-return]
     x = operand(val)
     if dtypes.is_complex(x.dtype):
         return _part(x, IMAG)

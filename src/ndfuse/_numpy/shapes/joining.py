@@ -17,7 +17,15 @@ from ndfuse._ir.bind import bind
 from ndfuse._ir.primitives.movement import ROLL
 from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import array, asarray, axis_order, kept_order, operand
-from ndfuse._numpy.elementwise.broadcasting import can_cast, common_dtype, deliver, destination, weak_or_array
+from ndfuse._numpy.elementwise.broadcasting import (
+    can_cast,
+    check_casting,
+    common_dtype,
+    deliver,
+    destination,
+    weak_or_array,
+    wrapped,
+)
 from ndfuse._numpy.shapes.views import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel, reshape
 
 __all__ = [
@@ -35,11 +43,21 @@ __all__ = [
 ]
 
 
+def _items(arrays: Any, call: str) -> list[Any]:
+    """The arrays to join, with a loop's many small results evaluated while they are still themselves, and not views."""
+    if not hasattr(arrays, "__getitem__") or isinstance(arrays, dict):
+        raise DTypeError(f"{call}: the arrays must be in a sequence, such as a list, not a {type(arrays).__name__}")
+    items = list(arrays)
+    evaluate_collected([x for x in items if isinstance(x, Array)])
+    return items
+
+
 def _joined(
     parts: list[Array], axis: Any, call: str, out: Any = None, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
     if not parts:
         raise ArgumentError(f"{call}: need at least one array")
+    check_casting(casting, call)
     first = parts[0].shape
     if not first:
         raise ShapeError(f"{call}: 0-d arrays cannot be concatenated")
@@ -57,7 +75,6 @@ def _joined(
     for source in {x.dtype for x in parts}:
         if not can_cast(source, dtype, casting):
             raise DTypeError(f"{call}: cannot cast from {source} to {dtype} under the rule {casting!r}")
-    evaluate_collected(parts)
     layouts = [layout_of(x) for x in parts]
     order = axis_order(list(dict.fromkeys(layouts)), "K", call)
     for source in {x.dtype for x in parts}:
@@ -75,10 +92,12 @@ def concatenate(
     arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
     """The arrays end to end along an axis, or flattened if it is None."""
+    arrays = _items(arrays, "concatenate")
     if axis is not None:
         return _joined([operand(x) for x in arrays], axis, "concatenate", out, dtype, casting)
     items = [weak_or_array(x) for x in arrays]
-    parts = [ravel(x if isinstance(x, Array) else asarray(x, common_dtype(items))) for x in items]
+    common = common_dtype(items or [0])
+    parts = [ravel(x if isinstance(x, Array) else asarray(wrapped(x, common), common)) for x in items]
     return _joined(parts, 0, "concatenate", out, dtype, casting)
 
 
@@ -88,18 +107,20 @@ concat = concatenate
 @gated(np.stack)
 def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """Arrays of one shape, side by side along a new axis."""
-    parts = [operand(x) for x in arrays]
+    return stacked([operand(x) for x in _items(arrays, "stack")], axis, out, dtype, casting)
+
+
+def stacked(parts: list[Array], axis: int, out: Any = None, dtype: Any = None, casting: str = "same_kind") -> Array:
     if len(found := list(dict.fromkeys(x.shape for x in parts))) > 1:
         raise ShapeError(f"stack: all arrays must have the same shape, but there are {found[0]} and {found[1]}")
     axis = shapes.normalize_axis(axis, parts[0].ndim + 1, "stack") if parts else 0
-    evaluate_collected(parts)  # while scalars are still themselves, and not views
     return _joined([expand_dims(x, axis) for x in parts], axis, "stack", out, dtype, casting)
 
 
 @gated(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """The arrays joined along the first axis, with vectors as rows."""
-    return _joined([atleast_2d(x) for x in tup], 0, "vstack", None, dtype, casting)
+    return _joined([atleast_2d(x) for x in _items(tup, "vstack")], 0, "vstack", None, dtype, casting)
 
 
 row_stack = vstack
@@ -108,20 +129,21 @@ row_stack = vstack
 @gated(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """The arrays joined along the second axis, or end to end if they are vectors."""
-    parts = [atleast_1d(x) for x in tup]
+    parts = [atleast_1d(x) for x in _items(tup, "hstack")]
     return _joined(parts, 1 if parts and parts[0].ndim > 1 else 0, "hstack", None, dtype, casting)
 
 
 @gated(np.dstack)
 def dstack(tup: Any) -> Array:
     """The arrays joined along the third axis."""
-    return _joined([atleast_3d(x) for x in tup], 2, "dstack")
+    return _joined([atleast_3d(x) for x in _items(tup, "dstack")], 2, "dstack")
 
 
 @gated(np.column_stack)
 def column_stack(tup: Any) -> Array:
     """The arrays joined along the second axis, with vectors as columns."""
-    return _joined([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in map(operand, tup)], 1, "column_stack")
+    parts = map(operand, _items(tup, "column_stack"))
+    return _joined([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in parts], 1, "column_stack")
 
 
 @gated(np.append)
@@ -152,7 +174,7 @@ def block(arrays: Any) -> Array:
     def assemble(blocks: Any, levels: int) -> Array:
         if not levels:
             return array(blocks, ndmin=max(depth, rank))
-        return _joined([assemble(item, levels - 1) for item in blocks], -levels, "block")
+        return _joined([assemble(item, levels - 1) for item in _items(blocks, "block")], -levels, "block")
 
     return assemble(arrays, depth)
 

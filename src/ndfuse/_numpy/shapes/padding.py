@@ -54,9 +54,7 @@ def _ramp(x: Array, axis: int, width: int, end: Any) -> Array:
 
 
 def _statistic(name: str, x: Array, axis: int, width: int, length: Any) -> Array:
-    if length is not None and (length := round(length)) < (name in ("max", "min")):
-        raise ArgumentError(f"pad: a stat_length of {length} leaves no elements to take the {name} of")
-    value = getattr(ops, name)(along(x, axis, 0, length), axis=axis, keepdims=True)
+    value = getattr(ops, name)(along(x, axis, 0, None if length is None else round(length)), axis=axis, keepdims=True)
     if dtypes.is_integer(x.dtype) and dtypes.is_floating(value.dtype):
         value = ops.rint(value)
     return broadcast_to(astype(value, x.dtype), _margin_shape(x, axis, width))
@@ -197,6 +195,10 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Ar
         return small
     odd = keyword == "reflect_type" and setting == "odd"
     settings = _pairs(None if keyword == "reflect_type" else setting, x.ndim, keyword)
+    if keyword == "stat_length" and setting is not None and x.size:
+        shortest = min((round(length) for pair in settings for length in pair), default=1)
+        if shortest < (mode in ("maximum", "minimum")):
+            raise ArgumentError(f"pad: a stat_length of {shortest} leaves no elements to take the {mode} of")
     order = "F" if axis_order([layout_of(x)], "A", "pad") else "C"
     if not odd and _suits_a_frame(x, widths, mode):
         return copy(_framed(x.T, widths[::-1], mode).T if order == "F" else _framed(x, widths, mode), order)

@@ -17,7 +17,7 @@ from ndfuse._core.layout import Layout
 from ndfuse._ir import nodes
 from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.calls.library import find_positions
-from ndfuse._numpy.creation.conversion import operand
+from ndfuse._numpy.creation.conversion import array, operand
 from ndfuse._numpy.creation.creation import zeros
 from ndfuse._numpy.indexing.keys import along
 from ndfuse._numpy.shapes.views import ravel, reshape
@@ -49,6 +49,8 @@ def cycled(x: Array, axis: int, length: int) -> Array:
 def tile(A: Any, reps: Any) -> Array:
     """The whole array repeated along each axis. Counts and axes are matched from the last."""
     x, counts = operand(A), shapes.as_shape(reps, "tile")
+    if prod(counts) == 1:  # a copy, which keeps the order in memory
+        return array(x, ndmin=len(counts))
     small = small_result(x.size * prod(counts), np.tile, x, counts)
     return _repeated(x, (1,) * (x.ndim - len(counts)) + counts, "tile", whole=True) if small is None else small
 

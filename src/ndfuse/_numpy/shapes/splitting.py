@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
+from ndfuse._array.subclasses import Subclassed, as_class
 from ndfuse._core import shapes
 from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse._core.foreign_arrays import has_own_rules
 from ndfuse._numpy.creation.conversion import asarray, operand
 from ndfuse._numpy.indexing.keys import along
 from ndfuse._numpy.shapes.joining import stack
@@ -74,11 +77,16 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
     """The results of a function for each line along an axis. Their axes take that axis's place."""
     x = operand(arr)
     axis = shapes.normalize_axis(axis, x.ndim, "apply_along_axis")
-    lines = moveaxis(x, axis, -1)
+    lines = ops.moveaxis(x, axis, -1)  # which keeps a subclass
     outer = lines.shape[:-1]
     if 0 in outer:
         raise ShapeError(f"apply_along_axis: an array of shape {x.shape} has no lines along axis {axis}")
-    results = [asarray(func1d(lines[position], *args, **kwargs)) for position in np.ndindex(outer)]
+    given = [func1d(lines[position], *args, **kwargs) for position in np.ndindex(outer)]
+    if has_own_rules(type(given[0])):  # such as masked arrays, which only NumPy can put together
+        remaining = iter(given)
+        return cast(Array, np.apply_along_axis(lambda _: next(remaining), axis, np.broadcast_to(0, x.shape)))
+    results = [asarray(result) for result in given]
     inner = results[0].shape
     table = reshape(stack(results, dtype=results[0].dtype, casting="unsafe"), (*outer, *inner))
-    return moveaxis(table, range(len(outer), table.ndim), range(axis, axis + len(inner)))
+    table = moveaxis(table, range(len(outer), table.ndim), range(axis, axis + len(inner)))
+    return as_class(type(given[0]), table, given[0]) if isinstance(given[0], Subclassed) else table

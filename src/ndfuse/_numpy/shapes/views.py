@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, with_layout
 from ndfuse._array.scalar import Scalar
+from ndfuse._array.subclasses import Subclassed
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, AxisError, ShapeError
@@ -261,6 +263,6 @@ def broadcast_shapes(*args: Any) -> shapes.Shape:
 
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
     """The arrays with one shape. Those that had to stretch are read-only views."""
-    arrays = [asarray(x) for x in args]
+    arrays = [x if subok and isinstance(x, Subclassed) else asarray(x) for x in args]
     shape = shapes.broadcast([x.shape for x in arrays], "broadcast_arrays")
-    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in arrays)
+    return tuple(x if x.shape == shape else ops.broadcast_to(x, shape, subok=subok) for x in arrays)
