@@ -2,7 +2,7 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 120
 
-.PHONY: demo core test test-python-core test-wheel test-oldest api lint fuzz fuzz-programs race test-opencl test-gpu race-gpu
+.PHONY: demo core test test-numpy test-python-core test-wheel test-oldest api lint fuzz fuzz-programs race test-opencl test-gpu race-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ndfuse demo
@@ -13,6 +13,10 @@ core: .venv-test/ready
 
 test: core
 	.venv-test/bin/pytest --numprocesses=auto $(ARGS)
+
+# The tests that ship with the installed NumPy, pointed at ndfuse.
+test-numpy: core
+	.venv-test/bin/python tools/numpy_tests.py $(ARGS)
 
 CORE_TESTS = tests/arrays tests/numpy_functions tests/runtime tests/transforms/test_gradients*.py
 test-python-core: .venv-test/ready
