@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _WITHOUT_NAN = {FMAX: MAXIMUM, FMIN: MINIMUM}
 _AS_IN_NUMPY = (ADD, SUBTRACT, MULTIPLY, MAXIMUM, MINIMUM, FMAX, FMIN)
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _MOST_PADDING = 4  # times the elements
 
 
@@ -225,7 +226,7 @@ def _takes_numbers_weakly(method: str) -> bool:
 
 
 def _second_operand(function: ufunc[Any], target: Array, b: Any, call: str) -> Array:
-    is_compared = b.__class__ is int and function.types[0].endswith("?")  # a comparison takes any integer
+    is_compared = b.__class__ is int and function.model in _COMPARISONS  # a comparison takes any integer
     if b.__class__ not in WEAK or is_compared or not _takes_numbers_weakly("at"):
         return operand(b)
     return typed(b, function.loop([target, b])[1], call)
