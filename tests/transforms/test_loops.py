@@ -10,6 +10,7 @@ import tracemalloc
 import weakref
 from collections import namedtuple
 from copy import deepcopy
+from types import SimpleNamespace
 
 import loop_programs
 import numpy as np
@@ -395,6 +396,109 @@ def test_a_function_whose_file_has_changed_or_is_missing_runs_as_python(tmp_path
         exec(compile(text, name, "exec"), namespace := {})
         compiled = nf.compile(namespace["f"])
         assert compiled(np.zeros(100)) == 99 and not compiled.loops.runs
+
+
+CORNERS = {
+    "a nest that later has a pass": """
+        last = None
+        for t in range(13):
+            for i in range(len(a)):
+                s = 0.0
+                for j in range(len(a)):
+                    s += a[i, j]
+                x[i] = s if last is None else s + last.mean()
+            last = x""",
+    "a variable that a library looks up": """
+        limit = 0.0
+        for i in range(100):
+            limit += x[i]
+        return look_up("limit")""",
+    "a view beyond the first argument that holds its start": """
+        for i in range(100):
+            a[i, i] += row[i]
+        return a[:, 0]""",
+    "names like those of the generated code": """
+        HOOKE = REST = SOURCE = 2.0
+        for i in range(100):
+            x[i] *= HOOKE + REST + SOURCE
+            if i == 20:
+                log.append(i)""",
+    "a write whose argument changes its type": """
+        s = 0
+        for i in range(100):
+            t = a * 0.5
+            np.fill_diagonal(a, s)
+            s = t.sum() / 1e5""",
+    "a comprehension's variable with a global's name": """
+        w = np.array([N for N in range(100)])
+        for i in range(100):
+            x[i] *= w[i]
+            if i == 20:
+                log.append(N)""",
+    "equal numbers of two dtypes": """
+        for i in range(100):
+            x += np.ones(len(x), np.float32) + np.ones(len(x))""",
+    "views of the same elements": """
+        for i in range(100):
+            y, c, d = x[:], x[1:], x[1:]
+            e = d
+        log.append([y is x, c is d, e is d])""",
+    "the order of results in memory": """
+        for i in range(100):
+            r = np.concatenate((a.T, a.T), axis=1), a[:, np.arange(3)], a.T * a[0], a.T * a, a.T.sum(0)
+        log.append([y.flags.f_contiguous for y in r])""",
+    "an index that the statement changes": """
+        for i in range(100):
+            for j in range(12):
+                a[0, j] += 1
+            x[0], x[int(x[0])] = i + 1, -1""",
+    "a helper's variable with no value": """
+        for i in range(100):
+            step(x, i, log)
+            x[3] = (x * i)[::-1].copy()[1] % 3""",
+    "a list that grows now and then": """
+        for i in range(2000):
+            x[0] += 1
+            if i % 50 == 0:
+                log.append(x[0])""",
+    "rows, lists and attributes": """
+        for k, (u, v) in enumerate(a[:, :2]):
+            for c in weights:
+                state.x += c * u * v * (k % 7 in (1, 2))""",
+}
+STEP = """
+def step(x, i, log):
+    x[0] += 1
+    if i == 50:
+        log.append(i)
+    if i < 50:
+        t = np.sort(x)
+    if i < 50:
+        x[1] = t[3]
+"""
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_corners(name):
+    text = f"{STEP}\ndef f(row, a, x, log, state, weights):{CORNERS[name]}\n"
+    f = function_from(text, np=np, N=N, look_up=lambda name: sys._getframe(1).f_locals[name])
+    outcomes, compiled = [], nf.compile(f)
+    for g in (compiled, f):
+        a, x, log = numbers(300, 300), numbers(300), []
+        outcomes.append((g(a[0], a, x, log, SimpleNamespace(x=x), [0.5, 2.0]), a, x, log))
+    assert_same(*outcomes)
+    assert compiled.loops.runs and "sets of types" not in nf.explain(compiled)
+
+
+def test_a_library_function_that_writes_is_left_to_python():
+    def f(a, b):
+        for _ in range(100):
+            t = b + 1
+            nf.image.uniform_filter(a, 3, output=b)
+            a[:] = (t + b) / 2.1
+        return a
+
+    assert_same(*(g(nf.asarray(numbers(8, 8)), nf.zeros((8, 8))) for g in (nf.compile(f), f)))
 
 
 def test_strict_takes_a_native_function():

@@ -184,7 +184,8 @@ class Compiled(Wrapper):
         """All of the function becomes native code if it can. Otherwise its loops do, unless a trace can unroll them."""
         if type(result := self._as_native_code(args, kwargs)) is not Miss:
             return result
-        if self._turns < MAX_UNROLLED or self._strict:
+        # Calls that need one trace after another are better off with native loops, if there are any.
+        if self._strict or (self._turns < MAX_UNROLLED and (not self.trees or self._unread_calls)):
             self._turns = inf if self._strict else MAX_UNROLLED
             return _AGAIN
         self.__call__ = self._call_loops
@@ -200,7 +201,9 @@ class Compiled(Wrapper):
         runs = self.loops.runs
         result = self.loops.call(self.__wrapped__, args, kwargs)
         self._unread_calls = self._unread_calls + 1 if self.loops.runs == runs else 0
-        if self._unread_calls >= CALLS_BEFORE_UNROLLING:
+        if self._unread_calls == 1 and self._turns < MAX_UNROLLED:
+            self.__call__ = self._call
+        elif self._unread_calls >= CALLS_BEFORE_UNROLLING:
             self.__call__, self._turns = self._call, inf
         return _delivered(result, args, kwargs)
 
@@ -325,6 +328,8 @@ class Compiled(Wrapper):
         root = grown(None if old is None else old.root, trace, trace.effects)
         tree = Tree(root, general_replay(root if key.device is CPU else translated(root), inputs))
         self.trees[state, key], self.refusal = tree, None
+        if self._turns == MAX_UNROLLED and not self._unread_calls:
+            self._turns = LONG
         if len(self.trees) > MAX_TREES:
             del self.trees[next(iter(self.trees))]
         return tree

@@ -35,12 +35,14 @@ _METHODS = frozenset(dir(np.ndarray)) - purity.MUTATORS - set(purity.ESCAPES) - 
 # NumPy's functions of these names make NumPy's arrays even of ours.
 _CONVERTING = ("array", "asanyarray", "asarray", "full")
 _TOOLBOXES = tuple(f"ndfuse.{name}" for name in ("fft", "image", "linalg", "signal", "special", "stats"))
+_HOLDERS = (Items, Elements, Selected)
 _OPERATOR_NAMES = {function: name for name, function in arithmetic.IN_PYTHON.items()} | {pow: "power"}
 
 
 def _origin(values: Sequence[Any]) -> Origin:
-    parts = [_origin(x.parts) if isinstance(x, Items) else getattr(x, "origin", Origin.NUMPY) for x in values]
-    return max(Origin.NUMPY, *parts) if parts else Origin.NUMPY
+    """Ours if one of these is an array of ours, to which NumPy's functions defer."""
+    parts = (_origin(x.parts) if isinstance(x, Items) else x.origin for x in values if isinstance(x, _HOLDERS))
+    return max([Origin.NUMPY, *parts])
 
 
 def _numpy_name(function: Any) -> str | None:

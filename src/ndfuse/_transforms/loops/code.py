@@ -235,6 +235,9 @@ class Code(Function):
 
     # Control flow
 
+    def serial(self) -> int:
+        return next(self._numbers)
+
     def label(self) -> str:
         return self._label()
 

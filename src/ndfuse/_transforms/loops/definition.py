@@ -6,6 +6,7 @@ import __future__
 import ast
 import inspect
 import linecache
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -24,7 +25,9 @@ _SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GEN
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp)
 # Python could not take these up in the middle of a turn, since they bind or keep variables in ways of their own.
 _BINDING = (*_SCOPES, ast.Try, ast.TryStar, ast.Match, ast.Import, ast.ImportFrom, ast.Delete)
-_INTROSPECTING = frozenset({"dir", "eval", "exec", "locals", "vars", "_getframe", "currentframe"})
+_INTROSPECTING = frozenset(
+    ["breakpoint", "currentframe", "dir", "eval", "exec", "locals", "set_trace", "vars", "_getframe"]
+)
 _STRAIGHT = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
 
 
@@ -69,6 +72,26 @@ def loops_in(node: ast.AST) -> Iterator[Loop]:
             yield from loops_in(child)
 
 
+def _only_in_comprehensions(tree: ast.FunctionDef) -> set[str]:
+    """From Python 3.12 these count among a function's variables, though outside the comprehension they are not."""
+    nodes = list(ast.walk(tree))
+    own = {x for node in nodes if isinstance(node, ast.comprehension) for x in ast.walk(node.target)}
+    stored = [x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)]
+    others = {x.id for x in stored if x not in own}
+    others.update(getattr(x, field, None) or "" for x in nodes for field in ("arg", "name", "asname"))
+    return {x.id for x in stored if x in own} - others
+
+
+def _quoted(tree: ast.FunctionDef) -> Iterator[str]:
+    """The words in a function's strings. A library may look them up in its frame, as `table.query("a > @x")` does."""
+    nodes = list(ast.walk(tree))
+    prose: set[ast.AST] = {x.value for x in nodes if isinstance(x, ast.Expr)}
+    prose.update(y for x in nodes if isinstance(x, ast.Call) and ast.unparse(x.func) == "print" for y in ast.walk(x))
+    for x in nodes:
+        if isinstance(x, ast.Constant) and isinstance(x.value, str) and x not in prose:
+            yield from re.findall(r"\w+", x.value)
+
+
 class Position(NamedTuple):
     parent: ast.stmt
     block: Sequence[ast.stmt]
@@ -81,7 +104,7 @@ class Definition:
     def __init__(self, code: CodeType, tree: ast.FunctionDef) -> None:
         self.code, self.tree = code, tree
         self.hook: Any = None  # what its lifted code calls
-        self.variables = frozenset(code.co_varnames + code.co_cellvars)
+        self.variables = frozenset(code.co_varnames + code.co_cellvars) - _only_in_comprehensions(tree)
         self.loops = list(loops_in(tree))
         self.before: dict[ast.stmt, Names] = {}
         self.after: dict[ast.stmt, Names] = {}
@@ -90,7 +113,7 @@ class Definition:
         inner = [x for statement in tree.body for x in ast.walk(statement) if isinstance(x, _SCOPES)]
         self.captured = self.variables.intersection(name for scope in inner for name in _reads(scope))
         self._has_inner_writers = any(isinstance(x, ast.Nonlocal) for scope in inner for x in ast.walk(scope))
-        self._always = self.captured
+        self._always = self.captured | self.variables.intersection(_quoted(tree))
         self._block(tree, tree.body, self._always, (self._always, self._always))
 
     def line(self, node: ast.stmt) -> str:
@@ -187,6 +210,8 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
         raise Unreadable("is a generator or a coroutine")
     if _INTROSPECTING.intersection(code.co_names):
         raise Unreadable("may look at its own variables")
+    if "resize" in code.co_names:  # the arrays that native code makes do not own their memory
+        raise Unreadable("may resize an array in place")
     linecache.checkcache(code.co_filename)
     try:
         module = _parsed("".join(linecache.getlines(code.co_filename, namespace)))

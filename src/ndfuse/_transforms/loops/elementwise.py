@@ -14,7 +14,7 @@ import numpy as np
 from ndfuse._array.bridge import from_node, peek, to_node
 from ndfuse._backends.storage import literal
 from ndfuse._core.devices import CPU
-from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
+from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType, HostArray
 from ndfuse._core.errors import Error
 from ndfuse._core.loading import imported
 from ndfuse._core.mode import recording_all
@@ -126,11 +126,21 @@ def broadcast_shape(code: Code, arrays: Sequence[Elements]) -> tuple[Int, ...]:
     return tuple(shape)
 
 
+def sample_of(x: Elements) -> HostArray:
+    """A tiny array with the same order in memory, from which NumPy can tell that of a result."""
+    shape = [1 if is_number(x.shape[axis], 1) else 2 for axis in x.order]
+    return np.zeros(shape, np.uint8).transpose(np.argsort(x.order))
+
+
+def order_of(sample: HostArray) -> tuple[int, ...]:
+    return tuple(sorted(range(sample.ndim), key=lambda axis: -sample.strides[axis]))
+
+
 def _order(arrays: Sequence[Elements], ndim: int) -> tuple[int, ...]:
-    """As in NumPy, the result keeps an order in memory on which the operands agree."""
-    full = [x for x in arrays if x.ndim == ndim and not any(is_number(n, 1) for n in x.shape)]
-    orders = {x.order for x in full}
-    return orders.pop() if len(orders) == 1 else tuple(range(ndim))
+    if all(x.order == tuple(range(x.ndim)) for x in arrays):
+        return tuple(range(ndim))
+    operands: list[Any] = [*map(sample_of, arrays), None]
+    return order_of(np.nditer(operands).operands[-1])
 
 
 def mapped(

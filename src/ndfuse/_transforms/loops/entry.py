@@ -62,7 +62,7 @@ def packer(inputs: Inputs) -> Callable[[Found], Packed | None]:
     numbers = {place: k for k, (place, _, _) in arrays}
     for place, (form, _) in inputs.forms.items():
         if isinstance(form, ArrayForm):
-            words += "0", f"id(h{numbers[place]})", f"*numbers{numbers[place]}"
+            words += "0", f"id(h{numbers[place]})", str(-1 - numbers[place]), f"*numbers{numbers[place]}"
         elif isinstance(form, NumberForm) and (form.origin is Origin.OURS or form.dtype.kind == "c"):
             words.append(f"*{name(form)}.words_of(found[{place}])")
         else:

@@ -133,11 +133,18 @@ class Expressions:
             raise Unreadable("asks whether two values are one object")
         return constant(self.w.code, isinstance(x, Fixed) and isinstance(y, Fixed) and x.object is y.object)
 
+    def _is_in(self, x: Any, items: Any) -> Truth:
+        """Floats are left out, since `in` finds a NaN by its identity."""
+        if not is_listed(items) or not all(is_number_of(y, "biu") for y in (x, *items.parts)):
+            raise Unreadable("has an `in` that is not of an integer among integers")
+        return self.w.code.either(*(truth(self.w, self.operate(ast.Eq(), x, y)) for y in items.parts))
+
     def _compared(self, left: Any, ops: Sequence[ast.cmpop], nodes: Sequence[ast.expr]) -> Any:
         w, op = self.w, ops[0]
         if isinstance(op, ast.In | ast.NotIn):
-            raise Unreadable("has an `in`")
-        if isinstance(op, ast.Is | ast.IsNot):
+            is_in = self._is_in(left, right := w.inputs.opened(self.value(nodes[0])))
+            result = boolean(w.code, is_in if isinstance(op, ast.In) else w.code.negation(is_in))
+        elif isinstance(op, ast.Is | ast.IsNot):
             is_same = truth(w, for_each_type(w, self._is_same, left, right := self.value(nodes[0])))
             result = boolean(w.code, is_same if isinstance(op, ast.Is) else w.code.negation(is_same))
         else:
@@ -215,6 +222,9 @@ class Expressions:
         if any(keyword.arg is None for keyword in node.keywords):
             raise Unreadable("passes `**` keywords")
         keywords = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+
+        if may_write and any(isinstance(x, Either) for x in (callee, *arguments, *keywords.values())):
+            self.scope.settle(self.scope.definition.after[self.scope.statement])  # a write would do so in one case only
 
         def call(x: Any, is_method: bool = is_method) -> Any:
             if is_method:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,11 +15,9 @@ from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType, HostArray
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Code, Int, is_number
+from ndfuse._transforms.loops.memory import Memory, Words
 from ndfuse._transforms.loops.turns import Turns
 from ndfuse._transforms.loops.values import Fixed, Items, Number, Origin, Outside, Root, View
-
-if TYPE_CHECKING:
-    from ndfuse._transforms.loops.memory import Memory
 
 Word: TypeAlias = Value | str  # the second is a pointer
 Kind: TypeAlias = DType | str  # a real dtype, or one of these two
@@ -156,7 +154,7 @@ class ArrayForm(Form):
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
-        return (OWNER, DATA, *[INT64] * (2 * len(self.ones)))
+        return (OWNER, DATA, *[INT64] * (2 * len(self.ones) + 1))
 
     @property
     def plain(self) -> ArrayForm:
@@ -168,14 +166,14 @@ class ArrayForm(Form):
         return replace(self, ones=ones, units=units, order=min(self.order, other.order), roots=self.roots | other.roots)
 
     def split(self, code: Code, value: View) -> list[Word]:
-        return [value.owner, value.pointer, *map(code.word, value.shape + value.strides)]
+        return [value.owner, value.pointer, *map(code.word, (value.serial, *value.shape, *value.strides))]
 
     def join(self, code: Code, words: Iterator[Any]) -> View:
-        owner, pointer = next(words), next(words)
+        owner, pointer, serial = next(words), next(words), next(words)
         numbers: list[Int] = [1 if is_one else x for is_one, x in zip(self.ones + self.units, words, strict=False)]
         shape, strides = tuple(numbers[: len(self.ones)]), tuple(numbers[len(self.ones) :])
         owner = "null" if all(type(root) is int for root in self.roots) else owner
-        return View(self.dtype, shape, self.order, self.origin, pointer, strides, owner, self.roots)
+        return View(self.dtype, shape, self.order, self.origin, pointer, strides, owner, self.roots, None, serial)
 
     def pack(self, x: Any, memory: Memory) -> Sequence[Any] | None:
         if type(x) is not (Array if self.origin is Origin.OURS else np.ndarray):
@@ -194,9 +192,9 @@ class ArrayForm(Form):
         return numbers
 
     def unpack(self, words: Iterator[Any], memory: Memory) -> Any:
-        owner, pointer = next(words), next(words)
+        owner, pointer, serial = next(words), next(words), next(words)
         shape, strides = (tuple([next(words) for _ in self.ones]) for _ in range(2))
-        return memory.array(self.dtype, self.origin, owner, pointer, shape, strides)
+        return memory.array(Words(self.dtype, pointer, shape, strides, self.origin, owner, serial))
 
 
 def array_form(host: HostArray, origin: Origin, roots: frozenset[Root]) -> ArrayForm:

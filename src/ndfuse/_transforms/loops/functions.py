@@ -18,7 +18,7 @@ from ndfuse._ir.primitives.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._transforms.loops import kernels, reductions
 from ndfuse._transforms.loops.choices import first_of
 from ndfuse._transforms.loops.code import Int, is_number
-from ndfuse._transforms.loops.elementwise import apply, mapped
+from ndfuse._transforms.loops.elementwise import apply, mapped, order_of, sample_of
 from ndfuse._transforms.loops.forms import SUPPORTED, form_of
 from ndfuse._transforms.loops.numbers import constant, element, index, integer, is_number_of
 from ndfuse._transforms.loops.python_calls import call_python
@@ -219,7 +219,7 @@ def _astype(w: Writer, origin: Origin, x: Any, dtype: Any) -> Any:
     if not isinstance(x, Number | Elements | Selected) or (x.dtype.kind == "c" and dtype.kind not in "cb"):
         raise NotNative
     if isinstance(x, Number):
-        return Number(converted(w.code, x.value, dtype), origin)
+        return Number(converted(w.code, x.value, dtype), max(origin, x.origin))
     return cast(_copy(w, origin, x), dtype)
 
 
@@ -250,7 +250,13 @@ def _joined(w: Writer, origin: Origin, arrays: Sequence[Elements], axis: int) ->
         reduce(code.add if k == axis else partial(same_extent, code), extents)
         for k, extents in enumerate(zip(*(x.shape for x in arrays), strict=True))
     ]
-    target = empty(w, np.result_type(*(x.dtype for x in arrays)), shape, origin)
+    target = empty(
+        w,
+        np.result_type(*(x.dtype for x in arrays)),
+        shape,
+        origin,
+        order_of(np.concatenate([sample_of(x) for x in arrays], axis)),
+    )
     start: Int = 0
     for x in arrays:
         part = part_of(code, target, [*(Run(0, n) for n in shape[:axis]), Run(start, x.shape[axis])])
@@ -346,7 +352,14 @@ def _reshape(w: Writer, origin: Origin, x: Any, /, shape: Any) -> Any:
     order = tuple(range(len(known)))
 
     def reshaped(dense: View) -> View:
-        return replace(dense, shape=tuple(known), order=order, strides=dense_strides(code, known, order), box=None)
+        return replace(
+            dense,
+            shape=tuple(known),
+            order=order,
+            strides=dense_strides(code, known, order),
+            box=None,
+            serial=w.code.serial(),
+        )
 
     def by_numpy() -> Any:
         """Only NumPy knows whether it would copy."""
@@ -377,6 +390,8 @@ def _flatten(w: Writer, origin: Origin, x: Any, /) -> Any:
 def _complex_part(number: int, w: Writer, origin: Origin, x: Any, /) -> Any:
     if not isinstance(x, Number | Elements | Selected) or (x.dtype.kind != "c" and (number or x.dtype == BOOL)):
         raise NotNative
+    if origin is Origin.OURS is not x.origin:
+        raise NotNative
     if x.dtype.kind != "c":
         return x
     dtype = dtypes.real_dtype(x.dtype)
@@ -384,7 +399,14 @@ def _complex_part(number: int, w: Writer, origin: Origin, x: Any, /) -> Any:
         operand = x.value if isinstance(x, Number) else x
         return mapped(w, ("part", number), lambda code, xs: code.parts(xs[0])[number], [operand], dtype, x.origin)
     strides = tuple(w.code.multiply(stride, 2) for stride in x.strides)
-    return replace(x, dtype=dtype, pointer=w.code.offset(x.pointer, dtype.itemsize, number), strides=strides, box=None)
+    return replace(
+        x,
+        dtype=dtype,
+        pointer=w.code.offset(x.pointer, dtype.itemsize, number),
+        strides=strides,
+        box=None,
+        serial=w.code.serial(),
+    )
 
 
 NATIVE |= {"real": partial(_complex_part, 0), "imag": partial(_complex_part, 1)}
@@ -402,7 +424,9 @@ def _where(w: Writer, origin: Origin, condition: Any, x: Any, y: Any, /) -> Any:
 
 @native("clip")
 def _clip(w: Writer, origin: Origin, x: Any, /, a_min: Any, a_max: Any) -> Any:
-    return apply(w, "clip", [replace(x, origin=origin) if isinstance(x, Number) else x, a_min, a_max], origin)
+    return apply(
+        w, "clip", [replace(x, origin=max(origin, x.origin)) if isinstance(x, Number) else x, a_min, a_max], origin
+    )
 
 
 def _unary(name: str, w: Writer, origin: Origin, x: Any, /) -> Any:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._ir.builder import Value
 from ndfuse._ir.primitives.arithmetic import MAXIMUM
 from ndfuse._transforms.loops import kernels
 from ndfuse._transforms.loops.code import Code
-from ndfuse._transforms.loops.elementwise import broadcast_shape, mapped
+from ndfuse._transforms.loops.elementwise import broadcast_shape, mapped, order_of, sample_of
 from ndfuse._transforms.loops.storing import cast, copy_of, fitted, kernel, positions, stored
 from ndfuse._transforms.loops.values import Elements, Mapped, Selected, View, identity, parts_of, rearranged
 from ndfuse._transforms.loops.writer import Writer
@@ -44,7 +45,8 @@ def offsets_of(w: Writer, view: View, first: int, indexes: Sequence[Elements | S
         offsets = replace(
             mapped(w, _with_index, _with_index, [offsets, spread, extent, stride], INT64, view.origin), cost=0
         )
-    return offsets
+    key: Any = (*[slice(None)] * first, *map(sample_of, arrays))
+    return replace(offsets, order=order_of(sample_of(view)[key]))
 
 
 def gathered(w: Writer, view: View, offsets: Mapped) -> Mapped:

@@ -17,7 +17,8 @@ from ndfuse._transforms.loops.expressions import Expressions
 from ndfuse._transforms.loops.scope import Findings, Join, Scope
 from ndfuse._transforms.loops.sequences import item_at, length_of, sequence
 from ndfuse._transforms.loops.sharing import Written, share_turns
-from ndfuse._transforms.loops.values import Items, View, identity
+from ndfuse._transforms.loops.storing import same_extent
+from ndfuse._transforms.loops.values import Items, View, has_list, identity
 
 TURN_WORK = 16  # that a turn counts as, beside its passes over arrays
 UNKNOWN_TURNS = 32  # a guess
@@ -109,24 +110,37 @@ class ForLoop:
         scope.commit(scope.definition.before[node])
         scope.enter(node)
         self._source: View | Items = sequence(w, source or body.expressions.source(node.iter))
-        if isinstance(self._source, Items) and self._source.kind is list:
+        if nesting.findings.skipped and has_list(self._source):  # those statements could change it
             raise Unreadable("goes through a list")
+        self._check_unpacking(node.target, self._source)
         self._length = length_of(w, self._source)
         w.held += w.slots.store(w.code, self._key, self._source, is_visible=scope.is_visible)
         scope.commit(scope.definition.before[node])
         self._after = Join(scope, assigned_in(node), scope.definition.after[node])
         self._is_innermost = not any(loops_in(node))
 
+    def _check_unpacking(self, target: ast.expr, source: Any) -> None:
+        """The length of an array's rows is checked now, since a turn may not fail before its first statement."""
+        parts: Sequence[ast.expr] = getattr(target, "elts", ())
+        kind = getattr(source, "kind", None)
+        if isinstance(source, View) and parts and source.ndim > 1:
+            same_extent(self._w.code, source.shape[1], len(parts))
+        elif kind is reversed:
+            self._check_unpacking(target, source.parts[0])
+        elif kind is enumerate or kind is zip:
+            for pair in zip(parts[kind is enumerate :], source.parts, strict=False):
+                self._check_unpacking(*pair)
+
     def read(self) -> bool:
         w, nesting, findings = self._w, self._nesting, self._nesting.findings
-        passes, is_scalar = w.passes, self._key in findings.scalar
+        passes, is_scalar = w.passes, findings.scalar.get(self._key)
         if is_scalar and w.code.nest is None and (self._is_innermost or not nesting.is_fallback):
             self._both_versions()
         else:
             self._one_version(is_outermost=False)
-        if w.passes == passes and not is_scalar and not self._node.orelse:
-            findings.scalar.add(self._key)
-            findings.has_new_plans = True
+        if (was_scalar := w.passes == passes and not self._node.orelse) != is_scalar and is_scalar is not False:
+            findings.scalar[self._key] = was_scalar
+            findings.has_new_plans |= bool(was_scalar or is_scalar)
         return self._after.enter()
 
     def _both_versions(self) -> None:

@@ -17,8 +17,9 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 def _at(like: ast.AST, text: str, **parts: Any) -> list[ast.stmt]:
-    """Statements on the line of another node. Each name in capitals stands for an expression or a block in `parts`."""
-    module = ast.parse(text.replace("HOOK", repr(_HOOK)))
+    """Statements on the line of another node. Each name after a `$` stands for an expression or a block in `parts`."""
+    parts = {f"__{name}": part for name, part in parts.items()}  # as no variable here is named
+    module = ast.parse(text.replace("$HOOK", repr(_HOOK)).replace("$", "__"))
     for node in ast.walk(module):
         if "lineno" in node._attributes:
             node.lineno = node.end_lineno = like.lineno  # type: ignore[attr-defined]
@@ -65,7 +66,7 @@ class _Lifter:
             else:
                 setattr(node, name, self.node(value))
         if isinstance(node, ast.Call):
-            node.func = self._expression(node, "HOOK.lifted(FUNCTION)", FUNCTION=node.func)
+            node.func = self._expression(node, "$HOOK.lifted($FUNCTION)", FUNCTION=node.func)
         return node
 
     def _expression(self, like: ast.AST, text: str, **parts: Any) -> ast.expr:
@@ -77,7 +78,7 @@ class _Lifter:
         )
         if not is_plain or getattr(getattr(node, "func", None), "id", "") not in ("enumerate", "zip", "reversed"):
             return self.node(node)  # type: ignore[no-any-return]
-        call: Any = self._expression(node, "HOOK.turns_of()")
+        call: Any = self._expression(node, "$HOOK.turns_of()")
         call.args = [node.func, *map(self._source, node.args)]  # type: ignore[attr-defined]
         return call  # type: ignore[no-any-return]
 
@@ -89,7 +90,7 @@ class _Lifter:
             source, python.iter = source or self._source(node.iter), self._expression(node.iter, f"{run}.source")
         names = assigned_in(node) & self._definition.variables
         text = f"""
-{run} = HOOK.start({number}, SOURCE)
+{run} = $HOOK.start({number}, $SOURCE)
 if {run}.is_offered:
     try:
         {run}.take({self.namespaces})
@@ -99,7 +100,7 @@ if {run}.is_offered:
 if {run}.has_returned:
     return {run}.result
 if not {run}.has_ended:
-    PYTHON
+    $PYTHON
 {run} = None
 """
         return _at(node, text, SOURCE=source, PYTHON=[python])
@@ -108,7 +109,7 @@ if not {run}.has_ended:
 def _finished(definition: Definition, function: ast.stmt, hook: Any) -> CodeType:
     """The code of a function that has the definition's outer variables."""
     like = definition.code
-    outer = _at(function, f"def outer({', '.join(like.co_freevars)}):\n    FUNCTION", FUNCTION=[function])
+    outer = _at(function, f"def outer({', '.join(like.co_freevars)}):\n    $FUNCTION", FUNCTION=[function])
     code = next(x for x in compiled(outer, like) if x.co_name == "_ndfuse")
     constants = tuple(hook if type(x) is str and x == _HOOK else x for x in code.co_consts)
     return _renamed(code.replace(co_consts=constants), code.co_qualname, like.co_qualname).replace(co_name=like.co_name)
@@ -144,7 +145,7 @@ def continuation(definition: Definition, root: Root, statement: ast.stmt, hook: 
     lifter = _Lifter(definition)
     if statement is root:
         assert isinstance(root, ast.While)
-        rest = _at(root, "if not TEST: return HOOK.BREAK\nBODY", TEST=root.test, BODY=lifter.block(root.body))
+        rest = _at(root, "if not $TEST: return $HOOK.BREAK\n$BODY", TEST=root.test, BODY=lifter.block(root.body))
     elif is_calling:
         finishing: Any = copy(statement)
         finishing.value = lifter._expression(statement, f"{GIVEN}[{RESULT!r}]")
@@ -157,22 +158,24 @@ def continuation(definition: Definition, root: Root, statement: ast.stmt, hook: 
         if isinstance(parent, ast.For | ast.While) and block is parent.body and parent is not root:
             source = lifter._expression(parent, f"{GIVEN}[{remaining_key(definition, parent)!r}]")
             later = lifter.loop(parent, source if isinstance(parent, ast.For) else None)
-            rest = _at(parent, "for _ndfuse in (0,):\n    REST\nelse:\n    LATER", REST=rest, LATER=later)
+            rest = _at(parent, "for _ndfuse in (0,):\n    $REST\nelse:\n    $LATER", REST=rest, LATER=later)
         statement = parent
     if not isinstance(root, ast.FunctionDef):
-        rest = _at(root, "for _ndfuse in (0,):\n    REST\nelse:\n    return HOOK.GO_ON\nreturn HOOK.BREAK", REST=rest)
+        rest = _at(
+            root, "for _ndfuse in (0,):\n    $REST\nelse:\n    return $HOOK.GO_ON\nreturn $HOOK.BREAK", REST=rest
+        )
     declarations = [
         x for x in ast.walk(definition.tree) if isinstance(x, ast.Global | ast.Nonlocal) and x in definition.positions
     ]
     text = f"""
 def _ndfuse({GIVEN}):
-    DECLARATIONS
+    $DECLARATIONS
     {_indented(_taken_from(GIVEN, definition.variables))}
     try:
-        REST
+        $REST
     finally:
-        HOOK.keep_variables({GIVEN})
-    OUTER
+        $HOOK.keep_variables({GIVEN})
+    $OUTER
 """
     rest = [_Undeclared().visit(x) for x in map(deepcopy, rest)] if declarations else rest
     (function,) = _at(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
+from itertools import count
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -27,6 +28,7 @@ HOLDERS, LIST, SIZE, NEXT = range(4)
 HEADER_BYTES = 64
 # List k has blocks of 2**k bytes. Larger blocks, and those of other libraries, go to list 0, and from there to Python.
 LISTS = 21
+_serials = count(1 << 32)  # of the views that Python makes
 _HEADER = ctypes.c_int64 * 3
 DATA_OFFSET = object.__basicsize__  # in NumPy's `PyArrayObject`, whose layout is part of its C API
 
@@ -46,13 +48,25 @@ def _window(base: HostArray, dtype: DType, pointer: int, shape: Shape, strides: 
     return np.asarray(SimpleNamespace(base=base, __array_interface__=interface))
 
 
+class Words(NamedTuple):
+    """An array as native code has it. `serial` is as in `View`."""
+
+    dtype: DType
+    pointer: int
+    shape: Shape
+    strides: tuple[int, ...]
+    origin: Origin
+    owner: int
+    serial: int
+
+
 class Memory:
     """While the run lasts, Python only borrows its arrays. Once it `has_ended`, they are Python's to keep."""
 
     def __init__(self, found: Sequence[Any], given: Sequence[tuple[Any, HostArray]]) -> None:
         """`found` has the object at each place, and `given` each outside array with its memory."""
         self.found, self.given = found, given
-        self.lent: list[tuple[int, HostArray]] = []  # the arguments of the call in progress, with their blocks
+        self.lent: list[tuple[Words, Any, HostArray]] = []  # the arguments of the call in progress
         self.blocks: dict[int, tuple[Any, HostArray]] = {}  # by the address of the header: the header and the data
         self.has_ended = False
         self._made: dict[Any, Any] = {}
@@ -79,47 +93,49 @@ class Memory:
     def entered(self, x: Any, form: ArrayForm) -> Sequence[int] | None:
         """The words of the result of a call, which is a view of an argument only where its form allows for that."""
         host = peek(x) if type(x) is Array else x
-        owner = next((owner for owner, other in self.lent if np.may_share_memory(host, other)), None)
-        if owner is None:
-            if type(x) is Array or not host.flags.writeable or form.layout(host) is None:
+        if (shared := next((lent for lent in self.lent if np.may_share_memory(host, lent[2])), None)) is None:
+            if not x.flags.writeable:
+                return None
+            if type(x) is Array or form.layout(host) is None:
                 host = np.array(host.transpose(form.order), order="C").transpose(np.argsort(form.order))
             numbers = form.layout(host)
-            return numbers and (self._kept(np.empty(4, INT64), host, 0), address_of(host), *numbers)
+            return numbers and (self._kept(np.empty(4, INT64), host, 0), address_of(host), 0, *numbers)
         is_writeable = x.flags.writeable and not Layout(host.shape, host.strides).may_overlap
         if len(form.roots) == 1 or not is_writeable or (numbers := form.layout(host)) is None:
             return None
+        owner, serial = shared[0].owner, next((words.serial for words, y, _ in self.lent if y is x), next(_serials))
         if owner:
             ctypes.c_int64.from_address(owner).value += 1
-        return owner, address_of(host), *numbers
+        return owner, address_of(host), serial, *numbers
 
-    def array(self, dtype: DType, origin: Origin, owner: int, pointer: int, shape: Shape, strides: Shape) -> Any:
+    def array(self, words: Words) -> Any:
         """The array that some words stand for. The same words give one object, and an outside array is itself."""
         if not self.has_ended:
-            host = _window(self._holder(dtype, origin, owner, pointer)[1], dtype, pointer, shape, strides)
-            self.lent.append((owner, host))
-            return from_shared(host) if origin is Origin.OURS else host
-        key = dtype, origin, pointer, shape, tuple([s for n, s in zip(shape, strides, strict=True) if n > 1])
+            host = _window(self._holder(words)[1], *words[:4])
+            self.lent.append((words, from_shared(host) if words.origin is Origin.OURS else host, host))
+            return self.lent[-1][1]
+        key = words._replace(strides=tuple([s for n, s in zip(words.shape, words.strides, strict=True) if n > 1]))
         if key not in self._made:
-            self._made[key] = self._kept_array(dtype, origin, owner, pointer, shape, strides)
+            self._made[key] = self._kept_array(words)
         return self._made[key]
 
-    def _holder(self, dtype: DType, origin: Origin, owner: int, pointer: int) -> tuple[Any, HostArray]:
+    def _holder(self, words: Words) -> tuple[Any, HostArray]:
         """An empty view may point anywhere, and needs nothing to keep it alive."""
-        if owner:
-            return None, self.blocks[owner][1]
-        holders = [x for x in self.given if (bounds := byte_bounds(x[1]))[0] <= pointer < bounds[1]]
-        holders.sort(key=lambda x: ((type(x[0]) is Array) != (origin is Origin.OURS), not x[1].flags.writeable))
-        return holders[0] if holders else (None, np.empty(0, dtype))
+        if words.owner:
+            return None, self.blocks[words.owner][1]
+        low, high = (words.pointer + words.dtype.itemsize * x for x in Layout(words.shape, words.strides).span)
+        holders = [x for x in self.given if (bounds := byte_bounds(x[1]))[0] <= low and high < bounds[1]]
+        is_ours = words.origin is Origin.OURS
+        holders.sort(key=lambda x: ((type(x[0]) is Array) != is_ours, not x[1].flags.writeable))
+        return holders[0] if holders else (None, np.empty(0, words.dtype))
 
-    def _kept_array(self, dtype: DType, origin: Origin, owner: int, pointer: int, shape: Shape, strides: Shape) -> Any:
-        for x, host in () if owner else self.given:
-            if (host.shape, host.dtype, address_of(host), type(x) is Array) == (shape, dtype, pointer, origin > 1):
-                steps = zip(shape, strides, host.strides, strict=True)
-                if all(n <= 1 or stride * dtype.itemsize == own for n, stride, own in steps):
-                    return x
+    def _kept_array(self, words: Words) -> Any:
+        dtype, pointer, shape, strides, origin, owner, serial = words
+        if serial < 0:
+            return self.given[-1 - serial][0]
         if 0 in shape:
             return from_host(np.empty(shape, dtype)) if origin is Origin.OURS else np.empty(shape, dtype)
-        x, host = self._holder(dtype, origin, owner, pointer)
+        x, host = self._holder(words)
         window = _window(host, dtype, pointer, shape, strides)
         if origin is not Origin.OURS:
             return window

@@ -13,7 +13,7 @@ from ndfuse._transforms.loops.code import Code, Int, Truth
 from ndfuse._transforms.loops.definition import Unreadable
 from ndfuse._transforms.loops.forms import number_form
 from ndfuse._transforms.loops.storing import converted
-from ndfuse._transforms.loops.values import UNBOUND, Either, Elements, Fixed, Items, Number, Origin, Outside, Selected
+from ndfuse._transforms.loops.values import Either, Elements, Fixed, Items, Number, Origin, Outside, Selected
 from ndfuse._transforms.loops.writer import Writer
 
 _LARGEST = (1 << 63) - 1
@@ -24,7 +24,7 @@ def describe(w: Writer, value: Any) -> str:
         case Outside():
             return w.inputs.describe(value)
         case Fixed():
-            return f"`{getattr(value.object, '__name__', value.object)}`" if value is not UNBOUND else "no value"
+            return f"`{getattr(value.object, '__name__', value.object)!s:.40}`"
         case Items():
             return f"a {value.kind.__name__}"
         case Number():

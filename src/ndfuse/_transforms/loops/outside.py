@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +41,6 @@ from ndfuse._transforms.loops.values import UNBOUND, Fixed, Items, Number, Origi
 VARIABLES, FUNCTION = range(2)  # the first two places: the frame's variables, and a function with its namespaces
 MISSING = UNBOUND.object
 MAX_ITEMS = 16  # of a tuple or list
-_COUNTED = (tuple, list)
 _FIELD = type(Layout.shape)  # of a named tuple
 UNGUARDED = (LookupError, AttributeError, ValueError)
 
@@ -53,6 +52,10 @@ def _variable(variables: Mapping[str, Any], name: str) -> Any:
 def _global(function: FunctionType, name: str) -> Any:
     found = function.__globals__.get(name, MISSING)
     return function.__builtins__.get(name, MISSING) if found is MISSING else found  # type: ignore[attr-defined]
+
+
+def _length(items: Sized, limit: int) -> int:
+    return min(len(items), limit)
 
 
 def _enclosed(function: FunctionType, name: str) -> Any:
@@ -96,8 +99,6 @@ def _kind_of(x: Any) -> tuple[Any, ...]:
     kind = type(x)
     if kind is Turns:
         return x.kind, len(x.parts)
-    if issubclass(kind, _COUNTED):
-        return kind, min(len(x), MAX_ITEMS + 1)
     return kind, _is_array(x), number_form(x), getattr(x, "strides", None) if kind is np.ndarray else None
 
 
@@ -168,6 +169,11 @@ class Inputs:
             raise Unreadable(f"reads `{name}` of {self.describe(owner)}")
         return self._value(owner.place, getattr, name)
 
+    def can_set_plainly(self, owner: Any, name: str) -> bool:
+        x: Any = self.objects[owner.place] if isinstance(owner, Outside) else None
+        is_plain = type(x) is SimpleNamespace or type(x).__setattr__ is object.__setattr__
+        return is_plain and name in getattr(x, "__dict__", ())
+
     def entry(self, owner: Outside, key: Any) -> Any:
         if type(self.objects[owner.place]) is not dict:
             raise Unreadable(f"takes an item of {self.describe(owner)}")
@@ -180,8 +186,10 @@ class Inputs:
             return Items(type(x), tuple(self.attribute(value, name) for name in ("start", "stop", "step")))
         if type(x) is Turns:
             return Items(x.kind, self.opened(self.attribute(value, "parts")).parts)
-        if (type(x) in _COUNTED or (isinstance(x, tuple) and hasattr(x, "_fields"))) and len(x or ()) <= MAX_ITEMS:
-            return Items(type(x), tuple(self._value(value.place, operator.getitem, k) for k in range(len(x or ()))))
+        if type(x) in (tuple, list) or (isinstance(x, tuple) and hasattr(x, "_fields")):
+            count = self.pinned(self._value(value.place, _length, MAX_ITEMS + 1))
+            if count <= MAX_ITEMS:
+                return Items(type(x), tuple(self._value(value.place, operator.getitem, k) for k in range(count)))
         return value
 
     def pinned(self, number: Number) -> Any:

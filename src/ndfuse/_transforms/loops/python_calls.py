@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, peek
+from ndfuse._array.bridge import from_host, from_shared, peek
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import silently
 from ndfuse._transforms.loops.code import is_number
@@ -88,8 +88,9 @@ def _sample(value: Any, extent: int, number: int, arrays: list[tuple[View, Any]]
             if value.dtype.kind in "fc":
                 host = host / extent + (extent * np.eye(shape[-2], shape[-1]) if value.ndim > 1 else 0)
             host = host.astype(value.dtype).transpose(value.order).copy().transpose(np.argsort(value.order))
+            host.flags.writeable = False  # so that a function which writes to it is found out
             arrays.append((value, host))
-            return from_host(host) if value.origin is Origin.OURS else host
+            return from_shared(host) if value.origin is Origin.OURS else host
     return value.object
 
 
@@ -102,6 +103,8 @@ def _form_of_result(w: Writer, x: Any, arrays: Sequence[tuple[View, Any]]) -> Fo
         raise Unreadable(f"calls a function that gives a {type(x).__name__}")
     host = peek(x) if type(x) is Array else x
     roots = frozenset({w.root}).union(*(view.roots for view, other in arrays if np.may_share_memory(host, other)))
+    if len(roots) == 1 and not x.flags.writeable:
+        raise Unreadable("calls a function that gives a read-only array")
     found = array_form(host, Origin.OURS if type(x) is Array else Origin.NUMPY, roots)
     return found if len(roots) == 1 else replace(found, units=(False,) * host.ndim)
 

@@ -147,6 +147,8 @@ class Hook:
         if isinstance(loop, ast.For) and not turns.is_sequence(source):
             _LOOPS.get().note(f"at {self.definition.line(loop)} it goes through a {type(source).__name__}")
             return run
+        if isinstance(loop, ast.For) and not turns.length(source):
+            return run
         if self._rests[loop] > 0:
             self._rests[loop] -= 1 if isinstance(loop, ast.While) else max(turns.length(source), 1)
             if self._rests[loop] > 0:

@@ -15,7 +15,7 @@ from ndfuse._transforms.loops.definition import Definition, Names, Root, Unreada
 from ndfuse._transforms.loops.services import SITE, cell, take_lock
 from ndfuse._transforms.loops.slots import Forms, forms_of, widened
 from ndfuse._transforms.loops.storing import stored
-from ndfuse._transforms.loops.values import UNBOUND, Items, is_lazy
+from ndfuse._transforms.loops.values import UNBOUND, has_list, is_lazy
 from ndfuse._transforms.loops.writer import Writer
 
 
@@ -30,7 +30,7 @@ class Findings:
     heads: dict[Hashable, dict[str, Forms]] = field(default_factory=dict)  # the forms at the start of any turn
     skipped: dict[Any, str] = field(default_factory=dict)  # the statements that are left to Python, and why
     writing: set[Hashable] = field(default_factory=set)  # the calls of helpers that write their callers' arrays
-    scalar: set[Hashable] = field(default_factory=set)  # the loops that work only on single elements
+    scalar: dict[Hashable, bool] = field(default_factory=dict)  # whether a loop works only on single elements
     parallel: dict[Hashable, bool] = field(default_factory=dict)
     has_new_forms: bool = False
     has_new_plans: bool = False
@@ -120,7 +120,7 @@ class Scope:
         """An array stays lazy if the statements that follow read it once."""
         if name not in self.definition.variables:
             raise Unreadable(f"assigns to `{name}`, which is not its own")
-        if _has_list(value):
+        if has_list(value):
             raise Unreadable(f"keeps a list in `{name}`")
         if is_lazy(value) and not self.definition.is_read_once(name, following, live):
             value = stored(self.w, value)
@@ -160,10 +160,6 @@ class Scope:
         del self.w.held[self._held :]
         self.pending.clear()
         self._start = None
-
-
-def _has_list(value: Any) -> bool:
-    return isinstance(value, Items) and (value.kind is list or any(map(_has_list, value.parts)))
 
 
 class Join:

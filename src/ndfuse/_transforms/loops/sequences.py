@@ -31,8 +31,6 @@ def sequence(w: Writer, x: Any) -> View | Items:
     numbers = [index(w, part) for part in x.parts[sources:]]
     for number in numbers:
         w.code.check_within(number, -_FARTHEST, _FARTHEST)
-    if x.kind is not range and any(getattr(w.inputs.opened(part), "kind", None) is list for part in x.parts):
-        raise Unreadable("goes through a list")
     return Items(x.kind, (*(sequence(w, part) for part in x.parts[:sources]), *(integer(w.code, n) for n in numbers)))
 
 

@@ -32,7 +32,7 @@ from ndfuse._transforms.loops.outside import FUNCTION
 from ndfuse._transforms.loops.scope import Exits, Findings, Frame, Join, Restart, Scope
 from ndfuse._transforms.loops.sequences import is_listed, item_at
 from ndfuse._transforms.loops.storing import cast, same_extent, stored
-from ndfuse._transforms.loops.values import NONE, Either, Elements, Items, Outside, Selected, View
+from ndfuse._transforms.loops.values import NONE, UNBOUND, Either, Elements, Items, Outside, Selected, View
 from ndfuse._transforms.loops.writer import Writer
 
 MAX_CALL_DEPTH = 16
@@ -214,10 +214,11 @@ class Reader:
             for part, x in zip(target.elts, self._items(value, len(target.elts)), strict=True):
                 self.unpack(part, x, following, live)
         elif isinstance(target, ast.Subscript):
-            reads_data = any(isinstance(x, ast.Subscript | ast.Call) for x in ast.walk(target) if x is not target)
-            if self._writes and reads_data and any(x.dtype.kind in "biu" for x in self._written):
-                raise Unreadable("writes through an index that the same statement may have changed")
+            w, passes = self.w, self.w.passes
+            w.read_roots.clear()
             view, key = self._target(target), self.expressions.value(target.slice)
+            if self._writes and (w.passes > passes or any(x.roots & w.read_roots for x in self._written)):
+                raise Unreadable("writes through an index that the same statement may have changed")
             self._writes.append(subscripts.item_assignment(self.w, view, key, value, is_alone=self._is_alone))
         else:
             raise Unreadable(f"assigns to `{ast.unparse(target)}`")
@@ -252,12 +253,14 @@ class Reader:
             old = subscripts.item(w, view, key)
         elif isinstance(target, ast.Name):
             old = stored(w, read.operand(target))
-        else:
-            raise Unreadable(f"assigns to `{ast.unparse(target)}`")
+        else:  # an attribute may only be given the array that it has
+            old = read.value(target)
+            if not isinstance(old, View) or not w.inputs.can_set_plainly(read.operand(target.value), target.attr):
+                raise Unreadable(f"assigns to `{ast.unparse(target)}`")
         if isinstance(node.op, ast.MatMult) or not (is_number_of(old) or isinstance(old, Elements | Selected)):
             raise Unreadable(f"changes {describe(w, old)} in place")
         new = read.operate(node.op, old, read.operand(node.value))
-        if isinstance(old, View) and (isinstance(target, ast.Name) or subscripts.is_basic(w, key)):
+        if isinstance(old, View) and (not isinstance(target, ast.Subscript) or subscripts.is_basic(w, key)):
             write_in_place(w, old, new)
         elif isinstance(target, ast.Name):
             self.scope.bind(target.id, new, *self._following(node))
@@ -308,7 +311,8 @@ class Reader:
         frame = Frame(definition, definition.tree, path, callee.place, None, frozenset())
         helper = Scope(w, scope.exits, frame, callers, scope, is_framed=path in self._findings.writing)
         body = definition.tree.body
-        for name, value in given.items():
+        # A variable with no value yet must not seem to have that of the last call.
+        for name, value in (dict.fromkeys(sorted(definition.before[body[0]]), UNBOUND) | given).items():
             helper.bind(name, _from_caller(value, path), body, definition.before[body[0]])
         if helper.is_framed:
             helper.commit(definition.before[body[0]])

@@ -127,6 +127,7 @@ def part_of(code: Code, view: View, picks: Sequence[Int | Run]) -> View:
         pointer=pointer,
         strides=tuple(code.multiply(view.strides[axis], run.step) for axis, run in zip(kept, runs, strict=True)),
         box=box._replace(ranges=tuple(ranges), axes=tuple(axes)),
+        serial=code.serial(),
     )
 
 
@@ -186,6 +187,7 @@ def value_of(w: Writer, part: View) -> Any:
     """The view, or its one element if it has no axes."""
     if part.ndim:
         return part
+    w.read_roots |= part.roots
     if w.code.nest:
         w.code.nest.accesses.append(Access(part.roots, box_of(part), is_write=False))
     return Number(kernels.read(w.code, part, part.pointer), part.origin)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ndfuse._array.array import Array
 
 
-class Turns(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Turns:
     """`enumerate(source, start)`, `zip(*sources)` or `reversed(source)`, none of which says how far it has come."""
 
     kind: Any
@@ -23,18 +25,18 @@ class Turns(NamedTuple):
 
 def is_sequence(x: Any) -> bool:
     kind = type(x)
-    return kind in (range, tuple, Turns) or (kind in (np.ndarray, Array) and x.ndim > 0)
+    return kind in (range, tuple, list, Turns) or (kind in (np.ndarray, Array) and x.ndim > 0)
 
 
 def turns_of(kind: Any, *arguments: Any) -> Any:
     """What a call in the header of a `for` gives."""
-    if kind is enumerate and len(arguments) in (1, 2) and is_sequence(arguments[0]):
-        parts = (*arguments, 0)[:2]
-        return Turns(kind, parts) if type(parts[1]) is int else kind(*arguments)
-    is_reversible = kind is reversed and len(arguments) == 1 and type(arguments[0]) is not Turns
-    if (kind is zip or is_reversible) and arguments and all(map(is_sequence, arguments)):
-        return Turns(kind, arguments)
-    return kind(*arguments)
+    if arguments and is_sequence(first := arguments[0]):
+        if kind is enumerate and len(arguments) <= 2 and type(start := (*arguments, 0)[1]) is int:
+            return Turns(kind, (first, start))
+        is_reversible = kind is reversed and len(arguments) == 1 and type(first) is not Turns
+        if is_reversible or (kind is zip and all(map(is_sequence, arguments))):
+            return Turns(kind, arguments)
+    return kind(*(iter(x) if type(x) is Turns else x for x in arguments))
 
 
 def length(source: Any) -> int:

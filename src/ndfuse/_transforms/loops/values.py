@@ -102,6 +102,8 @@ class View(Elements):
     owner: str
     roots: frozenset[Root]
     box: Box | None = None
+    # What tells views of the same elements apart: -1 less an outside array's number, or where it was taken.
+    serial: Int = 0
 
 
 class Positions(View):
@@ -142,11 +144,17 @@ def is_lazy(x: Any) -> bool:
     return isinstance(x, Mapped | Selected) or (isinstance(x, Items) and any(map(is_lazy, x.parts)))
 
 
+def has_list(x: Any) -> bool:
+    return isinstance(x, Items) and (x.kind is list or any(map(has_list, x.parts)))
+
+
 def identity(x: Elements | Value) -> Hashable:
     """Arrays with one identity have the same elements."""
     if isinstance(x, View):
         return x.pointer, x.dtype, *map(name_of, x.shape + x.strides)
-    return (x.name, *map(identity, x.operands)) if isinstance(x, Mapped) else name_of(x)  # type: ignore[arg-type]
+    if isinstance(x, Mapped):
+        return x.name, x.dtype, *map(identity, x.operands)
+    return x.dtype, x.code  # type: ignore[union-attr]
 
 
 def parts_of(*arrays: Elements | Value | None) -> Iterator[View | Mapped]:
@@ -178,7 +186,7 @@ def rearranged(x: Any, axes: Sequence[int | None], shape: Sequence[Int] | None =
     box = x.box and x.box._replace(
         axes=tuple(axes.index(k) if k is not None and k in axes else None for k in x.box.axes)
     )
-    return replace(x, shape=shape, order=tuple(order), strides=strides, box=box)
+    return replace(x, shape=shape, order=tuple(order), strides=strides, box=box, serial=0)
 
 
 def broadcast_to(x: Any, shape: Sequence[Int]) -> Any:

@@ -40,6 +40,7 @@ class Writer:
         self.before_write: Callable[[View], None] = lambda view: None
         self.lines: dict[str, None] = {}  # of the loops
         self.passes = 0  # over whole arrays, and calls of Python
+        self.read_roots: set[Root] = set()  # of the arrays whose single elements have been read
         self.elements = 0  # subscripts that change from turn to turn
 
     def text(self) -> str:
