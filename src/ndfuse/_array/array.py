@@ -13,12 +13,13 @@ from ndfuse._array.cell import CLOSED
 from ndfuse._array.methods import Methods
 from ndfuse._array.operators import Operators
 from ndfuse._array.protocols import Protocols
+from ndfuse._array.pytorch_habits import TensorMethods
 from ndfuse._array.state import register
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.errors import DTypeError
 
 
-class Array(Operators, Methods, Protocols):
+class Array(Operators, Methods, Protocols, TensorMethods):
     """An n-dimensional array that follows NumPy's rules. Make one with `asarray`, `zeros`, `arange` and the like.
 
     Operations on it are recorded, and run as fused kernels when a value is needed.

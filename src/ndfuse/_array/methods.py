@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse import _numpy as ops
+from ndfuse._array import pytorch_habits
 from ndfuse._array.gate import Gated
 from ndfuse._core import numpy_writers
 from ndfuse._core.errors import ArgumentError, translated
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
 
 def _forwarded(name: str) -> Callable[..., Array]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Array:
-        result: Array = getattr(ops, name)(self, *args, **kwargs)
+        try:
+            result: Array = getattr(ops, name)(self, *args, **kwargs)
+        except TypeError:
+            pytorch_habits.explain_keywords(name, kwargs)
+            raise
         return result
 
     method.__name__, method.__doc__ = name, f"`ndfuse.{name}` of this array."
@@ -193,8 +198,9 @@ class Methods:
             return _ASTYPE.call((self, dtype), {})  # type: ignore[no-any-return]
         return ops.astype(self, dtype, order, casting, copy=copy)
 
-    def view(self: Any, dtype: Any = None, type: Any = None) -> Array:
+    def view(self: Any, dtype: Any = None, type: Any = None, *_: Any) -> Array:
         """Another view of the same memory, with its bytes read as `dtype`, or as an array of another class."""
+        pytorch_habits.check_view(dtype, type, _)
         result: Array = ops.attributes.view(self, dtype, type)
         return result
 
@@ -208,13 +214,19 @@ class Methods:
             return ops.reshape(self, _one_or_many(shape))
         return ops.reshape(self, _one_or_many(shape), order, copy=copy)
 
-    def flatten(self: Any, order: str = "C") -> Array:
+    def flatten(self: Any, order: str = "C", *_: Any, **__: Any) -> Array:
         """A copy with one axis."""
+        if order != "C" or _ or __:
+            pytorch_habits.check_flatten(order, _, __)
         return _flatten((self,), {}) if order == "C" else _flattened(self, order)
 
     def transpose(self: Any, *axes: Any) -> Array:
         """`ndfuse.transpose`, with the axes as one argument or several."""
-        return ops.transpose(self, _one_or_many(axes)) if axes else self.T
+        try:
+            return ops.transpose(self, _one_or_many(axes)) if axes else self.T
+        except ValueError as error:
+            pytorch_habits.explain_transpose(error, axes, self.ndim)
+            raise
 
     def conjugate(self: Any) -> Array:
         """The complex conjugates. A real array is its own."""

@@ -12,6 +12,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array import operands
 from ndfuse._array.cell import WRITING
 from ndfuse._array.gate import Gated, is_passing, numpy_runner, operand_host, operand_size, product_size, raw_host
+from ndfuse._array.pytorch_habits import check_size_is_not_called
 from ndfuse._array.state import (
     CLASSES,
     SCALARS,
@@ -146,6 +147,7 @@ class Operators(ArrayState):
 
     @property
     def size(self) -> int:
+        check_size_is_not_called()
         view = self._view
         size: int = strong_value(self).size if view is None else view.layout.size
         return size

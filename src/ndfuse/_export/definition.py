@@ -32,7 +32,10 @@ class Definition(NamedTuple):
 
 
 def type_text(x: Typed) -> str:
-    return f"{x.dtype}{list(x.shape)}" if x.shape else str(x.dtype)
+    """An imported graph may have lengths that are names, and may not know a length, a rank or a dtype."""
+    unknown: dict[object, str] = {None: "?", ...: "..."}
+    dtype, lengths = "?" if x.dtype is None else x.dtype, ", ".join(unknown.get(n, str(n)) for n in x.shape)
+    return f"{dtype}[{lengths}]" if x.shape else str(dtype)
 
 
 def value_of(node: Node) -> HostArray:

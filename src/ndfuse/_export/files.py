@@ -6,6 +6,7 @@ docs/graph-files.md defines the format. Every later release must open what this 
 from __future__ import annotations
 
 import json
+import re
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -32,6 +33,7 @@ from ndfuse._transforms.draws import GLOBAL_STREAM, Draws, Share
 FORMAT = "ndfuse.graph"
 VERSION = 1
 MAX_HEADER_BYTES = 1 << 24
+_ONNX_START = re.compile(rb"\x08[\x03-\x1f][\x12\x3a]")  # its version, and then its producer's name or its graph
 
 
 def save(graph: Definition, path: Path) -> None:
@@ -100,8 +102,11 @@ def _checksum(text: str, tensors: Iterable[HostArray]) -> str:
 
 def _check_header_size(path: Path) -> None:
     with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
+        start = file.read(8)
+    size = int.from_bytes(start, "little")
     if not 0 < size <= path.stat().st_size - 8:
+        if path.suffix.lower() == ".onnx" or _ONNX_START.match(start):
+            raise ValueError("it is not one of our graph files. For an ONNX model, call nf.Graph.from_onnx(path)")
         raise ValueError("it is not a safetensors file, or it is cut short")
     if size > MAX_HEADER_BYTES:
         raise ValueError(f"its description takes {size} bytes, and the limit is {MAX_HEADER_BYTES}")

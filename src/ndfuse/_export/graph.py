@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from importlib.util import find_spec
@@ -20,19 +20,20 @@ from ndfuse._array.placement import placed
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
-from ndfuse._core.errors import ArgumentError, DTypeError, ExportError, ShapeError, TraceError
+from ndfuse._core.errors import ArgumentError, DTypeError, ExportError, FileFormatError, ShapeError, TraceError
 from ndfuse._core.files import PathLike, as_path
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._export import structure
 from ndfuse._export.definition import Definition, type_text
 from ndfuse._ir import nodes
-from ndfuse._ir.bind import bind, keeper, placeholder
+from ndfuse._ir.bind import bind, keeper, placeholder, report_unrepeatable
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Spec
 from ndfuse._ir.primitives.sampling import SEEDED
 from ndfuse._ir.primitives.sorting import TRUE_POSITIONS
 from ndfuse._ir.primitives.transfer import TRANSFER
 from ndfuse._ir.recorder import Equation
+from ndfuse._ir.sealed import Sealed
 from ndfuse._numpy.calls.floating_errors import report_steps
 from ndfuse._numpy.elementwise.broadcasting import typed
 from ndfuse._transforms import trees
@@ -60,7 +61,9 @@ def trace(*arguments: Any, **options: Any) -> Graph | Array:
         return ops.trace(*arguments, **options)
     if options:
         raise DTypeError(f"trace: examples are given by position; bind {', '.join(options)} with functools.partial")
-    return _record(*arguments)
+    graph = _record(*arguments)
+    graph._source = Sealed(arguments)
+    return graph
 
 
 @placed
@@ -102,17 +105,18 @@ class _GraphTracer(DrawingTracer):
 
 
 class Graph:
-    """A static graph of inputs, operations and outputs, from `trace` or `Graph.load`.
+    """A static graph of inputs, operations and outputs, from `trace`, `Graph.load` or `Graph.from_onnx`.
 
     Calling it adds its operations to the caller's graph, so they fuse with the code around them, and `grad`, `vmap`
     and `compile` see through it.
     """
 
     __module__ = "ndfuse"
+    _source: Sealed[tuple[Any, ...]] | None = None  # the function and its examples, to trace it at other lengths
 
     def __init__(self, definition: Definition) -> None:
         if not isinstance(definition, Definition):
-            raise DTypeError("Graph: make one with nf.trace(f, *examples) or nf.Graph.load(path)")
+            raise DTypeError("Graph: make one with nf.trace(f, *examples), nf.Graph.load or nf.Graph.from_onnx")
         self._definition = definition
         self._copies: dict[Device, Node] = {}  # keepers of the constants on other devices
         self.__name__ = definition.name
@@ -157,20 +161,36 @@ class Graph:
 
     def _argument(self, leaf: Any, name: str, spec: Spec) -> Array:
         call = f"graph {self.__name__}"
-        if dtypes.kind(spec.dtype) in _NUMBERS.get(leaf.__class__, ""):  # not `type`, which misses changing numbers
-            x = typed(leaf, spec.dtype, f"{call}: {name}")
-        else:
-            x = trees.as_array(leaf, f"{call}: {name}")
+        x = as_input(leaf, spec.dtype, f"{call}: {name}")
         if (x.shape, x.dtype) != spec:
             error = DTypeError if x.shape == spec.shape else ShapeError
             raise error(f"{call}: {name} must be {type_text(spec)}, as it was when traced, not {type_text(x)}")
         return x
 
+    @property
+    def weights(self) -> dict[str, Array]:
+        """The trainable arrays of a graph from `from_onnx`, by name. A write to one changes the graph."""
+        return {}
+
+    def with_weights(self, weights: Mapping[str, Any]) -> Graph:
+        """A graph that uses these arrays for some or all of its `weights`. Call it inside `grad` to train them."""
+        raise ArgumentError(
+            f"Graph.with_weights: graph {self.__name__} has constants and no weights, as only those from "
+            "Graph.from_onnx do; trace a function that takes its weights as arguments"
+        )
+
     @cached_property
-    def _outline(self) -> Outline:
+    def _sealed_outline(self) -> Sealed[Outline]:
         from ndfuse._export.outline import outline
 
-        return outline(self._definition)
+        return Sealed(outline(self._definition))
+
+    @property
+    def _outline(self) -> Outline:
+        return self._sealed_outline.contents
+
+    def _recorded(self) -> Definition:
+        return self._definition
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -223,7 +243,7 @@ class Graph:
         from ndfuse._export import files
 
         with _exporting(path, "Graph.save") as file:
-            files.save(self._definition, file)
+            files.save(self._recorded(), file)
 
     @classmethod
     def load(cls, path: PathLike) -> Graph:
@@ -233,16 +253,50 @@ class Graph:
         """
         from ndfuse._export import files
 
-        return cls(files.load(as_path(path, "Graph.load")))
+        return Graph(files.load(as_path(path, "Graph.load")))
 
-    def to_onnx(self, path: PathLike) -> None:
-        """Write an ONNX model, whose inputs and outputs have the names and the order of this graph's."""
+    @classmethod
+    def from_onnx(cls, path: PathLike) -> Graph:
+        """The model in an ONNX file, which takes inputs of any lengths that the file allows.
+
+        Its weights go to the default device. Those in other files are read only from inside the model's folder.
+        """
+        file = as_path(path, "Graph.from_onnx")
+        if not find_spec("onnx"):
+            raise FileFormatError("Graph.from_onnx: this needs the package onnx: pip install 'ndfuse[onnx]'")
+        from ndfuse._export.imported import graph, model
+
+        report_unrepeatable("reads a file")
+        return graph.ImportedGraph(*model.read(file))
+
+    def to_onnx(self, path: PathLike, dynamic_axes: Mapping[str, Mapping[int, str]] | None = None) -> None:
+        """Write an ONNX model, whose inputs and outputs have the names and the order of this graph's.
+
+        `dynamic_axes`, such as `{"x": {0: "batch"}}`, names the lengths of inputs that may vary. The function is then
+        traced again at many lengths, and the model refuses those outside the range in which the traces agree.
+        """
         with _exporting(path, "Graph.to_onnx") as file:
             if not find_spec("onnx"):
                 raise ExportError("this needs the package onnx: pip install 'ndfuse[onnx]'")
-            from ndfuse._export.onnx import model
+            self._write_onnx(file, dynamic_axes)
 
-            model.write(self._definition, file)
+    def _write_onnx(self, path: Path, dynamic_axes: Any) -> None:
+        from ndfuse._export.onnx.model import message_of, write_message
+
+        if not dynamic_axes:
+            return write_message(message_of(self._definition), path)
+        if self._source is None:
+            raise ExportError("a loaded graph has fixed shapes; dynamic_axes needs the graph that nf.trace returned")
+        from ndfuse._export.lengths import with_variable_lengths
+
+        return write_message(with_variable_lengths(self._definition, self._source.contents, dynamic_axes, path), path)
+
+
+def as_input(leaf: Any, dtype: Any, call: str) -> Array:
+    """A Python number takes the input's dtype."""
+    if dtypes.kind(dtype) in _NUMBERS.get(leaf.__class__, ""):  # not `type`, which misses changing numbers
+        return typed(leaf, dtype, call)
+    return trees.as_array(leaf, call)
 
 
 @contextmanager

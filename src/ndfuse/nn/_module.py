@@ -15,6 +15,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import become, is_abstract, layout_of, with_layout
 from ndfuse._array.placement import placed
+from ndfuse._array.pytorch_habits import absent_zero_grad
 from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
 from ndfuse._core.errors import ArgumentError, DTypeError
@@ -72,6 +73,7 @@ class Module(Model):
     # Of a gradient: the call that made it, and its place among that call's models.
     _origin: tuple[int, int] | None = None
 
+    zero_grad = absent_zero_grad()
     __array_ufunc__ = None  # so that an array leaves `number * gradient` to us
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -11,6 +11,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.demands import evaluate_early
 from ndfuse._array.placement import call_on
+from ndfuse._array.pytorch_habits import absent_zero_grad
 from ndfuse._core.devices import ACCELERATORS
 from ndfuse._core.dtypes import FLOAT32, HALF, DType
 from ndfuse._core.errors import ArgumentError, DeviceError, DTypeError
@@ -35,6 +36,8 @@ class Optimizer:
     A group is a dict with `"params"` and the options in which it differs. A subclass gives `_slots`, `_factors`
     and `_update`. The calls of the last two are remembered, so they must depend on their arguments alone.
     """
+
+    zero_grad = absent_zero_grad()
 
     def __init__(self, params: Any, defaults: Mapping[str, Any]) -> None:
         self.defaults = dict(defaults)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ndfuse._core import dtypes
-from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType
+from ndfuse._core.dtypes import BOOL, INT32, INT64, UINT64, DType
 from ndfuse._core.layout import inverse_order
 from ndfuse._export.onnx import elementwise, pooling
 from ndfuse._export.onnx.tensors import Tensor, Value, concat, join, parts, partwise, where
@@ -49,11 +49,25 @@ def reduce(x: Value, dtype: DType, combiner: Primitive, axes: tuple[int, ...]) -
         return x.any(axes) if name in _ANY else ~(~x).any(axes)
     if isinstance(x, Tensor) and dtype.kind == "f":
         return x.fold("ReduceProd", axes) if name == "multiply" else _extreme(x, name, axes)
+    if isinstance(x, Tensor) and axes and x.dtype in (INT32, INT64) and name in ("add", "maximum", "minimum"):
+        return _reduce_integers(x, name, axes)
     return _reduce_by_halves(x, _combining(combiner, dtype), axes)
 
 
+def _reduce_integers(x: Tensor, name: str, axes: tuple[int, ...]) -> Tensor:
+    """By operators that are exact, and in as many nodes for any length."""
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    length, rest = math.prod(x.shape[axis] for axis in axes), tuple(x.shape[axis] for axis in kept)
+    rows, builder = x.permute([*kept, *axes]).reshape((*rest, length)), x.builder
+    if name == "add":
+        return _running_sum(rows, len(rest)).take(builder.constant(-1), len(rest))
+    results = [builder.tensor((*rest, 1), x.dtype), builder.tensor((*rest, 1), INT64)]
+    builder.emit("TopK", [rows, builder.constant([1])], results, largest=int(name == "maximum"))
+    return results[0].reshape(rest)
+
+
 def _reduce_by_halves(x: Value, combine: Callable[[Value, Value], Value], axes: tuple[int, ...]) -> Value:
-    """Integers come here too, since a runtime may fold them as floats, or saturate."""
+    """Other folds of integers come here too, since a runtime may fold them as floats, or saturate."""
     shape = parts(x)[0].shape
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     length, rest = math.prod(shape[axis] for axis in axes), tuple(shape[axis] for axis in kept)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from onnx import helper
+from onnx import ModelProto, helper
 
 from ndfuse._core import dtypes
 from ndfuse._core.errors import ExportError
@@ -20,9 +20,18 @@ OPSET, IR_VERSION = 20, 9
 MAX_CONSTANT_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the nodes
 
 
-def write(graph: Definition, path: Path) -> None:
-    if sum(node.nbytes for node in graph.constants) > MAX_CONSTANT_BYTES:
+def check_size(constant_bytes: int) -> None:
+    if constant_bytes > MAX_CONSTANT_BYTES:
         raise ExportError("its constants exceed the 2 GB that one ONNX file holds; pass the large ones as arguments")
+
+
+def write_message(model: ModelProto, path: Path) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(model.SerializeToString())
+
+
+def message_of(graph: Definition) -> ModelProto:
+    check_size(sum(node.nbytes for node in graph.constants))
     if graph.draws.arguments:
         raise ExportError(
             "it draws random numbers on each call, and an ONNX model has no generator of ours to draw them from. "
@@ -47,12 +56,10 @@ def write(graph: Definition, path: Path) -> None:
     live = {*(x.name for x in outputs), *translator.checks}
     main = graph_of(graph.name or "graph", needed(translator.nodes, live), inputs, outputs)
     main.initializer.extend(tensor for tensor in translator.initializers if tensor.name in live)
-    model = helper.make_model(
+    return helper.make_model(
         main,
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="ndfuse",
         producer_version=__version__,
     )
-    with replacing(path) as draft:
-        draft.write_bytes(model.SerializeToString())

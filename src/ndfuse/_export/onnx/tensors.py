@@ -56,7 +56,8 @@ class Builder:
     It remembers how each tensor was made, so that a later node can read past it. What nothing reads is dropped.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "/") -> None:
+        self.prefix = prefix
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
         self.checks: list[str] = []
@@ -66,7 +67,7 @@ class Builder:
         self._numbers = count()
 
     def tensor(self, shape: Shape, dtype: DType) -> Tensor:
-        return Tensor(self, f"/{next(self._numbers)}", shape, dtype)
+        return Tensor(self, f"{self.prefix}{next(self._numbers)}", shape, dtype)
 
     def emit(
         self, operator: str, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], **attributes: Any

@@ -60,15 +60,16 @@ class Translator(Builder):
                 results = [self.stored(value_of(known[k])) for k in step.outputs]
             values.update(zip(step.outputs, results, strict=True))
         for variable, _, message in function.conditions:
-            self._require(parts(values[variable])[0], message)
+            self.require(parts(values[variable])[0], message)
         return [values[k] for k in function.outputs]
 
-    def _require(self, condition: Tensor, message: str) -> None:
+    def require(self, condition: Tensor, message: str) -> Tensor:
         """ONNX cannot raise, but an index out of range is an error, which runtimes report with the node's name."""
         result = self.tensor((), INT32)
         name = f"check {len(self.checks)} failed: {message}"
         self.emit("Gather", [self.constant([0], INT32), (~condition).cast(INT64)], [result], name=name)
         self.checks.append(result.name)
+        return result
 
     def _zeros(self, spec: Spec) -> Value:
         return partwise(lambda zero: zero.broadcast(spec.shape), self.stored(np.zeros((), spec.dtype)))

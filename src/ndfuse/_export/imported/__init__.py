@@ -1,0 +1,1 @@
+"""Graphs that are read from ONNX files, and run as our own operations."""

@@ -1,0 +1,101 @@
+"""An ONNX file as a program and its weights, and those as a file again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import to_node
+from ndfuse._core import dtypes
+from ndfuse._core.errors import FileFormatError
+from ndfuse._export.definition import value_of
+from ndfuse._export.imported.operators.table import as_array
+from ndfuse._export.imported.program import Program
+from ndfuse._export.imported.reading import Reader
+from ndfuse._export.imported.tensors import elements, tensors_in
+from ndfuse._export.structure import printable
+from ndfuse._ir.bind import keeper
+from ndfuse._ir.sealed import Sealed
+
+_DAMAGE = (DecodeError, onnx.checker.ValidationError, AttributeError, LookupError, OverflowError, TypeError)
+
+
+class Model(NamedTuple):
+    """The program has the weights among its captured names. `skeleton` is the file, less their elements."""
+
+    name: str
+    program: Program
+    skeleton: bytes
+
+
+class Parts(NamedTuple):
+    """`compile` must find every array that a call reads, and need not search the model for them."""
+
+    model: Sealed[Model]
+    weights: dict[str, Array]
+    constants: tuple[Array, ...]
+
+
+def read(path: Path) -> Parts:
+    try:
+        return parsed(ModelProto.FromString(path.read_bytes()), path)
+    except (ValueError, *_DAMAGE) as error:
+        is_plain = isinstance(error, ValueError) and not isinstance(error, UnicodeError)
+        cause = error if is_plain else f"it is damaged or not an ONNX model ({' '.join(str(error).split())})"
+        hint = "; Graph.load reads our own files" if path.suffix == ".safetensors" else ""
+        raise FileFormatError(f"Graph.from_onnx: {path}: {cause}{hint}") from error
+
+
+def parsed(proto: ModelProto, path: Path) -> Parts:
+    """The message is changed."""
+    if not (proto.ir_version and proto.opset_import and proto.graph.output):
+        raise ValueError("it is cut short or not an ONNX model: it lacks a version, an opset or an output")
+    arrays = list[Array]()
+    reader = Reader(path, proto.functions, arrays)
+    program = reader.model(proto)
+    reader.check_nothing_is_missing()
+    constants, settings, weights = dict(program.constants), set(_settings(program)), {}
+    for tensor in proto.graph.initializer:
+        value = constants.get(tensor.name)
+        if value is not None and value.ndim and dtypes.is_inexact(value.dtype) and tensor.name not in settings:
+            weights[tensor.name] = as_array(constants.pop(tensor.name))
+            tensor.CopyFrom(TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
+    for tensor in tensors_in(proto):
+        if tensor.data_location == TensorProto.EXTERNAL:  # so that a copy in another folder is whole
+            tensor.CopyFrom(numpy_helper.from_array(elements(tensor, path), tensor.name))
+    # An input that has an initializer is an old way to write a weight.
+    stored = {tensor.name for tensor in proto.graph.initializer}
+    inputs = tuple(port for port in program.inputs if port.name not in stored)
+    if any(port.dtype is None for port in inputs) or len({port.name for port in inputs}) < len(inputs):
+        raise ValueError("each input needs a dtype and a name of its own")
+    program = program._replace(inputs=inputs, constants=constants, captured=tuple(weights))
+    # A message keeps all the memory that it ever had, so its bytes are kept in its place.
+    model, trained = (
+        Model(printable(proto.graph.name) or "model", program, proto.SerializeToString()),
+        set(map(id, weights.values())),
+    )
+    return Parts(Sealed(model), weights, tuple(x for x in arrays if id(x) not in trained))
+
+
+def _settings(program: Program) -> Iterator[str]:
+    """The names of floats that nobody trains, such as the scales of `Resize` and the moments of a batch norm."""
+    for step in program.steps:
+        yield from (name for k, name in enumerate(step.inputs) if k in step.operator.untrained)
+        for body in step.bodies.values():
+            yield from _settings(body)
+
+
+def with_elements(model: Model, weights: Mapping[str, Array]) -> ModelProto:
+    """The model as it was read, with these values for its weights."""
+    proto = ModelProto.FromString(model.skeleton)
+    for tensor in proto.graph.initializer:
+        if tensor.name in weights:
+            kept = keeper([to_node(weights[tensor.name])])
+            tensor.CopyFrom(numpy_helper.from_array(value_of(kept.inputs[0]), tensor.name))
+    return proto
