@@ -125,10 +125,11 @@ def explain_keywords(method: str, named: Mapping[str, Any]) -> None:
 
 def check_size_is_not_called() -> None:
     """For the getter of `size`. Its value must stay a plain int, and calling one gives an error that we cannot word."""
-    frame = sys._getframe().f_back
-    if frame is not None and frame.f_code.co_name == "size":  # the getter, where the core runs as Python
-        frame = frame.f_back
-    if frame is None:
+    try:
+        frame = sys._getframe(1)
+        if frame.f_code.co_name == "size":  # the getter, where the core runs as Python
+            frame = sys._getframe(2)
+    except ValueError:  # the thread runs no other Python
         return
     code, at = frame.f_code.co_code, frame.f_lasti
     if code[at] != _METHOD_LOAD or code[at + 1] & _METHOD_BIT != _METHOD_BIT:

@@ -225,15 +225,17 @@ def _with_range(tracing: _Tracing, model: Graph, first: Point, k: int, length: L
     for _ in range(_MAX_STRETCHES):
         if least <= step or not agrees(least - step):
             break
-        end = end_of_stretch(least - step, -step)
-        if end < least - step and not agrees(end):
+        least -= step
+        end = end_of_stretch(least, -step)
+        if end < least and not agrees(end):
             break
         least = end
     for _ in range(_MAX_STRETCHES):
         if most + step > longest or not agrees(most + step):
             break
-        end = end_of_stretch(most + step, step)
-        if end > most + step and not agrees(min(end, most + (most // step + 1) * step)):
+        most += step
+        end = end_of_stretch(most, step)
+        if end > most and not agrees(min(end, most + (most // step + 1) * step)):
             break
         most = end
     return length._replace(least=least, most=most)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -18,7 +18,7 @@ from ndfuse._export.definition import value_of
 from ndfuse._export.imported.operators.table import as_array
 from ndfuse._export.imported.program import Program
 from ndfuse._export.imported.reading import Reader
-from ndfuse._export.imported.tensors import elements, tensors_in
+from ndfuse._export.imported.tensors import elements
 from ndfuse._export.structure import printable
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.sealed import Sealed
@@ -56,7 +56,7 @@ def parsed(proto: ModelProto, path: Path) -> Parts:
     """The message is changed."""
     if not (proto.ir_version and proto.opset_import and proto.graph.output):
         raise ValueError("it is cut short or not an ONNX model: it lacks a version, an opset or an output")
-    arrays = list[Array]()
+    tensors, arrays = list(_tensors_in(proto)), list[Array]()
     reader = Reader(path, proto.functions, arrays)
     program = reader.model(proto)
     reader.check_nothing_is_missing()
@@ -66,7 +66,7 @@ def parsed(proto: ModelProto, path: Path) -> Parts:
         if value is not None and value.ndim and dtypes.is_inexact(value.dtype) and tensor.name not in settings:
             weights[tensor.name] = as_array(constants.pop(tensor.name))
             tensor.CopyFrom(TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
-    for tensor in tensors_in(proto):
+    for tensor in tensors:
         if tensor.data_location == TensorProto.EXTERNAL:  # so that a copy in another folder is whole
             tensor.CopyFrom(numpy_helper.from_array(elements(tensor, path), tensor.name))
     # An input that has an initializer is an old way to write a weight.
@@ -81,6 +81,21 @@ def parsed(proto: ModelProto, path: Path) -> Parts:
         set(map(id, weights.values())),
     )
     return Parts(Sealed(model), weights, tuple(x for x in arrays if id(x) not in trained))
+
+
+def _tensors_in(message: Any) -> Iterator[TensorProto]:
+    """Those at any depth. Names are checked on the way, since protobuf gives one that is not UTF-8 as bytes."""
+    if isinstance(message, TensorProto):
+        yield message
+    for field in message.DESCRIPTOR.fields:
+        if field.type == field.TYPE_STRING and field.name != "doc_string":
+            value = getattr(message, field.name)
+            if isinstance(value, bytes) or (not isinstance(value, str) and bytes in map(type, value)):
+                raise ValueError(f"it is damaged: a text ({field.name}) is not UTF-8")
+        elif field.type == field.TYPE_MESSAGE:
+            value = getattr(message, field.name)
+            for inner in [value] * message.HasField(field.name) if hasattr(value, "DESCRIPTOR") else value:
+                yield from _tensors_in(inner)
 
 
 def _settings(program: Program) -> Iterator[str]:

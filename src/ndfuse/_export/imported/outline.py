@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from onnx import AttributeProto, ModelProto, helper, shape_inference
+from onnx import AttributeProto, ModelProto, checker, helper, shape_inference
 
+from ndfuse._core.errors import FileFormatError
 from ndfuse._export.imported.model import Model
 from ndfuse._export.imported.program import Port
 from ndfuse._export.imported.reading import port_of
@@ -24,7 +25,10 @@ def value_of_port(port: Port) -> Value:
 
 
 def outline(model: Model) -> Outline:
-    graph = shape_inference.infer_shapes(ModelProto.FromString(model.skeleton), data_prop=True).graph
+    try:
+        graph = shape_inference.infer_shapes(ModelProto.FromString(model.skeleton), data_prop=True).graph
+    except (ValueError, checker.ValidationError, shape_inference.InferenceError) as error:
+        raise FileFormatError(f"graph {model.name}: the types in its file are damaged ({error})") from error
     return _outline(model.name, graph, {})
 
 
@@ -53,4 +57,4 @@ def _attribute_text(attribute: AttributeProto) -> str:
     value = helper.get_attribute_value(attribute)
     if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
         value = "..."
-    return printable(f"{attribute.name}={value.decode() if isinstance(value, bytes) else value}")
+    return printable(f"{attribute.name}={value.decode(errors='replace') if isinstance(value, bytes) else value}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from math import prod
 from pathlib import Path, PurePath
 from typing import Any
@@ -18,17 +17,6 @@ DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dt
 
 def dtype_name(code: int) -> str:
     return TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
-
-
-def tensors_in(message: Any) -> Iterator[TensorProto]:
-    """Those at any depth of a model."""
-    if isinstance(message, TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for inner in [value] if hasattr(value, "ListFields") else value:
-                yield from tensors_in(inner)
 
 
 def _external_file(location: str, model: Path) -> Path:
