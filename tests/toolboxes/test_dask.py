@@ -151,3 +151,21 @@ del double  # as on a worker, which has no such script
 assert distributed.protocol.pickle.loads(sent)(nf.ones(1)).tolist() == [2]
 """
     subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", program], check=True, timeout=120)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_plugged_in"),
+    [
+        ("pass", True),
+        ("import importlib.metadata; importlib.metadata.version = lambda name: '2024.7.1'", False),
+        ("sys.modules['ndfuse._dask.arrays'] = None", False),  # as if it needed a name that Dask has dropped
+    ],
+)
+def test_a_dask_that_does_not_fit_is_not_disturbed(change, is_plugged_in):
+    program = f"""import sys
+{change}
+import dask.array as da, ndfuse as nf
+print(da.ones(3).sum().compute(), da.chunk_types.is_valid_chunk_type(nf.Array))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == (f"3.0 {is_plugged_in}\n", "")

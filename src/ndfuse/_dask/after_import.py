@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import logging
 import sys
-import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -29,21 +29,23 @@ class _Follower:
             def execute_and_follow(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == name:  # an archive has one loader for all its modules
-                    self._follow()
+                    _follow(self._follower)
 
             loader.exec_module = execute_and_follow
         return spec
 
-    def _follow(self) -> None:
-        try:
-            import_module(self._follower)
-        except (AttributeError, ImportError) as error:  # programs that never use ndfuse come here too
-            warnings.warn(f"ndfuse cannot plug into this version of {self._leader}: {error}", stacklevel=1)
+
+def _follow(follower: str) -> None:
+    """The leader may have changed what the follower builds on, and a program that never uses ndfuse must not notice."""
+    try:
+        import_module(follower)
+    except Exception:
+        logging.getLogger("ndfuse").debug("cannot load %s", follower, exc_info=True)
 
 
 def import_after(leader: str, follower: str) -> None:
     """Import `follower` when the import of `leader` ends, or now if that has begun."""
     if leader in sys.modules:
-        import_module(follower)
+        _follow(follower)
     else:
         sys.meta_path.insert(0, _Follower(leader, follower))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from importlib.metadata import version
 from math import prod
 from typing import Any
 
@@ -11,6 +13,7 @@ from ndfuse._core.shapes import Shape
 from ndfuse._dask.after_import import import_after
 from ndfuse._numpy.arrays.evaluation import eval as evaluate
 
+OLDEST_DASK = 2024, 12
 MAX_SEARCHED = 10  # items of a container, as many as a worker measures
 
 
@@ -41,6 +44,9 @@ def register(sizeof: Any) -> None:
     """Dask calls this early in its own import, and has no entry point for the parts that it imports later."""
     from dask.callbacks import Callback
 
+    # Programs that never use ndfuse come here too. An older Dask lacks hooks, and calls this while half imported.
+    if tuple(map(int, re.findall(r"\d+", version("dask"))[:2])) < OLDEST_DASK:
+        return
     sizeof.register(Array, _evaluated_size)
     Callback(posttask=_after_local_task).register()
     import_after("ndfuse._transforms.compile.compiled", "ndfuse._dask.functions")
