@@ -58,7 +58,7 @@ def test_control_groups_limit_cores_and_memory(memberships, files, cores, memory
 def test_works_without_what_windows_lacks_and_without_a_home(tmp_path):
     without = """
         os.supports_dir_fd.clear()
-        import multiprocessing.util, pathlib, platformdirs, tempfile
+        import multiprocessing.util, pathlib, platformdirs, psutil, tempfile
 
         platformdirs.user_cache_path = lambda name: pathlib.Path("~nobody by this name", name)
         for name in "sched_getaffinity sysconf getuid geteuid fork register_at_fork O_NONBLOCK fchmod".split():
@@ -87,7 +87,7 @@ def test_workers_have_room_for_a_product_when_threads_get_small_stacks():
 @pytest.mark.parametrize(
     ("target", "provided"),
     [
-        (Target("x86_64-pc-windows-msvc", "x86-64-v3", "+avx2,+fma,+f16c"), {"__chkstk"}),
+        (Target("x86_64-pc-windows-msvc-elf", "x86-64-v3", "+avx2,+fma,+f16c"), {"__chkstk"}),
         (Target("arm64-apple-darwin23.0.0", "apple-m1", "+neon"), {"___chkstk_darwin"}),
     ],
     ids=["Windows", "macOS"],
@@ -106,6 +106,6 @@ def test_code_for_other_systems_calls_only_what_they_provide(target, provided, m
     executable_for.cache_clear()
     nf.explain(nf.exp(x) / nf.exp(x).sum(1, keepdims=True), nf.floor(x[0] % 3).astype("float16"))
     listing = "\n".join(assembly(source.text(), target) for source in sources)
-    called = set(re.findall(r"^\s(?:callq|bl)\s+([A-Za-z_]\w*)", listing, re.MULTILINE))
+    called = set(re.findall(r"^\s(?:callq\s+|bl\s+|movabsq\s+\$)([A-Za-z_]\w*)", listing, re.MULTILINE))
     assert len(sources) > 2 and called
     assert called - set(re.findall(r"^(\w+):", listing, re.MULTILINE)) <= provided

@@ -44,12 +44,19 @@ def usable_cores() -> int:
     return min([cores, *(math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)])
 
 
+def _installed_memory() -> int:
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import psutil  # it is slow to import, so only Windows uses it
+
+    return int(psutil.virtual_memory().total)
+
+
 @cache
 def usable_memory() -> int:
-    """Bytes of memory. Where the system does not say, it also does not overcommit, so allocation itself fails."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else sys.maxsize
+    """The bytes of the machine's memory, or fewer if a control group says so."""
     limits = (limit for group in _groups("memory") for limit in _limit(group, "memory.max", "memory.limit_in_bytes"))
-    return min([installed, *limits])
+    return min([_installed_memory(), *limits])
 
 
 @contextmanager

@@ -34,6 +34,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 
@@ -61,15 +65,22 @@ def binding() -> Any:
 def host_target() -> Target:
     with COMPILING:
         llvm = binding()
-        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        triple = llvm.get_process_triple()
+        if "windows" in triple:
+            # LLVM's COFF loader reads a negative addend as unsigned, and aborts. ELF objects keep Windows' conventions.
+            triple += "-elf"
+        return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 def _new_machine(target: Target) -> Any:
     llvm = binding()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # Windows has only LLVM's older linker, which maps code and constants apart. It would abort on a relative address
+    # if a huge array had come to lie between them.
+    reloc, model = ("static", "large") if target.is_windows else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=model, jit=True
     )
 
 
@@ -120,10 +131,10 @@ def assembly(source: str, target: Target) -> str:
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     """It keeps some kilobytes for each library that it has ever loaded, and is freed with the last of them."""
-    # The older linker maps code and constants apart, and aborts if a huge array has come to lie between them.
     target = host_target()
-    use_jit_link = "windows" not in target.triple
-    return binding().create_lljit_compiler(machine_for(target), use_jit_link=use_jit_link, suppress_errors=True)
+    return binding().create_lljit_compiler(
+        machine_for(target), use_jit_link=not target.is_windows, suppress_errors=True
+    )
 
 
 class LinkedCode:
