@@ -1,7 +1,8 @@
 """The part of CuPy that the CUDA back end calls, with host memory for the device and OpenCL to run its kernels.
 
-A stream runs nothing until something waits for it, so a missing wait gives a wrong answer. What this cannot show is
-that CuPy and a GPU behave the same.
+A stream runs nothing until something waits for it, so a missing wait gives a wrong answer. There are two devices. Each
+has a default stream, which is in order with its blocking streams and with no others. As in CUDA 12, nearly any call
+makes a context on the thread's device. What this cannot show is that CuPy and a GPU behave the same.
 """
 
 import ctypes
@@ -20,6 +21,7 @@ from ndfuse._backends.gpu.opencl import find_devices, target_of
 from ndfuse._backends.gpu.target import CUDA, OPENCL
 
 state = SimpleNamespace(free_bytes=1 << 30, streams=[], allocator=None, linalg="ignore", calls=[], programs={})
+state.device, state.has_context, state.contexts = 0, False, set()
 _blocks, _pinned, _streams = weakref.WeakValueDictionary(), weakref.WeakValueDictionary(), {}
 
 # Enough to read a simple CUDA kernel of a user's as OpenCL C.
@@ -44,10 +46,43 @@ def _bytes_at(address, size):
     return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8) if size else np.empty(0, np.uint8)
 
 
-class Memory:
-    device_id = 0
+def _context():
+    """The thread's device, which now has a context."""
+    state.has_context = True
+    state.contexts.add(state.device)
+    return state.device
 
+
+def _set_device(index):
+    state.device = index
+    _context()
+
+
+@contextmanager
+def Device(index):
+    before = state.device
+    _set_device(index)
+    try:
+        yield
+    finally:
+        _set_device(before)
+
+
+def _device_at(address):
+    blocks = [block for block in _blocks.values() if 0 <= address - block.ptr < max(block.size, 1)]
+    return blocks[0].device_id if blocks else -2
+
+
+def _synchronize_device(index):
+    for stream in list(_streams.values()):
+        if stream.device_id == index:
+            assert stream.captured is None, "a device cannot be synchronized during a capture"
+            stream.drain()
+
+
+class Memory:
     def __init__(self, size):
+        self.device_id = _context()
         if size > state.free_bytes:
             raise CUDARuntimeError(2)
         state.free_bytes -= size
@@ -57,21 +92,20 @@ class Memory:
 
     def __del__(self):
         if hasattr(self, "size"):
-            for stream in _streams.values():  # as cudaFree does
-                stream.synchronize()
+            for stream in list(_streams.values()):  # as cudaFree does
+                stream.drain()
             state.free_bytes += self.size
 
 
 class UnownedMemory:
     def __init__(self, ptr, size, owner, device_id=-1):
-        self.ptr, self.size, self.owner, self.device_id = ptr, size, owner, 0
+        self.ptr, self.size, self.owner = ptr, size, owner
+        self.device_id = device_id if device_id >= 0 else _device_at(ptr) if ptr else state.device
 
 
 class MemoryPointer:
-    device_id = 0
-
     def __init__(self, mem, offset):
-        self.mem, self.ptr = mem, mem.ptr + offset
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
 
     def __add__(self, offset):
         return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
@@ -81,37 +115,63 @@ class Event:
     def __init__(self, stream):
         self.stream, self.done = stream, False
 
+    def reach(self):
+        while not self.done:
+            self.stream.step()
+
     def synchronize(self):
-        if not self.done:
-            self.stream.synchronize()
+        _context()
+        self.reach()
 
 
 class Stream:
-    def __init__(self, non_blocking=False):
+    def __init__(self, non_blocking=False, default_of=None):
         self.ptr, self.queued, self.captured, self.clock = len(_streams) + 1, [], None, 0
+        self.non_blocking, self.is_default = non_blocking, default_of is not None
+        self.device_id = default_of if self.is_default else _context()
         _streams[self.ptr] = self
 
     def __enter__(self):
+        assert self.device_id == state.device, "the stream is another device's"
         state.streams.append(self)
+        return self
 
     def __exit__(self, *exception):
         state.streams.pop()
 
     def queue(self, work):
-        (self.queued if self.captured is None else self.captured).append(work)
+        _context()
+        if self.captured is not None:
+            self.captured.append(work)
+            return
+        for other in list(_streams.values()):
+            is_ordered = self.is_default != other.is_default and not (self.non_blocking or other.non_blocking)
+            if is_ordered and other.device_id == self.device_id and other.queued:
+                self.queued.append(other._mark().reach)
+        self.queued.append(work)
+
+    def step(self):
+        self.clock += 1
+        self.queued.pop(0)()
+
+    def drain(self):
+        while self.queued:
+            self.step()
 
     def synchronize(self):
-        while self.queued:
-            self.clock += 1
-            self.queued.pop(0)()
+        self.record().reach()
 
-    def record(self):
+    def _mark(self):
         event = Event(self)
-        self.queue(lambda: vars(event).update(done=True, time=self.clock))
+        self.queued.append(lambda: vars(event).update(done=True, time=self.clock))
         return event
 
+    def record(self):
+        self.queue(lambda: None)
+        return self._mark()
+
     def wait_event(self, event):
-        self.queue(event.synchronize)
+        self.queue(event.reach)
 
     def begin_capture(self):
         self.captured = []
@@ -121,16 +181,18 @@ class Stream:
 
         def launch(stream):
             state.calls.append("graph")
-            stream.queued += works
+            for work in works:
+                stream.queue(work)
 
         return SimpleNamespace(launch=launch)
 
 
-LEGACY = Stream()
+DEFAULT_STREAMS = [Stream(default_of=index) for index in range(2)]
 
 
 def get_current_stream():
-    return state.streams[-1] if state.streams else LEGACY
+    own = [stream for stream in state.streams if stream.device_id == state.device]
+    return own[-1] if own else DEFAULT_STREAMS[state.device]
 
 
 def _memcpy(target, source, size, kind, stream):
@@ -138,6 +200,7 @@ def _memcpy(target, source, size, kind, stream):
 
 
 def _alloc_pinned(size):
+    _context()
     memory = np.zeros(size, np.uint8)
     _pinned[memory.ctypes.data] = memory
     return memory
@@ -195,6 +258,8 @@ class Function:
         assert all(isinstance(x, MemoryPointer) or (type(x) is np.ndarray and x.size == 1) for x in arguments)
         if np.prod(block) > 1024:
             raise CUDADriverError("CUDA_ERROR_INVALID_VALUE")
+        devices = {x.device_id for x in arguments if isinstance(x, MemoryPointer)}
+        assert {stream.device_id, *devices} == {state.device}, "a kernel runs on the thread's device"
         state.calls.append("launch")
         values = [x.ptr if isinstance(x, MemoryPointer) else x.tobytes() for x in arguments]
         stream.queue(lambda: self._run(tuple(np.multiply(grid, block)), block, values))
@@ -210,13 +275,12 @@ class Function:
 
 
 class ndarray:
-    device = SimpleNamespace(id=0)
-
     def __init__(self, shape, dtype, memptr=None, strides=None):
         like = np.empty(shape, dtype)
         self.shape, self.dtype, self.size, self.itemsize = like.shape, like.dtype, like.size, like.itemsize
         self.strides = like.strides if strides is None else strides
         self.data = memptr or (state.allocator or (lambda size: MemoryPointer(Memory(size), 0)))(like.nbytes)
+        self.device = SimpleNamespace(id=self.data.device_id)
 
     def view(self):
         """NumPy's view of the memory, after the work on the current stream."""
@@ -237,10 +301,11 @@ class ndarray:
         return described | {"data": (self.data.ptr, False), "stream": get_current_stream().ptr, "version": 3}
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self.device.id
 
     def __dlpack__(self, *, stream=None, max_version=None, copy=None):
-        _streams[stream or 1].wait_event(get_current_stream().record())
+        consumer = DEFAULT_STREAMS[state.device] if stream in (None, 1) else _streams[stream]
+        consumer.wait_event(get_current_stream().record())
         return self
 
 
@@ -253,11 +318,13 @@ def array(value):
 
 
 def asarray(foreign):
+    """An array on another device than the thread's is copied."""
     described = foreign.__cuda_array_interface__
     if described.get("stream"):
         _streams[described["stream"]].synchronize()
     pointer = MemoryPointer(UnownedMemory(described["data"][0], 0, foreign), 0)
-    return ndarray(described["shape"], np.dtype(described["typestr"]), pointer, described["strides"])
+    shared = ndarray(described["shape"], np.dtype(described["typestr"]), pointer, described["strides"])
+    return shared if shared.device.id == _context() else array(shared.view())
 
 
 def from_dlpack(foreign):
@@ -294,15 +361,18 @@ cuda = _module(
     "cupy.cuda",
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
-        getDeviceCount=lambda: 1,
-        getDevice=lambda: 0,
+        getDeviceCount=lambda: len(DEFAULT_STREAMS),
+        getDevice=lambda: state.device,
+        setDevice=_set_device,
+        deviceSynchronize=lambda: _synchronize_device(_context()),
+        pointerGetAttributes=lambda address: SimpleNamespace(device=_device_at(address)),
         getDeviceProperties=lambda index: _PROPERTIES,
         memcpyAsync=_memcpy,
         memcpyHostToDevice=1,
         memcpyDeviceToHost=2,
         memcpyDeviceToDevice=3,
     ),
-    driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+    driver=SimpleNamespace(CUDADriverError=CUDADriverError, ctxGetCurrent=lambda: state.has_context),
     nvrtc=SimpleNamespace(
         NVRTCError=NVRTCError,
         getVersion=lambda: "fake",
@@ -318,17 +388,15 @@ cuda = _module(
     alloc_pinned_memory=_alloc_pinned,
     using_allocator=lambda allocator: _setting("allocator", allocator),
     get_elapsed_time=lambda first, second: second.time - first.time,
-    Device=lambda index: _setting("device", index),
-    **{x.__name__: x for x in (Memory, UnownedMemory, MemoryPointer, Stream, Module)},
+    **{x.__name__: x for x in (Device, Memory, UnownedMemory, MemoryPointer, Stream, Module)},
 )
-state.device = 0
 cupy = _module(
     "cupy",
     __version__="fake",
     cuda=cuda,
     get_default_memory_pool=lambda: SimpleNamespace(free_all_blocks=lambda: None),
     fft=SimpleNamespace(**_routines(np.fft, "fft ifft rfft irfft fftn ifftn rfftn irfftn")),
-    linalg=SimpleNamespace(**_routines(np.linalg, "solve cholesky svd eigh eigvalsh qr slogdet")),
+    linalg=SimpleNamespace(**_routines(np.linalg, "solve cholesky svd eigh eigvalsh qr det slogdet")),
     argsort=_routine(wraps(np.argsort)(lambda x: np.argsort(x, stable=True))),
     sort=_routine(wraps(np.sort)(lambda x: np.sort(x, stable=True))),
     **_routines(np, "matmul searchsorted flatnonzero ones"),

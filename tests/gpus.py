@@ -7,6 +7,8 @@ import pytest
 
 import ndfuse as nf
 from ndfuse._core import devices
+from ndfuse._runtime.backends import backend_for, kernel_code
+from ndfuse._runtime.executable import executable_for
 
 _CUDA_MODULES = ("_runtime.accelerators.cuda", "_backends.gpu.cuda", "_backends.gpu.cuda_libraries")
 
@@ -36,3 +38,24 @@ def opened(backend):
             devices.ACCELERATORS.intersection_update(before)
             for name in _CUDA_MODULES if is_fake else ():
                 sys.modules.pop(f"ndfuse.{name}", None)
+
+
+@contextmanager
+def weaker_device(backend="opencl", **limits):
+    """A back end's first device, with other limits in its `Target`."""
+
+    def forget():
+        kernel_code.cache_clear()
+        executable_for.cache_clear()
+
+    device = devices.find_device(backend)
+    accelerator = backend_for(device)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(accelerator, "target", accelerator.target._replace(**limits))
+        if not accelerator.target.has_float64:
+            patch.setitem(vars(device), "lacks", frozenset({nf.float64, nf.complex128}))
+        forget()
+        try:
+            yield device
+        finally:
+            forget()

@@ -61,7 +61,6 @@ def from_buffer(buffer: Any, shape: Any, dtype: Any, *, device: Device | str | N
             f"{call}: the buffer's context is not that of {device or 'any device'}; "
             "make it in nf.opencl.queue().context, or hand over your queue with nf.opencl.from_queue"
         )
-    place.check_holds(dtype, call)
     memory = DeviceBuffer(accelerator_of("opencl", place, call), buffer, shape, dtype)
     if memory.nbytes > buffer.size:
         raise ArgumentError(

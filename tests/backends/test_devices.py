@@ -131,25 +131,6 @@ def test_scalar_on_the_cpu_is_a_number(gpu, x, any_mode):
         nf.asarray(DATA) + x[0]
 
 
-def test_device_without_float64_says_so_at_the_line(gpu):
-    narrow = nf.asarray(DATA, nf.float32, device=gpu)
-    object.__setattr__(gpu, "lacks", frozenset({np.dtype(float), np.dtype(complex)}))
-    try:
-        for line in (lambda: nf.zeros(3, device=gpu), lambda: narrow * DATA, lambda: nf.ones(3).to_device(gpu)):
-            with pytest.raises(TypeError, match=f"needs float64, which {gpu} does not have"):
-                line()
-        whole, z = narrow.astype("int32"), narrow.astype("complex64")
-        for line in (lambda: whole // whole, lambda: z**z):  # these work in float64 inside
-            with pytest.raises(TypeError, match=f"which {gpu} does not have"):
-                line()
-        assert nf.sin(narrow).dtype == nf.exp(narrow.astype("float16")).astype("float32").dtype == nf.float32
-        assert (narrow * 2.5 + nf.full(12, 0.5, nf.float32, device=gpu)).dtype == nf.float32
-        assert_on(gpu, nf.asarray(nf.asarray(DATA), nf.float32, device=gpu), DATA.astype("f4"))
-        assert "float64" not in nf.__array_namespace_info__().dtypes(device=gpu)
-    finally:
-        object.__setattr__(gpu, "lacks", frozenset())
-
-
 # Transfers
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import scipy.linalg
-from gpus import opened
+from gpus import opened, weaker_device
 from oracle import assert_same
 
 import ndfuse as nf
@@ -45,6 +45,7 @@ def on_host(cupy, array):
         lambda xp, a: a.T @ a[::-1],
         lambda xp, a: xp.linalg.qr(a, mode="r"),
         lambda xp, a: tuple(xp.linalg.slogdet(a)),
+        lambda xp, a: xp.linalg.det(a),
         lambda xp, a: xp.fft.rfft2(a),
         lambda xp, a: (xp.sort(a), xp.argsort(a, stable=True)),
     ],
@@ -130,13 +131,102 @@ def test_we_wait_for_the_producers_stream(gpu, cupy):
         assert_same(nf.from_dlpack(target), DATA)
 
 
+def queued_copy(cupy, target, source, stream):
+    runtime = cupy.cuda.runtime
+    runtime.memcpyAsync(target, source, DATA.nbytes, runtime.memcpyDeviceToDevice, stream.ptr)
+
+
+@pytest.fixture(params=["default stream", "side stream"])
+def their_stream(request, cupy):
+    return cupy.cuda.get_current_stream() if request.param == "default stream" else cupy.cuda.Stream(non_blocking=True)
+
+
+@pytest.mark.parametrize("fate", ["overwritten", "reused"])
+def test_consumers_queued_read_sees_the_exported_value(gpu, cupy, their_stream, fate, no_garbage):
+    nf.memory.empty_cache(gpu)
+    x, target = nf.asarray(DATA, device=gpu) * 2, cupy.array(0 * DATA)
+    with their_stream:
+        address = cupy.from_dlpack(x).data.ptr
+    queued_copy(cupy, target.data.ptr, address, their_stream)
+    if fate == "overwritten":
+        x[:] = -1
+    else:
+        del x
+        others = [nf.asarray(-DATA, device=gpu) for _ in range(nf.memory.stats(gpu).bytes_cached // 512)]
+        assert address in [other.data_ptr() for other in others]
+    their_stream.synchronize()
+    np.testing.assert_array_equal(on_host(cupy, target), 2 * DATA)
+
+
+@pytest.mark.parametrize("read", [lambda x: x, lambda x: x + 0])
+def test_we_see_a_consumers_queued_write(gpu, cupy, their_stream, read):
+    x, source = nf.zeros(12, device=gpu), cupy.array(DATA)
+    queued_copy(cupy, x.data_ptr(), source.data.ptr, their_stream)
+    assert_same(read(x), DATA)
+
+
+def test_consumer_that_ignores_the_interfaces_stream_reads_a_finished_value(gpu, cupy, their_stream):
+    x, target = nf.asarray(DATA, device=gpu) * 2, cupy.array(0 * DATA)
+    queued_copy(cupy, target.data.ptr, x.__cuda_array_interface__["data"][0], their_stream)
+    their_stream.synchronize()
+    np.testing.assert_array_equal(on_host(cupy, target), 2 * DATA)
+
+
+def test_our_stream_is_in_order_with_the_default_stream(gpu, cupy):
+    source, middle, target = cupy.array(DATA), cupy.array(0 * DATA), cupy.array(0 * DATA)
+    queued_copy(cupy, middle.data.ptr, source.data.ptr, cupy.cuda.get_current_stream())
+    queued_copy(cupy, target.data.ptr, middle.data.ptr, nf.cuda.stream())
+    np.testing.assert_array_equal(on_host(cupy, target), DATA)
+
+
+@pytest.fixture
+def second_gpu(gpu, cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("there is one GPU")
+    return nf.asarray(0, device="cuda:1").device
+
+
+def test_second_device_shares_memory_and_leaves_the_thread_on_the_first(gpu, second_gpu, cupy):
+    first, x = nf.asarray(DATA, device=gpu), nf.asarray(DATA, device=second_gpu)
+    alias = nf.memory.from_pointer(x.data_ptr(), 12, float, device=second_gpu, owner=x)
+    alias += first.to_device(second_gpu)
+    assert alias.device is second_gpu and cupy.cuda.runtime.getDevice() == 0
+    assert_same((x, first + 1), (2 * DATA, DATA + 1))
+
+
+def test_second_device_alone_makes_no_context_on_the_first(second_gpu, fake, monkeypatch):
+    for name, fresh in {"device": 0, "has_context": False, "contexts": set()}.items():
+        monkeypatch.setattr(fake, name, fresh)
+    step = nf.compile(lambda x: (x + x[::-1]) @ nf.sort(x))
+    with nf.use_device(second_gpu):
+        start, x = nf.Event().record(), nf.asarray(DATA)
+        for _ in range(5):
+            assert_same(step(x), (DATA + DATA[::-1]) @ DATA)
+        assert start.elapsed_time(nf.Event().record()) >= 0 and not nf.cuda.pinned(3).any()
+        assert_same(nf.memory.from_pointer(x.data_ptr(), 12, float, owner=x), DATA)
+    assert fake.contexts == {1}
+
+
+def test_large_upload_does_not_wait_for_queued_work(gpu, fake):
+    large = np.ones(1 << 17)
+    nf.sync()
+    nf.eval(y := nf.asarray(DATA, device=gpu) + 1)
+    mark = nf.Event(gpu).record()
+    x = nf.asarray(large, device=gpu)
+    large[:] = 0
+    assert not mark.done
+    assert_same((x, y), (large + 1, DATA + 1))
+
+
 def test_pinned_and_staged_uploads(gpu, monkeypatch):
     monkeypatch.setattr(sys.modules["ndfuse._backends.gpu.cuda"], "STAGE_BYTES", 300_000)
     pinned = nf.cuda.pinned((512, 512))
     assert not pinned.any() and nf.cuda.stream().ptr
     pinned.flat = np.arange(pinned.size)
     for source in (pinned, pinned.copy()):
-        assert_same(nf.asarray(source, device=gpu), pinned)
+        sent, wanted = nf.asarray(source, device=gpu), source.copy()
+        source += 1
+        assert_same(sent, wanted)
 
 
 def test_compiled_function_replays_as_a_graph(gpu, fake):
@@ -155,6 +245,23 @@ def test_compiled_function_replays_as_a_graph(gpu, fake):
             kept = result
     assert fake.calls == ["graph"] and compiled.traces == 1
     assert_same(kept, program(DATA * 5, DATA))
+
+
+def test_graph_keeps_the_arguments_of_a_crowded_kernel(gpu, fake, no_garbage):
+    def program(*parts):
+        total = sum(part[k : k + 3] * (k + 0.5) for k, part in enumerate(parts))
+        return total, parts[0] + parts[1]
+
+    compiled, parts = nf.compile(program), [nf.asarray(DATA + k, device=gpu) for k in range(9)]
+    nf.memory.empty_cache(gpu)
+    with weaker_device("cuda", argument_bytes=80):
+        while "graph" not in fake.calls and len(fake.calls) < 500:
+            nf.eval(compiled(*parts))
+        # This overwrites each small block that has gone back to the pool.
+        nf.eval([nf.asarray(np.zeros(64), device=gpu) for _ in range(nf.memory.stats(gpu).bytes_cached // 512)])
+        fake.calls.clear()
+        assert_same(compiled(*parts), program(*(DATA + k for k in range(9))))
+    assert fake.calls == ["graph"]
 
 
 def test_out_of_memory_empties_the_pool_and_tries_again(gpu, fake, no_garbage):

@@ -8,7 +8,6 @@ import os
 import random
 import re
 import weakref
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -16,6 +15,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from cuda_source import also_compiled_as_cuda, ptx
+from gpus import weaker_device
 from oracle import assert_same
 from programs import Program, data
 
@@ -32,7 +32,6 @@ from ndfuse._core.devices import find_device
 from ndfuse._core.errors import DeviceError, OutOfMemoryError
 from ndfuse._ir.index import Axis, of, ravel
 from ndfuse._runtime.backends import backend_for, kernel_code
-from ndfuse._runtime.executable import executable_for
 
 
 @pytest.fixture
@@ -44,22 +43,6 @@ def launches():
 
 def schedules(launches):
     return [type(launch.work.code.schedule) for launch in launches]
-
-
-@contextmanager
-def weaker_device(**limits):
-    def forget():
-        kernel_code.cache_clear()
-        executable_for.cache_clear()
-
-    backend = backend_for(find_device("opencl"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backend, "target", backend.target._replace(**limits))
-        forget()
-        try:
-            yield
-        finally:
-            forget()
 
 
 def on_device(program, *inputs, device="opencl"):
@@ -331,8 +314,6 @@ def test_a_small_device_without_float64(launches):
         agree(lambda xp, x: xp.tanh(x).sum(1), whole((5, 999)), exact=False)
         agree(lambda xp, a: a @ a.T, whole((40, 19), "int8"))
         assert not any("f64" in launch.work.code.text(launch.backend.target) for launch in launches)
-        with pytest.raises(DeviceError, match="power of complex64 needs float64"):
-            on_device(lambda xp, z: z**z, whole(5, "complex64"))
 
 
 def test_inexact_division_goes_through_float64(launches, rng):
@@ -385,6 +366,13 @@ def test_a_queue_must_be_in_order():
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
     with pytest.raises(DeviceError, match="in order"):
         opencl.OpenClBackend(queue, kernel_code)
+
+
+def test_a_build_log_gives_no_warning(monkeypatch, recwarn):
+    monkeypatch.setattr(cl._cl._Program, "_get_build_logs", lambda self: [("a GPU", "overriding noinline attribute")])
+    backend = backend_for(find_device("opencl"))
+    assert backend.load(backend.compile("__kernel void nothing() {}"), ["nothing"])
+    assert not recwarn.list
 
 
 def test_having_no_device_is_explained(monkeypatch):

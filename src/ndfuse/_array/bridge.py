@@ -87,7 +87,6 @@ def from_host(value: Any) -> Array:
 
 
 def _uploaded(host: HostArray, device: Device) -> Array:
-    device.check_holds(host.dtype, "asarray")
     order = None if host.flags.c_contiguous else host_order(host)
     buffer = backend_for(device).adopt(host if order is None else host.transpose(order))
     return from_node(on_device(buffer, device), order, scalar=False)

@@ -12,8 +12,8 @@ from ndfuse._core.errors import ClosedError, DeviceError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._ir.bind import evaluated
-from ndfuse._ir.node import Node, next_serial, pending_ancestors
-from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, INPUT, SpentError
+from ndfuse._ir.node import Node, next_serial
+from ndfuse._ir.primitives.sources import ALIAS, INPUT, SpentError
 from ndfuse._ir.threads import JOINABLE, is_followed
 from ndfuse._ir.unreached import UNREACHED
 from ndfuse._runtime.backends import HOST, accelerator_for, host_copy
@@ -56,9 +56,6 @@ class Cell:
         mode = current_mode()
         if node.device is None:
             node.device = mode.device
-            if node.device.lacks and node.primitive is not CONSTANT:
-                for part in pending_ancestors((node,)):
-                    part.check_runs_on(node.device)
         self.hold(node)
         advance(node, mode)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ndfuse._core.dtypes import DType
-from ndfuse._core.errors import DeviceError, DTypeError
+from ndfuse._core.errors import DeviceError
 from ndfuse._core.loading import imported
 from ndfuse._core.system import fork_safe_lock, usable_memory
 
@@ -17,7 +17,7 @@ class Device:
     """One of `nf.devices()`. `backend` is "cpu", "cuda" or "opencl", and `index` counts that back end's devices.
 
     A CUDA device's index is the driver's own. `total_memory` is in bytes, and `lacks` has the dtypes that the device
-    cannot hold.
+    has no hardware for. Arrays can have them all the same, and are then computed in software, slowly.
     """
 
     backend: str
@@ -33,13 +33,6 @@ class Device:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_device, (str(self),)  # devices are compared by identity
-
-    def check_holds(self, dtype: DType, call: str) -> None:
-        if dtype in self.lacks:
-            raise DTypeError(
-                f"{call}: this needs {dtype}, which {self} does not have. "
-                "Ask for single precision with dtype= or astype, or use another device."
-            )
 
 
 CPU = Device("cpu", total_memory=usable_memory())

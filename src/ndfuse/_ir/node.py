@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from weakref import ref
 
 from ndfuse._core import intrinsics
-from ndfuse._core.devices import CPU, Device, mixed_devices
+from ndfuse._core.devices import Device, mixed_devices
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.errors import OutOfMemoryError
 from ndfuse._core.mode import current_mode
@@ -17,8 +17,7 @@ from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.operation import Operation, extent_of, primitive_operation
-from ndfuse._ir.precision import working_dtypes
-from ndfuse._ir.primitive import Elementwise, Library, Primitive, Transfer
+from ndfuse._ir.primitive import Library, Primitive, Transfer
 
 ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
 _ALWAYS_FITS = 2.0**22  # elements
@@ -127,8 +126,6 @@ class Node:
                     device = operand.device
             if type(self.primitive) is Transfer:
                 device = self.params[1]
-            if device is not CPU and device is not None and device.lacks:
-                self.check_runs_on(device)
         self.depth: int = depth  # at least the longest chain of pending nodes below
         self.device: Device | None = device
 
@@ -165,14 +162,6 @@ class Node:
                     f"{name}: this needs {x.nbytes / 2**30:,.1f} GiB to store an array of shape {x.shape} and dtype "
                     f"{x.dtype}, but {device} has {device.total_memory / 2**30:.1f} GiB"
                 )
-
-    def check_runs_on(self, device: Device) -> None:
-        """Refuse a result, or work towards it, in a dtype that the device lacks."""
-        primitive, needed = self.primitive, {self.dtype}
-        if isinstance(primitive, Elementwise):
-            needed |= working_dtypes(primitive, tuple(x.dtype for x in self.inputs), self.params)
-        for dtype in needed:
-            device.check_holds(dtype, primitive.name)
 
     def __repr__(self) -> str:
         return f"<{self.primitive} {self.dtype}{list(self.shape)}>"

@@ -25,8 +25,7 @@ from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, split_reduction, turns
 from ndfuse._compiler.plan import ProductForm
 from ndfuse._compiler.products import as_reduction
-from ndfuse._core import dtypes
-from ndfuse._core.dtypes import FLOAT64, UINT8, DType, HostArray
+from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.layout import contiguous
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.index import Axis
@@ -84,20 +83,23 @@ class CrowdedLaunch(GpuLaunch):
         self.buffers = (*(k for k in work.buffers if k not in crowd.arenas), *(piece.buffer for piece in crowd.pieces))
 
     def bind(self, code: Any, buffers: Sequence[DeviceBuffer], scalars: Sequence[Any]) -> Callable[[], None]:
-        named = dict(zip(self.buffers, buffers, strict=True))
-        named.update((k, self.backend.allocate((n,), dtype)) for k, (n, dtype) in self._crowd.arenas.items())
+        arenas = {k: self.backend.allocate((n,), dtype) for k, (n, dtype) in self._crowd.arenas.items()}
+        named = dict(zip(self.buffers, buffers, strict=True)) | arenas
         calls = [
             self.backend.bound(lowered(copy, self.backend.target, in_place=False), named)
             for piece in self._crowd.pieces
             if (copy := piece.copying(prod(named[piece.buffer].shape), named[piece.arena].dtype))
         ]
-        return _in_turn([*calls, super().bind(code, [named[k] for k in self.work.buffers], scalars)], named)
+        return _in_turn([*calls, super().bind(code, [named[k] for k in self.work.buffers], scalars)], arenas)
 
 
 def _in_turn(calls: Sequence[Call], held: object) -> Callable[[], None]:
-    """One call that makes them all without running any Python."""
+    """One call that makes them all without running any Python.
+
+    It keeps the calls afterwards too, since a CUDA graph that captured them reads the memory that they hold.
+    """
     bound = partial(deque[object](maxlen=0).extend, map(operator.call, calls))
-    vars(bound)["held"] = held
+    vars(bound)["held"] = calls, held
     return bound
 
 
@@ -150,10 +152,6 @@ class GpuBackend(ABC):
 
     # The rest of the Backend protocol
 
-    def supports(self, dtype: DType) -> bool:
-        """Whether arrays on the device can have this dtype."""
-        return self.target.has_float64 or dtypes.real_dtype(dtype) != FLOAT64
-
     def allocate(self, shape: Shape, dtype: DType) -> DeviceBuffer:
         return self.pool.allocate(shape, dtype)
 
@@ -162,6 +160,10 @@ class GpuBackend(ABC):
         if array.size:
             self.upload(buffer.handle, array)
         return buffer
+
+    def finish_upload(self, array: HostArray) -> None:
+        """Wait until an array that was just adopted may be written again."""
+        self.synchronize()
 
     def loads_to_repack(self, kernel: Kernel) -> list[tuple[int, Axis]]:
         return []

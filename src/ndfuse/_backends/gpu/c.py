@@ -9,22 +9,15 @@ from itertools import count
 
 import numpy as np
 
+from ndfuse._backends.gpu import soft_float64
 from ndfuse._backends.gpu.target import Target
 from ndfuse._backends.gpu.work import SLOT, Signature
 from ndfuse._backends.storage import stored_as
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType, HostArray
-from ndfuse._core.errors import DeviceError
 from ndfuse._ir.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
 
 PACK_BYTES = 16  # the widest load
-
-
-class MissingFloat64Error(DeviceError):
-    """A kernel needs float64, and its device has none."""
-
-    def __init__(self, user: str = "an array") -> None:
-        super().__init__(f"{user} needs float64, which this device lacks; use narrower dtypes, or another device")
 
 
 class Unit:
@@ -42,10 +35,16 @@ class Unit:
     def __str__(self) -> str:
         return "\n".join([*self.parts, ""])
 
+    def is_soft(self, dtype: DType) -> bool:
+        """Whether this dtype is computed in software. If so, the routines for that are now declared."""
+        if self.target.has_float64 or dtypes.real_dtype(dtype) != FLOAT64:
+            return False
+        self.declared(soft_float64, "soft", lambda name: soft_float64.SOURCE)
+        return True
+
     def type(self, dtype: DType) -> str:
-        """A float16 is its bits."""
-        if not self.target.has_float64 and dtypes.real_dtype(dtype) == FLOAT64:
-            raise MissingFloat64Error
+        """A float16 is its bits, and so is a float64 that is computed in software."""
+        self.is_soft(dtype)
         return "bool" if dtype == BOOL else "u16" if dtype == FLOAT16 else f"{dtype.kind}{8 * dtype.itemsize}"
 
     def declared(self, key: object, prefix: str, text: Callable[[str], str]) -> str:
@@ -261,7 +260,7 @@ class Function(Builder):
         if dtype.kind == "f":
             with np.errstate(over="ignore"):
                 exact = dtype.type(number)
-            if math.isfinite(exact):
+            if math.isfinite(exact) and not self.unit.is_soft(dtype):
                 return Value(self, dtype, f"({float(exact).hex()}{'f' if dtype == FLOAT32 else ''})")
             bits = self.constant(int(exact.view(dtypes.unsigned_dtype(dtype))), dtypes.unsigned_dtype(dtype))
             return Value(self, dtype, f"FROM_BITS_{kind}({bits.code})")
@@ -276,6 +275,8 @@ class Function(Builder):
         if dtype.kind == "f":
             if operator == "/" and self._needs_widening(x):
                 return self.cast(self.cast(x, FLOAT64) / self.cast(y, FLOAT64), dtype)
+            if self.unit.is_soft(dtype):
+                return self.value(dtype, f"{soft_float64.OPERATORS[operator]}({x.code}, {y.code})")
             return self.value(dtype, f"{x.code} {operator} {y.code}")
         # Signed overflow is undefined, and narrow integers are promoted to signed ones.
         wide = "" if operator not in ("+", "-", "*", "<<") else "(u64)" if dtype.itemsize == 8 else "(u32)"
@@ -284,12 +285,17 @@ class Function(Builder):
 
     def _needs_widening(self, x: Value) -> bool:
         """A float64 quotient or root is always correctly rounded, and stays so when it is rounded to float32."""
-        return x.dtype == FLOAT32 and not self.unit.target.rounds_division and self.unit.target.has_float64
+        return x.dtype == FLOAT32 and not self.unit.target.rounds_division
 
     def compare(self, operator: Comparison, x: Value, y: Value) -> Value:
+        if self.unit.is_soft(x.dtype):
+            holds = f"soft_rank({x.code}) {operator} soft_rank({y.code})"
+            return self.value(BOOL, f"soft_are_ordered({x.code}, {y.code}) ? {holds} : {int(operator == '!=')}")
         return self.value(BOOL, f"{x.code} {operator} {y.code}")
 
     def negate(self, x: Value) -> Value:
+        if self.unit.is_soft(x.dtype):
+            return self.value(x.dtype, f"{x.code} ^ SOFT_SIGN")
         return self.value(x.dtype, f"-{x.code}") if x.dtype.kind == "f" else 0 - x
 
     def intrinsic(self, name: Intrinsic, *operands: Value) -> Value:
@@ -310,18 +316,27 @@ class Function(Builder):
             return x
         if dtype == BOOL:
             return x != 0
-        if FLOAT16 in (x.dtype, dtype):
-            return self.value(dtype, f"{'to' if dtype == FLOAT16 else 'from'}_half({x.code})")
+        if dtype == FLOAT16:
+            return self.value(dtype, f"to_half({self.cast(x, FLOAT32).code})")
+        if x.dtype == FLOAT16:
+            return self.cast(self.value(FLOAT32, f"from_half({x.code})"), dtype)
         if x.dtype.kind == "f" and dtype.kind != "f":
             return self._float_to_integer(x, dtype)
-        return self.value(dtype, f"({self.type(dtype)}){x.code}")
+        return self.value(dtype, self._c_cast(x, dtype))
+
+    def _c_cast(self, x: Value, dtype: DType) -> str:
+        if self.unit.is_soft(dtype):
+            return f"soft_from_{'u' if x.dtype == BOOL else x.dtype.kind}({x.code})"
+        if self.unit.is_soft(x.dtype):
+            return f"({self.type(dtype)})soft_to_{'float' if dtype == FLOAT32 else 'integer'}({x.code})"
+        return f"({self.type(dtype)}){x.code}"
 
     def _float_to_integer(self, x: Value, dtype: DType) -> Value:
         """Go through a signed integer that is wide enough, so that negatives wrap as they do in NumPy."""
 
         def converted(fits: Value, wide: DType) -> Value:  # C leaves the others undefined
             other = self.constant(1 << (8 * wide.itemsize - 1), wide)
-            return self.value(wide, f"{fits.code} ? ({self.type(wide)}){x.code} : {other.code}")
+            return self.value(wide, f"{fits.code} ? {self._c_cast(x, wide)} : {other.code}")
 
         wide = INT64 if dtype in (UINT32, INT64, UINT64) else INT32
         signed = self.cast(converted(self.abs(x) < 2.0 ** (8 * wide.itemsize - 1), wide), dtype)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
-from threading import Lock
+from threading import Lock, RLock
 from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import nvrtc, runtime
+from cupy.cuda import driver, nvrtc, runtime
 
 from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.gpu.backend import Call, GpuBackend
@@ -49,16 +49,37 @@ class CudaBackend(GpuBackend):
         self._uploads: deque[tuple[Any, HostArray]] = deque()  # the memory that each reads, until its event has passed
         self._upload_lock = Lock()
         self._capturing: Any = None
+        self._capture_lock = RLock()
 
     @cached_property
     def stream(self) -> Any:
-        with cupy.cuda.Device(self.index):
-            return cupy.cuda.Stream(non_blocking=True)
+        """A blocking stream: CUDA keeps it in order with the default one, which PyTorch and CuPy work on."""
+        with self.selected():
+            return cupy.cuda.Stream(non_blocking=False)
+
+    def _device_to_return_to(self) -> int | None:
+        """The thread's device, if it is not ours. A thread that has no context yet is moved to ours for good.
+
+        Going back would make a context on device 0, which takes hundreds of megabytes there.
+        """
+        before: int = runtime.getDevice()
+        if before == self.index:
+            return None
+        if driver.ctxGetCurrent():
+            return before
+        runtime.setDevice(self.index)
+        return None
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        """Have CUDA use this device. Any call needs that, since it makes a context on the thread's device."""
+        with nullcontext() if self._device_to_return_to() is None else cupy.cuda.Device(self.index):
+            yield
 
     @contextmanager
     def current(self) -> Iterator[None]:
         """Have CuPy use this device, our stream and our pool."""
-        with cupy.cuda.Device(self.index), self.stream, cupy.cuda.using_allocator(self._lend):
+        with self.selected(), self.stream, cupy.cuda.using_allocator(self._lend):
             yield
 
     def _lend(self, nbytes: int) -> Any:
@@ -107,7 +128,7 @@ class CudaBackend(GpuBackend):
             nvrtc.destroyProgram(program)
 
     def load(self, binary: bytes, entries: Sequence[str]) -> dict[str, Any]:
-        with cupy.cuda.Device(self.index):
+        with self.selected():
             module = cupy.cuda.Module()
             module.load(binary)
             return {entry: module.get_function(entry) for entry in entries}
@@ -115,9 +136,9 @@ class CudaBackend(GpuBackend):
     def calls(self, function: Any, step: Pass, handles: Sequence[Any], structure: bytes | None) -> list[Call]:
         # CuPy passes a NumPy array of one element by value.
         arguments = handles if structure is None else [*handles, np.frombuffer(structure, f"V{len(structure)}")]
-        stream, before = self._capturing or self.stream, runtime.getDevice()
+        stream, before = self._capturing or self.stream, self._device_to_return_to()
         launch = partial(function, (step.blocks,), (self.target.threads,), arguments, 0, stream)
-        if before == self.index:
+        if before is None:
             return [launch]
         return [partial(runtime.setDevice, self.index), launch, partial(runtime.setDevice, before)]
 
@@ -126,27 +147,28 @@ class CudaBackend(GpuBackend):
 
         They are captured on a stream of their own, since other threads may be copying on ours.
         """
-        with cupy.cuda.Device(self.index):
+        with self.selected():
             self._capturing = side = cupy.cuda.Stream(non_blocking=True)
             try:
                 launches = bind()
             finally:
                 self._capturing = None
-            side.begin_capture()
-            try:
-                for launch in launches:
-                    launch()
-            finally:
-                graph = side.end_capture()
+            with self._capture_lock:
+                side.begin_capture()
+                try:
+                    for launch in launches:
+                        launch()
+                finally:
+                    graph = side.end_capture()
 
         def replay(holding_scratch_memory: object = launches) -> None:
-            with cupy.cuda.Device(self.index):
+            with self.selected():
                 graph.launch(self.stream)
 
         return replay
 
     def reserve(self, nbytes: int) -> Any:
-        with cupy.cuda.Device(self.index):
+        with self.selected():
             try:
                 return cupy.cuda.MemoryPointer(cupy.cuda.Memory(nbytes), 0)
             except runtime.CUDARuntimeError as error:
@@ -157,12 +179,17 @@ class CudaBackend(GpuBackend):
 
     def pinned_bytes(self, nbytes: int) -> HostArray:
         """Page-locked host memory, from CuPy's pool."""
-        return np.frombuffer(cupy.cuda.alloc_pinned_memory(max(nbytes, 1)), UINT8, nbytes)
+        with self.selected():
+            return np.frombuffer(cupy.cuda.alloc_pinned_memory(max(nbytes, 1)), UINT8, nbytes)
+
+    def _is_pinned(self, array: HostArray) -> bool:
+        with self.selected():
+            return bool(cupy.cuda.pinned_memory.is_memory_pinned(array.ctypes.data))
 
     def upload(self, handle: Any, array: HostArray) -> None:
         data = array.reshape(-1).view(UINT8)
-        with cupy.cuda.Device(self.index):
-            if cupy.cuda.pinned_memory.is_memory_pinned(data.ctypes.data):
+        with self.selected():
+            if self._is_pinned(data):
                 self._queue_upload(handle.ptr, data)
                 return
             for start in range(0, data.size, STAGE_BYTES):
@@ -170,6 +197,11 @@ class CudaBackend(GpuBackend):
                 stage = self.pinned_bytes(piece.size)
                 stage[:] = piece
                 self._queue_upload(handle.ptr + start, stage)
+
+    def finish_upload(self, array: HostArray) -> None:
+        """Pageable memory was copied into stages before `upload` returned."""
+        if self._is_pinned(array):
+            self.synchronize()
 
     def _queue_upload(self, address: int, data: HostArray) -> None:
         runtime.memcpyAsync(address, data.ctypes.data, data.size, runtime.memcpyHostToDevice, self.stream.ptr)
@@ -181,14 +213,20 @@ class CudaBackend(GpuBackend):
             uploads.append((self.stream.record(), data))
 
     def download(self, handle: Any, array: HostArray) -> None:
-        with cupy.cuda.Device(self.index):
+        with self.selected():
             runtime.memcpyAsync(
                 array.ctypes.data, handle.ptr, array.nbytes, runtime.memcpyDeviceToHost, self.stream.ptr
             )
         self.synchronize()
 
     def synchronize(self) -> None:
-        self.stream.synchronize()
+        with self.selected():
+            self.stream.synchronize()
+
+    def synchronize_all_streams(self) -> None:
+        """Wait for other libraries' work too. CUDA forbids that while a graph is being captured."""
+        with self.selected(), self._capture_lock:
+            runtime.deviceSynchronize()
 
     def generates_product(self, form: ProductForm) -> bool:
         return (form.has_windows or not has_matmul(form.dtype)) and super().generates_product(form)

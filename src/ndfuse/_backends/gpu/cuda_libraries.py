@@ -75,6 +75,7 @@ _FORMS: dict[Library, Callable[..., Any]] = {
     linalg.SVD: _fallible(cupy.linalg.svd),
     linalg.EIGH: _fallible(_eigh),
     linalg.QR: _qr,
+    linalg.DET: cupy.linalg.det,
     linalg.SLOGDET: cupy.linalg.slogdet,
     linalg.SOLVE_TRIANGULAR: _solve_triangular,
     sorting.SORT: _sorting(cupy.sort),

@@ -10,7 +10,7 @@ from operator import and_, mul
 from typing import Any, NamedTuple
 
 from ndfuse._backends.accumulate import BLOCK, Accumulator, accumulator
-from ndfuse._backends.gpu.c import Elements, Function, MissingFloat64Error, Variable
+from ndfuse._backends.gpu.c import Elements, Function, Variable
 from ndfuse._backends.gpu.team import Team
 from ndfuse._backends.placement import batches
 from ndfuse._backends.storage import from_memory, literal, rounded, to_memory
@@ -215,10 +215,7 @@ class Emitter:
 
     def _rule(self, primitive: Elementwise | None, dtype: DType, *args: Any) -> Value:
         assert primitive is not None
-        try:
-            return primitive.rule(dtype)(self.f, *args)
-        except MissingFloat64Error:
-            raise MissingFloat64Error(f"{primitive} of {dtype}") from None
+        return primitive.rule(dtype)(self.f, *args)
 
     def combined(self, combiner: Elementwise | None, dtype: DType, x: Value, y: Value) -> Value:
         return rounded(self.f, self._rule(combiner, dtype, x, y), dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -88,18 +89,24 @@ class OpenClBackend(GpuBackend):
         return int(self.device.global_mem_size)
 
     def describe(self) -> str:
-        device, missing = self.device, "" if self.target.has_float64 else ", no float64"
+        device, missing = self.device, "" if self.target.has_float64 else ", float64 in software"
+        missing += "" if device.single_fp_config & cl.device_fp_config.DENORM else ", float32 without subnormals"
         return (
             f"{device.name.strip()}, {device.platform.name}, {device.max_compute_units} compute units, "
             f"{self.total_memory / 2**30:.1f} GiB{missing}"
         )
 
+    def _built(self, *source: Any) -> cl.Program:
+        """pyopencl warns of any build log, and NVIDIA's driver writes one even when warnings are off."""
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return cl.Program(self.queue.context, *source).build(self.options, [self.device])
+
     def compile(self, text: str) -> bytes:
-        program = cl.Program(self.queue.context, text).build(self.options, [self.device])
+        program = self._built(text)
         return bytes(program.binaries[program.devices.index(self.device)])
 
     def load(self, binary: bytes, entries: Sequence[str]) -> dict[str, cl.Kernel]:
-        program = cl.Program(self.queue.context, [self.device], [binary]).build(self.options, [self.device])
+        program = self._built([self.device], [binary])
         return {entry: cl.Kernel(program, entry) for entry in entries}
 
     def calls(self, function: cl.Kernel, step: Pass, handles: Sequence[Any], structure: bytes | None) -> list[Call]:

@@ -14,7 +14,7 @@ from ndfuse._core import dtypes
 from ndfuse._core.devices import find_device
 from ndfuse._core.errors import DeviceError, ExchangeError
 from ndfuse._core.layout import Layout
-from ndfuse._runtime.backends import accelerator_of
+from ndfuse._runtime.backends import accelerator_of, driver
 
 DLPACK_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
 _MANAGED = 13
@@ -46,7 +46,7 @@ def _is_read_only(x: Array) -> bool:
 
 def _as_cupy(x: Array, purpose: str) -> tuple[Any, Any]:
     accelerator = accelerator_of("cuda", x.device, purpose)
-    return accelerator, accelerator.as_cupy(share_on_device(x, purpose), layout_of(x), x.dtype)
+    return accelerator, accelerator.exported(share_on_device(x, purpose), layout_of(x), x.dtype)
 
 
 def cuda_capsule(x: Array, stream: Any, max_version: Any) -> Any:
@@ -59,23 +59,25 @@ def cuda_capsule(x: Array, stream: Any, max_version: Any) -> Any:
 
 
 def cuda_interface(x: Array) -> dict[str, Any]:
-    """It names our stream, for the consumer to wait on. The address is good for as long as the array lives."""
+    """The address is good for as long as the array lives. PyTorch ignores the `stream`, so the value is complete."""
     if x.device.backend != "cuda":
         raise AttributeError(f"an array on {x.device} has no __cuda_array_interface__")
     accelerator, array = _as_cupy(x, "__cuda_array_interface__")
+    accelerator.synchronize()
     with accelerator.current():
         interface: dict[str, Any] = array.__cuda_array_interface__
     return interface | {"data": (interface["data"][0], _is_read_only(x))}
 
 
 def from_cuda(foreign: Any) -> Array:
-    """An array over another library's memory. Our stream waits for the work that it has queued."""
+    """An array over another library's memory. Each read and write of it waits for the work that is queued."""
     if hasattr(foreign, "__dlpack_device__"):
         accelerator = accelerator_of("cuda", f"cuda:{foreign.__dlpack_device__()[1]}", "from_dlpack")
         array, writeable = accelerator.from_dlpack(foreign), True
     else:
-        array = accelerator_of("cuda", None, "asarray").from_interface(foreign)
-        writeable = not foreign.__cuda_array_interface__["data"][1]
+        address, is_read_only = foreign.__cuda_array_interface__["data"]
+        place = driver("cuda").device_at(address) if address else None  # an empty array has no address
+        array, writeable = accelerator_of("cuda", place, "asarray").from_interface(foreign), not is_read_only
     dtype, device = dtypes.as_dtype(array.dtype), find_device(f"cuda:{array.device.id}")
     if any(stride % dtype.itemsize for stride in array.strides):
         raise ExchangeError(f"cannot share memory of dtype {dtype} with strides {array.strides}")

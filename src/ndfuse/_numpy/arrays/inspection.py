@@ -111,6 +111,6 @@ class __array_namespace_info__:
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """The standard's dtypes by name: all, or those of a kind that `isdtype` knows."""
-        lacks = _named_or_default(device).lacks
-        standard = (dtype for dtype in dtypes.ALL if dtype not in dtypes.HALF and dtype not in lacks)
+        _named_or_default(device)
+        standard = (dtype for dtype in dtypes.ALL if dtype not in dtypes.HALF)
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}

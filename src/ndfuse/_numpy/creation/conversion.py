@@ -28,7 +28,7 @@ from ndfuse._core.shapes import MAX_DIMS, as_integer
 from ndfuse._ir import nodes
 from ndfuse._numpy.arrays.device_exchange import from_cuda
 from ndfuse._numpy.calls.gated import gated
-from ndfuse._runtime.backends import backend_for, host_copy
+from ndfuse._runtime.backends import accelerator_for, host_copy
 
 __all__ = ["array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype", "copy", "fromiter"]
 
@@ -198,8 +198,8 @@ def _from_foreign(data: Any, dtype: DType | None, order: str | None, copy: bool 
             and axes is None
             and (dtype is None or dtype == data.dtype)
         ):
-            sent = from_host(np.ascontiguousarray(data))
-            backend_for(device).synchronize()  # the caller may write to its array next
+            sent = from_host(dense := np.ascontiguousarray(data))
+            accelerator_for(device).finish_upload(dense)  # the caller may write to its array next
             return sent
         stored = host_copy(
             data.transpose(axes or range(data.ndim)), dtypes.as_dtype(data.dtype if dtype is None else dtype)
@@ -339,8 +339,6 @@ def astype(
     if casting != "unsafe" and not ops.can_cast(x.dtype, dtype, casting):
         raise DTypeError(f"astype: cannot cast from {x.dtype} to {dtype} under the rule {casting!r}")
     if device is not None and x.device is not (target := find_device(device)):
-        if x.dtype in target.lacks:
-            x = ops.astype(x, dtype)
         x, copy = moved(x, target), False
     if not copy and dtype == x.dtype and _has_order(x, order, "astype"):
         return x  # type: ignore[no-any-return]

@@ -12,9 +12,8 @@ import numpy as np
 from ndfuse._backends.base import LibraryOperand
 from ndfuse._backends.gpu.backend import GpuBackend
 from ndfuse._backends.gpu.memory import DeviceBuffer
-from ndfuse._core import dtypes
 from ndfuse._core.devices import Device
-from ndfuse._core.dtypes import UINT8, HostArray
+from ndfuse._core.dtypes import COMPLEX128, FLOAT64, UINT8, HostArray
 from ndfuse._ir.primitive import Library
 from ndfuse._runtime import profile
 from ndfuse._runtime.device_forms import DEVICE_FORMS
@@ -46,7 +45,7 @@ class Accelerator(GpuBackend):
     can_capture = False  # whether it has `capture`, which makes one launch of several
 
     def stand_as(self, backend: str, index: int) -> None:
-        lacks = frozenset(dtype for dtype in dtypes.ALL if not self.supports(dtype))
+        lacks = frozenset(() if self.target.has_float64 else (FLOAT64, COMPLEX128))
         self.place = Device(backend, index, self.total_memory, lacks)
         self.pool = AcceleratorPool(self, self.place, self.size_of)
 
