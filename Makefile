@@ -3,6 +3,8 @@ PYTHON ?= python3
 FUZZ_SECONDS ?= 120
 
 .PHONY: demo core test test-python-core test-wheel test-oldest api lint fuzz fuzz-programs race test-opencl test-gpu race-gpu
+.PHONY: test-arm test-windows test-oclgrind check-cuda
+.DELETE_ON_ERROR:
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ndfuse demo
@@ -51,6 +53,24 @@ race: .venv-race/ready
 test-opencl: .venv-test/ready
 	NDFUSE_DEVICE=opencl .venv-test/bin/pytest --numprocesses=auto @tests/opencl_sample.txt $(ARGS)
 
+# The next three need Debian on x86-64, and root if a package is missing. SAMPLE names other tests for the emulators.
+SAMPLE ?= @tests/emulated_sample.txt
+
+test-arm: .venv-arm/python
+	$< -m pytest $(SAMPLE) $(ARGS)
+
+test-windows: .venv-windows/python
+	$< -m pytest $(SAMPLE) $(ARGS)
+
+test-oclgrind: .venv-test/ready
+	tools/debian_packages.sh oclgrind
+	OCL_ICD_VENDORS=/usr/lib/oclgrind/liboclgrind-rt-icd.so OCLGRIND_DATA_RACES=1 NDFUSE_DEVICE=opencl \
+		.venv-test/bin/pytest tests/backends/test_schedules.py $(ARGS)
+
+# Checks a CUDA machine within eight minutes, with the Python at hand, which needs CuPy and pytest.
+check-cuda:
+	$(PYTHON) tools/check_cuda.py $(ARGS)
+
 # These two need an NVIDIA GPU.
 test-gpu: .venv-test-gpu/ready
 	NDFUSE_DEVICE=cuda .venv-test-gpu/bin/pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
@@ -70,6 +90,9 @@ EXTRAS_race = [race]
 	$(@D)/bin/pip install --quiet --editable ".$(EXTRAS_$*)"
 	$(@D)/bin/python -m compileall -q src
 	touch $@
+
+.venv-arm/python .venv-windows/python: .venv-%/python: tools/%_python.sh tools/foreign_wheels.sh pyproject.toml
+	PYTHON=$(PYTHON) $< $(@D)
 
 # The lowest version of each dependency that pyproject.toml admits. PyTorch has one, which pip finds as for `make test`.
 .venv-oldest/ready: pyproject.toml

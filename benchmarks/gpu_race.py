@@ -33,10 +33,9 @@ def engine(name, workload, device):
         step = partial(workload.run, nf)
         return nf.array, step if name == "ndfuse" else nf.compile(step), lambda x: (nf.eval(x), nf.sync()), np.asarray
     if name == "cupy":
-        import array_api_compat.cupy as xp
         import cupy
 
-        return cupy.array, partial(workload.run, xp), lambda x: cupy.cuda.Device().synchronize(), cupy.asnumpy
+        return cupy.array, partial(workload.run, cupy), lambda x: cupy.cuda.Device().synchronize(), cupy.asnumpy
     if name == "torch.compile":
         import array_api_compat.torch as xp
         import torch
@@ -101,16 +100,29 @@ def serve(name, chosen, options):
         print(json.dumps({"row": row} | result), flush=True)
 
 
-def race(chosen, engines):
+def lines_of(command, seconds):
+    """What a process prints, until it ends or its time is up."""
+    try:
+        output = subprocess.run(command, stdout=subprocess.PIPE, timeout=seconds, check=False).stdout
+    except subprocess.TimeoutExpired as late:
+        output = late.stdout or b""
+    return output.decode().splitlines()
+
+
+def race(chosen, engines, seconds):
+    """Each engine may take an equal share of the time that is left."""
+    end = seconds and time.monotonic() + seconds
     with tempfile.TemporaryDirectory() as folder:
         answers = Path(folder, "answers")
         answers.write_bytes(pickle.dumps({row: answer(workload) for row, workload in chosen.items()}))
         results = {}
-        for name in engines:
+        for done, name in enumerate(engines):
             command = [sys.executable, *sys.argv, "--serve", name, "--answers", answers]
-            lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout.splitlines()
+            lines = lines_of(command, end and (end - time.monotonic()) / (len(engines) - done))
             reported = {x["row"]: x for x in (json.loads(line) for line in lines if line.startswith('{"row"'))}
-            results[name] = {row: reported.get(row, {"failure": "the process ended"}) for row in chosen}
+            results[name] = {
+                row: reported.get(row, {"failure": "the process ended, or ran out of time"}) for row in chosen
+            }
     return results
 
 
@@ -150,6 +162,7 @@ def main():
     parser.add_argument("--scale", type=float, default=16, help="of the built-in workloads")
     parser.add_argument("--workloads", help="a Python file whose WORKLOADS maps names to the likes of Workload")
     parser.add_argument("--only", help="names of workloads, with commas between them")
+    parser.add_argument("--seconds", type=float, help="for the whole race; rows that are not reached fail")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     parser.add_argument("--answers", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -162,7 +175,7 @@ def main():
     if options.serve:
         return serve(options.serve, chosen, options)
     bandwidth = peak_bandwidth() if options.device == "cuda" else None
-    results = race(chosen, engines)
+    results = race(chosen, engines, options.seconds)
     report(results, rows, bandwidth)
     return any("failure" in result for name in engines if name in OURS for result in results[name].values())
 

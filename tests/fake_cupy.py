@@ -9,10 +9,12 @@ import ctypes
 import operator
 import re
 import weakref
+import zlib
 from contextlib import contextmanager
 from functools import cache, wraps
 from types import ModuleType, SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pyopencl as cl
 import scipy.linalg
@@ -332,6 +334,26 @@ def from_dlpack(foreign):
     return operator.methodcaller("__dlpack__", stream=get_current_stream().ptr, max_version=(1, 0), copy=None)(foreign)
 
 
+def _gemm(handle, turn_a, turn_b, m, n, k, alpha, *rest):
+    """cublasGemmStridedBatchedEx, whose matrices lie column by column."""
+    a, b, beta, c, (batch, compute_type, _) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
+    assert handle == ("cublas", state.device) and compute_type in (68, 77)
+    assert [_bytes_at(scalar, 4).view("float32")[0] for scalar in (alpha, beta)] == [1, 0]
+
+    def matrices(address, kind, leading, stride, rows, columns, is_turned):
+        dtype = np.dtype({0: np.float32, 2: np.float16, 14: ml_dtypes.bfloat16}[kind])
+        rows, columns = (columns, rows) if is_turned else (rows, columns)
+        assert leading >= rows and stride >= 0
+        size = ((batch - 1) * stride + (columns - 1) * leading + rows) * dtype.itemsize
+        strides = [dtype.itemsize * step for step in (stride, 1, leading)]
+        found = np.ndarray((batch, rows, columns), dtype, _bytes_at(address, size), strides=strides)
+        return found.mT if is_turned else found
+
+    x, y, result = matrices(*a, m, k, turn_a), matrices(*b, k, n, turn_b), matrices(*c, m, n, False)
+    state.calls.append("gemm in TF32" if compute_type == 77 else "gemm")
+    get_current_stream().queue(lambda: np.copyto(result, x.astype("float32") @ y.astype("float32"), "unsafe"))
+
+
 def _routine(function):
     @wraps(function)
     def routine(*arguments, **options):
@@ -373,9 +395,12 @@ cuda = _module(
         memcpyDeviceToDevice=3,
     ),
     driver=SimpleNamespace(CUDADriverError=CUDADriverError, ctxGetCurrent=lambda: state.has_context),
+    cublas=SimpleNamespace(
+        create=lambda: ("cublas", _context()), setMathMode=lambda handle, mode: None, gemmStridedBatchedEx=_gemm
+    ),
     nvrtc=SimpleNamespace(
         NVRTCError=NVRTCError,
-        getVersion=lambda: "fake",
+        getVersion=lambda: ("fake", zlib.crc32(OPENCL.prelude.encode())),  # which is part of each cached binary
         getSupportedArchs=lambda: (75, 80, 90),
         createProgram=lambda text, name, headers, names: SimpleNamespace(text=text),
         compileProgram=_compile,
@@ -399,7 +424,7 @@ cupy = _module(
     linalg=SimpleNamespace(**_routines(np.linalg, "solve cholesky svd eigh eigvalsh qr det slogdet")),
     argsort=_routine(wraps(np.argsort)(lambda x: np.argsort(x, stable=True))),
     sort=_routine(wraps(np.sort)(lambda x: np.sort(x, stable=True))),
-    **_routines(np, "matmul searchsorted flatnonzero ones"),
+    **_routines(np, "matmul searchsorted flatnonzero ones ascontiguousarray"),
     **{x.__name__: x for x in (ndarray, array, asarray, from_dlpack)},
 )
 MODULES = {

@@ -10,7 +10,7 @@ from ndfuse._core import devices
 from ndfuse._runtime.backends import backend_for, kernel_code
 from ndfuse._runtime.executable import executable_for
 
-_CUDA_MODULES = ("_runtime.accelerators.cuda", "_backends.gpu.cuda", "_backends.gpu.cuda_libraries")
+_CUDA_MODULES = ("_runtime.accelerators.cuda", *(f"_backends.gpu.cuda{part}" for part in ("", "_gemm", "_libraries")))
 
 
 def has_backend(backend):
@@ -41,14 +41,14 @@ def opened(backend):
 
 
 @contextmanager
-def weaker_device(backend="opencl", **limits):
-    """A back end's first device, with other limits in its `Target`."""
+def weaker_device(name="opencl", **limits):
+    """A device with other limits in its `Target`."""
 
     def forget():
         kernel_code.cache_clear()
         executable_for.cache_clear()
 
-    device = devices.find_device(backend)
+    device = devices.find_device(name)
     accelerator = backend_for(device)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(accelerator, "target", accelerator.target._replace(**limits))

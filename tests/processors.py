@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -46,13 +47,20 @@ class Lookalike(Target):
         return hash(self.model)
 
 
+def _forbid_page(address):
+    if sys.platform == "win32":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(address, mmap.PAGESIZE, no_access, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, mmap.PAGESIZE, 0) == 0
+
+
 def beside_unreadable_page(values, at_end):
     """A copy whose first or last byte touches a page that faults."""
     pages = -(-values.nbytes // mmap.PAGESIZE) + 2
     memory = np.frombuffer(mmap.mmap(-1, pages * mmap.PAGESIZE), np.uint8)
-    protect = ctypes.CDLL(None).mprotect
     for page in (0, pages - 1):
-        assert protect(ctypes.c_void_p(memory.ctypes.data + page * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
+        _forbid_page(ctypes.c_void_p(memory.ctypes.data + page * mmap.PAGESIZE))
     start = (pages - 1) * mmap.PAGESIZE - values.nbytes if at_end else mmap.PAGESIZE
     copy = np.ndarray(values.shape, values.dtype, memory, start)
     copy[...] = values

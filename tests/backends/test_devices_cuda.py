@@ -1,6 +1,7 @@
 """The CUDA back end's use of CuPy: on a GPU if there is one, and otherwise against a fake."""
 
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpus import opened, weaker_device
 from oracle import assert_same
 
 import ndfuse as nf
+from ndfuse._runtime.backends import accelerator_for
 
 DATA = np.arange(12.0)
 MATRIX = np.array([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]])
@@ -71,6 +73,51 @@ def test_cublas_multiplies_plain_matrices_and_a_kernel_multiplies_windows(gpu):
 
     assert calls_cublas(lambda xp, a, b: a.T @ b[::2], (20, 30), (40, 10))
     assert not calls_cublas(convolution, (12, 12), (9, 10))
+
+
+VIEWS = {
+    "dense": lambda x: x,
+    "transposed": lambda x: x.mT,
+    "corner": lambda x: x[..., 1:, 1:],
+    "stepped": lambda x: x[..., ::2, ::2],
+    "reversed": lambda x: x[::-1, :, ::-1],
+    "batch axes swapped": lambda x: x[:, :2].swapaxes(0, 1),
+    "one matrix": lambda x: x[1, 2],
+    "repeated": lambda x: x[:1, :1],
+}
+
+
+@pytest.mark.parametrize("dtype", [nf.float16, nf.bfloat16])
+def test_half_products_go_to_cublas_through_any_view(gpu, rng, dtype):
+    a, b = (rng.integers(-3, 4, (2, 3, 10, 10)).astype(dtype) for _ in range(2))
+
+    def products(a, b):
+        found = [view(a) @ view(b) for view in VIEWS.values()]
+        return [*found, a[..., :1, :] @ b.mT, a.mT @ b[..., 3:4], a[..., :7, :4] @ b[0, 0, :4, :9], a[0, 0, 0] @ b]
+
+    with nf.profile() as profile:
+        nf.eval(got := products(nf.asarray(a, device=gpu), nf.asarray(b, device=gpu)))
+    assert "matmul of" in str(profile)
+    assert_same(got, [x.astype(dtype) for x in products(a.astype("float32"), b.astype("float32"))])
+
+
+@pytest.mark.parametrize(("dtype", "filters", "calls"), [("float16", 32, 1), ("float16", 9, 0), ("float32", 32, 0)])
+def test_wide_convolutions_of_halves_use_tensor_cores(gpu, fake, rng, dtype, filters, calls):
+    def convolution(xp, image, weights):
+        return xp.lib.stride_tricks.sliding_window_view(image, (3, 3)).reshape(-1, 9) @ weights + 1
+
+    arrays = [rng.integers(-3, 4, shape).astype(dtype) for shape in ((12, 12), (9, filters))]
+    assert_same(convolution(nf, *(nf.asarray(x, device=gpu) for x in arrays)), convolution(np, *arrays))
+    assert fake.calls.count("gemm") == calls
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_tf32_is_used_only_when_asked_for(gpu, fake, tf32):
+    assert not nf.config.tf32
+    a, b = np.arange(2 * 20 * 20, dtype="float32").reshape(2, 20, 20) % 7
+    with nf.config.override(tf32=tf32):
+        assert_same(nf.asarray(a, device=gpu) @ nf.asarray(b, device=gpu).T, a @ b.T)
+    assert fake.calls == ["gemm in TF32" if tf32 else "matmul"]
 
 
 def test_factorizations_read_back_only_their_flags(gpu):
@@ -245,6 +292,24 @@ def test_compiled_function_replays_as_a_graph(gpu, fake):
             kept = result
     assert fake.calls == ["graph"] and compiled.traces == 1
     assert_same(kept, program(DATA * 5, DATA))
+
+
+def test_graphs_with_scratch_memory_are_captured_a_few_times_and_then_replayed(gpu, monkeypatch):
+    accelerator, captures = accelerator_for(gpu), []
+    capture = accelerator.capture
+    monkeypatch.setattr(accelerator, "capture", lambda bind: captures.append(True) or capture(bind))
+
+    def program(xp, x):
+        ordered = xp.sort((x + x[::-1]).cumsum() - x.max())
+        return (ordered + ordered[::-1]).cumsum() - ordered.max(), ordered[:4] + 1
+
+    compiled, x = nf.compile(partial(program, nf)), nf.asarray(np.arange(9000), device=gpu)
+    for turn in range(40):
+        if turn == 20:
+            assert captures
+            captures.clear()
+        assert_same(compiled(x), program(np, np.arange(9000)))
+    assert not captures
 
 
 def test_graph_keeps_the_arguments_of_a_crowded_kernel(gpu, fake, no_garbage):

@@ -26,6 +26,7 @@ from ndfuse._backends.gpu.memory import DevicePool
 from ndfuse._backends.gpu.product import ProductTiles
 from ndfuse._backends.gpu.scatter import AtomicSum, LastWriter, OrderedFold
 from ndfuse._backends.gpu.schedules import Teams, TeamScan, Threads, Tiles
+from ndfuse._backends.gpu.sorted_scatter import SortedFold
 from ndfuse._backends.gpu.target import Target
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.devices import find_device
@@ -130,6 +131,16 @@ def test_half_floats_round_as_numpy_does(launches, rng):
     agree(program, any_bits(rng, "float16"), any_bits(rng, ml_dtypes.bfloat16), wide)
 
 
+def test_every_half_float_and_every_tie_converts_as_in_numpy(launches):
+    halves = np.arange(2**16, dtype="uint16").view("float16")
+    with np.errstate(all="ignore"):
+        ties = (halves.astype("float32").view("uint32") + 0x1000).view("float32")
+        small = np.arange(-2049, 2049, dtype="float32") * 2.0**-25
+        singles = np.concatenate([ties, small, np.float32([1e-45, 7e4, -1e38])])
+        singles = np.concatenate([singles, np.nextafter(singles, 0), np.nextafter(singles, 2 * singles)])
+    agree(lambda xp, x, y: [x.astype("float32"), y.astype("float16")], halves, singles)
+
+
 def test_guards_wraps_and_gathers(launches):
     def program(xp, x, rows):
         return xp.roll(xp.pad(x, 1), -45)[::-1, 1:-1] + xp.take(x, rows, axis=0, mode="clip")
@@ -188,6 +199,11 @@ def test_short_float_scans_round_as_numpy_does(launches, rng):
     assert schedules(launches) == [Threads]
 
 
+def test_many_short_float_scans_fill_the_device(launches):
+    agree(lambda xp, x: x.cumsum(1), whole((1024, 4096)))
+    assert launches[0].work.passes[-1].blocks >= 512
+
+
 def test_long_scans_are_shared(launches, rng):
     for length in (4097, 300_007):
         x = whole(length)
@@ -224,9 +240,31 @@ def test_integers_are_added_atomically(launches, rng):
 
 
 def test_floats_are_added_in_numpys_order(launches, rng):
-    """The commonest rows have lists that are too long to sort."""
-    agree(added_at, whole((1000, 3)), rng.geometric(0.01, 9000) % 1000, rng.normal(size=(9000, 3)).astype("float32"))
-    assert OrderedFold in schedules(launches)
+    """The commonest rows have long lists."""
+    for count in (2000, 9000):
+        rows, values = rng.geometric(0.01, count) % 1000, rng.normal(size=(count, 3)).astype("float32")
+        agree(added_at, whole((1000, 3)), rows, values)
+    assert {OrderedFold, SortedFold} <= set(schedules(launches))
+
+
+@pytest.mark.parametrize("bins", [1, 17, 70_001])
+def test_long_runs_of_a_scatter_are_folded_in_chunks(launches, rng, bins):
+    positions = np.where(rng.random(100_003) < 0.5, bins // 2, rng.integers(0, bins, 100_003))
+    agree(added_at, whole(bins), positions, whole(positions.size))
+    values = rng.random(positions.size, "float32")
+    first, again = (on_device(added_at, np.zeros(bins, "float32"), positions, values) for _ in range(2))
+    assert_same(again, np.asarray(first))
+    np.testing.assert_allclose(first, np.bincount(positions, values, bins), rtol=1e-5)
+    assert SortedFold in schedules(launches)
+
+
+def test_a_combiner_that_is_not_associative_keeps_its_order(launches, rng):
+    def program(xp, x, positions, values):
+        xp.subtract.at(x, positions, values)
+        return x
+
+    agree(program, whole(3), rng.integers(0, 3, 9000), rng.normal(size=9000).astype("float32"))
+    assert SortedFold(is_associative=False) in [launch.work.code.schedule for launch in launches]
 
 
 # Products

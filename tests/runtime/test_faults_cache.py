@@ -95,7 +95,7 @@ def test_code_of_another_release_or_processor_is_not_used(folder, monkeypatch):
     for owner, name, value in [
         (disk_cache, "__version__", "0.0.1"),
         (pytest.importorskip("llvmlite"), "__version__", "0.1"),
-        (HOST, "target", replace(HOST.target, cpu="generic")),
+        (HOST, "target", replace(HOST.target, cpu="x86-64" if HOST.target.is_x86 else "cortex-a53")),
     ]:
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, value)

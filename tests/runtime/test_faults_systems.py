@@ -75,6 +75,19 @@ def test_works_without_what_windows_lacks_and_without_a_home(tmp_path):
     assert list(tmp_path.glob("ndfuse/kernels/*"))
 
 
+def test_the_pool_is_capped_by_the_machines_memory():
+    assert GIB // 4 < nf.devices()[0].total_memory < 2**16 * GIB
+    with pytest.raises(MemoryError):
+        nf.eval(nf.ones(2**46) + 1)
+
+
+def test_a_native_loop_with_a_draw_loads():
+    """Its code has a relocation with a negative addend, on which LLVM's loader for COFF aborts."""
+    ours, again = nf.random.default_rng(0), nf.random.default_rng(0)
+    total, _ = nf.scan(lambda x, _: (x + ours.standard_normal(size=()), x), 0.0, length=50)
+    assert float(total) == pytest.approx(np.asarray(again.standard_normal(50)).sum(), abs=1e-13)
+
+
 def test_workers_have_room_for_a_product_when_threads_get_small_stacks():
     script = """
         threading.stack_size(65536)

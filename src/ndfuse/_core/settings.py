@@ -58,6 +58,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], str, Any]] = {
     "lazy": (_switch, "0 or 1", True),
     "check": (_switch, "0 or 1", False),
     "random": (_stream, "'ndfuse' or 'numpy'", "ndfuse"),
+    "tf32": (_switch, "0 or 1", False),
 }
 
 
@@ -76,6 +77,8 @@ class Config:
     """If true, every evaluation is compared with the NumPy reference."""
     random: str
     """Whose random streams to draw: "ndfuse", or "numpy" for NumPy's exact numbers."""
+    tf32: bool
+    """If true, cuBLAS may round the operands of float32 products to 11 significant bits, and use tensor cores."""
 
     def __init__(self) -> None:
         self.device = CPU

@@ -71,7 +71,7 @@ class GpuLaunch:
             for step in work.passes
             for call in backend.calls(code[step.entry], step, handles, None if self._is_spilled else structure)
         ]
-        return _in_turn(calls, held)
+        return _in_turn(calls, (held, code))
 
 
 class CrowdedLaunch(GpuLaunch):
@@ -90,16 +90,18 @@ class CrowdedLaunch(GpuLaunch):
             for piece in self._crowd.pieces
             if (copy := piece.copying(prod(named[piece.buffer].shape), named[piece.arena].dtype))
         ]
-        return _in_turn([*calls, super().bind(code, [named[k] for k in self.work.buffers], scalars)], arenas)
+        calls.append(super().bind(code, [named[k] for k in self.work.buffers], scalars))
+        return _in_turn(calls, (arenas, [vars(call)["held"] for call in calls]))
 
 
 def _in_turn(calls: Sequence[Call], held: object) -> Callable[[], None]:
     """One call that makes them all without running any Python.
 
-    It keeps the calls afterwards too, since a CUDA graph that captured them reads the memory that they hold.
+    It drops them as it goes, and keeps what is `held`. That must be all that a CUDA graph of them needs besides their
+    operands. An operand that it kept would never come back to the pool.
     """
     bound = partial(deque[object](maxlen=0).extend, map(operator.call, calls))
-    vars(bound)["held"] = calls, held
+    vars(bound)["held"] = held
     return bound
 
 

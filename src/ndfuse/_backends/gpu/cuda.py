@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
+from math import prod
 from threading import Lock, RLock
 from typing import Any
 
@@ -15,18 +16,24 @@ from cupy.cuda import driver, nvrtc, runtime
 
 from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.gpu.backend import Call, GpuBackend
+from ndfuse._backends.gpu.cuda_gemm import MAX_EXTENT, gemm, new_handle
 from ndfuse._backends.gpu.cuda_libraries import has_matmul, library_results
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._backends.gpu.target import CUDA, Target
 from ndfuse._backends.gpu.work import Pass
 from ndfuse._compiler.plan import ProductForm
-from ndfuse._core.dtypes import UINT8, DType, HostArray
+from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8, DType, HostArray, unsigned_dtype
 from ndfuse._core.errors import ArgumentError, DeviceError
 from ndfuse._core.layout import Layout, contiguous
+from ndfuse._core.settings import config
 from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitives.contraction import MATMUL
 
 STAGE_BYTES = 1 << 24  # of page-locked memory, through which an upload goes piece by piece
 MAX_BYTES_IN_FLIGHT = 4 * STAGE_BYTES
+# A stored window element moves 4 bytes, in which time a generated kernel does about this many multiplications with it.
+WIDE_ENOUGH_TO_STORE_WINDOWS = 32
+_TENSOR_CORES_SINCE = {FLOAT16: 70, BFLOAT16: 80}  # compute capabilities
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy keeps from Python
 
 
@@ -229,11 +236,39 @@ class CudaBackend(GpuBackend):
             runtime.deviceSynchronize()
 
     def generates_product(self, form: ProductForm) -> bool:
-        return (form.has_windows or not has_matmul(form.dtype)) and super().generates_product(form)
+        if self._has_tensor_cores(form.dtype):
+            is_cublas = not form.has_windows or min(form.rows, form.columns) >= WIDE_ENOUGH_TO_STORE_WINDOWS
+        else:
+            is_cublas = not form.has_windows and has_matmul(form.dtype)
+        return not is_cublas and super().generates_product(form)
+
+    def _has_tensor_cores(self, dtype: DType) -> bool:
+        return dtype in _TENSOR_CORES_SINCE and self.capability >= _TENSOR_CORES_SINCE[dtype]
+
+    @cached_property
+    def _cublas(self) -> int:
+        with self.selected():
+            return new_handle()
+
+    def _tensor_product(self, operands: Sequence[LibraryOperand]) -> DeviceBuffer | None:
+        """None, if this product is not one for the tensor cores."""
+        dtype, layouts = operands[0][0].dtype, [contiguous(x.shape) if view is None else view for x, view in operands]
+        (*batch, rows, depth), columns = layouts[0].shape, layouts[1].shape[-1]
+        fits = all(0 < n <= MAX_EXTENT for n in (prod(batch), rows, depth, columns))
+        if not (fits and (self._has_tensor_cores(dtype) or (dtype == FLOAT32 and config.tf32))):
+            return None
+        result = self.allocate((*batch, rows, columns), dtype)
+        with self.current():
+            bits = unsigned_dtype(dtype)  # CuPy needs no bfloat16 to copy them
+            a, b = (self.as_cupy(x, layout, bits) for (x, _), layout in zip(operands, layouts, strict=True))
+            gemm(self._cublas, a, b, result.handle.ptr, dtype)
+        return result
 
     def call_library(
         self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
     ) -> Sequence[DeviceBuffer] | None:
+        if primitive is MATMUL and (product := self._tensor_product(operands)):
+            return [product]
         with self.current():
             arrays = [self.as_cupy(x, contiguous(x.shape) if view is None else view, x.dtype) for x, view in operands]
             results = library_results(primitive, arrays, params)

@@ -11,6 +11,7 @@ from ndfuse._backends.gpu.emit import Emitter
 from ndfuse._backends.gpu.product import PATCH, ProductTiles
 from ndfuse._backends.gpu.scatter import AtomicSum, LastWriter, OrderedFold
 from ndfuse._backends.gpu.schedules import TILE, Schedule, Teams, TeamScan, Threads, Tiles
+from ndfuse._backends.gpu.sorted_scatter import CHUNK, DIGIT_BITS, DIGITS, SortedFold
 from ndfuse._backends.gpu.target import Target
 from ndfuse._backends.gpu.tuning import BUSY, Tuning
 from ndfuse._backends.gpu.work import Pass, Signature, Work
@@ -26,8 +27,10 @@ from ndfuse._ir.primitives.reduction import IDENTITIES
 MAX_BLOCKS = 1 << 16  # for a loop that strides over the grid
 MAX_SHORT_TURNS = 1 << 30  # leaves room for a counter to pass its stop
 SERIAL_SCATTER = 16  # turns that are not worth three passes
-LONG_LISTS = 512  # the most lists of a scatter that can be too long to sort
+SORTED_SCATTER = 8192  # turns from which one thread looking through them all would take longer than a sort
+MAX_SORTING_BLOCKS = 256  # each of which reads the counts of all
 ORDERED_SCAN = 4096  # float sums and products up to this length round as NumPy's do
+ORDERED_SCAN_TURNS = 1 << 16  # of all the rows; in a larger scan, a thread for each row leaves the device idle
 SCAN_LANES = 4
 MAX_CHUNKS = 512
 
@@ -62,6 +65,7 @@ class _Choice(NamedTuple):
     team_rows: frozenset[Axis] | None = None
     settings: tuple[int, ...] = ()
     scratch: tuple[tuple[int, DType], ...] = ()
+    order: tuple[str, ...] = ()  # of the passes, if that is not each entry point once
 
 
 def lowered(kernel: Kernel, target: Target, *, in_place: bool) -> Work:
@@ -83,7 +87,8 @@ def lowered(kernel: Kernel, target: Target, *, in_place: bool) -> Work:
     lanes = {axis: tuning.lanes(axis) for axis in reduced} | choice.lanes
     generic_lanes = tuple(sorted((generic.axes[axis], n) for axis, n in lanes.items() if n > 1))
     code = KernelCode(generic.kernel, choice.schedule, generic_lanes, signature, len(choice.settings))
-    passes = tuple(Pass(entry, blocks) for entry, blocks in zip(code.entries, choice.blocks, strict=True) if blocks)
+    blocks = dict(zip(code.entries, choice.blocks, strict=True))
+    passes = tuple(Pass(entry, blocks[entry]) for entry in choice.order or code.entries if blocks[entry])
     return Work(code, passes, numbers or (0,), generic.buffers, generic.scalars, tuple(n for n, _ in choice.scratch))
 
 
@@ -166,7 +171,8 @@ def _scan(tuning: Tuning) -> _Choice:
         tuning.team(rows, [(last,)]),
     )
     rounds = op.primitive in (ADD, MULTIPLY) and dtypes.is_inexact(op.dtype)
-    if team.size == 1 or op.primitive not in IDENTITIES or (rounds and extent <= ORDERED_SCAN):
+    is_ordered = rounds and extent <= ORDERED_SCAN and (count * extent <= ORDERED_SCAN_TURNS or count >= BUSY)
+    if team.size == 1 or op.primitive not in IDENTITIES or is_ordered:
         return _threads(tuning, axes)
     step = team.size * SCAN_LANES
     wanted = min(-(-BUSY // (count * team.size)), MAX_CHUNKS, -(-extent // (4 * step)))
@@ -188,5 +194,16 @@ def _scatter(tuning: Tuning) -> _Choice:
     elements = (store.at.bounds()[1] + 1, INT32)
     if store.combiner is None:
         return _Choice(LastWriter(), (blocks,) * 3, {}, scratch=(elements,))
-    longest = max(count // LONG_LISTS, SERIAL_SCATTER)
-    return _Choice(OrderedFold(), (blocks,) * 3, {}, settings=(longest,), scratch=(elements, (count, INT32)))
+    if count >= SORTED_SCATTER:
+        return _sorted_scatter(count, elements[0], dtype, store.combiner in IDENTITIES, target)
+    return _Choice(OrderedFold(), (blocks,) * 3, {}, scratch=(elements, (count, INT32)))
+
+
+def _sorted_scatter(count: int, elements: int, dtype: DType, is_associative: bool, target: Target) -> _Choice:
+    rounds, chunks = -(-(elements - 1).bit_length() // DIGIT_BITS), count // CHUNK
+    each, sorting = _grid(count, target), min(_grid(-(-count // DIGITS), target), MAX_SORTING_BLOCKS)
+    blocks = each, sorting, sorting, _grid(chunks, target) if is_associative else 0, each
+    lists = (2 * count, INT32 if elements <= 2**31 else INT64), (2 * count, INT32)
+    scratch = *lists, (sorting * DIGITS, INT32), (2, INT32), (max(chunks, 1), dtype)
+    order = "aim", *("count", "move") * rounds, "chunks", "fold"
+    return _Choice(SortedFold(is_associative), blocks, {}, settings=(rounds,), scratch=scratch, order=order)

@@ -13,47 +13,16 @@ from ndfuse._core.dtypes import INT32
 from ndfuse._ir.builder import Value
 
 END = 2**31 - 1  # of a list; it sorts after every turn
-
-# A merge sort of a linked list. Run k is empty or has 2^k turns, like the digits of a counter.
-_SORTING = f"""
-INLINE i32 merged(GLOBAL i32* next, i32 a, i32 b) {{
-  i32 head = a < b ? a : b, tail = {END};
-  while (a != {END} && b != {END}) {{
-    i32 least = a < b ? a : b;
-    if (a < b) a = next[a]; else b = next[b];
-    if (tail != {END}) next[tail] = least;
-    tail = least;
-  }}
-  if (tail != {END}) next[tail] = a < b ? a : b;
-  return head;
-}}
-OUTLINED i32 NAME(GLOBAL i32* next, i32 head, i32 limit) {{
-  for (i32 turn = head; turn != {END}; turn = next[turn])
-    if (limit-- == 0) return -1;
-  i32 runs[32], levels = 0;
-  while (head != {END}) {{
-    i32 run = head, k = 0;
-    head = next[run];
-    next[run] = {END};
-    for (; k < levels && runs[k] != {END}; k++) {{
-      run = merged(next, runs[k], run);
-      runs[k] = {END};
-    }}
-    runs[k] = run;
-    if (k == levels) levels++;
-  }}
-  for (i32 k = 0; k < levels; k++) head = merged(next, runs[k], head);
-  return head;
-}}"""
+LONGEST_LIST = 16  # that is searched for each turn in order
 
 
-def _target(emitter: Emitter, scope: Scope) -> Value:
+def target_of(emitter: Emitter, scope: Scope) -> Value:
     (store,) = emitter.kernel.stores
     emitter.compute(looked_up(store.at), scope)
     return emitter.index(store.at, scope)
 
 
-def _turn(emitter: Emitter, scope: Scope) -> Value:
+def turn_of(emitter: Emitter, scope: Scope) -> Value:
     turn = emitter.f.integer(0)
     for loop in emitter.kernel.loops:
         turn = turn * emitter.stop(loop, scope) + scope.atoms[loop.axis]
@@ -71,7 +40,7 @@ class AtomicSum:
 
         def add(scope: Scope) -> None:
             x = f.cast(scope.values[store.value], dtypes.unsigned_dtype(emitter.ops[store.value].dtype))
-            kind, address = f.type(x.dtype), f.buffer(store.buffer).address(_target(emitter, scope))
+            kind, address = f.type(x.dtype), f.buffer(store.buffer).address(target_of(emitter, scope))
             f.line(f"ATOMIC_ADD_{kind}((GLOBAL {kind}*){address}, {x.code});")
 
         emitter.over_grid(emitter.kernel.loops, Body(emitter.storing.roots, add))
@@ -87,7 +56,7 @@ class LastWriter:
         f, claims = emitter.f, emitter.f.scratch(0)
 
         def run(scope: Scope) -> None:
-            target, turn = _target(emitter, scope), _turn(emitter, scope)
+            target, turn = target_of(emitter, scope), turn_of(emitter, scope)
             if entry == "clear":
                 claims[target] = f.constant(0, INT32)
             elif entry == "claim":
@@ -101,10 +70,10 @@ class LastWriter:
 
 @dataclass(frozen=True)
 class OrderedFold:
-    """The turns that aim at an element link themselves into a list, which one of them sorts and folds in order.
+    """For small scatters. The turns that aim at an element link themselves into a list, and one of them folds it.
 
-    The scratch memory has a head for each element and a link for each turn. The setting is the longest list that is
-    sorted. For a longer one it is quicker to look through all the turns, and only a few lists can be that long.
+    The scratch memory has a head for each element and a link for each turn. A list is in no order, so each step
+    searches it for the next turn. If it is long, it is quicker to look through all the turns.
     """
 
     entries = ("clear", "chain", "fold")
@@ -113,7 +82,7 @@ class OrderedFold:
         f, heads, links = emitter.f, emitter.f.scratch(0), emitter.f.scratch(1)
 
         def run(scope: Scope) -> None:
-            target, turn = _target(emitter, scope), _turn(emitter, scope)
+            target, turn = target_of(emitter, scope), turn_of(emitter, scope)
             if entry == "clear":
                 heads[target] = f.constant(END, INT32)
             elif entry == "chain":
@@ -128,17 +97,27 @@ class OrderedFold:
     def _fold(emitter: Emitter, target: Value, head: Value) -> None:
         f, loops, (store,) = emitter.f, emitter.kernel.loops, emitter.kernel.stores
         links, result, dtype = f.scratch(1), f.buffer(store.buffer), emitter.ops[store.value].dtype
-        sort = f.unit.declared(_SORTING, "sorted", lambda name: _SORTING.replace("NAME", name))
-        first = f.value(INT32, f"{sort}({links.name}, {head.code}, {emitter.settings[0].code})")
-        count, is_long = emitter.turns(loops, Scope()), first < 0
-        turn, total = Variable(f, f.max(first, 0)), Variable(f, from_memory(f, result[target], dtype))
-        with f.repeat(lambda: f.cast(turn.get(), count.dtype) < count):
+        count, end = emitter.turns(loops, Scope()), f.constant(END, INT32)
+        link, length = Variable(f, head), Variable(f, f.integer(0))
+        with f.repeat(lambda: (link.get() != END) & (length.get() <= LONGEST_LIST)):
+            link.set(links[link.get()])
+            length.set(length.get() + 1)
+        turn, total = Variable(f, f.constant(-1, INT32)), Variable(f, from_memory(f, result[target], dtype))
+
+        def advance() -> Value:
+            last = turn.get()
+            turn.set(last + 1)
+            with f.when(length.get() <= LONGEST_LIST):
+                link.set(head)
+                turn.set(end)
+                with f.repeat(lambda: link.get() != END):
+                    turn.set(f.select(link.get() > last, f.min(link.get(), turn.get()), turn.get()))
+                    link.set(links[link.get()])
+            return f.cast(turn.get(), count.dtype) < count
+
+        with f.repeat(advance):
             scope = emitter.at_turn(loops, f.cast(turn.get(), count.dtype), Scope())
-            with f.when(_target(emitter, scope) == target):
+            with f.when(target_of(emitter, scope) == target):
                 emitter.compute([store.value], scope)
                 total.set(emitter.combined(store.combiner, dtype, total.get(), scope.values[store.value]))
-            with f.when(is_long):
-                turn.set(turn.get() + 1)
-            with f.block("else"):
-                turn.set(links[turn.get()])
         result[target] = to_memory(f, total.get(), dtype)

@@ -92,8 +92,17 @@ typedef float f32; typedef float2 c64;
 #define ATOMIC_ADD_u64 atom_add
 #define ATOMIC_MAX atomic_max
 #define ATOMIC_EXCHANGE atomic_xchg
-INLINE f32 from_half(u16 bits) { return vload_half(0, (const half*)&bits); }
-INLINE u16 to_half(f32 x) { u16 bits; vstore_half_rte(x, 0, (half*)&bits); return bits; }
+// vload_half and vstore_half would need a pointer of another type to the bits, which has given zeros on PoCL.
+INLINE f32 from_half(u16 bits) {
+  u32 size = bits & 0x7FFF, wide = (size << 13) + (size < 0x7C00 ? 0x38000000 : 0x70000000);
+  return as_float((u32)(bits >> 15) << 31 | (size < 0x400 ? as_uint((f32)size * 0x1p-24f) : wide));
+}
+INLINE u16 to_half(f32 x) {
+  u32 size = as_uint(x) & 0x7FFFFFFF, normal = min((size - 0x38000000 + 0xFFF + (size >> 13 & 1)) >> 13, 0x7C00u);
+  u32 subnormal = as_uint(as_float(size) + 0.5f) - 0x3F000000;  // the last place of 0.5 is that of a subnormal half
+  u32 nan = 0x7E00 | (size >> 13 & 0x3FF);
+  return (u16)(as_uint(x) >> 31 << 15 | (size > 0x7F800000 ? nan : size < 0x38800000 ? subnormal : normal));
+}
 """,
     ("-cl-std=CL1.2", "-w"),
 )
