@@ -1,7 +1,7 @@
 """Checks a CUDA machine within eight minutes: a sample of the tests, and then the race. It installs nothing.
 
-Run it in a clone, with a Python that has ndfuse's dependencies, CuPy and pytest. The tests of exchange need PyTorch, and
-the race's other peers need JAX, and PyTorch with array-api-compat. Whatever is missing is named in the report.
+Run it in a clone, with a Python that has ndfuse's dependencies, CuPy and pytest. The tests of exchange need PyTorch,
+and the race's other peers need JAX, and PyTorch with array-api-compat. Whatever is missing is named in the report.
 """
 
 import argparse
