@@ -1,15 +1,17 @@
 """The CUDA back end's use of CuPy: on a GPU if there is one, and otherwise against a fake."""
 
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.linalg
-from gpus import opened
+from gpus import opened, weaker_device
 from oracle import assert_same
 
 import ndfuse as nf
+from ndfuse._runtime.backends import accelerator_for
 
 DATA = np.arange(12.0)
 MATRIX = np.array([[4.0, 1, 0], [1, 3, 1], [0, 1, 2]])
@@ -45,6 +47,7 @@ def on_host(cupy, array):
         lambda xp, a: a.T @ a[::-1],
         lambda xp, a: xp.linalg.qr(a, mode="r"),
         lambda xp, a: tuple(xp.linalg.slogdet(a)),
+        lambda xp, a: xp.linalg.det(a),
         lambda xp, a: xp.fft.rfft2(a),
         lambda xp, a: (xp.sort(a), xp.argsort(a, stable=True)),
     ],
@@ -70,6 +73,51 @@ def test_cublas_multiplies_plain_matrices_and_a_kernel_multiplies_windows(gpu):
 
     assert calls_cublas(lambda xp, a, b: a.T @ b[::2], (20, 30), (40, 10))
     assert not calls_cublas(convolution, (12, 12), (9, 10))
+
+
+VIEWS = {
+    "dense": lambda x: x,
+    "transposed": lambda x: x.mT,
+    "corner": lambda x: x[..., 1:, 1:],
+    "stepped": lambda x: x[..., ::2, ::2],
+    "reversed": lambda x: x[::-1, :, ::-1],
+    "batch axes swapped": lambda x: x[:, :2].swapaxes(0, 1),
+    "one matrix": lambda x: x[1, 2],
+    "repeated": lambda x: x[:1, :1],
+}
+
+
+@pytest.mark.parametrize("dtype", [nf.float16, nf.bfloat16])
+def test_half_products_go_to_cublas_through_any_view(gpu, rng, dtype):
+    a, b = (rng.integers(-3, 4, (2, 3, 10, 10)).astype(dtype) for _ in range(2))
+
+    def products(a, b):
+        found = [view(a) @ view(b) for view in VIEWS.values()]
+        return [*found, a[..., :1, :] @ b.mT, a.mT @ b[..., 3:4], a[..., :7, :4] @ b[0, 0, :4, :9], a[0, 0, 0] @ b]
+
+    with nf.profile() as profile:
+        nf.eval(got := products(nf.asarray(a, device=gpu), nf.asarray(b, device=gpu)))
+    assert "matmul of" in str(profile)
+    assert_same(got, [x.astype(dtype) for x in products(a.astype("float32"), b.astype("float32"))])
+
+
+@pytest.mark.parametrize(("dtype", "filters", "calls"), [("float16", 32, 1), ("float16", 9, 0), ("float32", 32, 0)])
+def test_wide_convolutions_of_halves_use_tensor_cores(gpu, fake, rng, dtype, filters, calls):
+    def convolution(xp, image, weights):
+        return xp.lib.stride_tricks.sliding_window_view(image, (3, 3)).reshape(-1, 9) @ weights + 1
+
+    arrays = [rng.integers(-3, 4, shape).astype(dtype) for shape in ((12, 12), (9, filters))]
+    assert_same(convolution(nf, *(nf.asarray(x, device=gpu) for x in arrays)), convolution(np, *arrays))
+    assert fake.calls.count("gemm") == calls
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_tf32_is_used_only_when_asked_for(gpu, fake, tf32):
+    assert not nf.config.tf32
+    a, b = np.arange(2 * 20 * 20, dtype="float32").reshape(2, 20, 20) % 7
+    with nf.config.override(tf32=tf32):
+        assert_same(nf.asarray(a, device=gpu) @ nf.asarray(b, device=gpu).T, a @ b.T)
+    assert fake.calls == ["gemm in TF32" if tf32 else "matmul"]
 
 
 def test_factorizations_read_back_only_their_flags(gpu):
@@ -130,13 +178,102 @@ def test_we_wait_for_the_producers_stream(gpu, cupy):
         assert_same(nf.from_dlpack(target), DATA)
 
 
+def queued_copy(cupy, target, source, stream):
+    runtime = cupy.cuda.runtime
+    runtime.memcpyAsync(target, source, DATA.nbytes, runtime.memcpyDeviceToDevice, stream.ptr)
+
+
+@pytest.fixture(params=["default stream", "side stream"])
+def their_stream(request, cupy):
+    return cupy.cuda.get_current_stream() if request.param == "default stream" else cupy.cuda.Stream(non_blocking=True)
+
+
+@pytest.mark.parametrize("fate", ["overwritten", "reused"])
+def test_consumers_queued_read_sees_the_exported_value(gpu, cupy, their_stream, fate, no_garbage):
+    nf.memory.empty_cache(gpu)
+    x, target = nf.asarray(DATA, device=gpu) * 2, cupy.array(0 * DATA)
+    with their_stream:
+        address = cupy.from_dlpack(x).data.ptr
+    queued_copy(cupy, target.data.ptr, address, their_stream)
+    if fate == "overwritten":
+        x[:] = -1
+    else:
+        del x
+        others = [nf.asarray(-DATA, device=gpu) for _ in range(nf.memory.stats(gpu).bytes_cached // 512)]
+        assert address in [other.data_ptr() for other in others]
+    their_stream.synchronize()
+    np.testing.assert_array_equal(on_host(cupy, target), 2 * DATA)
+
+
+@pytest.mark.parametrize("read", [lambda x: x, lambda x: x + 0])
+def test_we_see_a_consumers_queued_write(gpu, cupy, their_stream, read):
+    x, source = nf.zeros(12, device=gpu), cupy.array(DATA)
+    queued_copy(cupy, x.data_ptr(), source.data.ptr, their_stream)
+    assert_same(read(x), DATA)
+
+
+def test_consumer_that_ignores_the_interfaces_stream_reads_a_finished_value(gpu, cupy, their_stream):
+    x, target = nf.asarray(DATA, device=gpu) * 2, cupy.array(0 * DATA)
+    queued_copy(cupy, target.data.ptr, x.__cuda_array_interface__["data"][0], their_stream)
+    their_stream.synchronize()
+    np.testing.assert_array_equal(on_host(cupy, target), 2 * DATA)
+
+
+def test_our_stream_is_in_order_with_the_default_stream(gpu, cupy):
+    source, middle, target = cupy.array(DATA), cupy.array(0 * DATA), cupy.array(0 * DATA)
+    queued_copy(cupy, middle.data.ptr, source.data.ptr, cupy.cuda.get_current_stream())
+    queued_copy(cupy, target.data.ptr, middle.data.ptr, nf.cuda.stream())
+    np.testing.assert_array_equal(on_host(cupy, target), DATA)
+
+
+@pytest.fixture
+def second_gpu(gpu, cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("there is one GPU")
+    return nf.asarray(0, device="cuda:1").device
+
+
+def test_second_device_shares_memory_and_leaves_the_thread_on_the_first(gpu, second_gpu, cupy):
+    first, x = nf.asarray(DATA, device=gpu), nf.asarray(DATA, device=second_gpu)
+    alias = nf.memory.from_pointer(x.data_ptr(), 12, float, device=second_gpu, owner=x)
+    alias += first.to_device(second_gpu)
+    assert alias.device is second_gpu and cupy.cuda.runtime.getDevice() == 0
+    assert_same((x, first + 1), (2 * DATA, DATA + 1))
+
+
+def test_second_device_alone_makes_no_context_on_the_first(second_gpu, fake, monkeypatch):
+    for name, fresh in {"device": 0, "has_context": False, "contexts": set()}.items():
+        monkeypatch.setattr(fake, name, fresh)
+    step = nf.compile(lambda x: (x + x[::-1]) @ nf.sort(x))
+    with nf.use_device(second_gpu):
+        start, x = nf.Event().record(), nf.asarray(DATA)
+        for _ in range(5):
+            assert_same(step(x), (DATA + DATA[::-1]) @ DATA)
+        assert start.elapsed_time(nf.Event().record()) >= 0 and not nf.cuda.pinned(3).any()
+        assert_same(nf.memory.from_pointer(x.data_ptr(), 12, float, owner=x), DATA)
+    assert fake.contexts == {1}
+
+
+def test_large_upload_does_not_wait_for_queued_work(gpu, fake):
+    large = np.ones(1 << 17)
+    nf.sync()
+    nf.eval(y := nf.asarray(DATA, device=gpu) + 1)
+    mark = nf.Event(gpu).record()
+    x = nf.asarray(large, device=gpu)
+    large[:] = 0
+    assert not mark.done
+    assert_same((x, y), (large + 1, DATA + 1))
+
+
 def test_pinned_and_staged_uploads(gpu, monkeypatch):
     monkeypatch.setattr(sys.modules["ndfuse._backends.gpu.cuda"], "STAGE_BYTES", 300_000)
     pinned = nf.cuda.pinned((512, 512))
     assert not pinned.any() and nf.cuda.stream().ptr
     pinned.flat = np.arange(pinned.size)
     for source in (pinned, pinned.copy()):
-        assert_same(nf.asarray(source, device=gpu), pinned)
+        sent, wanted = nf.asarray(source, device=gpu), source.copy()
+        source += 1
+        assert_same(sent, wanted)
 
 
 def test_compiled_function_replays_as_a_graph(gpu, fake):
@@ -155,6 +292,41 @@ def test_compiled_function_replays_as_a_graph(gpu, fake):
             kept = result
     assert fake.calls == ["graph"] and compiled.traces == 1
     assert_same(kept, program(DATA * 5, DATA))
+
+
+def test_graphs_with_scratch_memory_are_captured_a_few_times_and_then_replayed(gpu, monkeypatch):
+    accelerator, captures = accelerator_for(gpu), []
+    capture = accelerator.capture
+    monkeypatch.setattr(accelerator, "capture", lambda bind: captures.append(True) or capture(bind))
+
+    def program(xp, x):
+        ordered = xp.sort((x + x[::-1]).cumsum() - x.max())
+        return (ordered + ordered[::-1]).cumsum() - ordered.max(), ordered[:4] + 1
+
+    compiled, x = nf.compile(partial(program, nf)), nf.asarray(np.arange(9000), device=gpu)
+    for turn in range(40):
+        if turn == 20:
+            assert captures
+            captures.clear()
+        assert_same(compiled(x), program(np, np.arange(9000)))
+    assert not captures
+
+
+def test_graph_keeps_the_arguments_of_a_crowded_kernel(gpu, fake, no_garbage):
+    def program(*parts):
+        total = sum(part[k : k + 3] * (k + 0.5) for k, part in enumerate(parts))
+        return total, parts[0] + parts[1]
+
+    compiled, parts = nf.compile(program), [nf.asarray(DATA + k, device=gpu) for k in range(9)]
+    nf.memory.empty_cache(gpu)
+    with weaker_device("cuda", argument_bytes=80):
+        while "graph" not in fake.calls and len(fake.calls) < 500:
+            nf.eval(compiled(*parts))
+        # This overwrites each small block that has gone back to the pool.
+        nf.eval([nf.asarray(np.zeros(64), device=gpu) for _ in range(nf.memory.stats(gpu).bytes_cached // 512)])
+        fake.calls.clear()
+        assert_same(compiled(*parts), program(*(DATA + k for k in range(9))))
+    assert fake.calls == ["graph"]
 
 
 def test_out_of_memory_empties_the_pool_and_tries_again(gpu, fake, no_garbage):
