@@ -14,6 +14,7 @@ from ndfuse._transforms.loops.bounds import Nest
 from ndfuse._transforms.loops.code import Int
 from ndfuse._transforms.loops.definition import Loop, Names, Unreadable, assigned_in, loops_in
 from ndfuse._transforms.loops.expressions import Expressions
+from ndfuse._transforms.loops.forms import ArrayForm
 from ndfuse._transforms.loops.scope import Findings, Join, Scope
 from ndfuse._transforms.loops.sequences import item_at, length_of, sequence
 from ndfuse._transforms.loops.sharing import Written, share_turns
@@ -134,7 +135,10 @@ class ForLoop:
     def read(self) -> bool:
         w, nesting, findings = self._w, self._nesting, self._nesting.findings
         passes, is_scalar = w.passes, findings.scalar.get(self._key)
-        if is_scalar and w.code.nest is None and (self._is_innermost or not nesting.is_fallback):
+        # Nothing can be proved beforehand of arrays that change places from turn to turn.
+        carried = (form for forms in findings.heads.get(self._key, {}).values() for form in forms)
+        is_steady = not any(isinstance(form, ArrayForm) for form in carried)
+        if is_scalar and is_steady and w.code.nest is None and (self._is_innermost or not nesting.is_fallback):
             self._both_versions()
         else:
             self._one_version(is_outermost=False)
