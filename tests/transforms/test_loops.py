@@ -145,6 +145,30 @@ def test_functions_in_a_loop(line, library, dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "c16"])
+def test_products_solvers_and_transforms_do_not_return_to_python(dtype, xp, monkeypatch):
+    def f(a, v):
+        for i in range(2, 16):
+            b, u, odd = a[:i, :i], v[:i], a.real[:, : 2 * i - 1 : 2]
+            linear = xp.linalg.solve(b, u), xp.linalg.solve(b.T, a[:i]), xp.linalg.inv(b), xp.linalg.det(b / N)
+            rows = xp.fft.fft(u), xp.fft.ifft(b.T), xp.fft.rfft(u.real), xp.fft.rfft(odd[:, 1:]), xp.fft.irfft(b)
+            planes = xp.fft.fft2(odd), xp.fft.ifft2(b), xp.fft.rfft2(odd), xp.linalg.cholesky(b), a @ a[::-1], a.T @ odd
+        return linear, rows, planes
+
+    monkeypatch.setattr("ndfuse._transforms.loops.python_calls.PythonCall", None)
+    check(f, xp.asarray((positive_definite(N) + N * np.eye(N)).astype(dtype)), xp.asarray(numbers(N, dtype=dtype)))
+
+
+def test_a_singular_matrix_raises_in_its_turn():
+    def f(a, out):
+        for i in range(N):
+            out[i] = np.linalg.inv(a * (15 - i))[0, 0]
+
+    with pytest.raises(np.linalg.LinAlgError):
+        nf.compile(f)(np.eye(3), out := np.zeros(N))
+    assert out[14] == 1 and not out[15:].any()
+
+
 def test_large_passes_do_not_depend_on_the_threads(monkeypatch):
     def f(a, v):
         for _ in range(12):

@@ -27,7 +27,7 @@ SPINS_PER_YIELD = 1 << 10  # some tens of microseconds, beside which the system 
 
 # The pool's state is an array of int64. Words that different threads write are on different cache lines.
 _LINE = 16
-_OPEN, _JOB_COUNT, _KERNEL, _GRID, _ARGUMENTS, _THREADS, _ACQUIRE, _RELEASE, _RESTING, _TAKEN = range(10)
+_OPEN, _JOB_COUNT, _KERNEL, _GRID, _ARGUMENTS, _THREADS, _ACQUIRE, _RELEASE, RESTING, _TAKEN = range(10)
 _ACTIVE = _LINE
 _SEATS = 2 * _LINE  # a line for each thread
 _NEXT, _END, _ASLEEP, _LOCK, _STATE, _NUMBER, _SCRATCH = range(7)
@@ -130,7 +130,7 @@ class PoolSource(NativeSource):
         with f.repeat(lambda: me > 0):
             spins = Variable(f, f.integer(SPINS))
             with self._spinning(f, lambda: ~is_new(state[_OPEN]) & (spins.get() > 0)):
-                spins.set(f.select(state[_RESTING] == 0, spins.get() - 1, 0))
+                spins.set(f.select(state[RESTING] == 0, spins.get() - 1, 0))
             with f.when(spins.get() == 0):
                 # Whoever clears the flag owes the lock one release. If the caller got there first, collect it.
                 seat.change("xchg", _ASLEEP, 1)
@@ -160,7 +160,7 @@ class PoolSource(NativeSource):
         with f.when(is_shared.get()):
             for word, pointer in ((_KERNEL, "%kernel"), (_GRID, "%grid"), (_ARGUMENTS, "%arguments")):
                 state[word] = _address(f, pointer)
-            state[_THREADS], state[_RESTING] = threads, f.integer(0)
+            state[_THREADS], state[RESTING] = threads, f.integer(0)
             with f.count(f.integer(0), threads) as number:
                 seat = state.seat(number)
                 seat[_NEXT], seat[_END] = tiles * number / threads, tiles * (number + 1) / threads
@@ -210,7 +210,7 @@ class ThreadPool:
 
     def rest(self) -> None:
         """Have idle workers sleep at once, until the next launch."""
-        self._words[_RESTING] = 1
+        self._words[RESTING] = 1
 
     def reserve(self, threads: int) -> int:
         """Have at least this many threads, the caller's included, and give the number."""

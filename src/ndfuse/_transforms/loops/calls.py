@@ -48,10 +48,11 @@ def _origin(values: Sequence[Any]) -> Origin:
 def _numpy_name(function: Any) -> str | None:
     """The name under which both libraries have a function."""
     name = str(getattr(function, "__name__", ""))
-    for library in (np, imported("ndfuse")) if purity.is_ours(function) else (np,):
-        for prefix, module in (("", library), ("linalg.", library.linalg)):
-            if name in vars(np.linalg if prefix else np) and getattr(module, name) is function:
-                return prefix + name
+    library = imported("ndfuse") if purity.is_ours(function) else np
+    for part in ("", "linalg", "fft"):
+        theirs = getattr(np, part) if part else np
+        if name in vars(theirs) and getattr(getattr(library, part) if part else library, name) is function:
+            return f"{part}.{name}".lstrip(".")
     return None
 
 

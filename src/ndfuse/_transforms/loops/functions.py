@@ -20,6 +20,7 @@ from ndfuse._transforms.loops.choices import first_of
 from ndfuse._transforms.loops.code import Int, is_number
 from ndfuse._transforms.loops.elementwise import apply, mapped, order_of, sample_of
 from ndfuse._transforms.loops.forms import SUPPORTED, form_of
+from ndfuse._transforms.loops.libraries import LIBRARY_FUNCTIONS
 from ndfuse._transforms.loops.numbers import constant, element, index, integer, is_number_of
 from ndfuse._transforms.loops.python_calls import call_python
 from ndfuse._transforms.loops.storing import (
@@ -40,7 +41,7 @@ from ndfuse._transforms.loops.subscripts import Run, part_of
 from ndfuse._transforms.loops.values import NONE, Elements, Fixed, Items, Number, Origin, Selected, View, rearranged
 from ndfuse._transforms.loops.writer import NotNative, Writer
 
-NATIVE: dict[str, Callable[..., Any]] = {}
+NATIVE: dict[str, Callable[..., Any]] = dict(LIBRARY_FUNCTIONS)
 
 
 def native(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -171,7 +171,7 @@ class Inputs:
 
     def can_set_plainly(self, owner: Any, name: str) -> bool:
         x: Any = self.objects[owner.place] if isinstance(owner, Outside) else None
-        is_plain = type(x) is SimpleNamespace or type(x).__setattr__ is object.__setattr__
+        is_plain = type(x) is SimpleNamespace or inspect.getattr_static(type(x), "__setattr__") is object.__setattr__
         return is_plain and name in getattr(x, "__dict__", ())
 
     def entry(self, owner: Outside, key: Any) -> Any:

@@ -34,7 +34,7 @@ from ndfuse._transforms.loops.forms import (
 )
 from ndfuse._transforms.loops.memory import Memory
 from ndfuse._transforms.loops.numbers import describe
-from ndfuse._transforms.loops.services import EXCHANGE, ask_python, cell
+from ndfuse._transforms.loops.services import EXCHANGE, ask_python, cell, rest_threads
 from ndfuse._transforms.loops.storing import stored
 from ndfuse._transforms.loops.values import NONE, Fixed, Items, Number, Origin, View
 from ndfuse._transforms.loops.writer import Writer
@@ -152,6 +152,7 @@ def call_python(
         write_word(code, cell(code, k), word)
     w.calls.append(PythonCall(function, form, keywords, result))
     w.passes += 1
+    rest_threads(code)
     ask_python(code, len(w.calls) - 1)
     words = [read_word(code, cell(code, k), kind) for k, kind in enumerate(result.kinds, EXCHANGE)]
     w.held += (str(word) for word, kind in zip(words, result.kinds, strict=True) if kind is OWNER)

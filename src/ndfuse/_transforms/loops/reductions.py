@@ -15,8 +15,8 @@ from ndfuse._ir.primitives.reduction import IDENTITIES
 from ndfuse._transforms.loops.code import Int, is_number
 from ndfuse._transforms.loops.elementwise import apply, formula, mapped
 from ndfuse._transforms.loops.kernels import MASKED, PRODUCT
+from ndfuse._transforms.loops.libraries import multiply_into
 from ndfuse._transforms.loops.numbers import constant, integer
-from ndfuse._transforms.loops.python_calls import NOTHING, call_python
 from ndfuse._transforms.loops.storing import (
     cast,
     converted,
@@ -28,10 +28,10 @@ from ndfuse._transforms.loops.storing import (
     same_extent,
     stored,
 )
-from ndfuse._transforms.loops.values import Elements, Mapped, Number, Origin, Selected, View, rearranged
+from ndfuse._transforms.loops.values import Elements, Mapped, Number, Selected, View, rearranged
 from ndfuse._transforms.loops.writer import NotNative, Writer
 
-BLAS_FROM = 1 << 17  # multiply-adds, which take a plain loop as long as a call of Python takes
+BLAS_FROM = 1 << 11  # multiply-adds. Fewer are done before a call of BLAS has started
 
 
 def _fold_into(w: Writer, target: View, x: Elements, axes: Sequence[int], combiner: Elementwise) -> None:
@@ -124,16 +124,16 @@ def matmul(w: Writer, x: Any, y: Any) -> Any:
     same_extent(code, x.shape[-1], y.shape[0])
     are_matrices = all(z.ndim == 2 for z in (x, y)) and not is_number(x.shape[0], 1) and not is_number(y.shape[1], 1)
     if are_matrices:
-        x, y = stored(w, x), stored(w, y)
+        x, y = (stored(w, cast(z, np.result_type(x.dtype, y.dtype))) for z in (x, y))
     terms = _products(w, rearranged(x, [*range(x.ndim), *[None] * (y.ndim - 1)]), y)
     if not are_matrices:
         return fold(w, terms, ADD, [axis])
     target = empty(w, terms.dtype, (x.shape[0], y.shape[1]), terms.origin)
-    is_small = code.is_less(code.size(terms.shape), BLAS_FROM)
+    is_small = terms.dtype.kind not in "fc" or code.is_less(code.size(terms.shape), BLAS_FROM)
     with code.when(is_small):
         _fold_into(w, target, terms, [axis], ADD)
     with code.when(code.negation(is_small)):
-        call_python(w, np.matmul, [replace(z, origin=Origin.NUMPY) for z in (x, y, target)], result=NOTHING)
+        multiply_into(w, target, x, y)
     return target
 
 

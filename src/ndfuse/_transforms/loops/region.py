@@ -35,6 +35,7 @@ from ndfuse._transforms.loops.services import (
     MAY_UNDO,
     POOL,
     REQUEST,
+    ROUTINES,
     SCRATCH,
     SITE,
     THREADS,
@@ -119,6 +120,7 @@ class Version:
             self._context = ctypes.c_int64 * (EXCHANGE + max([2, *(call.words for call in w.calls)]))
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
             self._uses_threads, self._may_undo = "@part" in self._source.code, True
+            self._routines = (ctypes.c_size_t * len(w.routines))(*w.routines)
             w.slots.finish()
         inputs.objects.clear()  # the reader's cycles would hold them until the next collection
 
@@ -131,7 +133,7 @@ class Version:
         context[:HANDLER] = [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
         if self._uses_threads:
             context[LAUNCH], context[POOL] = HOST.threads.launch, HOST.threads.state
-        context[SITE] = -1
+        context[SITE], context[ROUTINES] = -1, ctypes.addressof(self._routines)
         return library, _RUN(library["run"]), bytes(context)
 
     def is_better_on_tape(self, found: Found) -> bool:
@@ -173,8 +175,6 @@ class Version:
         elif request < 0:
             context[ANSWER] = request == HEAR_SIGNALS or self._are_unchanged(memory.found)
         else:
-            if self._uses_threads:
-                HOST.threads.rest()  # the library may have threads of its own
             context[ANSWER] = self._calls[request](context, memory)
 
     def _stop(self, frame: Frame, words: Any, memory: Memory) -> Stop:

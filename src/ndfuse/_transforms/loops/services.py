@@ -9,13 +9,14 @@ from collections.abc import Callable
 
 from ndfuse._backends.cpu.llvm import Module, Variable, typed
 from ndfuse._backends.cpu.target import Target
+from ndfuse._backends.cpu.threads import RESTING
 from ndfuse._core.dtypes import INT64
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Code, Int, Truth
 from ndfuse._transforms.loops.memory import HEADER_BYTES, HOLDERS, LIST, LISTS, NEXT, SIZE
 
 INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef")
-HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, MAY_UNDO, FREE = range(4, 15)
+HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, MAY_UNDO, ROUTINES, FREE = range(4, 16)
 EXCHANGE = FREE + LISTS
 # Requests. The others are the numbers of calls. Any gives Python a chance to handle signals.
 ALLOCATE, HEAR_SIGNALS, CHECK_INPUTS = -1, -2, -3
@@ -130,6 +131,13 @@ class Fuel:
                 code.checks = checks  # it stops no turn half way
         elif not is_bounded:
             code.check(code.read(self._slot(code), INT64) >= 0)
+
+
+def rest_threads(code: Code) -> None:
+    """A library may have threads of its own, which ours must not spin against."""
+    pool = code.read_pointer(cell(code, POOL))
+    with code.when(code.address(pool) != 0):
+        code.line(f"store atomic i64 1, ptr {code.offset(pool, 8, RESTING)} release, align 8")
 
 
 def spread(

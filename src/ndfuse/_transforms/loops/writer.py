@@ -35,6 +35,7 @@ class Writer:
         self.inputs = inputs
         inputs.restart(self.code.mark())
         self.calls: list[Any] = []
+        self.routines: list[int] = []  # addresses in libraries, which no code on disk may contain
         self.held: list[str] = []
         self.root: Root = ()
         self.before_write: Callable[[View], None] = lambda view: None
