@@ -60,7 +60,7 @@ def _division_of_an_axis(kernel: Kernel) -> tuple[Axis, int] | None:
 
 
 def _factored(kernel: Kernel, axis: Axis, extent: int) -> Kernel:
-    outer, inner = Axis(axis.number, axis.extent // extent), Axis(_unused_number(kernel), extent)
+    outer, inner = Axis(axis.number, axis.extent // extent), Axis(unused_number(kernel), extent)
     counter: dict[Atom, Index] = {axis: combine([(of(outer), extent), (of(inner), 1)])}
 
     def factored(nest: tuple[Loop, ...]) -> tuple[Loop, ...]:
@@ -69,7 +69,7 @@ def _factored(kernel: Kernel, axis: Axis, extent: int) -> Kernel:
     return kernel.mapped(lambda index: index.substitute(counter), factored)
 
 
-def _unused_number(kernel: Kernel) -> int:
+def unused_number(kernel: Kernel) -> int:
     return 1 + max(loop.axis.number for nest in kernel.nests() for loop in nest)
 
 
@@ -122,7 +122,7 @@ def split_reduction(kernel: Kernel, first: int, block: int, buffer: int) -> tupl
     ops = kernel.ops
     chosen = [k for k in outermost_reductions(kernel) if ops[k].loops == ops[first].loops]
     (outer, _), *inner = ops[first].loops
-    number = _unused_number(kernel)
+    number = unused_number(kernel)
     blocks, within = Axis(number, -(-outer.extent // block)), Axis(number + 1, block)
     parallel = (loop_over(blocks), *kernel.loops)
     cell = ravel(tuple(of(loop.axis) for loop in parallel), contiguous(tuple(x.axis.extent for x in parallel)).strides)
@@ -137,13 +137,14 @@ def split_reduction(kernel: Kernel, first: int, block: int, buffer: int) -> tupl
     )
 
     # The loads go first, which moves every other operation along.
-    finishing = _shifted(kernel, [Op("load", ops[k].dtype, detail=buffer + n, at=cell) for n, k in enumerate(chosen)])
+    finishing = shifted(kernel, [Op("load", ops[k].dtype, detail=buffer + n, at=cell) for n, k in enumerate(chosen)])
     finishing_ops = list(finishing.ops)
     for n, k in enumerate(chosen):
         finishing_ops[len(chosen) + k] = ops[k]._replace(args=(n,), loops=(loop_over(blocks),))
     return partial, pruned(finishing._replace(ops=tuple(finishing_ops)))
 
 
-def _shifted(kernel: Kernel, front: list[Op]) -> Kernel:
+def shifted(kernel: Kernel, front: list[Op]) -> Kernel:
+    """The kernel with some operations before its own."""
     moved = renumbered(kernel, {k: k + len(front) for k in range(len(kernel.ops))})
     return moved._replace(ops=(*front, *moved.ops))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from ndfuse._compiler.chains import Chain
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.layout import Layout
 from ndfuse._ir.index import Axis, are_apart, of
@@ -30,11 +31,16 @@ class Task:
     base: int | None = None  # the value that a partial write starts from
     reuses: dict[int, int] = field(default_factory=dict)  # result: the buffer that it takes over
     releases: list[int] = field(default_factory=list)
+    chain: Chain | None = None  # in place of a kernel
 
 
 def kernel_task(kernel: Kernel, base: int | None = None) -> Task:
     reads = kernel.reads() if base is None else kernel.reads() | {base}
     return Task(kernel, reads, list(dict.fromkeys(store.buffer for store in kernel.stores)), base=base)
+
+
+def chain_task(chain: Chain) -> Task:
+    return Task(None, chain.reads(), chain.writes(), chain=chain)
 
 
 def may_overwrite(kernel: Kernel, result: int, buffer: int) -> bool:

@@ -14,12 +14,14 @@ from ndfuse._compiler.lower import lower
 from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
 from ndfuse._compiler.products import as_reduction
 from ndfuse._compiler.repack import repacked
+from ndfuse._compiler.row_tiles import tile_rows
 from ndfuse._compiler.rows import joined_rows, may_join_rows
 from ndfuse._compiler.schedule import library_operand, schedule
+from ndfuse._compiler.stencil_tiles import tile_stencils
 from ndfuse._compiler.writes import planes_at_once
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._core.varying import typical
+from ndfuse._core.varying import typical, varies
 from ndfuse._ir.index import Axis
 from ndfuse._ir.primitive import Library, Spec
 from ndfuse._ir.primitives.contraction import MATMUL
@@ -48,6 +50,10 @@ class Preferences(Protocol):
 
     @property
     def total_memory(self) -> int: ...
+
+    @property
+    def tile_bytes(self) -> int:
+        """The scratch memory that a chain of kernels has for one tile, or 0 if the back end runs no chains."""
 
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         """The turns of a reduction's outer loop in a block, or None to keep it whole. Not a matter of threads."""
@@ -90,10 +96,21 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
     summed = _products_to_sum(tasks, forms, backend)
     tasks = [_summed(program, task) if task.call in summed else task for task in tasks]
+    if backend.tile_bytes and len(tasks) > 1 and not _has_varying_numbers(program):
+        tasks = tile_stencils(tile_rows(tasks, specs, kept, backend.tile_bytes), specs, kept, backend.tile_bytes)
     tasks = [part for task in tasks for part in _repack(task, backend, specs)]
     tasks = [part for task in tasks for part in _split(task, backend, specs)]
     tasks = [_join_rows(task, backend, specs) for task in plan_memory(program, tasks, specs, kept)]
     return Plan(tasks, specs, sorted(kept))
+
+
+def _has_varying_numbers(program: Program) -> bool:
+    """Chains are planned for exact sizes. A program that is large enough for one soon pays for a plan of its own."""
+
+    def is_varying(x: object) -> bool:
+        return any(map(is_varying, x)) if isinstance(x, tuple) else varies(x)
+
+    return any(is_varying((x.shape, x.params)) for x in program)
 
 
 def _product_form(program: Program, position: int) -> ProductForm | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 
-from ndfuse._compiler.ir import axes_of, looked_up
+from ndfuse._compiler.ir import Kernel, axes_of, looked_up
 from ndfuse._compiler.loops import turns
 from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import Plan
@@ -17,16 +18,22 @@ def label(program: Program, task: Task) -> str:
     if task.call is not None:
         shapes = ", ".join(str(list(program[k].shape)) for k in program[task.call].inputs)
         return f"{program[task.call].primitive} of {shapes}"
+    if chain := task.chain:
+        kind = "tiles that skip hidden columns" if chain.skipping else "tiles"
+        return f"{len(chain.stages)} kernels on {kind}, of {chain.height} rows: {_names([x.kernel for x in chain.stages])}"
     if task.kernel is None:
         return "nothing, for an empty result"
-    ops = task.kernel.ops
+    return f"{_names([task.kernel])} over {[loop.axis.extent for nest in task.kernel.nests() for loop in nest]}"
+
+
+def _names(kernels: Sequence[Kernel]) -> str:
+    ops = [op for kernel in kernels for op in kernel.ops]
     names = list(
         dict.fromkeys(f"{op.primitive}{'' if op.kind == 'apply' else '.' + op.kind}" for op in ops if op.primitive)
     )
-    names = ["matmul", *names] if task.kernel.product() else names
+    names = ["matmul", *names] if any(map(Kernel.product, kernels)) else names
     listed = ", ".join(names if len(names) <= _MAX_NAMES else [*names[: _MAX_NAMES - 1], "…", names[-1]])
-    extents = [loop.axis.extent for nest in task.kernel.nests() for loop in nest]
-    return f"{listed or 'copy'} over {extents}"
+    return listed or "copy"
 
 
 def bytes_moved(plan: Plan, task: Task) -> int:

@@ -199,7 +199,7 @@ class Measured(Command):
         self.command, self.specs, self.reads = command, plan.specs, task.reads
         self.label = label(program, task)
         self.nbytes = bytes_moved(plan, task)
-        self.is_launch = task.kernel is not None or task.call is not None
+        self.is_launch = bool(task.kernel or task.chain) or task.call is not None
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         inputs = [buffers[k] for k in self.reads]  # so that the peak has them beside the results

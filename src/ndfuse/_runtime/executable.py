@@ -11,6 +11,7 @@ from typing import Any
 
 from ndfuse._backends.base import Backend, Launch
 from ndfuse._compiler.families import as_member
+from ndfuse._compiler.memory import Task
 from ndfuse._compiler.plan import Plan
 from ndfuse._core.memo import Memo
 from ndfuse._ir.primitives.sources import CONSTANT, INPUT
@@ -69,9 +70,10 @@ class Executable:
 
     def steps(self) -> list[Step]:
         """This compiles the kernels."""
-        found = kernel_code.together(self.backend, [launch.source for launch in self.launches if launch])
-        codes = [launch and found[launch.source] for launch in self.launches]
-        return list(map(Step, self.plan.tasks, self.launches, codes))
+        pairs: list[tuple[Task, Any]] = list(zip(self.plan.tasks, self.launches, strict=True))
+        parts = [source for task, launch in pairs if task.chain for source in launch.parts]
+        found = kernel_code.together(self.backend, [*(launch.source for _, launch in pairs if launch), *parts])
+        return [Step(task, x.linked(found) if task.chain else x, x and found[x.source]) for task, x in pairs]
 
     def prepare(self) -> list[Command]:
         """Plans from one pattern share the grouping of their tasks, unless it would be far too coarse."""

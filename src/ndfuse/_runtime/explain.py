@@ -37,4 +37,6 @@ def explain_executable(executable: Executable, source: bool) -> str:
         lines.append(f"{number}. {label(executable.program, task)}: moves {moved:,} bytes, stores {', '.join(results)}")
         if source and task.kernel and launch:
             lines += [indent(kernel_text(task.kernel), "    "), indent(launch.source.text(), "    ")]
+        elif source and task.chain:
+            lines += [indent(kernel_text(stage.kernel), "    ") for stage in task.chain.in_order()]
     return "\n".join([f"{len(work)} kernel{'s' * (len(work) != 1)}, {total:,} bytes moved", *lines])

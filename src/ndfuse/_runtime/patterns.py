@@ -17,6 +17,7 @@ from ndfuse._core.varying import Trace, typical, varies
 from ndfuse._ir.primitives.indirect import SCATTER, UPDATE
 from ndfuse._ir.primitives.sources import INPUT
 from ndfuse._ir.program import Program
+from ndfuse._runtime.backends import HOST
 
 Numbers = tuple[int, ...]
 
@@ -70,7 +71,13 @@ def _are_alike(first: int, second: int) -> bool:
 
 def planned(backend: Backend, program: Program) -> tuple[Plan, list[Launch | None]]:
     plan = make_plan(program, backend)
-    return plan, [task.kernel and backend.prepare(task.kernel, in_place=bool(task.reuses)) for task in plan.tasks]
+    return plan, [_launch(backend, task) for task in plan.tasks]
+
+
+def _launch(backend: Backend, task: Task) -> Launch | None:
+    if task.chain:
+        return HOST.prepare_chain(task.chain)
+    return task.kernel and backend.prepare(task.kernel, in_place=bool(task.reuses))
 
 
 def make_pattern(backend: Backend, program: Program, samples: Sequence[Numbers]) -> Pattern:

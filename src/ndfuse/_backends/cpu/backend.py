@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import llvmlite
 
-from ndfuse._backends.cpu.memory import HostBuffer, Pool
+from ndfuse._backends.cpu.memory import TILE_BYTES, HostBuffer, Pool
 from ndfuse._backends.cpu.target import Target, host_target
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.loading import LazyModule
@@ -20,18 +20,20 @@ from ndfuse._ir.primitive import Library
 
 if TYPE_CHECKING:
     from ndfuse._backends.base import LibraryOperand, Source
-    from ndfuse._backends.cpu import launch, multiply, product, sequence, threads, traffic
+    from ndfuse._backends.cpu import chain, launch, multiply, product, sequence, threads, traffic
+    from ndfuse._backends.cpu.chain import ChainLaunch
     from ndfuse._backends.cpu.launch import CpuLaunch
     from ndfuse._backends.cpu.sequence import Sequencer
     from ndfuse._backends.cpu.threads import ThreadPool
     from ndfuse._backends.cpu.tuning import Tuning
     from ndfuse._compiler import generic
+    from ndfuse._compiler.chains import Chain
     from ndfuse._compiler.ir import Kernel
     from ndfuse._compiler.plan import ProductForm
 else:
-    launch, multiply, product, sequence, threads, traffic = (
+    chain, launch, multiply, product, sequence, threads, traffic = (
         LazyModule(f"ndfuse._backends.cpu.{name}")
-        for name in ("launch", "multiply", "product", "sequence", "threads", "traffic")
+        for name in ("chain", "launch", "multiply", "product", "sequence", "threads", "traffic")
     )
     generic = LazyModule("ndfuse._compiler.generic")
 
@@ -40,6 +42,8 @@ MAX_TUNED = 256  # kernels
 
 class CpuBackend:
     """`load` compiles the routines that kernels share, through the runtime's caches."""
+
+    tile_bytes = TILE_BYTES
 
     def __init__(self, load: Callable[[str, Source], Any]) -> None:
         self._load = load
@@ -117,6 +121,10 @@ class CpuBackend:
     def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
         kernel, buffers, scalars = generic.anonymous(kernel)
         return self._launch(self._choices(kernel), in_place).renamed(buffers, scalars)
+
+    def prepare_chain(self, tiled: Chain) -> ChainLaunch:
+        launches = [self.prepare(stage.kernel, in_place=True) for stage in tiled.in_order()]
+        return chain.ChainLaunch(self.target, tiled, launches)
 
     def call_library(self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]) -> None:
         """The references are the CPU's libraries. They have threads of their own, which ours must not spin against."""

@@ -16,6 +16,7 @@ from ndfuse._backends.cpu.traffic import Traffic
 from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.reuse import row_to_keep
 from ndfuse._core import dtypes
+from ndfuse._ir.index import Scaled
 
 if TYPE_CHECKING:
     from ndfuse._backends.cpu.backend import CpuBackend
@@ -61,8 +62,13 @@ class CpuLaunch:
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
         self.scalar_kinds = [dtypes.kind(op.dtype) for op in generic.kernel.ops if op.kind == "scalar"]
-        self.work, self._numbers = tuning.work, numbers
+        self.work, self.numbers = tuning.work, numbers
         self._extents, self._tiling = tuple(loop.axis.extent for loop in kernel.loops), tuning.tiling()
+        # For a chain: the number at which each inner loop stops, and the most that one call may take of each outer one.
+        places = {x.axis: x.stops[0].terms[0][0] for op in generic.kernel.ops for x in op.loops}
+        stops = ((axis, places.get(twin)) for axis, twin in generic.axes.items())
+        self.stops = {axis: stop.argument for axis, stop in stops if isinstance(stop, Scaled)}
+        self.largest_tile = tuning.largest_tile()
 
     def renamed(self, buffers: Sequence[int], scalars: Sequence[int]) -> CpuLaunch:
         """The launch of an anonymous kernel, on the buffers and scalars that have these names."""
@@ -81,7 +87,7 @@ class CpuLaunch:
         for extent, tile in zip(self._extents, self._tiling.sizes(self._extents), strict=True):
             words[0] *= -(-extent // tile)
             words += extent, tile
-        return array("q", [*words, *self._numbers])
+        return array("q", [*words, *self.numbers])
 
     @property
     def tiles(self) -> int:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from itertools import count
 
-from ndfuse._backends.cpu.memory import ALIGNMENT, SCRATCH_BYTES
+from ndfuse._backends.cpu.memory import ALIGNMENT, KERNEL_SCRATCH_BYTES
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT32, UINT64, DType, HostArray
 from ndfuse._core.mode import silently
@@ -164,7 +164,7 @@ class Function(Builder):
         name = f"%s{next(self._numbers)}"
         self._slots.append(f"{name} = getelementptr i8, ptr %scratch, i64 {self._scratch_bytes}")
         self._scratch_bytes += -(-nbytes // ALIGNMENT) * ALIGNMENT
-        assert self._scratch_bytes <= SCRATCH_BYTES
+        assert self._scratch_bytes <= KERNEL_SCRATCH_BYTES
         return name
 
     def call(self, result: str, name: str, *arguments: tuple[str, str]) -> str:

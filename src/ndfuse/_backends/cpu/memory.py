@@ -23,8 +23,10 @@ SPARE_AFTER_MISS = 1 << 27  # a miss trims the pool to this, so it adds little t
 # that lie so, and are stored around the caches together, take up to five times as long.
 PAGE, STAGGER = 1 << 12, 5 << 8
 
-# A thread's workspace has the temporaries of a short run of kernels, and then the scratch memory of one kernel.
-TEMPORARY_BYTES, SCRATCH_BYTES = 1 << 20, 1 << 21
+# A thread's workspace has the temporaries of a short run of kernels, and then its scratch memory: that of one kernel,
+# and that of one tile of a chain.
+TEMPORARY_BYTES, KERNEL_SCRATCH_BYTES, TILE_BYTES = 1 << 20, 1 << 21, 12 << 20
+SCRATCH_BYTES = KERNEL_SCRATCH_BYTES + TILE_BYTES
 
 _starts = count(0, STAGGER)
 

@@ -42,6 +42,9 @@ class ProductTuning(Traffic):
         loads = ((k, op.at) for k, op in self.loads.items())
         return tuple((k, NEXT_ROW) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
 
+    def largest_tile(self) -> tuple[int, ...]:
+        return 1, TILE_ROWS, TILE_ROW_BYTES // self._dtype.itemsize
+
     def tiling(self) -> Tiling:
         grain = max(panel_width(self.target, self._dtype), self.stages(self.parallel[-1])[0].lanes)
         return _ProductTiles(self._term.extent, grain, TILE_ROW_BYTES // self._dtype.itemsize)

@@ -165,13 +165,20 @@ class Traffic(Tuning):
             grains.append(self.stages(axis)[0].lanes if axis in self.vector_axes else 1)
             if axis in self.vector_axes and self._stores_rows:
                 break
-        last: tuple[int, ...] = ()
-        if (across := self._transposed_axis) is not None:
-            conflicts = sum(_conflicts(index, dtype, self.parallel[-1]) for dtype, _, index, _ in self.accesses)
-            rows, columns = TRANSPOSE_TILE
-            last = rows, *[1] * len(self.parallel[across + 2 :]), rows if conflicts > len(self.staged) else columns
         work = self.work + 2 * len(kernel.stores) * turns(kernel.loops)
-        return _SharedWork(work, tuple(grains), self._columns_that_stay_in_cache, last)
+        return _SharedWork(work, tuple(grains), self._columns_that_stay_in_cache, self._transposing_tile())
+
+    def largest_tile(self) -> tuple[int, ...]:
+        """The most turns of each parallel loop that one call may take."""
+        last = self._transposing_tile()
+        return *(axis.extent for axis in self.parallel[: len(self.parallel) - len(last)]), *last
+
+    def _transposing_tile(self) -> tuple[int, ...]:
+        if (across := self._transposed_axis) is None:
+            return ()
+        conflicts = sum(_conflicts(index, dtype, self.parallel[-1]) for dtype, _, index, _ in self.accesses)
+        rows, columns = TRANSPOSE_TILE
+        return rows, *[1] * len(self.parallel[across + 2 :]), rows if conflicts > len(self.staged) else columns
 
     @cached_property
     def _columns_that_stay_in_cache(self) -> int | None:

@@ -115,6 +115,10 @@ class GpuBackend(ABC):
     def identity(self) -> str: ...
 
     @property
+    def tile_bytes(self) -> int:
+        return 0
+
+    @property
     @abstractmethod
     def total_memory(self) -> int: ...
 

@@ -34,7 +34,7 @@ _load = partial(kernel_code, HOST)
 
 
 class _NeedsPythonError(Exception):
-    """The body calls a library, or stores around the caches."""
+    """The body calls a library, stores around the caches, or has a chain of kernels."""
 
 
 class _Body(Segment):
@@ -101,6 +101,8 @@ class Writer:
         chosen = {body.results[k]: place for k, place in (targets or {}).items()}
         for task, launch in zip(plan.tasks, body.executable.launches, strict=True):
             finished = {places[k] for k in task.releases if k not in borrowed}
+            if task.chain:
+                raise _NeedsPythonError
             if task.call is not None:
                 results = self._call(program, task, places, finished)
                 places.update((k, results[program[k].params[0]]) for k in task.writes)

@@ -1,0 +1,94 @@
+"""Chains of light kernels that read a few rows around their own, as the steps of a stencil loop do.
+
+Neighbouring tiles both compute the rows between them, with the same operations, so no bit of a result changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from ndfuse._compiler.chains import Chain, Stage, Strip, by_rows, placed
+from ndfuse._compiler.ir import looked_up
+from ndfuse._compiler.memory import Task, chain_task
+from ndfuse._ir.index import Index, combine, of
+from ndfuse._ir.primitive import Spec
+
+MIN_BYTES = 1 << 24  # of a buffer; two smaller ones stay in the last cache from step to step
+MIN_ROW = 128  # elements; shorter rows gain more from being joined
+MAX_COST = 24  # simple instructions for each buffer that a kernel touches; with more, it does not wait for memory
+MAX_STAGES = 10
+ROWS_PER_HALO_ROW = 4  # of a tile, so that an eighth of the work is done twice
+STRIP_BYTES = 1 << 17  # where the halo allows so little, two strips stay in the second cache
+MIN_TILES = 16
+
+
+def tile_stencils(tasks: list[Task], specs: Sequence[Spec], kept: Collection[int], room: int) -> list[Task]:
+    """The tasks, with chains in place of some runs of them. `room` is the bytes of scratch memory for a tile."""
+    stages = [_as_stage(task, specs) for task in tasks]
+    last_reader = {k: turn for turn, task in enumerate(tasks) for k in task.reads}
+    tiled, start = [], 0
+    while start < len(tasks):
+        run: list[Stage] = []
+        best, length = tasks[start], 1
+        for stage in stages[start : start + MAX_STAGES]:
+            if stage is None:
+                break
+            run.append(stage)
+            written = (k for member in run for k in member.writes())
+            inner = {k for k in written if k not in kept and last_reader.get(k, len(tasks)) < start + len(run)}
+            if inner and (chain := _chain(run, inner, specs, room)):
+                best, length = chain_task(chain), len(run)
+        tiled.append(best)
+        start += length
+    return tiled
+
+
+def _as_stage(task: Task, specs: Sequence[Spec]) -> Stage | None:
+    """The kernel, if it is light and streams through memory, with the first long axis of its result as its rows."""
+    kernel = task.kernel
+    if not kernel or task.base is not None or kernel.ordered or max(specs[k].nbytes for k in task.writes) < MIN_BYTES:
+        return None
+    if len(kernel.nests()) > 1 or kernel.carried_axis() or any(map(looked_up, kernel.indexes())):
+        return None
+    inner, cost = kernel.loops[-1].axis, sum(op.primitive.cost for op in kernel.ops if op.primitive)
+    is_dense = all(abs(index.coefficient(inner)) <= 1 for index in kernel.indexes())
+    if inner.extent < MIN_ROW or not is_dense or cost > MAX_COST * (len(task.reads) + len(task.writes)):
+        return None
+    if len(kernel.loops) > 1:
+        return Stage(kernel, None, kernel.loops[0].axis)
+    return by_rows(kernel, 1, next(n for n in specs[task.writes[0]].shape if n > 1))
+
+
+def _rows_reached(stage: Stage, at: Index, width: int) -> tuple[int, int]:
+    """The first and last row of a buffer that an access may touch, counted from the stage's own."""
+    low, high = combine([(at, 1), (of(stage.row), -width)]).bounds()
+    return low // width, high // width
+
+
+def _chain(run: Sequence[Stage], inner: Collection[int], specs: Sequence[Spec], room: int) -> Chain | None:
+    widths = {store.buffer: store.at.coefficient(stage.row) for stage in run for store in stage.kernel.stores}
+    halos: dict[int, tuple[int, int]] = {}  # the rows of each buffer that later stages read
+    stages, strips = [], {}
+    for stage in reversed(run):
+        kernel = stage.kernel
+        if any(widths[x.buffer] < 1 or _rows_reached(stage, x.at, widths[x.buffer]) != (0, 0) for x in kernel.stores):
+            return None
+        before, after = halo = _hull(*(halos.get(k, (0, 0)) for k in stage.writes()))
+        if halo != (0, 0) and any(k not in inner for k in stage.writes()):  # two threads would write the same rows
+            return None
+        stages.append(stage._replace(halo=halo))
+        strips.update((k, Strip(widths[k] * specs[k].dtype.itemsize, halo)) for k in stage.writes() if k in inner)
+        for load in (op for op in kernel.ops if op.kind == "load" and op.detail in widths):
+            first, last = _rows_reached(stage, load.at, widths[load.detail])
+            halos[load.detail] = _hull(halos.get(load.detail, (0, 0)), (before + first, after + last))
+    stages.reverse()
+    rows, (before, after) = max(stage.row.extent for stage in stages), _hull(*halos.values())
+    height = max(ROWS_PER_HALO_ROW * (after - before), STRIP_BYTES // max(x.row_bytes for x in strips.values()), 1)
+    strips, size = placed(stages, strips, height)
+    if size > room or height * MIN_TILES > rows:
+        return None
+    return Chain(tuple(stages), 1, rows, height, -(-rows // height), strips, {})
+
+
+def _hull(*halos: tuple[int, int]) -> tuple[int, int]:
+    return min(0, *(before for before, _ in halos)), max(0, *(after for _, after in halos))
