@@ -24,6 +24,20 @@ def test_any_size_and_strides(rng, dtype, rows, depth, columns):
     agree(program, *(whole_numbers(rng, shape, dtype) for shape in shapes), exact=False)
 
 
+@pytest.mark.parametrize("dtypes", ["bfloat16 bfloat16", "float16 float16", "float32 bfloat16", "float16 float32"])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(3, 19, 7), (61, 301, 131)])
+def test_half_floats_are_added_up_in_float32_and_never_copied(rng, dtypes, rows, depth, columns):
+    shapes, (left, right) = [(rows, depth), (depth, columns)], (getattr(nf, name) for name in dtypes.split())
+    a, b = (whole_numbers(rng, shape) for shape in shapes)
+    want = (a @ b).astype(nf.result_type(left, right))
+    for order in ("CC", "CF", "FC", "FF"):
+        x, y = (nf.asarray(z.astype(dtype, turn)) for z, dtype, turn in zip((a, b), (left, right), order, strict=True))
+        with nf.profile() as profile:
+            assert_same(x @ y, want)
+        assert nf.config.device.backend != "cpu" or profile.peak_bytes <= want.nbytes
+    assert_same(x[:, ::2] @ y[::2], (a[:, ::2] @ b[::2]).astype(want.dtype))
+
+
 @pytest.mark.parametrize("name", TARGETS)
 def test_every_width_stays_inside_its_operands(rng, name):
     a, b = whole_numbers(rng, (43, 131)), whole_numbers(rng, (131, 131))

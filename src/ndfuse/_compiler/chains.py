@@ -81,7 +81,7 @@ class Chain(NamedTuple):
 
 
 def placed(stages: Sequence[Stage], strips: Mapping[int, Strip], height: int) -> tuple[dict[int, Strip], int]:
-    """The strips with their offsets, and the bytes that they take. One that is done with leaves its place to another."""
+    """The strips with their offsets, and the bytes that they take. A finished one leaves its place to another."""
     last_reader = {k: turn for turn, stage in enumerate(stages) for k in stage.kernel.reads()}
     taken: dict[int, tuple[int, int]] = {}
     found, size = {}, 0

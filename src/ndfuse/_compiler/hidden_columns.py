@@ -126,9 +126,7 @@ class _Prover:
             for position, op in enumerate(stage.kernel.ops):
                 args, folds = self.args(_Value(number, position)), any(x.axis in stage.columns for x in op.loops)
                 if op.kind == "product" and (folds or (is_cut and stage.adds_up)):
-                    proofs.append(
-                        self._best(_all([self.zero(x), self._finite(y)]) for x, y in (args, reversed(args)))
-                    )
+                    proofs.append(self._best(_all([self.zero(x), self._finite(y)]) for x, y in (args, reversed(args))))
                 elif folds:
                     is_idempotent = op.primitive in (MAXIMUM, MINIMUM)
                     claim = self.even if is_idempotent else self.zero if op.primitive is ADD else None
@@ -138,7 +136,9 @@ class _Prover:
     def _best(self, proofs: Iterable[_Proof | None]) -> _Proof | None:
         """A mask that differs in every matrix and row, as dropout's does, is unlikely to hide whole columns."""
         found = [proof for proof in proofs if proof is not None]
-        return min(found, key=lambda x: sorted((len(self.axes(self.gates[k].mask)) for k in x.gates))[::-1], default=None)
+        return min(
+            found, key=lambda x: sorted(len(self.axes(self.gates[k].mask)) for k in x.gates)[::-1], default=None
+        )
 
     def _is_mask(self, value: _Value) -> bool:
         """Whether it is light, and can be computed before the chain."""
@@ -294,7 +294,9 @@ class _Checks:
         zeros = [(w.copy(x, w.counters(x.stage, hidden), hidden=True), x) for x in sorted(proof.zeros)]
         for x in sorted(proof.scalings):
             op, counters = self.prover.op(x), w.counters(x.stage, ZERO)
-            args = (w.literal(0, op.dtype) if self.prover.moves(y) else w.copy(y, counters) for y in self.prover.args(x))
+            args = (
+                w.literal(0, op.dtype) if self.prover.moves(y) else w.copy(y, counters) for y in self.prover.args(x)
+            )
             zeros.append((w.emit(op._replace(args=tuple(args))), x))
         for x in sorted(proof.finite):
             bound = self._bound(w, x)

@@ -77,7 +77,10 @@ class Store(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """If `ordered`, turns may write the same element, so they must run one after another."""
+    """If `ordered`, turns may write the same element, so they must run one after another.
+
+    Otherwise a store with a combiner raises a *flag*: it sets one bool, in any turn in which its value is true.
+    """
 
     loops: tuple[Loop, ...]
     ops: tuple[Op, ...]
@@ -98,6 +101,10 @@ class Kernel(NamedTuple):
     def product(self) -> Op | None:
         """A kernel has at most one, and then no reduction."""
         return next((op for op in self.ops if op.kind == "product"), None)
+
+    def results(self) -> list[Store]:
+        """The stores that are not flags."""
+        return [store for store in self.stores if self.ordered or store.combiner is None]
 
     def reads(self) -> set[int]:
         return {op.detail for op in self.ops if op.kind == "load"}

@@ -35,8 +35,10 @@ class Task:
 
 
 def kernel_task(kernel: Kernel, base: int | None = None) -> Task:
-    reads = kernel.reads() if base is None else kernel.reads() | {base}
-    return Task(kernel, reads, list(dict.fromkeys(store.buffer for store in kernel.stores)), base=base)
+    """Flags count as read, since an earlier task has given them their memory."""
+    writes = list(dict.fromkeys(store.buffer for store in kernel.results()))
+    reads = kernel.reads().union(store.buffer for store in kernel.stores if store.buffer not in writes)
+    return Task(kernel, reads if base is None else reads | {base}, writes, base=base)
 
 
 def chain_task(chain: Chain) -> Task:

@@ -7,12 +7,14 @@ from math import prod
 from typing import NamedTuple, Protocol
 
 from ndfuse._compiler.costs import Estimates, costly_scattered
+from ndfuse._compiler.flags import flag_tests
 from ndfuse._compiler.groups import Group
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
 from ndfuse._compiler.lower import lower
 from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
 from ndfuse._compiler.products import as_reduction
+from ndfuse._compiler.recompute import recompute_at_peak
 from ndfuse._compiler.repack import repacked
 from ndfuse._compiler.row_tiles import tile_rows
 from ndfuse._compiler.rows import joined_rows, may_join_rows
@@ -54,6 +56,10 @@ class Preferences(Protocol):
     @property
     def tile_bytes(self) -> int:
         """The scratch memory that a chain of kernels has for one tile, or 0 if the back end runs no chains."""
+
+    @property
+    def raises_flags(self) -> bool:
+        """Whether its kernels can."""
 
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         """The turns of a reduction's outer loop in a block, or None to keep it whole. Not a matter of threads."""
@@ -98,6 +104,8 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     tasks = [_summed(program, task) if task.call in summed else task for task in tasks]
     if backend.tile_bytes and len(tasks) > 1 and not _has_varying_numbers(program):
         tasks = tile_stencils(tile_rows(tasks, specs, kept, backend.tile_bytes), specs, kept, backend.tile_bytes)
+    tasks = recompute_at_peak(tasks, specs, kept)
+    tasks = flag_tests(tasks, specs) if backend.raises_flags else tasks
     tasks = [part for task in tasks for part in _repack(task, backend, specs)]
     tasks = [part for task in tasks for part in _split(task, backend, specs)]
     tasks = [_join_rows(task, backend, specs) for task in plan_memory(program, tasks, specs, kept)]

@@ -102,7 +102,11 @@ def _operand(
     program: Program, position: int, at: Coordinates, own: frozenset[Axis], stored: Collection[int]
 ) -> Operand:
     found = Operand(position, ravel(at, contiguous(program[position].shape).strides))
-    while program[position].primitive is VIEW and position not in stored:
+    while position not in stored and (program[position].primitive is VIEW or _is_widening(program, position)):
+        if program[position].primitive is CAST:
+            found = found._replace(buffer=program[position].inputs[0]) if found.buffer == position else found
+            (position,) = program[position].inputs
+            continue
         (base,), (layout,) = program[position].inputs, program[position].params
         index = ravel(at, layout.strides, layout.offset)
         if len(index.atoms()) > 4 * MAX_INDEX_STEPS:
@@ -111,6 +115,12 @@ def _operand(
             found = Operand(base, index)
         position, at = base, VIEW.pieces(at, program[base], layout)[0].coordinates
     return found
+
+
+def _is_widening(program: Program, position: int) -> bool:
+    """Whether it makes float32 of half floats, which a product can do as it reads them."""
+    x = program[position]
+    return x.primitive is CAST and x.dtype == dtypes.FLOAT32 and program[x.inputs[0]].dtype in dtypes.HALF
 
 
 def as_reduction(a: Layout, b: Layout, dtype: DType, buffers: Sequence[int]) -> Kernel:

@@ -19,6 +19,7 @@ from ndfuse._compiler.ir import Kernel, Op, Store, axes_of, looked_up, pruned, r
 from ndfuse._compiler.loops import shifted
 from ndfuse._compiler.memory import Task, chain_task, kernel_task
 from ndfuse._compiler.repack import LINE
+from ndfuse._core.dtypes import HALF
 from ndfuse._ir.index import Index, combine, of
 from ndfuse._ir.primitive import Spec
 from ndfuse._ir.primitives.arithmetic import ADD
@@ -241,10 +242,13 @@ def _pitch(width: int, itemsize: int) -> int:
 
 
 def _can_add_up(stage: Stage, product: Op) -> bool:
-    """A tile's terms are reached by moving each operand's address, so they must be evenly spaced."""
+    """A tile's terms are reached by moving each operand's address, so they must be evenly spaced.
+
+    A total of half floats would be rounded for each tile.
+    """
     left, right = (stage.kernel.ops[k] for k in product.args)
     others = (of(atom) for load in (left, right) for atom, _ in load.at.terms if atom != stage.row)
-    return left.detail != right.detail and stage.row not in axes_of(others)
+    return left.detail != right.detail and product.dtype not in HALF and stage.row not in axes_of(others)
 
 
 def _split_total(kernel: Kernel, parts: int, specs: list[Spec]) -> tuple[Kernel, Kernel]:

@@ -5,12 +5,12 @@ Neighbouring tiles both compute the rows between them, with the same operations,
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from ndfuse._compiler.chains import Chain, Stage, Strip, by_rows, placed
-from ndfuse._compiler.ir import looked_up
+from ndfuse._compiler.chains import Chain, Stage, Strip, by_rows, counter, placed
+from ndfuse._compiler.ir import Kernel, Op, Store, looked_up, loop_over
 from ndfuse._compiler.memory import Task, chain_task
-from ndfuse._ir.index import Index, combine, of
+from ndfuse._ir.index import Axis, Index, combine, of
 from ndfuse._ir.primitive import Spec
 
 MIN_BYTES = 1 << 24  # of a buffer; two smaller ones stay in the last cache from step to step
@@ -22,7 +22,7 @@ STRIP_BYTES = 1 << 17  # where the halo allows so little, two strips stay in the
 MIN_TILES = 16
 
 
-def tile_stencils(tasks: list[Task], specs: Sequence[Spec], kept: Collection[int], room: int) -> list[Task]:
+def tile_stencils(tasks: list[Task], specs: list[Spec], kept: Collection[int], room: int) -> list[Task]:
     """The tasks, with chains in place of some runs of them. `room` is the bytes of scratch memory for a tile."""
     stages = [_as_stage(task, specs) for task in tasks]
     last_reader = {k: turn for turn, task in enumerate(tasks) for k in task.reads}
@@ -30,15 +30,18 @@ def tile_stencils(tasks: list[Task], specs: Sequence[Spec], kept: Collection[int
     while start < len(tasks):
         run: list[Stage] = []
         best, length = tasks[start], 1
+        specs_of_best: list[Spec] = []
         for stage in stages[start : start + MAX_STAGES]:
             if stage is None:
                 break
             run.append(stage)
             written = (k for member in run for k in member.writes())
             inner = {k for k in written if k not in kept and last_reader.get(k, len(tasks)) < start + len(run)}
-            if inner and (chain := _chain(run, inner, specs, room)):
-                best, length = chain_task(chain), len(run)
+            added: list[Spec] = []
+            if inner and (chain := _chain(run, inner, specs, added, room)):
+                best, length, specs_of_best = chain_task(chain), len(run), added
         tiled.append(best)
+        specs += specs_of_best
         start += length
     return tiled
 
@@ -65,29 +68,54 @@ def _rows_reached(stage: Stage, at: Index, width: int) -> tuple[int, int]:
     return low // width, high // width
 
 
-def _chain(run: Sequence[Stage], inner: Collection[int], specs: Sequence[Spec], room: int) -> Chain | None:
+def _chain(
+    run: Sequence[Stage], inner: Collection[int], specs: Sequence[Spec], added: list[Spec], room: int
+) -> Chain | None:
+    """`inner` are the buffers that only the run reads. New ones are `added`, and numbered after the `specs`."""
     widths = {store.buffer: store.at.coefficient(stage.row) for stage in run for store in stage.kernel.stores}
+    if min(widths.values()) < 1:
+        return None
     halos: dict[int, tuple[int, int]] = {}  # the rows of each buffer that later stages read
-    stages, strips = [], {}
+    names: dict[int, int] = {}  # of their strips
+    stages, strips, copies = list[Stage](), {}, []
     for stage in reversed(run):
         kernel = stage.kernel
-        if any(widths[x.buffer] < 1 or _rows_reached(stage, x.at, widths[x.buffer]) != (0, 0) for x in kernel.stores):
+        if any(_rows_reached(stage, x.at, widths[x.buffer]) != (0, 0) for x in kernel.stores):
             return None
         before, after = halo = _hull(*(halos.get(k, (0, 0)) for k in stage.writes()))
-        if halo != (0, 0) and any(k not in inner for k in stage.writes()):  # two threads would write the same rows
-            return None
+        for k in stage.writes():
+            if k in inner or halo != (0, 0):
+                names[k] = k if k in inner else len(specs) + len(added)
+                strips[names[k]] = Strip(widths[k] * specs[k].dtype.itemsize, halo)
+            if names.get(k, k) != k:  # a row of a result is stored by one thread alone
+                added.append(specs[k])
+                copies.append(len(stages))
+                stages.append(_copy(names[k], k, stage.row.extent, widths[k], specs[k]))
         stages.append(stage._replace(halo=halo))
-        strips.update((k, Strip(widths[k] * specs[k].dtype.itemsize, halo)) for k in stage.writes() if k in inner)
         for load in (op for op in kernel.ops if op.kind == "load" and op.detail in widths):
             first, last = _rows_reached(stage, load.at, widths[load.detail])
             halos[load.detail] = _hull(halos.get(load.detail, (0, 0)), (before + first, after + last))
-    stages.reverse()
+    stages = [stage if k in copies else _renamed(stage, names) for k, stage in enumerate(stages)][::-1]
     rows, (before, after) = max(stage.row.extent for stage in stages), _hull(*halos.values())
     height = max(ROWS_PER_HALO_ROW * (after - before), STRIP_BYTES // max(x.row_bytes for x in strips.values()), 1)
     strips, size = placed(stages, strips, height)
     if size > room or height * MIN_TILES > rows:
         return None
     return Chain(tuple(stages), 1, rows, height, -(-rows // height), strips, {})
+
+
+def _copy(source: int, target: int, rows: int, width: int, spec: Spec) -> Stage:
+    row, column = Axis(0, rows), Axis(1, width)
+    at, loops = combine([(of(row), width), (counter(column), 1)]), (row, column)[: 1 + (width > 1)]
+    load = Op("load", spec.dtype, detail=source, at=at)
+    return Stage(Kernel(tuple(map(loop_over, loops)), (load,), (Store(target, at, 0),)), None, row)
+
+
+def _renamed(stage: Stage, names: Mapping[int, int]) -> Stage:
+    kernel = stage.kernel
+    ops = tuple(op._replace(detail=names.get(op.detail, op.detail)) if op.kind == "load" else op for op in kernel.ops)
+    stores = tuple(store._replace(buffer=names.get(store.buffer, store.buffer)) for store in kernel.stores)
+    return stage._replace(kernel=kernel._replace(ops=ops, stores=stores))
 
 
 def _hull(*halos: tuple[int, int]) -> tuple[int, int]:

@@ -20,7 +20,9 @@ def label(program: Program, task: Task) -> str:
         return f"{program[task.call].primitive} of {shapes}"
     if chain := task.chain:
         kind = "tiles that skip hidden columns" if chain.skipping else "tiles"
-        return f"{len(chain.stages)} kernels on {kind}, of {chain.height} rows: {_names([x.kernel for x in chain.stages])}"
+        return (
+            f"{len(chain.stages)} kernels on {kind}, of {chain.height} rows: {_names([x.kernel for x in chain.stages])}"
+        )
     if task.kernel is None:
         return "nothing, for an empty result"
     return f"{_names([task.kernel])} over {[loop.axis.extent for nest in task.kernel.nests() for loop in nest]}"

@@ -10,7 +10,7 @@ import llvmlite
 
 from ndfuse._backends.cpu.memory import TILE_BYTES, HostBuffer, Pool
 from ndfuse._backends.cpu.target import Target, host_target
-from ndfuse._core.dtypes import DType, HostArray
+from ndfuse._core.dtypes import DType, HostArray, compute_dtype
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
@@ -43,7 +43,7 @@ MAX_TUNED = 256  # kernels
 class CpuBackend:
     """`load` compiles the routines that kernels share, through the runtime's caches."""
 
-    tile_bytes = TILE_BYTES
+    tile_bytes, raises_flags = TILE_BYTES, True
 
     def __init__(self, load: Callable[[str, Source], Any]) -> None:
         self._load = load
@@ -66,9 +66,9 @@ class CpuBackend:
         sequencer: Sequencer = self._load(self.identity, sequence.SequenceSource(host_target()))
         return sequencer
 
-    def multiplier(self, dtype: DType) -> int:
+    def multiplier(self, left: DType, right: DType) -> int:
         """The address of the routine that kernels with a matrix product call. It stays loaded."""
-        source = multiply.MultiplySource(self.target, dtype)
+        source = multiply.MultiplySource(self.target, compute_dtype(left), (left, right))
         if source not in self._multipliers:
             self._multipliers.setdefault(source, self._load(self.identity, source))
         return int(self._multipliers[source]["multiply"])

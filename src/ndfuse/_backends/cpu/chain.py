@@ -148,7 +148,9 @@ class _Writer:
         if stage.adds_up and (product := kernel.product()):  # its terms count from 0
             stops[stage.row] = self.stop - self.start
             for load in (kernel.ops[k] for k in product.args):
-                addresses[load.detail] += self.start * self._number(load.at.coefficient(stage.row) * load.dtype.itemsize)
+                addresses[load.detail] += self.start * self._number(
+                    load.at.coefficient(stage.row) * load.dtype.itemsize
+                )
         numbers = self._table(launch.numbers)
         if stops:
             shared, numbers = numbers, f.stack(f"[{len(launch.numbers)} x i64]")

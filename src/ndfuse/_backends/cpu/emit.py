@@ -31,6 +31,7 @@ from ndfuse._core.dtypes import FLOAT64, INT64, UINT8, DType
 from ndfuse._ir.builder import Value
 from ndfuse._ir.index import ZERO, Axis, Index, of
 from ndfuse._ir.primitives.arithmetic import MULTIPLY
+from ndfuse._ir.primitives.conversion import CAST
 
 LANE_BLOCK = 8  # terms that a lane of a compensated sum adds plainly: half of what NumPy's pairwise sum does
 MIN_WEIGHTS = 4  # fewer are not worth compiling a loop twice
@@ -209,7 +210,7 @@ class _Emitter:
         """Whether the axis runs along rows of narrow elements, whose tails are long, and a turn can start anywhere."""
         source, loops = self.source, self.kernel.loops
         has_rows = len(loops) > 1 and axis == loops[-1].axis and not self.kernel.ordered
-        is_narrow = not any(source.target.masks(self.ops[store.value].dtype) for store in self.kernel.stores)
+        is_narrow = not any(source.target.masks(self.ops[store.value].dtype) for store in self.kernel.results())
         return has_rows and is_narrow and not (source.streaming or source.blocks or self.periodic)
 
     def _stores_over_no_input(self) -> Value:
@@ -358,8 +359,19 @@ class _Emitter:
     def _apply(self, op: Op, args: list[Value], first_dtype: DType, *params: Any) -> Value:
         assert op.primitive is not None
         f = self.f
-        f.lanes = max(x.lanes for x in args)
+        f.lanes, target = max(x.lanes for x in args), self.source.target
+        is_truncation = op.primitive is CAST and op.dtype == INT64 and args[0].dtype.kind == "f"
+        if is_truncation and f.lanes > 1 and target.is_x86 and not target.has("avx512dq"):
+            return self._truncated(args[0])
         return rounded(f, op.primitive.rule(first_dtype)(f, *args, *params), op.dtype)
+
+    def _truncated(self, x: Value) -> Value:
+        """Floats as int64. Only AVX-512 converts whole vectors to those, so go through int32 where they all fit."""
+        f, narrow = self.f, self.f.cast(x, dtypes.INT32)
+        result = Variable(f, f.cast(narrow, INT64))
+        with f.when(f.any_lane(~(f.abs(x) < 2.0**31)), rare=True):
+            result.set(f.cast(x, INT64))
+        return result.get()
 
     def _reduce(self, positions: list[int], scope: Scope) -> None:
         ops = [self.ops[k] for k in positions]
@@ -387,12 +399,21 @@ class _Emitter:
         for k, position in enumerate(positions):
             scope.values[position] = fold(self.f, [row[k] for row in accumulators.values()], lanes)
 
+    def _raise_flag(self, flag: str, value: Value, mask: Value | None) -> None:
+        """Threads that raise one flag all store the same byte. Only the first need take its cache line."""
+        f = self.f
+        with f.when(f.any_lane(value if mask is None else value & mask), rare=True), f.when(f.read(flag, UINT8) == 0):
+            f.write(flag, f.constant(1, UINT8))
+
     def _stores(self, scope: Scope) -> None:
         for number, (buffer, index, position, combiner) in enumerate(self.kernel.stores):
             if rows := self.rows.get((True, number)):
                 rows.memory.store(rows.place(index, scope), scope.values[position])
                 continue
             value, dtype, place = scope.values[position], self.ops[position].dtype, scope.place(index)
+            if combiner is not None and not self.kernel.ordered:
+                self._raise_flag(self.f.element(self.buffers[buffer], dtype, place.first), value, scope.mask)
+                continue
             memory = Memory(self.f, self.buffers[buffer], dtype, scope.lanes, scope.mask)
             if self.source.stores_prefetch:
                 prefetch(self.source.stores_prefetch, memory, index, self.kernel.loops, scope)

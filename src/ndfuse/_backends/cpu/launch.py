@@ -47,7 +47,7 @@ class CpuLaunch:
         streaming = not in_place and tuning.streams()
         numbers = (*generic.numbers, *(n for columns in tuning.blocks.values() for n in (columns.start, len(columns))))
         if product := kernel.product():
-            numbers += (backend.multiplier(product.dtype),)
+            numbers += (backend.multiplier(*(kernel.ops[k].dtype for k in product.args)),)
         ahead = tuning.prefetched(), None if streaming else tuning.stores_prefetch
         self.source = KernelSource(
             backend.target,

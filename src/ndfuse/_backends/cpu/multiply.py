@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ndfuse._backends.cpu.access import CACHE_LINE
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
 from ndfuse._backends.cpu.target import NativeSource, Target, link
+from ndfuse._backends.storage import from_memory, stored_as
 from ndfuse._core.dtypes import INT64, DType
 from ndfuse._ir.builder import Value
 
@@ -43,25 +44,38 @@ def panel_width(target: Target, dtype: DType) -> int:
 class MultiplySource(NativeSource):
     """`multiply(*POINTERS, *NUMBERS)`. It sets whole vectors of an even number of rows, or adds if it `continues`.
 
-    A table must be readable for a vector beyond its end.
+    A table must be readable for a vector beyond its end. Half floats are widened as they are packed.
     """
 
     dtype: DType
+    operands: tuple[DType, ...] = ()  # the dtypes of the left and the right one, if they are not that
 
     def text(self) -> str:
         module = Module()
-        _Multiplier(module, self.target, self.dtype).write()
+        _Multiplier(module, self.target, self.dtype, self.operands or (self.dtype, self.dtype)).write()
         return str(module)
 
     def load(self, binary: bytes) -> Any:
         return link(binary, "multiply")
 
 
+class _Operand(NamedTuple):
+    f: Function
+    dtype: DType
+
+    def at(self, pointer: str, offset: Value | int) -> str:
+        return self.f.element(pointer, self.dtype, offset if isinstance(offset, Value) else self.f.integer(offset))
+
+    def read(self, pointer: str, offset: Value, lanes: int = 1) -> Value:
+        return from_memory(self.f, self.f.read(self.at(pointer, offset), stored_as(self.dtype), lanes), self.dtype)
+
+
 class _Multiplier:
-    def __init__(self, module: Module, target: Target, dtype: DType) -> None:
+    def __init__(self, module: Module, target: Target, dtype: DType, operands: tuple[DType, ...]) -> None:
         parameters = [*(f"ptr %{name}" for name in POINTERS), *(f"i64 %{name}" for name in NUMBERS)]
         self.f = f = Function(module, f"void @multiply({', '.join(parameters)})")
         self.pitch, self.rows, self.terms, self.columns, self.continues = (Value(f, INT64, f"%{n}") for n in NUMBERS)
+        self.left, self.right = (_Operand(f, given) for given in operands)
         self.dtype, self.lanes, self.width = dtype, target.vector_bytes // dtype.itemsize, panel_width(target, dtype)
         self.padded = (self.columns + (self.lanes - 1)) & -self.lanes
         self.panels = f.scratch(DEPTH * TILE_ROW_BYTES)
@@ -98,14 +112,37 @@ class _Multiplier:
 
     def _multiply_strip(self, row: Value, copy: str, is_packed: Value) -> None:
         f, height = self.f, self.f.min((self.rows - row + 1) & -2, ROWS)
-        starts = [self._either(is_packed, self._at(copy, k), self._left_row(row + k)) for k in range(ROWS)]
-        terms = self._either(is_packed, self.strip_terms, "%left_terms")
+        if self.left.dtype == self.dtype:
+            lines, line_terms = [self._left_row(row + k) for k in range(ROWS)], "%left_terms"
+        else:
+            with f.when(~is_packed):
+                self._widen_rows(row, copy)
+            lines = [self._at(copy, k * DEPTH) for k in range(ROWS)]
+            line_terms = f.module.table(np.arange(DEPTH, dtype=INT64))
+        starts = [self._either(is_packed, self._at(copy, k), line) for k, line in enumerate(lines)]
+        terms = self._either(is_packed, self.strip_terms, line_terms)
         for rows in range(ROWS, 0, -2):
             with f.when(height == rows):
                 for column, width in self._panels():
                     if (rows, width) == (ROWS, self.width):
                         self._prefetch_left(row + ROWS, column)
                     self._multiply(starts[:rows], terms, row, column, width)
+
+    def _widen_rows(self, row: Value, copy: str) -> None:
+        """Copy a strip of the left operand, a row after another."""
+        f, lanes, sources = self.f, self.lanes, [self._left_row(row + k) for k in range(ROWS)]
+
+        def widen(term: Value, count: int) -> None:
+            offset = self._offset("%left_terms", term)
+            for k, source in enumerate(sources):
+                f.write(self._at(copy, term + k * DEPTH), self.left.read(source, offset, count))
+
+        with f.count(f.integer(0), self.terms, lanes) as term:
+            is_dense = (term + lanes <= self.terms) & self._are_neighbours("%left_terms", term, lanes)
+            with f.when(is_dense):
+                widen(term, lanes)
+            with f.count(term, f.select(is_dense, term, f.min(term + lanes, self.terms))) as single:
+                widen(single, 1)
 
     def _panels(self) -> Iterator[tuple[Value, int]]:
         """Loops over the whole panels, and then over halves of one, down to a vector."""
@@ -125,26 +162,26 @@ class _Multiplier:
         """The last vector is filled up with the last column."""
         f, zero, lanes = self.f, self.f.integer(0), self.lanes
         dense = self._run("%column_offsets", zero, self.columns) & -lanes
-        start = self._at("%right", self._offset("%column_offsets", zero))
+        start = self.right.at("%right", self._offset("%column_offsets", zero))
         with f.count(zero, f.select(dense > 0, self.terms, 0)) as term:
-            source = self._at(start, self._offset("%right_terms", term))
-            ahead = self._at(start, self._offset("%right_terms", f.min(term + _AHEAD, self.terms - 1)))
+            source = self.right.at(start, self._offset("%right_terms", term))
+            ahead = self.right.at(start, self._offset("%right_terms", f.min(term + _AHEAD, self.terms - 1)))
             with f.count(zero, dense, lanes) as column:
-                x = f.read(self._at(source, column), self.dtype, lanes)
+                x = self.right.read(source, column, lanes)
                 f.write(self._at(self._packed(column), term * self.width), x)
-                f.prefetch(self._at(ahead, column))
+                f.prefetch(self.right.at(ahead, column))
         with f.count(dense, self.padded, 4) as column:
             self._pack_four_columns(column)
 
     def _pack_four_columns(self, column: Value) -> None:
         f, lanes, panel = self.f, self.lanes, self._packed(column)
         last = self.columns - 1
-        sources = [self._at("%right", self._offset("%column_offsets", f.min(column + k, last))) for k in range(4)]
+        sources = [self.right.at("%right", self._offset("%column_offsets", f.min(column + k, last))) for k in range(4)]
         with f.count(f.integer(0), self.terms, lanes) as term:
             across = (term + lanes <= self.terms) & self._are_neighbours("%right_terms", term, lanes)
             with f.when(across):  # the operand is transposed, so shuffle it back
                 offset = self._offset("%right_terms", term)
-                a, b, c, d = (f.read(self._at(source, offset), self.dtype, lanes) for source in sources)
+                a, b, c, d = (self.right.read(source, offset, lanes) for source in sources)
                 pairs = [f.shuffle(x, range(2 * lanes), y) for x, y in ((a, b), (c, d))]
                 mixed = f.shuffle(pairs[0], [lane + k * lanes for lane in range(lanes) for k in range(4)], pairs[1])
                 for lane in range(lanes):
@@ -153,12 +190,12 @@ class _Multiplier:
                     )
             with f.count(term, f.select(across, term, f.min(term + lanes, self.terms))) as single:
                 offset = self._offset("%right_terms", single)
-                scalars = [f.read(self._at(source, offset), self.dtype) for source in sources]
+                scalars = [self.right.read(source, offset) for source in sources]
                 f.write(self._at(panel, single * self.width), f.pack(scalars))
 
     def _left_row(self, row: Value) -> str:
         """The last row is repeated as often as needed."""
-        return self._at("%left", self._offset("%row_offsets", self.f.min(row, self.rows - 1)))
+        return self.left.at("%left", self._offset("%row_offsets", self.f.min(row, self.rows - 1)))
 
     def _pack_left(self, first: Value) -> Value:
         """Copy some strips of a transposed operand, a term after another, and give the number of rows.
@@ -170,12 +207,12 @@ class _Multiplier:
         rows = f.select(self.columns >= _PACKED_FROM * self.width, run - run % ROWS, 0)
         start = self._left_row(first)
         with f.count(zero, f.select(rows > 0, self.terms, 0)) as term:
-            source = self._at(start, self._offset("%left_terms", term))
-            ahead = self._at(start, self._offset("%left_terms", f.min(term + _AHEAD, self.terms - 1)))
-            for line in range(0, _STRIPS * ROWS + 1, CACHE_LINE // self.dtype.itemsize):
-                f.prefetch(self._at(ahead, line))
+            source = self.left.at(start, self._offset("%left_terms", term))
+            ahead = self.left.at(start, self._offset("%left_terms", f.min(term + _AHEAD, self.terms - 1)))
+            for line in range(0, _STRIPS * ROWS + 1, CACHE_LINE // self.left.dtype.itemsize):
+                f.prefetch(self.left.at(ahead, line))
             with f.count(zero, rows, ROWS) as row:
-                x = f.read(self._at(source, row), self.dtype, ROWS)
+                x = self.left.read(source, row, ROWS)
                 f.write(self._at(self.strips, row * DEPTH + term * ROWS), x)
         return rows
 
@@ -183,7 +220,7 @@ class _Multiplier:
         """A part of the next rows with each panel."""
         offset = self._offset("%left_terms", self.f.min(column, self.terms - 1))
         for k in range(ROWS):
-            self.f.prefetch(self._at(self._left_row(row + k), offset))
+            self.f.prefetch(self.left.at(self._left_row(row + k), offset))
 
     def _next_block(self, row: Value, column: Value) -> tuple[Variable, Value]:
         """Where a strip starts to ask for the right operand's next block, and its step from term to term.
@@ -211,8 +248,8 @@ class _Multiplier:
                     for left in starts:
                         f.prefetch(self._at(left, later))
                 elif count == _UNROLL:
-                    for line in range(0, width, CACHE_LINE // dtype.itemsize):
-                        f.prefetch(self._at(self._at("%right", ahead.get()), line))
+                    for line in range(0, width, CACHE_LINE // self.right.dtype.itemsize):
+                        f.prefetch(self.right.at(self.right.at("%right", ahead.get()), line))
                     ahead.set(ahead.get() + step)
                 if count > 1 and len(starts) * len(offsets) > _MAX_UNROLLED:
                     with f.count(term, term + count) as k:

@@ -9,9 +9,10 @@ from ndfuse._backends.cpu.llvm import Variable, typed
 from ndfuse._backends.cpu.multiply import DEPTH, PACKING_BYTES, TILE_ROW_BYTES, TILE_ROWS
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import Target
+from ndfuse._backends.storage import rounded
 from ndfuse._compiler.ir import Kernel, Op, axes_of
 from ndfuse._compiler.plan import ProductForm
-from ndfuse._core.dtypes import FLOAT32, FLOAT64, HALF, INT64, DType
+from ndfuse._core.dtypes import FLOAT32, FLOAT64, HALF, INT64, DType, compute_dtype
 from ndfuse._ir.builder import Value
 from ndfuse._ir.index import Axis, Index, of
 
@@ -22,10 +23,11 @@ _LANES = 4  # of offsets
 
 def is_generated(target: Target, form: ProductForm) -> bool:
     """Packing would not pay for a product with a vector, and BLAS computes only half of a symmetric one."""
-    if form.is_symmetric and not form.has_windows and form.rows * form.depth * form.columns >= HALVED_FROM:
+    is_halved = form.is_symmetric and not form.has_windows and form.dtype not in HALF
+    if is_halved and form.rows * form.depth * form.columns >= HALVED_FROM:
         return False
     has_fma = target.has("fma") or not target.is_x86
-    return has_fma and form.dtype in (FLOAT32, FLOAT64) and form.rows > 1 and form.columns > 1
+    return has_fma and form.dtype in (FLOAT32, FLOAT64, *HALF) and form.rows > 1 and form.columns > 1
 
 
 def is_summed(dtype: DType, results: int, terms: int) -> bool:
@@ -40,7 +42,7 @@ class ProductTile:
         self, kernel: Kernel, product: Op, buffers: Sequence[str], bounds: Mapping[Axis, Sequence[Value]], scope: Scope
     ) -> None:
         self.f = f = scope.f
-        self.scope, self.dtype = scope, product.dtype
+        self.scope, self.given, self.dtype = scope, product.dtype, compute_dtype(product.dtype)
         self.starts = {loop.axis: bounds[loop.axis][0] for loop in kernel.loops[-2:]}
         (row, column), ((term, (depth,)),) = self.starts, product.loops
         rows, columns = (bounds[axis][1] - bounds[axis][0] for axis in self.starts)
@@ -83,7 +85,9 @@ class ProductTile:
     def read(self, scope: Scope) -> Value:
         row, column = (scope.atoms[axis] - start for axis, start in self.starts.items())
         place = Place(row * self.pitch + column, int(scope.lanes > 1))
-        return Memory(self.f, self.results, self.dtype, scope.lanes, None).load(place, None)
+        return rounded(
+            self.f, Memory(self.f, self.results, self.dtype, scope.lanes, None).load(place, None), self.given
+        )
 
 
 def _split(index: Index, axis: Axis) -> tuple[Index, Index]:

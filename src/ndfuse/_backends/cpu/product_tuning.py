@@ -12,6 +12,7 @@ from ndfuse._backends.cpu.row_blocks import RowBlock
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.traffic import MAX_TILES, Tiling, Traffic
 from ndfuse._compiler.ir import Kernel, Op
+from ndfuse._core.dtypes import compute_dtype
 from ndfuse._core.settings import config
 
 PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
@@ -29,7 +30,7 @@ class ProductTuning(Traffic):
 
     def __init__(self, kernel: Kernel, target: Target, product: Op) -> None:
         super().__init__(kernel, target, [kernel.loops[-1].axis])
-        self._dtype, self._term = product.dtype, product.loops[0].axis
+        self._dtype, self._term = compute_dtype(product.dtype), product.loops[0].axis
         self.accesses = [access for access in self.accesses if self._term not in access[1]]
 
     @cached_property

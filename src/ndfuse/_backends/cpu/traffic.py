@@ -121,7 +121,7 @@ class Traffic(Tuning):
 
     def _bytes_written(self) -> int:
         kernel = self.kernel
-        return typical(turns(kernel.loops)) * sum(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
+        return typical(turns(kernel.loops)) * sum(kernel.ops[store.value].dtype.itemsize for store in kernel.results())
 
     def _way_ahead(self, load: Op, axis: Axis) -> Prefetch | None:
         steps = {atom: abs(typical(n)) * load.dtype.itemsize for atom, n in load.at.terms if isinstance(atom, Axis)}
@@ -139,7 +139,7 @@ class Traffic(Tuning):
     def streams(self) -> bool:
         """Whether to store around the caches: the kernel outgrows them, and each vector of results is aligned."""
         kernel = self.kernel
-        width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.stores)
+        width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.results())
         if typical(turns(kernel.loops)) * width < MIN_STREAMED or self.parallel[-1] not in self.vector_axes:
             return False
         if sum(self._bytes_read(self.loads).values()) + self._bytes_written() < STREAMING_FROM:
@@ -147,10 +147,12 @@ class Traffic(Tuning):
         inner = self.parallel[-1]
         lanes = self.stages(inner)[0].lanes
         stepped = any(isinstance(atom, Step | Quotient) for index in kernel.indexes() for atom in index.atoms())
-        jumps = [n for _, at, *_ in kernel.stores for n in (at.constant, *(f for axis, f in at.terms if axis != inner))]
+        jumps = [
+            n for _, at, *_ in kernel.results() for n in (at.constant, *(f for axis, f in at.terms if axis != inner))
+        ]
         has_long_rows = typical(inner.extent) * width >= LONG_ROW_BYTES
         grain = min(lanes, self.target.vector_bytes // width) if has_long_rows else lanes
-        dense = all(store.at.coefficient(inner) == 1 for store in kernel.stores)
+        dense = all(store.at.coefficient(inner) == 1 for store in kernel.results())
         aligned = dense and all(is_multiple(n, grain) for n in jumps)
         return self.target.is_x86 and aligned and not stepped and lanes * width >= 32
 

@@ -71,7 +71,7 @@ class Tuning:
         self.accesses: list[tuple[DType, frozenset[Axis], Index, tuple[Index, ...]]] = [
             (op.dtype, self.free[k], op.at, op.guards) for k, op in self.loads.items()
         ]
-        self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.stores]
+        self.accesses += [(kernel.ops[s.value].dtype, frozenset(self.parallel), s.at, ()) for s in kernel.results()]
         self._repackable = {k: op.at for k, op in self.loads.items() if is_free_to_repack(op, self._runs(self.free[k]))}
         self._blocks_along: dict[Axis, dict[RowBlock, range]] = {}
         self._stages: dict[Axis, tuple[Stage, ...]] = {}

@@ -115,6 +115,10 @@ class GpuBackend(ABC):
     def identity(self) -> str: ...
 
     @property
+    def raises_flags(self) -> bool:
+        return False
+
+    @property
     def tile_bytes(self) -> int:
         return 0
 

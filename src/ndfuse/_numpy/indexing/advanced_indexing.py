@@ -84,6 +84,10 @@ def coordinates(positions: Array, shape: Shape) -> list[Array]:
 
 def _check_bounds(indexes: Sequence[ArrayIndex], shape: Shape) -> bool:
     """Raise if an index is out of range, and say whether any may be negative."""
+    # Bytes cannot miss a table of 256 entries.
+    indexes = [x for x in indexes if x.array.dtype.kind != "u" or 256**x.array.dtype.itemsize > shape[x.axes[0]]]
+    if not indexes:
+        return False
     lengths = [shape[index.axes[0]] for index in indexes]
     arrays = [astype(x, INT64) if x.dtype == UINT64 else x for x, *_ in indexes]
 
