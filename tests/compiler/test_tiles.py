@@ -5,11 +5,18 @@ import pytest
 import torch
 
 import ndfuse as nf
+from ndfuse._backends.cpu.memory import KERNEL_SCRATCH_BYTES, TEMPORARY_BYTES, WORKSPACE
 from ndfuse._compiler import plan, row_tiles, stencil_tiles
 from ndfuse._runtime.executable import executable_for
+from ndfuse._transforms.compile.segment import segment_for
 from ndfuse.nn import functional
 
 pytestmark = pytest.mark.cpu_only
+
+
+def forget_plans():
+    executable_for.cache_clear()
+    segment_for.cache_clear()
 
 
 @pytest.fixture
@@ -25,9 +32,9 @@ def chains(monkeypatch):
     monkeypatch.setattr(row_tiles, "MIN_WIDE_BYTES", 0)
     for name, value in {"MIN_BYTES": 0, "STRIP_BYTES": 0, "MIN_TILES": 2, "MIN_ROW": 16}.items():
         monkeypatch.setattr(stencil_tiles, name, value)
-    executable_for.cache_clear()
+    forget_plans()
     yield found
-    executable_for.cache_clear()
+    forget_plans()
 
 
 def softmax(xp, scores):
@@ -93,7 +100,20 @@ def test_rows_in_tiles_match_torch_with_their_gradients(chains, operands, name):
     assert len(chains) >= 3 and chains[-1].totals
 
 
-def gradients_by_hand(xp, q, k, v, offsets):
+@pytest.mark.parametrize("gradient", [False, True])
+@pytest.mark.parametrize("name", ["causal", "given mask", "where", "filled", "mildly filled", "linear", "one sequence"])
+def test_no_tile_runs_twice_unless_its_hidden_columns_count(chains, operands, name, gradient):
+    def program(*arrays):
+        return nf.std(PROGRAMS[name][0](nf, *arrays))
+
+    with nf.config.override(num_threads=1):
+        nf.eval(nf.compile(nf.grad(program, (0, 1, 2)) if gradient else program)(*map(nf.asarray, operands)))
+    chain = [chain for chain in chains if chain.skipping][-1]
+    flags = WORKSPACE.memory[TEMPORARY_BYTES + KERNEL_SCRATCH_BYTES + chain.strips[chain.skipping.flags].offset :]
+    assert bool(chain.totals) == gradient and flags[: chain.height].any() == (name == "mildly filled")
+
+
+def both_products(xp, q, k, v, offsets):
     """With plain products, so that each NaN goes wherever NumPy takes it."""
     weights = softmax(xp, q @ k.mT + offsets)
     return weights @ v, weights.mT @ q
@@ -111,7 +131,7 @@ def test_what_a_mask_hides_still_spoils_what_it_would(chains, operands, spoiled,
     else:
         arrays[3][7] = -np.inf
     with np.errstate(all="ignore"):
-        want, got = gradients_by_hand(np, *arrays), gradients_by_hand(nf, *map(nf.asarray, arrays))
+        want, got = both_products(np, *arrays), both_products(nf, *map(nf.asarray, arrays))
         nf.eval(got)
     assert chains[0].skipping
     for x, y in zip(got, want, strict=True):
@@ -146,7 +166,7 @@ def test_dropout_drops_the_same_weights_in_both_passes(chains, operands, monkeyp
     got = gradients()
     assert len(chains) == 2
     monkeypatch.setattr(row_tiles, "MIN_WIDE_BYTES", 1 << 60)
-    executable_for.cache_clear()
+    forget_plans()
     for x, y in zip(got, gradients(), strict=True):
         assert_close(x, np.asarray(y))
 
@@ -162,7 +182,7 @@ def test_attention_stores_no_scores_and_has_the_same_bits_on_any_threads(rng):
     arrays = [nf.asarray(rng.standard_normal((2, 1024, 16), np.float32)) for _ in range(3)]
     results = []
     for threads in (1, 2, 5):
-        executable_for.cache_clear()
+        forget_plans()
         with nf.config.override(num_threads=threads), nf.profile() as profile:
             got = nf.grad(lambda *xs: nf.std(library(nf, *xs, is_causal=True)), (0, 1, 2))(*arrays)
             nf.eval(got)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ndfuse._compiler.ir import Kernel, Loop, loop_over
+from ndfuse._compiler.ir import Kernel, Loop, axes_of, free_axes, loop_over
 from ndfuse._compiler.loops import turns, unused_number
 from ndfuse._compiler.repack import LINE
 from ndfuse._ir.index import ZERO, Atom, Axis, Index, combine, of, unravel
@@ -51,7 +51,6 @@ class Skipping(NamedTuple):
     columns: int
     seen: int  # a buffer of int32: for each row, the number of columns up to the last that it sees
     strides: tuple[int, int]  # of that buffer, for a matrix and for a row
-    last: int  # a strip that is given the last column that was computed, as one int64
     flags: int  # a strip with a bool for each row
     check: Stage
 
@@ -91,10 +90,27 @@ def placed(stages: Sequence[Stage], strips: Mapping[int, Strip], height: int) ->
             length, start = (-(-row_bytes * (height + after - before) // LINE) | 1) * LINE, 0
             for first, stop in sorted(taken.values()):
                 start = stop if first < start + length else start
+            ended = (x for x in taken if last_reader.get(x) == turn and strips[x][:2] == (row_bytes, (0, 0)))
+            if (before, after) == (0, 0) and (sources := [x for x in ended if _may_overwrite(stage, k, x)]):
+                start, _ = taken.pop(sources[0])
             taken[k], found[k] = (start, start + length), strips[k]._replace(offset=start)
             size = max(size, start + length)
         taken = {k: span for k, span in taken.items() if last_reader.get(k, turn) > turn}
     return found, size
+
+
+def _may_overwrite(stage: Stage, result: int, source: int) -> bool:
+    """Whether each row of the source is read in its own place, or folded before any of it is stored."""
+    kernel, parallel = stage.kernel, {loop.axis for loop in stage.kernel.loops}
+    free, per_row = free_axes(kernel.ops), {stage.matrix, stage.row}
+    if kernel.product() or not all(axes <= per_row for op, axes in zip(kernel.ops, free, strict=True) if op.loops):
+        return False
+    store, *others = (x for x in kernel.stores if x.buffer == result)
+    if others or not axes_of([store.at]) >= parallel - per_row:
+        return False
+    loads = ((op, free[k]) for k, op in enumerate(kernel.ops) if op.kind == "load" and op.detail == source)
+    dtype = kernel.ops[store.value].dtype
+    return all(op.dtype == dtype and (op.at == store.at or not axes <= parallel) for op, axes in loads)
 
 
 def by_rows(kernel: Kernel, matrices: int, rows: int) -> Stage | None:

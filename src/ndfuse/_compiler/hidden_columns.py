@@ -1,13 +1,13 @@
 """Leaving out the last columns of a tile, where a mask hides them from all its rows and they can change no result.
 
 A plan knows neither the mask nor the numbers, so it proves only this much: that in the hidden columns of a row, a value
-is *even* (the same in each) or is zero, provided that some even values are zero. Those are checked for each tile, in
-one hidden column. So a NaN behind a mask, or a row that sees nothing, gives what it gives without skipping.
+is *even* (the same in each) or is zero, provided that some even values are zero. Those are checked for each row as it
+runs. So a NaN behind a mask, or a row that sees nothing, gives what it gives without skipping.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache, reduce
 from math import inf
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ndfuse._compiler.chains import Chain, Skipping, Stage, Strip, counter
 from ndfuse._compiler.ir import Kernel, Op, Store, axes_of, free_axes, looked_up, loop_over, needed, pruned
 from ndfuse._core.dtypes import BOOL, INT32, INT64, DType
-from ndfuse._ir.index import ZERO, Atom, Axis, Index, Lookup, combine, of
+from ndfuse._ir.index import ZERO, Atom, Axis, Index, combine, of
 from ndfuse._ir.primitive import Elementwise, Spec
 from ndfuse._ir.primitives.arithmetic import (
     ABSOLUTE,
@@ -34,6 +34,7 @@ from ndfuse._ir.primitives.conversion import CAST
 
 MAX_MASK_COST = 24  # simple instructions for an element; a mask is computed once more, to find its hidden columns
 MAX_OPERATIONS = 300  # of a chain, since proofs recurse
+_ALL_AXES = 3  # a matrix, a row and a column
 
 
 class _Value(NamedTuple):
@@ -134,11 +135,12 @@ class _Prover:
         return _all(proofs)
 
     def _best(self, proofs: Iterable[_Proof | None]) -> _Proof | None:
-        """A mask that differs in every matrix and row, as dropout's does, is unlikely to hide whole columns."""
-        found = [proof for proof in proofs if proof is not None]
-        return min(
-            found, key=lambda x: sorted(len(self.axes(self.gates[k].mask)) for k in x.gates)[::-1], default=None
-        )
+        """The first, unless its mask differs in more ways. One like dropout's is unlikely to hide whole columns."""
+        found = (proof for proof in proofs if proof is not None)
+        return min(found, key=self._most_axes, default=None)
+
+    def _most_axes(self, proof: _Proof) -> int:
+        return max((len(self.axes(self.gates[k].mask)) for k in proof.gates), default=_ALL_AXES)
 
     def _is_mask(self, value: _Value) -> bool:
         """Whether it is light, and can be computed before the chain."""
@@ -178,12 +180,14 @@ class _Prover:
     def _zero(self, value: _Value) -> _Proof | None:
         op, args, checked = self.op(value), self.args(value), _Proof(zeros=frozenset([value]))
         options = [_all([self.even(value), checked])]
+        if not self.moves(value):
+            return options[0]
         if op.kind == "load" and op.detail in self.wide and not op.guards:
             options.append(self.zero(self.stored[op.detail]))
         elif op.kind != "apply":
             return options[0]
         elif op.primitive is SCALE:
-            options += map(self.zero, args)
+            options += map(self.zero, filter(self.moves, args))
         elif op.primitive in (WHERE, ADD, SUBTRACT, NEGATIVE, CAST):
             options.append(_all(map(self.zero, args[-2:])))
         elif op.primitive in (MULTIPLY, DIVIDE):
@@ -211,13 +215,14 @@ class _Prover:
 
 
 class _Writer:
-    """Writes a kernel from the values of stages."""
+    """Writes a kernel from the values of stages. It reads a reduction from the strip that it asks for."""
 
-    def __init__(self, prover: _Prover, matrix: Axis, row: Axis, column: Axis) -> None:
-        self.prover, self.matrix, self.row, self.column = prover, matrix, row, column
+    def __init__(self, prover: _Prover, matrix: Axis, row: Axis, strip_for: Callable[[_Value], int]) -> None:
+        self.prover, self.matrix, self.row, self._strip_for = prover, matrix, row, strip_for
         self.ops: dict[Op, int] = {}
         self._copies: dict[tuple[_Value, tuple[tuple[Atom, Index], ...]], int] = {}
         self._axes: dict[tuple[int, Axis], Axis] = {}
+        self.hidden = cache(self._hidden)
 
     def emit(self, op: Op) -> int:
         return self.ops.setdefault(op, len(self.ops))
@@ -236,29 +241,31 @@ class _Writer:
     def own_axis(self, stage: int, axis: Axis) -> Axis:
         return self._axes.setdefault((stage, axis), Axis(len(self._axes) + 3, axis.extent))
 
-    def copy(self, value: _Value, counters: Mapping[Atom, Index], hidden: bool = False) -> int:
-        """The value at other counters. In a `hidden` column, what each gate gives is known."""
+    def copy(self, value: _Value, counters: Mapping[Atom, Index]) -> int:
+        """The value at other counters."""
         key = value, tuple((axis, counters[axis]) for axis in sorted(self.prover.axes(value)))
         if key not in self._copies:
-            self._copies[key] = self._copy(value, counters, hidden)
+            op = self.prover.op(value)
+            if op.kind == "reduce":
+                op = Op("load", op.dtype, detail=self._strip_for(value), at=of(self.row))
+            else:
+                args = tuple(self.copy(x, counters) for x in self.prover.args(value))
+                guards = tuple(guard.substitute(counters) for guard in op.guards)
+                op = op._replace(args=args, at=op.at.substitute(counters), guards=guards)
+            self._copies[key] = self.emit(op)
         return self._copies[key]
 
-    def _copy(self, value: _Value, counters: Mapping[Atom, Index], hidden: bool) -> int:
+    def _hidden(self, value: _Value) -> int:
+        """What an even value is in a row's hidden columns."""
         prover = self.prover
         op, args = prover.op(value), prover.args(value)
-        if hidden and value in prover.gates:
-            return self.copy(args[prover.gates[value].taken], counters, hidden)
-        columns = prover.stages[value.stage].columns
-        axes = {x: self.column if x in columns else self.own_axis(value.stage, x) for x, _ in op.loops}
-        counters = {**counters, **{old: of(new) for old, new in axes.items()}}
-        return self.emit(
-            op._replace(
-                args=tuple(self.copy(x, counters, hidden and not axes) for x in args),
-                at=op.at.substitute(counters),
-                guards=tuple(guard.substitute(counters) for guard in op.guards),
-                loops=tuple(map(loop_over, axes.values())),
-            )
-        )
+        if not prover.moves(value):
+            return self.copy(value, self.counters(value.stage, ZERO))
+        if value in prover.gates:
+            return self.literal(-inf, op.dtype) if op.primitive is ADD else self.hidden(args[prover.gates[value].taken])
+        if op.kind == "load":
+            return self.hidden(prover.stored[op.detail])
+        return self.emit(op._replace(args=tuple(map(self.hidden, args))))
 
     def sum_of_magnitudes(self, load: _Value) -> int:
         """Over all the elements that a load reads for one matrix, or for one row if it has that axis."""
@@ -281,17 +288,31 @@ class _Checks:
         self.chain, self.prover, self.specs = chain, prover, specs
         self.axes = Axis(0, chain.matrices), Axis(1, chain.rows), Axis(2, columns)
         self.before: list[Kernel] = []
+        self._strips: dict[_Value, int] = {}
         self._sums: dict[tuple[Op, ...], int] = {}
 
     def _buffer(self, size: int, dtype: DType) -> int:
         self.specs.append(Spec((size,), dtype))
         return len(self.specs) - 1
 
+    def _writer(self) -> _Writer:
+        return _Writer(self.prover, *self.axes[:2], self._strip_for)
+
+    def _strip_for(self, reduction: _Value) -> int:
+        """Have a stage store a row's reduction as well."""
+        if reduction not in self._strips:
+            dtype, stages = self.prover.op(reduction).dtype, list(self.chain.stages)
+            buffer = self._strips[reduction] = self._buffer(self.chain.rows, dtype)
+            stage = stages[reduction.stage]
+            stores = *stage.kernel.stores, Store(buffer, of(stage.row), reduction.position)
+            stages[reduction.stage] = stage._replace(kernel=stage.kernel._replace(stores=stores))
+            strips = {**self.chain.strips, buffer: Strip(dtype.itemsize)}
+            self.chain = self.chain._replace(stages=tuple(stages), strips=strips)
+        return self._strips[reduction]
+
     def added(self, proof: _Proof) -> tuple[Chain, list[Kernel]]:
-        (matrix, row, column), w = self.axes, _Writer(self.prover, *self.axes)
-        last, flags = self._buffer(1, INT64), self._buffer(row.extent, BOOL)
-        hidden = of(Lookup(w.emit(Op("load", INT64, detail=last)), Index(column.extent - 1)))
-        zeros = [(w.copy(x, w.counters(x.stage, hidden), hidden=True), x) for x in sorted(proof.zeros)]
+        (matrix, row, column), w = self.axes, self._writer()
+        flags, zeros = self._buffer(row.extent, BOOL), [(w.hidden(x), x) for x in sorted(proof.zeros)]
         for x in sorted(proof.scalings):
             op, counters = self.prover.op(x), w.counters(x.stage, ZERO)
             args = (
@@ -304,8 +325,8 @@ class _Checks:
         failures = [w.apply(NOT_EQUAL, BOOL, k, w.literal(0, self.prover.op(x).dtype)) for k, x in zeros]
         failure = reduce(lambda x, y: w.apply(BITWISE_OR, BOOL, x, y), failures, w.literal(0, BOOL))
         kernel = w.kernel((matrix, row), Store(flags, of(row), failure))
-        check = Stage(kernel, matrix if matrix.extent > 1 else None, row, columns=frozenset([column]))
-        skipping = Skipping(column.extent, *self._seen(proof.gates), last, flags, check)
+        check = Stage(kernel, matrix if matrix.extent > 1 else None, row)
+        skipping = Skipping(column.extent, *self._seen(proof.gates), flags, check)
         return self.chain._replace(strips={**self.chain.strips, flags: Strip(1)}, skipping=skipping), self.before
 
     def _bound(self, w: _Writer, value: _Value) -> int:
@@ -315,7 +336,7 @@ class _Checks:
         if op.kind == "load" and prover.stages[value.stage].row in prover.axes(value):
             return w.sum_of_magnitudes(value)
         if op.kind == "load":
-            whole, at = _Writer(prover, *self.axes), counter(self.axes[0])
+            whole, at = self._writer(), counter(self.axes[0])
             total = whole.sum_of_magnitudes(value)
             if (key := tuple(whole.ops)) not in self._sums:
                 self._sums[key] = self._buffer(self.chain.matrices, op.dtype)
@@ -328,7 +349,7 @@ class _Checks:
         return w.emit(op._replace(args=tuple(operands)))
 
     def _seen(self, gates: Iterable[_Value]) -> tuple[int, tuple[int, int]]:
-        (matrix, row, column), w = self.axes, _Writer(self.prover, *self.axes)
+        (matrix, row, column), w = self.axes, self._writer()
         position = w.emit(Op("position", INT64, at=of(column).plus(1)))
         count, none, terms = w.apply(CAST, INT32, position, params=(INT32,)), w.literal(0, INT32), {}
         for value in sorted(gates):

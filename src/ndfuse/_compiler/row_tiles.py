@@ -202,12 +202,12 @@ class _Family:
         heights = [n for n in HEIGHTS if n * MIN_TILES <= rows or n == HEIGHTS[-1]] + list(LOW_HEIGHTS) * is_huge
         for height in heights:
             strips, size = placed(chain.in_order(), chain.strips, height)
-            if size + LINE <= room:
+            if size + height <= room:
                 break
         else:
             return None
         if chain.skipping:
-            strips[chain.skipping.last] = Strip(0, offset=size)
+            strips[chain.skipping.flags] = Strip(1, offset=size)
         parts = -(-rows // height)
         if any(stage.adds_up for stage in stages):
             parts = min(parts, -(-MIN_JOBS // matrices))

@@ -132,7 +132,6 @@ class _Writer:
             for number, (stage, launch) in self.calls[:check]:
                 self._call(number, stage, launch, width.get())
             with f.when(width.get() < columns):
-                f.write(self._pointer(self._address(skipping.last)), width.get() - 1)
                 self._call(check, *self.calls[check][1], width.get())
                 flags = self._pointer(self._address(skipping.flags))
                 with f.count(self.start, self.stop) as row:

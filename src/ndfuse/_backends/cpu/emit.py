@@ -414,6 +414,10 @@ class _Emitter:
             if combiner is not None and not self.kernel.ordered:
                 self._raise_flag(self.f.element(self.buffers[buffer], dtype, place.first), value, scope.mask)
                 continue
+            is_fixed = isinstance(place.stride, int) and not place.stride and place.first.lanes == value.lanes == 1
+            if is_fixed and combiner is None and scope.lanes > 1:  # every lane would store the same
+                Memory(self.f, self.buffers[buffer], dtype, 1, None).store(place, value)
+                continue
             memory = Memory(self.f, self.buffers[buffer], dtype, scope.lanes, scope.mask)
             if self.source.stores_prefetch:
                 prefetch(self.source.stores_prefetch, memory, index, self.kernel.loops, scope)
