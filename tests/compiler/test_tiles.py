@@ -1,5 +1,8 @@
 """Chains of kernels that run tile by tile."""
 
+import os
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -30,7 +33,13 @@ def chains(monkeypatch):
 
     monkeypatch.setattr(plan, "plan_memory", noting)
     monkeypatch.setattr(row_tiles, "MIN_WIDE_BYTES", 0)
-    for name, value in {"MIN_BYTES": 0, "STRIP_BYTES": 0, "MIN_TILES": 2, "MIN_ROW": 16}.items():
+    for name, value in {
+        "MIN_BYTES": 0,
+        "STRIP_BYTES": 0,
+        "ROWS_PER_HALO_ROW": 1,
+        "MIN_TILES": 2,
+        "MIN_ROW": 16,
+    }.items():
         monkeypatch.setattr(stencil_tiles, name, value)
     forget_plans()
     yield found
@@ -225,3 +234,52 @@ def test_stencil_steps_in_tiles_have_numpys_bits(chains, rng, program, shape):
     for x, y in zip(got, program(np, u, v), strict=True):
         np.testing.assert_array_equal(np.asarray(x), y)
     assert chains
+
+
+def random_rows(xp, seed, q, k, v, sees):
+    """Wide values that come from masks, elementwise work and folds of rows, and leave by products and folds."""
+    pick = random.Random(seed).choice
+    steps = [
+        lambda x, y: xp.where(sees, x, pick([0.0, -30.0, 2.0])),
+        lambda x, y: xp.where(sees, x, 0.0),
+        lambda x, y: softmax(xp, xp.where(sees, x, -np.inf)),
+        lambda x, y: softmax(xp, x),
+        lambda x, y: x * y / 8,
+        lambda x, y: x - y,
+        lambda x, y: xp.tanh(x),
+        lambda x, y: x - x.mean(axis=pick([-1, -1, -2]), keepdims=True),
+        lambda x, y: x * xp.amax(y, axis=-1, keepdims=True) / 8,
+        lambda x, y: x * q[..., :1] + pick([0, 1]) * k[..., :1].mT,
+        lambda x, y: xp.roll(x, 3, pick([-1, -2])),
+        lambda x, y: x + (xp.tanh(y @ v) @ v.mT),
+    ]
+    ends = [
+        lambda x: x @ v,
+        lambda x: x.mT @ q,
+        lambda x: xp.tanh(q.mT @ x),
+        lambda x: v.mT @ x.mT,
+        lambda x: x.sum(axis=-1),
+        lambda x: xp.amin(x, axis=-1),
+        lambda x: x[..., 5] * 2,
+    ]
+    values = [q @ k.mT / 4]
+    for _ in range(pick([1, 2, 3, 4])):
+        values.append(pick(steps)(values[-1], pick(values)))
+    return [pick(ends)(x) for x in (values[-1], *(pick(values) for _ in range(pick([0, 0, 1, 2]))))]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TILE_SEEDS", 8))))
+def test_random_programs_on_rows(chains, operands, seed):
+    def loss(xp, *arrays):
+        results = random_rows(xp, seed, *arrays)
+        return sum(xp.sin(x / 8 - x.mean()).sum() for x in results)
+
+    arrays = [x[:, :1] if x.ndim > 2 and seed % 3 else x for x in operands]
+    *tensors, sees = map(torch.tensor, arrays)
+    want = random_rows(torch, seed, *tensors, sees)
+    got = nf.compile(lambda *xs: random_rows(nf, seed, *xs))(*map(nf.asarray, arrays))
+    total = loss(torch, *(x.requires_grad_() for x in tensors), sees)
+    want += torch.autograd.grad(total, tensors, materialize_grads=True)
+    got += nf.compile(nf.grad(lambda *xs: loss(nf, *xs), (0, 1, 2)))(*map(nf.asarray, arrays))
+    for x, y in zip(got, want, strict=True):
+        assert_close(x, y.numpy(), 1e-10)

@@ -13,6 +13,8 @@ from ndfuse._compiler.loops import turns, unused_number
 from ndfuse._compiler.repack import LINE
 from ndfuse._ir.index import ZERO, Atom, Axis, Index, combine, of, unravel
 
+SLIDE_LINES = 4  # more than a row, or loads would wait for stores with the same place in a page
+
 
 class Stage(NamedTuple):
     """A kernel of a chain. For each tile it runs on one matrix, and on the tile's rows and a `halo` around them.
@@ -79,24 +81,43 @@ class Chain(NamedTuple):
         return read.union([self.skipping.seen] if self.skipping else []).difference(self.strips, self.writes())
 
 
-def placed(stages: Sequence[Stage], strips: Mapping[int, Strip], height: int) -> tuple[dict[int, Strip], int]:
-    """The strips with their offsets, and the bytes that they take. A finished one leaves its place to another."""
+def placed(
+    stages: Sequence[Stage], strips: Mapping[int, Strip], height: int, *, slides: bool = False
+) -> tuple[dict[int, Strip], int]:
+    """The strips with their offsets, and the bytes that they take.
+
+    A stage stores over a strip that it has finished with, if it can, since those lines are in the cache. If the stages
+    go through their rows strictly in order, a strip `slides`: it starts a row before the one that it replaces.
+    """
     last_reader = {k: turn for turn, stage in enumerate(stages) for k in stage.kernel.reads()}
     taken: dict[int, tuple[int, int]] = {}
-    found, size = {}, 0
+    found: dict[int, Strip] = {}
+    size = 0
     for turn, stage in enumerate(stages):
         for k in (k for k in stage.writes() if k in strips):
             row_bytes, (before, after), _ = strips[k]
-            length, start = (-(-row_bytes * (height + after - before) // LINE) | 1) * LINE, 0
-            for first, stop in sorted(taken.values()):
-                start = stop if first < start + length else start
-            ended = (x for x in taken if last_reader.get(x) == turn and strips[x][:2] == (row_bytes, (0, 0)))
-            if (before, after) == (0, 0) and (sources := [x for x in ended if _may_overwrite(stage, k, x)]):
-                start, _ = taken.pop(sources[0])
-            taken[k], found[k] = (start, start + length), strips[k]._replace(offset=start)
-            size = max(size, start + length)
+            slide = (-(-row_bytes // LINE) + SLIDE_LINES) * LINE if slides else 0
+            ended = (x for x in taken if last_reader.get(x) == turn and strips[x].row_bytes == row_bytes)
+            fitting = (x for x in ended if (_may_slide(stage, k, x) if slides else _may_overwrite(stage, k, x)))
+            if (source := next(fitting, None)) is not None:
+                taken[k], offset = taken.pop(source), found[source].offset - slide
+            else:
+                length, start = (-(-row_bytes * (height + after - before) // LINE) | 1) * LINE, 0
+                headroom = slide * (len(stages) - 1 - turn)
+                for first, stop in sorted(taken.values()):
+                    start = stop if first < start + headroom + length else start
+                taken[k], offset = (start, start + headroom + length), start + headroom
+            found[k], size = strips[k]._replace(offset=offset), max(size, taken[k][1])
         taken = {k: span for k, span in taken.items() if last_reader.get(k, turn) > turn}
     return found, size
+
+
+def _may_slide(stage: Stage, result: int, source: int) -> bool:
+    """Whether the stage reads the source as fast as it stores the result, and so never goes back to a row."""
+    kernel = stage.kernel
+    (store, *_), loads = (x for x in kernel.stores if x.buffer == result), (x for x in kernel.ops if x.kind == "load")
+    step, itemsize = store.at.coefficient(stage.row), kernel.ops[store.value].dtype.itemsize
+    return all((x.at.coefficient(stage.row), x.dtype.itemsize) == (step, itemsize) for x in loads if x.detail == source)
 
 
 def _may_overwrite(stage: Stage, result: int, source: int) -> bool:

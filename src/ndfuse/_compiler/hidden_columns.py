@@ -351,7 +351,8 @@ class _Checks:
     def _seen(self, gates: Iterable[_Value]) -> tuple[int, tuple[int, int]]:
         (matrix, row, column), w = self.axes, self._writer()
         position = w.emit(Op("position", INT64, at=of(column).plus(1)))
-        count, none, terms = w.apply(CAST, INT32, position, params=(INT32,)), w.literal(0, INT32), {}
+        count, none = w.apply(CAST, INT32, position, params=(INT32,)), w.literal(0, INT32)
+        terms: dict[int, None] = {}
         for value in sorted(gates):
             (mask, taken), op = self.prover.gates[value], self.prover.op(value)
             test = w.copy(mask, w.counters(mask.stage, of(column)))

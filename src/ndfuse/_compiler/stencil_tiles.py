@@ -17,7 +17,7 @@ MIN_BYTES = 1 << 24  # of a buffer; two smaller ones stay in the last cache from
 MIN_ROW = 128  # elements; shorter rows gain more from being joined
 MAX_COST = 24  # simple instructions for each buffer that a kernel touches; with more, it does not wait for memory
 MAX_STAGES = 10
-ROWS_PER_HALO_ROW = 4  # of a tile, so that an eighth of the work is done twice
+ROWS_PER_HALO_ROW = 6  # of a tile, so that a twelfth of the work is done twice
 STRIP_BYTES = 1 << 17  # where the halo allows so little, two strips stay in the second cache
 MIN_TILES = 16
 
@@ -98,7 +98,7 @@ def _chain(
     stages = [stage if k in copies else _renamed(stage, names) for k, stage in enumerate(stages)][::-1]
     rows, (before, after) = max(stage.row.extent for stage in stages), _hull(*halos.values())
     height = max(ROWS_PER_HALO_ROW * (after - before), STRIP_BYTES // max(x.row_bytes for x in strips.values()), 1)
-    strips, size = placed(stages, strips, height)
+    strips, size = placed(stages, strips, height, slides=True)
     if size > room or height * MIN_TILES > rows:
         return None
     return Chain(tuple(stages), 1, rows, height, -(-rows // height), strips, {})

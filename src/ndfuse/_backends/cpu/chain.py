@@ -157,7 +157,7 @@ class _Writer:
             for axis, stop in stops.items():
                 f.write(self._at(numbers, launch.stops[axis]), stop)
         scalars = [f.read(self._at("%arguments", self.scalars[k]), INT64) for k in launch.scalars]
-        arguments, bounds = self._stacked([*map(addresses.__getitem__, launch.buffers), *scalars]), []
+        arguments, bounds = self._stacked([*map(addresses.__getitem__, launch.buffers), *scalars]), list[Value]()
         with ExitStack() as loops:
             for (axis, _), most in zip(kernel.loops, launch.largest_tile, strict=True):
                 if axis == stage.matrix:
