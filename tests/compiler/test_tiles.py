@@ -1,6 +1,5 @@
 """Chains of kernels that run tile by tile."""
 
-import os
 import random
 
 import numpy as np
@@ -32,7 +31,8 @@ def chains(monkeypatch):
         return plan_memory(program, tasks, *rest)
 
     monkeypatch.setattr(plan, "plan_memory", noting)
-    monkeypatch.setattr(row_tiles, "MIN_WIDE_BYTES", 0)
+    for name, value in {"MIN_WIDE_BYTES": 0, "MIN_UNSKIPPED_BYTES": {1: 0, 2: 0}, "HEIGHTS": (48,)}.items():
+        monkeypatch.setattr(row_tiles, name, value)
     for name, value in {
         "MIN_BYTES": 0,
         "STRIP_BYTES": 0,
@@ -268,7 +268,7 @@ def random_rows(xp, seed, q, k, v, sees):
     return [pick(ends)(x) for x in (values[-1], *(pick(values) for _ in range(pick([0, 0, 1, 2]))))]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TILE_SEEDS", 8))))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_programs_on_rows(chains, operands, seed):
     def loss(xp, *arrays):
         results = random_rows(xp, seed, *arrays)

@@ -80,12 +80,16 @@ def skip_hidden_columns(
     return _Checks(chain, prover, columns, specs).added(proof) if proof and proof.gates else None
 
 
+def _row_number(matrix: Axis | None, row: Axis) -> Index:
+    return combine([(counter(matrix), row.extent), (of(row), 1)])
+
+
 def _with_columns(stage: Stage, columns: int, wide: Collection[int]) -> Stage | None:
     """None unless each access to a wide buffer has a loop over the columns to itself."""
     kernel, found = stage.kernel, set()
     loads = [op.at for op in kernel.ops if op.kind == "load" and op.detail in wide]
     for at in (*loads, *(store.at for store in kernel.stores if store.buffer in wide)):
-        match [term for term in at.terms if term[0] != stage.row]:
+        match [term for term in at.terms if term[0] not in (stage.matrix, stage.row)]:
             case [(Axis() as axis, 1)] if axis.extent == columns and not at.constant:
                 found.add(axis)
             case _:
@@ -171,7 +175,9 @@ class _Prover:
             if not self.moves(args[taken]):
                 self.gates[value] = _Gate(args[0], taken)
                 return gated
-        for taken in (1, 0) if op.primitive is ADD and op.dtype.kind == "f" else ():  # a finite number plus -inf
+        # A finite number plus -inf. What is added to a lone matrix is far more often a bias or a residual.
+        matrix = self.stages[value.stage].matrix
+        for taken in (1, 0) if op.primitive is ADD and op.dtype.kind == "f" and counter(matrix) != ZERO else ():
             if self._is_mask(args[taken]) and (proof := _all([gated, self._finite(args[1 - taken])])):
                 self.gates[value] = _Gate(args[taken], taken)
                 return proof
@@ -247,7 +253,7 @@ class _Writer:
         if key not in self._copies:
             op = self.prover.op(value)
             if op.kind == "reduce":
-                op = Op("load", op.dtype, detail=self._strip_for(value), at=of(self.row))
+                op = Op("load", op.dtype, detail=self._strip_for(value), at=_row_number(self.matrix, self.row))
             else:
                 args = tuple(self.copy(x, counters) for x in self.prover.args(value))
                 guards = tuple(guard.substitute(counters) for guard in op.guards)
@@ -304,7 +310,7 @@ class _Checks:
             dtype, stages = self.prover.op(reduction).dtype, list(self.chain.stages)
             buffer = self._strips[reduction] = self._buffer(self.chain.rows, dtype)
             stage = stages[reduction.stage]
-            stores = *stage.kernel.stores, Store(buffer, of(stage.row), reduction.position)
+            stores = *stage.kernel.stores, Store(buffer, _row_number(stage.matrix, stage.row), reduction.position)
             stages[reduction.stage] = stage._replace(kernel=stage.kernel._replace(stores=stores))
             strips = {**self.chain.strips, buffer: Strip(dtype.itemsize)}
             self.chain = self.chain._replace(stages=tuple(stages), strips=strips)
@@ -324,7 +330,7 @@ class _Checks:
             zeros.append((w.apply(SUBTRACT, self.prover.op(x).dtype, bound, bound), x))
         failures = [w.apply(NOT_EQUAL, BOOL, k, w.literal(0, self.prover.op(x).dtype)) for k, x in zeros]
         failure = reduce(lambda x, y: w.apply(BITWISE_OR, BOOL, x, y), failures, w.literal(0, BOOL))
-        kernel = w.kernel((matrix, row), Store(flags, of(row), failure))
+        kernel = w.kernel((matrix, row), Store(flags, _row_number(matrix, row), failure))
         check = Stage(kernel, matrix if matrix.extent > 1 else None, row)
         skipping = Skipping(column.extent, *self._seen(proof.gates), flags, check)
         return self.chain._replace(strips={**self.chain.strips, flags: Strip(1)}, skipping=skipping), self.before

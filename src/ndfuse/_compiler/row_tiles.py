@@ -24,13 +24,16 @@ from ndfuse._ir.index import Index, combine, of
 from ndfuse._ir.primitive import Spec
 from ndfuse._ir.primitives.arithmetic import ADD
 
-MIN_WIDE_BYTES = 1 << 22  # less stays in the caches anyway
+MIN_WIDE_BYTES = 1 << 22  # where columns are skipped
+# Otherwise tiles gain only once a wide buffer outgrows the caches, and a second chain must pay for its product too.
+MIN_UNSKIPPED_BYTES = {1: 1 << 24, 2: 1 << 27}  # by the number of chains, of which there are no more
 MIN_SIDE = 128
 MAX_DEPTH = 256  # of a product in a chain, which packs its other operand again for each tile
-MAX_CHAINS = 2  # that compute the same wide values
-HEIGHTS = 192, 144, 96, 72, 48  # multiples of a product's rows in registers, and of a vector's lanes
-LOW_HEIGHTS, HUGE_BYTES = (24, 12, 6), 1 << 30  # such tiles are slow, and only for values that may not fit in memory
-MIN_TILES = 4  # of one matrix; a diagonal wastes half a tile's height in each row
+HEIGHTS = 258, 192, 144, 96  # the first is a product's own tile
+LOW_HEIGHTS, HUGE_BYTES = (72, 48, 24, 12, 6), 1 << 28  # such tiles are slow, and only for saving much memory
+HEIGHT_GRAIN = 6  # a product's rows in registers
+MIN_DIAGONAL_TILES = 3  # of one matrix, since a diagonal wastes half a tile's height in each row
+MIN_TILES = 4  # fewer would leave threads idle
 MIN_JOBS = 16  # that threads can take, where tiles add to totals
 
 
@@ -176,20 +179,21 @@ class _Family:
 
     def tiled(self, room: int) -> list[Task] | None:
         chains = self._members()
-        if len(chains) > MAX_CHAINS:
+        if len(chains) not in MIN_UNSKIPPED_BYTES:
             return None
         used = {turn for stages in chains.values() for turn in stages}
         ranked = [(turn, task) for turn, task in enumerate(self.tasks) if turn not in used]
         for rank, stages in chains.items():
             others = (x for other, members in chains.items() if other != rank for x in members.values())
             outside = set(self.kept).union(*(x.kernel.reads() for x in others), *(task.reads for _, task in ranked))
-            if not (tasks := self._chain_tasks(list(stages.values()), outside - self.wide, room)):
+            least = MIN_UNSKIPPED_BYTES[len(chains)]
+            if not (tasks := self._chain_tasks(list(stages.values()), outside - self.wide, room, least)):
                 return None
             ranked += [(rank, task) for task in tasks]
         return _in_order(ranked)
 
-    def _chain_tasks(self, stages: list[Stage], outside: set[int], room: int) -> list[Task] | None:
-        """A chain, with the tasks that prepare for it and those that finish its totals."""
+    def _chain_tasks(self, stages: list[Stage], outside: set[int], room: int, least: int) -> list[Task] | None:
+        """A chain, with the tasks that prepare for it and those that finish its totals. None if it would not pay."""
         specs, (matrices, rows, columns) = self.specs, self.space
         inner = [k for stage in stages if not stage.adds_up for k in stage.writes() if k not in outside]
         inner = [k for k in inner if all(self._is_local(stage, k) for stage in stages)]
@@ -198,9 +202,13 @@ class _Family:
         strips = {k: Strip(pitch * specs[k].dtype.itemsize) for k, pitch in pitches.items()}
         chain, before = Chain(tuple(stages), matrices, rows, 0, 0, strips, {}), list[Kernel]()
         chain, before = skip_hidden_columns(chain, columns, self.wide, specs) or (chain, before)
-        is_huge = max(specs[k].nbytes for k in self.wide) >= HUGE_BYTES
-        heights = [n for n in HEIGHTS if n * MIN_TILES <= rows or n == HEIGHTS[-1]] + list(LOW_HEIGHTS) * is_huge
-        for height in heights:
+        nbytes = max(specs[k].nbytes for k in self.wide)
+        if not chain.skipping and nbytes < least:
+            return None
+        fewest = MIN_DIAGONAL_TILES if chain.skipping and chain.skipping.strides[1] else 1
+        for most in HEIGHTS + LOW_HEIGHTS * (nbytes >= HUGE_BYTES):
+            tiles = max(-(-rows // most), fewest)
+            height = -(-rows // (tiles * HEIGHT_GRAIN)) * HEIGHT_GRAIN
             strips, size = placed(chain.in_order(), chain.strips, height)
             if size + height <= room:
                 break
@@ -209,6 +217,8 @@ class _Family:
         if chain.skipping:
             strips[chain.skipping.flags] = Strip(1, offset=size)
         parts = -(-rows // height)
+        if matrices * parts < MIN_TILES:
+            return None
         if any(stage.adds_up for stage in stages):
             parts = min(parts, -(-MIN_JOBS // matrices))
         stages, totals, after = [], {}, []
@@ -217,17 +227,18 @@ class _Family:
                 kernel, finish = _split_total(stage.kernel, parts, specs)
                 stage = stage._replace(kernel=kernel)
                 totals[kernel.stores[0].buffer] = specs[kernel.stores[0].buffer].nbytes // (matrices * parts)
-                after.append(finish)
+                after += finish
             stages.append(stage)
         chain = chain._replace(stages=tuple(stages), height=height, parts=parts, strips=strips, totals=totals)
         return [*map(kernel_task, before), chain_task(chain), *map(kernel_task, after)]
 
     def _on_strips(self, stage: Stage, pitches: dict[int, int]) -> Stage:
-        """A strip holds rows of one matrix, at a pitch of its own."""
+        """A strip has a pitch of its own."""
+        row = combine([(counter(stage.matrix), self.space.rows), (of(stage.row), 1)])
 
         def moved(buffer: int, at: Index) -> Index:
             place = self._within_row(stage, buffer, at) if buffer in pitches else None
-            return at if place is None else combine([(of(stage.row), pitches[buffer]), (place, 1)])
+            return at if place is None else combine([(row, pitches[buffer]), (place, 1)])
 
         kernel = stage.kernel
         ops = tuple(op._replace(at=moved(op.detail, op.at)) if op.kind == "load" else op for op in kernel.ops)
@@ -251,28 +262,30 @@ def _can_add_up(stage: Stage, product: Op) -> bool:
     return left.detail != right.detail and product.dtype not in HALF and stage.row not in axes_of(others)
 
 
-def _split_total(kernel: Kernel, parts: int, specs: list[Spec]) -> tuple[Kernel, Kernel]:
-    """A kernel that adds a product to one part's total, and one that does the rest from the sum of the parts."""
+def _split_total(kernel: Kernel, parts: int, specs: list[Spec]) -> tuple[Kernel, list[Kernel]]:
+    """A kernel that adds a product to one part's total, and one that does any other work on the sum of the parts."""
     (position,) = (k for k, op in enumerate(kernel.ops) if op.kind == "product")
-    product, total = kernel.ops[position], len(specs)
-    matrix, row, column = (loop.axis for loop in kernel.loops)
+    product, (matrix, row, column) = kernel.ops[position], (loop.axis for loop in kernel.loops)
     size, dtype = row.extent * column.extent, product.dtype
-    (store, *others), cell = kernel.stores, combine([(of(row), column.extent), (of(column), 1)])
-    whole = Spec((matrix.extent * parts * size,), dtype)
-    specs.append(specs[store.buffer] if specs[store.buffer].nbytes == whole.nbytes and not others else whole)
-    specs[total] = specs[total] if specs[total].dtype == dtype else whole
+    cell = combine([(of(row), column.extent), (of(column), 1)])
+    first, total = combine([(counter(matrix), parts * size), (cell, 1)]), kernel.stores[0].buffer
+    is_result = parts == 1 and kernel.stores == (Store(total, first, position),)
+    if not is_result:
+        total = len(specs)
+        specs.append(Spec((matrix.extent * parts * size,), dtype))
 
     so_far = Op("load", dtype, detail=total, at=cell)
     ops = *(kernel.ops[k] for k in product.args), product._replace(args=(0, 1)), so_far
     adding = Kernel(kernel.loops, (*ops, Op("apply", dtype, (3, 2), ADD, ())), (Store(total, cell, 4),))
+    if is_result:
+        return adding, []
 
-    first = combine([(counter(matrix), parts * size), (cell, 1)])
     front = [so_far._replace(at=first)]
     for part in range(1, parts):
         front += so_far._replace(at=first.plus(part * size)), Op("apply", dtype, (len(front) - 1, len(front)), ADD, ())
     rest = shifted(kernel, front)
     moved = {k: k for k in range(len(rest.ops))} | {len(front) + position: len(front) - 1}
-    return adding, pruned(renumbered(rest, moved))
+    return adding, [pruned(renumbered(rest, moved))]
 
 
 def _in_order(ranked: list[tuple[int, Task]]) -> list[Task]:

@@ -38,12 +38,20 @@ def tile_stencils(tasks: list[Task], specs: list[Spec], kept: Collection[int], r
             written = (k for member in run for k in member.writes())
             inner = {k for k in written if k not in kept and last_reader.get(k, len(tasks)) < start + len(run)}
             added: list[Spec] = []
-            if inner and (chain := _chain(run, inner, specs, added, room)):
+            if _gains(run, inner) and (chain := _chain(run, inner, specs, added, room)):
                 best, length, specs_of_best = chain_task(chain), len(run), added
         tiled.append(best)
         specs += specs_of_best
         start += length
     return tiled
+
+
+def _gains(run: Sequence[Stage], inner: Collection[int]) -> bool:
+    """A chain's results cannot take over its inputs, so most of what it writes must stay inside, with no bystander."""
+    written = {k for stage in run for k in stage.writes()}
+    passed = written.intersection(k for stage in run for k in stage.kernel.reads())
+    are_joined = not any(passed.isdisjoint([*stage.kernel.reads(), *stage.writes()]) for stage in run)
+    return are_joined and 2 * len(inner) >= len(written)
 
 
 def _as_stage(task: Task, specs: Sequence[Spec]) -> Stage | None:

@@ -94,7 +94,7 @@ class _Writer:
         f, chain = self.f, self.chain
         if strip := chain.strips.get(buffer):
             start = KERNEL_SCRATCH_BYTES + strip.offset - strip.halo[0] * strip.row_bytes
-            return self.scratch + self._number(start) - self.start * self._number(strip.row_bytes)
+            return self.scratch + self._number(start) - self.row_number * self._number(strip.row_bytes)
         address = f.read(self._at("%arguments", self.buffers[buffer]), INT64)
         return address + self.job * self._number(chain.totals[buffer]) if buffer in chain.totals else address
 
@@ -109,7 +109,7 @@ class _Writer:
                 operands = ("ptr", place), ("i8", "0"), ("i64", size.code), ("i1", "false")
                 f.line(f.call("void", "llvm.memset.p0.i64", *operands))
             with f.count(self.job % parts * height, rows, parts * height) as self.start:
-                self.stop = f.min(self.start + height, rows)
+                self.stop, self.row_number = f.min(self.start + height, rows), self.matrix * rows + self.start
                 if chain.skipping:
                     self._skip(chain.skipping)
                 else:
@@ -134,7 +134,7 @@ class _Writer:
             with f.when(width.get() < columns):
                 self._call(check, *self.calls[check][1], width.get())
                 flags = self._pointer(self._address(skipping.flags))
-                with f.count(self.start, self.stop) as row:
+                with f.count(self.row_number, self.row_number + self.stop - self.start) as row:
                     is_due.set(is_due.get() | f.cast(f.read(f.element(flags, UINT8, row), UINT8), INT64))
                 width.set(f.select(is_due.get() != 0, columns, width.get()))
         for number, (stage, launch) in self.calls[check + 1 :]:
