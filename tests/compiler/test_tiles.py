@@ -182,7 +182,7 @@ def test_dropout_drops_the_same_weights_in_both_passes(chains, operands, monkeyp
 
 def test_nearest_centres(chains, rng):
     points, centres = rng.standard_normal((1000, 5)), rng.standard_normal((130, 5))
-    got = nf.argmin(distances(nf, nf.asarray(points), nf.asarray(centres)), -1)
+    got = nf.compile(lambda *xs: nf.argmin(distances(nf, *xs), -1))(nf.asarray(points), nf.asarray(centres))
     np.testing.assert_array_equal(np.asarray(got), distances(np, points, centres).argmin(-1))
     assert chains
 

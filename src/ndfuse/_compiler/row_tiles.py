@@ -34,7 +34,7 @@ LOW_HEIGHTS, HUGE_BYTES = (72, 48, 24, 12, 6), 1 << 28  # such tiles are slow, a
 HEIGHT_GRAIN = 6  # a product's rows in registers
 MIN_DIAGONAL_TILES = 3  # of one matrix, since a diagonal wastes half a tile's height in each row
 MIN_TILES = 4  # fewer would leave threads idle
-MIN_JOBS = 16  # that threads can take, where tiles add to totals
+MIN_JOBS = 8  # that threads can take where tiles add to totals; each more part of a matrix needs totals of its own
 
 
 class _Space(NamedTuple):
