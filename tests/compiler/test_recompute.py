@@ -1,6 +1,7 @@
 """Cheap values that a plan computes again, so that they take no memory at its peak."""
 
 import numpy as np
+import pytest
 import torch
 
 import ndfuse as nf
@@ -17,6 +18,7 @@ def loss(xp, weights, x):
     return xp.sin(x).mean()
 
 
+@pytest.mark.cpu_only
 def test_a_training_step_needs_less_memory_and_keeps_its_bits(rng, monkeypatch):
     weights = [rng.standard_normal(shape) / 8 for shape in [(24, 64), (24, 64), (64, 24)] * 4]
     x, tensors = rng.standard_normal((5, 60, 24)), [torch.tensor(w, requires_grad=True) for w in weights]
