@@ -119,6 +119,14 @@ class GpuBackend(ABC):
     def identity(self) -> str: ...
 
     @property
+    def raises_flags(self) -> bool:
+        return False
+
+    @property
+    def tile_bytes(self) -> int:
+        return 0
+
+    @property
     @abstractmethod
     def total_memory(self) -> int: ...
 
