@@ -98,6 +98,19 @@ def test_a_time_loop(n):
     check(relax, numbers(n), 30)
 
 
+@pytest.mark.parametrize(("library", "turns", "is_native"), [(np, 16, False), (np, 80, True), (nf, 80, False)])
+def test_turns_over_huge_arrays_fuse_in_the_graph_if_they_can(library, turns, is_native):
+    def horner(x, coefficients):
+        y = x * 0
+        for c in coefficients:
+            y = y * x + c
+        return y
+
+    compiled, given = nf.compile(horner), (library.asarray(numbers(1 << 20) / 9), library.asarray(numbers(turns)))
+    assert_same(compiled(*given), horner(*given))
+    assert bool(compiled.loops.runs) == is_native
+
+
 @pytest.mark.parametrize(
     ("f", "x"),
     [

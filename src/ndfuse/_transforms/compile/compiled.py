@@ -97,11 +97,10 @@ class _NumberHistory:
 
 def _delivered(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A result that no replay has made. NumPy arguments give NumPy results."""
-    if type(result) in _NEVER_OURS or not wants_numpy((*args, *kwargs.values())):
+    kinds = map(type, result if type(result) is tuple else (result,))
+    if _NEVER_OURS.issuperset(kinds) or not wants_numpy((*args, *kwargs.values())):
         return result
     given = set(map(id, (*args, *kwargs.values())))
-    if type(result) is tuple and _NEVER_OURS.issuperset(map(type, result)):
-        return result
     leaves, structure = trees.flatten_until(result, lambda x: id(x) in given)
     if not any(isinstance(x, Array) for x in leaves):
         return result
@@ -173,8 +172,8 @@ class Compiled(Wrapper):
             self.__call__ = self._call
         return _delivered(self.loops.call(self.__wrapped__, args, kwargs), args, kwargs)
 
-    def _as_native_code(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (result := self.loops.call_whole(self.__wrapped__, args, kwargs)) is NOT_RUN:
+    def _as_native_code(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, may_unroll: bool = False) -> Any:
+        if (result := self.loops.call_whole(self.__wrapped__, args, kwargs, may_unroll=may_unroll)) is NOT_RUN:
             return Miss(None)
         self.__call__, self.refusal = self._call_whole, None
         self.refusals.clear()
@@ -182,10 +181,11 @@ class Compiled(Wrapper):
 
     def _with_long_loop(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """All of the function becomes native code if it can. Otherwise its loops do, unless a trace can unroll them."""
-        if type(result := self._as_native_code(args, kwargs)) is not Miss:
-            return result
         # Calls that need one trace after another are better off with native loops, if there are any.
-        if self._strict or (self._turns < MAX_UNROLLED and (not self.trees or self._unread_calls)):
+        may_unroll = self._turns < MAX_UNROLLED and (not self.trees or self._unread_calls > 0)
+        if type(result := self._as_native_code(args, kwargs, may_unroll=may_unroll and not self._strict)) is not Miss:
+            return result
+        if may_unroll or self._strict:
             self._turns = inf if self._strict else MAX_UNROLLED
             return _AGAIN
         self.__call__ = self._call_loops

@@ -48,6 +48,7 @@ MAX_VERSIONS = 16
 MAX_PASSES = 64
 # From this size, the tape gains more by fusing statements of whole arrays than it loses by recording them.
 LARGE = 1 << 17
+BEYOND_CACHE = 1 << 20  # and from this one, more than a trace of all the turns costs
 
 _RUN = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -114,8 +115,11 @@ class Version:
         if self.reason is None:
             self.notes, self.lines = {key[-1]: why for key, why in findings.skipped.items()}, w.lines
             self.pack, self._passed = packer(inputs), list(inputs.forms)
-            is_for_tape = not w.elements or isinstance(root, ast.FunctionDef)
-            self._ours = [k for k, _, _ in inputs.arrays if is_for_tape and type(inputs.objects[k]) is Array]
+            self._is_time_loop = not w.has_moving_views and not any(findings.scalar.values())
+            # Of a whole function, what lies around the loops is better off in the graph too.
+            is_for_graph = self._is_time_loop or isinstance(root, ast.FunctionDef)
+            self._arrays = [place for place, _, _ in inputs.arrays]
+            self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls, self._source = w.slots, w.calls, LoopSource(HOST.target, w.text())
             self._context = ctypes.c_int64 * (EXCHANGE + max([2, *(call.words for call in w.calls)]))
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
@@ -136,7 +140,10 @@ class Version:
         context[SITE], context[ROUTINES] = -1, ctypes.addressof(self._routines)
         return library, _RUN(library["run"]), bytes(context)
 
-    def is_better_on_tape(self, found: Found) -> bool:
+    def is_better_in_graph(self, found: Found, *, may_unroll: bool) -> bool:
+        """There statements fuse with each other, across turns too. Only a trace takes NumPy's arrays there."""
+        if may_unroll and self._is_time_loop and any(found[place].size >= BEYOND_CACHE for place in self._arrays):
+            return True
         return bool(self._ours) and any(found[place].size >= LARGE for place in self._ours)
 
     def run(self, memory: Memory, words: bytes) -> tuple[list[Stop], BaseException | None]:
@@ -198,7 +205,7 @@ class Region:
         self.versions: list[Version] = []
 
     def prepared(
-        self, variables: Mapping[str, Any], function: FunctionType
+        self, variables: Mapping[str, Any], function: FunctionType, *, may_unroll: bool
     ) -> tuple[Version, Memory, bytes] | str | None:
         """The version for these variables, and what it runs on. Otherwise there may be a reason."""
         for is_new in (False, True):
@@ -210,7 +217,7 @@ class Region:
             for version in self.versions:
                 if (found := version.find(variables, function)) is None:
                     continue
-                if version.reason is not None or version.is_better_on_tape(found):
+                if version.reason is not None or version.is_better_in_graph(found, may_unroll=may_unroll):
                     return version.reason
                 if (packed := version.pack(found)) is not None:
                     return None if packed[1] is None else (version, Memory(found, packed[0]), packed[1])

@@ -158,12 +158,20 @@ class Hook:
         run.is_offered = self._turns[loop] >= LONG
         return run
 
-    def run(self, root: Root, variables: dict[str, Any], function: FunctionType, source: Any = None) -> list[Stop]:
+    def run(
+        self,
+        root: Root,
+        variables: dict[str, Any],
+        function: FunctionType,
+        source: Any = None,
+        *,
+        may_unroll: bool = False,
+    ) -> list[Stop]:
         """Run native code as far as it goes, and update the variables. No frames mean that it has not started."""
         if root not in self._regions:
             self._regions[root] = region.Region(self.definition, root)
         variables[SOURCE], report = source, _LOOPS.get()
-        if not isinstance(prepared := self._regions[root].prepared(variables, function), tuple):
+        if not isinstance(prepared := self._regions[root].prepared(variables, function, may_unroll=may_unroll), tuple):
             if isinstance(root, ast.FunctionDef):
                 report.refusal = prepared
             elif prepared is not None:
@@ -264,7 +272,9 @@ class Loops:
         is_new, self._was_asked = not self._was_asked, True
         return is_new and reaches_loop(function, type(getattr(function, "__self__", None)), set())
 
-    def call_whole(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def call_whole(
+        self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, may_unroll: bool = False
+    ) -> Any:
         """Run all of a function as native code, or else give `NOT_RUN`."""
         if type(function) is MethodType:
             function, args = function.__func__, (function.__self__, *args)
@@ -278,7 +288,9 @@ class Loops:
                 self.refusal = str(finding)
                 return NOT_RUN
             variables = _bound(function, args, kwargs)
-            if variables is None or not (stops := hook.run(hook.definition.tree, variables, function)):
+            if variables is None or not (
+                stops := hook.run(hook.definition.tree, variables, function, may_unroll=may_unroll)
+            ):
                 return NOT_RUN
             return variables[RESULT] if stops[0].frame.statement is None else resumed(stops, variables)
         finally:

@@ -52,7 +52,7 @@ def item_at(w: Writer, x: View | Items, position: Int, counters: list[Int]) -> A
     """The item at a position that is in bounds. `counters` gets the integers that no other position would give."""
     code = w.code
     if isinstance(x, View):
-        w.elements += 1
+        w.has_moving_views |= x.ndim > 1
         return value_of(w, part_of(code, x, [position]))
     if x.kind is range:
         start, stop, step = (index(w, part) for part in x.parts)

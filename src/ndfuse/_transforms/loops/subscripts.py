@@ -178,8 +178,8 @@ def _basic(w: Writer, view: View, entries: Sequence[Any]) -> View:
         else:
             picks.append(wrapped(w.code, index(w, entry), view.shape[len(picks)]))
     numbers = [x for entry in entries for x in getattr(entry, "parts", [entry]) if isinstance(x, Number)]
-    w.elements += any(w.code.depths.get(x.value.code, 0) > 0 for x in numbers)
     part = part_of(w.code, view, picks)
+    w.has_moving_views |= part.ndim > 0 and any(w.code.depths.get(x.value.code, 0) > 0 for x in numbers)
     return rearranged(part, axes) if None in axes else part
 
 

@@ -42,7 +42,7 @@ class Writer:
         self.lines: dict[str, None] = {}  # of the loops
         self.passes = 0  # over whole arrays, and calls of Python
         self.read_roots: set[Root] = set()  # of the arrays whose single elements have been read
-        self.elements = 0  # subscripts that change from turn to turn
+        self.has_moving_views = False  # whether some view changes from turn to turn
 
     def text(self) -> str:
         """What is said of the frame lets LLVM move its stores out of the loops, to their exits."""
