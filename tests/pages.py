@@ -1,5 +1,6 @@
 """The manual's pages, and running the code in one of them."""
 
+import linecache
 import re
 from pathlib import Path
 
@@ -26,6 +27,12 @@ def _taken_for_granted():
     return {"nf": nf, "ndfuse": nf, "np": np, "f": nf.exp, **arrays, **stored}
 
 
+def _run_block(block, page, names):
+    """As a notebook does, it keeps the source, from which `compile` reads loops."""
+    linecache.cache[str(page)] = len(block), None, block.splitlines(keepends=True), str(page)
+    exec(compile(block, page, "exec"), names)
+
+
 def run(page):
     """A block that starts with an import runs by itself. Any other is a fragment, and continues the last such block.
 
@@ -34,7 +41,7 @@ def run(page):
     if page.name.startswith("tutorial-"):
         names = {"__name__": "__main__"}
         for block in python_blocks(page):
-            exec(compile(block, page, "exec"), names)
+            _run_block(block, page, names)
         return
     program = {}
     for block in python_blocks(page):
@@ -42,7 +49,7 @@ def run(page):
         names = {"__name__": "__main__"} | ({} if is_whole else _taken_for_granted() | program)
         named_gpus = {"cuda", "opencl"}.intersection(re.findall(r'"(\w+)[:"]', block))
         try:
-            exec(compile(block, page, "exec"), names)
+            _run_block(block, page, names)
         except DeviceError as error:
             if not (named_gpus and "there is no device" in str(error)):
                 raise

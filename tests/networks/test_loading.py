@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import linecache
 import sys
 from pathlib import Path
 
@@ -23,7 +24,9 @@ def interrupted_at(line, action):
     lines = itertools.count()
 
     def count(frame, event, argument):
-        if event == "line" and next(lines) == line:
+        # Python reports the line of a `with` again before its exit, where no real interrupt can come.
+        is_with = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("with ")
+        if event == "line" and not is_with and next(lines) == line:
             raise KeyboardInterrupt
         return count
 

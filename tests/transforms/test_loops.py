@@ -432,7 +432,8 @@ def test_a_function_whose_file_has_changed_or_is_missing_runs_as_python(tmp_path
     for name in (str(tmp_path / "changed.py"), "<string>"):
         exec(compile(text, name, "exec"), namespace := {})
         compiled = nf.compile(namespace["f"])
-        assert compiled(np.zeros(100)) == 99 and not compiled.loops.runs
+        assert compiled(np.zeros(100)) == 99 and not compiled.loops.runs and not compiled.traces
+        assert "no source text that matches" in nf.explain(compiled)
 
 
 CORNERS = {

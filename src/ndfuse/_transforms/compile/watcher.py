@@ -38,7 +38,7 @@ from ndfuse._transforms.compile.purity import CONTAINERS, is_ours, is_pure
 from ndfuse._transforms.compile.reads import Computed, Reads
 from ndfuse._transforms.compile.recording import Recording
 from ndfuse._transforms.compile.refusal import FirstAssignment, LongLoop, NeedsPlainNumbers, Raised, Refusal
-from ndfuse._transforms.loops.foresight import expected_turns, loops_around
+from ndfuse._transforms.loops.foresight import expected_turns, is_in_loop
 
 MAX_INSTRUCTIONS = 1_000_000  # a few seconds of watching
 MAX_UNROLLED = 64  # turns, if the function around them cannot be native code
@@ -281,7 +281,7 @@ class _Frame:
         limit = self.watcher.turns
         if len(current_mode().recorders) > 1:  # under another transform it could only run as Python
             limit = max(limit, MAX_UNROLLED)
-        if turns >= limit and loops_around(self.frame):
+        if turns >= limit and is_in_loop(self.frame):
             raise LongLoop("has a long loop", "nf.scan keeps one in the graph")
 
     def _variable(self, name: str) -> Any:

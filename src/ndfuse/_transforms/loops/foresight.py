@@ -19,13 +19,22 @@ from ndfuse._transforms.loops.definition import Loop, Unreadable, definition_of
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
 
 
-def loops_around(frame: FrameType) -> list[Loop]:
+def _loops_around(frame: FrameType) -> list[Loop]:
     """The loops that a frame is in, outermost first, if its source is known."""
     try:
         loops = definition_of(frame.f_code, frame.f_globals).loops
     except Unreadable:
         return []
     return [loop for loop in loops if loop.lineno <= frame.f_lineno <= (loop.end_lineno or 0)]
+
+
+def is_in_loop(frame: FrameType) -> bool:
+    """Whether a frame that turns does so in a `for` or `while`. With no source, only its name can deny that."""
+    try:
+        definition_of(frame.f_code, frame.f_globals)
+    except Unreadable:
+        return not frame.f_code.co_name.endswith(("comp>", "<genexpr>"))
+    return bool(_loops_around(frame))
 
 
 def _value(node: ast.expr, lookup: Callable[[str], Any]) -> Any:
@@ -60,7 +69,7 @@ def _integer(node: ast.expr, lookup: Callable[[str], Any]) -> int:
 
 def expected_turns(frame: FrameType, lookup: Callable[[str], Any]) -> int:
     """Of the `for` that a frame is about to start, or 0 if that is not known. `lookup` gives a variable's value."""
-    loops = [x for x in loops_around(frame) if isinstance(x, ast.For) and frame.f_lineno < x.body[0].lineno]
+    loops = [x for x in _loops_around(frame) if isinstance(x, ast.For) and frame.f_lineno < x.body[0].lineno]
     try:
         source = _value(loops[-1].iter, lookup)
         return len(source[: 1 << 31] if type(source) is range else source)
