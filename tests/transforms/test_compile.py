@@ -19,6 +19,8 @@ from children import output_of
 from oracle import assert_same
 
 import ndfuse as nf
+from ndfuse._array.cell import WRITING
+from ndfuse._transforms.compile.memory import PartOfCell
 from ndfuse._transforms.compile.watcher import Watcher
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -661,6 +663,15 @@ def test_threads_that_write_separate_parts_lose_nothing(function, arguments, len
     finally:
         sys.setswitchinterval(usual)
     assert np.all(np.asarray(x) == 40) and compiled.refusal is None
+
+
+@pytest.mark.cpu_only
+def test_a_replay_that_replaces_a_row_keeps_other_writers_out(monkeypatch):
+    x, compiled, held, writable = nf.zeros((4, 20_000)), nf.compile(add_to_all), [], PartOfCell.writable
+    monkeypatch.setattr(PartOfCell, "writable", lambda self: held.append(WRITING._is_owned()) or writable(self))
+    with ThreadPoolExecutor(1) as pool:
+        list(pool.map(compiled, x))
+    assert held == [True] * 4 and (x == 1).all()
 
 
 def test_a_callback_at_the_end_is_replayed(any_mode):

@@ -73,10 +73,13 @@ class Cell:
             exports.before_graph_read(self, None)
         node = self.node
         if node is None:
-            fresh = leaf(self.host)
+            host = self.host
+            fresh = leaf(host)
             fresh.add_user(intrinsics.weak(self))
             if self.shared:  # by another thread, since the caller looked
                 return self.snapshot()
+            if self.host is not host:  # other threads have written meanwhile, and may have left no node again
+                return self.current()
             # Threads that read at once must get one node: the memory of any other would seem free to overwrite.
             node = self.node = fresh if self.node is None else self.node
         return node

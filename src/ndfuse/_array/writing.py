@@ -64,7 +64,7 @@ def share(x: Array, *, for_good: bool = False) -> HostArray:
     if type(x) in SCALARS:
         return np.array(value)
     view, cell = view_of(x), x._cell
-    with EXPORTING:
+    with WRITING, EXPORTING:
         cell.before_write(View(contiguous((0,)), view.dtype))  # of no element, so exports stay linked as mirrors
         leases = cell.shared if isinstance(cell.shared, set) else set()
         node = cell.node or (None if cell.shared else cell.current())  # the one that other threads may be taking

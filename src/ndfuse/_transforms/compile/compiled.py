@@ -8,7 +8,7 @@ from _thread import _count as count_other_threads
 from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import partial, reduce, update_wrapper
+from functools import cached_property, partial, reduce, update_wrapper
 from math import inf
 from types import FunctionType, MethodType, NoneType
 from typing import Any, Protocol, TypeVar, overload
@@ -26,6 +26,7 @@ from ndfuse._transforms import trees
 from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse._transforms.compile.arguments import Call, Inputs, Key, difference, wants_numpy
 from ndfuse._transforms.compile.guards import State, are_same, checker, value_key
+from ndfuse._transforms.compile.memory import PartOfCell
 from ndfuse._transforms.compile.on_device import DeviceCall, device_of, translated
 from ndfuse._transforms.compile.outcome import to_numpy, unreached_in_modules
 from ndfuse._transforms.compile.pacing import Pacing
@@ -62,9 +63,16 @@ class Tree:
     is_warm: bool = False
     direct: Callable[..., Any] | None = None
 
+    @cached_property
+    def written(self) -> set[int]:
+        return {old for stage in stages_of(self.root) for effect in stage.effects for old, _ in effect.writes}
+
     def replay(self, inputs: Inputs) -> Any:
         """A replay gives an array a whole new value, so it must keep out the threads that write other parts of it."""
-        if not self.root.partly_written or not count_other_threads():
+        if not count_other_threads():
+            return self.general(inputs)
+        # To replace all of a row is still to write only part of its base.
+        if not self.root.partly_written and not any(type(inputs[k]) is PartOfCell for k in self.written):
             return self.general(inputs)
         if any(len(stage.effects) > 1 for stage in stages_of(self.root)):  # a callback may wait for such a thread
             return Miss(None)
