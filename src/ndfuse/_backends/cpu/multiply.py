@@ -22,6 +22,8 @@ from ndfuse._ir.builder import Value
 
 ROWS = 6  # of results in registers
 DEPTH = 288  # the most terms in a block
+# A product of fewer rows waits for its right operand. Its blocks are shallow, so that the next fits the cache as well.
+FEW_ROWS, SHALLOW_DEPTH = 2 * ROWS, 96
 TILE_ROWS = 43 * ROWS  # just over 256, since numbers of rows are so often multiples of that
 TILE_ROW_BYTES = 1024
 POINTERS = "scratch", "result", "left", "row_offsets", "left_terms", "right", "right_terms", "column_offsets"
@@ -233,6 +235,10 @@ class _Multiplier:
         term = self.terms + row / ROWS * (self.terms / _UNROLL)
         return Variable(f, first + self._offset("%column_offsets", column) + term * step), step
 
+    def _prefetch_right(self, offset: Value, width: int) -> None:
+        for line in range(0, width, CACHE_LINE // self.right.dtype.itemsize):
+            self.f.prefetch(self.right.at(self.right.at("%right", offset), line))
+
     def _multiply(self, starts: list[str], terms: str, row: Value, column: Value, width: int) -> None:
         f, dtype, lanes, panel = self.f, self.dtype, self.lanes, self._packed(column)
         offsets, zero = range(0, width, lanes), f.widen(f.constant(0, dtype), lanes)
@@ -248,8 +254,10 @@ class _Multiplier:
                     for left in starts:
                         f.prefetch(self._at(left, later))
                 elif count == _UNROLL:
-                    for line in range(0, width, CACHE_LINE // self.right.dtype.itemsize):
-                        f.prefetch(self.right.at(self.right.at("%right", ahead.get()), line))
+                    self._prefetch_right(ahead.get(), width)
+                    with f.when(self.rows < FEW_ROWS):  # no other strip will ask for the other parts
+                        for part in range(1, _UNROLL):
+                            self._prefetch_right(ahead.get() + step * (self.terms / _UNROLL * part), width)
                     ahead.set(ahead.get() + step)
                 if count > 1 and len(starts) * len(offsets) > _MAX_UNROLLED:
                     with f.count(term, term + count) as k:

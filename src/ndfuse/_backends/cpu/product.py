@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ndfuse._backends.cpu.access import CACHE_LINE, Memory, Place
 from ndfuse._backends.cpu.llvm import Variable, typed
-from ndfuse._backends.cpu.multiply import DEPTH, PACKING_BYTES, TILE_ROW_BYTES, TILE_ROWS
+from ndfuse._backends.cpu.multiply import DEPTH, FEW_ROWS, PACKING_BYTES, SHALLOW_DEPTH, TILE_ROW_BYTES, TILE_ROWS
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.storage import rounded
@@ -56,7 +56,9 @@ class ProductTile:
         column_offsets = self._offsets(right_rest, column, bounds[column], most=TILE_ROW_BYTES // self.dtype.itemsize)
         routine = f.assign(f"inttoptr {typed(scope.numbers[-1])} to ptr")
         length, packing = scope.index(depth), f.scratch(PACKING_BYTES)
-        blocks = (length + (DEPTH - 1)) / DEPTH
+        # It is decided by all the rows and not by this tile's, so that no result depends on the tiling.
+        most = f.select(scope.index(kernel.loops[-2].stops[0]) < FEW_ROWS, f.integer(SHALLOW_DEPTH), DEPTH)
+        blocks = (length + most - 1) / most
         block = ((length - 1) / blocks + 16) & -16
         with f.count(f.integer(0), length, block) as first:
             last = f.min(first + block, length)
