@@ -25,7 +25,8 @@ def _loops_around(frame: FrameType) -> list[Loop]:
         loops = definition_of(frame.f_code, frame.f_globals).loops
     except Unreadable:
         return []
-    return [loop for loop in loops if loop.lineno <= frame.f_lineno <= (loop.end_lineno or 0)]
+    line: int | None = frame.f_lineno  # a jump that Python has added may have none
+    return [loop for loop in loops if line is None or loop.lineno <= line <= (loop.end_lineno or 0)]
 
 
 def is_in_loop(frame: FrameType) -> bool:
