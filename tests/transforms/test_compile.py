@@ -77,7 +77,8 @@ def test_loop_on_a_value(any_mode):
         return x, turns
 
     agree(halve, [(vector(n, 1),) for n in (3, 2, 4, 2.5, 1.5, 3.5, 0, 3)], traces=3)
-    agree(halve, [(vector(n, 1),) for n in (9, 2, 10, 100, 1.5, 99, 0, 9)], traces=0)  # it is native code
+    is_native = nf.config.device.backend == "cpu"  # once it has had a few turns
+    agree(halve, [(vector(n, 1),) for n in (9, 2, 10, 100, 1.5, 99, 0, 9)], traces=0 if is_native else 4)
 
 
 def test_mask_length_is_a_guard(any_mode):
