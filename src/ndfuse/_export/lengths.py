@@ -7,7 +7,7 @@ range in which the formulas hold, and the model refuses lengths outside it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from ndfuse._export.definition import Definition
 from ndfuse._export.graph import Graph, trace
 from ndfuse._export.imported.graph import ImportedGraph
 from ndfuse._export.imported.model import parsed
+from ndfuse._export.onnx.branches import differences_in
 from ndfuse._export.onnx.formulas import Family, Length, Sample, grid, sample_of
 from ndfuse._export.onnx.model import message_of
 from ndfuse._transforms import trees
@@ -245,6 +246,19 @@ def _longest(length: Length) -> int:
     return max(LONGEST, 2 * length.start)
 
 
+def _check_branches(tracing: _Tracing, first: Point, lengths: Sequence[Length]) -> None:
+    """The search for a range finds where one length passes a limit. It would miss any other branch on lengths."""
+    points = [first, *(_moved(first, k, x.start + x.step) for k, x in enumerate(lengths))]
+    before, *others = (differences_in(partial(tracing.graph, point)) for point in points)
+    for comparison, differences in before.items():
+        names = [x.name for x, other in zip(lengths, others, strict=True) if other.get(comparison, []) != differences]
+        if len(names) > comparison.is_ordering:
+            raise ExportError(
+                f"at {comparison.line} the function branches on {' and '.join(map(repr, names))}, and a model can "
+                "only follow a comparison of one length with a limit, such as n < 100"
+            )
+
+
 def with_variable_lengths(graph: Definition, source: Sequence[Any], dynamic_axes: Any, path: Path) -> ModelProto:
     """`source` is the function that the graph was traced from, and its examples."""
     tracing, lengths = _Tracing(graph, source, _places(graph, dynamic_axes)), list[Length]()
@@ -273,4 +287,5 @@ def with_variable_lengths(graph: Definition, source: Sequence[Any], dynamic_axes
         sample = tracing.sample(point)
         if sample and not (family.foretells(point, sample) or tracing.agrees(unbounded, point)):
             raise ExportError(f"the function computes one thing at {tracing.text(point)}, and another near it")
+    _check_branches(tracing, first, lengths)
     return general(lengths)
