@@ -20,7 +20,18 @@ from ndfuse._transforms.loops.numbers import boolean, constant, describe, index,
 from ndfuse._transforms.loops.python_calls import call_python
 from ndfuse._transforms.loops.scope import Scope
 from ndfuse._transforms.loops.sequences import is_listed, item_at
-from ndfuse._transforms.loops.values import NONE, UNBOUND, Either, Elements, Fixed, Items, Number, Outside, Selected
+from ndfuse._transforms.loops.values import (
+    NONE,
+    UNBOUND,
+    Either,
+    Elements,
+    Fixed,
+    Items,
+    Number,
+    Outside,
+    Selected,
+    is_object,
+)
 from ndfuse._transforms.loops.writer import NotNative
 
 _OURS = (Elements, Selected, Number)
@@ -45,7 +56,7 @@ class Expressions:
 
     def _without(self, value: Any, excluded: Any) -> Any:
         cases = value.cases if isinstance(value, Either) else ()
-        kept = tuple(case for case in cases if not (isinstance(case[1], Fixed) and case[1].object is excluded))
+        kept = tuple(case for case in cases if not is_object(case[1], excluded))
         if len(kept) == len(cases):
             return value
         self.w.code.check(self.w.code.either(*(condition for condition, _ in kept)))
@@ -76,7 +87,7 @@ class Expressions:
             value = self._without(scope.values.get(name, UNBOUND), UNBOUND.object)
         else:
             value = self.w.inputs.variable(name)
-        if isinstance(value, Fixed) and value.object is UNBOUND.object:
+        if is_object(value, UNBOUND.object):
             raise Unreadable(f"reads `{name}`, which has no value")
         return value
 

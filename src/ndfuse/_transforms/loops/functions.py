@@ -38,7 +38,18 @@ from ndfuse._transforms.loops.storing import (
     stored,
 )
 from ndfuse._transforms.loops.subscripts import Run, part_of
-from ndfuse._transforms.loops.values import NONE, Elements, Fixed, Items, Number, Origin, Selected, View, rearranged
+from ndfuse._transforms.loops.values import (
+    NONE,
+    Elements,
+    Fixed,
+    Items,
+    Number,
+    Origin,
+    Selected,
+    View,
+    is_object,
+    rearranged,
+)
 from ndfuse._transforms.loops.writer import NotNative, Writer
 
 NATIVE: dict[str, Callable[..., Any]] = dict(LIBRARY_FUNCTIONS)
@@ -53,10 +64,6 @@ def native(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 # Arguments
-
-
-def _is_none(x: Any) -> bool:
-    return isinstance(x, Fixed) and x.object is None
 
 
 def _known(w: Writer, x: Any) -> Any:
@@ -76,7 +83,7 @@ def _listed(w: Writer, x: Any) -> Sequence[Any]:
 
 
 def _axes(w: Writer, axis: Any, ndim: int) -> list[int] | None:
-    if _is_none(axis):
+    if is_object(axis, None):
         return None
     axes = [_known(w, x) for x in _listed(w, axis)]
     if not axes or not all(-ndim <= k < ndim for k in axes) or len({k % ndim for k in axes}) < len(axes):
@@ -85,14 +92,14 @@ def _axes(w: Writer, axis: Any, ndim: int) -> list[int] | None:
 
 
 def _axis(w: Writer, axis: Any, ndim: int) -> int | None:
-    if not _is_none(axis) and not isinstance(axis, Number):
+    if not is_object(axis, None) and not isinstance(axis, Number):
         raise NotNative
     return None if (axes := _axes(w, axis, ndim)) is None else axes[0]
 
 
 def _dtype(x: Any, default: DType) -> DType:
     try:
-        return default if _is_none(x) else SUPPORTED[np.dtype(x.object)]
+        return default if is_object(x, None) else SUPPORTED[np.dtype(x.object)]
     except (AttributeError, KeyError, TypeError):
         raise NotNative from None
 

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_shared, layout_of, peek, with_layout
+from ndfuse._array.bridge import from_host, from_shared, layout_of, with_layout
 from ndfuse._core.dtypes import INT64, UINT8, DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
 from ndfuse._runtime.backends import HOST
+from ndfuse._transforms.compile.memory import host_array
 from ndfuse._transforms.loops.values import Origin
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ class Memory:
 
     def entered(self, x: Any, form: ArrayForm) -> Sequence[int] | None:
         """The words of the result of a call, which is a view of an argument only where its form allows for that."""
-        host = peek(x) if type(x) is Array else x
+        host = host_array(x)
         if (shared := next((lent for lent in self.lent if np.may_share_memory(host, lent[2])), None)) is None:
             if not x.flags.writeable:
                 return None

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import peek
 from ndfuse._core.devices import CPU
-from ndfuse._core.dtypes import DType, HostArray
+from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
+from ndfuse._transforms.compile.memory import host_array
 from ndfuse._transforms.compile.purity import is_pure
 from ndfuse._transforms.compile.reads import Wrapper
 from ndfuse._transforms.loops.code import Mark
@@ -71,10 +71,6 @@ class _Attribute:
 
     def __call__(self, _: Any, name: str) -> Any:
         return getattr(self.owner, name)
-
-
-def _host(x: Any) -> HostArray:
-    return peek(x) if type(x) is Array else x  # type: ignore[no-any-return]
 
 
 def _is_array(x: Any) -> bool:
@@ -227,8 +223,8 @@ class Inputs:
             if form.origin is Origin.OURS:
                 return "{0}({x}) == {1} and {x}.device is {2}", (number_form, form, CPU)
             return "type({x}) is {0}" + " and -(1 << 63) <= {x} < 1 << 63" * (kind is int), (kind,)
-        if _is_array(x) and (facts := geometry((host := _host(x)).dtype, host.shape, host.strides).facts):
-            others = (_host(self.objects[k]) for k, _, _ in self.arrays)
+        if _is_array(x) and (facts := geometry((host := host_array(x)).dtype, host.shape, host.strides).facts):
+            others = (host_array(self.objects[k]) for k, _, _ in self.arrays)
             roots = frozenset({len(self.arrays), *(k for k, y in enumerate(others) if np.may_share_memory(host, y))})
             self.arrays.append((place, facts, roots))
             self._reserve(place, array_form(host, Origin.OURS if kind is Array else Origin.NUMPY, roots))

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_shared, peek
+from ndfuse._array.bridge import from_host, from_shared
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.mode import silently
+from ndfuse._transforms.compile.memory import host_array
 from ndfuse._transforms.loops.code import is_number
 from ndfuse._transforms.loops.definition import Unreadable
 from ndfuse._transforms.loops.forms import (
@@ -101,7 +102,7 @@ def _form_of_result(w: Writer, x: Any, arrays: Sequence[tuple[View, Any]]) -> Fo
         return NOTHING if x is None else form  # type: ignore[return-value]
     if type(x) not in (np.ndarray, Array) or not x.ndim or x.dtype not in SUPPORTED:
         raise Unreadable(f"calls a function that gives a {type(x).__name__}")
-    host = peek(x) if type(x) is Array else x
+    host = host_array(x)
     roots = frozenset({w.root}).union(*(view.roots for view, other in arrays if np.may_share_memory(host, other)))
     if len(roots) == 1 and not x.flags.writeable:
         raise Unreadable("calls a function that gives a read-only array")

@@ -28,6 +28,7 @@ from ndfuse._transforms.loops.values import (
     View,
     broadcast_to,
     identity,
+    is_object,
     rearranged,
 )
 from ndfuse._transforms.loops.writer import Writer
@@ -76,7 +77,7 @@ def _bound(code: Code, x: Int, extent: Int, lowest: int) -> Int:
 
 def _run(w: Writer, key: Items, extent: Int) -> Run:
     code = w.code
-    start, stop, step = (None if isinstance(x, Fixed) and x.object is None else index(w, x) for x in key.parts)
+    start, stop, step = (None if is_object(x, None) else index(w, x) for x in key.parts)
     if isinstance(step, int) and step < 0:
         start = code.add(extent, -1) if start is None else _bound(code, start, extent, -1)
         stop = -1 if stop is None else _bound(code, stop, extent, -1)
@@ -131,10 +132,6 @@ def part_of(code: Code, view: View, picks: Sequence[Int | Run]) -> View:
     )
 
 
-def _is(x: Any, marker: Any) -> bool:
-    return isinstance(x, Fixed) and x.object is marker
-
-
 def _entries(w: Writer, key: Any) -> list[Any]:
     key = w.inputs.opened(key)
     return [w.inputs.opened(x) for x in key.parts] if isinstance(key, Items) and key.kind is tuple else [key]
@@ -143,8 +140,8 @@ def _entries(w: Writer, key: Any) -> list[Any]:
 def _is_basic(entry: Any) -> bool:
     return (
         is_number_of(entry, "iu")
-        or _is(entry, None)
-        or _is(entry, ...)
+        or is_object(entry, None)
+        or is_object(entry, ...)
         or (isinstance(entry, Items) and entry.kind is slice)
     )
 
@@ -156,20 +153,20 @@ def is_basic(w: Writer, key: Any) -> bool:
 def _basic(w: Writer, view: View, entries: Sequence[Any]) -> View:
     """A view, which has no axes if it is one element."""
     count = sum(not isinstance(x, Fixed) for x in entries)
-    ellipses = sum(_is(x, ...) for x in entries)
+    ellipses = sum(is_object(x, ...) for x in entries)
     if (
         count > view.ndim
         or ellipses > 1
-        or (ellipses and count == view.ndim and all(is_number_of(x) or _is(x, ...) for x in entries))
+        or (ellipses and count == view.ndim and all(is_number_of(x) or is_object(x, ...) for x in entries))
     ):
         raise Unreadable("has too many indexes")
     picks: list[Int | Run] = []
     axes: list[int | None] = []
     for entry in entries if ellipses else [*entries, Fixed(...)]:
         kept = len(axes) - axes.count(None)
-        if _is(entry, None):
+        if is_object(entry, None):
             axes.append(None)
-        elif _is(entry, ...):
+        elif is_object(entry, ...):
             axes += range(kept, kept + view.ndim - count)
             picks += (Run(0, n) for n in view.shape[len(picks) :][: view.ndim - count])
         elif isinstance(entry, Items):

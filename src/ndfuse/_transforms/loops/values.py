@@ -140,6 +140,10 @@ class Selected:
         return self.source.origin
 
 
+def is_object(x: Any, wanted: Any) -> bool:
+    return isinstance(x, Fixed) and x.object is wanted
+
+
 def is_lazy(x: Any) -> bool:
     return isinstance(x, Mapped | Selected) or (isinstance(x, Items) and any(map(is_lazy, x.parts)))
 
