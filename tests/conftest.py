@@ -17,6 +17,7 @@ import ndfuse as nf
 from ndfuse._array.heat import HEAT
 from ndfuse._array.lengths import LENGTHS
 from ndfuse._backends.cpu import launch
+from ndfuse._runtime import stored_plans
 from ndfuse._runtime.budget import BUDGET
 from ndfuse._runtime.executable import executable_for
 
@@ -69,6 +70,14 @@ def global_seeds():
 def no_earlier_counts():
     """What is hot, what has paid for a plan and whether lengths keep changing must not depend on other tests."""
     HEAT.__init__(), BUDGET.__init__(), LENGTHS.__init__()
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """A test that patches the compiler must neither find the plans that it made unpatched, nor leave others behind."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stored_plans, "entry_name", lambda program: None)
+        yield monkeypatch
 
 
 @pytest.fixture

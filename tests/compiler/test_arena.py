@@ -6,8 +6,7 @@ import numpy as np
 
 from ndfuse._backends.cpu.memory import ALIGNMENT
 from ndfuse._compiler.arena import plan_arena
-from ndfuse._compiler.memory import Task
-from ndfuse._compiler.plan import Plan
+from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._ir.primitive import Spec
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.plan import Preferences
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.node import Buffer
 from ndfuse._ir.primitive import Library
+
+if TYPE_CHECKING:
+    from ndfuse._compiler.ir import Kernel
 
 # An operand of a library call: a buffer, and the view of it that is meant if that is not the whole.
 LibraryOperand: TypeAlias = tuple[Any, Layout | None]
@@ -41,6 +43,10 @@ class Launch(Protocol):
 
     @property
     def source(self) -> Source: ...
+
+    @property
+    def parts(self) -> tuple[tuple[int, Source], ...]:
+        """The code that the kernel calls, each with the place of its address in the launch's grid, as an index."""
 
     @property
     def buffers(self) -> tuple[int, ...]: ...

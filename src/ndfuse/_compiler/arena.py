@@ -7,7 +7,7 @@ from bisect import bisect
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ndfuse._compiler.plan import Plan
+from ndfuse._compiler.tasks import Plan
 from ndfuse._ir.primitive import Spec
 
 # Buffers that lie a multiple of this apart compete for one set of the first cache, and a kernel may read dozens.

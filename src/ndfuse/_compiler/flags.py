@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from ndfuse._compiler.ir import Kernel, Op, Store, looked_up, needed, pruned
 from ndfuse._compiler.loops import shifted, turns
-from ndfuse._compiler.memory import Task, kernel_task
+from ndfuse._compiler.memory import kernel_task
+from ndfuse._compiler.tasks import Task
 from ndfuse._core.dtypes import BOOL
 from ndfuse._core.layout import contiguous
 from ndfuse._core.varying import typical

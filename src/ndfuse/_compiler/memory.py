@@ -6,32 +6,16 @@ This is the only place that decides to write in place.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 
 from ndfuse._compiler.chains import Chain
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
-from ndfuse._core.layout import Layout
+from ndfuse._compiler.tasks import Task
 from ndfuse._ir.index import Axis, are_apart, of
 from ndfuse._ir.primitive import Spec
 from ndfuse._ir.primitives.sources import INPUT
 from ndfuse._ir.program import OUTSIDE, Program
 
 MAX_STEPS_BACK = 8
-
-
-@dataclass
-class Task:
-    """One launch or library call. Buffers are named by program position, and temporaries by higher numbers."""
-
-    kernel: Kernel | None
-    reads: set[int]
-    writes: list[int]
-    call: int | None = None  # the position of a library call
-    operands: tuple[tuple[int, Layout | None], ...] = ()  # of that call
-    base: int | None = None  # the value that a partial write starts from
-    reuses: dict[int, int] = field(default_factory=dict)  # result: the buffer that it takes over
-    releases: list[int] = field(default_factory=list)
-    chain: Chain | None = None  # in place of a kernel
 
 
 def kernel_task(kernel: Kernel, base: int | None = None) -> Task:

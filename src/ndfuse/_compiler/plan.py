@@ -12,7 +12,7 @@ from ndfuse._compiler.groups import Group
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
 from ndfuse._compiler.lower import lower
-from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
+from ndfuse._compiler.memory import kernel_task, may_overwrite, plan_memory
 from ndfuse._compiler.products import as_reduction
 from ndfuse._compiler.recompute import recompute_at_peak
 from ndfuse._compiler.repack import repacked
@@ -20,6 +20,7 @@ from ndfuse._compiler.row_tiles import tile_rows
 from ndfuse._compiler.rows import joined_rows, may_join_rows
 from ndfuse._compiler.schedule import library_operand, schedule
 from ndfuse._compiler.stencil_tiles import tile_stencils
+from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._compiler.writes import planes_at_once
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout, contiguous
@@ -78,12 +79,6 @@ class Preferences(Protocol):
 
     def generates_product(self, form: ProductForm) -> bool:
         """Whether a kernel computes such a matrix product, with what follows it, in place of a library."""
-
-
-class Plan(NamedTuple):
-    tasks: list[Task]
-    specs: list[Spec]  # of each buffer
-    kept: list[int]  # the buffers that outlive the plan
 
 
 def make_plan(program: Program, backend: Preferences) -> Plan:

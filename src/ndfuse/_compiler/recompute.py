@@ -11,7 +11,8 @@ from itertools import accumulate
 
 from ndfuse._compiler.ir import Kernel, Op, Store, pruned
 from ndfuse._compiler.loops import simplified
-from ndfuse._compiler.memory import Task, kernel_task
+from ndfuse._compiler.memory import kernel_task
+from ndfuse._compiler.tasks import Task
 from ndfuse._core.varying import typical
 from ndfuse._ir.primitive import Spec
 

@@ -17,8 +17,9 @@ from ndfuse._compiler.chains import Chain, Stage, Strip, by_rows, counter, place
 from ndfuse._compiler.hidden_columns import skip_hidden_columns
 from ndfuse._compiler.ir import Kernel, Op, Store, axes_of, looked_up, pruned, renumbered
 from ndfuse._compiler.loops import shifted
-from ndfuse._compiler.memory import Task, chain_task, kernel_task
+from ndfuse._compiler.memory import chain_task, kernel_task
 from ndfuse._compiler.repack import LINE
+from ndfuse._compiler.tasks import Task
 from ndfuse._core.dtypes import HALF
 from ndfuse._ir.index import Index, combine, of
 from ndfuse._ir.primitive import Spec

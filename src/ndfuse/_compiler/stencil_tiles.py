@@ -9,7 +9,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ndfuse._compiler.chains import Chain, Stage, Strip, by_rows, counter, placed
 from ndfuse._compiler.ir import Kernel, Op, Store, looked_up, loop_over
-from ndfuse._compiler.memory import Task, chain_task
+from ndfuse._compiler.memory import chain_task
+from ndfuse._compiler.tasks import Task
 from ndfuse._ir.index import Axis, Index, combine, of
 from ndfuse._ir.primitive import Spec
 

@@ -7,8 +7,7 @@ from math import prod
 
 from ndfuse._compiler.ir import Kernel, axes_of, looked_up
 from ndfuse._compiler.loops import turns
-from ndfuse._compiler.memory import Task
-from ndfuse._compiler.plan import Plan
+from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._ir.program import Program
 
 _MAX_NAMES = 6

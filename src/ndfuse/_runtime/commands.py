@@ -9,13 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from ndfuse._backends.base import Backend
 from ndfuse._backends.cpu.memory import ALIGNMENT, POOLED_FROM, TEMPORARY_BYTES, WORKSPACE, HostBuffer
 from ndfuse._backends.pool import size_class
 from ndfuse._compiler.arena import Arena, plan_arena
-from ndfuse._compiler.memory import Task
-from ndfuse._compiler.plan import Plan
-from ndfuse._compiler.summary import bytes_moved, label
+from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.mode import silently
@@ -30,10 +27,12 @@ from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.reference import owned
 
 if TYPE_CHECKING:
+    from ndfuse._backends.base import Backend
     from ndfuse._backends.cpu import sequence
     from ndfuse._backends.cpu.launch import CpuLaunch
+    from ndfuse._compiler import summary
 else:
-    sequence = LazyModule("ndfuse._backends.cpu.sequence")
+    sequence, summary = LazyModule("ndfuse._backends.cpu.sequence"), LazyModule("ndfuse._compiler.summary")
 
 # A GPU's driver takes a kernel's arguments and its launch in separate calls, so one thread at a time queues work.
 QUEUEING = fork_safe_lock()
@@ -42,11 +41,12 @@ _empty = np.empty
 
 
 class Step(NamedTuple):
-    """A task, with its launch and that launch's code if it has a kernel."""
+    """A task, with its launch if it has a kernel, and the code of that launch and of its parts."""
 
     task: Task
     launch: Any
     code: Any
+    parts: tuple[tuple[int, Any], ...]
 
 
 class Command:
@@ -113,7 +113,7 @@ class Launches(Command):
         written = [k for task in tasks for k in task.writes]
         released = {k for task in tasks for k in task.releases}
         survivors = [k for k in written if k not in released]
-        self.launches = [(launch, code) for _, launch, code in steps if launch]
+        self.launches = [(launch, code) for _, launch, code, _ in steps if launch]
         self.arena = arena = plan_arena(plan._replace(tasks=tasks), survivors, ALIGNMENT)
         # Memory may pass through several buffers. Its home is the name that it has in `buffers` meanwhile.
         owners = {k: arena.owners.get(k, k) for k in written}
@@ -131,7 +131,8 @@ class HostLaunches(Launches):
     def __init__(self, plan: Plan, steps: Sequence[Step]) -> None:
         super().__init__(plan, steps)
         in_block = self.arena.offsets
-        self.table = sequence.Table(HOST.sequencer, HOST.threads, self.launches, self.homes, in_block, len(steps))
+        launches = [step[1:] for step in steps if step.launch]
+        self.table = sequence.Table(HOST.sequencer, HOST.threads, launches, self.homes, in_block, len(steps))
         self._set_sizes(plan.specs, [launch for launch, _ in self.launches], self.arena)
 
     def resized(self, specs: Sequence[Spec], launches: Sequence[CpuLaunch]) -> HostLaunches:
@@ -197,8 +198,8 @@ class Measured(Command):
     def __init__(self, command: Command, program: Program, plan: Plan, task: Task) -> None:
         super().__init__(command.written)
         self.command, self.specs, self.reads = command, plan.specs, task.reads
-        self.label = label(program, task)
-        self.nbytes = bytes_moved(plan, task)
+        self.label = summary.label(program, task)
+        self.nbytes = summary.bytes_moved(plan, task)
         self.is_launch = bool(task.kernel or task.chain) or task.call is not None
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:

@@ -1,4 +1,4 @@
-"""Machine code on disk. The cache only saves time: whatever is wrong with it, the code is compiled again."""
+"""Machine code and plans on disk. The cache only saves time: whatever is wrong with an entry, it is made again."""
 
 from __future__ import annotations
 
@@ -9,12 +9,19 @@ from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ndfuse._core.drafts import new_draft, remove_abandoned
+from ndfuse._core.loading import LazyModule
 from ndfuse._core.settings import config
 from ndfuse._core.version import __version__
 
+if TYPE_CHECKING:
+    from ndfuse._core import drafts
+else:
+    drafts = LazyModule("ndfuse._core.drafts")
+
 MAX_BYTES = 1 << 28
+PLAN_SUFFIX = ".plan"
 _SLACK = 16  # a trim leaves this share of the limit free, for the writes until the next
 
 # The modules that turn a text into a binary. A change to any other that matters shows in the text.
@@ -22,7 +29,7 @@ _PACKAGE = Path(__file__).parents[1]
 COMPILERS = ("cpu/target.py", "cpu/driver.py", "gpu/cuda.py", "gpu/opencl.py")
 
 # Entries, and drafts that ndfuse 0.1 left. Nothing else in the folder is counted or removed.
-_OUR_FILES = re.compile(r"[0-9a-f]{64}(\.\w+\.draft)?")
+_OUR_FILES = re.compile(r"[0-9a-f]{64}(\.plan|\.\w+\.draft)?")
 _room: dict[Path, int] = {}  # the bytes that this process may write to a folder before it trims again
 
 
@@ -53,6 +60,24 @@ def entry_name(identity: str, text: str) -> str:
     return sha256(_release() + f"{identity}\n{text}".encode()).hexdigest()
 
 
+@cache
+def _installation() -> bytes:
+    """Nearly any module may bear on a plan, and reading them all would take long. So their sizes and times stand in."""
+    files, folders = list[tuple[str, int, int]](), [str(_PACKAGE)]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as listing:
+            for entry in listing:
+                if entry.name.endswith(".py"):
+                    files.append((entry.path, entry.stat().st_size, entry.stat().st_mtime_ns))
+                elif entry.name != "__pycache__" and entry.is_dir():
+                    folders.append(entry.path)
+    return sha256(repr(sorted(files)).encode()).digest()
+
+
+def plan_name(text: str) -> str:
+    return sha256(_release() + _installation() + text.encode()).hexdigest() + PLAN_SUFFIX
+
+
 def _open_without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
@@ -78,7 +103,7 @@ def write(name: str, binary: bytes) -> None:
         if _room[folder] < 0:
             _room[folder] = MAX_BYTES // _SLACK
             trim(MAX_BYTES - _room[folder] - len(stored))
-        with new_draft(folder) as unused:  # not `replacing`, which would follow a link and wait for the disk
+        with drafts.new_draft(folder) as unused:  # not `replacing`, which would follow a link and wait for the disk
             (draft := Path(unused)).touch(0o600)
             draft.write_bytes(stored)
             draft.replace(folder / name)
@@ -98,7 +123,7 @@ def entries() -> list[tuple[float, int, str]]:
 
 def trim(limit: int) -> None:
     """Remove the oldest entries until the rest take less than `limit` bytes, or cannot be removed."""
-    remove_abandoned(directory())
+    drafts.remove_abandoned(directory())
     found = entries()
     excess = sum(size for _, size, _ in found) - limit
     for _, size, path in found:

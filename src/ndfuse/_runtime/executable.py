@@ -7,19 +7,24 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ndfuse._backends.base import Backend, Launch
 from ndfuse._compiler.families import as_member
-from ndfuse._compiler.memory import Task
-from ndfuse._compiler.plan import Plan
+from ndfuse._compiler.tasks import Plan
+from ndfuse._core.loading import LazyModule
 from ndfuse._core.memo import Memo
 from ndfuse._ir.primitives.sources import CONSTANT, INPUT
 from ndfuse._ir.program import Program
-from ndfuse._runtime import profile
+from ndfuse._runtime import profile, stored_plans
 from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.commands import Command, DeviceLaunch, HostLaunches, LibraryCall, Measured, Step
-from ndfuse._runtime.patterns import MAX_RATIO, Family, Fitted, planned, runs_per_own_plan
+from ndfuse._runtime.patterns import MAX_RATIO, Family, Fitted, runs_per_own_plan
+
+if TYPE_CHECKING:
+    from ndfuse._backends.base import Backend, Launch
+    from ndfuse._runtime import planning
+else:
+    planning = LazyModule("ndfuse._runtime.planning")
 
 MAX_PLANS = 512
 FOR_EVER = sys.maxsize  # runs
@@ -33,6 +38,7 @@ class Executable:
     """A plan as a list of commands. On the CPU, the tasks from `together_from` on all run, or none of them does.
 
     If the plan is `fitted` from a pattern, then after `runs_left` more runs the program has paid for one of its own.
+    Such a plan lacks its kernels, and so does one that `is_stored`. One with an `entry` is stored when it first runs.
     """
 
     def __init__(
@@ -42,9 +48,12 @@ class Executable:
         plan: Plan,
         launches: list[Launch | None],
         fitted: Fitted | None = None,
+        *,
+        is_stored: bool = False,
+        entry: str | None = None,
     ) -> None:
         self.backend, self.program, self.plan, self.launches = backend, program, plan, launches
-        self._fitted = fitted
+        self._fitted, self._is_stored, self._entry = fitted, is_stored, entry
         self.runs_left = FOR_EVER if fitted is None else runs_per_own_plan(program, fitted.work)
         self.together_from = len(self.plan.tasks)
         self.commands: list[Command] | None = None
@@ -58,22 +67,29 @@ class Executable:
     def constants(self) -> list[int]:
         return [k for k, instruction in enumerate(self.program) if instruction.primitive is CONSTANT]
 
-    def plan_with_kernels(self) -> Plan:
-        return self.plan if self._fitted is None else self._fitted.with_kernels()
+    def with_kernels(self) -> Executable:
+        if self._is_stored:
+            return Executable(self.backend, self.program, *planning.planned(self.backend, self.program))
+        if self._fitted:
+            return Executable(self.backend, self.program, self._fitted.with_kernels(), self.launches)
+        return self
 
     def with_tail(self, together_from: int) -> Executable:
         """The same plan, with commands of its own. No library call may be among the tasks that go together."""
-        other = copy(self)
-        other.plan = self.plan_with_kernels()
-        other.together_from, other.commands, other._fitted = together_from, None, None
+        other = copy(self.with_kernels() if self._fitted else self)
+        other.together_from, other.commands = together_from, None
         return other
 
     def steps(self) -> list[Step]:
         """This compiles the kernels."""
-        pairs: list[tuple[Task, Any]] = list(zip(self.plan.tasks, self.launches, strict=True))
-        parts = [source for task, launch in pairs if task.chain for source in launch.parts]
-        found = kernel_code.together(self.backend, [*(launch.source for _, launch in pairs if launch), *parts])
-        return [Step(task, x.linked(found) if task.chain else x, x and found[x.source]) for task, x in pairs]
+        sources = [source for x in self.launches if x for source in (x.source, *(part for _, part in x.parts))]
+        found = kernel_code.together(self.backend, sources)
+        return [
+            Step(task, x, found[x.source], tuple((k, found[part]) for k, part in x.parts))
+            if x
+            else Step(task, None, None, ())
+            for task, x in zip(self.plan.tasks, self.launches, strict=True)
+        ]
 
     def prepare(self) -> list[Command]:
         """Plans from one pattern share the grouping of their tasks, unless it would be far too coarse."""
@@ -85,6 +101,8 @@ class Executable:
             return self.commands
         steps = list(self._grouped(self.steps()))
         self.commands = commands = list(map(self.command_for, steps))
+        if self._entry:
+            stored_plans.write(self._entry, self.plan, self.launches)
         if fitted:
             spans = starmap(slice, pairwise(accumulate(map(len, steps), initial=0)))
             fitted.precedent.groups, fitted.precedent.work = list(zip(commands, spans, strict=True)), fitted.work
@@ -135,9 +153,8 @@ class Executable:
 
     def _execute_measured(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         if self._measured is None:
-            plan = self.plan_with_kernels()
-            pairs = zip(self.steps(), plan.tasks, strict=True)
-            self._measured = [Measured(self.command_for([x]), self.program, plan, task) for x, task in pairs]
+            full = self.with_kernels()
+            self._measured = [Measured(full.command_for([x]), self.program, full.plan, x.task) for x in full.steps()]
         try:
             for command in self._measured:
                 command.run(buffers, numbers, finished)
@@ -146,6 +163,13 @@ class Executable:
                 for command in self._measured[len(finished) :]:
                     command.run(buffers, numbers, finished)
             raise
+
+
+def _stored_or_planned(backend: Backend, program: Program) -> Executable:
+    entry = stored_plans.entry_name(program) if backend is HOST else None
+    if entry and (stored := stored_plans.read(entry)):
+        return Executable(backend, program, *stored, is_stored=True)
+    return Executable(backend, program, *planning.planned(backend, program), entry=entry)
 
 
 class PlanCache:
@@ -192,7 +216,7 @@ class PlanCache:
         """An executable that is tuned for this program's own sizes."""
         executable: Executable | None = self._own.get((backend, program))
         if executable is None:
-            self._own.put((backend, program), executable := Executable(backend, program, *planned(backend, program)))
+            self._own.put((backend, program), executable := _stored_or_planned(backend, program))
             self.plans_made += 1
         return executable
 

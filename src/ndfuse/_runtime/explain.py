@@ -24,7 +24,8 @@ def explain_nodes(nodes: Iterable[Node], source: bool) -> str:
 
 
 def explain_executable(executable: Executable, source: bool) -> str:
-    plan, lines, total = executable.plan_with_kernels(), [], 0
+    executable = executable.with_kernels()
+    plan, lines, total = executable.plan, [], 0
     work = [pair for pair in zip(plan.tasks, executable.launches, strict=True) if pair[1] or pair[0].call is not None]
     for number, (task, launch) in enumerate(work, 1):
         moved = bytes_moved(plan, task)

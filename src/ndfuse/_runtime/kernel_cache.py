@@ -63,9 +63,25 @@ def _share_out(work: Callable[[int], None], items: Sequence[int], threads: int) 
         work(item)
 
 
+class Compiled:
+    """In place of a source: machine code that has been read from its entry on disk, and how to `load` it."""
+
+    def __init__(self, name: str, load: Callable[[], Any]) -> None:
+        self.name, self.load = name, load
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Compiled) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
 def loaded(identity: str, sources: Sequence[Source], *, counted: bool = False) -> list[Any]:
     """The running code of each source. The profile hears of those that are compiled, if they are `counted`."""
+    return [code for _, code in _named_and_loaded(identity, sources, counted)]
 
+
+def _named_and_loaded(identity: str, sources: Sequence[Source], counted: bool) -> list[tuple[str, Any]]:
     def build(k: int) -> None:
         binaries[k] = sources[k].binary(texts[k])
         disk_cache.write(names[k], binaries[k])
@@ -82,7 +98,7 @@ def loaded(identity: str, sources: Sequence[Source], *, counted: bool = False) -
         _share_out(build, sorted(missing.values(), key=lambda k: -len(texts[k])), threads)
         for _ in missing if counted else ():
             profile.record_compile((perf_counter() - start) / len(missing))
-        return [source.load(binaries[missing.get(names[k], k)]) for k, source in enumerate(sources)]
+        return [(names[k], source.load(binaries[missing.get(names[k], k)])) for k, source in enumerate(sources)]
 
 
 class KernelCache:
@@ -96,12 +112,20 @@ class KernelCache:
     def __call__(self, backend: Backend, source: Source) -> Any:
         return self.together(backend, [source])[source]
 
-    def together(self, backend: Backend, sources: Sequence[Source]) -> dict[Source, Any]:
+    def together(self, backend: Backend, sources: Sequence[Source | Compiled]) -> dict[Any, Any]:
         """The code of each source. Those that need it are compiled side by side."""
+        return {source: code for source, (_, code) in self.with_names(backend, sources).items()}
+
+    def with_names(self, backend: Backend, sources: Sequence[Source | Compiled]) -> dict[Any, tuple[str, Any]]:
+        """The same, each after the name of its entry on disk."""
         holders = {source: self._holder(backend, source) for source in sources}
-        if missing := [source for source, holder in holders.items() if not holder]:
-            for source, code in zip(missing, loaded(backend.identity, missing, counted=True), strict=True):
-                holders[source].append(code)
+        missing = [source for source, holder in holders.items() if not holder]
+        if uncompiled := [source for source in missing if not isinstance(source, Compiled)]:
+            for source, found in zip(uncompiled, _named_and_loaded(backend.identity, uncompiled, True), strict=True):
+                holders[source].append(found)
+        for stored in (source for source in missing if isinstance(source, Compiled)):
+            with COMPILING:
+                holders[stored].append((stored.name, stored.load()))
         return {source: holder[0] for source, holder in holders.items()}
 
 

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ndfuse._backends.base import Backend, Launch
 from ndfuse._compiler.families import with_numbers
-from ndfuse._compiler.memory import Task
-from ndfuse._compiler.plan import Plan, make_plan
+from ndfuse._compiler.tasks import Plan, Task
+from ndfuse._core.loading import LazyModule
 from ndfuse._core.varying import Trace, typical, varies
 from ndfuse._ir.primitives.indirect import SCATTER, UPDATE
 from ndfuse._ir.primitives.sources import INPUT
 from ndfuse._ir.program import Program
-from ndfuse._runtime.backends import HOST
+
+if TYPE_CHECKING:
+    from ndfuse._backends.base import Backend, Launch
+    from ndfuse._runtime import planning
+else:
+    planning = LazyModule("ndfuse._runtime.planning")
 
 Numbers = tuple[int, ...]
 
@@ -69,25 +72,14 @@ def _are_alike(first: int, second: int) -> bool:
     return first <= MAX_RATIO * second and second <= MAX_RATIO * first
 
 
-def planned(backend: Backend, program: Program) -> tuple[Plan, list[Launch | None]]:
-    plan = make_plan(program, backend)
-    return plan, [_launch(backend, task) for task in plan.tasks]
-
-
-def _launch(backend: Backend, task: Task) -> Launch | None:
-    if task.chain:
-        return HOST.prepare_chain(task.chain)
-    return task.kernel and backend.prepare(task.kernel, in_place=bool(task.reuses))
-
-
 def make_pattern(backend: Backend, program: Program, samples: Sequence[Numbers]) -> Pattern:
     """The first sample is the program's own numbers, and the others show which of those vary, and which go together."""
     trace = Trace(samples)
     program = with_numbers(program, trace.numbers)
-    plan, launches = planned(backend, program)
+    plan, launches = planning.planned(backend, program)
     extents = tuple(dict.fromkeys(n for instruction in program for n in instruction.shape if varies(n)))
     records: set[type[Any]] = {Task, *(type(launch) for launch in launches if launch)}
-    bare = plan._replace(tasks=[replace(task, kernel=None) for task in plan.tasks])
+    bare = plan.without_kernels()
     replay = trace.finish([(bare, launches, _work(program), extents, Precedent()), plan], tuple(records))
     return Pattern(replay, tuple(map(typical, extents)))
 

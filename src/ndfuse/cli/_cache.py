@@ -9,7 +9,8 @@ from ndfuse._runtime import disk_cache
 
 
 def _amount(entries: list[tuple[float, int, str]]) -> str:
-    return f"{len(entries)} kernel{'s' * (len(entries) != 1)}, {sum(size for _, size, _ in entries) / 2**20:.1f} MiB"
+    kernels = sum(not path.endswith(disk_cache.PLAN_SUFFIX) for _, _, path in entries)
+    return f"{kernels} kernel{'s' * (kernels != 1)}, {sum(size for _, size, _ in entries) / 2**20:.1f} MiB"
 
 
 def show_cache() -> int:

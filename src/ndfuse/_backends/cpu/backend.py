@@ -10,7 +10,7 @@ import llvmlite
 
 from ndfuse._backends.cpu.memory import TILE_BYTES, HostBuffer, Pool
 from ndfuse._backends.cpu.target import Target, host_target
-from ndfuse._core.dtypes import DType, HostArray, compute_dtype
+from ndfuse._core.dtypes import HostArray
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
@@ -20,7 +20,7 @@ from ndfuse._ir.primitive import Library
 
 if TYPE_CHECKING:
     from ndfuse._backends.base import LibraryOperand, Source
-    from ndfuse._backends.cpu import chain, launch, multiply, product, sequence, threads, traffic
+    from ndfuse._backends.cpu import chain, launch, product, sequence, threads, traffic
     from ndfuse._backends.cpu.chain import ChainLaunch
     from ndfuse._backends.cpu.launch import CpuLaunch
     from ndfuse._backends.cpu.sequence import Sequencer
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from ndfuse._compiler.ir import Kernel
     from ndfuse._compiler.plan import ProductForm
 else:
-    chain, launch, multiply, product, sequence, threads, traffic = (
+    chain, launch, product, sequence, threads, traffic = (
         LazyModule(f"ndfuse._backends.cpu.{name}")
-        for name in ("chain", "launch", "multiply", "product", "sequence", "threads", "traffic")
+        for name in ("chain", "launch", "product", "sequence", "threads", "traffic")
     )
     generic = LazyModule("ndfuse._compiler.generic")
 
@@ -47,7 +47,6 @@ class CpuBackend:
 
     def __init__(self, load: Callable[[str, Source], Any]) -> None:
         self._load = load
-        self._multipliers: dict[Source, Any] = {}
         self.pool = Pool()
         self.allocate = self.pool.allocate
         self.forget_choices()
@@ -65,13 +64,6 @@ class CpuBackend:
     def sequencer(self) -> Sequencer:
         sequencer: Sequencer = self._load(self.identity, sequence.SequenceSource(host_target()))
         return sequencer
-
-    def multiplier(self, left: DType, right: DType) -> int:
-        """The address of the routine that kernels with a matrix product call. It stays loaded."""
-        source = multiply.MultiplySource(self.target, compute_dtype(left), (left, right))
-        if source not in self._multipliers:
-            self._multipliers.setdefault(source, self._load(self.identity, source))
-        return int(self._multipliers[source]["multiply"])
 
     @property
     def identity(self) -> str:

@@ -7,9 +7,8 @@ through an address that is moved back by the rows before the tile, and they stop
 from __future__ import annotations
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,30 +36,22 @@ class ChainSource(NativeSource):
 
 
 class ChainLaunch:
-    """`launches` are those of the chain's stages, in order. It can run once it is `linked` to their code."""
+    """`launches` are those of the chain's stages, in order."""
 
     def __init__(self, target: Target, chain: Chain, launches: Sequence[CpuLaunch]) -> None:
         kinds = {k: kind for x in launches for k, kind in zip(x.scalars, x.scalar_kinds, strict=True)}
         self.buffers = (*sorted(chain.reads()), *chain.writes())
         self.scalars, self.scalar_kinds = tuple(kinds), list(kinds.values())
         writer = _Writer(chain, launches, self.buffers, self.scalars)
-        self.source, self._numbers = ChainSource(target, writer.text()), writer.numbers
-        self.parts = [launch.source for launch in launches]
+        self.source = ChainSource(target, writer.text())
         self.work, self.tiles = sum(launch.work for launch in launches), chain.matrices * chain.parts
-
-    def linked(self, codes: Mapping[Source, Any]) -> ChainLaunch:
-        other = copy(self)
-        other.codes = [codes[source] for source in self.parts]  # which stay loaded while they are held
-        addresses = [code["kernel"] for code in other.codes]
-        other.grid = array("q", [self.tiles, 1, self.tiles, 1, *addresses, *self._numbers])
-        return other
-
-    codes: list[Any]
-    grid: array[int]
+        header = self.tiles, 1, self.tiles, 1
+        self.grid = array("q", [*header, *writer.numbers])
+        self.parts = tuple((len(header) + place, source) for place, source in writer.parts)
 
 
 class _Writer:
-    """The function's numbers are the stages' addresses, and then `numbers`, so that its text holds no size."""
+    """The function takes `numbers`, so that its text holds no size. The addresses of its `parts` go among them."""
 
     def __init__(
         self, chain: Chain, launches: Sequence[CpuLaunch], buffers: Sequence[int], scalars: Sequence[int]
@@ -69,14 +60,15 @@ class _Writer:
         self.f = Function(Module(), "void @kernel(ptr %bounds, ptr %numbers, ptr %arguments, ptr %scratch)")
         self.buffers = {name: k for k, name in enumerate(buffers)}
         self.scalars = {name: k for k, name in enumerate(scalars, len(buffers))}
-        self.numbers: list[int] = []
+        self.numbers = [0] * len(launches)
+        self.parts: list[tuple[int, Source]] = [(k, launch.source) for k, launch in enumerate(launches)]
 
     def _at(self, table: str, k: int) -> str:
         return self.f.element(table, INT64, self.f.integer(k))
 
     def _table(self, numbers: Sequence[int]) -> str:
         self.numbers += numbers
-        return self._at("%numbers", len(self.calls) + len(self.numbers) - len(numbers))
+        return self._at("%numbers", len(self.numbers) - len(numbers))
 
     def _number(self, number: int) -> Value:
         return self.f.read(self._table([number]), INT64)
@@ -151,6 +143,7 @@ class _Writer:
                     load.at.coefficient(stage.row) * load.dtype.itemsize
                 )
         numbers = self._table(launch.numbers)
+        self.parts += [(len(self.numbers) + place, source) for place, source in launch.parts]
         if stops:
             shared, numbers = numbers, f.stack(f"[{len(launch.numbers)} x i64]")
             f.copy(numbers, shared, f.integer(8 * len(launch.numbers)))

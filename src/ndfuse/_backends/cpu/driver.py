@@ -295,6 +295,9 @@ class DriverWriter:
         """Run a launch. One of several tiles goes to the thread pool."""
         f, self._work = self._f, self._work + _work(kernel)
         grid = launch.grid.tolist()
+        for place, source in launch.parts:
+            self._codes.append(code := self._load(source))
+            grid[place] = code.address
         numbers = grid[len(grid) - launch.source.numbers :]
         words = launch.scalar_words(scalars)
         pointers = [f"ptr {self._address(place)}" for place in buffers]

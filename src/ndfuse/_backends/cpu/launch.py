@@ -11,6 +11,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._backends.cpu.emit import ROW_BYTES, KernelSource
+from ndfuse._backends.cpu.multiply import MultiplySource
 from ndfuse._backends.cpu.product_tuning import ProductTuning
 from ndfuse._backends.cpu.traffic import Traffic
 from ndfuse._compiler.generic import generalized
@@ -19,6 +20,7 @@ from ndfuse._core import dtypes
 from ndfuse._ir.index import Scaled
 
 if TYPE_CHECKING:
+    from ndfuse._backends.base import Source
     from ndfuse._backends.cpu.backend import CpuBackend
 
 _SCALAR_FORMATS = {"b": "?7x", "i": "q", "u": "Q", "f": "d"}
@@ -46,8 +48,11 @@ class CpuLaunch:
         # A result that is written in place is in cache already, and its memory may not be aligned.
         streaming = not in_place and tuning.streams()
         numbers = (*generic.numbers, *(n for columns in tuning.blocks.values() for n in (columns.start, len(columns))))
+        self.parts: tuple[tuple[int, Source], ...] = ()
         if product := kernel.product():
-            numbers += (backend.multiplier(*(kernel.ops[k].dtype for k in product.args)),)
+            left, right = (kernel.ops[k].dtype for k in product.args)
+            self.parts = ((-1, MultiplySource(backend.target, dtypes.compute_dtype(left), (left, right))),)
+            numbers += (0,)
         ahead = tuning.prefetched(), None if streaming else tuning.stores_prefetch
         self.source = KernelSource(
             backend.target,

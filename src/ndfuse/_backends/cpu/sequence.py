@@ -11,15 +11,17 @@ import sys
 from array import array
 from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._backends.cpu.llvm import Function, Module, Variable, typed
 from ndfuse._backends.cpu.memory import TEMPORARY_BYTES
-from ndfuse._backends.cpu.target import NativeSource, link
+from ndfuse._backends.cpu.target import LinkedCode, NativeSource, link
 from ndfuse._backends.cpu.threads import ThreadPool
 from ndfuse._core.dtypes import INT32, INT64, UINT8
 from ndfuse._ir.builder import Value
+
+if TYPE_CHECKING:
+    from ndfuse._backends.cpu.launch import CpuLaunch
 
 # With less work the interpreter's lock is kept: that is some tens of microseconds, and a busy thread would not give
 # the lock back for five milliseconds.
@@ -166,7 +168,7 @@ class Table:
         self,
         sequencer: Sequencer,
         pool: ThreadPool,
-        launches: Sequence[tuple[CpuLaunch, Any]],
+        launches: Sequence[tuple[CpuLaunch, LinkedCode, Sequence[tuple[int, LinkedCode]]]],
         homes: Mapping[int, int],
         in_block: Container[int],
         tasks: int,
@@ -177,8 +179,8 @@ class Table:
             return values.setdefault((_KINDS.index(kind), key), len(values) + 1), 0
 
         words: list[int] = []
-        offsets, grids, longest = [], [], 0
-        for launch, code in launches:
+        offsets, grids, addresses, longest = [], [], [], 0
+        for launch, code, parts in launches:
             count = len(launch.buffers) + len(launch.scalars)
             words += code["kernel"], count, 8 * len(launch.grid)
             for home in (homes.get(k, k) for k in launch.buffers):
@@ -186,6 +188,7 @@ class Table:
                 offsets += [(len(words) - 1, home)] if home in in_block else []
             words += chain.from_iterable(map(value, launch.scalar_kinds, launch.scalars))
             grids.append(len(words))
+            addresses += [(len(words) + place % len(launch.grid), part.address) for place, part in parts]
             words += launch.grid
             longest = max(longest, count)
         marks = (None,) * tasks
@@ -194,7 +197,8 @@ class Table:
         self._words = array("q", [*header, *words, 0])
         self._offsets = [(len(header) + position, home) for position, home in offsets]
         self._grids = [len(header) + position for position in grids]
-        self._held = marks, tuple(values), tuple(code for _, code in launches)
+        self._addresses = [(len(header) + position, address) for position, address in addresses]
+        self._held = marks, tuple(values), tuple(x[1:] for x in launches)
         self._definition = ctypes.addressof(sequencer.definition)
         self.own_bytes = 8 * (1 + len(values) + longest)  # which the function needs in the block, after the buffers
 
@@ -209,5 +213,7 @@ class Table:
         for position, launch in zip(self._grids, launches, strict=True):
             words[position : position + len(launch.grid)] = launch.grid
             work += launch.work
+        for position, address in self._addresses:
+            words[position] = address
         words[_UNLOCKS], words[_START] = work >= UNLOCKED_FROM, start
         return _new_builtin(self._definition, (words.tobytes(), self._held), None)  # type: ignore[no-any-return]

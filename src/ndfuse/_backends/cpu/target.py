@@ -149,10 +149,14 @@ def _linker(generation: int) -> Any:
 
 
 class LinkedCode:
-    """The address of each symbol of an object file, which stays loaded while this is held."""
+    """The address of each symbol of an object file, which stays loaded while this is held.
+
+    `symbol` and `address` are those of the first.
+    """
 
     def __init__(self, addresses: dict[str, int]) -> None:
         self._addresses = addresses
+        self.symbol, self.address = next(iter(addresses.items()))
 
     def __getitem__(self, symbol: str) -> int:
         return self._addresses[symbol]

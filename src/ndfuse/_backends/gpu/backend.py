@@ -51,6 +51,8 @@ class GpuSource:
 
 
 class GpuLaunch:
+    parts = ()
+
     def __init__(self, backend: GpuBackend, work: Work) -> None:
         self.backend, self.work = backend, work
         self.source = GpuSource(backend, work.code)

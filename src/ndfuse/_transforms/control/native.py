@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from ndfuse._backends.cpu.driver import Driver, DriverWriter, Place, Team
 from ndfuse._backends.cpu.launch import CpuLaunch
-from ndfuse._compiler.memory import Task
+from ndfuse._compiler.tasks import Task
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.settings import config
@@ -95,11 +95,12 @@ class Writer:
         if function.conditions:
             raise _NeedsPythonError
         body = _Body(function, spare)
-        program, plan = body.executable.program, body.executable.plan
+        executable = body.executable.with_kernels()
+        program, plan = executable.program, executable.plan
         places = {buffer: arguments[k] for k, buffer in body.arrays.items()}
         borrowed = {buffer for k, buffer in body.arrays.items() if k not in spare}
         chosen = {body.results[k]: place for k, place in (targets or {}).items()}
-        for task, launch in zip(plan.tasks, body.executable.launches, strict=True):
+        for task, launch in zip(plan.tasks, executable.launches, strict=True):
             finished = {places[k] for k in task.releases if k not in borrowed}
             if task.chain:
                 raise _NeedsPythonError

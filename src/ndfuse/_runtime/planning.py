@@ -1,0 +1,20 @@
+"""A program's plan, with the launch of each task. This is the runtime's only way into the compiler."""
+
+from __future__ import annotations
+
+from ndfuse._backends.base import Backend, Launch
+from ndfuse._compiler.plan import make_plan
+from ndfuse._compiler.tasks import Plan, Task
+from ndfuse._ir.program import Program
+from ndfuse._runtime.backends import HOST
+
+
+def planned(backend: Backend, program: Program) -> tuple[Plan, list[Launch | None]]:
+    plan = make_plan(program, backend)
+    return plan, [_launch(backend, task) for task in plan.tasks]
+
+
+def _launch(backend: Backend, task: Task) -> Launch | None:
+    if task.chain:
+        return HOST.prepare_chain(task.chain)
+    return task.kernel and backend.prepare(task.kernel, in_place=bool(task.reuses))
