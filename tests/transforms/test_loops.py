@@ -129,6 +129,50 @@ def test_under_vmap():
     assert_same(np.tril(np.array(nf.vmap(nf.compile(cholesky))(nf.asarray(batch)))), np.linalg.cholesky(batch))
 
 
+def escape(c, limit):
+    z, turns = 0 * c, 0
+    while turns < limit and z * z < 4:
+        z = z * z + c
+        turns += 1
+    return {"z": z, "turns": turns}
+
+
+def insertion_sort(a):
+    for i in range(1, len(a)):
+        while i and a[i - 1] > a[i]:
+            a[i - 1], a[i] = a[i], a[i - 1]
+            i -= 1
+    return a
+
+
+def test_vmap_of_loops_that_depend_on_values(any_mode, rng):
+    c, compiled = rng.uniform(-2.2, 0.5, (3, 4)), nf.compile(escape)
+    got = nf.vmap(nf.vmap(compiled, (0, None)), (1, None), {"z": 1, "turns": 0})(nf.asarray(c), 40)
+    assert_same(np.array(got["z"]), np.vectorize(lambda x: escape(x, 40)["z"])(c))
+    assert got["turns"].tolist() == np.vectorize(lambda x: escape(x, 40)["turns"])(c.T).tolist()
+    rows = nf.asarray(data := rng.random((5, 30)))
+    assert_same(np.array(nf.vmap(nf.compile(insertion_sort))(rows)), np.sort(data))
+    assert_same(np.array(rows), data)
+    weights = np.arange(30.0)
+    gradient = nf.grad(lambda x: (nf.vmap(nf.compile(insertion_sort))(x) * weights).sum())(rows[:2])
+    assert_same(np.array(gradient), weights[data[:2].argsort().argsort()])
+
+
+def test_vmap_of_such_loops_refuses_what_it_cannot_give(rng):
+    compiled, c, calls = nf.compile(escape), nf.asarray([-1.0, 0.3]), nf.zeros(1)
+
+    def counting(x):
+        calls[0] += 1
+        return compiled(x, 40)
+
+    with pytest.raises(TypeError, match="stands for many values"):
+        nf.vmap(counting)(c)
+    with pytest.raises(ValueError, match="out_axes is None"):
+        nf.vmap(compiled, (0, None), None)(c, 40)
+    with pytest.raises(ValueError, match="examples 0 and 1 differ"):
+        nf.vmap(lambda x: nf.zeros(compiled(x, 40)["turns"]))(c)
+
+
 EXPRESSIONS = """
 a.sum(axis=0) | a.mean(1, keepdims=True) | a.std(axis=0, ddof=1) | a.var() | np.prod(a[:3] / 4, axis=0) | a.argmax()
 a.argmin(axis=1) | np.linalg.norm(a, axis=1) | (a > 8).any(0) | np.all(a > 1) | a[a > 5].mean() | a[a > i / 4].max()

@@ -281,7 +281,7 @@ def _picked(x: Any, key: Any, mode: Mode) -> Any:
     positions = _positions(x, key, mode, True)
     if positions is not None:
         try:
-            part = x._value[positions]
+            part = host_loops.gather(x._value, positions)
         except REFUSALS:
             return ops.get_item(x, key)
         return wrap(part) if type(part) is NDARRAY and intrinsics.is_own_and_dense(part) else ops.from_host(part)
@@ -392,7 +392,7 @@ def _source(value: Any, target: ArrayState) -> Any:
 def _stored_in(host: Any, key: Any, source: Any, mode: Mode, is_basic: bool) -> bool:
     if host is None:
         return False
-    if is_basic and host_loops.assign(host, key, source):
+    if host_loops.assign(host, key, source) if is_basic else host_loops.scatter(host, key, source):
         return True
     try:
         if type(source) is NDARRAY:

@@ -65,11 +65,13 @@ def share(x: Array, *, for_good: bool = False) -> HostArray:
         return np.array(value)
     view, cell = view_of(x), x._cell
     with WRITING, EXPORTING:
-        cell.before_write(View(contiguous((0,)), view.dtype))  # of no element, so exports stay linked as mirrors
+        if cell.exports is not None:
+            cell.before_write(View(contiguous((0,)), view.dtype))  # of no element, so exports stay linked as mirrors
         leases = cell.shared if isinstance(cell.shared, set) else set()
         node = cell.node or (None if cell.shared else cell.current())  # the one that other threads may be taking
         base = cell.private_host()
-        host = leased(view.layout.over(base, view.dtype), leases, writeable=view.writeable)
+        part = value if x._stamp is base and x._value is value else view.layout.over(base, view.dtype)
+        host = leased(part, leases, writeable=view.writeable)
         if node is not None:
             keep_for_good(node)
         cell.node, cell.host, cell.shared = None, base, for_good or cell.shared is True or leases

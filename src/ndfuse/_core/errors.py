@@ -98,6 +98,10 @@ class TraceError(Error, TypeError):
     """A function did something that the transform around it cannot follow."""
 
 
+class LoopTraceError(TraceError):
+    """The same, in a compiled function with loops, which `vmap` can still run on one example after another."""
+
+
 class ClosedError(Error, ValueError):
     """An array was used after it was closed."""
 

@@ -350,3 +350,99 @@ static inline PyObject *ndfuse_inner_product(PyObject *a, PyObject *b) {
     dot(x.data, x.strides[0], y.data, y.strides[0], &z.number, x.shape[0], NULL);
     return new_scalar(x.type, (char *)&z.number);
 }
+
+/* Arrays of positions, all of one shape, for the first axes of an array. What each pick brings is `bytes` in a row. */
+#define BLOCK 512
+typedef struct {
+    Strided whole, part;
+    int count;
+    npy_intp picks, bytes;
+    const npy_intp *positions[MAX_RANK];
+} Picks;
+
+static inline int read_picks(PyObject *host, PyObject *key, Picks *x) {
+    int is_tuple = PyTuple_CheckExact(key);
+    PyObject **items = is_tuple ? &PyTuple_GET_ITEM(key, 0) : &key;
+    Py_ssize_t count = is_tuple ? PyTuple_GET_SIZE(key) : 1;
+    if (!PyArray_CheckExact(host) || !read_operand(host, &x->whole) || !count || count > x->whole.rank) return 0;
+    for (x->count = 0; x->count < count; x->count++) {
+        PyArrayObject *index = (PyArrayObject *)items[x->count];
+        if (!PyArray_CheckExact(index) || PyArray_TYPE(index) != NPY_INTP || !PyArray_ISCARRAY_RO(index)) return 0;
+        if (!PyArray_SAMESHAPE(index, (PyArrayObject *)items[0])) return 0;
+        x->positions[x->count] = PyArray_DATA(index);
+    }
+    if (!read_operand(items[0], &x->part) || !x->part.rank || x->part.rank + x->whole.rank - count > MAX_RANK) return 0;
+    x->picks = size_of(&x->part), x->part.type = x->whole.type, x->bytes = WIDTH(x->whole.type);
+    for (int axis = x->whole.rank - 1; axis >= count; x->bytes *= x->whole.shape[axis--])
+        if (x->whole.strides[axis] != x->bytes) return 0;
+    for (int axis = x->count; axis < x->whole.rank; axis++) x->part.shape[x->part.rank++] = x->whole.shape[axis];
+    return x->picks && x->bytes;
+}
+
+/* The offsets of a block of picks. It gives their number, or 0 if a position is out of range. */
+static inline npy_intp find_offsets(const Picks *x, npy_intp start, npy_uintp *offsets) {
+    npy_intp length = x->picks - start < BLOCK ? x->picks - start : BLOCK;
+    memset(offsets, 0, length * sizeof *offsets);
+    for (int axis = 0; axis < x->count; axis++) {
+        npy_uintp extent = x->whole.shape[axis], stride = x->whole.strides[axis];
+        const npy_intp *positions = x->positions[axis] + start;
+        for (npy_intp k = 0; k < length; k++) {
+            npy_uintp position = positions[k];
+            if (NPY_UNLIKELY(position >= extent) && (position += extent) >= extent) return 0;
+            offsets[k] += position * stride;
+        }
+    }
+    return length;
+}
+
+#define MOVE_PICKS(to, from) \
+    if (bytes == 8) for (npy_intp k = 0; k < length; k++, row += step) memcpy(to, from, 8); \
+    else if (bytes == 4) for (npy_intp k = 0; k < length; k++, row += step) memcpy(to, from, 4); \
+    else for (npy_intp k = 0; k < length; k++, row += step) memcpy(to, from, bytes)
+
+/* Copy between the picks and rows that are `step` apart. It stops at a block with a position that is out of range. */
+static inline int move_picks(const Picks *x, char *row, npy_intp step, int is_write) {
+    npy_uintp offsets[BLOCK];
+    npy_intp bytes = x->bytes, length;
+    char *data = x->whole.data;
+    for (npy_intp start = 0; start < x->picks; start += length) {
+        if (!(length = find_offsets(x, start, offsets))) return 0;
+        if (is_write) MOVE_PICKS(data + (npy_intp)offsets[k], row);
+        else MOVE_PICKS(row, data + (npy_intp)offsets[k]);
+    }
+    return 1;
+}
+
+static inline PyObject *ndfuse_gather(PyObject *host, PyObject *key) {
+    Picks x;
+    ENSURE_NUMPY(NULL);
+    if (!read_picks(host, key, &x)) return PyObject_GetItem(host, key);
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR((PyArrayObject *)host));
+    PyObject *result = PyArray_NewFromDescr(&PyArray_Type, dtype, x.part.rank, x.part.shape, NULL, NULL, 0, NULL);
+    if (!result || move_picks(&x, PyArray_BYTES((PyArrayObject *)result), x.bytes, 0)) return result;
+    Py_DECREF(result);
+    return PyObject_GetItem(host, key);
+}
+
+static inline int reaches(const Strided *x, const void *start, npy_intp bytes) {
+    const char *low = x->data, *high = x->data + WIDTH(x->type);
+    for (int k = 0; k < x->rank; k++) *(x->strides[k] < 0 ? &low : &high) += x->strides[k] * (x->shape[k] - 1);
+    return low < (const char *)start + bytes && (const char *)start < high;
+}
+
+static inline int ndfuse_scatter(PyObject *host, PyObject *key, PyObject *value) {
+    Picks x;
+    Strided source;
+    npy_uintp offsets[BLOCK];
+    ENSURE_NUMPY(-1);
+    if (!read_picks(host, key, &x) || !PyArray_ISWRITEABLE((PyArrayObject *)host)) return 0;
+    if (!(read_operand(value, &source) || read_number(value, x.part.type, &source)) || source.type != x.part.type) return 0;
+    if (source.rank ? source.rank != x.part.rank || !PyArray_IS_C_CONTIGUOUS((PyArrayObject *)value) : x.count < x.whole.rank) return 0;
+    if (memcmp(source.shape, x.part.shape, source.rank * sizeof(npy_intp))) return 0;
+    if (reaches(&x.whole, source.data, size_of(&source) * WIDTH(source.type))) return 0;
+    for (int axis = 0; axis < x.count; axis++)
+        if (reaches(&x.whole, x.positions[axis], x.picks * sizeof(npy_intp))) return 0;
+    for (npy_intp start = 0; start < x.picks; start += BLOCK)
+        if (!find_offsets(&x, start, offsets)) return 0;
+    return move_picks(&x, source.data, source.rank ? x.bytes : 0, 1);
+}

@@ -10,10 +10,16 @@ import operator
 from typing import Any
 
 subscript: Any = operator.getitem  # for a key of integers, slices, None and an ellipsis
+gather: Any = operator.getitem  # for any other
 
 
 def assign(host: Any, key: Any, value: Any) -> bool:
     """Try `host[key] = value`, for such a key."""
+    return False
+
+
+def scatter(host: Any, key: Any, value: Any) -> bool:
+    """Try it for any other key."""
     return False
 
 

@@ -79,4 +79,8 @@ static inline long long ndfuse_low_bits(PyObject *n) {
 }
 #define ndfuse_as_double(x) (PyLong_CheckExact(x) ? PyLong_AsDouble(x) : PyFloat_AS_DOUBLE(x))
 #define ndfuse_is_only_thread() (!PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())))
-#define ndfuse_weak(x) PyWeakref_NewRef(x, NULL)
+static inline PyObject *ndfuse_weak(PyObject *x) {
+    PyObject *weak = PyWeakref_NewRef(x, NULL);
+    if (weak) PyObject_GC_UnTrack(weak); /* with no callback, it holds nothing */
+    return weak;
+}

@@ -10,6 +10,7 @@ cdef extern from "ndfuse/_core/intrinsics.h":
     void inherit_operators "ndfuse_inherit_operators"(object cls)
     bint is_only_thread "ndfuse_is_only_thread"()
     bint is_own_and_dense "ndfuse_is_own_and_dense"(object array)
+    bint is_tracked "PyObject_GC_IsTracked"(object container)
     object context_value "ndfuse_context_value"(object variable)
     long long low_bits "ndfuse_low_bits"(object integer)
     object referent "ndfuse_referent"(object weak)

@@ -5,6 +5,7 @@ Those forms are in intrinsics.h, and each saves more than half of the call. This
 
 from __future__ import annotations
 
+import gc
 import operator
 import weakref
 from contextvars import ContextVar
@@ -18,6 +19,7 @@ array_size: Any = operator.attrgetter("size")
 as_double = float
 context_value: Any = ContextVar.get
 is_only_thread = bool  # so always false: only compiled code can ask this for less than a lock costs
+is_tracked = gc.is_tracked
 referent: Any = operator.call
 thread_id = get_ident
 weak: Any = weakref.ref

@@ -3,7 +3,7 @@ from ndfuse._core cimport intrinsics
 from ndfuse._ir.operation cimport Operation, extent_of, primitive_operation
 
 cdef long long _latest_serial
-cdef object CPU, Transfer
+cdef object CPU, Transfer, WITH_FUNCTIONS
 cdef double _ALWAYS_FITS
 
 cpdef long long next_serial() noexcept
@@ -21,7 +21,7 @@ cdef class Node:
     cdef public double largest, serial
 
     @cython.locals(operand=Node, depth="long long")
-    cdef link(self, device, double extent)
+    cdef link(self, device, double extent, bint is_plain)
     cpdef Operation find_operation(self)
 
     @cython.locals(operand=Node)

@@ -16,7 +16,7 @@ from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._ir.lazy_nodes import nodes
-from ndfuse._ir.operation import Operation, extent_of, primitive_operation
+from ndfuse._ir.operation import WITH_FUNCTIONS, Operation, extent_of, primitive_operation
 from ndfuse._ir.primitive import Library, Primitive, Transfer
 
 ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
@@ -99,12 +99,17 @@ class Node:
         self.dtype = dtype
         self.size = prod(shape)
         self.operation: Operation | None = None  # found when it is first needed
-        self.link(device, float(extent_of(primitive, inputs, self.size)))
+        is_plain = not params or not isinstance(primitive, WITH_FUNCTIONS)
+        self.link(device, float(extent_of(primitive, inputs, self.size)), is_plain)
         if self.largest > _ALWAYS_FITS:
             self._check_fits()
 
-    def link(self, device: Device | None, extent: float) -> None:
-        """Become a pending user of the inputs."""
+    def link(self, device: Device | None, extent: float, is_plain: bool) -> None:
+        """Become a pending user of the inputs.
+
+        Only a function among the parameters can lead back to a node. If none is on the way, as when the node `is_plain`
+        and its inputs are, the garbage collector need not visit it. Much pending work would keep it busy.
+        """
         self.data: Buffer | None = None
         self.computed = False  # whether a kernel has computed it without storing it
         self.serial: float = next_serial()
@@ -113,9 +118,10 @@ class Node:
         self.mark = self.place = self.claim = 0  # for `Pending`
         depth = 0
         if self.inputs:
-            me: ref[Node | Holder] = intrinsics.untracked(intrinsics.weak(self))
+            me: ref[Node | Holder] = intrinsics.weak(self)
             for operand in self.inputs:
                 operand.add_user(me)
+                is_plain = is_plain and not intrinsics.is_tracked(operand)
                 if operand.depth >= depth:
                     depth = operand.depth + 1
                 if operand.largest > self.largest:
@@ -128,6 +134,9 @@ class Node:
                 device = self.params[1]
         self.depth: int = depth  # at least the longest chain of pending nodes below
         self.device: Device | None = device
+        if is_plain:
+            intrinsics.untracked(self)
+            intrinsics.untracked(self.inputs)
 
     def find_operation(self) -> Operation:
         operation = self.operation
@@ -270,7 +279,7 @@ def apply_operation(operation: Operation, inputs: tuple[Node, ...], params: tupl
     node.primitive, node.inputs, node.params = operation.primitive, inputs, params
     node.shape, node.dtype, node.size = operation.shape, operation.dtype, operation.size
     node.operation = operation
-    node.link(None, operation.extent)
+    node.link(None, operation.extent, not intrinsics.is_tracked(operation))
     return node
 
 

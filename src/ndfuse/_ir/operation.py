@@ -15,6 +15,7 @@ from ndfuse._ir.primitive import Composite, Library, Primitive
 
 _KNOWN = Memo(4096)
 _next_number = count().__next__
+WITH_FUNCTIONS = (Library, Composite)  # the primitives whose parameters may be functions, and lead anywhere
 
 
 def _stands_for_steps() -> None:
@@ -89,9 +90,7 @@ def primitive_operation(
         operation = Operation(primitive, params, shape, dtype, extent_of(primitive, inputs, prod(shape)))
         if isinstance(primitive, Library):  # fusing saves none of it
             operation.work = min(operation.work, float(operation.size))
-        if not params or not isinstance(
-            primitive, Library | Composite
-        ):  # whose parameters may be functions, and lead anywhere
+        if not params or not isinstance(primitive, WITH_FUNCTIONS):
             _leave_to_counting((operation, key, params, *[x for x in params if type(x) is Layout]))
         _KNOWN.put(key, operation)
     return operation

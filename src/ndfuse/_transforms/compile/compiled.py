@@ -19,8 +19,9 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import WRITING, meet
 from ndfuse._array.placement import call_on
 from ndfuse._core.devices import ACCELERATORS, CPU
-from ndfuse._core.errors import DTypeError, TraceError
+from ndfuse._core.errors import DTypeError, LoopTraceError, TraceError
 from ndfuse._core.mode import current_mode
+from ndfuse._core.shapes import Shape
 from ndfuse._ir.threads import JOINABLE
 from ndfuse._transforms import trees
 from ndfuse._transforms.autodiff.parameters import Model
@@ -36,7 +37,7 @@ from ndfuse._transforms.compile.replay import Miss, direct_replay, general_repla
 from ndfuse._transforms.compile.tracing import Trace
 from ndfuse._transforms.compile.tree import Stage, grown, stages_of
 from ndfuse._transforms.compile.watcher import MAX_UNROLLED
-from ndfuse._transforms.loops.running import LONG, NOT_RUN, Loops
+from ndfuse._transforms.loops.running import LONG, NOT_RUN, Loops, has_loops
 
 __all__ = ["compile"]
 
@@ -47,7 +48,8 @@ MAX_STATES = 32
 MAX_STATES_ALIKE = 4  # for the same arguments. Each keeps alive the arrays that it found
 MAX_NUMBERS = 4096
 REMEMBERED_REASONS = 100
-CALLS_BEFORE_UNROLLING = 64  # with a long loop that is not native, after which a trace of all its turns may pay
+# With a long loop that is not native, and arguments of the same shapes. A trace of all its turns costs about as much.
+CALLS_BEFORE_UNROLLING = 128
 
 # Tracing puts markers in arrays that other functions may share. A call that finds the lock taken runs as Python.
 _TRACING = threading.Lock()
@@ -134,7 +136,7 @@ class Compiled(Wrapper):
         self._last_key: Key | None = None
         self.loops = Loops()
         self._turns: float = LONG  # that a trace may unroll
-        self._unread_calls = 0
+        self._unread_calls, self._last_shapes = 0, list[Shape]()
         self.__call__: Callable[..., Any] = self._call
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -161,7 +163,7 @@ class Compiled(Wrapper):
         """`miss` is that of the direct replay, if it has tried."""
         mode = current_mode()
         if mode.recorders:
-            return self.__wrapped__(*args, **kwargs)
+            return self._under_transform(args, kwargs)
         if mode.lazy and not mode.reported and (not self._pacing.is_resting() or self._strict):
             result = _AGAIN
             while result is _AGAIN:
@@ -179,6 +181,14 @@ class Compiled(Wrapper):
                 raise TraceError(f"compile(strict=True): {self.name} cannot be one static graph, since {result.reason}")
             self.__call__ = self._call
         return _delivered(self.loops.call(self.__wrapped__, args, kwargs), args, kwargs)
+
+    def _under_transform(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return self.__wrapped__(*args, **kwargs)
+        except TraceError as error:
+            if type(error) is TraceError and has_loops(self.__wrapped__):
+                error.__class__ = LoopTraceError
+            raise
 
     def _as_native_code(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, may_unroll: bool = False) -> Any:
         if (result := self.loops.call_whole(self.__wrapped__, args, kwargs, may_unroll=may_unroll)) is NOT_RUN:
@@ -205,10 +215,14 @@ class Compiled(Wrapper):
 
     def _call_loops(self, /, *args: Any, **kwargs: Any) -> Any:
         if current_mode().recorders:
-            return self.__wrapped__(*args, **kwargs)
+            return self._under_transform(args, kwargs)
         runs = self.loops.runs
         result = self.loops.call(self.__wrapped__, args, kwargs)
         self._unread_calls = self._unread_calls + 1 if self.loops.runs == runs else 0
+        shapes = [x.shape for x in args if isinstance(x, Array | np.ndarray)]
+        if shapes != self._last_shapes and self._unread_calls > 1:
+            self._unread_calls = 2
+        self._last_shapes = shapes
         if self._unread_calls == 1 and self._turns < MAX_UNROLLED:
             self.__call__ = self._call
         elif self._unread_calls >= CALLS_BEFORE_UNROLLING:

@@ -116,8 +116,8 @@ class Version:
             self.notes, self.lines = {key[-1]: why for key, why in findings.skipped.items()}, w.lines
             self.pack, self._passed = packer(inputs), list(inputs.forms)
             self._is_time_loop = not w.has_moving_views and not any(findings.scalar.values())
-            # Of a whole function, what lies around the loops is better off in the graph too.
-            is_for_graph = self._is_time_loop or isinstance(root, ast.FunctionDef)
+            # Of a whole function, the work on whole arrays around the loops is better off in the graph too.
+            is_for_graph = self._is_time_loop or (isinstance(root, ast.FunctionDef) and w.passes > 0)
             self._arrays = [place for place, _, _ in inputs.arrays]
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls, self._source = w.slots, w.calls, LoopSource(HOST.target, w.text())

@@ -224,6 +224,10 @@ def reaches_loop(function: Any, cls: type | None, seen: set[CodeType]) -> bool:
     return _has_loop(code) or any(reaches_loop(x, cls, seen) for x in named)
 
 
+def has_loops(function: Any) -> bool:
+    return reaches_loop(function, type(getattr(function, "__self__", None)), set())
+
+
 _LIFTED: dict[int, tuple[CodeType, CodeType | None]] = {}  # by identity, as the definitions are
 
 
@@ -270,7 +274,7 @@ class Loops:
     def may_be_whole(self, function: Any) -> bool:
         """Whether a function that no trace can serve is worth reading. Each is tried once."""
         is_new, self._was_asked = not self._was_asked, True
-        return is_new and reaches_loop(function, type(getattr(function, "__self__", None)), set())
+        return is_new and has_loops(function)
 
     def call_whole(
         self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, may_unroll: bool = False

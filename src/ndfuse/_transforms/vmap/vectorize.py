@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ndfuse import _numpy as ops
+from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._array.placement import placed
 from ndfuse._core.dtypes import CANONICAL
-from ndfuse._core.errors import ArgumentError, AxisError, ShapeError
+from ndfuse._core.errors import ArgumentError, AxisError, LoopTraceError, ShapeError
 from ndfuse._core.shapes import as_integer
 from ndfuse._ir import nodes
+from ndfuse._ir.bind import keeper
 from ndfuse._ir.node import Node
 from ndfuse._transforms import trees
-from ndfuse._transforms.draws import call_once_for_all
+from ndfuse._transforms.draws import call_once_for_all, innermost_tracer
 from ndfuse._transforms.vmap.batching import map_nodes
 
 __all__ = ["vmap"]
 
 Result = TypeVar("Result")
+
+_NOT_SHARED = "vmap: out_axes is None for a result that depends on the mapped arguments"
 
 
 def vmap(
@@ -33,9 +38,9 @@ def vmap(
     positional arguments. Keyword arguments are mapped over their first axis. `out_axes` says likewise where the
     results get the batch axis. `axis_size` is needed only if no argument is mapped.
 
-    A mapped value cannot be read inside `fun`, so use `where` or `cond` in place of `if`. Writes to a mapped
-    argument do not reach the caller's array. Each example draws its own numbers from `nf.random`: those that it
-    would get in a Python loop.
+    A mapped value cannot be read inside `fun`, so use `where` or `cond` in place of `if`. The exception is a compiled
+    function with loops: if that reads one, `fun` is called again for each example. Writes to a mapped argument do not
+    reach the caller's array. Each example draws its own numbers from `nf.random`: those that it would get in a loop.
     """
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
@@ -49,22 +54,54 @@ def vmap(
         arrays = {k: trees.as_array(leaves[k], "vmap") for k, axis in enumerate(axes) if axis is not None}
         leaves = [leaf if k in arrays else _shared(leaf) for k, leaf in enumerate(leaves)]
         batches = [nodes.move_axis(to_node(x), _axis(axes[k], x.ndim, "in_axes"), 0) for k, x in arrays.items()]
-        size, result = _batch_size(batches, axis_size), None
+        size, result, tracer = _batch_size(batches, axis_size), None, None
 
-        def body(*examples: Node) -> list[Node]:
-            nonlocal result
+        def call(function: Callable[..., Any], examples: Sequence[Node]) -> Any:
             for k, example in zip(arrays, examples, strict=True):
                 leaves[k] = from_node(example)
             positional, named = structure.unflatten(leaves)
-            result = call_once_for_all(fun, *positional, **named)
+            return function(*positional, **named)
+
+        def body(*examples: Node) -> list[Node]:
+            nonlocal result, tracer
+            tracer = innermost_tracer()
+            result = call(partial(call_once_for_all, fun), examples)
             return trees.flatten_nodes(result, "vmap")[0]
 
-        outputs, varying = map_nodes(body, batches, size)
+        kept = keeper(batches)
+        try:
+            outputs, varying = map_nodes(body, batches, size)
+        except LoopTraceError:
+            if not size or tracer is None or tracer.has_written_outside:  # which must not be done twice
+                raise
+            return _one_by_one(partial(call, fun), kept.inputs, size, out_axes)
         places = trees.broadcast_prefix(out_axes, result, "vmap: out_axes")
         results = [_with_batch_axis(*output, size) for output in zip(outputs, varying, places, strict=True)]
         return trees.unflatten_nodes(trees.flatten_leaves(result)[1], results)
 
     return mapped
+
+
+def _one_by_one(call: Callable[[Sequence[Node]], Any], batches: Sequence[Node], size: int, out_axes: Any) -> Any:
+    """The results of real examples, for loops whose course depends on their values."""
+    rows, examples = [from_node(batch) for batch in batches], list[list[Array]]()
+    for k in range(size):
+        result = call([to_node(x[k]) for x in rows])
+        arrays, structure = trees.flatten(result, "vmap")
+        if not k:
+            first, places = structure, trees.broadcast_prefix(out_axes, result, "vmap: out_axes")
+        elif structure != first or [x.shape for x in arrays] != [x.shape for x in examples[0]]:
+            raise ShapeError(f"vmap: the results of examples 0 and {k} differ in their structure or their shapes")
+        examples.append([x.copy() for x in arrays])  # the next call may write to them
+    return first.unflatten(map(_joined, zip(*examples, strict=True), places))
+
+
+def _joined(parts: Sequence[Array], axis: Any) -> Array:
+    if axis is not None:
+        return ops.stack(parts, _axis(axis, parts[0].ndim + 1, "out_axes"))
+    if not all(ops.array_equal(x, parts[0], equal_nan=True) for x in parts):
+        raise ArgumentError(_NOT_SHARED)
+    return parts[0]
 
 
 def _shared(leaf: Any) -> Any:
@@ -94,7 +131,7 @@ def _batch_size(batches: Sequence[Node], axis_size: int | None) -> int:
 def _with_batch_axis(output: Node, varies: bool, axis: Any, size: int) -> Node:
     if axis is None:
         if varies:
-            raise ArgumentError("vmap: out_axes is None for a result that depends on the mapped arguments")
+            raise ArgumentError(_NOT_SHARED)
         return output
     (output,) = nodes.stacked([output], [varies], size)
     return nodes.move_axis(output, 0, _axis(axis, len(output.shape), "out_axes"))
