@@ -19,6 +19,7 @@ Int: TypeAlias = int | Value
 Truth: TypeAlias = bool | Value
 
 _NAME = re.compile(r"%[sv]\d+")
+_NUMBER = re.compile(r"(?<=%[bsv])\d+|(?<=\nb)\d+")
 _EFFECTS = ("load", "phi", "call")
 _CELL_BYTES = 16  # of the memory through which an outlined function gets each value
 
@@ -315,8 +316,7 @@ class Code(Function):
 
     def outlined(self, parameters: str, body: Callable[[Code], None]) -> tuple[str, str]:
         """A function of its own, and the memory to pass as its `%arguments`, which has the values that it reads."""
-        name = f"@part{len(self.module.functions)}"
-        inner = Code(self.module, f"internal void {name}({parameters}) noinline", self.target, self)
+        inner = Code(self.module, "", self.target, self)
         body(inner)
         text = "\n".join([*inner._slots, *inner._lines])
         defined = set(re.findall(r"^(%\w+) = ", text, re.MULTILINE))
@@ -328,6 +328,13 @@ class Code(Function):
             inner._slots.append(f"%a{k} = getelementptr i8, ptr %arguments, i64 {_CELL_BYTES * k}")
             inner._slots.append(f"{x} = load {kind}, ptr %a{k}")
         self.checks += inner.checks
+        # A helper is read at each of its calls, and gives the same function but for the numbers in its names.
+        numbering: dict[str, int] = {}
+        key = parameters, _NUMBER.sub(lambda x: str(numbering.setdefault(x[0], len(numbering))), str(inner))
+        if key in self.module.outlined:
+            self.module.functions.remove(inner)
+        name = self.module.outlined.setdefault(key, f"@part{len(self.module.outlined)}")
+        inner.header = f"internal void {name}({parameters}) noinline"
         return name, memory
 
 

@@ -49,6 +49,8 @@ MAX_PASSES = 64
 # From this size, the tape gains more by fusing statements of whole arrays than it loses by recording them.
 LARGE = 1 << 17
 BEYOND_CACHE = 1 << 20  # and from this one, more than a trace of all the turns costs
+# LLVM's passes take seconds over more. Where there are only passes over arrays, which are explicit, they gain a tenth.
+MAX_OPTIMIZED_LINES = 12_000
 
 _RUN = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -56,15 +58,21 @@ _RUN = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p
 @dataclass(frozen=True)
 class LoopSource(NativeSource):
     code: str = field(repr=False)
+    is_optimized: bool
 
     def text(self) -> str:
-        return self.code
+        return f"; {'optimized' if self.is_optimized else 'as written'}\n{self.code}"
 
     def binary(self, text: str) -> bytes:
-        return machine_code(text, self.target, optimized=True)
+        return machine_code(text, self.target, optimized=self.is_optimized)
 
     def load(self, binary: bytes) -> Any:
         return link(binary, "run")
+
+
+def _source_of(w: Writer, findings: Findings) -> LoopSource:
+    text = w.text()
+    return LoopSource(HOST.target, text, any(findings.scalar.values()) or text.count("\n") <= MAX_OPTIMIZED_LINES)
 
 
 def _written(definition: Definition, root: Root, inputs: Inputs, findings: Findings) -> tuple[Writer, list[Any]]:
@@ -120,7 +128,8 @@ class Version:
             is_for_graph = self._is_time_loop or (isinstance(root, ast.FunctionDef) and w.passes > 0)
             self._arrays = [place for place, _, _ in inputs.arrays]
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
-            self._slots, self._calls, self._source = w.slots, w.calls, LoopSource(HOST.target, w.text())
+            self._slots, self._calls = w.slots, w.calls
+            self._source = _source_of(w, findings)
             self._context = ctypes.c_int64 * (EXCHANGE + max([2, *(call.words for call in w.calls)]))
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
             self._uses_threads, self._may_undo = "@part" in self._source.code, True

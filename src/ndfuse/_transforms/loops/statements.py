@@ -150,12 +150,14 @@ class Reader:
 
     def _before_write(self, view: View) -> None:
         scope: Scope | None = self.scope
+        unframed = []
         while scope is not None:
-            is_own = all(_is_made_in(root, scope.path) for root in view.roots)
-            if not is_own and not scope.is_framed:
-                self._findings.writing.add(scope.path)
-                raise Restart
+            if not scope.is_framed and not all(_is_made_in(root, scope.path) for root in view.roots):
+                unframed.append(scope.path)
             scope = scope.outer
+        if unframed:
+            self._findings.writing.update(unframed)
+            raise Restart
         self.w.inputs.written.update(root for root in view.roots if type(root) is int)
         self.scope.settle(self.scope.definition.after[self.scope.statement])
         self.scope.has_written = True
@@ -300,6 +302,8 @@ class Reader:
             raise Unreadable(f"calls `{function.__name__}` recursively")
         given = _parameters(w, callee, definition.tree.args, arguments, keywords)
         callers, exit, statement = None, w.code.exit, scope.statement
+        if scope.is_framed and isinstance(statement, ast.Expr) and statement.value is node:
+            self._findings.writing.add(path)  # it is called for its writes, and finding each would cost a pass
         if path in self._findings.writing:
             if not is_last:
                 raise Unreadable(f"calls `{function.__name__}`, which writes to an array, inside an expression")
