@@ -76,8 +76,15 @@ def test_loop_on_a_value(any_mode):
             x, turns = x / 2, turns + 1
         return x, turns
 
-    agree(halve, [(vector(n, 1),) for n in (3, 2, 4, 2.5, 1.5, 3.5, 0, 3)], traces=3)
-    is_native = nf.config.device.backend == "cpu"  # once it has had a few turns
+    def halve_twice(x):
+        for _ in range(2):
+            if x.max() <= 1:
+                break
+            x = x / 2
+        return x
+
+    agree(halve_twice, [(vector(n, 1),) for n in (3, 2, 4, 2.5, 1.5, 3.5, 0, 3)], traces=3)
+    is_native = nf.config.device.backend == "cpu"
     agree(halve, [(vector(n, 1),) for n in (9, 2, 10, 100, 1.5, 99, 0, 9)], traces=0 if is_native else 4)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ndfuse._backends.base import LibraryOperand
 from ndfuse._core.dtypes import DType
 from ndfuse._core.mode import changed_mode
 from ndfuse._ir import nodes
@@ -17,6 +16,7 @@ from ndfuse._ir.primitives.movement import CONCAT_MANY
 from ndfuse._runtime.evaluate import evaluate
 
 if TYPE_CHECKING:
+    from ndfuse._backends.base import LibraryOperand
     from ndfuse._runtime.accelerators.base import Accelerator
 
 DEVICE_FORMS: dict[Library, Callable[..., Sequence[Any]]] = {}

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core.dtypes import DType
+from ndfuse._core.loading import LazyModule
 from ndfuse._numpy.calls.gated import gated
-from ndfuse._transforms.control.scan import scan
 from ndfuse.nn.functional._linear import linear
 from ndfuse.special import expit
+
+if TYPE_CHECKING:
+    from ndfuse._transforms.control import scan as control
+else:
+    control = LazyModule("ndfuse._transforms.control.scan")  # it imports the compiler, which stored plans do not need
 
 State: TypeAlias = tuple[Array, ...]  # the hidden values, and for an LSTM also the cell's
 Weights: TypeAlias = tuple[Any, ...]  # for the input and the hidden values, their biases, and the projection
@@ -119,4 +124,4 @@ def run_steps(
         kept = tuple(ops.where(is_present, *pair) for pair in zip(new, old, strict=True))
         return kept, ops.where(is_present, new[0], 0)
 
-    return scan(turn, state, (sequence, present), reverse=reverse)
+    return control.scan(turn, state, (sequence, present), reverse=reverse)

@@ -32,7 +32,8 @@ class Undo:
         self.our_code: dict[int, CodeType] = {}  # that the trace has run, by identity
 
     def restore(self) -> None:
-        assigned = frozenset().union(*map(_assigned_attributes, self.our_code.values()))
+        codes = self.our_code.values() if self.attributes and not self.is_alone else ()  # reading them takes long
+        assigned = frozenset().union(*map(_assigned_attributes, codes))
         for key, (attributes, before) in self.attributes.items():
             for name in (*before, *attributes.keys() - before.keys()):
                 old, new = before.get(name, MISSING), attributes.get(name, MISSING)

@@ -38,7 +38,7 @@ from ndfuse._transforms.compile.purity import CONTAINERS, is_ours, is_pure
 from ndfuse._transforms.compile.reads import Computed, Reads
 from ndfuse._transforms.compile.recording import Recording
 from ndfuse._transforms.compile.refusal import FirstAssignment, LongLoop, NeedsPlainNumbers, Raised, Refusal
-from ndfuse._transforms.loops.foresight import expected_turns, is_in_loop
+from ndfuse._transforms.loops.foresight import expected_turns, is_in_loop, is_in_while
 
 MAX_INSTRUCTIONS = 1_000_000  # a few seconds of watching
 MAX_UNROLLED = 64  # turns, if the function around them cannot be native code
@@ -274,6 +274,8 @@ class _Frame:
     def _count_turn(self) -> None:
         """A loop that decides by its data in each turn is no use unrolled, and so soon counts as long."""
         legs = len(self.watcher.trace.legs)
+        if legs != self.legs and self.watcher.turns < MAX_UNROLLED and is_in_while(self.frame):
+            self._check_turns(int(self.watcher.turns))  # each further turn would be compiled, for nothing
         self.turns, self.legs = self.turns + (1 if legs == self.legs else TURNS_PER_DECISION), legs
         self._check_turns(self.turns)
 

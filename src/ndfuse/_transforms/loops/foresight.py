@@ -38,6 +38,10 @@ def is_in_loop(frame: FrameType) -> bool:
     return bool(_loops_around(frame))
 
 
+def is_in_while(frame: FrameType) -> bool:
+    return any(isinstance(loop, ast.While) for loop in _loops_around(frame)[-1:])
+
+
 def _value(node: ast.expr, lookup: Callable[[str], Any]) -> Any:
     """An int, or a range or tuple for anything with a length. An array is its own."""
     match node:
