@@ -6,8 +6,10 @@ from children import output_of
 from oracle import assert_same
 
 import ndfuse as nf
+from ndfuse._array.bridge import to_node
+from ndfuse._ir.pending import program_of
 from ndfuse._runtime import disk_cache, planning
-from ndfuse._runtime.backends import kernel_code
+from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.executable import executable_for
 from ndfuse._transforms.compile.segment import segment_for
 
@@ -91,6 +93,15 @@ def test_lost_or_damaged_entry_is_made_again(plans_made, tmp_path, pattern, dama
     for path in (tmp_path / "kernels").glob(pattern):
         damage(path)
     assert [plans_made(*case) for _ in range(2)] == [1, 0]
+
+
+def test_plan_that_was_stored_without_code_can_run(plans_made):
+    data = np.arange(9.0)
+    plans_made(lambda x: x, data)
+    pending = nf.asarray(data) * 3 - 1
+    executable_for(HOST, program_of([to_node(pending)])).reject()
+    del pending
+    assert [plans_made(lambda x: x * 3 - 1, data) for _ in range(2)] == [1, 0]
 
 
 def test_stored_plan_can_be_explained_and_profiled(plans_made):

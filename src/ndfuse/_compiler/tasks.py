@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ndfuse._core.layout import Layout
@@ -35,4 +35,4 @@ class Plan(NamedTuple):
 
     def without_kernels(self) -> Plan:
         """With its launches, this is enough to run it. Only a description of the plan reads more."""
-        return self._replace(tasks=[Task(**vars(task) | {"kernel": None, "chain": None}) for task in self.tasks])
+        return self._replace(tasks=[replace(task, kernel=None, chain=None) for task in self.tasks])

@@ -80,6 +80,11 @@ class Executable:
         other.together_from, other.commands = together_from, None
         return other
 
+    def reject(self) -> None:
+        """Store a plan that was only read, and is not going to run. A later process will want to read it too."""
+        if self._entry and not self._is_stored and self.commands is None:
+            stored_plans.write(self._entry, self.plan, [])
+
     def steps(self) -> list[Step]:
         """This compiles the kernels."""
         sources = [source for x in self.launches if x for source in (x.source, *(part for _, part in x.parts))]
@@ -95,6 +100,8 @@ class Executable:
         """Plans from one pattern share the grouping of their tasks, unless it would be far too coarse."""
         if self.commands is not None:
             return self.commands
+        if len(self.launches) < len(self.plan.tasks):  # it was stored as rejected
+            self.launches = self.with_kernels().launches
         fitted = self._fitted
         if fitted and fitted.work <= MAX_RATIO * fitted.precedent.work and (groups := fitted.precedent.groups):
             self.commands = [self._like(*group) for group in groups]
@@ -168,7 +175,7 @@ class Executable:
 def _stored_or_planned(backend: Backend, program: Program) -> Executable:
     entry = stored_plans.entry_name(program) if backend is HOST else None
     if entry and (stored := stored_plans.read(entry)):
-        return Executable(backend, program, *stored, is_stored=True)
+        return Executable(backend, program, *stored, is_stored=True, entry=None if stored[1] else entry)
     return Executable(backend, program, *planning.planned(backend, program), entry=entry)
 
 

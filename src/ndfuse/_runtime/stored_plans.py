@@ -58,7 +58,7 @@ def entry_name(program: Program) -> str | None:
 
 
 def write(name: str, plan: Plan, launches: Sequence[Any]) -> None:
-    """Its kernels must have been loaded."""
+    """The code of the launches must have been loaded. With none, the plan can be read but not run."""
     stored = [x and StoredLaunch(*[getattr(x, field) for field in StoredLaunch._fields]) for x in launches]
     sources = [source for x in stored if x for source in (x.source, *(part for _, part in x.parts))]
     names = {source: (name, code.symbol) for source, (name, code) in kernel_code.with_names(HOST, sources).items()}

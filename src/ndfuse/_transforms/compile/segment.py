@@ -42,6 +42,7 @@ class Segment:
         self._plan()
         while unsafe := [k for k in self.overwrites if not self._overwrites_safely(k)]:
             self.overwrites = {k: output for k, output in self.overwrites.items() if k not in unsafe}
+            self.executable.reject()
             self._plan()
         if turns := [self._heirs[self.arrays[k]][0] for k in self.overwrites if self.arrays.get(k) in self._heirs]:
             self.executable = self.executable.with_tail(min(turns))
