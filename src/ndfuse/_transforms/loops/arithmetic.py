@@ -63,7 +63,7 @@ _BINARY = ("atan2", "copysign", "fmod", "hypot", "pow")
 MATH = {getattr(math, name): name for name in f"{_FROM_C} {_FROM_NUMPY}".split()}
 
 
-def _call_c(code: Code, name: str, operands: Sequence[Value]) -> Value:
+def call_c(code: Code, name: str, operands: Sequence[Value]) -> Value:
     call = code.call("double", name, *(("double", x.code) for x in operands))
     return code.value(FLOAT64, 1, f"{call} nobuiltin nounwind willreturn memory(none)")
 
@@ -145,7 +145,7 @@ def _of_floats(code: Code, name: str, operands: Sequence[Number]) -> Value:
     if dtype.kind == "c" and (name == "multiply" or (name == "power" and last == 2)):
         result = _plain_product(code, values[0], values[name == "multiply"])
     elif name == "power" and dtype.kind == "f":
-        result = values[0] * values[0] if last == 2 else _call_c(code, "pow", values)
+        result = values[0] * values[0] if last == 2 else call_c(code, "pow", values)
     else:
         result = _call(code, name, values)
     if name == "power" or (name == "absolute" and dtype.kind == "c"):
@@ -186,7 +186,7 @@ def operate(w: Writer, name: str, *operands: Any) -> Any:
             return _of_python_numbers(w.code, name, numbers)
         result = elementwise.apply(w, name, numbers)
         if name == "power" and result.origin is Origin.NUMPY and result.dtype == FLOAT64 and last.constant != 2:
-            return Number(_call_c(w.code, "pow", [as_dtype(w.code, x, FLOAT64) for x in numbers]), Origin.NUMPY)
+            return Number(call_c(w.code, "pow", [as_dtype(w.code, x, FLOAT64) for x in numbers]), Origin.NUMPY)
         if name == "multiply" and result.dtype.kind == "c" and result.origin is Origin.NUMPY:
             return Number(_plain_product(w.code, *(as_dtype(w.code, x, result.dtype) for x in numbers)), Origin.NUMPY)
         return result
@@ -201,7 +201,7 @@ def call_math(w: Writer, name: str, operands: Sequence[Any]) -> Number:
         raise NotNative
     code = w.code
     values = [as_dtype(code, x, FLOAT64) for x in operands]
-    result = (_call_c if name in _FROM_C.split() else _call)(code, name, values)
+    result = (call_c if name in _FROM_C.split() else _call)(code, name, values)
     if name == "sqrt":
         code.check(~(values[0] < 0))
     elif name not in _NEVER_RAISING.split():

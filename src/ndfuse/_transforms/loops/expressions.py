@@ -16,6 +16,7 @@ from ndfuse._transforms.loops import arithmetic, calls, subscripts
 from ndfuse._transforms.loops.choices import first_of, for_each_type
 from ndfuse._transforms.loops.code import Truth
 from ndfuse._transforms.loops.definition import Unreadable, assigned_in
+from ndfuse._transforms.loops.draws import draw
 from ndfuse._transforms.loops.numbers import boolean, constant, describe, index, is_number_of, truth
 from ndfuse._transforms.loops.python_calls import call_python
 from ndfuse._transforms.loops.scope import Scope
@@ -243,6 +244,8 @@ class Expressions:
                 if isinstance(x, _OURS) or (isinstance(x, Fixed) and isinstance(x.object, np.ufunc | ufunc)):
                     return calls.call_method(w, x, name, arguments, keywords, may_write=may_write)
                 return call(self._attribute(name, x), False)
+            if isinstance(x, Outside) and x.place in w.inputs.methods:
+                return draw(w, x.place, arguments, keywords)
             if isinstance(x, Outside):
                 return self._inline(
                     self.scope, node, x, arguments, keywords, may_write and not isinstance(callee, Either)

@@ -174,6 +174,7 @@ class ForLoop:
         accesses, size, counters = len(nest.accesses), len(code.types), list[Int]()
         work, is_parallel = nest.mark.promise(INT64), findings.parallel.get(self._key) and not nesting.is_parallel
         nesting.inner_work.append([])
+        draws = w.draws
         needs_serial = not is_parallel or self._on_threads(work, counters)
         size, departures = len(code.types) - size, self._after.arrivals + nesting.skips
         inner = nesting.inner_work.pop()
@@ -188,6 +189,7 @@ class ForLoop:
         is_independent = (
             (is_outermost or bool(inner))
             and self._after.arrivals + nesting.skips == departures
+            and w.draws == draws
             and not any(isinstance(x, ast.Return) for x in ast.walk(self._node))
             and not assigned_in(self._node) & self._scope.definition.between_turns[self._node]
             and any(x.is_write for x in nest.accesses[accesses:])

@@ -35,6 +35,7 @@ from ndfuse._transforms.loops.forms import (
     read_word,
 )
 from ndfuse._transforms.loops.memory import DATA_OFFSET
+from ndfuse._transforms.loops.streams import Family, family_of, method_of
 from ndfuse._transforms.loops.turns import Turns
 from ndfuse._transforms.loops.values import UNBOUND, Fixed, Items, Number, Origin, Outside
 
@@ -49,7 +50,7 @@ def _variable(variables: Mapping[str, Any], name: str) -> Any:
     return variables.get(name, MISSING)
 
 
-def _global(function: FunctionType, name: str) -> Any:
+def _global(function: Any, name: str) -> Any:
     found = function.__globals__.get(name, MISSING)
     return function.__builtins__.get(name, MISSING) if found is MISSING else found
 
@@ -95,7 +96,9 @@ def _kind_of(x: Any) -> tuple[Any, ...]:
     kind = type(x)
     if kind is Turns:
         return x.kind, len(x.parts)
-    return kind, _is_array(x), number_form(x), getattr(x, "strides", None) if kind is np.ndarray else None
+    if method := method_of(x):
+        return method
+    return kind, family_of(x), _is_array(x), number_form(x), getattr(x, "strides", None) if kind is np.ndarray else None
 
 
 class _Geometry(NamedTuple):
@@ -131,6 +134,7 @@ class Inputs:
         self.places: list[Place] = []
         self.forms: dict[int, tuple[Form, int]] = {}  # of each number and array, with its first word
         self.arrays: list[tuple[int, Hashable, frozenset[Any]]] = []  # the place, the facts and the roots of each
+        self.methods: dict[int, tuple[Family, str]] = {}  # of random generators, by place
         self.pins: dict[int, Any] = {}
         self.written: set[int] = set()
         self._numbering: dict[Hashable, int] = {}
@@ -153,6 +157,7 @@ class Inputs:
             return self._value(VARIABLES, _Attribute(id(owner.object), owner.object), name)
         x = self.objects[owner.place]
         is_special = isinstance(x, FunctionType | MethodType | range | slice | Wrapper)
+        is_special |= family_of(x) is not None and method_of(getattr(x, name, None)) is not None
         member = inspect.getattr_static(type(x), name, None)
         is_computed = hasattr(type(member), "__get__") and type(member) not in (
             FunctionType,
@@ -234,7 +239,9 @@ class Inputs:
                 (x.dtype, x.ndim),
                 _is_array,
             )
-        if _is_fixed(x):
+        if method := method_of(x):
+            self.methods[place] = method
+        elif _is_fixed(x):
             return "{x} is {0}" + " or (type({x}) is {1} and {x} == {0})" * isinstance(x, str | np.dtype), (x, kind)
         if kind is FunctionType:
             return "type({x}) is {0} and {x}.__code__ is {1}", (kind, x.__code__)

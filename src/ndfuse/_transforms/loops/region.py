@@ -34,13 +34,16 @@ from ndfuse._transforms.loops.services import (
     LAUNCH,
     MAY_UNDO,
     POOL,
+    REFILL,
     REQUEST,
     ROUTINES,
     SCRATCH,
     SITE,
+    STREAMS,
     THREADS,
 )
 from ndfuse._transforms.loops.statements import read_region
+from ndfuse._transforms.loops.streams import Streams, are_apart
 from ndfuse._transforms.loops.turns import after
 from ndfuse._transforms.loops.writer import Writer
 
@@ -78,10 +81,12 @@ def _source_of(w: Writer, findings: Findings) -> LoopSource:
 def _written(definition: Definition, root: Root, inputs: Inputs, findings: Findings) -> tuple[Writer, list[Any]]:
     """Read a region again and again, until a pass finds nothing that the one before did not know."""
     for _ in range(MAX_PASSES):
-        w = Writer(HOST.target, inputs)
+        w = Writer(HOST.target, inputs, findings.drawing)
+        draws = len(findings.drawing), len(inputs.methods)
         findings.has_new_forms = findings.has_new_plans = False
         try:
             sites = read_region(w, definition, root, findings)
+            findings.has_new_plans |= draws != (len(findings.drawing), len(inputs.methods))
             if not findings.has_new_forms and not findings.has_new_plans:
                 return w, sites
         except Restart:
@@ -129,6 +134,7 @@ class Version:
             self._arrays = [place for place, _, _ in inputs.arrays]
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls = w.slots, w.calls
+            self._methods, self._drawing = list(inputs.methods), findings.drawing
             self._source = _source_of(w, findings)
             self._context = ctypes.c_int64 * (EXCHANGE + max([2, *(call.words for call in w.calls)]))
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
@@ -155,11 +161,17 @@ class Version:
             return True
         return bool(self._ours) and any(found[place].size >= LARGE for place in self._ours)
 
+    def can_draw(self, found: Found) -> bool:
+        return not self._methods or are_apart([found[k] for k in self._methods])
+
     def run(self, memory: Memory, words: bytes) -> tuple[list[Stop], BaseException | None]:
         """The frames at which it ended, and what interrupted it."""
         _, run, blank = self._loaded
         context, frame, error = self._context.from_buffer_copy(blank), self._frame(), None
-        handler = partial(self._serve, context, memory)
+        streams = self._methods and Streams([memory.found[k] for k in self._methods], ctypes.addressof(context))
+        if streams:
+            context[STREAMS] = ctypes.addressof(streams.table)
+        handler = partial(self._serve, context, memory, streams)
         context[HANDLER], context[MAY_UNDO] = id(handler), self._may_undo
         if self._uses_threads:
             context[THREADS], context[SCRATCH] = HOST.threads.reserve(config.num_threads), WORKSPACE.scratch
@@ -169,6 +181,9 @@ class Version:
             if context[SITE] < 0:
                 raise
             error = interruption
+        finally:
+            if streams:
+                streams.finish(is_repeated=context[SITE] >= 0 and self._sites[context[SITE]] in self._drawing)
         memory.has_ended = True
         # Turns that keep failing would be undone again and again.
         self._may_undo &= self._sites[context[SITE]][0].statement is None
@@ -179,7 +194,7 @@ class Version:
         now = self.find(found[VARIABLES], found[FUNCTION])
         return now is not None and all(is_same(now[place], found[place]) for place in self._passed)
 
-    def _serve(self, context: Any, memory: Memory) -> None:
+    def _serve(self, context: Any, memory: Memory, streams: Any) -> None:
         if context[FREE]:
             memory.drop(context[FREE])
             context[FREE] = 0
@@ -188,6 +203,9 @@ class Version:
                 context[ANSWER] = memory.allocate(context[EXCHANGE], context[EXCHANGE + 1])
             except MemoryError:  # Python will meet it again, at the user's line
                 context[ANSWER] = 0
+        elif request == REFILL:
+            streams.refill(context[EXCHANGE], context[EXCHANGE + 1])
+            context[ANSWER] = True
         elif request < 0:
             context[ANSWER] = request == HEAR_SIGNALS or self._are_unchanged(memory.found)
         else:
@@ -228,6 +246,8 @@ class Region:
                     continue
                 if version.reason is not None or version.is_better_in_graph(found, may_unroll=may_unroll):
                     return version.reason
+                if not version.can_draw(found):
+                    return f"at {self.definition.line(self.root)} two of its generators share a bit generator"
                 if (packed := version.pack(found)) is not None:
                     return None if packed[1] is None else (version, Memory(found, packed[0]), packed[1])
         return f"at {self.definition.line(self.root)} it has met more than {MAX_VERSIONS} sets of types"

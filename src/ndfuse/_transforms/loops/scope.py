@@ -32,6 +32,7 @@ class Findings:
     writing: set[Hashable] = field(default_factory=set)  # the calls of helpers that write their callers' arrays
     scalar: dict[Hashable, bool] = field(default_factory=dict)  # whether a loop works only on single elements
     parallel: dict[Hashable, bool] = field(default_factory=dict)
+    drawing: set[tuple[Frame, ...]] = field(default_factory=set)  # the sites of the groups that draw random numbers
     has_new_forms: bool = False
     has_new_plans: bool = False
 
@@ -108,6 +109,7 @@ class Scope:
         if self.callers is not None:
             site = (*self.callers, self.frame._replace(statement=statement, live=live))
             self.w.code.exit = lambda: self.exits.label(site)
+            self.w.start_site(site)
 
     def forbid_exits(self) -> None:
         def refuse() -> str:

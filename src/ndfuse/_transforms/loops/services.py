@@ -16,10 +16,11 @@ from ndfuse._transforms.loops.code import Code, Int, Truth
 from ndfuse._transforms.loops.memory import HEADER_BYTES, HOLDERS, LIST, LISTS, NEXT, SIZE
 
 INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef")
-HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, MAY_UNDO, ROUTINES, FREE = range(4, 16)
+HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, MAY_UNDO, ROUTINES = range(4, 15)
+STREAMS, FREE = 15, 16
 EXCHANGE = FREE + LISTS
 # Requests. The others are the numbers of calls. Any gives Python a chance to handle signals.
-ALLOCATE, HEAR_SIGNALS, CHECK_INPUTS = -1, -2, -3
+ALLOCATE, HEAR_SIGNALS, CHECK_INPUTS, REFILL = -1, -2, -3, -4
 
 WORK_BETWEEN_SIGNALS = 1 << 26  # in simple instructions: some tens of milliseconds
 WORK_PER_TILE = 1 << 33

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ndfuse._backends.cpu.llvm import Module
 from ndfuse._backends.cpu.target import Target
 from ndfuse._transforms.loops.code import Code
 from ndfuse._transforms.loops.outside import Inputs
-from ndfuse._transforms.loops.services import Fuel, change_holders, release_lock, write_routines
+from ndfuse._transforms.loops.services import STREAMS, Fuel, cell, change_holders, release_lock, write_routines
 from ndfuse._transforms.loops.slots import Slots
+from ndfuse._transforms.loops.streams import SAVED
 from ndfuse._transforms.loops.values import Root, View
+
+if TYPE_CHECKING:
+    from ndfuse._transforms.loops.scope import Frame
 
 
 class NotNative(Exception):
@@ -26,7 +30,7 @@ class Writer:
     the statement has ended, since Python would make it again.
     """
 
-    def __init__(self, target: Target, inputs: Inputs) -> None:
+    def __init__(self, target: Target, inputs: Inputs, drawing: set[tuple[Frame, ...]]) -> None:
         self.module = Module()
         write_routines(self.module, target)
         self.code = Code(self.module, "", target)
@@ -43,6 +47,24 @@ class Writer:
         self.passes = 0  # over whole arrays, and calls of Python
         self.read_roots: set[Root] = set()  # of the arrays whose single elements have been read
         self.has_moving_views = False  # whether some view changes from turn to turn
+        self.site: tuple[Frame, ...] = ()  # where Python would take over
+        self.drawing, self.draws = drawing, 0  # the sites from which it would draw again, and the draws so far
+
+    def _stream(self, number: int) -> str:
+        code = self.code
+        return code.read_pointer(code.offset(code.read_pointer(cell(code, STREAMS)), 8, number))
+
+    def start_site(self, site: tuple[Frame, ...]) -> None:
+        self.site = site
+        for number in range(len(self.inputs.methods) if site in self.drawing and not self.code.is_outlined else 0):
+            stream = self._stream(number)
+            self.code.copy(self.code.offset(stream, 8, SAVED), stream, self.code.integer(8 * SAVED))
+
+    def start_draw(self, place: int) -> str:
+        """The stream of the generator's method at a place."""
+        self.drawing.add(self.site)
+        self.draws += 1
+        return self._stream(list(self.inputs.methods).index(place))
 
     def text(self) -> str:
         """What is said of the frame lets LLVM move its stores out of the loops, to their exits."""
