@@ -338,6 +338,7 @@ def _gemm(handle, turn_a, turn_b, m, n, k, alpha, *rest):
     """cublasGemmStridedBatchedEx, whose matrices lie column by column."""
     a, b, beta, c, (batch, compute_type, _) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
     assert handle == ("cublas", state.device) and compute_type in (68, 77)
+    assert a[1] == b[1] and c[1] in (a[1], 0), "cuBLAS has no GEMM of these types"
     assert [_bytes_at(scalar, 4).view("float32")[0] for scalar in (alpha, beta)] == [1, 0]
 
     def matrices(address, kind, leading, stride, rows, columns, is_turned):
@@ -350,7 +351,7 @@ def _gemm(handle, turn_a, turn_b, m, n, k, alpha, *rest):
         return found.mT if is_turned else found
 
     x, y, result = matrices(*a, m, k, turn_a), matrices(*b, k, n, turn_b), matrices(*c, m, n, False)
-    state.calls.append("gemm in TF32" if compute_type == 77 else "gemm")
+    state.calls.append("gemm in TF32" if compute_type == 77 else "gemm" if c[1] == a[1] else "gemm into float32")
     get_current_stream().queue(lambda: np.copyto(result, x.astype("float32") @ y.astype("float32"), "unsafe"))
 
 

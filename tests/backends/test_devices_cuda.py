@@ -37,6 +37,10 @@ def fake(cupy):
     return state
 
 
+def products_among(calls):
+    return sorted(call for call in calls if call.startswith(("gemm", "matmul")))
+
+
 def on_host(cupy, array):
     return array.view().copy() if cupy.__version__ == "fake" else array.get()
 
@@ -109,6 +113,54 @@ def test_wide_convolutions_of_halves_use_tensor_cores(gpu, fake, rng, dtype, fil
     arrays = [rng.integers(-3, 4, shape).astype(dtype) for shape in ((12, 12), (9, filters))]
     assert_same(convolution(nf, *(nf.asarray(x, device=gpu) for x in arrays)), convolution(np, *arrays))
     assert fake.calls.count("gemm") == calls
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "call"),
+    [
+        ((nf.float16, nf.float16), "gemm into float32"),
+        ((nf.bfloat16, nf.bfloat16), "gemm into float32"),
+        ((nf.float16, nf.bfloat16), "matmul"),
+        ((nf.float16, nf.float32), "matmul"),
+    ],
+)
+def test_a_product_of_widened_halves_reads_the_halves_and_is_not_rounded(gpu, fake, rng, dtypes, call):
+    a, b = (rng.integers(-200, 200, (2, 3, 20, 20)).astype(dtype) for dtype in dtypes)
+    for view in VIEWS.values():
+
+        def product(a, b, view=view):
+            return view(a).astype("float32") @ view(b.astype("float32"))
+
+        assert_same(product(nf.asarray(a, device=gpu), nf.asarray(b, device=gpu)), product(a, b))
+    assert products_among(fake.calls) == [call] * len(VIEWS)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, nf.compile, nf.vmap], ids=["plain", "compile", "vmap"])
+@pytest.mark.parametrize("dtype", [nf.float16, nf.bfloat16])
+def test_attention_of_halves_and_its_gradients_use_tensor_cores(gpu, cupy, rng, dtype, transform):
+    torch = pytest.importorskip("torch")
+    q, k, v, cotangent = rng.standard_normal((4, 2, 3, 24, 16))
+    q[..., 0] = k[..., 0] = 40  # half floats could not tell such scores apart
+    arrays = [x.astype(dtype) for x in (q, k, v, cotangent)]
+    *tensors, seed = (torch.tensor(x.astype("float64"), requires_grad=True) for x in arrays)
+    result = torch.nn.functional.scaled_dot_product_attention(*tensors, is_causal=True)
+    wanted = [x.detach().numpy() for x in (result, *torch.autograd.grad(result, tensors, seed))]
+
+    @transform
+    def attend(q, k, v, cotangent):
+        result, pullback = nf.vjp(partial(nf.nn.functional.scaled_dot_product_attention, is_causal=True), q, k, v)
+        return result, *pullback(cotangent)
+
+    for _ in range(6):  # by then the calls are remembered, or replayed
+        calls = sys.modules["fake_cupy"].state.calls if cupy.__version__ == "fake" else []
+        calls.clear()
+        nf.eval(got := attend(*(nf.asarray(x, device=gpu) for x in arrays)))
+        assert cupy.__version__ != "fake" or products_among(calls) == ["gemm"] * 3 + ["gemm into float32"] * 3
+    # The queries' gradient sums terms of 40 that cancel in its first column, so that one shows only their rounding.
+    for x, want in zip(got, wanted, strict=True):
+        assert x.dtype == dtype
+        error = np.abs(np.asarray(x).astype("float64") - want)[..., 1:]
+        assert error.max() <= 2 * float(nf.finfo(dtype).eps) * np.abs(want[..., 1:]).max()
 
 
 @pytest.mark.parametrize("tf32", [False, True])

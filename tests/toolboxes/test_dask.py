@@ -19,7 +19,6 @@ PROGRAMS = {
     "elementwise": lambda x, xp: da.where(x > 0, np.exp(x), x) - x.mean(),
     "with a whole array": lambda x, xp: x + xp.arange(10.0),
     "std": lambda x, xp: x.std(axis=0),
-    "argmax": lambda x, xp: x.argmax(axis=1),
     "cumsum": lambda x, xp: x.cumsum(axis=0),
     "percentile": lambda x, xp: da.percentile(x[0], [30, 50]),
     "take": lambda x, xp: x[[7, 1, 3]],
@@ -54,6 +53,14 @@ def test_assignment_takes_an_index_of_our_chunks(index):
     want, x = np.arange(12.0), da.from_array(nf.arange(12.0), 5)
     want[index] = x[da.from_array(nf.array(index), 2)] = -1
     assert x.compute().tolist() == want.tolist()
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_argmax_keeps_its_candidates_in_numpys_records(rng, axis):
+    data = rng.standard_normal((12, 10))
+    found = da.from_array(nf.asarray(data), (5, 4)).argmax(axis=axis)
+    np.testing.assert_array_equal(found.compute(), data.argmax(axis=axis), strict=True)
+    assert isinstance(found.map_blocks(nf.asarray).compute(), nf.Array)
 
 
 def test_unique_can_still_keep_its_counts_in_records():

@@ -32,6 +32,7 @@ class Task:
     reuses: dict[int, int] = field(default_factory=dict)  # result: the buffer that it takes over
     releases: list[int] = field(default_factory=list)
     chain: Chain | None = None  # in place of a kernel
+    widens: bool = False  # the call is a product that reads half floats and gives float32
 
 
 def kernel_task(kernel: Kernel, base: int | None = None) -> Task:

@@ -13,16 +13,16 @@ from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
 from ndfuse._compiler.lower import lower
 from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
-from ndfuse._compiler.products import as_reduction
+from ndfuse._compiler.products import as_reduction, as_view, reading_halves, reads_halves
 from ndfuse._compiler.recompute import recompute_at_peak
 from ndfuse._compiler.repack import repacked
 from ndfuse._compiler.row_tiles import tile_rows
 from ndfuse._compiler.rows import joined_rows, may_join_rows
-from ndfuse._compiler.schedule import library_operand, schedule
+from ndfuse._compiler.schedule import library_operands, schedule
 from ndfuse._compiler.stencil_tiles import tile_stencils
 from ndfuse._compiler.writes import planes_at_once
-from ndfuse._core.dtypes import DType
-from ndfuse._core.layout import Layout, contiguous
+from ndfuse._core.dtypes import HALF, DType
+from ndfuse._core.layout import contiguous
 from ndfuse._core.varying import typical, varies
 from ndfuse._ir.index import Axis
 from ndfuse._ir.primitive import Library, Spec
@@ -79,6 +79,9 @@ class Preferences(Protocol):
     def generates_product(self, form: ProductForm) -> bool:
         """Whether a kernel computes such a matrix product, with what follows it, in place of a library."""
 
+    def widens_product(self, form: ProductForm, half: DType) -> bool:
+        """Whether a library gives this product in float32 from such half floats. The call's parameter is float32."""
+
 
 class Plan(NamedTuple):
     tasks: list[Task]
@@ -88,8 +91,11 @@ class Plan(NamedTuple):
 
 def make_plan(program: Program, backend: Preferences) -> Plan:
     program = planes_at_once(share_repeats(program))
-    estimates = Estimates(program, backend.total_memory // 2)
     forms = {k: form for k in range(len(program)) if (form := _product_form(program, k))}
+    if offered := [(k, half) for k, form in forms.items() for half in HALF if backend.widens_product(form, half)]:
+        program = reading_halves(program, offered)
+        forms = {k: form for k, form in forms.items() if not reads_halves(program[k])}
+    estimates = Estimates(program, backend.total_memory // 2)
     products = {k for k, form in forms.items() if form.depth > 1 and backend.generates_product(form)}
     kept = {k for k in estimates.kept if program[k].primitive is not INPUT}
     scattered = costly_scattered(program, estimates.cost)
@@ -127,15 +133,10 @@ def _product_form(program: Program, position: int) -> ProductForm | None:
         return None
     (*stack, rows, columns), depth = instruction.shape, program[instruction.inputs[0]].shape[-1]
     has_windows = any(_repeats_its_base(program, k) for k in instruction.inputs)
-    (first, left), (second, right) = (_as_view(program, k) for k in instruction.inputs)
+    (first, left), (second, right) = (as_view(program, k) for k in instruction.inputs)
     is_symmetric = not stack and first == second and 1 in left.strides and left.permuted((1, 0)) == right
     matrices, rows, depth, columns = map(typical, (prod(stack), rows, depth, columns))
     return ProductForm(instruction.dtype, matrices, rows, depth, columns, has_windows, is_symmetric)
-
-
-def _as_view(program: Program, position: int) -> tuple[int, Layout]:
-    x = program[position]
-    return (x.inputs[0], x.params[0]) if x.primitive is VIEW else (position, contiguous(x.shape))
 
 
 def _repeats_its_base(program: Program, position: int) -> bool:
@@ -161,9 +162,8 @@ def _task(program: Program, group: Group, stored: set[int]) -> Task:
     root = program[position]
     if root.primitive is PART or (isinstance(root.primitive, Library) and not group.product):
         call = root.inputs[0] if root.primitive is PART else position
-        bases = [(k, library_operand(program, k, stored)) for k in program[call].inputs]
-        operands = tuple((base, None if base == k else program[k].params[0]) for k, base in bases)
-        return Task(None, group.buffers, group.roots, call, operands)
+        operands = library_operands(program, call, stored)
+        return Task(None, group.buffers, group.roots, call, operands, widens=reads_halves(program[call]))
     if not root.size:
         return Task(None, set(), group.roots)
     return kernel_task(simplified(lower(program, group)), group.writes.base if group.writes else None)

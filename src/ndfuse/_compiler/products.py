@@ -16,15 +16,16 @@ from ndfuse._compiler.ir import Kernel, Op, Store, axes_of, loop_over
 from ndfuse._compiler.loops import simplified
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
-from ndfuse._core.layout import Layout, contiguous
+from ndfuse._core.layout import Layout, axis_map, contiguous
 from ndfuse._core.shapes import Shape
 from ndfuse._core.varying import typical
 from ndfuse._ir.index import ZERO, Atom, Axis, Coordinates, Index, of, ravel, unravel
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.arithmetic import ADD, MULTIPLY
+from ndfuse._ir.primitives.contraction import MATMUL
 from ndfuse._ir.primitives.conversion import CAST
 from ndfuse._ir.primitives.movement import VIEW
-from ndfuse._ir.program import Program
+from ndfuse._ir.program import Instruction, Program
 
 T = TypeVar("T")
 
@@ -121,6 +122,47 @@ def _is_widening(program: Program, position: int) -> bool:
     """Whether it makes float32 of half floats, which a product can do as it reads them."""
     x = program[position]
     return x.primitive is CAST and x.dtype == dtypes.FLOAT32 and program[x.inputs[0]].dtype in dtypes.HALF
+
+
+def reading_halves(program: Program, offered: Collection[tuple[int, DType]]) -> Program:
+    """Let a float32 product of two widened operands read their half floats, if that position and dtype are offered.
+
+    The product of two half floats is exact in float32, so no term changes. Such an instruction's inputs are the half
+    floats, and its parameters are their layouts. Casts that nothing else reads are left dead.
+    """
+    steps = list(program)
+    for position, half in offered:
+        x = program[position]
+        casts, layouts = zip(*(_through_views(program, k) for k in x.inputs), strict=True)
+        if all(_is_widening(program, k) for k in casts):
+            halves = tuple(program[k].inputs[0] for k in casts)
+            if all(program[k].dtype == half for k in halves):
+                steps[position] = x._replace(inputs=halves, params=layouts)
+    return tuple(steps)
+
+
+def reads_halves(instruction: Instruction) -> bool:
+    """Whether `reading_halves` made it."""
+    return instruction.primitive is MATMUL and bool(instruction.params)
+
+
+def as_view(program: Program, position: int) -> tuple[int, Layout]:
+    x = program[position]
+    return (x.inputs[0], x.params[0]) if x.primitive is VIEW else (position, contiguous(x.shape))
+
+
+def _through_views(program: Program, position: int) -> tuple[int, Layout]:
+    """As `as_view`, and through views of views as far as one layout can say, as for a transpose of a transpose."""
+    base, layout = as_view(program, position)
+    while program[base].primitive is VIEW and layout.size and (rows := axis_map(layout, program[base].shape)):
+        base, inner = as_view(program, base)
+        strides, offset = [0] * len(layout.shape), inner.offset
+        for (start, steps), stride in zip(rows, inner.strides, strict=True):
+            offset += start * stride
+            for axis, step in steps:
+                strides[axis] += step * stride
+        layout = Layout(layout.shape, tuple(strides), offset)
+    return base, layout
 
 
 def as_reduction(a: Layout, b: Layout, dtype: DType, buffers: Sequence[int]) -> Kernel:

@@ -15,8 +15,9 @@ from typing import Any
 from ndfuse._compiler import costs
 from ndfuse._compiler.groups import Access, Group, Member, axes_in, in_order
 from ndfuse._compiler.ir import axes_of
-from ndfuse._compiler.products import Reading, epilogue_ends, find_reading, plan_product
+from ndfuse._compiler.products import Reading, as_view, epilogue_ends, find_reading, plan_product, reads_halves
 from ndfuse._compiler.writes import write_run
+from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
 from ndfuse._core.varying import typical
 from ndfuse._ir.index import ONE, ZERO, Axis, Coordinates, Index
@@ -138,7 +139,7 @@ class _Scheduler:
     def _place(self, position: int, uses: dict[tuple[Group, Access], bool]) -> Group:
         """Make a stored value the root of a group that runs no later than any of its readers."""
         instruction = self.program[position]
-        primitive, inputs = instruction.primitive, instruction.inputs
+        primitive = instruction.primitive
         readers = [*self.whole_readers.get(position, ()), *(group for group, _ in uses)]
         level = max((group.level + 1 for group in readers), default=0)
         first = [group for group in readers if group.level == level - 1]
@@ -151,8 +152,8 @@ class _Scheduler:
         if isinstance(primitive, Library):
             group = self._new_group((), level, accepts_roots=False)
             group.roots += self.parts.get(position) or [position]
-            for k in inputs:
-                self._read_whole(group, library_operand(self.program, k, self.stored))
+            for k, _ in library_operands(self.program, position, self.stored):
+                self._read_whole(group, k)
             return group
         if primitive is UPDATE or primitive is SCATTER:
             group = self._new_group(instruction.params[0].shape, level, accepts_roots=False)
@@ -303,7 +304,9 @@ class _Scheduler:
             uses[group, access] = nested or uses.get((group, access), False)
 
 
-def library_operand(program: Program, position: int, stored: Collection[int]) -> int:
-    """The value whose memory a library call reads for an operand. A view is passed as strides over its base."""
-    is_strided = program[position].primitive is VIEW and position not in stored
-    return program[position].inputs[0] if is_strided else position
+def library_operands(program: Program, call: int, stored: Collection[int]) -> tuple[tuple[int, Layout | None], ...]:
+    """The values whose memory a library call reads. A view is passed as a layout over its base."""
+    inputs = program[call].inputs
+    if reads_halves(program[call]):
+        return tuple(zip(inputs, program[call].params, strict=True))
+    return tuple(as_view(program, k) if program[k].primitive is VIEW and k not in stored else (k, None) for k in inputs)

@@ -29,7 +29,11 @@ _set_block = slicing.setitem
 
 @wraps(_set_block)  # so that tasks name Dask's function, which a worker without ndfuse has too
 def _set_block_at_our_indices(x: Any, value: Any, indices: list[Any]) -> Any:
-    """Dask marks the indices that belong to other blocks, and drops them again only from NumPy's arrays."""
+    """Dask marks the indices that belong to other blocks, and drops them again only from NumPy's arrays.
+
+    It tests for those with `isinstance`, and calls no hook between making an index and using it. So this replaces its
+    function, or `x[indices] = value` would raise `IndexError` for indices whose chunks are ours.
+    """
     return _set_block(x, value, [snapshot(index) if isinstance(index, Array) else index for index in indices])
 
 

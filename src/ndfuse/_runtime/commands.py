@@ -65,7 +65,8 @@ class LibraryCall(Command):
     def __init__(self, backend: Backend, program: Program, task: Task) -> None:
         super().__init__(task.writes)
         call = program[cast(int, task.call)]
-        self.backend, self.primitive, self.params = backend, cast(Library, call.primitive), call.params
+        self.backend, self.primitive = backend, cast(Library, call.primitive)
+        self.params = (call.dtype,) if task.widens else call.params
         self.operands, self.released = task.operands, task.releases
         # For each result: which of several it is, if there are several, and its shape and dtype.
         self.results = [

@@ -87,7 +87,8 @@ class MultiheadAttention(Module):
         k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
         if offsets is not None and k.shape[-2] > own_keys:
             offsets = ops.pad(offsets, [(0, 0)] * (offsets.ndim - 1) + [(0, k.shape[-2] - own_keys)])
-        weights = functional.dropout(attention_weights(q, k, offsets, False), self.dropout, self.training)
+        weights = attention_weights(q @ k.mT, q.shape[-1], offsets, False)
+        weights = functional.dropout(weights, self.dropout, self.training)
         joined = ops.moveaxis(weights @ v, -2, self._sequence_axis(q.ndim - 1))
         output = self.out_proj(ops.reshape(joined, (*joined.shape[:-2], self.embed_dim)))
         if not need_weights:

@@ -118,6 +118,9 @@ class CpuBackend:
     def generates_product(self, form: ProductForm) -> bool:
         return product.is_generated(self.target, form)
 
+    def widens_product(self, form: ProductForm, half: DType) -> bool:
+        return False
+
     def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
         kernel, buffers, scalars = generic.anonymous(kernel)
         return self._launch(self._choices(kernel), in_place).renamed(buffers, scalars)

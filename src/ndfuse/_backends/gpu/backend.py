@@ -190,6 +190,9 @@ class GpuBackend(ABC):
     def generates_product(self, form: ProductForm) -> bool:
         return not is_thin(form)
 
+    def widens_product(self, form: ProductForm, half: DType) -> bool:
+        return False
+
     def block_size(self, kernel: Kernel, reduction: int) -> int | None:
         return Tuning(kernel, self.target).block_size(reduction)
 

@@ -15,7 +15,7 @@ from cupy.cuda import driver, nvrtc, runtime
 
 from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.gpu.backend import Call, GpuBackend
-from ndfuse._backends.gpu.cuda_gemm import MAX_EXTENT, gemm, new_handle
+from ndfuse._backends.gpu.cuda_gemm import fits_cublas, gemm, new_handle
 from ndfuse._backends.gpu.cuda_libraries import has_matmul, library_results
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._backends.gpu.target import CUDA, Target
@@ -242,6 +242,10 @@ class CudaBackend(GpuBackend):
             is_cublas = not form.has_windows and has_matmul(form.dtype)
         return not is_cublas and super().generates_product(form)
 
+    def widens_product(self, form: ProductForm, half: DType) -> bool:
+        extents = form.matrices, form.rows, form.depth, form.columns
+        return self._has_tensor_cores(half) and not form.has_windows and fits_cublas(*extents)
+
     def _has_tensor_cores(self, dtype: DType) -> bool:
         return dtype in _TENSOR_CORES_SINCE and self.capability >= _TENSOR_CORES_SINCE[dtype]
 
@@ -250,24 +254,24 @@ class CudaBackend(GpuBackend):
         with self.selected():
             return new_handle()
 
-    def _tensor_product(self, operands: Sequence[LibraryOperand]) -> DeviceBuffer | None:
-        """None, if this product is not one for the tensor cores."""
+    def _tensor_product(self, operands: Sequence[LibraryOperand], wide: DType | None = None) -> DeviceBuffer | None:
+        """None, if this product is not one for the tensor cores. The result has the dtype `wide`, or the operands'."""
         dtype, layouts = operands[0][0].dtype, [contiguous(x.shape) if view is None else view for x, view in operands]
         (*batch, rows, depth), columns = layouts[0].shape, layouts[1].shape[-1]
-        fits = all(0 < n <= MAX_EXTENT for n in (prod(batch), rows, depth, columns))
+        fits = fits_cublas(prod(batch), rows, depth, columns)
         if not (fits and (self._has_tensor_cores(dtype) or (dtype == FLOAT32 and config.tf32))):
             return None
-        result = self.allocate((*batch, rows, columns), dtype)
+        result = self.allocate((*batch, rows, columns), dtype if wide is None else wide)
         with self.current():
             bits = unsigned_dtype(dtype)  # CuPy needs no bfloat16 to copy them
             a, b = (self.as_cupy(x, layout, bits) for (x, _), layout in zip(operands, layouts, strict=True))
-            gemm(self._cublas, a, b, result.handle.ptr, dtype)
+            gemm(self._cublas, a, b, dtype, result.handle.ptr, result.dtype)
         return result
 
     def call_library(
         self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
     ) -> Sequence[DeviceBuffer] | None:
-        if primitive is MATMUL and (product := self._tensor_product(operands)):
+        if primitive is MATMUL and (product := self._tensor_product(operands, *params)):
             return [product]
         with self.current():
             arrays = [self.as_cupy(x, contiguous(x.shape) if view is None else view, x.dtype) for x, view in operands]

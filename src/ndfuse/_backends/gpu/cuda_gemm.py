@@ -36,6 +36,10 @@ def new_handle() -> int:
     return handle
 
 
+def fits_cublas(*extents: int) -> bool:
+    return all(0 < n <= MAX_EXTENT for n in extents)
+
+
 def _operand(x: Any) -> _Operand:
     """The array where it lies, or a dense copy if cuBLAS cannot step through it."""
     *batch, (rows, down), (columns, across) = zip(x.shape, (stride // x.itemsize for stride in x.strides), strict=True)
@@ -50,10 +54,11 @@ def _operand(x: Any) -> _Operand:
     return _Operand(cupy.ascontiguousarray(x), False, columns, rows * columns)
 
 
-def gemm(handle: int, a: Any, b: Any, result: int, dtype: DType) -> None:
+def gemm(handle: int, a: Any, b: Any, dtype: DType, result: int, result_dtype: DType) -> None:
     """Queue `a @ b`, summed in float32, into dense memory at an address. Operands of float32 are rounded to TF32.
 
     The operands are CuPy's arrays of any dtype of the right width. They have one batch shape, and are not empty.
+    The result's dtype is theirs, or float32.
     """
     (*batch, rows, depth), columns, kind = a.shape, b.shape[-1], _DATA_TYPES[dtype]
     # cuBLAS takes matrices by columns, so it sees each transposed, and multiplies them in the other order.
@@ -62,7 +67,7 @@ def gemm(handle: int, a: Any, b: Any, result: int, dtype: DType) -> None:
         *(handle, int(first.is_transposed), int(second.is_transposed), columns, rows, depth, _ONE.ctypes.data),
         *(first.array.data.ptr, kind, first.leading, first.batch_stride),
         *(second.array.data.ptr, kind, second.leading, second.batch_stride),
-        *(_ZERO.ctypes.data, result, kind, columns, rows * columns, prod(batch)),
+        *(_ZERO.ctypes.data, result, _DATA_TYPES[result_dtype], columns, rows * columns, prod(batch)),
         _COMPUTE_32F_FAST_TF32 if dtype == FLOAT32 else _COMPUTE_32F,
         _DEFAULT_ALGORITHM,
     )

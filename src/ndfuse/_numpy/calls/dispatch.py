@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._core.errors import Error, ForeignDTypeError
+from ndfuse._core.errors import Error
 from ndfuse._core.foreign_arrays import has_own_rules
 from ndfuse._core.loading import imported
 from ndfuse._numpy.calls.host import call_on_host, linked
@@ -44,11 +44,6 @@ def counterpart(function: Any) -> Callable[..., Any] | None:
 def _qualified_name(function: Any) -> str:
     """The name in the profile, such as "polyfit" or "linalg.cond"."""
     return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".removeprefix("numpy.")
-
-
-def _caller() -> str:
-    """The module whose call of a NumPy function is being dispatched."""
-    return str(sys._getframe(3).f_globals.get("__name__"))
 
 
 def _run(
@@ -96,9 +91,6 @@ def dispatch_function(function: Any, types: Collection[type], args: tuple[Any, .
     if function in _COERCIONS:
         profile.record_host_call(name)
         return theirs(*[linked(x) if isinstance(x, Array) else x for x in args])
-    if function is np.empty_like and isinstance(kwargs.get("dtype"), list) and _caller() == "dask.array.reductions":
-        # Dask asks whether chunks can hold records. A host call would turn the result of its `argmax` to NumPy.
-        raise ForeignDTypeError("empty_like: our arrays cannot hold records")
     target = args[0] if args and function in _WRITE_TO_FIRST else kwargs.get("out")
     ours = None if isinstance(target, np.ndarray) else counterpart(function)
     return _run(ours, theirs, name, args, {key: value for key, value in kwargs.items() if value is not _NOT_GIVEN})

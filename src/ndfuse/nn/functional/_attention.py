@@ -10,7 +10,9 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
+from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError, ShapeError
+from ndfuse._transforms.autodiff.custom_rules import custom_jvp
 from ndfuse.nn._arguments import floating
 from ndfuse.nn.functional._dropout import dropout
 from ndfuse.nn.functional._softmax import softmax
@@ -29,11 +31,11 @@ def score_offsets(call: str, mask: Any, like: Array, *, true_hides: bool) -> Arr
 
 
 def attention_weights(
-    query: Array, key: Array, offsets: Array | None, is_causal: bool, scale: float | None = None
+    products: Array, width: int, offsets: Array | None, is_causal: bool, scale: float | None = None
 ) -> Array:
-    """The share of each key in each query's result. A query that may see no key gets zeros."""
-    scores = (query @ key.mT) * (1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale)
-    visible = ops.tri(query.shape[-2], key.shape[-2], dtype=dtypes.BOOL) if is_causal else None
+    """The share of each key in each query's result, from `query @ key.mT`. A query that may see no key gets zeros."""
+    scores = products * (1 / math.sqrt(width or 1) if scale is None else scale)
+    visible = ops.tri(*scores.shape[-2:], dtype=dtypes.BOOL) if is_causal else None
     if not scores.size:
         return scores
     if offsets is None:
@@ -41,6 +43,14 @@ def attention_weights(
     offsets = ops.atleast_1d(offsets) if visible is None else ops.where(visible, offsets, -math.inf)
     is_blind = ops.all(offsets == -math.inf, axis=-1, keepdims=True)
     return ops.where(is_blind, 0, softmax(scores + ops.where(is_blind, 0, offsets), -1))
+
+
+_with_rounded_derivative = custom_jvp(lambda x, half: x, nondiff_argnums=(1,))
+
+
+@_with_rounded_derivative.defjvp
+def _round_derivative(half: DType, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _with_rounded_derivative(primals[0], half), tangents[0].astype(half).astype(primals[0].dtype)
 
 
 def _shared_among_heads(x: Array, query: Array) -> Array:
@@ -78,8 +88,14 @@ def scaled_dot_product_attention(
     if batch is None or min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ShapeError(f"{_CALL}: the query {q.shape}, key {k.shape} and value {v.shape} do not fit each other")
     dtype, scores = ops.result_type(q, k, v), (*batch, q.shape[-2], k.shape[-2])
-    q, k, v = (ops.astype(x, dtypes.compute_dtype(dtype), copy=False) for x in (q, k, v))
+    q, k = (ops.astype(x, dtypes.compute_dtype(dtype), copy=False) for x in (q, k))
     offsets = None if attn_mask is None else score_offsets(_CALL, attn_mask, q, true_hides=False)
     if offsets is not None and _broadcast(offsets.shape, scores) != scores:
         raise ShapeError(f"{_CALL}: the mask {offsets.shape} does not broadcast to the scores' shape, {scores}")
-    return ops.astype(dropout(attention_weights(q, k, offsets, is_causal, scale), dropout_p) @ v, dtype, copy=False)
+    # Tensor cores take only half floats, so there the weights and the scores' gradient are rounded before their
+    # products. The scores, the softmax and every sum stay in float32.
+    rounds = dtype in dtypes.HALF and q.device.backend == "cuda"
+    products = _with_rounded_derivative(q @ k.mT, dtype) if rounds else q @ k.mT
+    weights = dropout(attention_weights(products, q.shape[-1], offsets, is_causal, scale), dropout_p)
+    weights, v = (ops.astype(x, dtype if rounds else q.dtype, copy=False) for x in (weights, v))
+    return ops.astype(weights @ v, dtype, copy=False)
