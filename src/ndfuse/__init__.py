@@ -63,6 +63,8 @@ def _load(name: str) -> _typing.Any:
         _imported("ndfuse.random")  # its global generator must be older than any trace, to be live state there
     elif name in ("array", "asarray"):
         return _imported("ndfuse._numpy.calls.entry").door(getattr(_numpy, name))
+    elif name == "astype":
+        return _imported("ndfuse._numpy.calls.entry").astype_door(_numpy.astype)
     elif name in _FAMILIES:
         return getattr(_numpy, name)
     return getattr(_imported(_HOMES[name]), name)

@@ -66,6 +66,8 @@ LINES = """
     xp.fft.fftn(m, s=(2, 2)).real.round()
     xp.fft.fftn(m, s=(2, None), axes=(0, 1)).shape
     xp.pad(m, 0, "minimum", stat_length=0)
+    xp.astype([1, 2], float)
+    xp.astype(m, int)
     xp.isin(m, m, kind="table")
     xp.isin(u, xp.array([-1, 2**63 - 1]), kind="table")
     xp.isin(u, [-1, 2], kind="table")

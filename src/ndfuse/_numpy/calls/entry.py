@@ -13,7 +13,7 @@ import numpy as np
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.state import NDARRAY, OUR_CLASSES
 from ndfuse._core.devices import ACCELERATORS
-from ndfuse._core.errors import ForeignDTypeError, MaskError
+from ndfuse._core.errors import DTypeError, ForeignDTypeError, MaskError
 from ndfuse._core.foreign_arrays import INERT, as_element, has_own_rules, other_objects, refuse_mask, without_mask
 from ndfuse._core.mode import current_mode
 from ndfuse._numpy.calls.floating_errors import call_reporting
@@ -135,6 +135,18 @@ def door(function: Callable[..., Any]) -> Callable[..., Any]:
     )
     entry.__module__ = function.__module__
     return _Builtin(entry)
+
+
+def astype_door(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The user's `astype`, which takes no list, as in NumPy. The one that we call ourselves converts any argument."""
+
+    @wraps(function)
+    def entry(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(x, list | tuple | range):
+            raise DTypeError(f"astype: x must be an array, not a {type(x).__name__}; use asarray(x, dtype)")
+        return function(x, *args, **kwargs)
+
+    return entry
 
 
 def install(module: ModuleType, public_name: str, *theirs: Any) -> None:
