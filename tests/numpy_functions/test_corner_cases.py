@@ -68,6 +68,8 @@ LINES = """
     xp.pad(m, 0, "minimum", stat_length=0)
     xp.astype([1, 2], float)
     xp.astype(m, int)
+    m.device == "cpu", m.device != "cpu", m.device in {"cpu"}, m.device == "cuda"
+    u.sum().bit_count(), float.fromhex((m[0, 1] / 3).hex())
     xp.isin(m, m, kind="table")
     xp.isin(u, xp.array([-1, 2**63 - 1]), kind="table")
     xp.isin(u, [-1, 2], kind="table")

@@ -14,9 +14,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from oracle import assert_same
 from PIL import Image
-from scipy import integrate, linalg, ndimage, optimize
+from scipy import integrate, linalg, ndimage, optimize, stats
 from scipy.sparse.linalg import LinearOperator, cg, gmres
 from scipy.spatial.transform import Rotation
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import normalize, scale
 
 import ndfuse as nf
@@ -94,8 +96,9 @@ def test_a_tensor_that_pytorch_will_not_export_is_refused():
         lambda axes, x: axes.scatter(x[0], x[1], c=x[2], s=x[2] * 9),
         lambda axes, x: (axes.hist(x[0]), axes.hist(x)),
         lambda axes, x: (axes.contourf(x), axes.bar(x[0], x[1]), axes.errorbar(x[0], x[1], x[2])),
+        lambda axes, x: axes.streamplot(np.arange(4), np.arange(3), x, x, color=x, linewidth=x / 4, density=0.2),
     ],
-    ids=["plot", "imshow", "scatter", "hist", "others"],
+    ids=["plot", "imshow", "scatter", "hist", "others", "streamplot"],
 )
 def test_matplotlib_draws_the_same_picture(any_mode, draw):
     def picture(x):
@@ -105,6 +108,18 @@ def test_matplotlib_draws_the_same_picture(any_mode, draw):
         return np.asarray(canvas.buffer_rgba())
 
     np.testing.assert_array_equal(picture(nf.asarray(GRID)), picture(GRID))
+
+
+def test_scikit_learn_searches_a_grid_of_our_values(rng):
+    x, y = rng.standard_normal((20, 2)), rng.standard_normal(20)
+    got, want = (GridSearchCV(Ridge(), {"alpha": xp.logspace(-1, 1, 3)}, cv=2).fit(x, y) for xp in (nf, np))
+    np.testing.assert_allclose(got.cv_results_["mean_test_score"], want.cv_results_["mean_test_score"])
+
+
+def test_scipy_bootstraps_one_of_our_functions(rng):
+    x = rng.standard_normal(30)
+    got, want = (stats.bootstrap((x,), xp.mean, n_resamples=50, rng=1).confidence_interval for xp in (nf, np))
+    np.testing.assert_allclose(got, want)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,12 @@ import numpy as np
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError
 
-_NEED_AN_NDARRAY = ("scipy.ndimage.", "scipy.sparse.linalg._interface")
+_NEED_AN_NDARRAY = (
+    "scipy.ndimage.",
+    "scipy.sparse.linalg._interface",
+    "matplotlib.streamplot",
+    "sklearn.model_selection._search",
+)
 _CONVERTERS = ("array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray")
 _CONSTANTS = ("KW_NAMES", "LOAD_CONST", "LOAD_SMALL_INT")
 _PLUMBING = ("EXTENDED_ARG", "KW_NAMES", "NOP", "PRECALL", "PUSH_NULL")
@@ -130,6 +135,7 @@ def class_for_isinstance(x: Any) -> type:
     """What `isinstance` takes an array for, once its real class has failed the test.
 
     SciPy's image functions ignore an `output` that is no ndarray, and its sparse solvers refuse such a matrix.
+    Matplotlib's `streamplot` takes it for one colour, and scikit-learn's searches refuse it as a list of values.
     NumPy's `shuffle` asks whether it is a sequence, and then swaps views of rows, which loses some.
     """
     frame = sys._getframe().f_back or _NO_CALLER  # this is the property itself, since each failing test calls it

@@ -58,6 +58,9 @@ class RealScalar(Scalar):
     def is_integer(self) -> bool:
         return float(self.item()).is_integer()
 
+    def hex(self) -> str:
+        return float(self).hex()
+
     def as_integer_ratio(self) -> tuple[int, int]:
         ratio: tuple[int, int] = ops.number_of(self).as_integer_ratio()
         return ratio
@@ -73,6 +76,9 @@ class IntegerScalar(RealScalar):
     @property
     def denominator(self) -> int:
         return 1
+
+    def bit_count(self) -> int:
+        return int(self).bit_count()
 
 
 class ComplexScalar(Scalar):

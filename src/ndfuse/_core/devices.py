@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from ndfuse._core.dtypes import DType
@@ -12,7 +12,7 @@ from ndfuse._core.loading import imported
 from ndfuse._core.system import fork_safe_lock, usable_memory
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Device:
     """One of `nf.devices()`. `backend` is "cpu", "cuda" or "opencl", and `index` counts that back end's devices.
 
@@ -22,14 +22,21 @@ class Device:
 
     backend: str
     index: int = 0
-    total_memory: int = field(default=0, compare=False)
-    lacks: frozenset[DType] = field(default=frozenset(), compare=False)
+    total_memory: int = 0
+    lacks: frozenset[DType] = frozenset()
 
     def __str__(self) -> str:
         return self.backend if self.backend == "cpu" else f"{self.backend}:{self.index}"
 
     def __repr__(self) -> str:
         return f"Device({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        """A device equals its name, since NumPy's device is the string "cpu" and libraries test for that."""
+        return str(self) == str(other) if isinstance(other, Device | str) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(str(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_device, (str(self),)  # devices are compared by identity

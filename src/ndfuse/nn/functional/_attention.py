@@ -35,7 +35,7 @@ def attention_weights(
 ) -> Array:
     """The share of each key in each query's result, from `query @ key.mT`. A query that may see no key gets zeros."""
     scores = products * (1 / math.sqrt(width or 1) if scale is None else scale)
-    visible = ops.tri(*scores.shape[-2:], dtype=dtypes.BOOL) if is_causal else None
+    visible = ops.tri(scores.shape[-2], scores.shape[-1], dtype=dtypes.BOOL) if is_causal else None
     if not scores.size:
         return scores
     if offsets is None:
