@@ -249,6 +249,14 @@ def test_graph_takes_its_constants_to_the_device(gpu, x):
     assert_on(gpu, result, 2 * DATA)
 
 
+def test_graph_with_constants_on_the_device_is_exported(gpu, x, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    weights = x.copy()
+    nf.trace(lambda v: v * (weights + nf.tri(x.size, 1)[:, 0] * 2), x).to_onnx(tmp_path / "graph.onnx")
+    (got,) = onnxruntime.InferenceSession(tmp_path / "graph.onnx").run(None, {"v": DATA})
+    np.testing.assert_array_equal(got, DATA * (DATA + 2))
+
+
 def test_compiled_function_replays_with_live_state(gpu, x):
     total = nf.asarray(np.zeros(4), device=gpu)
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ndfuse._array.bridge import export, from_node
 from ndfuse._core.dtypes import HostArray
+from ndfuse._core.mode import current_mode
+from ndfuse._ir.bind import bind
 from ndfuse._ir.function import Function
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Typed
+from ndfuse._ir.primitives.transfer import TRANSFER
 from ndfuse._transforms.draws import Draws
 from ndfuse._transforms.trees import Structure
 
@@ -36,6 +40,11 @@ def type_text(x: Typed) -> str:
     unknown: dict[object, str] = {None: "?", ...: "..."}
     dtype, lengths = "?" if x.dtype is None else x.dtype, ", ".join(unknown.get(n, str(n)) for n in x.shape)
     return f"{dtype}[{lengths}]" if x.shape else str(dtype)
+
+
+def on_default_device(constants: Sequence[Node]) -> list[Node]:
+    device = current_mode().device
+    return [x if x.device in (None, device) else bind(TRANSFER, (x,), x.device, device) for x in constants]
 
 
 def value_of(node: Node) -> HostArray:

@@ -24,14 +24,13 @@ from ndfuse._core.errors import ArgumentError, DTypeError, ExportError, FileForm
 from ndfuse._core.files import PathLike, as_path
 from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._export import structure
-from ndfuse._export.definition import Definition, type_text
+from ndfuse._export.definition import Definition, on_default_device, type_text
 from ndfuse._ir import nodes
-from ndfuse._ir.bind import bind, keeper, placeholder, report_unrepeatable
+from ndfuse._ir.bind import keeper, placeholder, report_unrepeatable
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Spec
 from ndfuse._ir.primitives.sampling import SEEDED
 from ndfuse._ir.primitives.sorting import TRUE_POSITIONS
-from ndfuse._ir.primitives.transfer import TRANSFER
 from ndfuse._ir.recorder import Equation
 from ndfuse._ir.sealed import Sealed
 from ndfuse._numpy.calls.floating_errors import report_steps
@@ -154,9 +153,7 @@ class Graph:
             return constants
         if device not in self._copies:
             with changed_mode(recorders=()):
-                self._copies[device] = keeper(
-                    [x if x.device in (None, device) else bind(TRANSFER, (x,), x.device, device) for x in constants]
-                )
+                self._copies[device] = keeper(on_default_device(constants))
         return self._copies[device].inputs
 
     def _argument(self, leaf: Any, name: str, spec: Spec) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import INT32, INT64, UINT64, HostArray
 from ndfuse._core.errors import ExportError
-from ndfuse._export.definition import value_of
+from ndfuse._export.definition import on_default_device, value_of
 from ndfuse._export.onnx import complex_numbers, convolution, elementwise, folds, movement, sorting
 from ndfuse._export.onnx.tensors import Builder, Pair, Tensor, Value, carrier, concat, join, parts, partwise
 from ndfuse._export.operations import MARKS
@@ -45,9 +45,9 @@ class Translator(Builder):
 
     def function(self, function: Function, arguments: Sequence[Value], constants: Sequence[Node] = ()) -> list[Value]:
         """The results. The last arguments are the `constants`, and what needs only those is computed now if need be."""
-        known = dict(enumerate(constants, len(arguments)))
+        keepers = [keeper(on_default_device(constants))]  # where the steps that have no operands put their results
+        known = dict(enumerate(keepers[0].inputs, len(arguments)))
         values = dict(enumerate([*arguments, *(self.stored(value_of(node)) for node in constants)]))
-        keepers = []
         for step in function.steps:
             if is_known := all(k in known for k in step.inputs):
                 keepers.append(keeper(step.apply([known[k] for k in step.inputs])))
