@@ -10,7 +10,7 @@ import llvmlite
 
 from ndfuse._backends.cpu.memory import TILE_BYTES, HostBuffer, Pool
 from ndfuse._backends.cpu.target import Target, host_target
-from ndfuse._core.dtypes import HostArray
+from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.settings import config
 from ndfuse._core.system import usable_memory
