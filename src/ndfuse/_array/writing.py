@@ -37,7 +37,8 @@ _SHARED_WRITE = "a write to shared memory"
 
 
 def check_writeable(x: Array, call: str) -> None:
-    if type(x) in SCALARS or not view_of(x).writeable:
+    host, view = x._value, x._view  # working out a missing view would take several times as long as a small write
+    if type(x) in SCALARS or not (host.flags.writeable if view is None else view.writeable):
         what = "a scalar" if type(x) in SCALARS else "a read-only view, such as a broadcast or a sliding window"
         raise ArgumentError(f"{call}: the destination is read-only: it is {what}")
 
