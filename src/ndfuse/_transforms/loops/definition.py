@@ -12,7 +12,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
+
+from ndfuse._core.memo import Memo
 
 Loop: TypeAlias = ast.For | ast.While
 Root: TypeAlias = ast.For | ast.While | ast.FunctionDef
@@ -238,8 +240,8 @@ def _compiled_together(module: ast.Module, like: CodeType) -> list[CodeType]:
         return []
 
 
-MAX_DEFINITIONS = 1024
-_DEFINITIONS: dict[int, tuple[CodeType, Definition | str]] = {}  # by identity, since hashing code is slow
+MAX_DEFINITIONS = 512
+_DEFINITIONS = Memo(MAX_DEFINITIONS)  # code with its definition or a reason, by identity, since hashing code is slow
 
 
 def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
@@ -248,11 +250,9 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
             entry = code, _find(code, namespace)
         except Unreadable as finding:
             entry = code, finding.what
-        if len(_DEFINITIONS) >= MAX_DEFINITIONS:
-            _DEFINITIONS.clear()
-        _DEFINITIONS[id(code)] = entry
+        _DEFINITIONS.put(id(code), entry)
     if isinstance(entry[1], str):
         error = Unreadable(entry[1])
         error.line = f"{Path(code.co_filename).name}:{code.co_firstlineno}"
         raise error
-    return entry[1]
+    return cast(Definition, entry[1])

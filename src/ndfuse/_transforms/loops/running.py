@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ndfuse._core.devices import CPU
 from ndfuse._core.loading import LazyModule
+from ndfuse._core.memo import Memo
 from ndfuse._core.mode import current_mode
 from ndfuse._transforms.bytecode import closure_of, is_library, mentions
 from ndfuse._transforms.loops import turns
@@ -228,7 +229,7 @@ def has_loops(function: Any) -> bool:
     return reaches_loop(function, type(getattr(function, "__self__", None)), set())
 
 
-_LIFTED: dict[int, tuple[CodeType, CodeType | None]] = {}  # by identity, as the definitions are
+_LIFTED = Memo(MAX_DEFINITIONS)  # code with its lifted form or None, by identity, as the definitions are
 
 
 def _lifted(function: FunctionType, cls: type | None) -> FunctionType:
@@ -239,9 +240,7 @@ def _lifted(function: FunctionType, cls: type | None) -> FunctionType:
                 entry = function.__code__, hook_of(definition_of(function.__code__, function.__globals__)).code
             except Unreadable as finding:
                 _LOOPS.get().note(str(finding))
-        if len(_LIFTED) >= MAX_DEFINITIONS:
-            _LIFTED.clear()
-        _LIFTED[id(function.__code__)] = entry
+        _LIFTED.put(id(function.__code__), entry)
     if entry[1] is None:
         return function
     lifted = _like(function, entry[1])
