@@ -156,6 +156,14 @@ def test_size_never_passes_the_limit(folder, monkeypatch):
     assert len(disk_cache.entries()) > 15
 
 
+def test_many_small_entries_are_trimmed_too(folder, monkeypatch):
+    for number in range(30):
+        disk_cache.write(f"{number:064}", b"small")
+    monkeypatch.setattr(disk_cache, "MAX_ENTRIES", 10)
+    disk_cache.trim(disk_cache.MAX_BYTES)
+    assert len(disk_cache.entries()) == 10
+
+
 def test_clearing_removes_only_our_files(folder, capsys):
     assert main(["cache", "clear"]) == 0
     compiles_afresh()

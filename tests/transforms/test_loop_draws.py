@@ -113,7 +113,7 @@ def test_a_statement_that_python_repeats_draws_the_same_numbers(name):
     compiled, results = nf.compile(overflowing), []
     for f in (overflowing, compiled):
         results.append((f(g := GENERATORS[name](), np.zeros(400))[0].tolist(), following(g)))
-    assert results[0] == results[1] and compiled.loops.runs > 9
+    assert results[0] == results[1] and compiled.loops.runs > 3
 
 
 @pytest.mark.parametrize("name", ["PCG64", "numpy.random", "ours"])
@@ -188,3 +188,18 @@ def test_the_bytes_of_a_mersenne_twister_are_its_whole_state():
     bits.random_raw(7)
     state = bits.state["state"]
     assert np.frombuffer(streams._state_of(bits), np.uint32).tolist() == [*state["key"], state["pos"]]
+
+
+def test_runs_that_do_little_are_left_to_python():
+    def rejecting(g, n):
+        kept = []
+        for _ in range(n):
+            x = g.random()
+            while x < 0.5:
+                x = g.random()
+            kept.append(x)
+        return kept
+
+    compiled = nf.compile(rejecting)
+    assert compiled(random.Random(1), 3000) == rejecting(random.Random(1), 3000)
+    assert compiled.loops.runs < 30

@@ -10,6 +10,7 @@ import tracemalloc
 import weakref
 from collections import namedtuple
 from copy import deepcopy
+from functools import partial
 from types import SimpleNamespace
 
 import loop_programs
@@ -134,7 +135,7 @@ def escape(c, limit):
     while turns < limit and z * z < 4:
         z = z * z + c
         turns += 1
-    return {"z": z, "turns": turns}
+    return z, turns
 
 
 def insertion_sort(a):
@@ -147,9 +148,9 @@ def insertion_sort(a):
 
 def test_vmap_of_loops_that_depend_on_values(any_mode, rng):
     c, compiled = rng.uniform(-2.2, 0.5, (3, 4)), nf.compile(escape)
-    got = nf.vmap(nf.vmap(compiled, (0, None)), (1, None), {"z": 1, "turns": 0})(nf.asarray(c), 40)
-    assert_same(np.array(got["z"]), np.vectorize(lambda x: escape(x, 40)["z"])(c))
-    assert got["turns"].tolist() == np.vectorize(lambda x: escape(x, 40)["turns"])(c.T).tolist()
+    got = nf.vmap(nf.vmap(compiled, (0, None)), (1, None), (1, 0))(nf.asarray(c), 40)
+    assert_same(np.array(got[0]), np.vectorize(lambda x: escape(x, 40)[0])(c))
+    assert got[1].tolist() == np.vectorize(lambda x: escape(x, 40)[1])(c.T).tolist()
     rows = nf.asarray(data := rng.random((5, 30)))
     assert_same(np.array(nf.vmap(nf.compile(insertion_sort))(rows)), np.sort(data))
     assert_same(np.array(rows), data)
@@ -159,18 +160,48 @@ def test_vmap_of_loops_that_depend_on_values(any_mode, rng):
 
 
 def test_vmap_of_such_loops_refuses_what_it_cannot_give(rng):
-    compiled, c, calls = nf.compile(escape), nf.asarray([-1.0, 0.3]), nf.zeros(1)
+    compiled, c, calls = nf.compile(escape), nf.asarray([-1.0, 0.3]), np.zeros(1)
 
     def counting(x):
         calls[0] += 1
         return compiled(x, 40)
 
-    with pytest.raises(TypeError, match="stands for many values"):
-        nf.vmap(counting)(c)
+    def sharing(x, scratch):
+        while x > -1:
+            scratch[0], x = x, x - 1
+
+    def drawing(x):
+        return compiled(x + rng.random() / 9, 40)
+
+    def ragged(x):
+        n = 1
+        while x > -1:
+            x, n = x - 1, n + 1
+        return nf.zeros(n)
+
+    for f in (counting, nf.compile(counting), nf.compile(drawing), partial(nf.compile(sharing), scratch=np.zeros(1))):
+        with pytest.raises(TypeError, match="stands for many values"):
+            nf.vmap(f)(c)
     with pytest.raises(ValueError, match="out_axes is None"):
-        nf.vmap(compiled, (0, None), None)(c, 40)
+        nf.vmap(partial(compiled, limit=40), out_axes=None)(c)
     with pytest.raises(ValueError, match="examples 0 and 1 differ"):
-        nf.vmap(lambda x: nf.zeros(compiled(x, 40)["turns"]))(c)
+        nf.vmap(nf.compile(ragged))(c)
+
+
+def test_a_helper_that_is_chosen_in_each_turn():
+    def positive(a):
+        return a[0] > 0
+
+    def finite(a):
+        return a[0] < math.inf
+
+    def f(a):
+        for i in range(N):
+            checker = positive if i % 2 else finite
+            checker(a)
+            a[0] += 1
+
+    check(f, numbers(3))
 
 
 EXPRESSIONS = """
@@ -294,7 +325,7 @@ def test_a_product_of_arguments_does_not_wrap():
         for i in range(len(x)):
             x[i] = n * n + i
 
-    check(f, np.zeros(N), 1 << 32, notes=1)
+    check(f, np.zeros(N), 1 << 32, notes=2)
 
 
 def copy(n, x, incx, y, incy):

@@ -99,7 +99,9 @@ class TraceError(Error, TypeError):
 
 
 class LoopTraceError(TraceError):
-    """The same, in a compiled function with loops, which `vmap` can still run on one example after another."""
+    """The same, in a compiled `function` with loops and no side effects, which `vmap` can call for each example."""
+
+    function: object
 
 
 class ClosedError(Error, ValueError):

@@ -21,6 +21,7 @@ else:
     drafts = LazyModule("ndfuse._core.drafts")
 
 MAX_BYTES = 1 << 28
+MAX_ENTRIES = 1 << 14  # since a process lists them all when it first writes one
 PLAN_SUFFIX = ".plan"
 _SLACK = 16  # a trim leaves this share of the limit free, for the writes until the next
 
@@ -122,12 +123,12 @@ def entries() -> list[tuple[float, int, str]]:
 
 
 def trim(limit: int) -> None:
-    """Remove the oldest entries until the rest take less than `limit` bytes, or cannot be removed."""
+    """Remove the oldest entries until the rest are few and take less than `limit` bytes, or cannot be removed."""
     drafts.remove_abandoned(directory())
     found = entries()
     excess = sum(size for _, size, _ in found) - limit
-    for _, size, path in found:
-        if excess < 0:
+    for number, (_, size, path) in enumerate(found):
+        if excess < 0 and len(found) - number <= MAX_ENTRIES:
             break
         with suppress(OSError):
             os.unlink(path)

@@ -96,14 +96,11 @@ class DrawingTracer(Tracer):
     def __init__(self, arguments: Sequence[Node], *, everything: bool = False, call: str = "") -> None:
         super().__init__(arguments, everything=everything)
         self.abstract, self.call, self.draws = True, call, Draws()
-        self.may_have_seeded = self.has_written_outside = False
+        self.may_have_seeded = False
         self.seeded_generators: list[Any] = []  # those of ours that the function has made
 
     def unrepeatable(self, what: str) -> None:
         self.may_have_seeded = True
-
-    def wrote(self, cell: Any) -> None:
-        self.has_written_outside |= cell.born < self.start
 
     def next_position(self, stream: Any, stream_in_use: Callable[[], Any], count: int) -> Position:
         if stream not in self.draws.shares:

@@ -7,6 +7,7 @@ import threading
 from _thread import _count as count_other_threads
 from collections import deque
 from collections.abc import Callable, Hashable
+from contextvars import Context
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce, update_wrapper
 from math import inf
@@ -16,7 +17,7 @@ from typing import Any, Protocol, TypeVar, overload
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import WRITING, meet
+from ndfuse._array.bridge import WRITING, from_host, is_abstract, meet
 from ndfuse._array.placement import call_on
 from ndfuse._core.devices import ACCELERATORS, CPU
 from ndfuse._core.errors import DTypeError, LoopTraceError, TraceError
@@ -37,7 +38,7 @@ from ndfuse._transforms.compile.replay import Miss, direct_replay, general_repla
 from ndfuse._transforms.compile.tracing import Trace
 from ndfuse._transforms.compile.tree import Stage, grown, stages_of
 from ndfuse._transforms.compile.watcher import MAX_UNROLLED
-from ndfuse._transforms.loops.running import LONG, NOT_RUN, Loops, has_loops
+from ndfuse._transforms.loops.running import LONG, NOT_RUN, Loops, changes_only
 
 __all__ = ["compile"]
 
@@ -186,9 +187,21 @@ class Compiled(Wrapper):
         try:
             return self.__wrapped__(*args, **kwargs)
         except TraceError as error:
-            if type(error) is TraceError and has_loops(self.__wrapped__):
-                error.__class__ = LoopTraceError
-            raise
+            if not Context().run(self._can_be_called_again, args, kwargs):
+                raise
+            in_loop = LoopTraceError(*error.args)
+            in_loop.function = self
+            raise in_loop.with_traceback(error.__traceback__) from None
+
+    def _can_be_called_again(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether a call that has failed on placeholders has left no trace."""
+        leaves, structure = trees.flatten_leaves((args, kwargs))
+        samples = {id(x): from_host(np.zeros(x.shape, x.dtype)[()]) for x in leaves if is_abstract(x)}
+        given: Any = structure.unflatten(samples.get(id(x), x) for x in leaves)
+        try:
+            return changes_only(self.__wrapped__, given[0], given[1], list(samples.values()))
+        except TraceError:  # it reaches other placeholders
+            return False
 
     def _as_native_code(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, may_unroll: bool = False) -> Any:
         if (result := self.loops.call_whole(self.__wrapped__, args, kwargs, may_unroll=may_unroll)) is NOT_RUN:

@@ -19,9 +19,9 @@ from ndfuse._transforms.loops.scope import Findings, Join, Scope
 from ndfuse._transforms.loops.sequences import item_at, length_of, sequence
 from ndfuse._transforms.loops.sharing import Written, share_turns
 from ndfuse._transforms.loops.storing import same_extent
+from ndfuse._transforms.loops.turns import TURN_WORK
 from ndfuse._transforms.loops.values import Items, View, has_list, identity
 
-TURN_WORK = 16  # that a turn counts as, beside its passes over arrays
 UNKNOWN_TURNS = 32  # a guess
 MOST_WORK = 1 << 30  # estimates stop here, so that their products cannot overflow
 LONGEST_UNPOLLED = 1 << 27  # turns of an innermost loop, which would not be vectorised if it looked for signals
@@ -80,6 +80,7 @@ def read_while(body: Body, node: ast.While, nesting: Nesting) -> bool:
     scope.commit(definition.before[node])
     after, done = Join(scope, assigned_in(node), definition.after[node]), code.label()
     nesting.inner_work[-1].append(UNKNOWN_TURNS * TURN_WORK)
+    passes = w.passes
     code.depth += 1
     with w.uncertain(), _cycle(body, node, nesting.findings) as head:
         scope.enter(node)
@@ -98,6 +99,7 @@ def read_while(body: Body, node: ast.While, nesting: Nesting) -> bool:
         if holds is not True:
             _otherwise(body, node, done, values, after)
     code.depth -= 1
+    w.has_scalar_while |= w.passes == passes
     return after.enter()
 
 

@@ -22,6 +22,7 @@ from ndfuse._transforms.loops.services import SHARED_FROM, TILES, Fuel, spread
 from ndfuse._transforms.loops.values import Elements, Mapped, Positions, View, identity, parts_of
 
 LIGHT = 12  # the cost of an element, up to which several registers of them are folded at once
+PASS_WORK = 32  # that a pass counts as beside its elements, which is two turns of a loop
 TERMS_PER_BLOCK = 8  # that each lane adds plainly
 RUN_LANES = 8  # of a mask, that are tested together for being all true or all false
 ROWS_PER_PASS = 16  # that a fold down the columns reads side by side
@@ -168,7 +169,7 @@ class Kernel:
         self.lanes = 1 if not merit(self.axis) and self.cost < len(views) * 3 else code.target.vector_bytes // widest
         self.work = code.multiply(code.size(self.shape), self.cost)
         self._is_inline = (nested and not self.outer) or (isinstance(self.work, int) and self.work < SHARED_FROM)
-        fuel.spend(code, self.work)
+        fuel.spend(code, code.add(self.work, PASS_WORK))
 
     def _run(self, axis: int, body: Callable[[Code, dict[int, tuple[Int, Int]], Int], None]) -> Int:
         """Call `body(code, ranges, tile)` for the tiles along an axis, and give their number."""

@@ -39,16 +39,19 @@ from ndfuse._transforms.loops.services import (
     ROUTINES,
     SCRATCH,
     SITE,
+    SPENT,
     STREAMS,
     THREADS,
 )
 from ndfuse._transforms.loops.statements import read_region
 from ndfuse._transforms.loops.streams import Streams, are_apart
-from ndfuse._transforms.loops.turns import after
+from ndfuse._transforms.loops.turns import TURN_WORK, after
 from ndfuse._transforms.loops.writer import Writer
 
 MAX_VERSIONS = 16
 MAX_PASSES = 64
+# Python does about this much of a loop's work in the time that a run takes to start and end, and that more if it draws.
+ENTRY_WORK, DRAWING_WORK = 40 * TURN_WORK, 160 * TURN_WORK
 # From this size, the tape gains more by fusing statements of whole arrays than it loses by recording them.
 LARGE = 1 << 17
 BEYOND_CACHE = 1 << 20  # and from this one, more than a trace of all the turns costs
@@ -74,8 +77,8 @@ class LoopSource(NativeSource):
 
 
 def _source_of(w: Writer, findings: Findings) -> LoopSource:
-    text = w.text()
-    return LoopSource(HOST.target, text, any(findings.scalar.values()) or text.count("\n") <= MAX_OPTIMIZED_LINES)
+    text, has_scalar_loop = w.text(), w.has_scalar_while or any(findings.scalar.values())
+    return LoopSource(HOST.target, text, has_scalar_loop or text.count("\n") <= MAX_OPTIMIZED_LINES)
 
 
 def _written(definition: Definition, root: Root, inputs: Inputs, findings: Findings) -> tuple[Writer, list[Any]]:
@@ -134,6 +137,9 @@ class Version:
             self._arrays = [place for place, _, _ in inputs.arrays]
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls = w.slots, w.calls
+            self.price = ENTRY_WORK + DRAWING_WORK * bool(inputs.methods)
+            self.has_foreign_draws = not all(family.is_ours for family, _ in inputs.methods.values())
+            self.written = [inputs.arrays[k][0] for k in inputs.written]  # places
             self._methods, self._drawing = list(inputs.methods), findings.drawing
             self._source = _source_of(w, findings)
             self._context = ctypes.c_int64 * (EXCHANGE + max([2, *(call.words for call in w.calls)]))
@@ -184,7 +190,7 @@ class Version:
         finally:
             if streams:
                 streams.finish(is_repeated=context[SITE] >= 0 and self._sites[context[SITE]] in self._drawing)
-        memory.has_ended = True
+        memory.has_ended, memory.work = True, context[SPENT]
         # Turns that keep failing would be undone again and again.
         self._may_undo &= self._sites[context[SITE]][0].statement is None
         return [self._stop(x, frame, memory) for x in self._sites[context[SITE]]], error

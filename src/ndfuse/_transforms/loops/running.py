@@ -6,7 +6,7 @@ import ast
 import dis
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property
@@ -38,8 +38,8 @@ else:
     region = LazyModule("ndfuse._transforms.loops.region")  # a function whose loops are all short never needs it
 
 LONG = 12  # turns from which a loop is worth compiling
-# A return to Python costs about as much as a few short turns there. So a loop that keeps returning stays in Python.
-FREE_EXITS, TURNS_PER_EXIT = 64, 8
+# A loop whose runs are too short to pay for their starts goes back to Python. These count the price of a start.
+FIRST_CREDIT, MAX_CREDIT, CREDIT_AFTER_REST = 16.0, 1024.0, 2.0
 REST = 256  # turns in Python, before a loop that could not be read is offered again
 REMEMBERED_NOTES = 100
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -64,14 +64,12 @@ class Run:
         """Run the turns, with the variables of the caller."""
         hook, variables = self._hook, self.variables
         variables.update(sys._getframe(1).f_locals)
-        is_counted, exits = isinstance(self._root, ast.For), 0
-        total = turns.length(self.source) if is_counted else 0
         while stops := hook.run(self._root, variables, function, self.source):
             frame = stops[0].frame
             if frame.statement is None:
                 self.has_ended, self.has_returned, self.result = True, RESULT in frame.live, variables.get(RESULT)
                 return
-            if is_counted:
+            if isinstance(self._root, ast.For):
                 if frame.statement is self._root:
                     return
                 self.source = stops[0].remaining[self._root]
@@ -79,11 +77,7 @@ class Run:
             if outcome is not Hook.GO_ON:
                 self.has_ended, self.has_returned, self.result = True, outcome is not Hook.BREAK, outcome
                 return
-            exits += 1
-            done = total - turns.length(self.source) if is_counted else 0
-            if exits > FREE_EXITS + done // TURNS_PER_EXIT and self._root in hook.innermost:
-                return
-            if not _may_run_natively():
+            if not _may_run_natively() or hook.is_in_debt(self._root):
                 return
 
 
@@ -112,10 +106,11 @@ class Hook:
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
-        self.innermost = {loop for loop in definition.loops if not any(loops_in(loop))}
+        self._innermost = {loop for loop in definition.loops if not any(loops_in(loop))}
         self._regions: dict[Root, Region] = {}
         self._turns = dict.fromkeys(definition.loops, 0)
         self._rests: dict[Root, int] = dict.fromkeys(definition.loops, 0)
+        self._credits: dict[Root, float] = dict.fromkeys(definition.loops, FIRST_CREDIT)
         self._continuations: dict[tuple[Root, ast.stmt, bool], CodeType] = {}
 
     @cached_property
@@ -140,6 +135,9 @@ class Hook:
             return function if inner is function.__func__ else MethodType(inner, function.__self__)
         return _lifted(function, None) if kind is FunctionType else function
 
+    def is_in_debt(self, loop: Root) -> bool:
+        return self._credits[loop] < 0
+
     def start(self, number: int, source: Any) -> Run:
         loop = self.definition.loops[number]
         run = Run(self, loop, source)
@@ -150,11 +148,14 @@ class Hook:
             return run
         if isinstance(loop, ast.For) and not turns.length(source):
             return run
+        if self.is_in_debt(loop):
+            self._rests[loop], self._credits[loop] = 16 * REST, CREDIT_AFTER_REST
+            _LOOPS.get().note(f"at {self.definition.line(loop)} it does too little at a time to gain")
         if self._rests[loop] > 0:
             self._rests[loop] -= 1 if isinstance(loop, ast.While) else max(turns.length(source), 1)
             if self._rests[loop] > 0:
                 return run
-        is_plain = isinstance(loop, ast.For) and loop in self.innermost
+        is_plain = isinstance(loop, ast.For) and loop in self._innermost
         self._turns[loop] += min(turns.length(source), LONG) if is_plain else LONG
         run.is_offered = self._turns[loop] >= LONG
         return run
@@ -181,6 +182,12 @@ class Hook:
             return []
         version, memory, words = prepared
         stops, error = version.run(memory, words)
+        if root in self._credits:
+            work, left = memory.work, stops[0].remaining.get(root)
+            if left is not None and root in self._innermost:  # such a loop may count all its turns at its start
+                done = turns.length(source) - turns.length(left)
+                work = max(work - turns.length(left) * turns.TURN_WORK, done * turns.TURN_WORK)
+            self._credits[root] = min(self._credits[root] + work / version.price - 1, MAX_CREDIT)
         report.runs += 1
         report.native.update(version.lines)
         variables.update(stops[0].variables)
@@ -298,6 +305,21 @@ class Loops:
             return variables[RESULT] if stops[0].frame.statement is None else resumed(stops, variables)
         finally:
             _LOOPS.reset(token)
+
+
+def changes_only(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], arrays: Sequence[Any]) -> bool:
+    """Whether reading a function with loops proves that such a call has no effect but to write to these arrays."""
+    if type(function) is not FunctionType or not has_loops(function):
+        return False
+    try:
+        definition, variables = definition_of(function.__code__, function.__globals__), _bound(function, args, kwargs)
+    except Unreadable:
+        return False
+    version = region.Version(definition, definition.tree, variables or {}, function)
+    if version.reason or version.notes or version.has_foreign_draws:
+        return False
+    found = version.find(variables or {}, function)
+    return found is not None and all(any(found[place] is x for x in arrays) for place in version.written)
 
 
 NOT_RUN = object()

@@ -70,6 +70,7 @@ class Exits:
                 code.write(cell(code, SITE), code.integer(number))
             code.jump(end)
         code.begin(end)
+        self._w.fuel.report(code)
         take_lock(code)
 
 

@@ -17,7 +17,7 @@ from ndfuse._transforms.loops.memory import HEADER_BYTES, HOLDERS, LIST, LISTS, 
 
 INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef")
 HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, MAY_UNDO, ROUTINES = range(4, 15)
-STREAMS, FREE = 15, 16
+STREAMS, SPENT, FREE = range(15, 18)
 EXCHANGE = FREE + LISTS
 # Requests. The others are the numbers of calls. Any gives Python a chance to handle signals.
 ALLOCATE, HEAR_SIGNALS, CHECK_INPUTS, REFILL = -1, -2, -3, -4
@@ -110,22 +110,26 @@ class Fuel:
     """The work that is left until the next look for Ctrl-C, and for variables that another thread has changed."""
 
     def __init__(self) -> None:
-        self._slots: dict[int, str] = {}
+        self._slots: dict[Code, str] = {}
 
     def _slot(self, code: Code) -> str:
-        if id(code) not in self._slots:
-            self._slots[id(code)] = code.variable(
-                "i64", str(WORK_PER_TILE if code.is_outlined else WORK_BETWEEN_SIGNALS)
-            )
-        return self._slots[id(code)]
+        if code not in self._slots:
+            self._slots[code] = code.variable("i64", str(WORK_PER_TILE if code.is_outlined else WORK_BETWEEN_SIGNALS))
+        return self._slots[code]
 
     def spend(self, code: Code, work: Int) -> None:
         code.write(self._slot(code), code.read(self._slot(code), INT64) - code.word(work))
+
+    def report(self, code: Code) -> None:
+        """Add the work since the last look to the run's total."""
+        spent = WORK_BETWEEN_SIGNALS - code.read(self._slot(code), INT64)
+        code.write(cell(code, SPENT), code.read(cell(code, SPENT), INT64) + spent)
 
     def poll(self, code: Code, request: int = CHECK_INPUTS, *, is_bounded: bool = False) -> None:
         """Only the calling thread can ask Python, so a tile with a loop that may never end gives up instead."""
         if not code.is_outlined:
             with code.when(code.read(self._slot(code), INT64) < 0, rare=True):
+                self.report(code)
                 code.write(self._slot(code), code.integer(WORK_BETWEEN_SIGNALS))
                 checks = code.checks
                 ask_python(code, request)

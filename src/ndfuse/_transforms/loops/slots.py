@@ -64,15 +64,15 @@ class Slots:
         self.cells: dict[Slot, int] = {}
         self._tags: dict[Form, int] = {}
         self._forms: list[Form] = []
-        self._registers: dict[tuple[int, Slot], str] = {}
+        self._registers: dict[tuple[Code, Slot], str] = {}
         self._owners = Counter[Hashable]()
         self._readers: dict[tuple[Hashable, int], list[tuple[struct.Struct, int]]] = {}
 
     def _register(self, code: Code, slot: Slot, kind: Kind) -> str:
-        if (id(code), slot) not in self._registers:
+        if (code, slot) not in self._registers:
             name = "ptr" if isinstance(kind, str) else type_of(kind)
-            self._registers[id(code), slot] = code.variable(name, "zeroinitializer")
-        return self._registers[id(code), slot]
+            self._registers[code, slot] = code.variable(name, "zeroinitializer")
+        return self._registers[code, slot]
 
     def _write(self, code: Code, slot: Slot, kind: Kind, word: Word, *, is_visible: bool) -> None:
         places = [self._register(code, slot, kind)]

@@ -302,7 +302,7 @@ class Reader:
             raise Unreadable(f"calls `{function.__name__}` recursively")
         given = _parameters(w, callee, definition.tree.args, arguments, keywords)
         callers, exit, statement = None, w.code.exit, scope.statement
-        if scope.is_framed and isinstance(statement, ast.Expr) and statement.value is node:
+        if is_last and scope.is_framed and isinstance(statement, ast.Expr):
             self._findings.writing.add(path)  # it is called for its writes, and finding each would cost a pass
         if path in self._findings.writing:
             if not is_last:

@@ -10,6 +10,8 @@ import numpy as np
 
 from ndfuse._array.array import Array
 
+TURN_WORK = 16  # that a turn counts as, beside its passes over arrays
+
 
 @dataclass(frozen=True, eq=False)
 class Turns:

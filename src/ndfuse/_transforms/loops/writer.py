@@ -47,6 +47,7 @@ class Writer:
         self.passes = 0  # over whole arrays, and calls of Python
         self.read_roots: set[Root] = set()  # of the arrays whose single elements have been read
         self.has_moving_views = False  # whether some view changes from turn to turn
+        self.has_scalar_while = False  # whether a `while` works only on single elements
         self.site: tuple[Frame, ...] = ()  # where Python would take over
         self.drawing, self.draws = drawing, 0  # the sites from which it would draw again, and the draws so far
 

@@ -19,7 +19,8 @@ from ndfuse._ir import nodes
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.node import Node
 from ndfuse._transforms import trees
-from ndfuse._transforms.draws import call_once_for_all, innermost_tracer
+from ndfuse._transforms.compile.purity import is_ours
+from ndfuse._transforms.draws import call_once_for_all
 from ndfuse._transforms.vmap.batching import map_nodes
 
 __all__ = ["vmap"]
@@ -38,8 +39,8 @@ def vmap(
     positional arguments. Keyword arguments are mapped over their first axis. `out_axes` says likewise where the
     results get the batch axis. `axis_size` is needed only if no argument is mapped.
 
-    A mapped value cannot be read inside `fun`, so use `where` or `cond` in place of `if`. The exception is a compiled
-    function with loops: if that reads one, `fun` is called again for each example. Writes to a mapped argument do not
+    A mapped value cannot be read inside `fun`, so use `where` or `cond` in place of `if`. Only a compiled function
+    with loops and no side effects may, and it is then called for each example. Writes to a mapped argument do not
     reach the caller's array. Each example draws its own numbers from `nf.random`: those that it would get in a loop.
     """
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
@@ -54,7 +55,7 @@ def vmap(
         arrays = {k: trees.as_array(leaves[k], "vmap") for k, axis in enumerate(axes) if axis is not None}
         leaves = [leaf if k in arrays else _shared(leaf) for k, leaf in enumerate(leaves)]
         batches = [nodes.move_axis(to_node(x), _axis(axes[k], x.ndim, "in_axes"), 0) for k, x in arrays.items()]
-        size, result, tracer = _batch_size(batches, axis_size), None, None
+        size, result = _batch_size(batches, axis_size), None
 
         def call(function: Callable[..., Any], examples: Sequence[Node]) -> Any:
             for k, example in zip(arrays, examples, strict=True):
@@ -63,16 +64,16 @@ def vmap(
             return function(*positional, **named)
 
         def body(*examples: Node) -> list[Node]:
-            nonlocal result, tracer
-            tracer = innermost_tracer()
+            nonlocal result
             result = call(partial(call_once_for_all, fun), examples)
             return trees.flatten_nodes(result, "vmap")[0]
 
         kept = keeper(batches)
         try:
             outputs, varying = map_nodes(body, batches, size)
-        except LoopTraceError:
-            if not size or tracer is None or tracer.has_written_outside:  # which must not be done twice
+        except LoopTraceError as error:
+            if not size or not _only_calls(fun, error.function):
+                error.add_note("vmap can call a compiled loop for each example, if it is given that function itself.")
                 raise
             return _one_by_one(partial(call, fun), kept.inputs, size, out_axes)
         places = trees.broadcast_prefix(out_axes, result, "vmap: out_axes")
@@ -80,6 +81,13 @@ def vmap(
         return trees.unflatten_nodes(trees.flatten_leaves(result)[1], results)
 
     return mapped
+
+
+def _only_calls(fun: Any, function: object) -> bool:
+    """Whether `fun` is a function, or our transforms of it, with no Python of the user's that might have effects."""
+    while fun is not function and (type(fun) is partial or (is_ours(fun) and hasattr(fun, "__wrapped__"))):
+        fun = fun.func if type(fun) is partial else fun.__wrapped__
+    return fun is function
 
 
 def _one_by_one(call: Callable[[Sequence[Node]], Any], batches: Sequence[Node], size: int, out_axes: Any) -> Any:
