@@ -115,25 +115,3 @@ def test_it_needs_the_function_as_it_was_traced(tmp_path):
         graph.to_onnx(tmp_path / "model.onnx", {"x": {0: "n"}})
     with pytest.raises(nf.Error, match="a loaded graph has fixed shapes"):
         reloaded(graph, tmp_path).to_onnx(tmp_path / "model.onnx", {"x": {0: "n"}})
-
-
-def doubled_if_many(x):
-    count = x.shape[0] * x.shape[1]
-    if count > 1 << 20:
-        return x * 2
-    return x + 1
-
-
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda x: x * 2 if x.shape[1] == 777 else x + 1,
-        lambda x: x * 2 if x.shape in ((777, 4), (4, 777)) or len(x) in (777, 778) else x + 1,
-        lambda x: x + 1 if len(x) % 997 else x * 2,
-        doubled_if_many,
-    ],
-)
-def test_a_branch_that_no_trace_would_take_is_refused(tmp_path, f):
-    with pytest.raises(nf.Error, match=r"at test_onnx_lengths.py:\d+ the function branches on"):
-        nf.trace(f, nf.ones((6, 9))).to_onnx(tmp_path / "model.onnx", dynamic_axes={"x": {0: "batch", 1: "n"}})
-    assert not list(tmp_path.iterdir())

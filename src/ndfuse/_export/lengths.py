@@ -1,16 +1,18 @@
 """An ONNX model with variable lengths, from traces of a function at many fixed ones.
 
 A trace knows only numbers. So each number that changes with the lengths gets a formula, further traces find the
-range in which the formulas hold, and the model refuses lengths outside it.
+range in which the formulas hold, and the model refuses lengths outside it. The user's Python may choose by a length at
+any one value, which no search would find, so it is watched, and the model checks each of its choices.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, partial, update_wrapper
+from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto
@@ -22,9 +24,10 @@ from ndfuse._export.definition import Definition
 from ndfuse._export.graph import Graph, trace
 from ndfuse._export.imported.graph import ImportedGraph
 from ndfuse._export.imported.model import parsed
-from ndfuse._export.onnx.branches import differences_in
 from ndfuse._export.onnx.formulas import Family, Length, Sample, grid, sample_of
 from ndfuse._export.onnx.model import message_of
+from ndfuse._export.onnx.numbers import Choices
+from ndfuse._export.onnx.watcher import watched_call
 from ndfuse._transforms import trees
 
 Point = tuple[int, ...]  # a value for each named length
@@ -81,20 +84,24 @@ class _Tracing:
                 shapes[k][axis] = n
         return shapes
 
-    def graph(self, point: Point) -> Graph:
+    def graph(self, point: Point, choices: Choices | None = None) -> Graph:
+        """With `choices`, what the function's Python learns about its lengths is recorded there."""
         examples = [
             ops.broadcast_to(ops.zeros((), spec.dtype), shape) if shape else leaf
             for leaf, spec, shape in zip(self.leaves, self.specs, self.shapes(point), strict=True)
         ]
-        graph: Graph = trace(self.function, *self.structure.unflatten(examples))
+        function = self.function
+        if choices is not None:
+            function = update_wrapper(partial(watched_call, choices, function), function, updated=())
+        graph: Graph = trace(function, *self.structure.unflatten(examples))
         return graph
 
-    def message(self, point: Point) -> ModelProto:
-        return message_of(self.graph(point)._recorded())
+    def message(self, point: Point, choices: Choices | None = None) -> ModelProto:
+        return message_of(self.graph(point, choices)._recorded())
 
     def _sample(self, point: Point) -> Sample | None:
         try:
-            return sample_of(self.message(point))
+            return sample_of(self.message(point, choices := Choices()), choices)
         except (Error, AssertionError, *REFUSALS) as error:
             self.failure = self.failure or f"; at {self.text(point)} it raises {error!r}"
             return None
@@ -161,6 +168,17 @@ def _starts(example: int, step: int) -> Iterator[int]:
     yield from (shortest + k * step for k in (0, MAX_DEGREE + 2, 4 * MAX_DEGREE + 1))
 
 
+def _check_uses(name: str, calls: Sequence[Choices]) -> None:
+    """Name the line at fault, if the function's Python learns something different in each of these calls."""
+    for line, value in calls[0].values if len(calls) > 1 else ():
+        if not any((line, value) in x.values for x in calls[1:]):
+            raise ExportError(
+                f"the length {name!r} cannot vary: at {line} the function uses it in a way that a model cannot follow, "
+                "such as in a key, a text, a Python loop or a call of NumPy. Take it from `shape`, and use it in "
+                "arithmetic, comparisons and ndfuse's functions"
+            )
+
+
 def _sampled_length(tracing: _Tracing, point: Point, k: int, earlier: Sequence[Length]) -> Length:
     """Samples of one length, with the others as in `point`, from which formulas foretell further traces."""
     name, taken = list(tracing.places)[k], {n for x in earlier for (n,) in grid([x])}
@@ -183,6 +201,7 @@ def _sampled_length(tracing: _Tracing, point: Point, k: int, earlier: Sequence[L
             for length in (Length(name, start, step, degree) for degree in range(1, MAX_DEGREE + 1)):
                 if taken.isdisjoint(n for (n,) in grid([length])) and holds(length):
                     return length
+    _check_uses(name, [x.choices for n in range(6) if (x := tracing.sample(_moved(point, k, shortest + n)))])
     raise ExportError(
         f"the length {name!r} cannot vary: more changes with it than sizes that are sums and products of lengths, "
         f"as in a Python loop over that axis or a NumPy array of that length{tracing.failure}"
@@ -199,15 +218,34 @@ def _furthest(holds: Callable[[int], bool], limit: int) -> int:
     return good
 
 
-def _with_range(tracing: _Tracing, model: Graph, first: Point, k: int, length: Length) -> Length:
-    """The range in which the model is right, with the other lengths as in `first`."""
-    step, longest = length.step, _longest(length)
+class _Proof(NamedTuple):
+    """The formulas, from the samples that begin at `first`, and the model that has them and takes any lengths."""
+
+    tracing: _Tracing
+    family: Family
+    model: Graph
+    first: Point
+
+    def foretells(self, point: Point) -> bool:
+        return self.family.foretells(point, self.tracing.sample(point))
+
+    def agrees(self, point: Point) -> bool:
+        """Whether the model is right where our functions take other steps. The user's own Python must not."""
+        sample = self.tracing.sample(point)
+        if sample is None or not self.family.foretells_choices(point, sample):
+            return False
+        return self.tracing.is_light(point) and self.tracing.agrees(self.model, point)
+
+
+def _ranges(proof: _Proof, k: int, length: Length) -> tuple[Length, Length]:
+    """Where the function takes the same steps, and where the model is right, with the other lengths as at first."""
+    tracing, first, step, longest = proof.tracing, proof.first, length.step, _longest(length)
 
     def sample(n: int) -> Sample | None:
         return tracing.sample(_moved(first, k, n))
 
     def agrees(n: int) -> bool:
-        return tracing.is_light(_moved(first, k, n)) and tracing.agrees(model, _moved(first, k, n))
+        return proof.agrees(_moved(first, k, n))
 
     def end_of_stretch(start: int, stride: int) -> int:
         """How far from `start` the function takes the same steps, going up or down."""
@@ -221,6 +259,7 @@ def _with_range(tracing: _Tracing, model: Graph, first: Point, k: int, length: L
 
     least = end_of_stretch(length.start + length.degree * step, -step)
     most = end_of_stretch(length.start, step)
+    same = length._replace(least=least, most=most)
     # Other steps often give the same values: a sum over an axis of 1 is no step, nor is a slice of a whole table, and
     # a layer may choose its method by size.
     for _ in range(_MAX_STRETCHES):
@@ -239,24 +278,42 @@ def _with_range(tracing: _Tracing, model: Graph, first: Point, k: int, length: L
         if end > most and not agrees(min(end, most + (most // step + 1) * step)):
             break
         most = end
-    return length._replace(least=least, most=most)
+    return same, length._replace(least=least, most=most)
+
+
+def _limit_towards(proof: _Proof, lengths: Sequence[Length], corner: Point) -> Point | None:
+    """The last point on the way to a corner of the ranges at which the model is right, or None if it is all the way.
+
+    A slice such as `x.reshape(-1)[:5000]` has a limit on several lengths together, which each alone reaches late.
+    """
+    distances = [(end - x.start) // x.step for x, end in zip(lengths, corner, strict=True)]
+
+    def point(count: int) -> Point:
+        return tuple(x.start + max(-count, min(d, count)) * x.step for x, d in zip(lengths, distances, strict=True))
+
+    if proof.foretells(corner):
+        return None
+    limit = max(map(abs, distances))
+    good = _furthest(lambda count: proof.foretells(point(count)), limit)
+    beyond = [point(min(count, limit)) for count in (good + 1, 2 * good + _SHORTEST_SAMPLE)]
+    is_right = all(
+        proof.foretells(x) or proof.family.refuses(x) or not proof.tracing.sample(x) or proof.agrees(x) for x in beyond
+    )
+    return None if is_right else point(good)
+
+
+def _joint_ranges(proof: _Proof, lengths: Sequence[Length]) -> list[Length]:
+    same, ranges = map(list, zip(*(_ranges(proof, k, x) for k, x in enumerate(lengths)), strict=True))
+    for ends in product(("most", "least"), repeat=len(lengths)) if len(lengths) > 1 else ():
+        corner = tuple(getattr(x, end) for x, end in zip(same, ends, strict=True))
+        for k, n in enumerate(_limit_towards(proof, same, corner) or ()):
+            if n != corner[k]:
+                same[k], ranges[k] = same[k]._replace(**{ends[k]: n}), ranges[k]._replace(**{ends[k]: n})
+    return ranges
 
 
 def _longest(length: Length) -> int:
     return max(LONGEST, 2 * length.start)
-
-
-def _check_branches(tracing: _Tracing, first: Point, lengths: Sequence[Length]) -> None:
-    """The search for a range finds where one length passes a limit. It would miss any other branch on lengths."""
-    points = [first, *(_moved(first, k, x.start + x.step) for k, x in enumerate(lengths))]
-    before, *others = (differences_in(partial(tracing.graph, point)) for point in points)
-    for comparison, differences in before.items():
-        names = [x.name for x, other in zip(lengths, others, strict=True) if other.get(comparison, []) != differences]
-        if len(names) > comparison.is_ordering:
-            raise ExportError(
-                f"at {comparison.line} the function branches on {' and '.join(map(repr, names))}, and a model can "
-                "only follow a comparison of one length with a limit, such as n < 100"
-            )
 
 
 def with_variable_lengths(graph: Definition, source: Sequence[Any], dynamic_axes: Any, path: Path) -> ModelProto:
@@ -275,17 +332,24 @@ def with_variable_lengths(graph: Definition, source: Sequence[Any], dynamic_axes
     places = {name: [(graph.input_names[k], axis) for k, axis in own] for name, own in tracing.places.items()}
 
     def general(lengths: Sequence[Length]) -> ModelProto:
-        message = tracing.message(first)
+        message = tracing.message(first, Choices())
         family.generalize(message, lengths, places)
         return message
 
     unbounded = ImportedGraph(*parsed(general([x._replace(most=_longest(x)) for x in lengths]), path))
-    lengths = [_with_range(tracing, unbounded, first, k, x) for k, x in enumerate(lengths)]
-    if not all(x.least <= n <= x.most for x, n in zip(lengths, tracing.example, strict=True)):
+    lengths = _joint_ranges(_Proof(tracing, family, unbounded, first), lengths)
+
+    def is_taken(point: Point) -> bool:
+        return all(x.takes(n) for x, n in zip(lengths, point, strict=True)) and not family.refuses(point)
+
+    if not is_taken(tracing.example):
         raise ExportError(f"the function computes one thing at {tracing.text(tracing.example)}, and another near it")
-    for point in (tracing.example, tuple(x.least for x in lengths)):
-        sample = tracing.sample(point)
+    is_changed = message_of(graph) != tracing.message(tracing.example, Choices())
+    if is_changed and not tracing.agrees(unbounded, tracing.example):
+        raise ExportError("the function tells a variable length from an int, as `type(n) is int` does; use isinstance")
+    equal = (max(first),) * len(first)
+    for point in (tracing.example, tuple(x.least for x in lengths), equal):
+        sample = tracing.sample(point) if is_taken(point) else None
         if sample and not (family.foretells(point, sample) or tracing.agrees(unbounded, point)):
             raise ExportError(f"the function computes one thing at {tracing.text(point)}, and another near it")
-    _check_branches(tracing, first, lengths)
     return general(lengths)

@@ -6,6 +6,7 @@ A formula is a polynomial in Newton's form, so its coefficients are differences 
 from __future__ import annotations
 
 import hashlib
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
@@ -16,9 +17,11 @@ from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper
 
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, INT64, DType, HostArray
+from ndfuse._export.onnx.numbers import Choices
 from ndfuse._export.onnx.tensors import Tensor, concat
 from ndfuse._export.onnx.translation import Translator
 
+_RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 _POWERS = (1, -1, 2, -2)  # a float may be a count, its reciprocal, or the square root of either
 
 
@@ -32,6 +35,9 @@ class Length(NamedTuple):
     least: int = 1
     most: int = 0
 
+    def takes(self, n: int) -> bool:
+        return self.least <= n <= self.most and not (n - self.start) % self.step
+
     def __str__(self) -> str:
         steps = f" in steps of {self.step}" if self.step > 1 else ""
         return f"from {self.least} to {self.most}{steps}"
@@ -41,6 +47,7 @@ class Sample(NamedTuple):
     form: bytes  # a digest of all but the numbers
     constants: list[HostArray]
     extents: list[int]  # of the declared shapes
+    choices: Choices
 
 
 def _graphs(graph: Any) -> Iterator[Any]:
@@ -60,7 +67,7 @@ def _extents(model: ModelProto) -> list[Any]:
     return [extent for port in ports for extent in port.type.tensor_type.shape.dim]
 
 
-def sample_of(model: ModelProto) -> Sample:
+def sample_of(model: ModelProto, choices: Choices) -> Sample:
     """The model is taken apart."""
     tensors = [node.attribute[0].t for node in _constant_nodes(model)]
     constants, extents = list(map(numpy_helper.to_array, tensors)), [x.dim_value for x in _extents(model)]
@@ -71,7 +78,7 @@ def sample_of(model: ModelProto) -> Sample:
     for graph in _graphs(model.graph):
         for node in graph.node:
             node.ClearField("name")  # that of a check may tell a length
-    return Sample(hashlib.sha256(model.SerializeToString()).digest(), constants, extents)
+    return Sample(hashlib.sha256(model.SerializeToString()).digest(), constants, extents, choices)
 
 
 class _Formula(NamedTuple):
@@ -81,8 +88,11 @@ class _Formula(NamedTuple):
     power: int
     dtype: DType
 
+    def whole(self, basis: Sequence[int]) -> HostArray:
+        return np.asarray(self.coefficients.astype(object) @ np.array(basis, object))
+
     def gives(self, basis: Sequence[int], value: HostArray) -> bool:
-        whole = np.asarray(self.coefficients.astype(object) @ np.array(basis, object))
+        whole = self.whole(basis)
         if not dtypes.is_floating(self.dtype):
             return bool(np.all(whole == value.astype(object)))
         with np.errstate(all="ignore"):
@@ -133,13 +143,19 @@ def _fitted(values: Sequence[HostArray], lengths: Sequence[Length]) -> _Formula 
     return None
 
 
+def _margins(sample: Sample) -> HostArray:
+    return np.array(sample.choices.margins, INT64)
+
+
 class Family:
     """What the samples on the `grid` of these lengths have in common. `is_whole` if formulas give all the rest."""
 
     def __init__(self, lengths: Sequence[Length], samples: Sequence[Sample]) -> None:
         self._lengths, self._samples = lengths, samples
         self._formulas: dict[int, _Formula] = {}
-        self.is_whole = all(x.form == samples[0].form for x in samples)
+        is_alike = all(x.form == samples[0].form and x.choices.match(samples[0].choices) for x in samples)
+        self._margins = _fitted([_margins(x) for x in samples], lengths) if is_alike else None
+        self.is_whole = self._margins is not None
         for k, values in enumerate(zip(*(x.constants for x in samples), strict=True) if self.is_whole else ()):
             if len({x.tobytes() for x in values}) > 1:
                 if (formula := _fitted(values, lengths)) is None:
@@ -147,15 +163,43 @@ class Family:
                     return
                 self._formulas[k] = formula
 
+    def foretells_choices(self, point: Sequence[int], sample: Sample) -> bool:
+        """Whether the function's Python went the same way at these lengths, and by the margins that formulas give."""
+        if self._margins is None or not sample.choices.match(self._samples[0].choices):
+            return False
+        return self._margins.gives(_basis_at(self._lengths, point), _margins(sample))
+
+    def refuses(self, point: Sequence[int]) -> bool:
+        """Whether the model fails at these lengths, since the function makes another choice there."""
+        assert self._margins is not None
+        pairs = zip(
+            self._samples[0].choices.conditions, self._margins.whole(_basis_at(self._lengths, point)), strict=True
+        )
+        return not all(_RELATIONS[condition.relation](margin, 0) for condition, margin in pairs)
+
     def foretells(self, point: Sequence[int], sample: Sample | None) -> bool:
         """Whether the formulas give exactly the model that was traced at these lengths."""
         first, basis = self._samples[0], _basis_at(self._lengths, point)
         if not self.is_whole or sample is None or sample.form != first.form:
             return False
-        return all(
+        return self.foretells_choices(point, sample) and all(
             self._formulas[k].gives(basis, value) if k in self._formulas else value.tobytes() == usual.tobytes()
             for k, (value, usual) in enumerate(zip(sample.constants, first.constants, strict=True))
         )
+
+    def _after_conditions(self, builder: Translator, basis: Tensor) -> Tensor:
+        """The basis, once the model has checked that the function would make the choices that it made here."""
+        assert self._margins is not None
+        lines: dict[tuple[Any, ...], str] = {}
+        for (line, relation), row in zip(self._samples[0].choices.conditions, self._margins.coefficients, strict=True):
+            if row[1:].any():
+                lines.setdefault((relation, *row.tolist()), line)
+        checked = basis
+        for (relation, *row), line in lines.items():
+            margin = builder.constant([row]).moved("MatMul", (1, 1), basis).reshape(())
+            holds = margin >= 0 if relation == ">=" else margin.equals(0) if relation == "==" else ~margin.equals(0)
+            checked += builder.require(holds, f"at these lengths the function goes another way at {line}").cast(INT64)
+        return checked
 
     def generalize(
         self, model: ModelProto, lengths: Sequence[Length], places: Mapping[str, Sequence[tuple[str, int]]]
@@ -164,6 +208,7 @@ class Family:
         builder = Translator("/length")
         steps = [_checked_steps(builder, length, places[length.name]) for length in lengths]
         basis = concat([x.reshape((1, 1)) for x in _basis(self._lengths, steps)], 0)
+        basis = self._after_conditions(builder, basis)
         nodes, known = _constant_nodes(model), dict[Any, Tensor]()
         for k, (coefficients, power, dtype) in self._formulas.items():
             if (key := (coefficients.tobytes(), coefficients.shape, power, dtype)) not in known:

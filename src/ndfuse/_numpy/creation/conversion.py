@@ -261,9 +261,9 @@ def operand(x: Any) -> Array:
     """`asarray` for an argument that is only read: a scalar stays one, so that it can be a launch argument."""
     if isinstance(x, Array):
         return x
-    if isinstance(x, np.generic):
+    if issubclass(type(x), np.generic):  # and no `ChangingNumber` that stands for one
         return from_host(x)
-    if isinstance(x, int | float | complex) and isinstance(number := np.asarray(x)[()], np.generic):
+    if isinstance(x, int | float | complex | np.generic) and isinstance(number := np.asarray(x)[()], np.generic):
         return from_host(number)
     return _from_foreign(x, None, None, None, "asarray")
 
