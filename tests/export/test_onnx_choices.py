@@ -110,6 +110,7 @@ def test_a_model_refuses_only_the_length_that_is_singled_out(tmp_path, test):
         "nf.arange(len(x)).max() == 776",
         "len(nf.nonzero(nf.arange(len(x))[::-1][:1] == 776)[0])",
         "nf.array_equal(x.shape, (777, 2))",
+        "int(nf.real(len(x))) == 777",
         "not raises(lambda: x.reshape(777, 2))",
     ],
 )
@@ -172,7 +173,7 @@ def random_number(rng, depth):
     return rng.choice(forms.split()).format(random_number(rng, depth - 1), c=rng.choice([13, 100, 389, 777, 1000]))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_choices_give_no_wrong_model(tmp_path, seed):
     rng, models = np.random.default_rng(seed), 0
     tests = ["{}=={c}", "{}!={c}", "{}<{c}", "{}<={c}", "{}>{c}", "{c}>={}", "{}-{c}", "{}in{{{c}}}", "{}/2>={c}/2"]

@@ -7,6 +7,7 @@ of our functions, is recorded as a value that must not vary.
 from __future__ import annotations
 
 import math
+import re
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -19,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
+from ndfuse._array.cell import ALONE
 from ndfuse._array.operators import Operators
 from ndfuse._array.state import shape_of
 from ndfuse._core.errors import Error
@@ -36,9 +38,8 @@ _ABSENT = object()
 _CONVERSIONS = ((int, rounded), (float, as_float), (math.sqrt, smooth), (np.float32, smooth), (np.float64, smooth))
 _SUBSTITUTED = ("float", "float32", "float64", "int", "len", "prod", "shape", "size", "sqrt")
 # These only seem to answer the user: their callers are this module, or compiled code, which has no frames.
-_INTERNAL = tuple(
-    f"ndfuse.{x}"
-    for x in ("_core", "_ir", "_compiler", "_backends", "_runtime", "_transforms.bytecode", "_export.onnx")
+_INTERNAL = re.compile(
+    r"ndfuse\.(_core|_ir|_compiler|_backends|_runtime|_array\.(operators|state)|_transforms\.bytecode|_export\.onnx)\b"
 )
 
 
@@ -80,6 +81,8 @@ def _substitute(function: Any) -> Callable[..., Any] | None:
 
 def _is_called(module: Instruction, attribute: Instruction, following: Instruction) -> bool:
     """Python marks a function that it is about to call, in a way that depends on its version."""
+    if module.opname != "LOAD_GLOBAL" or attribute.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+        return False
     if attribute.opname == "LOAD_METHOD" or (sys.version_info >= (3, 12) and (attribute.arg or 0) & 1):
         return True
     return following.opname == "PUSH_NULL" if sys.version_info >= (3, 13) else bool((module.arg or 0) & 1)
@@ -92,17 +95,19 @@ def _callees(code: CodeType) -> dict[int, tuple[str | None, str]]:
     for before, step, after in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "LOAD_GLOBAL" and step.argval in _SUBSTITUTED and (step.arg or 0) & 1:
             found[step.offset] = None, step.argval
-        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _SUBSTITUTED:
-            if before.opname == "LOAD_GLOBAL" and _is_called(before, step, after):
-                found[step.offset] = before.argval, step.argval
+        elif _is_called(before, step, after) and step.argval in _SUBSTITUTED:
+            found[step.offset] = before.argval, step.argval
     return {offset: found[step.offset] for offset, step in instructions(code).items() if step.offset in found}
 
 
 def _facts(value: Any) -> Iterator[Hashable]:
     """The plain data in a result."""
-    if type(value) is Watched or isinstance(value, Array):
+    if type(value) is Watched:
         return
-    if isinstance(value, tuple | list | dict):
+    if isinstance(value, Array):
+        if value._cell is ALONE and not shape_of(value):  # an evaluated scalar tells no recorder when it is read
+            yield repr(value._host)
+    elif isinstance(value, tuple | list | dict):
         yield len(value)
         for item in value.values() if isinstance(value, dict) else value:
             yield from _facts(item)
@@ -153,7 +158,7 @@ class _Frames:
             frame.f_trace = self._stepped  # Python 3.12 reports instructions only to a frame that has its function
             frame.f_trace_lines, frame.f_trace_opcodes = False, bool(_callees(frame.f_code))
             return self._stepped
-        if not is_ours(frame) or frame.f_globals["__name__"].startswith(_INTERNAL) or not runs_for_user(frame.f_back):
+        if not is_ours(frame) or _INTERNAL.match(frame.f_globals["__name__"]) or not runs_for_user(frame.f_back):
             return None
         if frame.f_code is Array.__iter__.__code__:
             self._choices.fix(shape_of(frame.f_locals["self"])[:1])
