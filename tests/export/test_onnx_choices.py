@@ -111,6 +111,7 @@ def test_a_model_refuses_only_the_length_that_is_singled_out(tmp_path, test):
         "len(nf.nonzero(nf.arange(len(x))[::-1][:1] == 776)[0])",
         "nf.array_equal(x.shape, (777, 2))",
         "int(nf.real(len(x))) == 777",
+        "len(x.flat) == 1554",
         "not raises(lambda: x.reshape(777, 2))",
     ],
 )

@@ -155,7 +155,7 @@ class _Frames:
 
     def called(self, frame: FrameType, event: str, _: Any) -> Any:
         if is_users(frame):
-            frame.f_trace = self._stepped  # Python 3.12 reports instructions only to a frame that has its function
+            frame.f_trace = self._stepped
             frame.f_trace_lines, frame.f_trace_opcodes = False, bool(_callees(frame.f_code))
             return self._stepped
         if not is_ours(frame) or _INTERNAL.match(frame.f_globals["__name__"]) or not runs_for_user(frame.f_back):
