@@ -10,7 +10,7 @@ import pytest
 from loop_programs import function_from
 
 import ndfuse as nf
-from ndfuse._transforms.loops import streams
+from ndfuse._transforms.loops import running, streams
 
 pytestmark = pytest.mark.cpu_only
 
@@ -108,12 +108,13 @@ def overflowing(g, out):
 
 
 @pytest.mark.parametrize("name", ["PCG64", "RandomState", "ours", "Random"])
-def test_a_statement_that_python_repeats_draws_the_same_numbers(name):
+def test_a_statement_that_python_repeats_draws_the_same_numbers(name, monkeypatch):
+    monkeypatch.setattr(running.Hook, "is_in_debt", lambda self, loop: False)
     assert_agree(walk, GENERATORS[name], np.zeros(700), notes=1)
     compiled, results = nf.compile(overflowing), []
     for f in (overflowing, compiled):
         results.append((f(g := GENERATORS[name](), np.zeros(400))[0].tolist(), following(g)))
-    assert results[0] == results[1] and compiled.loops.runs > 3
+    assert results[0] == results[1] and compiled.loops.runs > 9
 
 
 @pytest.mark.parametrize("name", ["PCG64", "numpy.random", "ours"])
