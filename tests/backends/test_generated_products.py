@@ -24,6 +24,25 @@ def test_any_size_and_strides(rng, dtype, rows, depth, columns):
     agree(program, *(whole_numbers(rng, shape, dtype) for shape in shapes), exact=False)
 
 
+@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("row_length", [300, 1024, 1100])
+def test_few_rows_against_rows_that_lie_near_far_or_pages_apart(rng, name, row_length):
+    b = whole_numbers(rng, (310, row_length))
+    y = from_host(beside_unreadable_page(b, True))
+    with running_as(name):
+        for rows in (2, 3, 11, 66, 67):
+            a = whole_numbers(rng, (rows, 310))
+            assert_same(nf.asarray(a) @ y[:, -293:] + 0.0, a @ b[:, -293:] + 0.0)
+
+
+@pytest.mark.parametrize("side", [True, False])
+def test_a_product_on_one_side_of_a_choice(rng, side):
+    def program(xp, a, b, c):
+        return xp.where((c.sum() > 1e9) != side, a @ b, c) + 1, xp.where((c.max() > 1e9) != side, c, a[::-1] @ b) * 2
+
+    agree(program, *(whole_numbers(rng, shape) for shape in ((300, 40), (40, 130), (300, 130))), exact=False)
+
+
 @pytest.mark.parametrize("dtypes", ["bfloat16 bfloat16", "float16 float16", "float32 bfloat16", "float16 float32"])
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(3, 19, 7), (61, 301, 131)])
 def test_half_floats_are_added_up_in_float32_and_never_copied(rng, dtypes, rows, depth, columns):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from functools import reduce
 from math import prod
 from operator import or_
@@ -31,6 +32,7 @@ MAX_UNROLLED = 9  # terms of a reduction that are written out
 MAX_TERMS = 128  # the same, over all the elements of it that kernels read, since nested ones multiply
 MIN_UNROLLED_RESULTS = 64
 SHORT_REDUCTION = 64
+MIN_TAPS, AMPLE_READS, MAX_TRANSPOSED = 4, 4, 1 << 14  # for a copy of a transposed view
 MIN_SHARED_PASS = 1 << 15  # elements, for which two reductions are moved into one kernel
 MAX_RAISED_GROUPS = 64  # that move with them
 MIN_ROWS = 16  # enough to share among threads
@@ -59,6 +61,13 @@ def may_nest(program: Program, instruction: Instruction) -> bool:
     return typical(instruction.size) >= MIN_ROWS and (along_rows or is_short)
 
 
+def is_small_transpose(view: Instruction) -> bool:
+    """Such as the filters of a depthwise convolution, whose taps would each be read with a stride."""
+    (layout,) = view.params
+    strides = [typical(stride) for n, stride in zip(layout.shape, layout.strides, strict=True) if typical(n) > 1]
+    return all(strides) and 1 in strides[:-1] and typical(view.size) <= MAX_TRANSPOSED
+
+
 def worth_storing(cost: float, times: float, in_one_row_kernel: bool = False) -> bool:
     """Whether to store a value that would otherwise be computed `times` over."""
     return (times - 1) * (cost - LOAD) > (ROW_ROUND_TRIP if in_one_row_kernel else ROUND_TRIP)
@@ -76,12 +85,13 @@ class Estimates:
 
     `cost` is the work to compute one element from stored values. It assumes that a value read at several offsets
     is stored when that pays. Deciding so from the inputs forwards makes every step of a stencil loop alike.
+    Readers pay only a load for what is `computed_once` anyway.
     `sources` has a bit for each array that a value comes from; values that share none gain nothing from one kernel.
     `kept` are the values that the world outside wants stored.
     """
 
-    def __init__(self, program: Program, largest_kept: int) -> None:
-        self.cost = _costs(program)
+    def __init__(self, program: Program, largest_kept: int, computed_once: Collection[int] = ()) -> None:
+        self.cost = _costs(program, computed_once)
         self.sources = _sources(program)
         self.kept = _kept(program, self.cost, largest_kept)
 
@@ -100,10 +110,10 @@ def _times_read(program: Program) -> list[float]:
     return times
 
 
-def _costs(program: Program) -> list[float]:
+def _costs(program: Program, computed_once: Collection[int]) -> list[float]:
     costs: list[float] = []
     as_operand: list[float] = []
-    for instruction, times in zip(program, _times_read(program), strict=True):
+    for position, (instruction, times) in enumerate(zip(program, _times_read(program), strict=True)):
         primitive, operands = instruction.primitive, [as_operand[k] for k in set(instruction.inputs)]
         if primitive is REDUCE:
             cost = typical(reduced_extent(program, instruction)) * (operands[0] + 1.0)
@@ -113,6 +123,7 @@ def _costs(program: Program) -> list[float]:
             cost = sum(operands) + (len(operands) - 1 if isinstance(primitive, Movement) else primitive.cost)
         costs.append(min(cost, _HUGE))
         stored = must_be_stored(instruction) or (primitive is not VIEW and worth_storing(cost, times))
+        stored = stored or position in computed_once
         as_operand.append(LOAD if stored else min(cost, LOAD) if instruction.size == 1 else costs[-1])
     return costs
 

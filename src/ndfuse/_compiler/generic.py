@@ -37,12 +37,15 @@ def anonymous(kernel: Kernel) -> tuple[Kernel, tuple[int, ...], tuple[int, ...]]
 def generalized(kernel: Kernel, short_strides: frozenset[tuple[Axis, int]] = frozenset()) -> Generic:
     """Only coefficients of 1 and -1 stay in the code, and those listed in `short_strides`.
 
-    Equal numbers are never shared: a coincidence between sizes would make another kernel.
+    Equal numbers are not shared, since a coincidence between sizes would make another kernel. The exception is a
+    stride that several loads of a buffer have in common, as the taps of a stencil do.
     """
     numbers: list[int] = []
     axes = {loop.axis: Axis(n, 0) for n, loop in enumerate(loop for nest in kernel.nests() for loop in nest)}
     atoms: dict[Atom, Atom] = dict(axes.items())
     nests: dict[tuple[Loop, ...], tuple[Loop, ...]] = {}
+    buffer_of = {op.at: op.detail for op in kernel.ops if op.kind == "load"}
+    strides: dict[tuple[int, Atom, int], tuple[Atom, int]] = {}
 
     def argument(atom: Atom | None, number: int) -> tuple[Atom, int]:
         numbers.append(number)
@@ -66,7 +69,11 @@ def generalized(kernel: Kernel, short_strides: frozenset[tuple[Axis, int]] = fro
         terms = [argument(None, index.constant)]
         for atom, factor in index.terms:
             literal = factor in (1, -1) or (atom, factor) in short_strides
-            terms.append((generic_atom(atom), factor) if literal else argument(generic_atom(atom), factor))
+            if not literal and index in buffer_of:
+                key = buffer_of[index], atom, factor
+                terms.append(strides.get(key) or strides.setdefault(key, argument(generic_atom(atom), factor)))
+            else:
+                terms.append((generic_atom(atom), factor) if literal else argument(generic_atom(atom), factor))
         return Index(0, tuple(terms))
 
     def generic_nest(nest: tuple[Loop, ...]) -> tuple[Loop, ...]:

@@ -13,7 +13,7 @@ from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
 from ndfuse._compiler.lower import lower
 from ndfuse._compiler.memory import Task, kernel_task, may_overwrite, plan_memory
-from ndfuse._compiler.products import as_reduction
+from ndfuse._compiler.products import as_reduction, epilogue_ends
 from ndfuse._compiler.recompute import recompute_at_peak
 from ndfuse._compiler.repack import repacked
 from ndfuse._compiler.row_tiles import tile_rows
@@ -88,9 +88,9 @@ class Plan(NamedTuple):
 
 def make_plan(program: Program, backend: Preferences) -> Plan:
     program = planes_at_once(share_repeats(program))
-    estimates = Estimates(program, backend.total_memory // 2)
     forms = {k: form for k in range(len(program)) if (form := _product_form(program, k))}
     products = {k for k, form in forms.items() if form.depth > 1 and backend.generates_product(form)}
+    estimates = Estimates(program, backend.total_memory // 2, epilogue_ends(program, products, ()))
     kept = {k for k in estimates.kept if program[k].primitive is not INPUT}
     scattered = costly_scattered(program, estimates.cost)
     tasks = _tasks(program, estimates, scattered, products)

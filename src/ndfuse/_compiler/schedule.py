@@ -113,6 +113,10 @@ class _Scheduler:
             return primitive is not VIEW or typical(instruction.size) <= typical(
                 self.program[instruction.inputs[0]].size
             )
+        if primitive is VIEW and len(uses) >= costs.MIN_TAPS and costs.is_small_transpose(instruction):
+            return all(
+                group.evaluations(group.own) >= costs.AMPLE_READS * typical(instruction.size) for group, _ in uses
+            )
         if primitive is VIEW or self.estimates.cost[position] == 0:
             return False
         if any(group.is_full for group, _ in uses):
@@ -147,7 +151,7 @@ class _Scheduler:
             return self._place_product(position, level, access and (first[0], access), is_shared=len(readers) > 1)
         # The reader that runs first can compute it on the way, if that reads each element once and in its own place.
         host = first[0] if len(first) == 1 and uses.get((first[0], first[0].own)) is False else None
-        host = host if host and self._fits(host, instruction) else None
+        host = host if host and self._fits(host, position) else None
         if isinstance(primitive, Library):
             group = self._new_group((), level, accepts_roots=False)
             group.roots += self.parts.get(position) or [position]
@@ -198,10 +202,10 @@ class _Scheduler:
             self._read_whole(group, operand.buffer)
         return group
 
-    @staticmethod
-    def _fits(group: Group, instruction: Instruction) -> bool:
+    def _fits(self, group: Group, position: int) -> bool:
+        instruction = self.program[position]
         same_loops = group.shape == instruction.shape and instruction.primitive is not SCAN
-        if instruction.primitive is REDUCE and group.product:
+        if group.product and (instruction.primitive is REDUCE or position in self.epilogue_ends):
             return False
         return same_loops and group.accepts_roots and len(group.roots) < costs.MAX_KERNEL_ROOTS and not group.is_full
 
@@ -210,7 +214,7 @@ class _Scheduler:
         recent = self.open_groups[instruction.shape, level][-4:]
         is_number = instruction.primitive is CONSTANT  # as a library's operand, which is not worth a launch of its own
         related = (group for group in recent if is_number or group.sources & self.estimates.sources[position])
-        return next((group for group in related if self._fits(group, instruction)), None)
+        return next((group for group in related if self._fits(group, position)), None)
 
     def _like_reduction(self, position: int, level: int, readers: Collection[Group]) -> Group | None:
         """A kernel that folds the same large arrays alike, and that can run early enough to share its pass."""
@@ -221,7 +225,7 @@ class _Scheduler:
             return None
         for group in self.folding_groups[self._fold(instruction)][-2:]:
             related = group.sources & self.estimates.sources[position]
-            if related and self._fits(group, instruction) and self._raise(group, level, readers):
+            if related and self._fits(group, position) and self._raise(group, level, readers):
                 return group
         return None
 

@@ -18,7 +18,7 @@ from ndfuse._backends.cpu.accumulate import accumulator_for, fold
 from ndfuse._backends.cpu.llvm import Function, Module, Variable
 from ndfuse._backends.cpu.periodic import Tables
 from ndfuse._backends.cpu.prefetch import Prefetch, prefetch
-from ndfuse._backends.cpu.product import ProductTile
+from ndfuse._backends.cpu.product import ProductTile, choice_of_product
 from ndfuse._backends.cpu.row_blocks import RowBlock, TransposedRows
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.staging import StagedTile
@@ -57,6 +57,7 @@ class KernelSource(NativeSource):
     blocks: tuple[RowBlock, ...]  # the first column and the width of each are the last of the numbers
     # Operations, with what their guards give away from the borders. A vector loop's first stage runs only there.
     interior: tuple[tuple[int, bool], ...]
+    walks_down: bool = False  # whether a tile runs its last two loops the other way round
 
     def text(self) -> str:
         return _Emitter(self).module_text()
@@ -104,9 +105,9 @@ class _Emitter:
     def module_text(self) -> str:
         f, stores = self.f, self.kernel.stores
         scope = Scope(f, [f.read(self._word("%numbers", k), INT64) for k in range(self.source.numbers)])
-        self._nest(
-            self.kernel.loops, _Nest(store_operands(stores), self._stores, None, tuple(s.at for s in stores)), scope
-        )
+        loops = self.kernel.loops
+        loops = (*loops[:-2], loops[-1], loops[-2]) if self.source.walks_down else loops
+        self._nest(loops, _Nest(store_operands(stores), self._stores, None, tuple(s.at for s in stores)), scope)
         if self.source.streaming:
             f.line(f.call("void", "llvm.x86.sse.sfence"))
         return str(f.module)
@@ -116,6 +117,9 @@ class _Emitter:
     def _nest(self, loops: Sequence[Loop], nest: _Nest, scope: Scope) -> None:
         if len(loops) == 2 and (product := self.kernel.product()):
             self.product = ProductTile(self.kernel, product, self.buffers, self.bounds, scope)
+            choice = choice_of_product(self.kernel)
+            with self.f.when(scope.values[choice[0]] == choice[1]) if choice else nullcontext():
+                self.product.multiply()
         for k, across in self.source.staged:
             if loops == self.kernel.loops[across:]:
                 bounds = {axis: self.bounds[axis] for axis, _ in loops}
@@ -136,6 +140,9 @@ class _Emitter:
         ops = [self.ops[k] for k in needed(self.ops, nest.roots, scope.values) if k not in self.periodic]
         indexes = [*(index for op in ops for index in op.indexes()), *nest.indexes]
         scope.settle(indexes)
+        if self.source.walks_down and len(loops) == 1:
+            self._walk_down(loops, nest, scope, ops, indexes)
+            return
         if axis not in self.stages:
             self._turns(loops, nest, scope, start, stop, Stage(1))
             return
@@ -161,6 +168,20 @@ class _Emitter:
                     run(number)
             run(len(stages) - 1)
 
+    def _walk_down(self, loops: Sequence[Loop], nest: _Nest, scope: Scope, ops: list[Op], indexes: list[Index]) -> None:
+        """The innermost loop takes one vector of each row. With whole vectors it has a second form for the interior."""
+        f, axis = self.f, loops[0].axis
+        with scope.segments(steps_along(indexes, axis, scope), axis, *self.bounds[axis]) as (segment, first, stop):
+            segment.settle(indexes)
+            for op in ops:
+                segment.test(op.guards)
+            if self.source.interior and scope.mask is None:
+                inside = segment.inner()
+                end = f.select(self._assume_interior(inside), stop, first)
+                self._turns(loops, nest, inside, first, end, Stage(1))
+                first = end
+            self._turns(loops, nest, segment, first, stop, Stage(1))
+
     def _stage(
         self,
         loops: Sequence[Loop],
@@ -183,7 +204,9 @@ class _Emitter:
             # One more turn, drawn back to end with the row, is quicker than several narrow ones.
             pays, last = rest > min(lanes // 2, 2 * stages[number + 1].lanes - 1), stop - lanes
             end = f.select(self.overlapping[axis] & pays & (first <= last), stop, end)
-        if not number and axis in self.bounds:  # a sum's accuracy counts on every stage taking its share
+        if (
+            not number and axis in self.bounds and not self.source.walks_down
+        ):  # a sum's accuracy counts on every stage taking its share
             end = f.select(self._assume_interior(staged), end, start)
         if condition is not None:
             end = f.select(condition, end, start)
@@ -231,7 +254,9 @@ class _Emitter:
         for guards, usual in {self.ops[k].guards: usual for k, usual in self.source.interior}.items():
             if (test := scope.tests.get(guards)) is not None and test.lanes == 1:
                 holds &= test if usual else ~test
-                scope.tests[guards] = f.constant(usual, dtypes.BOOL)
+                scope.tests[guards] = known = f.constant(usual, dtypes.BOOL)
+                same = Op("test", dtypes.BOOL, guards=guards)  # which an outer loop may have computed already
+                scope.values |= {k: known for k, op in enumerate(self.ops) if op == same}
         return holds
 
     def _turns(
@@ -246,6 +271,7 @@ class _Emitter:
     ) -> None:
         """A turn that would start after `last` starts there."""
         f, has_periods = self.f, self._has_periods(loops[0].axis)
+        is_innermost = loops[0].axis in self.stages or (self.source.walks_down and len(loops) == 1)
 
         def run(start: Value, end: Value) -> None:
             if has_periods:
@@ -253,7 +279,7 @@ class _Emitter:
             with f.count(start, end, stage.lanes) as counter:
                 inner = scope.inner()
                 counter = counter if last is None else f.min(counter, last)
-                inner.atoms[loops[0].axis] = f.opaque(counter) if loops[0].axis in self.stages else counter
+                inner.atoms[loops[0].axis] = f.opaque(counter) if is_innermost else counter
                 if stage.masked:
                     left = f.cast(f.min(stop - counter, stage.lanes), dtypes.INT32)
                     inner.mask = f.lane_numbers(stage.lanes, dtypes.INT32) < left

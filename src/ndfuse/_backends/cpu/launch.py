@@ -59,6 +59,7 @@ class CpuLaunch:
             tuning.staged,
             tuple(tuning.blocks),
             tuning.interior(),
+            tuning.walks_down,
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
         self.scalar_kinds = [dtypes.kind(op.dtype) for op in generic.kernel.ops if op.kind == "scalar"]

@@ -10,11 +10,12 @@ from ndfuse._backends.cpu.multiply import DEPTH, FEW_ROWS, PACKING_BYTES, SHALLO
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.storage import rounded
-from ndfuse._compiler.ir import Kernel, Op, axes_of
+from ndfuse._compiler.ir import Kernel, Op, axes_of, free_axes, store_operands
 from ndfuse._compiler.plan import ProductForm
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, HALF, INT64, DType, compute_dtype
 from ndfuse._ir.builder import Value
 from ndfuse._ir.index import Axis, Index, of
+from ndfuse._ir.primitives.comparison import WHERE
 
 BLAS_FROM, NARROW = 1 << 19, 128  # elements of a matrix, and of its shorter side
 HALVED_FROM = 1 << 26  # multiply-adds
@@ -35,6 +36,17 @@ def is_summed(dtype: DType, results: int, terms: int) -> bool:
     return dtype in HALF or (dtype.kind == "f" and (results * terms < BLAS_FROM or min(results, terms) <= NARROW))
 
 
+def choice_of_product(kernel: Kernel) -> tuple[int, bool] | None:
+    """If only one side of a `where` reads the product, and its condition is one value: that, and the side's truth."""
+    ops = kernel.ops
+    position = next(k for k, op in enumerate(ops) if op.kind == "product")
+    readers = [op for op in ops if position in op.args]
+    if len(readers) != 1 or readers[0].primitive is not WHERE or position in store_operands(kernel.stores):
+        return None
+    condition, if_true, if_false = readers[0].args
+    return None if if_true == if_false or free_axes(ops)[condition] else (condition, if_true == position)
+
+
 class ProductTile:
     """The product for one matrix of a tile. The scope has the batch's counter, and last of its numbers, the routine."""
 
@@ -43,13 +55,23 @@ class ProductTile:
     ) -> None:
         self.f = f = scope.f
         self.scope, self.given, self.dtype = scope, product.dtype, compute_dtype(product.dtype)
+        self.kernel, self.product, self.buffers, self.bounds = kernel, product, buffers, bounds
         self.starts = {loop.axis: bounds[loop.axis][0] for loop in kernel.loops[-2:]}
-        (row, column), ((term, (depth,)),) = self.starts, product.loops
-        rows, columns = (bounds[axis][1] - bounds[axis][0] for axis in self.starts)
+        self.rows, self.columns = (bounds[axis][1] - bounds[axis][0] for axis in self.starts)
         line = CACHE_LINE // self.dtype.itemsize
-        self.pitch = (columns + (line - 1)) & -line
+        self.pitch = (self.columns + (line - 1)) & -line
         self.results = f.scratch((TILE_ROWS + 1) * TILE_ROW_BYTES)  # a tail may read past its row
 
+    def multiply(self) -> None:
+        f, scope, kernel, product, buffers, bounds = (
+            self.f,
+            self.scope,
+            self.kernel,
+            self.product,
+            self.buffers,
+            self.bounds,
+        )
+        (row, column), ((term, (depth,)),) = self.starts, product.loops
         left, right = (kernel.ops[k] for k in product.args)
         (left_term, left_rest), (right_term, right_rest) = (_split(load.at, term) for load in (left, right))
         row_offsets = self._offsets(left_rest, row, bounds[row], most=TILE_ROWS)
@@ -57,7 +79,8 @@ class ProductTile:
         routine = f.assign(f"inttoptr {typed(scope.numbers[-1])} to ptr")
         length, packing = scope.index(depth), f.scratch(PACKING_BYTES)
         # It is decided by all the rows and not by this tile's, so that no result depends on the tiling.
-        most = f.select(scope.index(kernel.loops[-2].stops[0]) < FEW_ROWS, f.integer(SHALLOW_DEPTH), DEPTH)
+        shallow = DEPTH if right_term.coefficient(term) == 1 else SHALLOW_DEPTH  # a transpose has its runs along terms
+        most = f.select(scope.index(kernel.loops[-2].stops[0]) < FEW_ROWS, f.integer(shallow), DEPTH)
         blocks = (length + most - 1) / most
         block = ((length - 1) / blocks + 16) & -16
         with f.count(f.integer(0), length, block) as first:
@@ -66,7 +89,7 @@ class ProductTile:
                 self._offsets(at, term, (first, last), most=DEPTH) for at in (left_term, right_term)
             )
             pointers = buffers[left.detail], row_offsets, left_terms, buffers[right.detail], right_terms, column_offsets
-            numbers = self.pitch, rows, last - first, columns, first
+            numbers = self.pitch, self.rows, last - first, self.columns, first, length - last
             arguments = [*(f"ptr {pointer}" for pointer in (packing, self.results, *pointers)), *map(typed, numbers)]
             f.line(f"call void {routine}({', '.join(arguments)})")
 

@@ -11,36 +11,50 @@ from ndfuse._backends.cpu.prefetch import Prefetch
 from ndfuse._backends.cpu.row_blocks import RowBlock
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.traffic import MAX_TILES, Tiling, Traffic
+from ndfuse._backends.cpu.tuning import cost_of
 from ndfuse._compiler.ir import Kernel, Op
+from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import compute_dtype
 from ndfuse._core.settings import config
+from ndfuse._core.varying import typical
 
 PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
 TERM_SETUP = 16  # the rest of the work for one result, in the same
 MIN_PRODUCT_ROWS = 4 * ROWS
 TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
 MAX_UNEVEN = 1.1  # of the widest tile to the mean
+TERMS_PER_INSTRUCTION = 2
+SHORT_ROW = 16
 NEXT_ROW = Prefetch("turn", 1)
 
 
 class ProductTuning(Traffic):
     """The product sets the tiles. Its operands are read before the kernel's own loops, and play no part in those."""
 
-    stores_prefetch = NEXT_ROW
-
     def __init__(self, kernel: Kernel, target: Target, product: Op) -> None:
         super().__init__(kernel, target, [kernel.loops[-1].axis])
         self._dtype, self._term = compute_dtype(product.dtype), product.loops[0].axis
         self.accesses = [access for access in self.accesses if self._term not in access[1]]
+        self.stores_prefetch = None if self.walks_down else NEXT_ROW
 
     @cached_property
     def blocks(self) -> dict[RowBlock, range]:
         return {}
 
+    @cached_property
+    def work(self) -> int:
+        """The shared routine takes far fewer instructions for a term than a load of each operand would."""
+        ops = (op for op, free in zip(self.kernel.ops, self.free, strict=True) if self._term not in free)
+        return turns(self.kernel.loops) * (sum(map(cost_of, ops)) + self._term.extent // TERMS_PER_INSTRUCTION)
+
+    def _gains_from_walking_down(self) -> bool:
+        """A loop along so short a row would cost more than its turns."""
+        return typical(self.parallel[-1].extent) <= SHORT_ROW
+
     def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
         """The rows of a tile are too short for the processor to see them coming."""
         _, row, column = self.parallel
-        loads = ((k, op.at) for k, op in self.loads.items())
+        loads = ((k, op.at) for k, op in self.loads.items() if not self.walks_down)
         return tuple((k, NEXT_ROW) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
 
     def largest_tile(self) -> tuple[int, ...]:

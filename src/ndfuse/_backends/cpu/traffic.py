@@ -90,7 +90,7 @@ class Traffic(Tuning):
         if (across := self._transposed_axis) is not None:
             tiled = (k for k, op in loads.items() if all(op.at.coefficient(self.parallel[n]) for n in (across, -1)))
             return tuple((k, Prefetch("turn", across)) for k in tiled)
-        if self._columns_that_stay_in_cache:
+        if self._columns_that_stay_in_cache or self.walks_down:
             return ()
         dense = {
             k: axis
@@ -140,7 +140,11 @@ class Traffic(Tuning):
         """Whether to store around the caches: the kernel outgrows them, and each vector of results is aligned."""
         kernel = self.kernel
         width = min(kernel.ops[store.value].dtype.itemsize for store in kernel.results())
-        if typical(turns(kernel.loops)) * width < MIN_STREAMED or self.parallel[-1] not in self.vector_axes:
+        if (
+            typical(turns(kernel.loops)) * width < MIN_STREAMED
+            or self.parallel[-1] not in self.vector_axes
+            or self.walks_down
+        ):
             return False
         if sum(self._bytes_read(self.loads).values()) + self._bytes_written() < STREAMING_FROM:
             return False

@@ -21,7 +21,7 @@ from ndfuse._compiler.repack import is_free_to_repack, may_repack
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.varying import typical, varies
-from ndfuse._ir.index import ZERO, Axis, Index, Lookup, Quotient, Step
+from ndfuse._ir.index import ZERO, Axis, Index, Lookup, Quotient, Step, of
 
 # Work is counted in simple instructions on one element.
 FOLD_COST = 30  # of turning a vector of partial results into one
@@ -39,9 +39,10 @@ MAX_BORDER_SHARE = 0.25
 MANY_ROWS = 1024  # beside which those that are left over from the last block do not count
 RARE = 16  # accesses that run so much less often than the others do not limit the registers
 TRANSPOSE_COST = 4.5  # of each piece of a row in a block
+MIN_SHARED_LOADS, MAX_WALKED_ROW, MIN_WALKED_ROWS = 8, 1024, 8
 
 
-def _cost(op: Op) -> int:
+def cost_of(op: Op) -> int:
     return op.primitive.cost if op.primitive else 2 if op.kind == "load" else 1 if op.kind == "position" else 0
 
 
@@ -123,7 +124,7 @@ class Tuning:
     def work(self) -> int:
         costs: Counter[frozenset[Axis]] = Counter()
         for op, free in zip(self.kernel.ops, self.free, strict=True):
-            costs[free] += _cost(op)
+            costs[free] += cost_of(op)
         return sum(cost * self._exact_runs(free) for free, cost in costs.items())
 
     def _varying(self, axis: Axis) -> list[tuple[Op, frozenset[Axis]]]:
@@ -136,7 +137,7 @@ class Tuning:
         ops = [op for op, _ in self._varying(axis)]
         used = {op.dtype for op in ops} | {dtype for dtype, free, _, _ in self.accesses if axis in free}
         wide = used & {dtypes.INT64, dtypes.UINT64}
-        if wide and 2 * sum(_cost(op) for op in ops if op.dtype not in wide) > sum(map(_cost, ops)):
+        if wide and 2 * sum(cost_of(op) for op in ops if op.dtype not in wide) > sum(map(cost_of, ops)):
             used = used - wide | {dtypes.INT32}
         widest = max((dtypes.compute_dtype(dtypes.real_dtype(dtype)).itemsize for dtype in used), default=8)
         return self.target.vector_bytes // widest
@@ -161,7 +162,9 @@ class Tuning:
         whole, rest = divmod(extent, lanes)
         tail = bool(rest) if all(stride in (-1, 0, 1) for stride in strides) else rest  # masked, or scalar
         share = (whole + tail) / extent  # vector instructions for each scalar one
-        gain = sum(_cost(op) * self._runs(free) for op, free in self._varying(axis) if op.kind != "load") * (1 - share)
+        gain = sum(cost_of(op) * self._runs(free) for op, free in self._varying(axis) if op.kind != "load") * (
+            1 - share
+        )
         for block, row in self._blocks(axis).items():
             if block.is_stored or not self._repackable.keys() >= set(block.members):  # else a copy could do as well
                 gain -= TRANSPOSE_COST * (1 if block.is_interleaved else len(row) / block.piece) * self.turns[axis]
@@ -214,6 +217,31 @@ class Tuning:
         options = [completed([axis]) for axis in reversed(parallel)] + [completed([])]
         return max(options, key=lambda axes: sum(gains[axis] for axis in axes))
 
+    @cached_property
+    def walks_down(self) -> bool:
+        """Whether a tile takes a vector of each short row in turn, so that what the rows share stays in registers.
+
+        The filters of a depthwise convolution are such values.
+        """
+        kernel = self.kernel
+        if len(self.parallel) < 2 or kernel.ordered or kernel.carried_axis() or not self._gains_from_walking_down():
+            return False
+        *_, row, column = self.parallel
+        if list(self.vector_axes) != [column] or self.blocks or any(op.period != ZERO for op in kernel.ops):
+            return False
+        is_dense = all(
+            self._stride(column, at, guards) in (0, 1) for _, free, at, guards in self.accesses if row in free
+        )
+        atoms = (atom for *_, at, guards in self.accesses for index in (at, *guards) for atom in index.atoms())
+        is_flat = not any(type(x) is not Axis and column in axes_of([of(x)]) for x in atoms)
+        return is_dense and is_flat and all(dtype.kind == "f" and dtype.itemsize > 2 for dtype, *_ in self.accesses)
+
+    def _gains_from_walking_down(self) -> bool:
+        *_, row, column = self.parallel
+        shared = sum(column in self.free[k] and row not in self.free[k] for k in self.loads)
+        is_tall = typical(column.extent) <= MAX_WALKED_ROW and typical(row.extent) >= MIN_WALKED_ROWS
+        return is_tall and shared >= MIN_SHARED_LOADS and len(self.kernel.nests()) == 1
+
     def stages(self, axis: Axis) -> tuple[Stage, ...]:
         if axis not in self._stages:
             self._stages[axis] = self._choose_stages(axis)
@@ -221,14 +249,14 @@ class Tuning:
 
     def _choose_stages(self, axis: Axis) -> tuple[Stage, ...]:
         """Several registers at once hide latency. Work with breadth of its own would only spill and compile slowly."""
-        lanes, cost = self._native_lanes(axis), sum(_cost(op) for op, _ in self._varying(axis))
+        lanes, cost = self._native_lanes(axis), sum(cost_of(op) for op, _ in self._varying(axis))
         varying = [access for access in self.accesses if axis in access[1]]
         accesses = [(dtype, at, self._stride(axis, at, guards)) for dtype, _, at, guards in varying]
         most = max((self._runs(free) for _, free, *_ in varying), default=0)
         dense = self._transposed(axis).union(at for _, free, at, _ in varying if RARE * self._runs(free) <= most)
         whole_vectors = all(at in dense or (n is not None and abs(n) <= MAX_SHUFFLED_STRIDE) for _, at, n in accesses)
         serial = not accesses and cost <= 200  # generated values, in long chains with few constants to keep
-        waits = cost <= 16 or serial or self._longest_chain(axis) >= MIN_CHAIN_SHARE * cost
+        waits = cost <= 16 or serial or self.walks_down or self._longest_chain(axis) >= MIN_CHAIN_SHARE * cost
         registers = 1 if not whole_vectors or cost > 400 else 4 if waits and lanes <= 16 else 2
         if any(dtype.kind == "c" for dtype, *_ in accesses):  # each value takes two registers
             registers = max(registers // 2, 1)
@@ -243,6 +271,9 @@ class Tuning:
             # A whole turn and a tail would each wait for their sums.
             if has_loops and lanes < typical(axis.extent) < 2 * lanes:
                 return Stage(2 * lanes), Stage(2 * lanes, masked=True)
+            # Some processors take forty cycles for a masked store.
+            if not varies(axis.extent) and len(self.turns) > 1 and 2 * axis.extent == lanes > 2:
+                return Stage(axis.extent), Stage(1)
             return main, Stage(lanes, masked=True)
         return (main, Stage(8), Stage(1)) if main.lanes > 16 else (main, Stage(1))
 
@@ -250,7 +281,7 @@ class Tuning:
         """The cost of the operations of one turn that must wait for each other, but for simple ones on integers."""
         chains: list[int] = []
         for op, free in zip(self.kernel.ops, self.free, strict=True):
-            wait = _cost(op) if _cost(op) > 1 or dtypes.is_inexact(op.dtype) else 0
+            wait = cost_of(op) if cost_of(op) > 1 or dtypes.is_inexact(op.dtype) else 0
             chains.append(max((chains[k] for k in op.args), default=0) + wait if axis in free else 0)
         return max(chains)
 
@@ -265,7 +296,7 @@ class Tuning:
         """If borders are thin, each guarded operation with whether its guards hold elsewhere."""
         guarded = {k: op.guards for k, op in enumerate(self.kernel.ops) if op.guards and op.period == ZERO}
         shares = {guard: _share_that_holds(guard) for guards in guarded.values() for guard in guards}
-        if sum(min(share, 1 - share) for share in shares.values()) > MAX_BORDER_SHARE:
+        if sum(min(share, 1 - share) for share in shares.values()) > MAX_BORDER_SHARE and not self.walks_down:
             return ()
         return tuple((k, all(shares[guard] > 0.5 for guard in guards)) for k, guards in guarded.items())
 
@@ -286,7 +317,7 @@ class Tuning:
     def gain_of_joined_rows(self) -> float:
         row, width = self.parallel[-1], typical(self.parallel[-1].extent)
         cost = BORDER_COST if self._has_borders(row) else LOOP_COST * bool(width % self.stages(row)[0].lanes)
-        return cost * self._native_lanes(row) / width
+        return 0 if self.walks_down else cost * self._native_lanes(row) / width
 
     def short_strides(self) -> frozenset[tuple[Axis, int]]:
         """The strides that are worth compiling in, since shuffles can then replace loads of single elements."""
