@@ -24,6 +24,21 @@ def test_writes_to_every_interleaved_plane_are_one_kernel(rng):
     assert_same(x, program(np, data))
 
 
+@pytest.mark.parametrize(("second", "is_apart"), [((0, 1), True), ((1, 0), True), ((1, 1), True), ((2, 0), False)])
+def test_writes_to_every_other_row_and_column_share_a_kernel_unless_they_meet(rng, second, is_apart):
+    def program(xp, x, y):
+        x[0:-2:2, 0:-2:2] = y + 1
+        x[second[0] :: 2, second[1] :: 2][:9, :9] = y * 2
+        return x
+
+    data = rng.random((20, 20, 3)), rng.random((9, 9, 3))
+    x, y = map(nf.asarray, data)
+    with nf.profile() as profile:
+        nf.eval(program(nf, x, y))
+    assert profile.launches == (1 if is_apart else 2)
+    assert_same(x, program(np, *data))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_writes_to_planes(rng, seed):
     def program(xp, x, y):

@@ -16,6 +16,8 @@ CASES = {
     "grouped and dilated": ((2, 12, 17), (24, 4, 3), (2,), ((2, 2),), (3,), 3),
     "depthwise": ((2, 10, 8, 9), (10, 1, 3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1), 10),
     "depthwise, strided, doubled": ((2, 6, 21), (12, 1, 5), (2,), ((2, 2),), (1,), 6),
+    "depthwise, on rows that are walked down": ((2, 43, 9, 17), (43, 1, 3, 3), (1, 2), ((1, 1), (1, 1)), (1, 1), 43),
+    "in Winograd's form": ((2, 64, 9, 10), (70, 64, 3, 3), (1, 1), ((1, 1), (0, 3)), (1, 1), 1),
     "patches": ((2, 3, 13, 12), (8, 3, 4, 5), (4, 3), ((0, 0), (0, 1)), (1, 1), 1),
     "strided beyond the filter": ((2, 3, 11), (8, 3, 1), (3,), ((0, 0),), (1,), 1),
     "volume": ((1, 2, 5, 6, 4), (8, 2, 2, 3, 2), (1, 2, 1), ((0, 1), (1, 1), (0, 0)), (1, 1, 2), 1),
@@ -43,6 +45,27 @@ def test_value_and_both_transposes_match_pytorch(rng, case):
         assert ours.dtype == nf.float32
         assert_close(ours, theirs)
     assert_close(correlate_transposed(nf.asarray(cotangent), nf.asarray(weight), *options, images[2:]), wanted[0])
+
+
+@pytest.mark.parametrize("odd_value", [np.inf, -np.inf, np.nan, 3e38])
+def test_winograd_leaves_infinities_where_they_are(rng, odd_value):
+    x, weight = rng.random((1, 64, 13, 12), np.float32), rng.random((64, 64, 3, 3), np.float32) / 4
+    x[0, 5, 2:6, 7] = odd_value  # a sum of two of the finite ones overflows
+    options = (1, 1), ((1, 1), (1, 1)), (1, 1), 1
+    want = in_torch(torch.tensor(x).double(), torch.tensor(weight).double(), *options)
+    np.testing.assert_allclose(np.asarray(correlate(nf.asarray(x), nf.asarray(weight), *options)), want, rtol=1e-5)
+
+
+@pytest.mark.parametrize("case", ["depthwise, on rows that are walked down", "in Winograd's form"])
+def test_threads_change_no_bit_with_channels_last(rng, case):
+    (examples, channels, *size), filters, *options = CASES[case]
+    x = rng.standard_normal((8 * examples, *size, channels), np.float32).transpose(0, 3, 1, 2)
+    weight, results = rng.standard_normal(filters, np.float32), []
+    for threads in (1, 3):
+        with nf.config.override(num_threads=threads):
+            results.append(np.asarray(correlate(nf.asarray(x), nf.asarray(weight), *options)))
+    np.testing.assert_array_equal(*results)
+    assert_close(results[0], in_torch(torch.tensor(x).double(), torch.tensor(weight).double(), *options))
 
 
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.varying import typical
-from ndfuse._ir.index import ZERO, Axis, are_apart, of, ravel
 from ndfuse._ir.primitives.indirect import UPDATE
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sources import ALIAS, INPUT
 from ndfuse._ir.program import READ, Instruction, Program
 
-MAX_RUN = 12
+MAX_RUN = 16
 
 
 class WriteRun(NamedTuple):
@@ -112,5 +111,16 @@ def _read_past_writes(steps: list[Instruction], chain: Sequence[int], reads: Seq
 
 
 def _apart(first: Layout, second: Layout) -> bool:
-    counters = tuple(of(Axis(k, n)) if n > 1 else ZERO for k, n in enumerate(first.shape))
-    return are_apart(*(ravel(counters, region.strides, region.offset) for region in (first, second)))
+    """For regions of one shape and one set of strides, neither of which overlaps itself."""
+    axes = [(abs(stride), n) for n, stride in zip(first.shape, first.strides, strict=True) if n > 1]
+    return not _is_a_step(second.offset - first.offset, sorted(axes, key=lambda axis: -typical(axis[0])))
+
+
+def _is_a_step(distance: int, axes: Sequence[tuple[int, int]]) -> bool:
+    """Whether two elements of a region are so far apart. Each stride is longer than all the later axes reach."""
+    if not (axes and distance):
+        return not distance
+    (stride, n), inner = axes[0], axes[1:]
+    reach, nearest = sum(step * (m - 1) for step, m in inner), abs(distance) // stride
+    rests = (abs(distance) - k * stride for k in (nearest, nearest + 1) if k < n)
+    return any(abs(rest) <= reach and _is_a_step(rest, inner) for rest in rests)

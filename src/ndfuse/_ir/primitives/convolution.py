@@ -17,13 +17,18 @@ from math import gcd, prod
 from operator import mul, sub
 from typing import NamedTuple
 
-from ndfuse._core.dtypes import compute_dtype
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import FLOAT32, compute_dtype
 from ndfuse._core.layout import Layout, contiguous
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind_several
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Composite
+from ndfuse._ir.primitives.bitwise import BITWISE_AND
+from ndfuse._ir.primitives.floating import ISFINITE
+from ndfuse._ir.primitives.winograd import winograd_maps
 from ndfuse._ir.rules import chain
 from ndfuse._ir.rules.regions import sum_into_base
 
@@ -32,6 +37,8 @@ IMAGES, FILTERS, MAPS = range(3)
 # The filters' cotangent has few results and many terms, so blocks of examples are summed apart, for the threads.
 MAX_BLOCKS = 16
 MAX_PARTIAL_SUMS = 1 << 18
+# Winograd's form pays if its products outweigh the passes over the images and the filters, and those stay in cache.
+MIN_TILED_CHANNELS, MIN_TILED_PLACES, MAX_TILED_ELEMENTS = 64, 144, 1 << 21
 
 
 class Geometry(NamedTuple):
@@ -74,8 +81,9 @@ def _parts(first: Node, second: Node, result: int, geometry: Geometry) -> tuple[
     shape, wide = result_shape(first.shape, second.shape, result, geometry), compute_dtype(first.dtype)
     if not (first.size and second.size and prod(shape)):
         return (nodes.full(shape, 0, first.dtype),)
-    found = (_images, _filters, _maps)[result](nodes.cast(first, wide), nodes.cast(second, wide), geometry)
-    return (nodes.cast(found, first.dtype),)
+    is_tiled = result == MAPS and _suits_winograd(first, second, geometry)
+    compute = _maps_by_tiles if is_tiled else (_images, _filters, _maps)[result]
+    return (nodes.cast(compute(nodes.cast(first, wide), nodes.cast(second, wide), geometry), first.dtype),)
 
 
 def _shifted(x: Node, size: Shape, shifts: Sequence[int]) -> Node:
@@ -131,6 +139,27 @@ def _maps(images: Node, filters: Node, geometry: Geometry) -> Node:
     left = nodes.reshape(_groups_first(windows), (groups, prod(places), depth))
     right = nodes.reshape(_groups_first(filters), (groups, depth, outputs))
     return _groups_back(nodes.reshape(nodes.matmul(left, right), (groups, *places, outputs)))
+
+
+def _suits_winograd(images: Node, filters: Node, geometry: Geometry) -> bool:
+    (inputs, groups, outputs), places = filters.shape[-3:], images.shape[0] * prod(geometry.maps)
+    is_plain = (geometry.filters, geometry.strides, geometry.dilations, groups) == ((3, 3), (1, 1), (1, 1), 1)
+    if not is_plain or images.dtype != FLOAT32 or current_mode().device is not CPU:
+        return False
+    is_large = min(inputs, outputs) >= MIN_TILED_CHANNELS and places >= MIN_TILED_PLACES and min(geometry.maps) > 5
+    return is_large and places * (inputs + outputs) <= MAX_TILED_ELEMENTS
+
+
+def _maps_by_tiles(images: Node, filters: Node, geometry: Geometry) -> Node:
+    """Winograd's differences would turn an infinity into NaN, so then the plain product gives the result.
+
+    The CPU computes that product only if it is chosen.
+    """
+    padded = _shifted(images, tuple(n + n % 2 + 2 for n in geometry.maps), geometry.before)
+    tiled = winograd_maps(*(nodes.reshape(x, (*x.shape[:-2], x.shape[-1])) for x in (padded, filters)))
+    is_finite = nodes.reduce(nodes.apply(ISFINITE, tiled), BITWISE_AND, range(4))
+    cut = _shifted(nodes.reshape(tiled, (*tiled.shape[:-1], 1, tiled.shape[-1])), geometry.maps, (0, 0))
+    return nodes.where(is_finite, cut, _maps(padded, filters, geometry._replace(before=(0, 0))))
 
 
 def _filters(images: Node, maps: Node, geometry: Geometry) -> Node:
