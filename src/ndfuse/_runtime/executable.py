@@ -25,8 +25,8 @@ MAX_PLANS = 512
 FOR_EVER = sys.maxsize  # runs
 # A native call holds its inputs and its results from start to end, and an interrupt waits for it. These bound both,
 # and are far past the point at which the Python between two calls matters.
-MAX_COMMAND_BYTES = 1 << 23  # of new buffers
-MAX_COMMAND_WORK = 1 << 27  # simple instructions: some milliseconds
+MAX_COMMAND_BYTES = 1 << 23  # of new buffers that are needed at once
+MAX_COMMAND_WORK = 1 << 30  # simple instructions: some tens of milliseconds
 
 
 class Executable:
@@ -103,17 +103,22 @@ class Executable:
 
     def _grouped(self, steps: Sequence[Step]) -> Iterator[list[Step]]:
         group: list[Step] = []
-        nbytes = work = 0
+        live: dict[int, int] = {}  # the size of each buffer that the group has made and still needs
+        work = 0
         for turn, step in enumerate(steps):
             is_native = self.backend is HOST and step.task.call is None
-            more_bytes = sum(self.plan.specs[k].nbytes for k in step.task.writes if k not in step.task.reuses)
+            reuses = step.task.reuses
+            made = {k: live.get(reuses[k], 0) if k in reuses else self.plan.specs[k].nbytes for k in step.task.writes}
+            nbytes = sum(live.values()) + sum(size for k, size in made.items() if k not in reuses)
             more_work = step.launch.work if is_native and step.launch else 0
-            nbytes, work = nbytes + more_bytes, work + more_work
+            work += more_work
             is_full = nbytes > MAX_COMMAND_BYTES or work > MAX_COMMAND_WORK
             if group and (not is_native or group[0].task.call is not None or (is_full and turn <= self.together_from)):
                 yield group
-                group, nbytes, work = [], more_bytes, more_work
+                group, live, work = [], {}, more_work
+                made = {k: size for k, size in made.items() if k not in reuses}
             group.append(step)
+            live = {k: size for k, size in (live | made).items() if k not in step.task.releases}
         if group:
             yield group
 
