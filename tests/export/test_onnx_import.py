@@ -43,6 +43,54 @@ def inputs(batch=2, time=5):
     return normal(batch, time, 40), normal(batch, time)
 
 
+EMBEDDING = """(int64[batch, time] ids) => (float[batch, time, 64] y, float[batch, time, 64] rows) {
+    rows = Gather(table, ids)
+    scale = Constant<value_floats = [2.0]>()
+    root = Sqrt(scale)
+    product = MatMul(rows, w)
+    y = Mul(product, root)
+}"""
+
+
+def test_known_shapes_need_no_walk_and_still_see_writes_and_bad_indexes(tmp_path, monkeypatch):
+    table, w = normal(600, 64), normal(64, 64)
+    graph = imported(EMBEDDING, tmp_path, table=table, w=w)
+    batches = [np.arange(length)[None] * 7 - 3 for length in (5, 9, 2)]
+
+    def check(factor):
+        for ids in batches:
+            assert_close(graph(ids), (table[ids] @ (factor * w) * np.float32(2**0.5), table[ids]))
+
+    check(1)
+    with monkeypatch.context() as patch:
+        if nf.config.device.backend == "cpu":
+            patch.setattr("ndfuse._export.imported.graph.run", None)
+        graph(batches[0])[1][...] = 0
+        check(1)
+        graph.weights["w"][...] *= 3
+        check(3)
+    with pytest.raises(IndexError, match="Gather"):
+        graph(batches[0] + 600)
+    check(3)
+
+
+def test_filters_lie_as_products_read_them_and_keep_their_shape(tmp_path):
+    text = """(float[1, 4, 6, 7] x) => (float[1, 5, 4, 6] y, float[4, 9] z) {
+        turned = Transpose<perm = [1, 0, 3, 2]>(w)
+        y = Conv(x, turned)
+        shape = Constant<value_ints = [4, 42]>()
+        rows = Reshape(x, shape)
+        z = Gemm<transB = 1>(rows, v)
+    }"""
+    weights, x = {"w": normal(4, 5, 2, 3), "v": normal(9, 42)}, normal(1, 4, 6, 7)
+    graph = imported(text, tmp_path, **weights)
+    assert_equal(graph.weights, weights)
+    assert graph.weights["w"].transpose(3, 2, 0, 1).flags.c_contiguous
+    graph.weights["w"][1] = 0.5
+    graph.to_onnx(tmp_path / "changed.onnx")
+    assert_close(graph(x), tuple(runtime(tmp_path / "changed.onnx")(x)))
+
+
 def test_it_takes_any_lengths_in_order_or_by_name(graph):
     assert isinstance(graph, nf.Graph)
     for x, mask in (inputs(), inputs(1, 1), inputs(3, 9), inputs(0, 2)):

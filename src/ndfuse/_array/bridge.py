@@ -19,7 +19,7 @@ from ndfuse._array.cell import WRITING as WRITING
 from ndfuse._array.gate import small_host as small_host
 from ndfuse._array.leases import leased
 from ndfuse._array.scalar import FALSE, SCALAR_CLASSES, TRUE
-from ndfuse._array.state import SCALARS, View, host_order, in_memory_order, new_array, take_view, wrap
+from ndfuse._array.state import SCALARS, View, form_of, host_order, in_memory_order, new_array, take_view, wrap
 from ndfuse._array.state import STALE as STALE
 from ndfuse._array.state import peek as peek
 from ndfuse._array.state import set_view as set_view
@@ -32,7 +32,7 @@ from ndfuse._core.layout import Layout, contiguous, inverse_order
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ir import nodes
-from ndfuse._ir.bind import bind, constant, evaluated
+from ndfuse._ir.bind import bind, constant, evaluated, placeholder
 from ndfuse._ir.node import Node, next_serial
 from ndfuse._ir.primitives.transfer import TRANSFER
 from ndfuse._ir.threads import JOINABLE, join
@@ -178,6 +178,26 @@ def base_node(x: Array) -> Node:
     if cell is ALONE:  # only a scalar still is
         return constant(x._host)
     return nodes.reinterpret(cell.snapshot() if cell.shared else cell.current(), dtype)
+
+
+def plain_bases(arrays: Sequence[Array]) -> list[Node] | None:
+    """The current value of each array's base, unless one is on a GPU, or others can see its memory."""
+    bases = []
+    for x in arrays:
+        form, cell = x._form or form_of(x), x._cell
+        if form is None or cell.exports is not None or cell.shared:
+            return None
+        node = cell.node or cell.current()
+        if node.device is not CPU or node.dtype is not form.base_dtype or node.shape != form.base_shape:
+            return None
+        bases.append(node)
+    return bases
+
+
+def stand_in_for(x: Array) -> Array:
+    """The same view of a placeholder."""
+    base = base_node(x)
+    return with_layout(from_node(placeholder(base.shape, base.dtype), scalar=False), layout_of(x))
 
 
 def to_node(x: Array, layout: Layout | None = None) -> Node:

@@ -22,6 +22,7 @@ PLAN_PRICE = 6.0  # times `eager_below`: planning and compiling one instruction
 HOT_SHARE = 1 / 3  # of that for a hot loop, which has paid the rest while it heated
 PLAN_OVERHEAD = 20.0  # instructions that every plan costs besides its own
 
+MODEL_STEPS = 64  # for each call; one that stands for a whole model is sure to return, and slow to step through
 MAX_DEBT = 1000.0  # instructions that may be planned on trust
 RETURNING = 4.0  # times that, for programs that have come before with other lengths, since one plan may serve them all
 MAX_WASTE = 2e6  # lost by deferring small work, after which it runs at once for a while
@@ -50,7 +51,8 @@ class Budget:
 
     def is_large(self, pending: Pending, limit: float) -> bool:
         """Views and numbers are among a program's instructions, so even large work has several for each pass."""
-        return pending.largest >= limit and 4 * pending.work >= limit * pending.length
+        is_model = pending.length >= MODEL_STEPS * len(pending.members)
+        return pending.largest >= limit and (is_model or 4 * pending.work >= limit * pending.length)
 
     def pays_for_plan(self, pending: Pending, limit: float, name: Any) -> bool:
         """Whether to plan a program that has no plan yet. If not, this visit counts towards one for that `name`."""

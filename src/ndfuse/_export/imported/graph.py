@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -32,14 +32,22 @@ class ImportedGraph(Graph):
     @trees.placed
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """The inputs are given in order or by name. Several outputs come as a tuple."""
-        given = self._inputs(arguments, named) | {name: here(x) for name, x in self._weights.items()}
+        given, model = self._inputs(arguments, named), self._model.contents
+        inputs, weights = [given[port.name] for port in model.program.inputs], list(self._weights.values())
         try:
             with np.errstate(all="ignore"):  # to ONNX, infinities and NaN are results like any other
-                # The copies cost nothing, and keep a write to a result from reaching an input or a weight.
-                results = [ops.copy(as_array(x)) for x in run(self._model.contents.program, given)]
+                results = model.remembered and model.remembered.results(self._walk, inputs, weights)
+                results = results or self._walk([*inputs, *map(here, weights)])
         except Error as error:
             raise type(error)(f"graph {self.__name__}: {self._clash(given)}{error}") from error
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _walk(self, operands: Sequence[Array]) -> list[Array]:
+        """The results for the inputs and then the weights."""
+        program = self._model.contents.program
+        given = dict(zip([*(port.name for port in program.inputs), *self._weights], operands, strict=True))
+        # The copies cost nothing, and keep a write to a result from reaching an input or a weight.
+        return [ops.copy(as_array(x)) for x in run(program, given)]
 
     def _inputs(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Array]:
         call, ports = f"graph {self.__name__}", self._model.contents.program.inputs

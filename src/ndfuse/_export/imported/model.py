@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +11,20 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import to_node
+from ndfuse._array.bridge import from_host, peek, to_node
 from ndfuse._core import dtypes
 from ndfuse._core.errors import FileFormatError
+from ndfuse._core.layout import inverse_order
 from ndfuse._export.definition import value_of
-from ndfuse._export.imported.operators.table import as_array
+from ndfuse._export.imported.operators.table import OPERATORS, as_array
 from ndfuse._export.imported.program import Program
 from ndfuse._export.imported.reading import Reader
+from ndfuse._export.imported.remembered import RememberedModel
 from ndfuse._export.imported.tensors import elements
 from ndfuse._export.structure import printable
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.sealed import Sealed
+from ndfuse._runtime.backends import host_copy
 
 _DAMAGE = (DecodeError, onnx.checker.ValidationError, AttributeError, LookupError, OverflowError, TypeError)
 
@@ -32,6 +35,7 @@ class Model(NamedTuple):
     name: str
     program: Program
     skeleton: bytes
+    remembered: RememberedModel | None  # a model with branches or loops runs as its values decide
 
 
 class Parts(NamedTuple):
@@ -61,10 +65,13 @@ def parsed(proto: ModelProto, path: Path) -> Parts:
     program = reader.model(proto)
     reader.check_nothing_is_missing()
     constants, settings, weights = dict(program.constants), set(_settings(program)), {}
+    filters = _permutations(program)
     for tensor in proto.graph.initializer:
         value = constants.get(tensor.name)
         if value is not None and value.ndim and dtypes.is_inexact(value.dtype) and tensor.name not in settings:
             weights[tensor.name] = as_array(constants.pop(tensor.name))
+            if tensor.name in filters:
+                weights[tensor.name] = _laid_out(weights[tensor.name], filters[tensor.name])
             tensor.CopyFrom(TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
     for tensor in tensors:
         if tensor.data_location == TensorProto.EXTERNAL:  # so that a copy in another folder is whole
@@ -76,11 +83,34 @@ def parsed(proto: ModelProto, path: Path) -> Parts:
         raise ValueError("each input needs a dtype and a name of its own")
     program = program._replace(inputs=inputs, constants=constants, captured=tuple(weights))
     # A message keeps all the memory that it ever had, so its bytes are kept in its place.
-    model, trained = (
-        Model(printable(proto.graph.name) or "model", program, proto.SerializeToString()),
-        set(map(id, weights.values())),
-    )
+    remembered = None if reader.has_sub_graphs else RememberedModel()
+    model = Model(printable(proto.graph.name) or "model", program, proto.SerializeToString(), remembered)
+    trained = set(map(id, weights.values()))
     return Parts(Sealed(model), weights, tuple(x for x in arrays if id(x) not in trained))
+
+
+def _permutations(program: Program) -> dict[str, list[Sequence[int]]]:
+    """The values that products read with their outputs first, each with the transposes on the way, last first."""
+    transposes = {x.outputs[0]: x for x in program.steps if x.operator is OPERATORS["Transpose"] and x.attributes}
+    found = {}
+    for step in program.steps:
+        if step.operator is OPERATORS["Conv"] or (step.operator is OPERATORS["Gemm"] and step.attributes.get("transB")):
+            name, permutations = step.inputs[1], []
+            while name in transposes:
+                permutations.append(transposes[name].attributes["perm"])
+                name = transposes[name].inputs[0]
+            found[name] = permutations
+    return found
+
+
+def _laid_out(weight: Array, permutations: Sequence[Sequence[int]]) -> Array:
+    """The same elements, in the order in which a product reads them: by taps, then inputs, then outputs."""
+    order = [*range(2, weight.ndim), 1, 0]
+    if weight.ndim < 2 or any(sorted(axes) != sorted(order) for axes in permutations):
+        return weight  # a call names the node that is wrong
+    for axes in permutations:
+        order = [axes[k] for k in order]
+    return from_host(host_copy(peek(weight).transpose(order), weight.dtype).transpose(inverse_order(order)))
 
 
 def _tensors_in(message: Any) -> Iterator[TensorProto]:

@@ -71,7 +71,7 @@ class Reader:
     """
 
     def __init__(self, path: Path, functions: Iterable[FunctionProto] = (), arrays: list[Array] | None = None) -> None:
-        self._arrays = arrays
+        self._arrays, self.has_sub_graphs = arrays, False
         self.path, self.missing, self._nodes = path, Counter[str](), 0
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
 
@@ -178,6 +178,7 @@ class Reader:
             program = self._function(function, node.attribute, node.output, context)
             return Step(label, function_operator(lambda _: program), inputs, outputs, {}, {})
         bodies = {x.name: self._graph(x.g, context._replace(depth=context.depth + 1)) for x in graphs}
+        self.has_sub_graphs |= bool(graphs)
         schema = self._schema(node, domain, context, is_checked=not graphs)
         operator = OPERATORS.get(node.op_type) if schema and not domain else None
         if operator:

@@ -47,6 +47,7 @@ class Operator(NamedTuple):
 
 
 OPERATORS: dict[str, Operator] = {}
+_ON_HOST = np.ndarray, np.generic
 
 
 def operator(
@@ -63,7 +64,7 @@ def operator(
 
 
 def on_host(x: Tensor) -> bool:
-    return isinstance(x, np.ndarray | np.generic)
+    return issubclass(type(x), _ON_HOST)  # `isinstance` would ask our arrays for their `__class__`, which is slow
 
 
 def as_array(x: Tensor) -> Any:
