@@ -42,6 +42,11 @@ __all__ = ["grad", "hessian", "jacfwd", "jacrev", "jvp", "stop_gradient", "value
 Positions = int | Sequence[int]
 
 
+def _is_paced() -> bool:
+    """A rehearsal throws its values away, so evaluating them would only take time and memory."""
+    return not any(recorder.is_rehearsal for recorder in current_mode().recorders)
+
+
 class _Run(NamedTuple):
     """One recorded call. `domain` and `codomain` are the structures of the differentiated arguments and the result."""
 
@@ -53,10 +58,10 @@ class _Run(NamedTuple):
     orders: list[tuple[int, ...]]  # of each argument's axes in memory, which its gradient shares
 
     def forward(self, *tangents: Node | None) -> list[Node]:
-        return list(map(or_zeros, self.tape.forward(tangents, self.outputs, paced=True), self.outputs))
+        return list(map(or_zeros, self.tape.forward(tangents, self.outputs, paced=_is_paced()), self.outputs))
 
     def backward(self, *cotangents: Node) -> list[Node]:
-        found = self.tape.backward(self.outputs, cotangents, paced=True)
+        found = self.tape.backward(self.outputs, cotangents, paced=_is_paced())
         return [amount or unreached(x) for amount, x in zip(found, self.tape.arguments, strict=True)]
 
 
