@@ -45,6 +45,18 @@ def test_scaled_dot_product_attention(rng, key_heads, options):
     assert_agree(*paired(lambda nn: nn.Identity()), [rng.normal(size=shape) for shape in shapes], run)
 
 
+@pytest.mark.parametrize("mask", [None, (5,), (2, 1, 1, 5), (6, 1, 5)])
+def test_one_token_with_shared_keys(rng, mask):
+    options = {"enable_gqa": True, "attn_mask": mask and np.atleast_2d(rng.normal(size=mask))}
+
+    def run(layer, convert, *inputs):
+        functional = (nn if isinstance(layer, nn.Module) else torch.nn).functional
+        return functional.scaled_dot_product_attention(*inputs, **converted(convert, options))
+
+    shapes = (2, 6, 1, 4), (2, 2, 5, 4), (2, 2, 5, 3)
+    assert_agree(*paired(lambda nn: nn.Identity()), [rng.normal(size=shape) for shape in shapes], run)
+
+
 @pytest.mark.usefixtures("small_arrays_go_to_numpy")
 @pytest.mark.parametrize(
     ("settings", "shapes", "options"),

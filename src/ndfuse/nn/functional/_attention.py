@@ -72,6 +72,7 @@ def scaled_dot_product_attention(
     `enable_gqa`, the key and value may have fewer heads, on axis -3, than the query. `scale` defaults to `E**-0.5`.
     """
     q, k, v = (floating(_CALL, x, name) for x, name in ((query, "query"), (key, "key"), (value, "value")))
+    stored = k, v
     if enable_gqa:
         k, v = _shared_among_heads(k, q), _shared_among_heads(v, q)
     batch = _broadcast(*(x.shape[:-2] for x in (q, k, v)))
@@ -82,4 +83,11 @@ def scaled_dot_product_attention(
     offsets = None if attn_mask is None else score_offsets(_CALL, attn_mask, q, true_hides=False)
     if offsets is not None and _broadcast(offsets.shape, scores) != scores:
         raise ShapeError(f"{_CALL}: the mask {offsets.shape} does not broadcast to the scores' shape, {scores}")
+    is_one_token = enable_gqa and q.shape[-2] == 1 and not is_causal and stored[0].shape[-3] == stored[1].shape[-3]
+    if is_one_token and (offsets is None or offsets.shape[-3:-2] in ((), (1,))):
+        # The heads that share keys become the rows of one query, so that a cache is read once and never copied.
+        k, v = (ops.astype(x, q.dtype, copy=False) for x in stored)
+        rows = ops.reshape(q, (*q.shape[:-3], k.shape[-3], q.shape[-3] // k.shape[-3], q.shape[-1]))
+        mixed = dropout(attention_weights(rows, k, offsets, False, scale), dropout_p) @ v
+        return ops.astype(ops.reshape(mixed, (*batch, 1, v.shape[-1])), dtype, copy=False)
     return ops.astype(dropout(attention_weights(q, k, offsets, is_causal, scale), dropout_p) @ v, dtype, copy=False)
