@@ -112,6 +112,17 @@ def test_epilogue_is_part_of_the_product_and_threads_change_nothing(rng):
     )
 
 
+def test_a_vector_through_more_matrices_than_the_caches_hold(rng):
+    def program(xp, x, *weights):
+        return [x @ w.T for w in weights]
+
+    given = whole_numbers(rng, (1, 1031)), *(whole_numbers(rng, (1027, 1031)) for _ in range(8))
+    with nf.profile() as profile:
+        got = nf.compile(lambda *arrays: program(nf, *arrays))(*map(nf.asarray, given))
+    assert_same(tuple(got), tuple(program(np, *given)))
+    assert nf.config.device.backend != "cpu" or "matmul of" not in str(profile)
+
+
 def test_a_flattened_product_that_is_then_broadcast(rng):
     def program(a, b, c):
         return (a @ b).reshape(-1) + 1 + c

@@ -32,6 +32,7 @@ class Task:
     reuses: dict[int, int] = field(default_factory=dict)  # result: the buffer that it takes over
     releases: list[int] = field(default_factory=list)
     chain: Chain | None = None  # in place of a kernel
+    is_cold: bool = False  # whether most of what it reads will have left the caches since the plan's last run
 
 
 def kernel_task(kernel: Kernel, base: int | None = None) -> Task:

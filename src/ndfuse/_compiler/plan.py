@@ -33,6 +33,7 @@ from ndfuse._ir.primitives.sources import INPUT, PART
 from ndfuse._ir.program import OUTSIDE, Program, share_repeats
 
 MAX_EARLY_READS = 32  # of one base; each is a launch
+MIN_COLD_BYTES, MIN_COLD_INPUTS, MIN_COLD_INPUT = 1 << 25, 8, 1 << 18  # the last in bytes
 
 
 class ProductForm(NamedTuple):
@@ -45,6 +46,9 @@ class ProductForm(NamedTuple):
     columns: int
     has_windows: bool
     is_symmetric: bool  # a matrix times its own transpose
+    has_cold_rows: bool = (
+        False  # for a product with a vector: its matrix is one of `_cold_inputs`, and dense along terms
+    )
 
 
 class Preferences(Protocol):
@@ -88,7 +92,8 @@ class Plan(NamedTuple):
 
 def make_plan(program: Program, backend: Preferences) -> Plan:
     program = planes_at_once(share_repeats(program))
-    forms = {k: form for k in range(len(program)) if (form := _product_form(program, k))}
+    cold = _cold_inputs(program)
+    forms = {k: form for k in range(len(program)) if (form := _product_form(program, k, cold))}
     products = {k for k, form in forms.items() if form.depth > 1 and backend.generates_product(form)}
     estimates = Estimates(program, backend.total_memory // 2, epilogue_ends(program, products, ()))
     kept = {k for k in estimates.kept if program[k].primitive is not INPUT}
@@ -109,7 +114,16 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     tasks = [part for task in tasks for part in _repack(task, backend, specs)]
     tasks = [part for task in tasks for part in _split(task, backend, specs)]
     tasks = [_join_rows(task, backend, specs) for task in plan_memory(program, tasks, specs, kept)]
+    for task in tasks if cold else ():
+        task.is_cold = not cold.isdisjoint(task.reads)
     return Plan(tasks, specs, sorted(kept))
+
+
+def _cold_inputs(program: Program) -> set[int]:
+    """Inputs that may each fit the caches, but outgrow them together, as the weights of a language model do."""
+    sizes = {k: typical(x.nbytes) for k, x in enumerate(program) if x.primitive is INPUT}
+    large = {k for k, nbytes in sizes.items() if nbytes >= MIN_COLD_INPUT}
+    return large if len(large) >= MIN_COLD_INPUTS and sum(sizes.values()) >= MIN_COLD_BYTES else set()
 
 
 def _has_varying_numbers(program: Program) -> bool:
@@ -121,7 +135,7 @@ def _has_varying_numbers(program: Program) -> bool:
     return any(is_varying((x.shape, x.params)) for x in program)
 
 
-def _product_form(program: Program, position: int) -> ProductForm | None:
+def _product_form(program: Program, position: int, cold: Collection[int]) -> ProductForm | None:
     instruction = program[position]
     if instruction.primitive is not MATMUL or not instruction.size:
         return None
@@ -130,7 +144,9 @@ def _product_form(program: Program, position: int) -> ProductForm | None:
     (first, left), (second, right) = (_as_view(program, k) for k in instruction.inputs)
     is_symmetric = not stack and first == second and 1 in left.strides and left.permuted((1, 0)) == right
     matrices, rows, depth, columns = map(typical, (prod(stack), rows, depth, columns))
-    return ProductForm(instruction.dtype, matrices, rows, depth, columns, has_windows, is_symmetric)
+    matrix, step = (first, left.strides[-1]) if columns == 1 else (second, right.strides[-2])
+    has_cold_rows = matrix in cold and step == 1
+    return ProductForm(instruction.dtype, matrices, rows, depth, columns, has_windows, is_symmetric, has_cold_rows)
 
 
 def _as_view(program: Program, position: int) -> tuple[int, Layout]:

@@ -77,6 +77,8 @@ def planned(backend: Backend, program: Program) -> tuple[Plan, list[Launch | Non
 def _launch(backend: Backend, task: Task) -> Launch | None:
     if task.chain:
         return HOST.prepare_chain(task.chain)
+    if task.kernel and backend is HOST and task.is_cold:
+        return HOST.prepare(task.kernel, in_place=bool(task.reuses), is_cold=True)
     return task.kernel and backend.prepare(task.kernel, in_place=bool(task.reuses))
 
 

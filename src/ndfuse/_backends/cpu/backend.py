@@ -93,7 +93,7 @@ class CpuBackend:
     def forget_choices(self) -> None:
         """Kernels that differ only in the names of their operands are tuned once."""
         self._choices = lru_cache(MAX_TUNED)(lambda kernel: traffic.Traffic(kernel, self.target))
-        self._launch = lru_cache(MAX_TUNED)(lambda choices, in_place: launch.CpuLaunch(self, choices, in_place))
+        self._launch = lru_cache(MAX_TUNED)(lambda *settings: launch.CpuLaunch(self, *settings))
 
     def _tuning(self, kernel: Kernel) -> Tuning:
         return self._choices(generic.anonymous(kernel)[0])
@@ -113,14 +113,16 @@ class CpuBackend:
         return typical(self._tuning(kernel).work) >= 2 * traffic.TILE_WORK
 
     def sums_product(self, form: ProductForm) -> bool:
-        return product.is_summed(form.dtype, form.rows * form.columns, form.depth)
+        return (form.has_cold_rows and form.dtype.kind == "f") or product.is_summed(
+            form.dtype, form.rows * form.columns, form.depth
+        )
 
     def generates_product(self, form: ProductForm) -> bool:
         return product.is_generated(self.target, form)
 
-    def prepare(self, kernel: Kernel, *, in_place: bool) -> CpuLaunch:
+    def prepare(self, kernel: Kernel, *, in_place: bool, is_cold: bool = False) -> CpuLaunch:
         kernel, buffers, scalars = generic.anonymous(kernel)
-        return self._launch(self._choices(kernel), in_place).renamed(buffers, scalars)
+        return self._launch(self._choices(kernel), in_place, is_cold).renamed(buffers, scalars)
 
     def prepare_chain(self, tiled: Chain) -> ChainLaunch:
         launches = [self.prepare(stage.kernel, in_place=True) for stage in tiled.in_order()]

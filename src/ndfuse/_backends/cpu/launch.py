@@ -39,7 +39,7 @@ def tuned(tuning: Traffic) -> Traffic:
 
 
 class CpuLaunch:
-    def __init__(self, backend: CpuBackend, first_choices: Traffic, in_place: bool) -> None:
+    def __init__(self, backend: CpuBackend, first_choices: Traffic, in_place: bool, is_cold: bool) -> None:
         kernel, tuning = first_choices.kernel, tuned(first_choices)
         generic = generalized(tuning.compensated(), tuning.short_strides())
         vectors = tuple(sorted((generic.axes[axis], tuning.stages(axis)) for axis in tuning.vector_axes))
@@ -48,7 +48,7 @@ class CpuLaunch:
         numbers = (*generic.numbers, *(n for columns in tuning.blocks.values() for n in (columns.start, len(columns))))
         if product := kernel.product():
             numbers += (backend.multiplier(*(kernel.ops[k].dtype for k in product.args)),)
-        ahead = tuning.prefetched(), None if streaming else tuning.stores_prefetch
+        ahead = tuning.prefetched(is_cold), None if streaming else tuning.stores_prefetch
         self.source = KernelSource(
             backend.target,
             generic.kernel,

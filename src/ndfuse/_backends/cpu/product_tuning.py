@@ -51,7 +51,7 @@ class ProductTuning(Traffic):
         """A loop along so short a row would cost more than its turns."""
         return typical(self.parallel[-1].extent) <= SHORT_ROW
 
-    def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
+    def prefetched(self, is_cold: bool) -> tuple[tuple[int, Prefetch], ...]:
         """The rows of a tile are too short for the processor to see them coming."""
         _, row, column = self.parallel
         loads = ((k, op.at) for k, op in self.loads.items() if not self.walks_down)

@@ -29,6 +29,7 @@ MAX_STAGED = 2  # tiles, which are in scratch memory
 FAR_ROW_BYTES = 1024
 MIN_PREFETCHED_ROW, MAX_PREFETCHED_BLOCK = 1 << 9, 1 << 17  # bytes
 MIN_LONG_READ, SPREAD_FROM = 1 << 22, 3 << 23  # bytes of one buffer, and of all
+MIN_COLD_READ = 1 << 17  # bytes of one buffer that is known not to be in cache
 
 
 def _conflicts(index: Index, dtype: DType, axis: Axis) -> bool:
@@ -84,7 +85,7 @@ class Traffic(Tuning):
         )
         return tuple((k, across) for k in found)[:MAX_STAGED]
 
-    def prefetched(self) -> tuple[tuple[int, Prefetch], ...]:
+    def prefetched(self, is_cold: bool) -> tuple[tuple[int, Prefetch], ...]:
         """The loads that the processor cannot see coming, or does not keep up with."""
         loads = self.loads
         if (across := self._transposed_axis) is not None:
@@ -101,12 +102,13 @@ class Traffic(Tuning):
         ways = {k: way for k, axis in dense.items() if (way := self._way_ahead(loads[k], axis))}
         if ways or self.target.keeps_up_with_memory:
             return tuple(ways.items())
-        return tuple((k, Prefetch("spread")) for k in self._long_reads(dense))
+        return tuple((k, Prefetch("spread")) for k in self._long_reads(dense, is_cold))
 
-    def _long_reads(self, dense: Iterable[int]) -> list[int]:
-        """A load of each buffer that is read from end to end, if those outgrow the caches and little is written."""
-        reads = {k: nbytes for k, nbytes in self._bytes_read(dense).items() if nbytes >= MIN_LONG_READ}
-        return list(reads) if sum(reads.values()) >= max(SPREAD_FROM, 8 * self._bytes_written()) else []
+    def _long_reads(self, dense: Iterable[int], is_cold: bool) -> list[int]:
+        """A load of each buffer that is read from end to end, if those are not in cache and little is written."""
+        least, total = (MIN_COLD_READ, 0) if is_cold else (MIN_LONG_READ, SPREAD_FROM)
+        reads = {k: nbytes for k, nbytes in self._bytes_read(dense).items() if nbytes >= least}
+        return list(reads) if sum(reads.values()) >= max(total, 8 * self._bytes_written()) else []
 
     def _bytes_read(self, loads: Iterable[int]) -> dict[int, int]:
         """For one load of each buffer, the size of the stretch that it reads, if it skips less than half of that."""
