@@ -24,6 +24,25 @@ def test_any_size_and_strides(rng, dtype, rows, depth, columns):
     agree(program, *(whole_numbers(rng, shape, dtype) for shape in shapes), exact=False)
 
 
+@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("row_length", [300, 1024, 1100])
+def test_few_rows_against_rows_that_lie_near_far_or_pages_apart(rng, name, row_length):
+    b = whole_numbers(rng, (310, row_length))
+    y = from_host(beside_unreadable_page(b, True))
+    with running_as(name):
+        for rows in (2, 3, 11, 66, 67):
+            a = whole_numbers(rng, (rows, 310))
+            assert_same(nf.asarray(a) @ y[:, -293:] + 0.0, a @ b[:, -293:] + 0.0)
+
+
+@pytest.mark.parametrize("side", [True, False])
+def test_a_product_on_one_side_of_a_choice(rng, side):
+    def program(xp, a, b, c):
+        return xp.where((c.sum() > 1e9) != side, a @ b, c) + 1, xp.where((c.max() > 1e9) != side, c, a[::-1] @ b) * 2
+
+    agree(program, *(whole_numbers(rng, shape) for shape in ((300, 40), (40, 130), (300, 130))), exact=False)
+
+
 @pytest.mark.parametrize("dtypes", ["bfloat16 bfloat16", "float16 float16", "float32 bfloat16", "float16 float32"])
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(3, 19, 7), (61, 301, 131)])
 def test_half_floats_are_added_up_in_float32_and_never_copied(rng, dtypes, rows, depth, columns):
@@ -91,6 +110,17 @@ def test_epilogue_is_part_of_the_product_and_threads_change_nothing(rng):
     np.testing.assert_allclose(
         results[0], np.tanh(np.asarray(x, float) @ np.asarray(w) * 0.03 + np.asarray(bias)), atol=2e-6
     )
+
+
+def test_a_vector_through_more_matrices_than_the_caches_hold(rng):
+    def program(xp, x, *weights):
+        return [x @ w.T for w in weights]
+
+    given = whole_numbers(rng, (1, 1031)), *(whole_numbers(rng, (1027, 1031)) for _ in range(8))
+    with nf.profile() as profile:
+        got = nf.compile(lambda *arrays: program(nf, *arrays))(*map(nf.asarray, given))
+    assert_same(tuple(got), tuple(program(np, *given)))
+    assert nf.config.device.backend != "cpu" or "matmul of" not in str(profile)
 
 
 def test_a_flattened_product_that_is_then_broadcast(rng):

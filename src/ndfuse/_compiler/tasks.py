@@ -27,6 +27,7 @@ class Task:
     releases: list[int] = field(default_factory=list)
     chain: Chain | None = None  # in place of a kernel
     widens: bool = False  # the call is a product that reads half floats and gives float32
+    is_cold: bool = False  # whether most of what it reads will have left the caches since the plan's last run
 
 
 class Plan(NamedTuple):

@@ -41,7 +41,7 @@ def tuned(tuning: Traffic) -> Traffic:
 
 
 class CpuLaunch:
-    def __init__(self, backend: CpuBackend, first_choices: Traffic, in_place: bool) -> None:
+    def __init__(self, backend: CpuBackend, first_choices: Traffic, in_place: bool, is_cold: bool) -> None:
         kernel, tuning = first_choices.kernel, tuned(first_choices)
         generic = generalized(tuning.compensated(), tuning.short_strides())
         vectors = tuple(sorted((generic.axes[axis], tuning.stages(axis)) for axis in tuning.vector_axes))
@@ -53,7 +53,7 @@ class CpuLaunch:
             left, right = (kernel.ops[k].dtype for k in product.args)
             self.parts = ((-1, MultiplySource(backend.target, dtypes.compute_dtype(left), (left, right))),)
             numbers += (0,)
-        ahead = tuning.prefetched(), None if streaming else tuning.stores_prefetch
+        ahead = tuning.prefetched(is_cold), None if streaming else tuning.stores_prefetch
         self.source = KernelSource(
             backend.target,
             generic.kernel,
@@ -64,6 +64,7 @@ class CpuLaunch:
             tuning.staged,
             tuple(tuning.blocks),
             tuning.interior(),
+            tuning.walks_down,
         )
         self.buffers, self.scalars = generic.buffers, generic.scalars
         self.scalar_kinds = [dtypes.kind(op.dtype) for op in generic.kernel.ops if op.kind == "scalar"]
