@@ -45,7 +45,8 @@ class _Learnt(NamedTuple):
     """The outcome's operands are the call's and then the `constants`. It gives the results and the conditions."""
 
     outcome: Outcome | None
-    constants: tuple[Array, ...] = ()
+    constants: tuple[Array, ...]
+    values: list[Node]  # of those, which nothing writes to
 
 
 class RememberedModel:
@@ -60,17 +61,15 @@ class RememberedModel:
         if all(mode.is_small(x.size) for x in (*inputs, *weights)):
             return None
         operands = (*(from_node(to_node(x), scalar=False) for x in inputs), *weights)
-        if plain_bases(operands) is None:
-            return None
         key = tuple(map(form_of, operands))
         if (learnt := self._learnt.get(key)) is None:
+            if None in key or plain_bases(operands) is None:
+                return None
             self._learnt.put(key, learnt := _learn(walk, operands))
-        if learnt.outcome is None:
-            return None
-        operands += learnt.constants
         with WRITING:
-            given = plain_bases(operands)
-            results, conditions = (None, ()) if given is None else learnt.outcome.repeat(operands, given, mode)
+            if learnt.outcome is None or (given := plain_bases(operands)) is None:
+                return None
+            results, conditions = learnt.outcome.repeat(operands + learnt.constants, given + learnt.values, mode)
         return results if all(conditions) else None
 
 
@@ -85,9 +84,9 @@ def _learn(walk: Walk, operands: Sequence[Array]) -> _Learnt:
         stored = [x for x in nodes_between(set(given), wanted) if x.data is not None]
         with changed_mode(scope=None):
             constants = tuple(from_node(x, scalar=False) for x in stored)
-        return _Learnt(Outcome(results, [*stand_ins, *constants], given + stored, ()), constants)
+        return _Learnt(Outcome(results, [*stand_ins, *constants], given + stored, ()), constants, stored)
     except (Error, *REFUSALS):
-        return _Learnt(None)
+        return _Learnt(None, (), [])
 
 
 def _fold_constants(members: Sequence[Node]) -> None:
