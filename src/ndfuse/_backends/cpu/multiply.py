@@ -337,7 +337,7 @@ class _Multiplier:
         offsets, zero = range(0, width, lanes), f.widen(f.constant(0, dtype), lanes)
         totals = [[Variable(f, zero) for _ in offsets] for _ in starts]
         panel, source = self._packed(column), self._right_column(column) if packs else None
-        is_unrolled = len(starts) > 2 and not packs and ROWS * len(offsets) <= _MAX_UNROLLED
+        is_unrolled = len(starts) == ROWS and not packs and ROWS * len(offsets) <= _MAX_UNROLLED
         with self._stretches(strip, column, width) as (first, last):
             rest = last & -_UNROLL if is_unrolled else first
             for start, stop, count in [(first, rest, _UNROLL)] * is_unrolled + [(rest, last, 1)]:
