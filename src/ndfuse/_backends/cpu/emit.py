@@ -204,9 +204,8 @@ class _Emitter:
             # One more turn, drawn back to end with the row, is quicker than several narrow ones.
             pays, last = rest > min(lanes // 2, 2 * stages[number + 1].lanes - 1), stop - lanes
             end = f.select(self.overlapping[axis] & pays & (first <= last), stop, end)
-        if (
-            not number and axis in self.bounds and not self.source.walks_down
-        ):  # a sum's accuracy counts on every stage taking its share
+        # Not for a reduction, since a sum's accuracy counts on every stage taking its share.
+        if not number and axis in self.bounds and not self.source.walks_down:
             end = f.select(self._assume_interior(staged), end, start)
         if condition is not None:
             end = f.select(condition, end, start)
@@ -271,7 +270,7 @@ class _Emitter:
     ) -> None:
         """A turn that would start after `last` starts there."""
         f, has_periods = self.f, self._has_periods(loops[0].axis)
-        is_innermost = loops[0].axis in self.stages or (self.source.walks_down and len(loops) == 1)
+        is_hidden = loops[0].axis in self.stages or (self.source.walks_down and len(loops) == 1)
 
         def run(start: Value, end: Value) -> None:
             if has_periods:
@@ -279,7 +278,7 @@ class _Emitter:
             with f.count(start, end, stage.lanes) as counter:
                 inner = scope.inner()
                 counter = counter if last is None else f.min(counter, last)
-                inner.atoms[loops[0].axis] = f.opaque(counter) if is_innermost else counter
+                inner.atoms[loops[0].axis] = f.opaque(counter) if is_hidden else counter
                 if stage.masked:
                     left = f.cast(f.min(stop - counter, stage.lanes), dtypes.INT32)
                     inner.mask = f.lane_numbers(stage.lanes, dtypes.INT32) < left

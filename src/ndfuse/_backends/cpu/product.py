@@ -63,14 +63,8 @@ class ProductTile:
         self.results = f.scratch((TILE_ROWS + 1) * TILE_ROW_BYTES)  # a tail may read past its row
 
     def multiply(self) -> None:
-        f, scope, kernel, product, buffers, bounds = (
-            self.f,
-            self.scope,
-            self.kernel,
-            self.product,
-            self.buffers,
-            self.bounds,
-        )
+        f, scope, kernel, product = self.f, self.scope, self.kernel, self.product
+        buffers, bounds = self.buffers, self.bounds
         (row, column), ((term, (depth,)),) = self.starts, product.loops
         left, right = (kernel.ops[k] for k in product.args)
         (left_term, left_rest), (right_term, right_rest) = (_split(load.at, term) for load in (left, right))

@@ -23,8 +23,8 @@ TERM_SETUP = 16  # the rest of the work for one result, in the same
 MIN_PRODUCT_ROWS = 4 * ROWS
 TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
 MAX_UNEVEN = 1.1  # of the widest tile to the mean
-TERMS_PER_INSTRUCTION = 2
-SHORT_ROW = 16
+TERMS_PER_INSTRUCTION = 2  # for each lane, since a processor starts two multiply-adds at once
+SHORT_ROW = 16  # results; wider rows measured no quicker when walked down
 NEXT_ROW = Prefetch("turn", 1)
 
 

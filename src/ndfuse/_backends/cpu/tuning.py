@@ -39,7 +39,7 @@ MAX_BORDER_SHARE = 0.25
 MANY_ROWS = 1024  # beside which those that are left over from the last block do not count
 RARE = 16  # accesses that run so much less often than the others do not limit the registers
 TRANSPOSE_COST = 4.5  # of each piece of a row in a block
-MIN_SHARED_LOADS, MAX_WALKED_ROW, MIN_WALKED_ROWS = 8, 1024, 8
+MIN_SHARED_LOADS, MAX_WALKED_ROW, MIN_WALKED_ROWS = 8, 1024, 8  # for a tile to walk down its rows
 
 
 def cost_of(op: Op) -> int:
@@ -232,7 +232,7 @@ class Tuning:
         is_dense = all(
             self._stride(column, at, guards) in (0, 1) for _, free, at, guards in self.accesses if row in free
         )
-        atoms = (atom for *_, at, guards in self.accesses for index in (at, *guards) for atom in index.atoms())
+        atoms = (atom for index in kernel.indexes() for atom in index.atoms())
         is_flat = not any(type(x) is not Axis and column in axes_of([of(x)]) for x in atoms)
         return is_dense and is_flat and all(dtype.kind == "f" and dtype.itemsize > 2 for dtype, *_ in self.accesses)
 

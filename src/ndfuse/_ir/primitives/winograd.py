@@ -6,7 +6,9 @@ Each result still depends only on its own window, and all the factors are powers
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
+from math import prod
 
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.shapes import Shape
@@ -14,33 +16,23 @@ from ndfuse._ir import nodes
 from ndfuse._ir.node import Node
 
 Grid = Sequence[Sequence[Node]]
+Regions = Callable[[int, int], Layout]  # by row and column
 
 
 def winograd_maps(padded: Node, filters: Node) -> Node:
     """For images (examples, rows, columns, inputs) of even sizes, and filters (3, 3, inputs, outputs)."""
     (examples, height, width, inputs), outputs = padded.shape, filters.shape[-1]
     tiles = examples, height // 2 - 1, width // 2 - 1
-    count = tiles[0] * tiles[1] * tiles[2]
 
-    taps = contiguous(filters.shape)
-    tap = Layout(taps.shape[2:], taps.strides[2:])
-    weights = [[nodes.view(filters, tap._replace(offset=(3 * i + j) * tap.size)) for j in range(3)] for i in range(3)]
-    right = _filled(
-        (16, inputs, outputs), _both_ways(_of_taps, weights), lambda i, j: tap._replace(offset=(4 * i + j) * tap.size)
-    )
+    taps = _both_ways(_of_taps, _grid(filters, 3, partial(_plane, (inputs, outputs), 3)))
+    right = _filled((16, inputs, outputs), taps, partial(_plane, (inputs, outputs), 4))
 
-    pixels = [[nodes.view(padded, _every_other(padded.shape, tiles, i, j)) for j in range(4)] for i in range(4)]
-    plane = contiguous((*tiles, inputs))
-    left = _filled(
-        (16, count, inputs),
-        _both_ways(_of_pixels, pixels),
-        lambda i, j: plane._replace(offset=(4 * i + j) * plane.size),
-    )
+    pixels = _both_ways(_of_pixels, _grid(padded, 4, partial(_every_other, padded.shape, tiles)))
+    left = _filled((16, prod(tiles), inputs), pixels, partial(_plane, (*tiles, inputs), 4))
 
-    products, part = nodes.matmul(left, right), contiguous((*tiles, outputs))
-    sums = [[nodes.view(products, part._replace(offset=(4 * i + j) * part.size)) for j in range(4)] for i in range(4)]
+    sums = _both_ways(_of_products, _grid(nodes.matmul(left, right), 4, partial(_plane, (*tiles, outputs), 4)))
     shape = examples, height - 2, width - 2, outputs
-    return _filled(shape, _both_ways(_of_products, sums), lambda i, j: _every_other(shape, tiles, i, j))
+    return _filled(shape, sums, partial(_every_other, shape, tiles))
 
 
 def _of_taps(a: Node, b: Node, c: Node) -> list[Node]:
@@ -61,13 +53,22 @@ def _both_ways(transform: Callable[..., list[Node]], grid: Grid) -> Grid:
     return [transform(*row) for row in zip(*columns, strict=True)]
 
 
+def _plane(shape: Shape, side: int, row: int, column: int) -> Layout:
+    """One of `side` by `side` arrays of a shape that follow each other."""
+    return contiguous(shape)._replace(offset=(side * row + column) * prod(shape))
+
+
 def _every_other(shape: Shape, tiles: Shape, row: int, column: int) -> Layout:
     """One place of each tile."""
     example, down, across, channel = contiguous(shape).strides
     return Layout((*tiles, shape[-1]), (example, 2 * down, 2 * across, channel), row * down + column * across)
 
 
-def _filled(shape: Shape, grid: Grid, region: Callable[[int, int], Layout]) -> Node:
+def _grid(x: Node, side: int, region: Regions) -> Grid:
+    return [[nodes.view(x, region(row, column)) for column in range(side)] for row in range(side)]
+
+
+def _filled(shape: Shape, grid: Grid, region: Regions) -> Node:
     """Writes that fill an array are one kernel, so the values of a grid share their sums."""
     whole = nodes.full(shape, 0, grid[0][0].dtype)
     for i, j in product(range(len(grid)), repeat=2):
