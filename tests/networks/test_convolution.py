@@ -68,6 +68,18 @@ def test_threads_change_no_bit_with_channels_last(rng, case):
     assert_close(results[0], in_torch(torch.tensor(x).double(), torch.tensor(weight).double(), *options))
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("case", ["depthwise, on rows that are walked down", "in Winograd's form"])
+def test_half_floats_are_rounded_once(rng, case, dtype):
+    """Sums of small whole numbers are exact in float32, in any form."""
+    (examples, channels, *size), filters, *options = CASES[case]
+    x = rng.integers(-9, 10, (examples, *size, channels)).transpose(0, 3, 1, 2)
+    weight, half = rng.integers(-9, 10, filters), getattr(nf, dtype)
+    want = in_torch(torch.tensor(x).double(), torch.tensor(weight).double(), *options).to(getattr(torch, dtype))
+    got = correlate(nf.asarray(x, half), nf.asarray(weight, half), *options)
+    np.testing.assert_array_equal(np.asarray(got.astype(nf.float32)), want.float().numpy())
+
+
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
 def test_batches_of_gradients_match_pytorch(rng, axes):
     images, filters, *options = CASES["grouped and dilated"]

@@ -234,7 +234,7 @@ class Tuning:
         )
         atoms = (atom for index in kernel.indexes() for atom in index.atoms())
         is_flat = not any(type(x) is not Axis and column in axes_of([of(x)]) for x in atoms)
-        return is_dense and is_flat and all(dtype.kind == "f" and dtype.itemsize > 2 for dtype, *_ in self.accesses)
+        return is_dense and is_flat and all(dtypes.is_floating(dtype) for dtype, *_ in self.accesses)
 
     def _gains_from_walking_down(self) -> bool:
         *_, row, column = self.parallel

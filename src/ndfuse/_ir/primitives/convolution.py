@@ -144,7 +144,7 @@ def _maps(images: Node, filters: Node, geometry: Geometry) -> Node:
 def _suits_winograd(images: Node, filters: Node, geometry: Geometry) -> bool:
     (inputs, groups, outputs), places = filters.shape[-3:], images.shape[0] * prod(geometry.maps)
     is_plain = (geometry.filters, geometry.strides, geometry.dilations, groups) == ((3, 3), (1, 1), (1, 1), 1)
-    if not is_plain or images.dtype != FLOAT32 or current_mode().device is not CPU:
+    if not is_plain or compute_dtype(images.dtype) != FLOAT32 or current_mode().device is not CPU:
         return False
     is_large = min(inputs, outputs) >= MIN_TILED_CHANNELS and places >= MIN_TILED_PLACES and min(geometry.maps) > 5
     return is_large and places * (inputs + outputs) <= MAX_TILED_ELEMENTS
