@@ -27,8 +27,6 @@ from ndfuse._ir.builder import Value
 
 ROWS = 6  # of results in registers
 DEPTH = 288  # the most terms in a block
-# A product of fewer rows waits for its right operand. Its blocks are shallow, so that more of each row is in flight.
-FEW_ROWS, SHALLOW_DEPTH = 2 * ROWS, 96
 TILE_ROWS = 43 * ROWS  # just over 256, since numbers of rows are so often multiples of that
 TILE_ROW_BYTES = 1024
 POINTERS = "scratch", "result", "left", "row_offsets", "left_terms", "right", "right_terms", "column_offsets"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ndfuse._backends.cpu.access import CACHE_LINE, Memory, Place
 from ndfuse._backends.cpu.llvm import Variable, typed
-from ndfuse._backends.cpu.multiply import DEPTH, FEW_ROWS, PACKING_BYTES, SHALLOW_DEPTH, TILE_ROW_BYTES, TILE_ROWS
+from ndfuse._backends.cpu.multiply import DEPTH, PACKING_BYTES, ROWS, TILE_ROW_BYTES, TILE_ROWS
 from ndfuse._backends.cpu.scope import Scope, steps_along
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.storage import rounded
@@ -19,6 +19,8 @@ from ndfuse._ir.primitives.comparison import WHERE
 
 BLAS_FROM, NARROW = 1 << 19, 128  # elements of a matrix, and of its shorter side
 HALVED_FROM = 1 << 26  # multiply-adds
+FEW_ROWS, UNCACHED_FROM = 3 * ROWS + 1, 1 << 17  # the second in elements of a right operand
+SHALLOW_DEPTH, MAX_SHALLOW_BLOCKS = 32, 128  # with more blocks, adding them up would lose accuracy
 _LANES = 4  # of offsets
 
 
@@ -72,9 +74,7 @@ class ProductTile:
         column_offsets = self._offsets(right_rest, column, bounds[column], most=TILE_ROW_BYTES // self.dtype.itemsize)
         routine = f.assign(f"inttoptr {typed(scope.numbers[-1])} to ptr")
         length, packing = scope.index(depth), f.scratch(PACKING_BYTES)
-        # It is decided by all the rows and not by this tile's, so that no result depends on the tiling.
-        shallow = DEPTH if right_term.coefficient(term) == 1 else SHALLOW_DEPTH  # a transpose has its runs along terms
-        most = f.select(scope.index(kernel.loops[-2].stops[0]) < FEW_ROWS, f.integer(shallow), DEPTH)
+        most = f.integer(DEPTH) if right_term.coefficient(term) == 1 else self._most_terms(length)
         blocks = (length + most - 1) / most
         block = ((length - 1) / blocks + 16) & -16
         with f.count(f.integer(0), length, block) as first:
@@ -86,6 +86,15 @@ class ProductTile:
             numbers = self.pitch, self.rows, last - first, self.columns, first, length - last
             arguments = [*(f"ptr {pointer}" for pointer in (packing, self.results, *pointers)), *map(typed, numbers)]
             f.line(f"call void {routine}({', '.join(arguments)})")
+
+    def _most_terms(self, length: Value) -> Value:
+        """In a block. A product of few rows waits for its right operand, and the processor follows only so many rows.
+
+        The whole product decides and not this tile, so that no result depends on the tiling.
+        """
+        f, (rows, columns) = self.f, (self.scope.index(loop.stops[0]) for loop in self.kernel.loops[-2:])
+        shallow = f.select(length <= SHALLOW_DEPTH * MAX_SHALLOW_BLOCKS, f.integer(SHALLOW_DEPTH), 3 * SHALLOW_DEPTH)
+        return f.select((rows < FEW_ROWS) & (length * columns >= UNCACHED_FROM), shallow, DEPTH)
 
     def _offsets(self, index: Index, axis: Axis, bounds: Sequence[Value], most: int) -> str:
         """A table of an index's values along an axis, with room to be read and written in whole vectors."""
