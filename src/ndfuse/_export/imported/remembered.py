@@ -6,6 +6,7 @@ The weights are operands like the inputs, so a write to one is seen by the next 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ndfuse._array.array import Array
@@ -16,7 +17,9 @@ from ndfuse._array.tape import may_recall
 from ndfuse._core.errors import REFUSALS, Error
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import changed_mode, current_mode, recording_all
+from ndfuse._ir import nodes
 from ndfuse._ir.node import Node
+from ndfuse._ir.primitives.bitwise import BITWISE_AND
 from ndfuse._ir.recorder import Check, Recorder
 from ndfuse._ir.scripts import is_free, nodes_between
 from ndfuse._runtime.evaluate import evaluate
@@ -34,15 +37,16 @@ class _Rehearsal(Recorder):
 
     def __init__(self) -> None:
         super().__init__()
-        self.conditions: list[Array] = []
+        self.conditions: list[Node] = []
 
     def check(self, check: Check) -> None:
         if check.condition.is_abstract:
-            self.conditions.append(from_node(check.condition))
+            self.conditions.append(check.condition)
+            self.keep((check.condition,))
 
 
 class _Learnt(NamedTuple):
-    """The outcome's operands are the call's and then the `constants`. It gives the results and the conditions."""
+    """The outcome's operands are the call's and then the `constants`. It gives the results, and whether any checks pass."""
 
     outcome: Outcome | None
     constants: tuple[Array, ...]
@@ -78,7 +82,8 @@ def _learn(walk: Walk, operands: Sequence[Array]) -> _Learnt:
     try:
         with recording_all(recorders=(rehearsal,), lazy=True, scope=None):
             stand_ins = list(map(stand_in_for, operands))
-            results = walk(stand_ins), rehearsal.conditions
+            outputs, checks = walk(stand_ins), rehearsal.conditions
+            results = outputs, [from_node(reduce(partial(nodes.apply, BITWISE_AND), checks))] if checks else []
         given, wanted = ([base_node(x) for x in arrays] for arrays in (stand_ins, [*results[0], *results[1]]))
         _fold_constants(nodes_between(set(given), wanted))
         stored = [x for x in nodes_between(set(given), wanted) if x.data is not None]
