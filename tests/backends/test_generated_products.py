@@ -35,6 +35,18 @@ def test_few_rows_against_rows_that_lie_near_far_or_pages_apart(rng, name, row_l
             assert_same(nf.asarray(a) @ y[:, -293:] + 0.0, a @ b[:, -293:] + 0.0)
 
 
+@pytest.mark.parametrize("rows", [2, 18, 19])
+def test_few_rows_in_wide_tiles_give_the_same_bits_on_any_threads(rng, rows):
+    a, b = rng.standard_normal((rows, 70), "float32"), rng.standard_normal((70, 9001), "float32")
+    x, results = nf.asarray(a), []
+    for y in (nf.asarray(b), nf.asarray(b, order="F")):
+        for threads in (1, 7):
+            with nf.config.override(num_threads=threads):
+                results.append(np.asarray(x @ y + 1))
+        np.testing.assert_array_equal(*results[-2:])
+        np.testing.assert_allclose(results[-1], a.astype(float) @ b + 1, rtol=0, atol=2e-5)
+
+
 @pytest.mark.parametrize("side", [True, False])
 def test_a_product_on_one_side_of_a_choice(rng, side):
     def program(xp, a, b, c):

@@ -21,6 +21,7 @@ BLAS_FROM, NARROW = 1 << 19, 128  # elements of a matrix, and of its shorter sid
 HALVED_FROM = 1 << 26  # multiply-adds
 FEW_ROWS, UNCACHED_FROM = 3 * ROWS + 1, 1 << 17  # the second in elements of a right operand
 SHALLOW_DEPTH, MAX_SHALLOW_BLOCKS = 32, 128  # with more blocks, adding them up would lose accuracy
+WIDE_ROW_BYTES = 1 << 13  # of a tile of few rows, since memory is quicker at long runs
 _LANES = 4  # of offsets
 
 
@@ -71,7 +72,7 @@ class ProductTile:
         left, right = (kernel.ops[k] for k in product.args)
         (left_term, left_rest), (right_term, right_rest) = (_split(load.at, term) for load in (left, right))
         row_offsets = self._offsets(left_rest, row, bounds[row], most=TILE_ROWS)
-        column_offsets = self._offsets(right_rest, column, bounds[column], most=TILE_ROW_BYTES // self.dtype.itemsize)
+        column_offsets = self._offsets(right_rest, column, bounds[column], most=WIDE_ROW_BYTES // self.dtype.itemsize)
         routine = f.assign(f"inttoptr {typed(scope.numbers[-1])} to ptr")
         length, packing = scope.index(depth), f.scratch(PACKING_BYTES)
         most = f.integer(DEPTH) if right_term.coefficient(term) == 1 else self._most_terms(length)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
 from ndfuse._backends.cpu.prefetch import Prefetch
+from ndfuse._backends.cpu.product import FEW_ROWS, WIDE_ROW_BYTES
 from ndfuse._backends.cpu.row_blocks import RowBlock
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.traffic import MAX_TILES, Tiling, Traffic
@@ -74,6 +75,7 @@ class _ProductTiles(NamedTuple):
 
     def sizes(self, extents: Sequence[int]) -> list[int]:
         (matrices, rows, columns), (terms, grain, widest) = extents, self
+        widest *= WIDE_ROW_BYTES // TILE_ROW_BYTES if rows < FEW_ROWS else 1
         worthwhile = max(matrices * rows * columns * (terms + TERM_SETUP) // PRODUCT_TILE_WORK, 1)
         threads = max(config.num_threads, 2)
         wanted = -(-min(worthwhile, TILES_PER_THREAD * threads) // matrices)
