@@ -46,7 +46,7 @@ class _Rehearsal(Recorder):
 
 
 class _Learnt(NamedTuple):
-    """The outcome's operands are the call's and then the `constants`. It gives the results, and whether any checks pass."""
+    """The outcome's operands are the call's and then the `constants`. It gives the results and a check."""
 
     outcome: Outcome | None
     constants: tuple[Array, ...]
