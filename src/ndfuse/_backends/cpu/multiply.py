@@ -27,8 +27,6 @@ from ndfuse._ir.builder import Value
 
 ROWS = 6  # of results in registers
 DEPTH = 288  # the most terms in a block
-# A product of fewer rows waits for its right operand. Its blocks are shallow, so that more of each row is in flight.
-FEW_ROWS, SHALLOW_DEPTH = 2 * ROWS, 96
 TILE_ROWS = 43 * ROWS  # just over 256, since numbers of rows are so often multiples of that
 TILE_ROW_BYTES = 1024
 POINTERS = "scratch", "result", "left", "row_offsets", "left_terms", "right", "right_terms", "column_offsets"
@@ -337,7 +335,7 @@ class _Multiplier:
         offsets, zero = range(0, width, lanes), f.widen(f.constant(0, dtype), lanes)
         totals = [[Variable(f, zero) for _ in offsets] for _ in starts]
         panel, source = self._packed(column), self._right_column(column) if packs else None
-        is_unrolled = len(starts) > 2 and not packs and ROWS * len(offsets) <= _MAX_UNROLLED
+        is_unrolled = len(starts) == ROWS and not packs and ROWS * len(offsets) <= _MAX_UNROLLED
         with self._stretches(strip, column, width) as (first, last):
             rest = last & -_UNROLL if is_unrolled else first
             for start, stop, count in [(first, rest, _UNROLL)] * is_unrolled + [(rest, last, 1)]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ndfuse._backends.cpu.multiply import ROWS, TILE_ROW_BYTES, TILE_ROWS, panel_width
 from ndfuse._backends.cpu.prefetch import Prefetch
+from ndfuse._backends.cpu.product import FEW_ROWS, WIDE_ROW_BYTES
 from ndfuse._backends.cpu.row_blocks import RowBlock
 from ndfuse._backends.cpu.target import Target
 from ndfuse._backends.cpu.traffic import MAX_TILES, Tiling, Traffic
@@ -23,8 +24,8 @@ TERM_SETUP = 16  # the rest of the work for one result, in the same
 MIN_PRODUCT_ROWS = 4 * ROWS
 TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
 MAX_UNEVEN = 1.1  # of the widest tile to the mean
-TERMS_PER_INSTRUCTION = 2
-SHORT_ROW = 16
+TERMS_PER_INSTRUCTION = 2  # for each lane, since a processor starts two multiply-adds at once
+SHORT_ROW = 16  # results; wider rows measured no quicker when walked down
 NEXT_ROW = Prefetch("turn", 1)
 
 
@@ -74,6 +75,7 @@ class _ProductTiles(NamedTuple):
 
     def sizes(self, extents: Sequence[int]) -> list[int]:
         (matrices, rows, columns), (terms, grain, widest) = extents, self
+        widest *= WIDE_ROW_BYTES // TILE_ROW_BYTES if rows < FEW_ROWS else 1
         worthwhile = max(matrices * rows * columns * (terms + TERM_SETUP) // PRODUCT_TILE_WORK, 1)
         threads = max(config.num_threads, 2)
         wanted = -(-min(worthwhile, TILES_PER_THREAD * threads) // matrices)

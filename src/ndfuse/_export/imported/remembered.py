@@ -6,6 +6,7 @@ The weights are operands like the inputs, so a write to one is seen by the next 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ndfuse._array.array import Array
@@ -16,7 +17,9 @@ from ndfuse._array.tape import may_recall
 from ndfuse._core.errors import REFUSALS, Error
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import changed_mode, current_mode, recording_all
+from ndfuse._ir import nodes
 from ndfuse._ir.node import Node
+from ndfuse._ir.primitives.bitwise import BITWISE_AND
 from ndfuse._ir.recorder import Check, Recorder
 from ndfuse._ir.scripts import is_free, nodes_between
 from ndfuse._runtime.evaluate import evaluate
@@ -34,18 +37,20 @@ class _Rehearsal(Recorder):
 
     def __init__(self) -> None:
         super().__init__()
-        self.conditions: list[Array] = []
+        self.conditions: list[Node] = []
 
     def check(self, check: Check) -> None:
         if check.condition.is_abstract:
-            self.conditions.append(from_node(check.condition))
+            self.conditions.append(check.condition)
+            self.keep((check.condition,))
 
 
 class _Learnt(NamedTuple):
-    """The outcome's operands are the call's and then the `constants`. It gives the results and the conditions."""
+    """The outcome's operands are the call's and then the `constants`. It gives the results and a check."""
 
     outcome: Outcome | None
-    constants: tuple[Array, ...] = ()
+    constants: tuple[Array, ...]
+    values: list[Node]  # of those, which nothing writes to
 
 
 class RememberedModel:
@@ -60,17 +65,15 @@ class RememberedModel:
         if all(mode.is_small(x.size) for x in (*inputs, *weights)):
             return None
         operands = (*(from_node(to_node(x), scalar=False) for x in inputs), *weights)
-        if plain_bases(operands) is None:
-            return None
         key = tuple(map(form_of, operands))
         if (learnt := self._learnt.get(key)) is None:
+            if None in key or plain_bases(operands) is None:
+                return None
             self._learnt.put(key, learnt := _learn(walk, operands))
-        if learnt.outcome is None:
-            return None
-        operands += learnt.constants
         with WRITING:
-            given = plain_bases(operands)
-            results, conditions = (None, ()) if given is None else learnt.outcome.repeat(operands, given, mode)
+            if learnt.outcome is None or (given := plain_bases(operands)) is None:
+                return None
+            results, conditions = learnt.outcome.repeat(operands + learnt.constants, given + learnt.values, mode)
         return results if all(conditions) else None
 
 
@@ -79,15 +82,16 @@ def _learn(walk: Walk, operands: Sequence[Array]) -> _Learnt:
     try:
         with recording_all(recorders=(rehearsal,), lazy=True, scope=None):
             stand_ins = list(map(stand_in_for, operands))
-            results = walk(stand_ins), rehearsal.conditions
+            outputs, checks = walk(stand_ins), rehearsal.conditions
+            results = outputs, [from_node(reduce(partial(nodes.apply, BITWISE_AND), checks))] if checks else []
         given, wanted = ([base_node(x) for x in arrays] for arrays in (stand_ins, [*results[0], *results[1]]))
         _fold_constants(nodes_between(set(given), wanted))
         stored = [x for x in nodes_between(set(given), wanted) if x.data is not None]
         with changed_mode(scope=None):
             constants = tuple(from_node(x, scalar=False) for x in stored)
-        return _Learnt(Outcome(results, [*stand_ins, *constants], given + stored, ()), constants)
+        return _Learnt(Outcome(results, [*stand_ins, *constants], given + stored, ()), constants, stored)
     except (Error, *REFUSALS):
-        return _Learnt(None)
+        return _Learnt(None, (), [])
 
 
 def _fold_constants(members: Sequence[Node]) -> None:
