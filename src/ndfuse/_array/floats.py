@@ -25,17 +25,19 @@ EXACT_OPERATIONS = {
     "less_equal": _LESS_EQUAL, "greater": _GREATER, "greater_equal": _GREATER_EQUAL, "power": _POWER,
 }  # fmt: skip
 
-_FLOAT64 = np.float64
+_FLOAT64, _INT64 = np.float64, np.int64
 _LEAST_EXACT, _EXACT_IN_FLOAT = -(1 << 53), 1 << 53
 
 
 def as_float(value: Any) -> Any:
-    """A float64 scalar's value, or a Python number that becomes a float64 beside one. Otherwise None."""
+    """A float64 scalar's value, or a Python number or int64 that becomes a float64 beside one. Otherwise None."""
     x = typecheck.as_array(value, ArrayState)
     if x is not None:
         value = x._value if x._size == 0 else None
     if type(value) is float or type(value) is _FLOAT64:
         return value
+    if type(value) is _INT64:
+        value = int(value)
     return value if type(value) is int and _LEAST_EXACT <= value <= _EXACT_IN_FLOAT else None
 
 
@@ -43,8 +45,10 @@ def of_floats(operation: int, a: Any, b: Any, mode: Mode) -> Any:
     """The result, or None if this is a case for NumPy. An operation on one number has it twice."""
     a = as_float(a)
     b = None if a is None else as_float(b)
-    if b is None or (type(a) is int and type(b) is int) or mode.is_strict:
+    if b is None or mode.is_strict:
         return None
+    if type(a) is int and type(b) is int and operation != _DIVIDE and operation != _SQRT:
+        return alone_with(_INT64(abs(a))) if operation == _ABSOLUTE else None
     x, y = intrinsics.as_double(a), intrinsics.as_double(b)
     if operation <= _MULTIPLY:
         return alone_with(x + y if operation == _ADD else x - y if operation == _SUBTRACT else x * y)
