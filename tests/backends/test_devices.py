@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 import pytest
-from gpus import opened
+from gpus import has_backend, opened
 from oracle import assert_same
 
 import ndfuse as nf
@@ -62,7 +62,8 @@ nf.zeros(3, device="cuda")
 
 
 def test_variable_sets_the_default_device():
-    pytest.importorskip("pyopencl")
+    if not has_backend("opencl"):
+        pytest.skip("there is no OpenCL device")
     assert run_python("import ndfuse as nf; print(nf.ones(2).device)", NDFUSE_DEVICE="opencl").stdout == "opencl:0\n"
     assert "NDFUSE_DEVICE must be" in run_python("import ndfuse", NDFUSE_DEVICE="opencl:99").stderr
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from cuda_source import also_compiled_as_cuda, ptx
-from gpus import weaker_device
+from gpus import has_backend, weaker_device
 from oracle import assert_same
 from programs import Program, data
 
@@ -33,6 +33,12 @@ from ndfuse._core.devices import find_device
 from ndfuse._core.errors import DeviceError, OutOfMemoryError
 from ndfuse._ir.index import Axis, of, ravel
 from ndfuse._runtime.backends import backend_for, kernel_code
+
+
+@pytest.fixture(autouse=True, scope="module")
+def driver():
+    if not has_backend("opencl"):
+        pytest.skip("there is no OpenCL device")
 
 
 @pytest.fixture
@@ -411,6 +417,14 @@ def test_a_build_log_gives_no_warning(monkeypatch, recwarn):
     backend = backend_for(find_device("opencl"))
     assert backend.load(backend.compile("__kernel void nothing() {}"), ["nothing"])
     assert not recwarn.list
+
+
+def test_a_driver_that_cannot_compile_has_no_device(monkeypatch):
+    build = cl.Program.build
+    monkeypatch.setattr(cl.Program, "build", lambda self, _, devices: build(self, ["-Dvoid=unknown_type"], devices))
+    monkeypatch.setattr(cl.device_type, "GPU", 0)
+    with pytest.raises(DeviceError, match=r"install a newer one.*BUILD_PROGRAM_FAILURE"):
+        opencl.find_devices()
 
 
 def test_having_no_device_is_explained(monkeypatch):

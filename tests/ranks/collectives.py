@@ -219,7 +219,7 @@ def check_ranks_divide_the_cores():
 def check_a_result_is_on_its_operands_device():
     compiled = nf.compile(lambda x: all_reduce(x * 2) + 1)
     for turn in range(3):
-        x = nf.full(3, turn, nf.float32, device="opencl")
+        x = nf.full(3, turn, nf.float32, device=nf.devices()[-1])
         for result in (all_reduce(x * 2) + 1, compiled(x)):
             assert result.device == x.device
             assert_same(result, np.full(3, 2 * turn * SIZE + 1, "float32"))

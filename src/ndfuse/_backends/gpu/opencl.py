@@ -35,7 +35,27 @@ def find_devices() -> list[cl.Device]:
     if not found:
         names = ", ".join(platform.name for platform in platforms)
         raise DeviceError(f"no OpenCL platform ({names}) has a device that compiles OpenCL C 1.2; {_INSTALL}")
-    return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+    failures = {device: _failure_to_compile(device) for device in found}
+    if all(failures.values()):
+        raise DeviceError(f"the driver compiles nothing for this processor; install a newer one. {failures[found[0]]}")
+    return sorted((x for x in found if not failures[x]), key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def _failure_to_compile(device: cl.Device) -> str:
+    """A driver for the CPU lists a processor that is newer than its compiler, as PoCL 3.0 does AMD's Zen 5."""
+    if device.type & cl.device_type.GPU:
+        return ""
+    try:
+        _built(cl.Program(cl.Context([device]), "kernel void nothing(void) {}"), [], device)
+    except cl.Error as error:
+        return " ".join(str(error).split())
+    return ""
+
+
+def _built(program: cl.Program, options: list[str], device: cl.Device) -> cl.Program:
+    """pyopencl warns of any build log, and NVIDIA's driver writes one even when warnings are off."""
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        return program.build(options, [device])
 
 
 def _is_usable(device: cl.Device) -> bool:
@@ -96,17 +116,12 @@ class OpenClBackend(GpuBackend):
             f"{self.total_memory / 2**30:.1f} GiB{missing}"
         )
 
-    def _built(self, *source: Any) -> cl.Program:
-        """pyopencl warns of any build log, and NVIDIA's driver writes one even when warnings are off."""
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return cl.Program(self.queue.context, *source).build(self.options, [self.device])
-
     def compile(self, text: str) -> bytes:
-        program = self._built(text)
+        program = _built(cl.Program(self.queue.context, text), self.options, self.device)
         return bytes(program.binaries[program.devices.index(self.device)])
 
     def load(self, binary: bytes, entries: Sequence[str]) -> dict[str, cl.Kernel]:
-        program = self._built([self.device], [binary])
+        program = _built(cl.Program(self.queue.context, [self.device], [binary]), self.options, self.device)
         return {entry: cl.Kernel(program, entry) for entry in entries}
 
     def calls(self, function: cl.Kernel, step: Pass, handles: Sequence[Any], structure: bytes | None) -> list[Call]:
