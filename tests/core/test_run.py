@@ -66,6 +66,24 @@ def test_only_the_programs_own_imports_change(python):
     assert (done.stderr, done.stdout) == ("", "ndfuse ndfuse ndfuse numpy numpy mine\nndfuse\n")
 
 
+def test_isinstance_answers_as_it_does_with_numpy(python):
+    script = """
+        import numbers, numpy as np
+        from beside import is_number
+        from scipy.linalg import expm
+
+        kinds = float, int, bool, complex, np.ndarray, np.float64, np.float32, np.floating, np.integer, np.generic
+        kinds += numbers.Real, numbers.Integral, (list, (np.ndarray,)), np.ndarray | None, int | float, ()
+        x = np.arange(100_000.0)
+        scalars = x[1], (x * 2).sum(), x.astype("float32")[1], x.argmax(), x.any(), (x * 1j)[1]
+        for value in *scalars, x, np.array(1.0), expm(np.eye(2)), np.array(["a"]), 1.0, [], None:
+            print([isinstance(value, kind) for kind in kinds], is_number(value))
+    """
+    files = {"main.py": script, "beside.py": "import numpy\ndef is_number(x): return isinstance(x, (int, float))"}
+    want, got = python(files, "main.py"), python(files, "-m", "ndfuse", "run", "main.py")
+    assert (got.stderr, got.stdout) == ("", want.stdout) and want.stdout.count("\n") == 13
+
+
 def test_a_script_runs_as_it_does_under_python(python):
     script = """
         import pickle, sys

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ndfuse._core.settings import config
+from ndfuse._runner import instances
 
 _NEVER_REDIRECTED = ("ndfuse", "numpy")
 
@@ -61,6 +62,7 @@ def _counterpart(name: str, wanted: Sequence[str], theirs: ModuleType) -> Module
 def redirect(program: Program) -> Callable[[], None]:
     """Returns what undoes it. The program also draws NumPy's random numbers, unless the user has chosen a stream."""
     original, stream = builtins.__import__, config.random
+    modules: dict[int, Any] = {}  # the globals of those that have imported NumPy
 
     def redirecting_import(
         name: str,
@@ -73,11 +75,17 @@ def redirect(program: Program) -> Callable[[], None]:
         # whoever called it, and then looks for the module in `sys.modules`.
         module = original(name, globals, locals, fromlist or (), level)
         if level == 0 and name.partition(".")[0] == "numpy" and program.owns(globals):
+            if type(globals) is dict:
+                modules[id(globals)] = globals
+                globals.setdefault("isinstance", instances.isinstance)
             return _counterpart(name, fromlist or (), module)
         return module
 
     def undo() -> None:
         builtins.__import__, config.random = original, stream
+        for names in modules.values():
+            if names.get("isinstance") is instances.isinstance:
+                del names["isinstance"]
 
     builtins.__import__ = redirecting_import
     if not os.environ.get("NDFUSE_RANDOM"):
