@@ -210,3 +210,40 @@ def test_extremes_take_no_dtype_at_any_size(any_mode, name):
 def test_deleting_the_shape_is_an_attribute_error():
     with pytest.raises(AttributeError):
         del nf.ones(2).shape
+
+
+OUT_CALLS = {
+    "ufunc": lambda xp, x, out: xp.add(x[0], x[1], out=out),
+    "by position": lambda xp, x, out: xp.multiply(x[0], 2, out),
+    "one operand": lambda xp, x, out: xp.negative(out[::-1], out),
+    "broadcast": lambda xp, x, out: xp.subtract(x[0, :1], 1, out=out),
+    "sum": lambda xp, x, out: xp.sum(x, axis=0, out=out),
+    "cumsum": lambda xp, x, out: xp.cumsum(out, out=out),
+    "take": lambda xp, x, out: xp.take(x, [4, 0, 2], out=out),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", OUT_CALLS)
+def test_out_is_written_in_place_and_given_back(any_mode, name, dtype):
+    def program(xp, x):
+        base = xp.arange(6, dtype=dtype)
+        out = base[::2]
+        earlier = out * 2
+        return OUT_CALLS[name](xp, x, out) is out, base, earlier
+
+    agree(program, np.arange(9.0).reshape(3, 3))
+
+
+@pytest.mark.parametrize("name", OUT_CALLS)
+def test_read_only_out_is_refused(any_mode, name):
+    out = nf.zeros(3)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        OUT_CALLS[name](nf, nf.ones((3, 3)), out)
+    assert_same(out, np.zeros(3))
+
+
+@pytest.mark.parametrize("bounds", [(0, 1, 0.1), (1, 0, -0.3), (1, 0, 0.5), (2, 11, 3), (0.5, 3, 1), (-3, 4), (5,)])
+def test_arange_of_plain_numbers(any_mode, bounds):
+    assert_same(nf.arange(*bounds), np.arange(*bounds))

@@ -6,7 +6,8 @@ from ndfuse._array.cell cimport Cell
 from ndfuse._array.floats cimport of_floats
 from ndfuse._array.heat cimport Heat
 from ndfuse._array.lengths cimport Lengths
-from ndfuse._array.state cimport ArrayState, Classes, alone_with, own_cell, peek, shape_of, size_of, strong_value
+from ndfuse._array.state cimport ArrayState, Classes, alone_with, is_writeable, own_cell, peek, shape_of, size_of
+from ndfuse._array.state cimport strong_value
 from ndfuse._array.tape cimport Remembered
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.node cimport Node
@@ -16,10 +17,10 @@ cdef Cell ALONE
 cdef Heat HEAT
 cdef Lengths LENGTHS
 cdef Classes CLASSES
-cdef set OUR_CLASSES
+cdef set ACCELERATORS, OUR_CLASSES
 cdef dict CLASS_FOR
 cdef object CPU, FLOAT64, NDARRAY, NO_OPERAND, _run_on_main, _run_on_scalars
-cdef frozenset CONSTANTS, NUMBERS
+cdef frozenset COMPLEX, CONSTANTS, NUMBERS
 cdef double EMPTY, MIDDLING, _FOREIGN
 cdef list TRUTHS
 cdef object FLOAT32, _FALSE, _POWER, _SQUARE, _TRUE, _UFUNC
@@ -87,11 +88,12 @@ cdef class Gated(Remembered):
     @cython.locals(x=ArrayState)
     cdef _view_at_once(self, tuple args, dict kwargs, Mode mode)
 
-    @cython.locals(hosts=list)
+    @cython.locals(hosts=list, others=dict, has_dtype=bint)
     cdef _at_once(self, tuple args, dict kwargs, Mode mode, bint is_main)
 
 @cython.locals(x=ArrayState)
 cpdef raw_host(value)
+cpdef stored_in(out, result)
 
 @cython.locals(size=double)
 cdef double _elements_of(shape) except -2
@@ -104,9 +106,17 @@ cdef double _joined(double first, double second) noexcept
 cdef double _largest(values, int nesting) except -2
 cdef _to_numpy(values, list hosts)
 
+@cython.locals(count=Py_ssize_t)
+cdef _options_to_numpy(dict options, list hosts)
+cdef bint _holds_complex(values) except -1
+cdef bint _is_held(dtype) except -1
+
 @cython.locals(is_new=bint, is_ours=bint)
 cdef _from_numpy(result, list hosts, Mode mode)
 
 cdef class GatedUfunc:
     cdef readonly Gated _gate
     cdef readonly Py_ssize_t _arity
+
+cdef class GatedFunction:
+    cdef readonly Gated _gate

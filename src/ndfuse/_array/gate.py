@@ -30,15 +30,16 @@ from ndfuse._array.state import (
     OUR_CLASSES,
     ArrayState,
     alone_with,
+    is_writeable,
     own_cell,
     peek,
     shape_of,
     size_of,
     strong_value,
 )
-from ndfuse._array.tape import CONSTANTS, MAX_ITEMS, NO_OPERAND, NUMBERS, Remembered
+from ndfuse._array.tape import COMPLEX, CONSTANTS, MAX_ITEMS, NO_OPERAND, NUMBERS, Remembered
 from ndfuse._core import host_loops, intrinsics
-from ndfuse._core.devices import CPU
+from ndfuse._core.devices import ACCELERATORS, CPU
 from ndfuse._core.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType
 from ndfuse._core.errors import REFUSALS
 from ndfuse._core.mode import Mode, current_mode
@@ -415,7 +416,11 @@ class Gated(Remembered):
         return view_of_host(x, host, part, mode) if type(part) is NDARRAY else None
 
     def _at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode, is_main: bool) -> Any:
-        if len(args) > self.out_position or (kwargs and kwargs.get("out") is not None):
+        if kwargs and kwargs.get("out") is not None:
+            others = kwargs.copy()
+            out = others.pop("out")
+            return None if "dtype" in others else stored_in(out, self._at_once(args, others, mode, is_main))
+        if len(args) > self.out_position:
             return None
         if self.is_inner_product and len(args) == 2 and not kwargs:
             product = host_loops.inner_product(raw_host(args[0]), raw_host(args[1]))
@@ -423,19 +428,16 @@ class Gated(Remembered):
                 return _adopted(product, mode)
         hosts: list[Any] = []
         operands = _to_numpy(args, hosts)
-        options = _to_numpy(tuple(kwargs.values()), hosts) if kwargs else ()
+        options = _options_to_numpy(kwargs, hosts) if kwargs else kwargs
         if operands is None or options is None:
             return None
-        if (len(args) > self.dtype_position or (kwargs and kwargs.get("dtype") is not None)) and _holds_complex(
-            operands
-        ):
+        has_dtype = len(args) > self.dtype_position or (kwargs and kwargs.get("dtype") is not None)
+        if has_dtype and _holds_complex(operands):
             return None  # NumPy warns if the dtype drops the imaginary parts
         run = numpy_runner(mode, is_main)
         try:
             if kwargs:
-                return _from_numpy(
-                    run(self.reference, *operands, **dict(zip(kwargs, options, strict=True))), hosts, mode
-                )
+                return _from_numpy(run(self.reference, *operands, **options), hosts, mode)
             if len(args) == 1:
                 return _from_numpy(run(self.reference, operands[0]), hosts, mode)
             if len(args) == 2:
@@ -451,6 +453,31 @@ def raw_host(value: Any) -> Any:
     if x is None:
         return value
     return x._value if x._stamp is x._cell.host else small_host(x)
+
+
+def stored_in(out: Any, result: Any) -> Any:
+    """`out` with a result's elements, if it takes no cast, broadcast or error to put them there. Otherwise None."""
+    if type(out) is not CLASSES.array or type(result) is not CLASSES.array or ACCELERATORS:
+        return None
+    if out.dtype is not result.dtype or shape_of(out) != shape_of(result) or not is_writeable(out):
+        return None
+    out[...] = result
+    return out
+
+
+def small_result(size: float, reference: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The new array that NumPy makes, for a function that must first work out its `size`. None if it is large.
+
+    That leaves the call to the function itself, which also has the better message for whatever NumPy refuses.
+    """
+    mode, hosts = current_mode(), list[Any]()
+    operands = _to_numpy(args, hosts) if mode.is_small(size) else None
+    if operands is None:
+        return None
+    try:
+        return _from_numpy(_SILENT.copy().run(reference, *operands, **kwargs), hosts, mode)
+    except REFUSALS:
+        return None
 
 
 def _elements_of(shape: Any) -> float:
@@ -520,10 +547,22 @@ def _to_numpy(values: Any, hosts: list[Any]) -> Any:
     return converted
 
 
-def _holds_complex(argument: Any) -> bool:
-    if type(argument) is list or type(argument) is tuple:
-        return any(map(_holds_complex, argument))
-    return argument.dtype.kind == "c" if isinstance(argument, (NDARRAY, np.generic)) else type(argument) is complex
+def _options_to_numpy(options: dict[str, Any], hosts: list[Any]) -> Any:
+    count = len(hosts)
+    values = _to_numpy(options.values(), hosts)
+    if values is None:
+        return None
+    return options if len(hosts) == count else dict(zip(options, values, strict=True))
+
+
+def _holds_complex(values: Any) -> bool:
+    for value in values:
+        kind = type(value)
+        if kind is NDARRAY:
+            kind = intrinsics.array_dtype(value).type
+        if kind in COMPLEX or ((kind is list or kind is tuple) and _holds_complex(value)):
+            return True
+    return False
 
 
 def _is_held(dtype: Any) -> bool:
@@ -563,8 +602,24 @@ class GatedUfunc:
         self._gate, self._arity = gate, arity
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and len(args) == self._arity > 0:
-            result = self._gate.elementwise(args[0], args[1] if self._arity == 2 else NO_OPERAND)
+        count, arity = len(args) + len(kwargs), self._arity
+        has_out = count == arity + 1 and ("out" in kwargs or not kwargs) and not current_mode().is_strict
+        if arity and (has_out or count == arity == len(args)) and len(args) >= arity:
+            result = self._gate.elementwise(args[0], args[1] if arity == 2 else NO_OPERAND)
+            if has_out and result is not None:
+                result = stored_in(kwargs["out"] if kwargs else args[arity], result)
             if result is not None:
                 return result
         return self._gate.general(*args, **kwargs)
+
+
+class GatedFunction:
+    """Its call is its gate's, with no Python between."""
+
+    __slots__ = ("_gate",)
+
+    def __init__(self, gate: Gated) -> None:
+        self._gate = gate
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._gate.call(args, kwargs)

@@ -28,7 +28,7 @@ class Scalar(Array):
         return ops.conversion.operand(_PYTHON_TYPES[cls](value))
 
     def __hash__(self) -> int:  # type: ignore[override]
-        value = self.item()
+        value = self._value if type(self._value) in (float, np.int64) else self.item()
         return hash(value) if value == value else 0  # each NaN from `item` is a new object, with a new hash
 
     def __setitem__(self, key: Any, value: Any) -> None:

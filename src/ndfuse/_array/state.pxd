@@ -43,6 +43,7 @@ cpdef new_array(kind, Cell cell, view, Form form, Mode mode)
 cpdef in_memory_order(host)
 cpdef Cell own_cell(ArrayState x)
 cpdef view_of(ArrayState x)
+cpdef bint is_writeable(ArrayState x) except -1
 cpdef set_view(ArrayState x, view)
 cpdef take_view(ArrayState x, view)
 

@@ -222,6 +222,12 @@ def view_of(x: ArrayState) -> View:
     return view
 
 
+def is_writeable(x: ArrayState) -> bool:
+    """Working out a missing view would take several times as long as a small write."""
+    host, view = x._value, x._view
+    return type(x) not in SCALARS and bool(host.flags.writeable if view is None else view[2])
+
+
 def set_view(x: ArrayState, view: View) -> None:
     """Change how an array itself reads its base."""
     view_of(x)

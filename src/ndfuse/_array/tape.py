@@ -41,7 +41,7 @@ NUMBERS: frozenset[type] = frozenset(
 CONSTANTS = frozenset({str, NoneType, EllipsisType, type, range, *[type(x) for x in dtypes.ALL]})
 
 _FLOAT64 = np.float64
-_COMPLEX = frozenset({complex, np.complex64, np.complex128})
+COMPLEX = frozenset({complex, np.complex64, np.complex128})
 _NEVER, _BY_VALUE = object(), object()
 _CALLS = Memo(4096)  # a recipe, one of those two, or the sightings so far
 _PAIRS = NumberMemo(4096)
@@ -268,7 +268,7 @@ def _describe(values: Any, parts: list[Any], operands: list[Any]) -> bool:
         if kind is int or kind in CONSTANTS:
             parts.append(value)
         elif kind in NUMBERS:
-            parts.append(value if value and value == value and kind not in _COMPLEX else _bits(value))
+            parts.append(value if value and value == value and kind not in COMPLEX else _bits(value))
         elif (
             (kind is not tuple and kind is not list)
             or len(values) + len(parts) > 8 * MAX_ITEMS

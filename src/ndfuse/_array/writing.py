@@ -23,7 +23,7 @@ from ndfuse._array.cell import ALONE, Cell, keep_for_good
 from ndfuse._array.exports import EXPORTING
 from ndfuse._array.gate import is_small
 from ndfuse._array.leases import leased
-from ndfuse._array.state import SCALARS, View
+from ndfuse._array.state import SCALARS, View, is_writeable
 from ndfuse._core.devices import ACCELERATORS, CPU, mixed_devices
 from ndfuse._core.dtypes import CANONICAL, HostArray, warn_of_cast
 from ndfuse._core.errors import ArgumentError, TraceError
@@ -37,8 +37,7 @@ _SHARED_WRITE = "a write to shared memory"
 
 
 def check_writeable(x: Array, call: str) -> None:
-    host, view = x._value, x._view  # working out a missing view would take several times as long as a small write
-    if type(x) in SCALARS or not (host.flags.writeable if view is None else view.writeable):
+    if not is_writeable(x):
         what = "a scalar" if type(x) in SCALARS else "a read-only view, such as a broadcast or a sliding window"
         raise ArgumentError(f"{call}: the destination is read-only: it is {what}")
 

@@ -92,6 +92,13 @@ def _eig(a: Any, vectors: bool, call: str) -> list[Array]:
     return [part.real.copy() for part in results]
 
 
+def _numpy_eig(a: Any) -> EigResult:
+    values, vectors = np.linalg.eig(a)
+    is_real = a.dtype.kind != "c" and not values.imag.any()
+    return EigResult(values.real, vectors.real) if is_real else EigResult(values, vectors)
+
+
+@gated(_numpy_eig)
 def eig(a: Any) -> EigResult:
     """The eigenvalues of a square matrix, and its right eigenvectors as columns.
 

@@ -39,7 +39,7 @@ __array_api_version__ = API_VERSIONS[-1]
 
 def _described(a: Any) -> Any:
     """Something with the shape and dtype of `a`, which may hold what our arrays cannot, such as strings."""
-    return operand(a) if isinstance(a, Array) or holds_arrays(a) else memory_of(a)
+    return a if isinstance(a, Array) else operand(a) if holds_arrays(a) else memory_of(a)
 
 
 def shape(a: Any) -> shapes.Shape:
@@ -56,6 +56,8 @@ def ndim(a: Any) -> int:
 def size(a: Any, axis: Any = None) -> int:
     """The number of elements, in all or along some axes."""
     extents = shape(a)
+    if axis is None:
+        return prod(extents)
     return prod(extents[k] for k in shapes.normalize_axes(axis, len(extents), "size"))
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import update_wrapper, wraps
 from inspect import unwrap
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from ndfuse._array.gate import GatedFunction
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.state import NDARRAY, OUR_CLASSES
 from ndfuse._core.devices import ACCELERATORS
@@ -102,17 +103,24 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str, *, dro
         theirs = _astype if reference is np.astype else getattr(reference, "_implementation", reference)
         return call_on_host(theirs, name, args, kwargs)
 
-    call = gate_around(function, general, name).call
+    gate = gate_around(function, general, name)
+    call = gate.call
 
     @wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
         return call(args, kwargs)
 
+    entry._own_gate = gate  # type: ignore[attr-defined]
     return cast(F, entry)
 
 
-class _Builtin(staticmethod):  # type: ignore[type-arg]
+class _Builtin(GatedFunction):
     """A function that a class can keep as an attribute without its becoming a method, as with NumPy's builtins."""
+
+    def __init__(self, entry: Any) -> None:
+        super().__init__(entry._own_gate)
+        self.__name__, self.__func__ = entry.__name__, entry
+        update_wrapper(self, entry, updated=())
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self

@@ -6,10 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host
-from ndfuse._array.gate import Gated, is_small, small_host
-from ndfuse._core.mode import silently
+from ndfuse._array.gate import Gated
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,8 +22,7 @@ def gated(
     """Have a pure function's calls remembered, and its small ones made by NumPy's `reference`, if it has one.
 
     A reference suits a function that returns new arrays, of a size that follows from its arrays, and writes only to
-    `out`. A call with `out`, or one that NumPy refuses, goes to the function itself. A function that gives a view has
-    a `viewer` instead.
+    `out`. A call that NumPy refuses goes to the function itself. A function that gives a view has a `viewer` instead.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -61,21 +57,3 @@ def gate_around(function: Callable[..., Any], general: Callable[..., Any], name:
         gate.result_size, gate.out_position, gate.viewer = inner.result_size, inner.out_position, inner.viewer
         gate.dtype_position, gate.takes_shape = inner.dtype_position, inner.takes_shape
     return gate
-
-
-def small_result(size: int, reference: Callable[..., Any], *args: Any, **kwargs: Any) -> Array | None:
-    """The new array that NumPy makes, for a function whose result takes its `size` from numbers. None if it is large.
-
-    That leaves the call to the function itself, which also has the better message for whatever NumPy refuses.
-    """
-    if not is_small(size):
-        return None
-    operands = []
-    for argument in args:
-        if isinstance(argument, Array) and (argument := small_host(argument)) is None:
-            return None
-        operands.append(argument)
-    try:
-        return from_host(silently(reference, *operands, **kwargs))
-    except (TypeError, ValueError, OverflowError):
-        return None

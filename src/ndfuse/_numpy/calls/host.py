@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.exports import as_numpy
 from ndfuse._array.mirrors import same_bits
 from ndfuse._array.placement import placed
-from ndfuse._array.scalar import Scalar
+from ndfuse._array.state import SCALARS
 from ndfuse._array.writing import share, write
 from ndfuse._core import dtypes, numpy_writers
 from ndfuse._core.devices import CPU
@@ -35,15 +36,16 @@ _VIEW_MAKERS = (
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
     """Apply a function to the leaves of sequences and dicts. A container in which nothing changes is kept."""
-    if type(value) in _PLAIN:
+    kind = type(value)
+    if kind in _PLAIN:
         return value
-    if not isinstance(value, SEQUENCES) and type(value) is not dict:
+    if kind is not dict and not issubclass(kind, SEQUENCES):
         return function(value)
-    old = value.values() if type(value) is dict else value
+    old = value.values() if kind is dict else value
     new = [map_nested(function, item) for item in old]
-    if all(before is after for before, after in zip(old, new, strict=True)):
+    if all(map(is_, old, new)):
         return value
-    if type(value) is dict:
+    if kind is dict:
         return dict(zip(value, new, strict=True))
     return getattr(value, "_make", tuple)(new) if isinstance(value, tuple) else new
 
@@ -77,7 +79,7 @@ class _Loan:
             purpose += f", which follows the rules of the {self.ruled.__name__} beside it; nf.asarray would drop those"
         for key, x in self._arrays.items():
             value = export(x, purpose)
-            if isinstance(x, Scalar):
+            if type(x) in SCALARS:
                 self._lent[key] = value
                 continue
             lent = linked(x) if makes_views else snapshot(x)

@@ -35,9 +35,11 @@ from ndfuse._runtime.backends import accelerator_for, host_copy
 __all__ = ["array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype", "copy", "fromiter"]
 
 NUMPY_DTYPES = frozenset(dtypes.ALL) - {dtypes.BFLOAT16}  # those that small calls may leave to NumPy
+_numpy_array = np.array  # a module with `__getattr__` is slow to look into
 _SHORT_LIST = 16
 _SENT_DIRECTLY = 1 << 20  # bytes from which waiting for an upload costs less than a copy to upload from
 _SEQUENCES = frozenset({list, tuple})
+_COPIED = _SEQUENCES | {np.ndarray}
 
 
 def check_device(device: Any) -> None:
@@ -220,10 +222,11 @@ def asarray(
 
     Foreign memory is copied, unless `copy` is False: then it is shared, and each side sees the other's writes.
     """
-    if type(a) is Array and dtype is order is device is copy is None:
-        return a
-    if type(a) in _SEQUENCES and order is device is copy is None:
-        return array(a) if dtype is None else array(a, dtype)
+    if order is device is copy is None:
+        if type(a) is Array and (dtype is None or dtypes.as_dtype(dtype) is a.dtype):
+            return a
+        if type(a) in _COPIED:
+            return array(a) if dtype is None else array(a, dtype)
     check_device(device)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(a, Array):
@@ -278,7 +281,7 @@ def listed_as_array(x: Any) -> Any:
         return x
 
 
-@gated(lambda data, dtype=None: np.array(data, dtype))  # the other arguments may ask for no copy
+@gated(lambda data, dtype=None: _numpy_array(data, dtype))  # the other arguments may ask for no copy
 def array(
     object: Any,
     dtype: Any = None,

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array.array import Array
+from ndfuse._array.gate import small_result
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import ArgumentError
 from ndfuse._numpy.calls.entry import entered
-from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.creation.conversion import array, astype, operand
 from ndfuse._numpy.creation.creation import empty, iota
 from ndfuse._numpy.creation.ranges import arange, linspace

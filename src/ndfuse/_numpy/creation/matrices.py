@@ -8,10 +8,11 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
+from ndfuse._array.gate import small_result
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, INT64
 from ndfuse._core.errors import ShapeError
-from ndfuse._numpy.calls.gated import gated, small_result
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, check_device, copy, operand
 from ndfuse._numpy.creation.creation import iota, zeros
 from ndfuse._numpy.elementwise.broadcasting import promote

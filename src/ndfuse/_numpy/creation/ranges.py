@@ -11,14 +11,13 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import export, from_host, host_of
 from ndfuse._array.demands import require
-from ndfuse._array.gate import is_small
+from ndfuse._array.gate import is_small, small_result
 from ndfuse._array.scalar import RealScalar
 from ndfuse._array.state import wrap
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ZeroStepError, translated
 from ndfuse._core.mode import silently
-from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.creation.conversion import asarray, astype, check_device, operand
 from ndfuse._numpy.creation.creation import iota
 from ndfuse._numpy.elementwise.broadcasting import WEAK, promote
@@ -59,15 +58,21 @@ def _progression(start: Any, step: Any, length: int, dtype: DType) -> Array:
     return values if head_follows_rule else concatenate([from_host(head), values[2:]])
 
 
+def _is_plain_number(x: Any) -> bool:
+    return (type(x) is float or type(x) is int) and -(2**62) < x < 2**62
+
+
 def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None) -> Array:
     """Evenly spaced values from `start` up to, and not including, `stop`. One bound alone is the stop."""
-    if stop is step is dtype is device is None and type(start) is int and 0 <= start < 2**62 and is_small(start):
-        return wrap(np.arange(start))
-    whole = step is dtype is device is None and type(start) is type(stop) is int
-    if whole and -(2**62) < start <= stop < 2**62 and is_small(stop - start):
-        return wrap(np.arange(start, stop))
+    first, last = given = (0, start) if stop is None else (start, stop)
+    if dtype is device is None and type(first) is type(last) is int and step is None:
+        if -(2**62) < first <= last < 2**62 and is_small(last - first):
+            return wrap(np.arange(first, last))
+    elif dtype is device is None and all(map(_is_plain_number, (first, last, step))) and step:
+        small = small_result((last - first) / step, np.arange, first, last, step)
+        if small is not None:
+            return small
     check_device(device)
-    given = (0, start) if stop is None else (start, stop)
     if any(isinstance(x, Array) and x.shape for x in (*given, step)):
         raise ArgumentError("arange: the start, stop and step must be numbers, not arrays with axes")
     for x in (given[0], step):

@@ -272,17 +272,13 @@ _OMITTED = object()  # None is a value that NumPy can choose
 def where(condition: Any, /) -> tuple[Array, ...]: ...
 @overload
 def where(condition: Any, x: Any, y: Any, /) -> Array: ...
+@gated(np.where)
 def where(condition: Any, x: Any = _OMITTED, y: Any = _OMITTED, /) -> Any:
     """`x` where the condition holds, and `y` elsewhere. With the condition alone, `nonzero`."""
-    if y is not _OMITTED:
-        return _choose(condition, x, y)
-    if x is not _OMITTED:
+    if x is _OMITTED:
+        return ops.nonzero(condition)
+    if y is _OMITTED:
         raise ArgumentError("where: give both x and y, or neither")
-    return ops.nonzero(condition)
-
-
-@gated(np.where)
-def _choose(condition: Any, x: Any, y: Any) -> Array:
     choices = weak_or_array(x), weak_or_array(y)
     dtype = common_dtype(choices)
     operands = (operand(condition), *(wrapped(choice, dtype) for choice in choices))

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import WRITING, view_of
-from ndfuse._array.gate import Gated, GatedUfunc
+from ndfuse._array.bridge import WRITING
+from ndfuse._array.gate import Gated, GatedUfunc, stored_in
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.subclasses import Subclassed, call_keeping_class_of_scalars
 from ndfuse._array.tape import NO_OPERAND
@@ -173,8 +173,7 @@ class ufunc(GatedUfunc, Generic[Result]):
         return self.loop([weak_or_array(x) for x in operands])
 
     def _deliver(self, result: Any, out: Any, where: Any, casting: str) -> Any:
-        if where is True and type(out) is Array and self.nout == 1 and _is_like(result, out):
-            out[...] = result
+        if where is True and stored_in(out, result) is not None:
             return out
         name = self.__name__
         results = list(result) if self.nout > 1 else [result]
@@ -234,10 +233,6 @@ def _casts_a_number(kinds: Sequence[Any], loop: Sequence[DType]) -> bool:
         isinstance(kind, type) and np.dtype(kind) != dtype and not (loop[-1] == BOOL and dtype.kind in "biu")
         for kind, dtype in zip(kinds, loop, strict=False)
     )
-
-
-def _is_like(result: Array, target: Array) -> bool:
-    return result.dtype is target.dtype and result.shape == target.shape and view_of(target).writeable
 
 
 def _masked(result: Array, where: Any, out: Any, casting: str, call: str) -> Array:

@@ -197,9 +197,11 @@ def _over_pairs(a: Array, b: Array, a_axes: Sequence[int], b_axes: Sequence[int]
 @gated(np.dot, product_size)
 def dot(a: Any, b: Any, out: Any = None) -> Array:
     """The sum of products over the last axis of `a` and the last but one of `b`, or its only one. Numbers multiply."""
+    if out is not None:
+        return deliver(dot(a, b), out, "dot")
     x, y = operand(a), operand(b)
     pairs = ([x.ndim - 1], [max(y.ndim - 2, 0)]) if x.ndim and y.ndim else ([], [])
-    return deliver(_over_pairs(x, y, *pairs, "dot"), out, "dot")
+    return _over_pairs(x, y, *pairs, "dot")
 
 
 @gated(np.inner)

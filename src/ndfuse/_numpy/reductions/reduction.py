@@ -228,8 +228,8 @@ def root(spread: Array) -> Array:
 
 
 def _numpy_mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    """It takes neither a list nor `where`, since NumPy warns when they leave nothing to average."""
-    return a.mean(axis, dtype, out, keepdims)
+    """It does not take `where`, since NumPy warns when that leaves nothing to average."""
+    return (np.array(a) if type(a) is list else a).mean(axis, dtype, out, keepdims)
 
 
 def _numpy_spread(function: Callable[..., Any]) -> Callable[..., Any]:

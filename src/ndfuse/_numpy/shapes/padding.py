@@ -13,13 +13,12 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
-from ndfuse._array.gate import is_small
+from ndfuse._array.gate import is_small, small_result
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.mode import recording_all
 from ndfuse._ir.bind import bind
 from ndfuse._ir.primitives.periodic import WRAP
-from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.creation.conversion import asarray, astype, axis_order, copy, operand
 from ndfuse._numpy.creation.creation import full
 from ndfuse._numpy.indexing.keys import along

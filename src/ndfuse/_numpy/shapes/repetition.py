@@ -10,12 +10,12 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
+from ndfuse._array.gate import small_result
 from ndfuse._core import shapes
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._ir import nodes
-from ndfuse._numpy.calls.gated import small_result
 from ndfuse._numpy.calls.library import find_positions
 from ndfuse._numpy.creation.conversion import array, operand
 from ndfuse._numpy.creation.creation import zeros

@@ -9,6 +9,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, with_layout
+from ndfuse._array.gate import small_result
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.subclasses import Subclassed
 from ndfuse._core import shapes
@@ -16,7 +17,7 @@ from ndfuse._core.dtypes import HostArray
 from ndfuse._core.errors import ArgumentError, AxisError, ShapeError
 from ndfuse._core.layout import Layout
 from ndfuse._ir import nodes
-from ndfuse._numpy.calls.gated import gated, small_result
+from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import asarray, axis_order, kept_order, operand
 
 __all__ = [
@@ -187,25 +188,27 @@ def squeeze(a: Any, axis: Any = None) -> Array:
     return _viewed(x, layout_of(x).permuted([k for k in range(x.ndim) if k not in dropped]))
 
 
-def _at_least(arrays: tuple[Any, ...], added: tuple[tuple[int, ...], ...]) -> Any:
-    """`added[n]` lists the new axes for an array that has `n`."""
-    results = tuple(expand_dims(x, added[x.ndim]) if x.ndim < len(added) else x for x in map(asarray, arrays))
-    return results[0] if len(results) == 1 else results
+def _at_least(arrays: tuple[Any, ...], keys: tuple[Any, ...]) -> Any:
+    """`keys[n]` gives the new axes to an array that has `n`."""
+    if len(arrays) != 1:
+        return tuple(_at_least((a,), keys) for a in arrays)
+    x = asarray(arrays[0])
+    return x[keys[x.ndim]] if x.ndim < len(keys) else x
 
 
 def atleast_1d(*arys: Any) -> Any:
     """Each argument as an array with one axis or more. Several give a tuple."""
-    return _at_least(arys, ((0,),))
+    return _at_least(arys, (None,))
 
 
 def atleast_2d(*arys: Any) -> Any:
     """Each argument as an array with two axes or more; a vector becomes a row. Several give a tuple."""
-    return _at_least(arys, ((0, 1), (0,)))
+    return _at_least(arys, ((None, None), None))
 
 
 def atleast_3d(*arys: Any) -> Any:
     """Each argument with three axes or more: (n,) becomes (1, n, 1) and (m, n) becomes (m, n, 1)."""
-    return _at_least(arys, ((0, 1, 2), (0, 2), (2,)))
+    return _at_least(arys, ((None, None, None), (None, ..., None), (..., None)))
 
 
 @gated(viewer=_flipped_host)
