@@ -212,6 +212,30 @@ def test_deleting_the_shape_is_an_attribute_error():
         del nf.ones(2).shape
 
 
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "eq", "lt", "ge", "neg", "abs"])
+def test_integer_scalars_are_exact_around_the_limits_of_floats(short_paths, name):
+    edges = [0, 1, 3, 7, 94_906_265, 94_906_267, 2**52, 2**53 - 1, 2**53, 2**53 + 1, 2**62 + 1, 2**63 - 1]
+    data = np.array([*edges, *(-n for n in edges), -(2**63)])
+    function = getattr(operator, name)
+
+    def program(xp, x):
+        if name in ("neg", "abs"):
+            return [function(a) for a in x]
+        pairs = [(a, b) for a in x for b in (*x, *data.tolist(), 2.0**53, 0.5)]
+        return [function(*pair[order]) for pair in pairs for order in (slice(None), slice(None, None, -1))]
+
+    agree(program, data)
+
+
+def test_long_lists_as_operands(any_mode):
+    def program(xp, x):
+        whole, small = xp.zeros(40), xp.zeros(40, "int8")
+        whole[:], small[:] = list(x), list(range(40))
+        return xp.hypot(list(x), list(range(40))), x + [[1], [2]] * 20, whole, small
+
+    agree(program, np.arange(40.0), exact=False)
+
+
 OUT_CALLS = {
     "ufunc": lambda xp, x, out: xp.add(x[0], x[1], out=out),
     "by position": lambda xp, x, out: xp.multiply(x[0], 2, out),

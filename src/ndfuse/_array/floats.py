@@ -1,4 +1,4 @@
-"""The operations on float64 scalars that Python's floats compute exactly as NumPy's do, and far sooner."""
+"""The operations on float64 and int64 scalars that Python's floats compute exactly as NumPy's do, and far sooner."""
 
 from __future__ import annotations
 
@@ -16,46 +16,61 @@ from ndfuse._core.mode import Mode
 # Comparisons of elements give one of these two, as NumPy's do: making an object would take longer than all the rest.
 TRUTHS: list[Any] = []
 
-_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _NEGATIVE, _ABSOLUTE, _SQRT = 1, 2, 3, 4, 5, 6, 7
-_EQUAL, _NOT_EQUAL, _LESS, _LESS_EQUAL, _GREATER, _GREATER_EQUAL = 8, 9, 10, 11, 12, 13
-_POWER = 14
+# Those before `_DIVIDE` give an integer for integers.
+_ADD, _SUBTRACT, _MULTIPLY, _NEGATIVE, _ABSOLUTE, _POWER, _FLOOR_DIVIDE, _DIVIDE, _SQRT = 1, 2, 3, 4, 5, 6, 7, 8, 9
+_EQUAL, _NOT_EQUAL, _LESS, _LESS_EQUAL, _GREATER, _GREATER_EQUAL = 10, 11, 12, 13, 14, 15
 EXACT_OPERATIONS = {
     "add": _ADD, "subtract": _SUBTRACT, "multiply": _MULTIPLY, "divide": _DIVIDE, "negative": _NEGATIVE,
     "absolute": _ABSOLUTE, "sqrt": _SQRT, "equal": _EQUAL, "not_equal": _NOT_EQUAL, "less": _LESS,
     "less_equal": _LESS_EQUAL, "greater": _GREATER, "greater_equal": _GREATER_EQUAL, "power": _POWER,
+    "floor_divide": _FLOOR_DIVIDE,
 }  # fmt: skip
 
 _FLOAT64, _INT64 = np.float64, np.int64
-_LEAST_EXACT, _EXACT_IN_FLOAT = -(1 << 53), 1 << 53
+_EXACT = 2.0**53  # a float holds every integer below it
 
 
-def as_float(value: Any) -> Any:
-    """A float64 scalar's value, or a Python number or int64 that becomes a float64 beside one. Otherwise None."""
+def _number(value: Any) -> Any:
+    """A float64 or int64 scalar's value, or one of Python's floats or integers. Otherwise None."""
     x = typecheck.as_array(value, ArrayState)
     if x is not None:
         value = x._value if x._size == 0 else None
-    if type(value) is float or type(value) is _FLOAT64:
-        return value
-    if type(value) is _INT64:
-        value = int(value)
-    return value if type(value) is int and _LEAST_EXACT <= value <= _EXACT_IN_FLOAT else None
+    kind = type(value)
+    return value if kind is float or kind is int or kind is _INT64 or kind is _FLOAT64 else None
+
+
+def _of_integers(operation: int, x: float, y: float) -> Any:
+    if operation <= _MULTIPLY:
+        value = x + y if operation == _ADD else x - y if operation == _SUBTRACT else x * y
+    elif operation == _NEGATIVE or operation == _ABSOLUTE:
+        value = -x if operation == _NEGATIVE else abs(x)
+    elif operation == _FLOOR_DIVIDE and y:
+        value = intrinsics.as_whole(x) // intrinsics.as_whole(y)
+    else:
+        return None
+    return alone_with(intrinsics.new_int64(_INT64, value)) if abs(value) < _EXACT else None
 
 
 def of_floats(operation: int, a: Any, b: Any, mode: Mode) -> Any:
     """The result, or None if this is a case for NumPy. An operation on one number has it twice."""
-    a = as_float(a)
-    b = None if a is None else as_float(b)
+    a = _number(a)
+    b = None if a is None else _number(b)
     if b is None or mode.is_strict:
         return None
-    if type(a) is int and type(b) is int and operation != _DIVIDE and operation != _SQRT:
-        return alone_with(_INT64(abs(a))) if operation == _ABSOLUTE else None
     x, y = intrinsics.as_double(a), intrinsics.as_double(b)
+    is_x_whole, is_y_whole = type(a) is int or type(a) is _INT64, type(b) is int or type(b) is _INT64
+    if (is_x_whole and abs(x) >= _EXACT) or (is_y_whole and abs(y) >= _EXACT):
+        return None
+    if is_x_whole and is_y_whole and operation < _DIVIDE:
+        return _of_integers(operation, x, y)
     if operation <= _MULTIPLY:
         return alone_with(x + y if operation == _ADD else x - y if operation == _SUBTRACT else x * y)
-    if operation == _DIVIDE:
-        return alone_with(x / y) if y else None
     if operation <= _ABSOLUTE:
         return alone_with(-x if operation == _NEGATIVE else abs(x))
+    if operation == _DIVIDE:
+        return alone_with(x / y) if y else None
+    if operation == _FLOOR_DIVIDE:
+        return None
     if operation == _SQRT:
         return alone_with(sqrt(x)) if x >= 0 else None
     if operation == _POWER:  # within these bounds nothing overflows, so Python does not raise

@@ -77,7 +77,19 @@ static inline long long ndfuse_low_bits(PyObject *n) {
 #endif
     return PyLong_AsUnsignedLongLongMask(n) & 0x3FFFFFFF;
 }
-#define ndfuse_as_double(x) (PyLong_CheckExact(x) ? PyLong_AsDouble(x) : PyFloat_AS_DOUBLE(x))
+typedef struct { PyObject_HEAD npy_int64 value; } NdfuseInt64;
+static inline double ndfuse_as_double(PyObject *x) {
+    int overflow;
+    if (PyFloat_CheckExact(x)) return PyFloat_AS_DOUBLE(x);
+    if (!PyLong_CheckExact(x)) return PyFloat_Check(x) ? PyFloat_AS_DOUBLE(x) : (double)((NdfuseInt64 *)x)->value;
+    long long integer = PyLong_AsLongLongAndOverflow(x, &overflow);
+    return overflow ? HUGE_VAL : (double)integer;
+}
+static inline PyObject *ndfuse_new_int64(PyObject *cls, double number) {
+    PyObject *x = ((PyTypeObject *)cls)->tp_alloc((PyTypeObject *)cls, 0);
+    if (x) ((NdfuseInt64 *)x)->value = (npy_int64)number;
+    return x;
+}
 #define ndfuse_is_only_thread() (!PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())))
 static inline PyObject *ndfuse_weak(PyObject *x) {
     PyObject *weak = PyWeakref_NewRef(x, NULL);

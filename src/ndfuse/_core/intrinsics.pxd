@@ -4,7 +4,9 @@ cdef extern from "ndfuse/_core/intrinsics.h":
     object allocate_scalar "ndfuse_allocate_scalar"(object cls)
     object array_dtype "ndfuse_array_dtype"(object array)
     double array_size "ndfuse_array_size"(object array)
-    double as_double "ndfuse_as_double"(object number)  # a float, or an int that one holds
+    double as_double "ndfuse_as_double"(object number)  # a float, an int or an int64
+    long long as_whole "(long long)"(double number)
+    object new_int64 "ndfuse_new_int64"(object cls, double number)
     bint has_layout "ndfuse_has_layout"(object array, tuple shape, tuple strides)
     bint have_one_shape "ndfuse_have_one_shape"(object first, object second)
     void inherit_operators "ndfuse_inherit_operators"(object cls)

@@ -6,6 +6,7 @@ Those forms are in intrinsics.h, and each saves more than half of the call. This
 from __future__ import annotations
 
 import gc
+import math
 import operator
 import weakref
 from contextvars import ContextVar
@@ -16,7 +17,7 @@ allocate: Any = object.__new__
 allocate_scalar: Any = object.__new__  # compiled, it takes one that has been dropped if it can
 array_dtype: Any = operator.attrgetter("dtype")
 array_size: Any = operator.attrgetter("size")
-as_double = float
+as_whole = int
 context_value: Any = ContextVar.get
 is_only_thread = bool  # so always false: only compiled code can ask this for less than a lock costs
 is_tracked = gc.is_tracked
@@ -28,6 +29,15 @@ weak: Any = weakref.ref
 def untracked(container: Any) -> Any:
     """A container that can be in no cycle. Compiled, the garbage collector is told to pass it over."""
     return container
+
+
+def as_double(number: Any) -> float:
+    """An integer beyond 64 bits gives infinity."""
+    return math.inf if type(number) is int and number.bit_length() > 63 else float(number)
+
+
+def new_int64(cls: Any, number: float) -> Any:
+    return cls(int(number))
 
 
 def address(array: Any) -> int:

@@ -36,7 +36,6 @@ __all__ = ["array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarra
 
 NUMPY_DTYPES = frozenset(dtypes.ALL) - {dtypes.BFLOAT16}  # those that small calls may leave to NumPy
 _numpy_array = np.array  # a module with `__getattr__` is slow to look into
-_SHORT_LIST = 16
 _SENT_DIRECTLY = 1 << 20  # bytes from which waiting for an upload costs less than a copy to upload from
 _SEQUENCES = frozenset({list, tuple})
 _COPIED = _SEQUENCES | {np.ndarray}
@@ -272,8 +271,8 @@ def operand(x: Any) -> Array:
 
 
 def listed_as_array(x: Any) -> Any:
-    """A short list or tuple of numbers as an array, which the gate can take, and anything else as it is."""
-    if type(x) not in _SEQUENCES or len(x) >= _SHORT_LIST or not is_small(len(x)):
+    """A small list or tuple of numbers as an array, which the gate can take, and anything else as it is."""
+    if type(x) not in _SEQUENCES or not is_small(len(x)):
         return x
     try:
         return array(x)
