@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,25 +15,21 @@ from ndfuse._array.placement import placed
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
-from ndfuse._core.loading import imported
-from ndfuse._core.mode import current_mode
-from ndfuse._numpy.elementwise.broadcasting import deliver, destination
+from ndfuse._core.loading import LazyModule, imported
 from ndfuse.random import _formulas as formulas
-from ndfuse.random import _multivariate as multivariate
-from ndfuse.random._formulas import Distribution
-from ndfuse.random._parameters import as_parameter, result_shape
+from ndfuse.random._dispatch import follows_numpy, from_twin, sample
+from ndfuse.random._parameters import Distribution, as_inexact, as_parameter, result_shape
 from ndfuse.random._source import Source, mirrored
 
+if TYPE_CHECKING:
+    from ndfuse._numpy.elementwise import broadcasting
+    from ndfuse.random import _multivariate as multivariate
+else:
+    broadcasting = LazyModule("ndfuse._numpy.elementwise.broadcasting")
+    multivariate = LazyModule("ndfuse.random._multivariate")
+
+_DEFAULT_DTYPE = np.float64  # a module with `__getattr__` is slow to look into
 _WITHIN_TWO_SIGMA = math.erf(math.sqrt(2))
-
-
-def _inexact(dtype: Any, call: str, *, real: bool = False) -> DType:
-    if dtype is np.float64:
-        return FLOAT64
-    found = dtypes.as_dtype(dtype)
-    if not (dtypes.is_floating(found) if real else dtypes.is_inexact(found)):
-        raise DTypeError(f"{call}: the dtype must be {'real ' * real}floating-point, not {found}")
-    return found
 
 
 def _in_parts(draw: Callable[[DType], Any], dtype: DType) -> Any:
@@ -48,31 +44,29 @@ class Distributions(Source):
     _UNIFORM = formulas.uniform
 
     def _standard(
-        self, distribution: Distribution, size: Any, given: Sequence[Any], dtype: Any, out: Any, **options: Any
+        self, distribution: Distribution, size: Any, given: tuple[Any, ...], dtype: Any, out: Any, method: str = "zig"
     ) -> Any:
         """A distribution whose method in NumPy's `Generator` has `dtype` and `out`."""
+        if dtype is _DEFAULT_DTYPE and out is None and method == "zig":
+            return sample(self, distribution, size, given)
         call = distribution.name
-        if out is None and dtype is np.float64 and not (given or options or current_mode().recorders):
-            if self._follows_numpy():
-                return self._from_twin(call, size)
-            if size is None:
-                return distribution.formula(self._numbers)
-            return self._draw(distribution.formula, size, (), FLOAT64, call)
-        dtype = _inexact(dtype, call, real=True)
+        dtype = as_inexact(dtype, call, real=True)
         if out is not None:
-            target = destination(out, call)
+            target = broadcasting.destination(out, call)
             if target.dtype != dtype:
                 raise DTypeError(f"{call}: out must have the dtype {dtype}, not {target.dtype}")
             if size is not None and shapes.as_shape(size, call) != target.shape:
                 raise ShapeError(f"{call}: size is {size}, but out has shape {target.shape}")
-            if self._follows_numpy() and not given and target.flags.f_contiguous:  # NumPy fills in memory order
-                return deliver(
-                    self._standard(distribution, target.shape[::-1], (), dtype, None, **options).T, out, call
+            if follows_numpy(self) and not given and target.flags.f_contiguous:  # NumPy fills in memory order
+                return broadcasting.deliver(
+                    self._standard(distribution, target.shape[::-1], (), dtype, None, method).T, out, call
                 )
-            return deliver(self._standard(distribution, target.shape, given, dtype, None, **options), out, call)
-        if self._follows_numpy() and isinstance(self._any_twin(), np.random.Generator) and dtype in (FLOAT32, FLOAT64):
-            return self._from_twin(call, *given, size, dtype, **options)
-        return self._sample(distribution, size, given, dtype)
+            return broadcasting.deliver(
+                self._standard(distribution, target.shape, given, dtype, None, method), out, call
+            )
+        if follows_numpy(self) and isinstance(self._any_twin(), np.random.Generator) and dtype in (FLOAT32, FLOAT64):
+            return from_twin(self, call, (*given, size, dtype), {} if method == "zig" else {"method": method})
+        return sample(self, distribution, size, given, dtype)
 
     def _from_library(self, call: str, size: Any, given: Sequence[Any], dtype: DType, kind: DType = FLOAT64) -> Any:
         """Variates of `dtype` from parameters of the dtype `kind`."""
@@ -89,10 +83,10 @@ class Distributions(Source):
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
         """Floats from `low` up to `high`. A complex dtype has both of its parts in that range."""
-        dtype = _inexact(dtype, "uniform")
+        dtype = as_inexact(dtype, "uniform")
         if dtype.kind == "c":
-            return _in_parts(partial(self._sample, self._UNIFORM, size, (low, high)), dtype)
-        return self._sample(self._UNIFORM, size, (low, high), dtype)
+            return _in_parts(partial(sample, self, self._UNIFORM, size, (low, high)), dtype)
+        return sample(self, self._UNIFORM, size, (low, high), dtype)
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Normal variates with mean 0 and standard deviation 1."""
@@ -100,18 +94,18 @@ class Distributions(Source):
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
         """Normal variates. With a complex dtype, each part has half of the variance `scale ** 2`."""
-        dtype = _inexact(dtype, "normal")
+        dtype = as_inexact(dtype, "normal")
         if dtype.kind != "c":
-            return self._sample(formulas.normal, size, (loc, scale), dtype)
+            return sample(self, formulas.normal, size, (loc, scale), dtype)
         centre, spread = ops.astype(loc, dtype), as_parameter(scale, FLOAT64, "normal") * math.sqrt(0.5)
         shape = result_shape(size, (centre.shape, ops.shape(spread)), "normal")
-        result = _in_parts(partial(self._sample, formulas.normal, shape, (0.0, spread)), dtype) + centre
+        result = _in_parts(partial(sample, self, formulas.normal, shape, (0.0, spread)), dtype) + centre
         return result if shape or size is not None else self._number(result)
 
     def truncated_normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
         """Normal variates, given that they are within two times `scale` of `loc`."""
         call = "truncated_normal"
-        dtype = _inexact(dtype, call, real=True)
+        dtype = as_inexact(dtype, call, real=True)
         loc, scale = as_parameter(loc, FLOAT64, call), as_parameter(scale, FLOAT64, call)
         for check in formulas.normal.checks:
             check.enforce(call, loc, scale)
@@ -127,7 +121,7 @@ class Distributions(Source):
         """Exponential variates with mean 1. `method` matters only for NumPy's streams."""
         if method not in ("zig", "inv"):
             raise ArgumentError(f"standard_exponential: method must be 'zig' or 'inv', not {method!r}")
-        return self._standard(formulas.standard_exponential, size, (), dtype, out, method=method)
+        return self._standard(formulas.standard_exponential, size, (), dtype, out, method)
 
     def standard_gamma(self, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Gamma variates with scale 1."""
@@ -135,95 +129,95 @@ class Distributions(Source):
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
         """Beta variates, between 0 and 1."""
-        return self._sample(formulas.beta, size, (a, b))
+        return sample(self, formulas.beta, size, (a, b))
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         """The number of successes in `n` trials that each have the chance `p`."""
-        return self._sample(formulas.binomial, size, (n, p))
+        return sample(self, formulas.binomial, size, (n, p))
 
     def chisquare(self, df: Any, size: Any = None) -> Any:
         """Chi-squared variates with `df` degrees of freedom."""
-        return self._sample(formulas.chisquare, size, (df,))
+        return sample(self, formulas.chisquare, size, (df,))
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
         """Exponential variates with mean `scale`."""
-        return self._sample(formulas.exponential, size, (scale,))
+        return sample(self, formulas.exponential, size, (scale,))
 
     def f(self, dfnum: Any, dfden: Any, size: Any = None) -> Any:
         """Ratios of two chi-squared variates, each over its degrees of freedom."""
-        return self._sample(formulas.f, size, (dfnum, dfden))
+        return sample(self, formulas.f, size, (dfnum, dfden))
 
     def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
         """Gamma variates, with mean `shape * scale`."""
-        return self._sample(formulas.gamma, size, (shape, scale))
+        return sample(self, formulas.gamma, size, (shape, scale))
 
     def geometric(self, p: Any, size: Any = None) -> Any:
         """The number of trials up to and including the first success."""
-        return self._sample(formulas.geometric, size, (p,))
+        return sample(self, formulas.geometric, size, (p,))
 
     def gumbel(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         """Gumbel variates, for maxima, with mode `loc`."""
-        return self._sample(formulas.gumbel, size, (loc, scale))
+        return sample(self, formulas.gumbel, size, (loc, scale))
 
     def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         """Double exponential variates around `loc`."""
-        return self._sample(formulas.laplace, size, (loc, scale))
+        return sample(self, formulas.laplace, size, (loc, scale))
 
     def logistic(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         """Logistic variates around `loc`."""
-        return self._sample(formulas.logistic, size, (loc, scale))
+        return sample(self, formulas.logistic, size, (loc, scale))
 
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
         """Variates whose logarithm is normal with this mean and standard deviation."""
-        return self._sample(formulas.lognormal, size, (mean, sigma))
+        return sample(self, formulas.lognormal, size, (mean, sigma))
 
     def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         """The number of failures before the `n`th success."""
-        return self._sample(formulas.negative_binomial, size, (n, p))
+        return sample(self, formulas.negative_binomial, size, (n, p))
 
     def noncentral_chisquare(self, df: Any, nonc: Any, size: Any = None) -> Any:
         """Chi-squared variates whose normal terms have squared means that sum to `nonc`."""
-        return self._sample(formulas.noncentral_chisquare, size, (df, nonc))
+        return sample(self, formulas.noncentral_chisquare, size, (df, nonc))
 
     def noncentral_f(self, dfnum: Any, dfden: Any, nonc: Any, size: Any = None) -> Any:
         """F variates whose numerator is a noncentral chi-squared variate."""
-        return self._sample(formulas.noncentral_f, size, (dfnum, dfden, nonc))
+        return sample(self, formulas.noncentral_f, size, (dfnum, dfden, nonc))
 
     def pareto(self, a: Any, size: Any = None) -> Any:
         """Lomax variates: Pareto variates with shape `a` and minimum 1, less 1."""
-        return self._sample(formulas.pareto, size, (a,))
+        return sample(self, formulas.pareto, size, (a,))
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         """Poisson counts with mean `lam`."""
-        return self._sample(formulas.poisson, size, (lam,))
+        return sample(self, formulas.poisson, size, (lam,))
 
     def power(self, a: Any, size: Any = None) -> Any:
         """Variates between 0 and 1 with density `a * x ** (a - 1)`."""
-        return self._sample(formulas.power, size, (a,))
+        return sample(self, formulas.power, size, (a,))
 
     def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Any:
         """Rayleigh variates with mode `scale`."""
-        return self._sample(formulas.rayleigh, size, (scale,))
+        return sample(self, formulas.rayleigh, size, (scale,))
 
     def standard_cauchy(self, size: Any = None) -> Any:
         """Cauchy variates with median 0 and quartiles at -1 and 1."""
-        return self._sample(formulas.standard_cauchy, size)
+        return sample(self, formulas.standard_cauchy, size)
 
     def standard_t(self, df: Any, size: Any = None) -> Any:
         """Student's t variates with `df` degrees of freedom."""
-        return self._sample(formulas.standard_t, size, (df,))
+        return sample(self, formulas.standard_t, size, (df,))
 
     def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
         """Variates whose density rises from `left` to `mode` and falls to `right`."""
-        return self._sample(formulas.triangular, size, (left, mode, right))
+        return sample(self, formulas.triangular, size, (left, mode, right))
 
     def wald(self, mean: Any, scale: Any, size: Any = None) -> Any:
         """Inverse Gaussian variates."""
-        return self._sample(formulas.wald, size, (mean, scale))
+        return sample(self, formulas.wald, size, (mean, scale))
 
     def weibull(self, a: Any, size: Any = None) -> Any:
         """Weibull variates with shape `a` and scale 1."""
-        return self._sample(formulas.weibull, size, (a,))
+        return sample(self, formulas.weibull, size, (a,))
 
     @mirrored
     def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:

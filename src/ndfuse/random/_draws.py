@@ -5,43 +5,59 @@ A formula takes any of the three, and does its arithmetic with their `xp`. Every
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node
-from ndfuse._core.dtypes import FLOAT64, UINT64, DType
+from ndfuse._core.dtypes import FLOAT64, UINT64, DType, HostArray
+from ndfuse._core.loading import LazyModule
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.bind import bind
 from ndfuse._ir.primitive import Elementwise
-from ndfuse._ir.primitives.sampling import FEW
 from ndfuse._ir.primitives.sampling_dialects import NUMBERS
-from ndfuse._numpy.elementwise.broadcasting import elementwise
+from ndfuse.random._cursor import Block
 from ndfuse.random._stream import Stream
 
+if TYPE_CHECKING:
+    from ndfuse._ir.primitives import sampling
+    from ndfuse._numpy.elementwise import broadcasting
+else:
+    sampling = LazyModule("ndfuse._ir.primitives.sampling")
+    broadcasting = LazyModule("ndfuse._numpy.elementwise.broadcasting")
 
-class Draw(ABC):
-    __slots__ = ("dtype", "shape", "stream")
-    xp: Any
+_IN_FLOAT64 = (FLOAT64,)
+_NUMBERS = frozenset({int, float})
 
-    def __init__(self, stream: Stream, shape: Shape, dtype: DType) -> None:
-        self.stream, self.shape, self.dtype = stream, shape, dtype
 
-    @abstractmethod
+class Draw:
+    __slots__ = ("cursor", "dtype", "shape", "stream", "xp")
+
+    def __init__(self, stream: Stream, shape: Shape, dtype: DType, xp: Any = np) -> None:
+        self.stream, self.cursor = stream, stream.cursor
+        self.shape, self.dtype, self.xp = shape, dtype, xp
+
+    def host_words(self, count: int) -> tuple[Block, int]:
+        mode = current_mode()
+        for recorder in mode.recorders:
+            recorder.drew(self.stream, count, None)
+        return self.cursor.host_words(count)
+
     def words(self) -> Any:
         """The stream's next words, as uint64."""
+        raise NotImplementedError
 
-    @abstractmethod
     def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Any:
         """UNIFORM or NORMAL of the next words."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def cast(self, x: Any, dtype: DType) -> Any: ...
+    def cast(self, x: Any, dtype: DType) -> Any:
+        raise NotImplementedError
 
     def apply(self, primitive: Elementwise, *operands: Any, dtype: DType = FLOAT64) -> Any:
         """A primitive of the next words and these operands, which have the dtype or are Python numbers."""
@@ -52,18 +68,17 @@ class NumberDraw(Draw):
     """For one float64 or integer."""
 
     __slots__ = ()
-    xp = NUMBERS
 
     def __init__(self, stream: Stream) -> None:
-        super().__init__(stream, (), FLOAT64)
+        Draw.__init__(self, stream, (), FLOAT64, NUMBERS)
 
     def words(self) -> Any:
-        block, start = self.stream.host_words(1)
+        block, start = self.host_words(1)
         return block.words.item(start)
 
     def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Any:
-        block, start = self.stream.host_words(1)
-        return block[primitive, dtype].item(start)
+        block, start = self.host_words(1)
+        return block.variates(primitive, _IN_FLOAT64).item(start)
 
     def cast(self, x: Any, dtype: DType) -> Any:
         return int(x) if dtype.kind in "iu" else float(x)
@@ -71,40 +86,45 @@ class NumberDraw(Draw):
 
 class HostDraw(Draw):
     __slots__ = ()
-    xp = np
+
+    def _count(self) -> int:
+        return self.shape[0] if len(self.shape) == 1 else prod(self.shape)
+
+    def _part(self, whole: HostArray, start: int) -> HostArray:
+        part = whole[start : start + self._count()]
+        return part if len(self.shape) == 1 else part.reshape(self.shape)
 
     def words(self) -> Any:
-        count = prod(self.shape)
-        block, start = self.stream.host_words(count)
-        return block.words[start : start + count].reshape(self.shape)
+        block, start = self.host_words(self._count())
+        return self._part(block.words, start)
 
     def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Any:
-        count = prod(self.shape)
-        block, start = self.stream.host_words(count)
-        return block[primitive, dtype][start : start + count].reshape(self.shape).copy()
+        block, start = self.host_words(self._count())
+        return self._part(block.variates(primitive, (dtype,)), start).copy()
 
     def cast(self, x: Any, dtype: DType) -> Any:
         return np.asarray(x).astype(dtype, copy=False)
 
     def apply(self, primitive: Elementwise, *operands: Any, dtype: DType = FLOAT64) -> Any:
-        """A sampler costs about the same for a whole block, so a request that is repeated is served from one."""
-        count = prod(self.shape)
         # So few are computed by Python, whose last bits may differ from a block's.
-        if count <= FEW or not all(type(x) is float or type(x) is int for x in operands):
-            return super().apply(primitive, *operands)
-        (block, start), kind = self.stream.host_words(count), (primitive, *operands)
-        if kind in block.asked_for:
-            return block[kind][start : start + count].reshape(self.shape).copy()
-        block.asked_for.add(kind)
-        return primitive.reference(block.words[start : start + count].reshape(self.shape), *operands)
+        if self._count() <= sampling.FEW or not _NUMBERS.issuperset(map(type, operands)):
+            return primitive.reference(self.words(), *operands)
+        return self._of_numbers(primitive, operands)
+
+    def _of_numbers(self, primitive: Elementwise, numbers: tuple[Any, ...]) -> Any:
+        """A sampler costs about the same for a whole block, so a request that is repeated is served from one."""
+        block, start = self.host_words(self._count())
+        if (primitive, numbers) in block.asked_for:
+            return self._part(block.variates(primitive, numbers), start).copy()
+        block.asked_for.add((primitive, numbers))
+        return primitive.reference(self._part(block.words, start), *numbers)
 
 
 class LazyDraw(Draw):
     __slots__ = ("stream_in_use",)
-    xp = ops
 
     def __init__(self, stream: Stream, shape: Shape, dtype: DType, stream_in_use: Callable[[], Stream | None]) -> None:
-        super().__init__(stream, shape, dtype)
+        super().__init__(stream, shape, dtype, ops)
         self.stream_in_use = stream_in_use
 
     def words(self) -> Array:
@@ -118,4 +138,5 @@ class LazyDraw(Draw):
 
     def apply(self, primitive: Elementwise, *operands: Any, dtype: DType = FLOAT64) -> Array:
         loop = (UINT64, *[dtype] * len(operands))
-        return elementwise(lambda *inputs: bind(primitive, inputs), (self.words(), *operands), loop, primitive.name)
+        operands = (self.words(), *operands)
+        return broadcasting.elementwise(lambda *inputs: bind(primitive, inputs), operands, loop, primitive.name)

@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import FLOAT64, INT64, DType
 from ndfuse._core.errors import RangeError
+from ndfuse._core.loading import LazyModule
 from ndfuse._ir.primitives.random import NORMAL, UNIFORM, centred
-from ndfuse._ir.primitives.sampling import BINOMIAL, LOG_STANDARD_GAMMA, POISSON, STANDARD_GAMMA
 from ndfuse.random._draws import Draw
-from ndfuse.random._parameters import LARGEST_POISSON_MEAN, Check, not_negative, outside, positive
+from ndfuse.random._parameters import LARGEST_POISSON_MEAN, Check, Distribution, not_negative, outside, positive
 
-
-class Distribution(NamedTuple):
-    """`formula` takes a `Draw` and the parameters. `name` is that of NumPy's method."""
-
-    name: str
-    formula: Callable[..., Any]
-    checks: tuple[Check, ...]
-    parameter_dtypes: tuple[DType, ...]
+if TYPE_CHECKING:
+    from ndfuse._ir.primitives import sampling
+else:
+    sampling = LazyModule("ndfuse._ir.primitives.sampling")
 
 
 def distribution(*checks: Check, first: DType = FLOAT64) -> Callable[[Callable[..., Any]], Distribution]:
-    return lambda formula: Distribution(formula.__name__, formula, checks, (first, FLOAT64, FLOAT64))
+    return lambda formula: Distribution(formula, checks, first)
 
 
 def _affine(d: Draw, x: Any, scale: Any, offset: Any) -> Any:
@@ -48,7 +44,7 @@ def _exponential(d: Draw) -> Any:
 
 def _noncentral_gamma(d: Draw, df: Any, nonc: Any) -> Any:
     # The last term passes on a NaN.
-    return d.apply(STANDARD_GAMMA, d.apply(POISSON, nonc / 2) + df / 2) + 0 * nonc
+    return d.apply(sampling.STANDARD_GAMMA, d.apply(sampling.POISSON, nonc / 2) + df / 2) + 0 * nonc
 
 
 @distribution()
@@ -73,7 +69,7 @@ def uniform(d: Draw, low: Any, high: Any) -> Any:
 
 
 # The legacy functions let `high` be below `low`.
-legacy_uniform = uniform._replace(checks=uniform.checks[:1])
+legacy_uniform = Distribution(uniform.formula, uniform.checks[:1])
 
 
 @distribution()
@@ -170,29 +166,29 @@ def geometric(d: Draw, p: Any) -> Any:
 
 @distribution(not_negative("shape"))
 def standard_gamma(d: Draw, shape: Any) -> Any:
-    return d.apply(STANDARD_GAMMA, shape)
+    return d.apply(sampling.STANDARD_GAMMA, shape)
 
 
 @distribution(not_negative("shape"), not_negative("scale", 1))
 def gamma(d: Draw, shape: Any, scale: Any) -> Any:
-    return d.apply(STANDARD_GAMMA, shape) * scale
+    return d.apply(sampling.STANDARD_GAMMA, shape) * scale
 
 
 @distribution(Check("alpha must not be negative or NaN", lambda alpha: outside(alpha, 0, math.inf)))
 def dirichlet(d: Draw, alpha: Any) -> Any:
-    logarithms = d.apply(LOG_STANDARD_GAMMA, alpha)
+    logarithms = d.apply(sampling.LOG_STANDARD_GAMMA, alpha)
     weights = d.xp.exp(logarithms - logarithms.max(-1, keepdims=True)) * (alpha > 0)
     return weights / d.xp.fmax(weights.sum(-1, keepdims=True), 1.0)
 
 
 @distribution(positive("a"), positive("b", 1))
 def beta(d: Draw, a: Any, b: Any) -> Any:
-    return 1 / (1 + d.xp.exp(-d.apply(LOG_STANDARD_GAMMA, a) + d.apply(LOG_STANDARD_GAMMA, b)))
+    return 1 / (1 + d.xp.exp(-d.apply(sampling.LOG_STANDARD_GAMMA, a) + d.apply(sampling.LOG_STANDARD_GAMMA, b)))
 
 
 @distribution(positive("df"))
 def chisquare(d: Draw, df: Any) -> Any:
-    return 2 * d.apply(STANDARD_GAMMA, df / 2)
+    return 2 * d.apply(sampling.STANDARD_GAMMA, df / 2)
 
 
 @distribution(positive("df"), not_negative("nonc", 1))
@@ -202,29 +198,31 @@ def noncentral_chisquare(d: Draw, df: Any, nonc: Any) -> Any:
 
 @distribution(positive("dfnum"), positive("dfden", 1))
 def f(d: Draw, dfnum: Any, dfden: Any) -> Any:
-    return d.xp.divide(d.apply(STANDARD_GAMMA, dfnum / 2), d.apply(STANDARD_GAMMA, dfden / 2)) * (dfden / dfnum)
+    return d.xp.divide(d.apply(sampling.STANDARD_GAMMA, dfnum / 2), d.apply(sampling.STANDARD_GAMMA, dfden / 2)) * (
+        dfden / dfnum
+    )
 
 
 @distribution(positive("dfnum"), positive("dfden", 1), not_negative("nonc", 2))
 def noncentral_f(d: Draw, dfnum: Any, dfden: Any, nonc: Any) -> Any:
-    return d.xp.divide(_noncentral_gamma(d, dfnum, nonc), d.apply(STANDARD_GAMMA, dfden / 2)) * (dfden / dfnum)
+    return d.xp.divide(_noncentral_gamma(d, dfnum, nonc), d.apply(sampling.STANDARD_GAMMA, dfden / 2)) * (dfden / dfnum)
 
 
 @distribution(positive("df"))
 def standard_t(d: Draw, df: Any) -> Any:
-    return d.variates(NORMAL) * d.xp.sqrt(d.xp.divide(df / 2, d.apply(STANDARD_GAMMA, df / 2)))
+    return d.variates(NORMAL) * d.xp.sqrt(d.xp.divide(df / 2, d.apply(sampling.STANDARD_GAMMA, df / 2)))
 
 
 @distribution(Check("lam must be from 0 to 9.2e18", lambda lam: outside(lam, 0, LARGEST_POISSON_MEAN)))
 def poisson(d: Draw, lam: Any) -> Any:
-    return d.cast(d.apply(POISSON, lam), INT64)
+    return d.cast(d.apply(sampling.POISSON, lam), INT64)
 
 
 @distribution(not_negative("n"), Check("p must be in [0, 1]", lambda n, p: outside(p, 0, 1)), first=INT64)
 def binomial(d: Draw, n: Any, p: Any) -> Any:
     chance = min(p, 1 - p) if type(p) is float else d.xp.fmin(p, 1 - p)
     single = type(n) is int and n == 1  # the sampler's search would end after this comparison
-    rarer = d.variates(UNIFORM) >= 1 - chance if single else d.apply(BINOMIAL, n * 1.0, chance)
+    rarer = d.variates(UNIFORM) >= 1 - chance if single else d.apply(sampling.BINOMIAL, n * 1.0, chance)
     rarer = d.cast(rarer, INT64)
     return d.xp.where(p > 0.5, n - rarer, rarer)
 
@@ -235,4 +233,4 @@ def binomial(d: Draw, n: Any, p: Any) -> Any:
     Check("n is too large or p too small", lambda n, p: (1 - p) / p * (n + 10 * n**0.5) > LARGEST_POISSON_MEAN),
 )
 def negative_binomial(d: Draw, n: Any, p: Any) -> Any:
-    return poisson.formula(d, d.xp.fmin(d.apply(STANDARD_GAMMA, n) * ((1 - p) / p), LARGEST_POISSON_MEAN))
+    return poisson.formula(d, d.xp.fmin(d.apply(sampling.STANDARD_GAMMA, n) * ((1 - p) / p), LARGEST_POISSON_MEAN))

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.placement import placed
 from ndfuse._core.errors import DTypeError
-from ndfuse._numpy.elementwise.broadcasting import deliver
-from ndfuse.random import _arrangements as arrangements
-from ndfuse.random import _multivariate as multivariate
+from ndfuse._core.loading import LazyModule
+from ndfuse.random._dispatch import call_numpy, follows_numpy
 from ndfuse.random._distributions import Distributions
 from ndfuse.random._integers import draw_integers
-from ndfuse.random._source import call_numpy, mirrored
+from ndfuse.random._source import mirrored
 from ndfuse.random._stream import NAME, UNSEEDED, Stream
+
+if TYPE_CHECKING:
+    from ndfuse._numpy.elementwise import broadcasting
+    from ndfuse.random import _arrangements as arrangements
+    from ndfuse.random import _multivariate as multivariate
+else:
+    broadcasting = LazyModule("ndfuse._numpy.elementwise.broadcasting")
+    arrangements = LazyModule("ndfuse.random._arrangements")
+    multivariate = LazyModule("ndfuse.random._multivariate")
 
 
 class Generator(Distributions):
@@ -33,7 +41,7 @@ class Generator(Distributions):
             raise DTypeError(f"Generator takes a bit generator, not {bit_generator!r}; default_rng takes a seed")
 
     def __repr__(self) -> str:
-        return f"Generator({type(self._any_twin().bit_generator).__name__ if self._follows_numpy() else NAME})"
+        return f"Generator({type(self._any_twin().bit_generator).__name__ if follows_numpy(self) else NAME})"
 
     def _new_twin(self) -> np.random.Generator:
         return np.random.Generator(self._stream.numpy_bits())
@@ -41,7 +49,7 @@ class Generator(Distributions):
     @property
     def bit_generator(self) -> Any:
         """The stream in use, with its `state`, `seed_seq` and `spawn`."""
-        return self._twin().bit_generator if self._follows_numpy() else self._stream
+        return self._twin().bit_generator if follows_numpy(self) else self._stream
 
     # With these two, `numpy.random.default_rng` takes this object for a bit generator, and so does SciPy's `rng=`.
 
@@ -64,7 +72,7 @@ class Generator(Distributions):
     def state(self, state: Any) -> None:
         if not isinstance(state, dict):
             raise DTypeError(f"state: expected a dictionary, not {type(state).__name__}")
-        if state.get("bit_generator") == NAME and self._follows_numpy():
+        if state.get("bit_generator") == NAME and follows_numpy(self):
             raise DTypeError(f"state: this generator draws NumPy's stream, so it cannot take the state of a {NAME}")
         call_numpy("state", setattr, self.bit_generator, "state", state)
 
@@ -100,7 +108,7 @@ class Generator(Distributions):
         """`x` with each line along an axis shuffled separately, or with all its elements shuffled."""
         result = arrangements.permuted(self, x, axis)
         if out is None or isinstance(result, Array):
-            return deliver(result, out, "permuted", "safe")
+            return broadcasting.deliver(result, out, "permuted", "safe")
         call_numpy("permuted", np.copyto, out, result, "safe")
         return out
 

@@ -15,6 +15,7 @@ from ndfuse._core import dtypes, shapes
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from ndfuse._core.errors import ArgumentError, DTypeError, TraceError, translated
 from ndfuse._ir.primitives.random import BOUNDED, WIDELY_BOUNDED, WORD_MASK
+from ndfuse.random._dispatch import draw, is_repeated
 from ndfuse.random._draws import Draw
 from ndfuse.random._parameters import as_parameter
 from ndfuse.random._source import Source
@@ -80,7 +81,7 @@ def draw_integers(source: Source, call: str, low: Any, high: Any, size: Any, ask
     excess = 0 if endpoint else 1
     if type(low) is type(high) is int:
         lowest, highest, empty = low, high - excess, low > high - excess
-        if size is None and not source._is_repeated():
+        if size is None and not is_repeated(source):
             _check_bounds(lowest, highest, empty, dtype, endpoint, call)
             number = low + _bounded(source._numbers, highest - low, highest - low >= 2**32)
             return asked(number) if asked is int or asked is bool else wrap(dtype.type(number))
@@ -101,4 +102,4 @@ def draw_integers(source: Source, call: str, low: Any, high: Any, size: Any, ask
         offsets = _bounded(d, (end - first - excess) & WORD_MASK, highest - lowest >= 2**32)
         return offsets if type(first) is int and not first else offsets + first
 
-    return source._draw(formula, size, (_wrapped(low, call), _wrapped(high, call)), dtype, call)
+    return draw(source, formula, size, (_wrapped(low, call), _wrapped(high, call)), dtype, call)

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndfuse._array.placement import placed
 from ndfuse._core.errors import ArgumentError, ShapeError
+from ndfuse._core.loading import LazyModule
 from ndfuse._core.settings import config
-from ndfuse.random import _arrangements as arrangements
 from ndfuse.random import _formulas as formulas
+from ndfuse.random._dispatch import call_numpy, follows_numpy, sample, to_numpy
 from ndfuse.random._distributions import Distributions
 from ndfuse.random._integers import draw_integers
-from ndfuse.random._source import call_numpy, mirrored, to_numpy
+from ndfuse.random._source import mirrored
 from ndfuse.random._stream import NAME, UNSEEDED, Stream
+
+if TYPE_CHECKING:
+    from ndfuse.random import _arrangements as arrangements
+else:
+    arrangements = LazyModule("ndfuse.random._arrangements")
 
 # As in NumPy, `seed(1)` and `default_rng(1)` are unrelated. No spawned child has this key.
 _SPAWN_KEY = (2**32 - 1,)
@@ -36,7 +42,7 @@ class RandomState(Distributions):
         self._has_seed = seed is not None
 
     def __repr__(self) -> str:
-        name = self._any_twin().get_state(legacy=False)["bit_generator"] if self._follows_numpy() else NAME
+        name = self._any_twin().get_state(legacy=False)["bit_generator"] if follows_numpy(self) else NAME
         return f"RandomState({name})"
 
     def _new_twin(self) -> Any:
@@ -48,7 +54,7 @@ class RandomState(Distributions):
 
     def get_state(self, legacy: bool = True) -> Any:
         """The position in the stream, for `set_state`: a tuple, or a dictionary if `legacy` is false."""
-        if self._follows_numpy():
+        if follows_numpy(self):
             state = self._twin().get_state(legacy=False)
             return self._twin().get_state() if legacy and state["bit_generator"] == "MT19937" else state
         state = self._stream.state
@@ -71,15 +77,15 @@ class RandomState(Distributions):
 
     def random_sample(self, size: Any = None) -> Any:
         """Floats in [0, 1)."""
-        return self.random(size)
+        return sample(self, formulas.random, size)
 
     def rand(self, *shape: int) -> Any:
         """Floats in [0, 1), with the dimensions as separate arguments."""
-        return self.random(shape or None)
+        return sample(self, formulas.random, shape or None)
 
     def randn(self, *shape: int) -> Any:
         """Standard normal variates, with the dimensions as separate arguments."""
-        return self.standard_normal(shape or None)
+        return sample(self, formulas.standard_normal, shape or None)
 
     @mirrored
     def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
@@ -90,7 +96,7 @@ class RandomState(Distributions):
         self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
     ) -> Any:
         """`randint`, which includes `high` if `endpoint` is true."""
-        if not self._follows_numpy():
+        if not follows_numpy(self):
             return draw_integers(self, "integers", low, high, size, dtype, endpoint)
         low, high = (0, low) if high is None else (low, high)
         return self.randint(low, np.asarray(high).astype(object) + 1 if endpoint else high, size, dtype)

@@ -16,6 +16,7 @@ from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse.random import _formulas as formulas
 from ndfuse.random import _probabilities as probabilities
+from ndfuse.random._dispatch import follows_numpy, from_twin, sample
 from ndfuse.random._parameters import result_shape
 from ndfuse.random._source import Source
 
@@ -34,13 +35,13 @@ def _vectors(size: Any, model: Array, call: str, what: str) -> Shape:
 def dirichlet(source: Source, alpha: Any, size: Any) -> Any:
     alpha = ops.asarray(alpha, FLOAT64)
     shape = _vectors(size, alpha, "dirichlet", "alpha")
-    return source._sample(formulas.dirichlet, shape, (alpha,)) if alpha.size else ops.zeros(shape)
+    return sample(source, formulas.dirichlet, shape, (alpha,)) if alpha.size else ops.zeros(shape)
 
 
 def multinomial(source: Source, n: Any, pvals: Any, size: Any) -> Array:
-    pvals = probabilities.for_multinomial(pvals, keep_float32=source._follows_numpy())
-    if source._follows_numpy():
-        return cast(Array, source._from_twin("multinomial", n, pvals, size))
+    pvals = probabilities.for_multinomial(pvals, keep_float32=follows_numpy(source))
+    if follows_numpy(source):
+        return cast(Array, from_twin(source, "multinomial", (n, pvals, size)))
     n = ops.asarray(n)
     shape = result_shape(size, (n.shape, pvals.shape[:-1]), "multinomial")
     operands = (n if n.ndim else ops.astype(n, INT64), pvals)
@@ -95,4 +96,4 @@ def multivariate_normal(source: Source, mean: Any, cov: Any, size: Any, check: s
     if cov.shape != mean.shape * 2:
         raise ShapeError(f"{call}: cov must have shape {mean.shape * 2} to suit the mean, but has shape {cov.shape}")
     factor = _factor(ops.astype(cov, FLOAT64), method, check, tol)
-    return source._sample(formulas.standard_normal, shape) @ factor.T + mean
+    return sample(source, formulas.standard_normal, shape) @ factor.T + mean

@@ -6,75 +6,58 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import wraps
-from math import prod
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import export, from_host, from_node, host_of, small_host
+from ndfuse._array.bridge import export, from_host, from_node, small_host
 from ndfuse._array.placement import call_on, other_device, placed
-from ndfuse._array.state import SCALARS, wrap
 from ndfuse._array.weak_scalar import weakened
 from ndfuse._core import dtypes
 from ndfuse._core.devices import ACCELERATORS
-from ndfuse._core.dtypes import BFLOAT16, FLOAT64, UINT64, DType
+from ndfuse._core.dtypes import FLOAT64, UINT64, DType
 from ndfuse._core.errors import TraceError, translated
-from ndfuse._core.mode import changed_mode, current_mode, silently
-from ndfuse._core.settings import config
+from ndfuse._core.loading import LazyModule
+from ndfuse._core.mode import changed_mode, current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
 from ndfuse._ir.bind import report_unrepeatable
-from ndfuse._ir.changing import ChangingNumber
 from ndfuse._ir.primitive import Spec
-from ndfuse._ir.primitives.sampling import SEEDED
-from ndfuse._numpy.calls import library
-from ndfuse._transforms.draws import HostCalls, draw_on_host, innermost_tracer, repeating_tracer, report_host_draw
-from ndfuse._transforms.trees import flatten_leaves
-from ndfuse.random._draws import HostDraw, LazyDraw, NumberDraw
-from ndfuse.random._formulas import Distribution
-from ndfuse.random._parameters import as_parameter, result_shape
+from ndfuse._transforms.draws import HostCalls, draw_on_host, innermost_tracer, report_host_draw
+from ndfuse.random._dispatch import (
+    call_numpy,
+    draw,
+    follows_numpy,
+    from_numpy,
+    from_twin,
+    is_at_once,
+    is_repeated,
+    to_numpy,
+)
+from ndfuse.random._draws import HostDraw, NumberDraw
+from ndfuse.random._parameters import Distribution, as_parameter, result_shape
 from ndfuse.random._stream import Stream
+
+if TYPE_CHECKING:
+    from ndfuse._ir.primitives import sampling
+    from ndfuse._numpy.calls import library
+    from ndfuse._transforms import trees
+else:
+    sampling = LazyModule("ndfuse._ir.primitives.sampling")
+    library = LazyModule("ndfuse._numpy.calls.library")
+    trees = LazyModule("ndfuse._transforms.trees")
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _LOCK = fork_safe_lock()
-_PLAIN = frozenset({int, float, bool, str, type, type(None)})
 _SHIFTED = {"normal": "standard_normal", "uniform": "random"}
-
-
-def to_numpy(x: Any) -> Any:
-    """An argument with our arrays in it replaced by NumPy's, and changing numbers by their values."""
-    kind = type(x)
-    if kind in _PLAIN:
-        return x
-    if kind is list or kind is tuple:
-        return kind(map(to_numpy, x))
-    if isinstance(x, Array):
-        return host_of(x) if kind in SCALARS else np.array(host_of(x))[()]
-    return deepcopy(x) if isinstance(x, ChangingNumber) else x  # a copy of one is the number itself
-
-
-def from_numpy(x: Any) -> Any:
-    """NumPy's result as our array, unless it is of strings, objects or another dtype that we do not have."""
-    if type(x) in _PLAIN:
-        return x
-    return from_host(x) if isinstance(x, (np.ndarray, np.generic)) and x.dtype in dtypes.CANONICAL else x
-
-
-def call_numpy(call: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    try:
-        if not kwargs:
-            return function(*args) if _PLAIN.issuperset(map(type, args)) else function(*map(to_numpy, args))
-        return function(*map(to_numpy, args), **{name: to_numpy(value) for name, value in kwargs.items()})
-    except (TypeError, ValueError, OverflowError, IndexError) as error:
-        raise translated(error, call) from None
 
 
 def _refuse_lost_derivative(call: str, drawn: Any, arguments: Sequence[Any]) -> None:
     """Real variates depend smoothly on their parameters, and no derivative can follow them through NumPy."""
     if np.asarray(drawn).dtype.kind in "fc":
-        for x in flatten_leaves(arguments)[0]:
+        for x in trees.flatten_leaves(arguments)[0]:
             if isinstance(x, Array):
                 export(x, f"NumPy's own {call}")
 
@@ -82,12 +65,14 @@ def _refuse_lost_derivative(call: str, drawn: Any, arguments: Sequence[Any]) -> 
 def mirrored(method: Method) -> Method:
     """Call NumPy's method of this name instead, whenever NumPy's stream is the one in use."""
 
+    name = method.__name__
+
     @wraps(method)
     def wrapper(self: Source, *args: Any, **kwargs: Any) -> Any:
         if ACCELERATORS and (device := other_device(args, kwargs)):
             return call_on(device, wrapper, self, *args, **kwargs)
-        if self._follows_numpy():
-            return self._from_twin(method.__name__, *args, **kwargs)
+        if follows_numpy(self):
+            return from_twin(self, name, args, kwargs)
         return method(self, *args, **kwargs)
 
     return cast(Method, wrapper)
@@ -125,20 +110,13 @@ class Source(ABC):
     @abstractmethod
     def _new_twin(self) -> Any: ...
 
-    def _follows_numpy(self) -> bool:
-        return self._pinned or config.random == "numpy"
-
     def _stream_in_use(self) -> Stream | None:
         """What a replay of a compiled function draws from."""
-        return None if self._follows_numpy() else self._stream
-
-    def _is_repeated(self) -> bool:
-        """Whether a draw made now stands for many, one for each example, turn or call of a traced function."""
-        return bool(current_mode().recorders) and repeating_tracer(self._stream) is not None
+        return None if follows_numpy(self) else self._stream
 
     def _number(self, drawn: Array) -> Any:
         """A single variate as NumPy gives it: a Python number, unless it stands for many."""
-        return weakened(drawn) if self._is_repeated() else drawn.item()
+        return weakened(drawn) if is_repeated(self) else drawn.item()
 
     def _any_twin(self) -> Any:
         """The twin, for a caller that tells the transforms what it does with it."""
@@ -153,10 +131,8 @@ class Source(ABC):
         self._stream.check_not_repeated("uses the state of a random generator from outside it, or hands it to NumPy")
         return self._any_twin()
 
-    def _from_twin(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        if not current_mode().recorders:
-            return from_numpy(call_numpy(name, getattr(self._any_twin(), name), *args, **kwargs))
-        if self._is_repeated():
+    def _from_twin_under_transform(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if is_repeated(self):
             return self._from_twin_in_each_run(name, args, kwargs)
         report_host_draw(self._stream)
         drawn = call_numpy(name, getattr(self._twin(), name), *args, **kwargs)
@@ -189,73 +165,17 @@ class Source(ABC):
     def _twin_variates(self, distribution: Distribution, given: Sequence[Any], size: Any) -> Any:
         """Under a transform we shift and scale, as NumPy does, so that parameters can be mapped or differentiated."""
         call = distribution.name
-        if not current_mode().recorders or call not in _SHIFTED or not any(isinstance(x, Array) for x in given):
-            return self._from_twin(call, *given, size)
+        if call not in _SHIFTED or not any(isinstance(x, Array) for x in given):
+            return from_twin(self, call, (*given, size))
         first, second = (ops.asarray(as_parameter(x, FLOAT64, call)) for x in given)
         for check in distribution.checks:
             check.enforce(call, first, second)
         shape = result_shape(size, (first.shape, second.shape), call)
-        standard = self._from_twin(_SHIFTED[call], shape)
+        standard = from_twin(self, _SHIFTED[call], (shape,))
         return first + (second - first if call == "uniform" else second) * standard
 
-    def _sample(self, distribution: Distribution, size: Any, given: Sequence[Any] = (), dtype: DType = FLOAT64) -> Any:
-        """Variates in a real dtype. The default stands for the distribution's own, which may be int64."""
-        if ACCELERATORS and (device := other_device(given, {})):
-            return call_on(device, self._sample, distribution, size, given, dtype)
-        call, formula, checks, kinds = distribution
-        if self._follows_numpy():
-            drawn = self._twin_variates(distribution, given, size)
-            if dtype is FLOAT64 or type(drawn) is float:
-                return drawn
-            drawn = ops.astype(drawn, dtype)
-            return ops.minimum(drawn, 1 - float(ops.finfo(dtype).eps) / 2) if call == "random" else drawn  # not up to 1
-        parameters, numbers = [], True
-        for x, kind in zip(given, kinds, strict=False):
-            if kind is FLOAT64 and (type(x) is float or (type(x) is int and -(2**63) < x < 2**63)):
-                parameters.append(float(x))
-            else:
-                parameters.append(as_parameter(x, kind, call))
-                numbers &= isinstance(parameters[-1], (int, float))
-        for check in checks:
-            if not numbers:
-                with np.errstate(all="ignore"):
-                    check.enforce(call, *parameters)
-            elif check.fails(*parameters):
-                check.enforce(call, *parameters)
-        if numbers and size is None and dtype is FLOAT64 and not self._is_repeated():
-            return formula(self._numbers, *parameters)
-        result = self._draw(formula, size, parameters, dtype, call)
-        return self._number(result) if numbers and size is None else result
-
-    def _draw(
-        self, formula: Callable[..., Any], size: Any, parameters: Sequence[Any], dtype: DType, call: str
-    ) -> Array:
-        """A formula's array: at once if it is small, and otherwise pending. It is cast to any dtype but the default."""
-        shapes, are_known = [], True
-        for x in parameters:
-            if not isinstance(x, (int, float)):
-                shapes.append(x.shape)
-                are_known = are_known and not isinstance(x, Array)
-        shape = result_shape(size, shapes, call)
-        if are_known and self._is_small(shape):
-            host = silently(self._on_host, formula, shape, parameters, dtype)
-            return from_host(host) if dtype is BFLOAT16 or not host.flags.c_contiguous else wrap(host)
-        draw = LazyDraw(self._stream, shape, dtype, self._stream_in_use)
-        with np.errstate(all="ignore"):  # as in NumPy, the arithmetic inside a sampler reports nothing
-            result = formula(draw, *(ops.asarray(x) if isinstance(x, np.ndarray) else x for x in parameters))
-            result = result if dtype is FLOAT64 else draw.cast(result, dtype)
-        return cast(Array, result if size is None else ops.asarray(result))
-
-    def _is_small(self, shape: Shape) -> bool:
-        mode = current_mode()
-        return mode.is_small(prod(shape)) and not (mode.recorders and self._is_repeated())
-
-    def _on_host(self, formula: Callable[..., Any], shape: Shape, parameters: Sequence[Any], dtype: DType) -> Any:
-        result = np.asarray(formula(HostDraw(self._stream, shape, dtype), *parameters))
-        return result if dtype is FLOAT64 else result.astype(dtype, copy=False)
-
-    def _words(self, shape: Shape) -> Array:
-        return self._draw(lambda d: d.words().copy(), shape, (), FLOAT64, "random")
+    def _words(self, shape: Shape) -> Any:
+        return draw(self, lambda d: d.words().copy(), shape, (), FLOAT64, "random")
 
     @placed
     def _seeded(self, call: str, operands: Sequence[Any], shape: Shape, dtype: DType, **options: Any) -> Array:
@@ -263,12 +183,14 @@ class Source(ABC):
         params = (call, tuple(options.items()), shape, dtype)
         hosts = [small_host(x) if isinstance(x, Array) else x for x in operands]
         try:
-            if self._is_small(shape) and not any(host is None for host in hosts):
-                return from_host(SEEDED.reference(HostDraw(self._stream, (2,), dtype).words(), *hosts, *params))
+            if is_at_once(self, shape) and not any(host is None for host in hosts):
+                return from_host(
+                    sampling.SEEDED.reference(HostDraw(self._stream, (2,), dtype).words(), *hosts, *params)
+                )
             arrays = list(map(ops.asarray, operands))
-            if self._is_repeated():  # the seed has no value yet, so any other serves to check the parameters
+            if is_repeated(self):  # the seed has no value yet, so any other serves to check the parameters
                 with changed_mode(recorders=tuple(x for x in current_mode().recorders if x.conditional)):
-                    library.call(SEEDED, [ops.zeros(2, UINT64), *arrays], *params, now=True)
-            return library.call(SEEDED, [self._words((2,)), *arrays], *params, now=True)
+                    library.call(sampling.SEEDED, [ops.zeros(2, UINT64), *arrays], *params, now=True)
+            return library.call(sampling.SEEDED, [self._words((2,)), *arrays], *params, now=True)
         except (TypeError, ValueError, OverflowError) as error:
             raise translated(error, call) from None
