@@ -25,7 +25,10 @@ class Block:
         self.key, self.first, self.size = key, first, size
         self.words: HostArray = PHILOX.reference(np.arange(size, dtype=UINT64) + first, key)
         self.made: dict[Any, HostArray] = {}
-        self.asked_for: set[tuple[Any, ...]] = set()
+        self.asked_for: dict[Any, int] = {}  # elements so far, by primitive and parameters
+
+    def place_of(self, counter: int) -> int:
+        return (counter - self.first) & WORD_MASK
 
     def variates(self, primitive: Elementwise, parameters: tuple[Any, ...]) -> HostArray:
         # Nearly every draw asks for float64, and a tuple would double the cost of the look-up.
@@ -51,15 +54,21 @@ class Cursor:
         with _LOCK:
             self.key, self.counter = key, counter
 
-    def _advance(self, count: int) -> int:
+    def _moved(self, count: int) -> int:
         first = self.counter
         self.counter = (first + count) & WORD_MASK
         return first
 
+    def advance(self, count: int) -> tuple[int, int]:
+        if intrinsics.is_only_thread():
+            return self.key, self._moved(count)
+        with _LOCK:
+            key, first = self.key, self._moved(count)
+        return key, first
+
     def take(self, count: int) -> tuple[int, int]:
         """Move past `count` words, and give the key and the first one's counter."""
-        with _LOCK:
-            return self.key, self._advance(count & WORD_MASK)
+        return self.advance(count & WORD_MASK)
 
     def give_back(self, first: int, count: int) -> None:
         """Undo a `take` whose words were not used, unless another has followed it."""
@@ -67,16 +76,12 @@ class Cursor:
             if self.counter == (first + count) & WORD_MASK:
                 self.counter = first
 
-    def host_words(self, count: int) -> tuple[Block, int]:
-        """A block with the next words, and where they start in it. Blocks grow for as long as they are used up."""
-        if intrinsics.is_only_thread():
-            key, first = self.key, self._advance(count)
-        else:
-            key, first = self.take(count)
+    def block_with(self, key: int, first: int, count: int) -> Block:
+        """A block that has these words. Blocks grow for as long as they are used up."""
         block = self.block
-        start = (first - block.first) & WORD_MASK
+        start = block.place_of(first)
         if start <= block.size and count <= block.size - start and key == block.key:
-            return block, start
+            return block
         wanted = min(max(2 * block.size if start <= block.size else 0, _FIRST_BLOCK), _LARGEST_BLOCK)
         block = self.block = Block(key, first, count and max(wanted - wanted % count, count))
-        return block, 0
+        return block

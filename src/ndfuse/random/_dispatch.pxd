@@ -3,9 +3,9 @@ from ndfuse._array.state cimport wrap
 from ndfuse._core cimport intrinsics
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse.random._draws cimport HostDraw
-from ndfuse.random._parameters cimport Check, Distribution, as_parameter, result_shape
+from ndfuse.random._parameters cimport Check, Distribution, as_inexact, as_parameter, result_shape
 
-cdef object Array, BFLOAT16, CPU, FLOAT64, NDARRAY, config, silently
+cdef object Array, BFLOAT16, CPU, FLOAT64, NDARRAY, _FLOAT64, config, silently
 cdef set ACCELERATORS, SCALARS
 cdef dict CANONICAL, _NO_KEYWORDS
 cdef frozenset _PLAIN
@@ -28,8 +28,12 @@ cpdef bint is_at_once(source, tuple shape) except -1
 @cython.locals(mode=Mode)
 cpdef from_twin(source, name, tuple args, dict kwargs=*)
 
-@cython.locals(check=Check, converted=list, parameters=tuple, are_numbers=bint)
+@cython.locals(check=Check, parameters=tuple, are_numbers=bint)
 cpdef sample(source, Distribution distribution, size, tuple given=*, dtype=*)
+cpdef standard(source, Distribution distribution, size, tuple given, dtype, out, method=*)
+
+@cython.locals(converted=list)
+cdef tuple _parameters(Distribution distribution, tuple given)
 
 @cython.locals(mode=Mode)
 cdef _sample_of_twin(source, Distribution distribution, size, tuple given, dtype)

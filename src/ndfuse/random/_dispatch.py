@@ -16,21 +16,26 @@ from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.state import NDARRAY, SCALARS, wrap
 from ndfuse._core import intrinsics
 from ndfuse._core.devices import ACCELERATORS, CPU
-from ndfuse._core.dtypes import BFLOAT16, CANONICAL, FLOAT64, DType
-from ndfuse._core.errors import translated
+from ndfuse._core.dtypes import BFLOAT16, CANONICAL, FLOAT32, FLOAT64, DType
+from ndfuse._core.errors import DTypeError, ShapeError, translated
+from ndfuse._core.loading import LazyModule
 from ndfuse._core.mode import current_mode, silently
 from ndfuse._core.settings import config
-from ndfuse._core.shapes import Shape
+from ndfuse._core.shapes import Shape, as_shape
 from ndfuse._ir.changing import ChangingNumber
 from ndfuse._transforms.draws import repeating_tracer
 from ndfuse.random._draws import HostDraw, LazyDraw
-from ndfuse.random._parameters import Distribution, as_parameter, result_shape
+from ndfuse.random._parameters import Distribution, as_inexact, as_parameter, result_shape
 
 if TYPE_CHECKING:
+    from ndfuse._numpy.elementwise import broadcasting
     from ndfuse.random._source import Source
+else:
+    broadcasting = LazyModule("ndfuse._numpy.elementwise.broadcasting")
 
 _PLAIN = frozenset({int, float, bool, str, type, type(None)})
 _NUMPYS = (np.ndarray, np.generic)
+_FLOAT64 = np.float64
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -111,13 +116,9 @@ def sample(
         return call_on(device, sample, source, distribution, size, given, dtype)
     if follows_numpy(source):
         return _sample_of_twin(source, distribution, size, given, dtype)
-    call, kind = distribution.name, distribution.first_dtype
-    converted, are_numbers = [], True
-    for x in given:
-        parameter, kind = as_parameter(x, kind, call), FLOAT64
-        are_numbers = are_numbers and (type(parameter) is float or type(parameter) is int)
-        converted.append(parameter)
-    parameters = tuple(converted)
+    call, parameters, are_numbers = distribution.name, _parameters(distribution, given), True
+    for x in parameters:
+        are_numbers = are_numbers and (type(x) is float or type(x) is int)
     for check in distribution.checks:
         if not are_numbers:
             with np.errstate(all="ignore"):
@@ -128,6 +129,50 @@ def sample(
         return _applied(distribution.formula, source._numbers, parameters)
     result = draw(source, distribution.formula, size, parameters, dtype, call)
     return source._number(result) if are_numbers and size is None else result
+
+
+def standard(
+    source: Source,
+    distribution: Distribution,
+    size: Any,
+    given: tuple[Any, ...],
+    dtype: Any,
+    out: Any,
+    method: str = "zig",
+) -> Any:
+    """`sample`, for a distribution whose method in NumPy's `Generator` has `dtype` and `out`."""
+    if dtype is _FLOAT64 and out is None and method == "zig":
+        return sample(source, distribution, size, given)
+    call = distribution.name
+    dtype = as_inexact(dtype, call, True)
+    if out is not None:
+        target = broadcasting.destination(out, call)
+        if target.dtype != dtype:
+            raise DTypeError(f"{call}: out must have the dtype {dtype}, not {target.dtype}")
+        if size is not None and as_shape(size, call) != target.shape:
+            raise ShapeError(f"{call}: size is {size}, but out has shape {target.shape}")
+        if follows_numpy(source) and not given and target.flags.f_contiguous:  # NumPy fills in memory order
+            drawn = standard(source, distribution, target.shape[::-1], (), dtype, None, method).T
+        else:
+            drawn = standard(source, distribution, target.shape, given, dtype, None, method)
+        return broadcasting.deliver(drawn, out, call)
+    if follows_numpy(source) and isinstance(source._any_twin(), np.random.Generator) and dtype in (FLOAT32, FLOAT64):
+        return from_twin(source, call, (*given, size, dtype), {} if method == "zig" else {"method": method})
+    return sample(source, distribution, size, given, dtype)
+
+
+def _parameters(distribution: Distribution, given: tuple[Any, ...]) -> tuple[Any, ...]:
+    dtype = distribution.first_dtype
+    for x in given:
+        if type(x) is not float or dtype is not FLOAT64:
+            break
+    else:
+        return given
+    converted = []
+    for x in given:
+        converted.append(as_parameter(x, dtype, distribution.name))
+        dtype = FLOAT64
+    return tuple(converted)
 
 
 def _sample_of_twin(source: Source, distribution: Distribution, size: Any, given: tuple[Any, ...], dtype: DType) -> Any:

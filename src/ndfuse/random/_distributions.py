@@ -13,22 +13,19 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.placement import placed
 from ndfuse._core import dtypes, shapes
-from ndfuse._core.dtypes import FLOAT32, FLOAT64, INT64, DType
-from ndfuse._core.errors import ArgumentError, DTypeError, ShapeError
+from ndfuse._core.dtypes import FLOAT64, INT64, DType
+from ndfuse._core.errors import ArgumentError
 from ndfuse._core.loading import LazyModule, imported
 from ndfuse.random import _formulas as formulas
-from ndfuse.random._dispatch import follows_numpy, from_twin, sample
-from ndfuse.random._parameters import Distribution, as_inexact, as_parameter, result_shape
+from ndfuse.random._dispatch import sample, standard
+from ndfuse.random._parameters import as_inexact, as_parameter, result_shape
 from ndfuse.random._source import Source, mirrored
 
 if TYPE_CHECKING:
-    from ndfuse._numpy.elementwise import broadcasting
     from ndfuse.random import _multivariate as multivariate
 else:
-    broadcasting = LazyModule("ndfuse._numpy.elementwise.broadcasting")
     multivariate = LazyModule("ndfuse.random._multivariate")
 
-_DEFAULT_DTYPE = np.float64  # a module with `__getattr__` is slow to look into
 _WITHIN_TWO_SIGMA = math.erf(math.sqrt(2))
 
 
@@ -43,31 +40,6 @@ class Distributions(Source):
 
     _UNIFORM = formulas.uniform
 
-    def _standard(
-        self, distribution: Distribution, size: Any, given: tuple[Any, ...], dtype: Any, out: Any, method: str = "zig"
-    ) -> Any:
-        """A distribution whose method in NumPy's `Generator` has `dtype` and `out`."""
-        if dtype is _DEFAULT_DTYPE and out is None and method == "zig":
-            return sample(self, distribution, size, given)
-        call = distribution.name
-        dtype = as_inexact(dtype, call, real=True)
-        if out is not None:
-            target = broadcasting.destination(out, call)
-            if target.dtype != dtype:
-                raise DTypeError(f"{call}: out must have the dtype {dtype}, not {target.dtype}")
-            if size is not None and shapes.as_shape(size, call) != target.shape:
-                raise ShapeError(f"{call}: size is {size}, but out has shape {target.shape}")
-            if follows_numpy(self) and not given and target.flags.f_contiguous:  # NumPy fills in memory order
-                return broadcasting.deliver(
-                    self._standard(distribution, target.shape[::-1], (), dtype, None, method).T, out, call
-                )
-            return broadcasting.deliver(
-                self._standard(distribution, target.shape, given, dtype, None, method), out, call
-            )
-        if follows_numpy(self) and isinstance(self._any_twin(), np.random.Generator) and dtype in (FLOAT32, FLOAT64):
-            return from_twin(self, call, (*given, size, dtype), {} if method == "zig" else {"method": method})
-        return sample(self, distribution, size, given, dtype)
-
     def _from_library(self, call: str, size: Any, given: Sequence[Any], dtype: DType, kind: DType = FLOAT64) -> Any:
         """Variates of `dtype` from parameters of the dtype `kind`."""
         given = [as_parameter(x, kind, call) for x in given]
@@ -79,7 +51,7 @@ class Distributions(Source):
 
     def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Floats in [0, 1), evenly spaced at the dtype's full precision."""
-        return self._standard(formulas.random, size, (), dtype, out)
+        return standard(self, formulas.random, size, (), dtype, out)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
         """Floats from `low` up to `high`. A complex dtype has both of its parts in that range."""
@@ -90,7 +62,7 @@ class Distributions(Source):
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Normal variates with mean 0 and standard deviation 1."""
-        return self._standard(formulas.standard_normal, size, (), dtype, out)
+        return standard(self, formulas.standard_normal, size, (), dtype, out)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, *, dtype: Any = np.float64) -> Any:
         """Normal variates. With a complex dtype, each part has half of the variance `scale ** 2`."""
@@ -121,11 +93,11 @@ class Distributions(Source):
         """Exponential variates with mean 1. `method` matters only for NumPy's streams."""
         if method not in ("zig", "inv"):
             raise ArgumentError(f"standard_exponential: method must be 'zig' or 'inv', not {method!r}")
-        return self._standard(formulas.standard_exponential, size, (), dtype, out, method)
+        return standard(self, formulas.standard_exponential, size, (), dtype, out, method)
 
     def standard_gamma(self, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         """Gamma variates with scale 1."""
-        return self._standard(formulas.standard_gamma, size, (shape,), dtype, out)
+        return standard(self, formulas.standard_gamma, size, (shape,), dtype, out)
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
         """Beta variates, between 0 and 1."""

@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport uint64_t
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse.random._cursor cimport Block, Cursor
 
@@ -11,19 +12,22 @@ cdef class Draw:
     cdef Cursor cursor
 
     @cython.locals(mode=Mode)
-    cdef tuple host_words(self, count)
+    cdef (uint64_t, uint64_t) take(self, uint64_t count)
     cpdef words(self)
     cpdef variates(self, primitive, dtype=*)
 
 cdef class NumberDraw(Draw):
-    @cython.locals(block=Block)
+    @cython.locals(block=Block, key=uint64_t, first=uint64_t)
     cpdef words(self)
 
-    @cython.locals(block=Block)
+    @cython.locals(block=Block, key=uint64_t, first=uint64_t)
     cpdef variates(self, primitive, dtype=*)
 
 cdef class HostDraw(Draw):
     cdef _count(self)
+
+    @cython.locals(block=Block, count=uint64_t, key=uint64_t, first=uint64_t)
+    cdef tuple _next_words(self)
     cdef _part(self, whole, start)
 
     @cython.locals(block=Block)

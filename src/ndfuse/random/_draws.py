@@ -20,6 +20,7 @@ from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.bind import bind
 from ndfuse._ir.primitive import Elementwise
+from ndfuse._ir.primitives.random import BOUNDED
 from ndfuse._ir.primitives.sampling_dialects import NUMBERS
 from ndfuse.random._cursor import Block
 from ndfuse.random._stream import Stream
@@ -42,11 +43,12 @@ class Draw:
         self.stream, self.cursor = stream, stream.cursor
         self.shape, self.dtype, self.xp = shape, dtype, xp
 
-    def host_words(self, count: int) -> tuple[Block, int]:
+    def take(self, count: int) -> tuple[int, int]:
+        """Words that are used on the host."""
         mode = current_mode()
         for recorder in mode.recorders:
             recorder.drew(self.stream, count, None)
-        return self.cursor.host_words(count)
+        return self.cursor.advance(count)
 
     def words(self) -> Any:
         """The stream's next words, as uint64."""
@@ -73,12 +75,14 @@ class NumberDraw(Draw):
         Draw.__init__(self, stream, (), FLOAT64, NUMBERS)
 
     def words(self) -> Any:
-        block, start = self.host_words(1)
-        return block.words.item(start)
+        key, first = self.take(1)
+        block = self.cursor.block_with(key, first, 1)
+        return block.words.item(block.place_of(first))
 
     def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Any:
-        block, start = self.host_words(1)
-        return block.variates(primitive, _IN_FLOAT64).item(start)
+        key, first = self.take(1)
+        block = self.cursor.block_with(key, first, 1)
+        return block.variates(primitive, _IN_FLOAT64).item(block.place_of(first))
 
     def cast(self, x: Any, dtype: DType) -> Any:
         return int(x) if dtype.kind in "iu" else float(x)
@@ -90,33 +94,40 @@ class HostDraw(Draw):
     def _count(self) -> int:
         return self.shape[0] if len(self.shape) == 1 else prod(self.shape)
 
+    def _next_words(self) -> tuple[Block, int]:
+        count = self._count()
+        key, first = self.take(count)
+        block = self.cursor.block_with(key, first, count)
+        return block, block.place_of(first)
+
     def _part(self, whole: HostArray, start: int) -> HostArray:
         part = whole[start : start + self._count()]
         return part if len(self.shape) == 1 else part.reshape(self.shape)
 
     def words(self) -> Any:
-        block, start = self.host_words(self._count())
+        block, start = self._next_words()
         return self._part(block.words, start)
 
     def variates(self, primitive: Elementwise, dtype: DType = FLOAT64) -> Any:
-        block, start = self.host_words(self._count())
+        block, start = self._next_words()
         return self._part(block.variates(primitive, (dtype,)), start).copy()
 
     def cast(self, x: Any, dtype: DType) -> Any:
         return np.asarray(x).astype(dtype, copy=False)
 
     def apply(self, primitive: Elementwise, *operands: Any, dtype: DType = FLOAT64) -> Any:
-        # So few are computed by Python, whose last bits may differ from a block's.
-        if self._count() <= sampling.FEW or not _NUMBERS.issuperset(map(type, operands)):
+        # So few are computed by Python, whose last bits may differ from a block's, except in integer arithmetic.
+        if (self._count() <= sampling.FEW and primitive is not BOUNDED) or not _NUMBERS.issuperset(map(type, operands)):
             return primitive.reference(self.words(), *operands)
         return self._of_numbers(primitive, operands)
 
     def _of_numbers(self, primitive: Elementwise, numbers: tuple[Any, ...]) -> Any:
         """A sampler costs about the same for a whole block, so a request that is repeated is served from one."""
-        block, start = self.host_words(self._count())
-        if (primitive, numbers) in block.asked_for:
+        block, start = self._next_words()
+        asked = block.asked_for.get((primitive, numbers), 0)
+        if asked > sampling.FEW:
             return self._part(block.variates(primitive, numbers), start).copy()
-        block.asked_for.add((primitive, numbers))
+        block.asked_for[primitive, numbers] = asked + self._count()
         return primitive.reference(self._part(block.words, start), *numbers)
 
 

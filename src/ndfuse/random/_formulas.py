@@ -42,6 +42,10 @@ def _exponential(d: Draw) -> Any:
     return -d.xp.log1p(-d.xp.fmax(d.variates(UNIFORM), 2.0**-54))
 
 
+def _normal(d: Draw) -> Any:
+    return d.variates(NORMAL, FLOAT64 if d.dtype is FLOAT64 else dtypes.FLOAT32)
+
+
 def _noncentral_gamma(d: Draw, df: Any, nonc: Any) -> Any:
     # The last term passes on a NaN.
     return d.apply(sampling.STANDARD_GAMMA, d.apply(sampling.POISSON, nonc / 2) + df / 2) + 0 * nonc
@@ -74,12 +78,12 @@ legacy_uniform = Distribution(uniform.formula, uniform.checks[:1])
 
 @distribution()
 def standard_normal(d: Draw) -> Any:
-    return d.variates(NORMAL, d.dtype if d.dtype is FLOAT64 else dtypes.FLOAT32)
+    return _normal(d)
 
 
 @distribution(not_negative("scale", 1))
 def normal(d: Draw, loc: Any, scale: Any) -> Any:
-    return _affine(d, standard_normal.formula(d), scale, loc)
+    return _affine(d, _normal(d), scale, loc)
 
 
 @distribution(not_negative("sigma", 1))
