@@ -35,6 +35,26 @@ def test_a_small_script_loads_no_compiler_and_no_other_library():
     assert loaded_by(script, [*unused, "ndfuse.fft"]) == ["ndfuse.fft"]
 
 
+def test_seeding_and_single_draws_load_no_other_sampler():
+    script = "nf.random.seed(1); nf.random.rand(); nf.random.normal(0, 2, 3); nf.random.randint(9)"
+    unused = ["ndfuse.random._arrangements", "ndfuse.random._multivariate", "ndfuse._ir.primitives.sampling"]
+    unused += ["ndfuse._numpy.elementwise", "ndfuse._numpy.indexing", "ndfuse._transforms.trees"]
+    assert loaded_by(script, [*unused, "ndfuse.random"]) == ["ndfuse.random"]
+
+
+def test_a_compiled_function_may_be_the_first_to_use_a_sampler():
+    script = """
+        def step(x):
+            return x + nf.random.poisson(3, 3) + nf.random.permutation(3) + nf.random.dirichlet([1, 2, 3])
+
+        for function in (nf.compile(step, strict=True), step):
+            nf.random.seed(1)
+            print(sum(function(nf.zeros(3))[0] for _ in range(3)).round(9))
+    """
+    compiled, plain = output_of(script, **DEFAULTS)
+    assert compiled == plain
+
+
 def test_the_table_of_homes_agrees_with_the_families():
     families = (import_module(x.name) for x in pkgutil.walk_packages(_numpy.__path__, "ndfuse._numpy."))
     assert {name: x.__name__ for x in families for name in getattr(x, "__all__", ())} == homes.PUBLIC

@@ -147,6 +147,36 @@ def test_draws_of_any_size_continue_one_stream(any_mode):
     assert got == nf.random.default_rng(8).random(len(got)).tolist()
 
 
+@pytest.mark.parametrize("size", [(), 1, 3, (2, 2)])
+def test_repeated_short_draws_of_integers_are_those_of_one_long_draw(size):
+    generator, bounds = nf.random.default_rng(8), [(-3, 9), (0, 12), (5, 2**31)] * 300
+    with nf.config.override(eager_below=32768):
+        got = np.array([np.asarray(generator.integers(low, high, size)) for low, high in bounds]).reshape(900, -1)
+    low, high = np.array(bounds).T[..., None]
+    np.testing.assert_array_equal(got, nf.random.default_rng(8).integers(low, high, got.shape))
+
+
+@pytest.mark.parametrize("stream", ["ndfuse", "numpy"])
+def test_single_weighted_choices_are_those_of_one_long_draw(any_mode, stream):
+    with nf.config.override(random=stream):
+        generator, p = nf.random.default_rng(8), nf.asarray([0.5, 9, 0, 9, 0.2, 9, 0.3])[::-2]
+        got = [generator.choice(4, p=p) for _ in range(50)]
+        assert got == nf.random.default_rng(8).choice(4, 50, p=p).tolist()
+        assert {type(x) for x in got} == {int}
+        for bad in ([0.5, np.nan, 0.5], [0.6, -0.1, 0.5], [0.5, 0.5, 1e-7], [1e308, 1e308, 0]):
+            with pytest.raises(ValueError, match="probabilities must"):
+                generator.choice(3, p=bad)
+
+
+def test_a_size_may_be_a_subclass_of_tuple(any_mode):
+    class Size(tuple):
+        pass
+
+    for stream in ("ndfuse", "numpy"):
+        with nf.config.override(random=stream):
+            assert nf.random.normal(size=Size((2, 3))).shape == nf.random.zipf(2, Size((2, 3))).shape == (2, 3)
+
+
 @pytest.mark.parametrize("size", [None, 3, 50])
 def test_a_restored_state_repeats_a_sampler_exactly_whatever_is_cached(any_mode, size):
     generator, other = nf.random.default_rng(1), nf.random.default_rng(2)
@@ -178,6 +208,13 @@ def test_the_counter_wraps(any_mode):
     generator.state = {"bit_generator": "Philox2x32", "state": {"key": 0, "counter": 2**64 - 2}}
     assert words(generator, 4)[2] == 0x6CD10DF2_FF1DAE59
     assert generator.state["state"]["counter"] == 2
+
+
+def test_single_draws_cross_the_wrap_of_the_counter():
+    generator, other = nf.random.default_rng(0), nf.random.default_rng(0)
+    generator.state = other.state = {"bit_generator": "Philox2x32", "state": {"key": 7, "counter": 2**64 - 300}}
+    assert [generator.random() for _ in range(1000)] == other.random(1000).tolist()
+    assert generator.state["state"]["counter"] == 700
 
 
 def test_threads_share_a_stream_without_repeats_or_gaps():

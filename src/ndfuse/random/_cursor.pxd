@@ -17,6 +17,8 @@ cdef class Block:
 cdef class Cursor:
     cdef uint64_t key, counter
     cdef Block block
+
+    @cython.locals(first=uint64_t)
     cdef uint64_t _moved(self, uint64_t count) noexcept
 
     @cython.locals(key=uint64_t, first=uint64_t)

@@ -60,6 +60,7 @@ class Cursor:
         return first
 
     def advance(self, count: int) -> tuple[int, int]:
+        """`take`, for a count that fits in a word."""
         if intrinsics.is_only_thread():
             return self.key, self._moved(count)
         with _LOCK:

@@ -13,6 +13,7 @@ cdef tuple _NUMPYS
 
 cpdef to_numpy(x)
 cdef tuple _all_to_numpy(tuple items)
+cdef bint _are_plain(tuple items) except -1
 
 @cython.locals(mode=Mode, is_dense=bint)
 cpdef from_numpy(x)

@@ -54,10 +54,14 @@ def to_numpy(x: Any) -> Any:
 
 
 def _all_to_numpy(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    for x in items:
-        if type(x) not in _PLAIN:
-            return tuple([to_numpy(item) for item in items])
-    return items
+    return items if _are_plain(items) else tuple([to_numpy(x) for x in items])
+
+
+def _are_plain(items: tuple[Any, ...]) -> bool:
+    for x in items:  # noqa: SIM110 (a function that Cython calls directly can have no generator in it)
+        if not (_are_plain(x) if type(x) is tuple else type(x) in _PLAIN):
+            return False
+    return True
 
 
 def from_numpy(x: Any) -> Any:

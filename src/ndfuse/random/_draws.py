@@ -44,7 +44,7 @@ class Draw:
         self.shape, self.dtype, self.xp = shape, dtype, xp
 
     def take(self, count: int) -> tuple[int, int]:
-        """Words that are used on the host."""
+        """The key and the first counter of words that are used on the host, of which the transforms are told."""
         mode = current_mode()
         for recorder in mode.recorders:
             recorder.drew(self.stream, count, None)

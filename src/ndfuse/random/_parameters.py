@@ -34,7 +34,7 @@ class Check:
         failed = self.fails(*parameters)
         if isinstance(failed, Array):
             require(~failed.any(), self.error, f"{call}: {self.rule}")
-        elif failed is not False and (failed is True or failed.any()):
+        elif failed is not False and (failed is True or np.count_nonzero(failed)):
             numbers = all(isinstance(x, int | float) for x in parameters)
             given = f", but the parameters are {', '.join(map(str, parameters))}" if numbers else ""
             raise self.error(f"{call}: {self.rule}{given}")

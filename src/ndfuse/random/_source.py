@@ -64,7 +64,6 @@ def _refuse_lost_derivative(call: str, drawn: Any, arguments: Sequence[Any]) -> 
 
 def mirrored(method: Method) -> Method:
     """Call NumPy's method of this name instead, whenever NumPy's stream is the one in use."""
-
     name = method.__name__
 
     @wraps(method)
@@ -98,7 +97,7 @@ class Source(ABC):
         self._numbers = NumberDraw(stream)
 
     def __getstate__(self) -> dict[str, Any]:
-        # The draw is made anew, since dtypes are compared by identity, which a copy would lose.
+        # The draw is made anew, since it points into the stream and a compiled one cannot be pickled.
         return {name: value for name, value in vars(self).items() if name != "_numbers"}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -184,9 +183,8 @@ class Source(ABC):
         hosts = [small_host(x) if isinstance(x, Array) else x for x in operands]
         try:
             if is_at_once(self, shape) and not any(host is None for host in hosts):
-                return from_host(
-                    sampling.SEEDED.reference(HostDraw(self._stream, (2,), dtype).words(), *hosts, *params)
-                )
+                seed = HostDraw(self._stream, (2,), dtype).words()
+                return from_host(sampling.SEEDED.reference(seed, *hosts, *params))
             arrays = list(map(ops.asarray, operands))
             if is_repeated(self):  # the seed has no value yet, so any other serves to check the parameters
                 with changed_mode(recorders=tuple(x for x in current_mode().recorders if x.conditional)):
