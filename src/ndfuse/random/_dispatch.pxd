@@ -5,7 +5,7 @@ from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse.random._draws cimport HostDraw
 from ndfuse.random._parameters cimport Check, Distribution, as_inexact, as_parameter, result_shape
 
-cdef object Array, BFLOAT16, CPU, FLOAT64, NDARRAY, _FLOAT64, config, silently
+cdef object Array, BFLOAT16, CPU, FLOAT64, NDARRAY, _FLOAT64, _SILENT, config
 cdef set ACCELERATORS, SCALARS
 cdef dict CANONICAL, _NO_KEYWORDS
 cdef frozenset _PLAIN

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import copy_context
 from copy import deepcopy
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -37,6 +38,7 @@ _PLAIN = frozenset({int, float, bool, str, type, type(None)})
 _NUMPYS = (np.ndarray, np.generic)
 _FLOAT64 = np.float64
 _NO_KEYWORDS: dict[str, Any] = {}
+_SILENT = silently(copy_context)  # `silently` itself would add a quarter to the time of a short draw
 
 
 def to_numpy(x: Any) -> Any:
@@ -212,7 +214,7 @@ def draw(
             are_known = are_known and type(x) is NDARRAY
     shape = result_shape(size, shapes, call)
     if are_known and is_at_once(source, shape):
-        host = silently(_on_host, formula, HostDraw(source._stream, shape, dtype), parameters)
+        host = _SILENT.copy().run(_on_host, formula, HostDraw(source._stream, shape, dtype), parameters)
         is_dense = intrinsics.is_own_and_dense(host) or host.flags.c_contiguous
         return wrap(host) if is_dense and dtype is not BFLOAT16 else from_host(host)
     lazy = LazyDraw(source._stream, shape, dtype, source._stream_in_use)
