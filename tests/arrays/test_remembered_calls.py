@@ -213,3 +213,31 @@ def test_an_error_from_a_signal_handler_is_not_taken_for_a_refusal(monkeypatch):
         [nf.tanh(x) for _ in range(CALLS)]
     monkeypatch.undo()
     assert_same(x + 1, np.full((3, 11), 2.0))
+
+
+@pytest.mark.parametrize("product", [operator.matmul, nf.dot])
+def test_a_product_is_remembered_for_stored_and_for_pending_matrices(rng, monkeypatch, product):
+    data = rng.standard_normal((300, 200)), rng.standard_normal(200)
+    matrix, vector = map(nf.asarray, data)
+    for turn in range(CALLS + 2):
+        if turn == CALLS:
+            monkeypatch.delattr("ndfuse._numpy.products.products.contract")
+        with nf.profile() as profile:
+            fused = np.asarray(product(matrix * turn, vector))
+        assert profile.peak_bytes < matrix.nbytes / 2
+        np.testing.assert_allclose(fused, data[0] * turn @ data[1], atol=1e-10)
+        np.testing.assert_allclose(np.asarray(product(matrix, vector)), data[0] @ data[1], atol=1e-10)
+
+
+def test_a_function_that_reads_takes_small_results_of_large_work_at_once(rng, monkeypatch):
+    data = rng.standard_normal((20_000, 3))
+    x = nf.asarray(data)
+    with nf.config.override(eager_below=16_384):
+        for turn in range(CALLS + 2):
+            if turn == CALLS:
+                monkeypatch.delattr("ndfuse.linalg._solvers._solution")
+            got = nf.linalg.inv((x + turn).T @ (x + turn))
+            np.testing.assert_allclose(np.asarray(got), np.linalg.inv((data + turn).T @ (data + turn)), rtol=1e-8)
+        monkeypatch.undo()
+        with pytest.raises(np.linalg.LinAlgError):
+            nf.linalg.inv((x * 0).T @ (x * 0))

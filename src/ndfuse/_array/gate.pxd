@@ -82,7 +82,7 @@ cdef class Gated(Remembered):
     cdef bint defers(self, double size, Mode mode) except -1
     cdef _of_numbers(self, a, b, Mode mode)
 
-    @cython.locals(mode=Mode, limit=double, size=double, is_main=bint, is_recorded=bint, path="long long")
+    @cython.locals(mode=Mode, limit=double, size=double, is_main=bint, is_recorded=bint, may_wait=bint, path="long long")
     cpdef call(self, tuple args, dict kwargs)
 
     @cython.locals(x=ArrayState)
@@ -100,6 +100,9 @@ cdef double _elements_of(shape) except -2
 
 @cython.locals(x=ArrayState, node=Node)
 cdef bint _follows_large_work(tuple args, Mode mode) except -1
+
+@cython.locals(x=ArrayState)
+cdef bint _evaluate_all(tuple args) except -1
 cdef double _joined(double first, double second) noexcept
 
 @cython.locals(largest=double, size=double)

@@ -389,6 +389,10 @@ class Gated(Remembered):
             HEAT.is_recording = is_recorded
         if result is None and is_recorded:
             result = self.recall(args, kwargs, mode, False)
+            # Such a function reads its operands, as `inv` must to raise, so there is nothing for them to wait for.
+            may_wait = not self.is_refused or size >= limit or self.reference is None or not is_main or mode.recorders
+            if result is None and not may_wait and _evaluate_all(args):
+                result = self._at_once(args, kwargs, mode, is_main)
         if result is None and self.viewer is not None:
             result = self._view_at_once(args, kwargs, mode)
         if result is None:
@@ -500,6 +504,15 @@ def _follows_large_work(args: tuple[Any, ...], mode: Mode) -> bool:
     x = args[0]
     node = x._cell.node
     return node is not None and node.small_steps <= MAX_SCALAR_RUN and mode.eager_below <= node.largest and mode.lazy
+
+
+def _evaluate_all(args: tuple[Any, ...]) -> bool:
+    """Whether the arrays among some arguments are now on the host."""
+    for value in args:
+        x = typecheck.as_array(value, ArrayState)
+        if x is not None and not is_on_host(x, True):
+            return False
+    return True
 
 
 def _joined(first: float, second: float) -> float:

@@ -18,10 +18,14 @@ cdef class Recipe:
     cdef public object outcome, owner
     cdef public list inputs, slots, stored, unread
     cdef public tuple numbers
+    cdef public dict variants
     cdef public Operation operation
 
     @cython.locals(x=ArrayState, node=Node, numbers=tuple, k=Py_ssize_t)
     cdef follow(self, tuple operands, Mode mode)
+
+    @cython.locals(x=ArrayState, k=Py_ssize_t, places=tuple)
+    cdef tuple not_stored(self, operands)
 
     @cython.locals(x=ArrayState, k=Py_ssize_t)
     cdef bint _reads_whole_bases(self, tuple operands) except -1

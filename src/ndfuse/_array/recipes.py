@@ -48,7 +48,7 @@ class Recipe:
     slot has the range in which the recipe holds, and the type to convert it to.
 
     Arrays that are `unread`, as by `zeros_like`, still decide the result's device. The function would do otherwise if
-    one that is taken to be `stored` were pending elementwise work.
+    one that is taken to be `stored` were pending elementwise work, and `variants` has the recipes for those cases.
     """
 
     __slots__ = (
@@ -62,6 +62,7 @@ class Recipe:
         "slots",
         "stored",
         "unread",
+        "variants",
     )
 
     def __init__(self, role: int, form: Any, inputs: list[int]) -> None:
@@ -72,6 +73,7 @@ class Recipe:
         self.slots: list[tuple[int, int, tuple[int, int, type] | None]] = []
         self.unread: list[int] = []
         self.stored: list[int] = []
+        self.variants: dict[tuple[int, ...], Recipe | None] = {}
         self.owner: Any = None  # a dead reference, if the result is a view of a new array that nobody holds
 
     def follow(self, operands: tuple[Any, ...], mode: Mode) -> Any:
@@ -86,10 +88,8 @@ class Recipe:
             x = operands[k]
             if x._cell.node is not None and x._cell.node.device is not CPU:
                 return None
-        for k in self.stored:
-            x = operands[k]
-            if x._cell.node is not None and is_elementwise_work(x._cell.node):
-                return None
+        if self.stored and self.not_stored(operands):
+            return None
         if self.role == SEVERAL:
             with WRITING:
                 given = [_plain_node(operands[k]) for k in self.inputs]
@@ -112,6 +112,15 @@ class Recipe:
             result = new_array(self.form.kind, cell, self.form.view, self.form, mode)
         advance(node, mode)
         return result
+
+    def not_stored(self, operands: Sequence[Any]) -> tuple[int, ...]:
+        """The places of those that are taken to be `stored`, and are pending elementwise work."""
+        places: tuple[int, ...] = ()
+        for k in self.stored:
+            x = operands[k]
+            if x._cell.node is not None and is_elementwise_work(x._cell.node):
+                places += (k,)
+        return places
 
     def _reads_whole_bases(self, operands: tuple[Any, ...]) -> bool:
         for k in self.inputs:
@@ -224,10 +233,13 @@ class Watcher(Recorder):
         super().__init__()
         self.has_read = False
         self.stored: list[Node] = []
+        self.work: list[Node] = []  # the placeholders that stand for pending elementwise work
         self.equations: list[Equation] = []
 
-    def assumed_stored(self, node: Node) -> None:
-        self.stored.append(node)
+    def stands_for_work(self, node: Node) -> bool:
+        if node not in self.work:
+            self.stored.append(node)
+        return node in self.work
 
     def record(self, equation: Equation) -> None:
         self.equations.append(equation)
@@ -263,13 +275,17 @@ def _stand_in(operand: Any, dtype: DType | None) -> Any:
 
 
 def learn(
-    function: Callable[[Iterator[Any]], Any], operands: Sequence[Any], dtypes: Sequence[DType | None], writes: bool
+    function: Callable[[Iterator[Any]], Any],
+    operands: Sequence[Any],
+    dtypes: Sequence[DType | None],
+    writes: bool,
+    work: Sequence[int] = (),
 ) -> Recipe | None:
     """The recipe of a function of these operands, if it is pure, or only `writes` to the first of them.
 
-    Operands that are numbers have a dtype, and arrays have None.
+    Operands that are numbers have a dtype, and arrays have None. `work` has the places of pending elementwise work.
     """
-    return rehearsed(_learn, function, operands, dtypes, writes)
+    return rehearsed(_learn, function, operands, dtypes, writes, work)
 
 
 def rehearsed(learner: Callable[..., T], *arguments: Any) -> T | None:
@@ -289,8 +305,10 @@ def _learn(
     operands: Sequence[Any],
     dtypes: Sequence[DType | None],
     writes: bool,
+    work: Sequence[int],
 ) -> Recipe | None:
     stand_ins = [_stand_in(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+    watcher.work = [stand_ins[k]._cell.node for k in work]
     before = [(x._view, x._cell, x._cell.node) for x in stand_ins]
     result = function(iter(stand_ins))
     if any(x._view is not view or x._cell is not cell for x, (view, cell, _) in zip(stand_ins, before, strict=True)):

@@ -21,12 +21,15 @@ cdef class _Pair:
 cdef class Remembered:
     cdef readonly long long number
     cdef readonly object general, number_dtypes
-    cdef public bint gives_arrays, gives_new_arrays
+    cdef public bint gives_arrays, gives_new_arrays, is_refused
     cdef readonly bint writes
     cdef double price, repeats
 
     cdef bint is_worth_learning(self, bint is_new) noexcept
     cdef priced(self, Recipe recipe)
+
+    @cython.locals(work=tuple)
+    cdef Recipe _variant(self, Recipe recipe, operands, args, kwargs)
 
     @cython.locals(recipe=Recipe, pair=_Pair, key="long long", operands=tuple, is_new=bint, is_due=bint)
     cdef recall_pair(self, a, b, Mode mode, bint is_hot)

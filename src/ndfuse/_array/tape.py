@@ -68,7 +68,10 @@ class Remembered:
     lately covered the `price` of learning, which is counted in calls, is learnt at the first sighting.
     """
 
-    __slots__ = ("general", "gives_arrays", "gives_new_arrays", "number", "number_dtypes", "price", "repeats", "writes")
+    __slots__ = (
+        "general", "gives_arrays", "gives_new_arrays", "is_refused", "number", "number_dtypes", "price", "repeats",
+        "writes",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -80,6 +83,7 @@ class Remembered:
         self.number: int = _next_number() & 0xFFFFF
         self.gives_arrays = True  # a function that has given none may be meant for its effects, and is not tried
         self.gives_new_arrays = False  # and no views, as far as is known
+        self.is_refused = False  # whether the last call that was to be learnt did more than apply primitives
         self.repeats, self.price = 0.0, MAX_REPEATS
 
     def is_worth_learning(self, is_new: bool) -> bool:
@@ -93,6 +97,7 @@ class Remembered:
 
     def priced(self, recipe: Recipe | None) -> Any:
         """Learning costs 60 µs and 5 for each step more than the function's Python, which takes 15 and 15."""
+        self.is_refused = recipe is None
         if recipe is None:
             self.price = MAX_REPEATS
             return _NEVER
@@ -128,10 +133,22 @@ class Remembered:
                 pair.known = self._learn_pair((a,) if b is NO_OPERAND else (a, b), operands)
         if type(pair.known) is Recipe:
             recipe = pair.known
+            if recipe.stored and b is not NO_OPERAND:
+                recipe = self._variant(recipe, operands, None, None)
             return recipe.follow(operands, mode)
         if pair.known is _BY_VALUE:
             return self.recall((a,) if b is NO_OPERAND else (a, b), None, mode, is_hot)
         return None
+
+    def _variant(self, recipe: Recipe, operands: Sequence[Any], args: Any, kwargs: Any) -> Recipe:
+        """The recipe for the operands that are now pending work. Without one, it is this, which will then decline."""
+        work = recipe.not_stored(operands)
+        if not work or recipe.slots:
+            return recipe
+        if work not in recipe.variants:
+            call = _Call(self.general, args, kwargs)
+            recipe.variants[work] = learn(call, operands, [None] * len(operands), self.writes, work)
+        return recipe.variants[work] or recipe
 
     def _learn_pair(self, arguments: tuple[Any, ...], operands: tuple[Any, ...]) -> Any:
         kinds: list[DType | None] = []
@@ -176,6 +193,8 @@ class Remembered:
             if known is _NEVER:
                 return None
         recipe = known
+        if recipe.stored:
+            recipe = self._variant(recipe, operands, args, kwargs)
         if is_hot and recipe.owner is not None:  # at once the result would have no `base`
             return None
         if recipe.outcome is not None and mode.is_small(max([x._size for x in operands])):

@@ -78,8 +78,9 @@ class Recorder:
         """The result of a remembered call, or None to be told of its steps. It is asked if there is no other."""
         return None
 
-    def assumed_stored(self, node: Node) -> None:
-        """A function chose its primitives for an operand that no kernel would compute on the way."""
+    def stands_for_work(self, node: Node) -> bool:
+        """A function will choose its primitives by whether a kernel could compute this operand on the way."""
+        return False
 
     def check(self, check: Check) -> None:
         """An operation needs a condition. It has been tested already, unless it is abstract."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
+from ndfuse._array.gate import stored_in
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.weak_scalar import WeakScalar
 from ndfuse._array.writing import check_writeable, write
@@ -139,6 +140,8 @@ def deliver(result: Array, out: Any, call: str, casting: Any = "same_kind", *, b
     """The result, or `out` with the result written to it."""
     if out is None:
         return result
+    if stored_in(out, result) is not None:
+        return cast(Array, out)
     target = destination(out, call)
     if broadcasts or result.shape == target.shape:  # of two mistakes, a ufunc names the cast, and others the shape
         check_cast(result.dtype, target.dtype, casting, call)

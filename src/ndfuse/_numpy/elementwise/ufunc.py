@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import WRITING
-from ndfuse._array.gate import Gated, GatedUfunc, stored_in
+from ndfuse._array.gate import Gated, GatedUfunc
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.subclasses import Subclassed, call_keeping_class_of_scalars
 from ndfuse._array.tape import NO_OPERAND
@@ -173,8 +173,8 @@ class ufunc(GatedUfunc, Generic[Result]):
         return self.loop([weak_or_array(x) for x in operands])
 
     def _deliver(self, result: Any, out: Any, where: Any, casting: str) -> Any:
-        if where is True and stored_in(out, result) is not None:
-            return out
+        if where is True and self.nout == 1 and type(out) is Array:
+            return deliver(result, out, self.__name__, casting, broadcasts=True)
         name = self.__name__
         results = list(result) if self.nout > 1 else [result]
         targets = (out,) * self.nout if out is None or out is ... else out if type(out) is tuple else (out,)

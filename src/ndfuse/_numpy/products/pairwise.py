@@ -53,9 +53,7 @@ def _is_fused(x: Array, y: Array, rows: int, inner: int, columns: int) -> bool:
     matrix = pending_node(x if columns == 1 else y) if 1 in (rows, columns) else None
     if matrix is None:
         return False
-    for recorder in current_mode().recorders:
-        recorder.assumed_stored(matrix)
-    return is_elementwise_work(matrix)
+    return any(recorder.stands_for_work(matrix) for recorder in current_mode().recorders) or is_elementwise_work(matrix)
 
 
 def contract(x: Array, x_labels: Labels, y: Array, y_labels: Labels, kept: Labels, dtype: DType, call: str) -> Array:
