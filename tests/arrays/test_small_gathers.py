@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import assert_same
+from oracle import agree, assert_same
 
 import ndfuse as nf
 
@@ -56,3 +56,26 @@ def test_positions_and_values_may_be_the_target_itself(rng):
         array[order] = array
         array[array] = order
     assert_same(x, want)
+
+
+@pytest.mark.parametrize("count", [32_767, 32_768, 98_303, 98_304])
+@pytest.mark.parametrize("dtype", ["int64", "int32"])
+def test_middling_keys_on_pending_arrays(rng, count, dtype):
+    def program(xp, x, places, rows):
+        x, places, rows = x * 2, places + 1, rows * 2
+        mask = rows[:, 0] > 1.9
+        earlier, read, chosen = x + 1, x[places], rows[mask]
+        x[places] = read * 3
+        rows[mask] = chosen[::-1] + 1
+        rows[range(4), range(4)] = 0
+        return earlier, read, chosen, x, rows
+
+    places = rng.permutation(200_000)[:count].astype(dtype) - 100_000
+    agree(program, rng.random(200_000), places, rng.random((count // 4, 20)))
+
+
+def test_a_middling_key_that_is_out_of_range_changes_nothing():
+    x, places = nf.arange(50_000) * 2, nf.arange(50_000) + 1
+    with pytest.raises(IndexError, match="50000"):
+        x[places] = 0
+    assert_same(x, np.arange(50_000) * 2)

@@ -23,10 +23,10 @@ cdef long long _NOT_BASIC
 @cython.locals(x=ArrayState)
 cdef _integer(item)
 
-cdef inline long long _mixed(long long token, item) except -2
+cdef long long _mixed(long long token, item) except -2
 
 @cython.locals(bounds=slice)
-cdef inline long long _item_token(long long token, item) except -2
+cdef long long _item_token(long long token, item) except -2
 
 @cython.locals(token="long long", items=tuple)
 cdef long long _token(key) except -2
@@ -51,8 +51,14 @@ cpdef transposed(ArrayState x)
 @cython.locals(size=double, axis=Py_ssize_t)
 cdef double _sliced_size(tuple shape, list items) except -1
 
-@cython.locals(mode=Mode, picks=double, items=list)
-cpdef small_key(ArrayState x, key, host_if_small)
+cdef _index_host(ArrayState index, host_if_small, double allowance, Mode mode)
+
+@cython.locals(picks=double, is_counted=bint)
+cdef double _most_picks(items, bint counts_masks) except -2
+
+@cython.locals(mode=Mode, picks=double, each=double, items=list)
+cpdef small_key(ArrayState x, key, host_if_small, double allowance)
+
 @cython.locals(count=double)
 cdef _mask_of_few_runs(ArrayState x, ArrayState mask, Mode mode, bint may_evaluate)
 cdef _positions(ArrayState x, key, Mode mode, bint is_read)

@@ -42,6 +42,8 @@ _NOT_BASIC = -1
 _VIEWS = NumberMemo(4096)  # a form, a key, and the form of the view that they give
 # In the time of one element's arithmetic, NumPy passes this many equal elements of a mask. A change takes `_RUN`.
 _SKIPPED, _RUN = 8.0, 4.0
+# A gather or scatter is never remembered, and its Python takes the 150 µs in which NumPy picks 100,000 elements.
+PICKS_ALLOWANCE = 3.0
 _set_item, _count_nonzero = operator.setitem, np.count_nonzero
 
 
@@ -223,15 +225,36 @@ def _sliced_size(shape: tuple[int, ...], items: list[Any]) -> float:
     return size
 
 
-def small_key(x: Any, key: Any, host_if_small: Callable[[Any], Any]) -> Any:
-    """An advanced key in NumPy's terms, if a glance shows that it picks few elements, and otherwise None."""
-    mode, picks = current_mode(), -1.0
+def _index_host(index: ArrayState, host_if_small: Callable[[Any], Any], allowance: float, mode: Mode) -> Any:
+    """Positions are evaluated in any case, to be checked. A mask that is not small may be fused instead."""
+    if mode.is_small(index._size):
+        return host_if_small(index)
+    is_wanted = mode.is_small(index._size / allowance) and index.dtype is not BOOL  # type: ignore[attr-defined]
+    return index._value if is_wanted and is_on_host(index, True) else None
+
+
+def _most_picks(items: Any, counts_masks: bool) -> float:
+    """The most that any array among some items picks, or -1 if there is none."""
+    picks = -1.0
+    for item in items:
+        if type(item) is list or type(item) is range:
+            picks = max(picks, float(len(item)))
+            item = item[0] if item else None
+        if type(item) is NDARRAY and item.ndim:
+            is_counted = counts_masks and intrinsics.array_dtype(item) is BOOL
+            picks = max(picks, float(_count_nonzero(item) if is_counted else intrinsics.array_size(item)))
+    return picks
+
+
+def small_key(x: Any, key: Any, host_if_small: Callable[[Any], Any], allowance: float) -> Any:
+    """An advanced key in NumPy's terms, if it picks less than `allowance` times a small size, and otherwise None."""
+    mode = current_mode()
     if not mode.is_small(0):
         return None
     items = []
     for item in key if type(key) is tuple else (key,):
         if type(item) in OUR_CLASSES:
-            item = host_if_small(item)
+            item = _index_host(item, host_if_small, allowance, mode)
             if item is None:
                 return None
         elif type(item) is tuple:  # as `where` gives
@@ -239,16 +262,13 @@ def small_key(x: Any, key: Any, host_if_small: Callable[[Any], Any]) -> Any:
             for part in item:
                 if part is None:
                     return None
-                picks = max(picks, float(intrinsics.array_size(part)) if type(part) is NDARRAY else 1.0)
-        if type(item) is list:
-            picks = max(picks, float(len(item)))
-        elif type(item) is NDARRAY and item.ndim:
-            picks = max(picks, float(intrinsics.array_size(item)))
         items.append(item)
     try:
+        picks = _most_picks(items, False)
         if picks > 0 and not mode.is_small(size_of(x)):
-            picks *= _sliced_size(shape_of(x), items)
-        if picks >= 0 and mode.is_small(picks):
+            each = _sliced_size(shape_of(x), items)
+            picks = each * (picks if mode.is_small(each * picks / allowance) else _most_picks(items, True))
+        if picks >= 0 and mode.is_small(picks / allowance):
             return tuple(items) if type(key) is tuple else items[0]
     except REFUSALS:
         pass
@@ -259,7 +279,7 @@ def _mask_of_few_runs(x: ArrayState, mask: ArrayState, mode: Mode, may_evaluate:
     """The value of a mask that is not small, if NumPy would follow it sooner than a plan could be found."""
     if not mode.is_small(mask._size / _SKIPPED) or shape_of(mask) != shape_of(x) or not is_on_host(x, False):
         return None
-    if mask.dtype is not BOOL or not is_on_host(mask, may_evaluate):  # type: ignore[attr-defined]
+    if not is_on_host(mask, may_evaluate):
         return None
     host = mask._value
     count = float(_count_nonzero(host))
@@ -267,13 +287,13 @@ def _mask_of_few_runs(x: ArrayState, mask: ArrayState, mode: Mode, may_evaluate:
 
 
 def _positions(x: Any, key: Any, mode: Mode, is_read: bool) -> Any:
-    """`small_key`, if the array is on the host or is small. A write under a pending mask is better fused with it."""
+    """`small_key`, with the array on the host. A write under a pending mask is better fused with it."""
     if type(x) is not CLASSES.array:
         return None
-    if type(key) is CLASSES.array and not mode.is_small(size_of(key)):
+    if type(key) is CLASSES.array and not mode.is_small(size_of(key)) and key.dtype is BOOL:
         return _mask_of_few_runs(x, key, mode, is_read)
-    positions = small_key(x, key, small_host)
-    return positions if positions is not None and is_on_host(x, mode.is_small(x._size)) else None
+    positions = small_key(x, key, small_host, PICKS_ALLOWANCE)
+    return positions if positions is not None and is_on_host(x, True) else None
 
 
 def _picked(x: Any, key: Any, mode: Mode) -> Any:

@@ -16,7 +16,6 @@ from ndfuse._array.bridge import (
     host_of,
     layout_of,
     meet,
-    small_host,
     to_node,
     with_layout,
 )
@@ -26,7 +25,7 @@ from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.relay import is_relayed, relaying
 from ndfuse._array.scalar import IntegerScalar
 from ndfuse._array.state import OUR_CLASSES
-from ndfuse._array.subscripts import may_not_fit, small_key
+from ndfuse._array.subscripts import PICKS_ALLOWANCE, may_not_fit, small_key
 from ndfuse._array.tape import NUMBERS
 from ndfuse._array.writing import check_writeable, writable_host, write
 from ndfuse._core import shapes
@@ -54,7 +53,7 @@ def get_item(x: Array, key: Any) -> Array:
         return cast(Array, call_on(device, get_item, x, key))
     if JOINABLE:
         meet(x)
-    if (small := small_key(x, key, small_now)) is not None:
+    if (small := small_key(x, key, small_now, PICKS_ALLOWANCE)) is not None:
         try:
             return from_host(host_of(x)[small])
         except _REFUSALS:
@@ -105,12 +104,12 @@ def assigned_value(value: Any, dtype: DType, shape: shapes.Shape) -> Array:
     return array
 
 
-def stored_by_numpy(store: Any, x: Array, key: Any, value: Any) -> bool:
+def stored_by_numpy(store: Any, x: Array, key: Any, value: Any, allowance: float = 1.0) -> bool:
     """Try a small advanced write in NumPy, which checks everything before it changes anything."""
     kind = type(value)
-    if (small := small_key(x, key, small_now)) is None:
+    if (small := small_key(x, key, small_now, allowance)) is None:
         return False
-    source = small_host(value) if kind in OUR_CLASSES else value if kind in NUMBERS else None
+    source = small_now(value) if kind in OUR_CLASSES else value if kind in NUMBERS else None
     if source is None or (hasattr(source, "dtype") and source.dtype.kind == "c" != x.dtype.kind):  # NumPy would warn
         return False
     try:
@@ -137,7 +136,7 @@ def set_item(x: Array, key: Any, value: Any) -> None:
         x[key] = listed
         return
     check_writeable(x, "assignment")
-    if stored_by_numpy(operator.setitem, x, key, value) or is_relayed(value, x, key):
+    if stored_by_numpy(operator.setitem, x, key, value, PICKS_ALLOWANCE) or is_relayed(value, x, key):
         return
     parsed = parse(layout_of(x), key)
     if not parsed.arrays:
