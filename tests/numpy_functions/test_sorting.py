@@ -14,7 +14,9 @@ def tied(rng, shape):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "complex64"])
-@pytest.mark.parametrize(("shape", "axis"), [((2, 1500), -1), ((1500, 2), 0), ((3, 7), None), ((0, 3), 0)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 1500), -1), ((1500, 2), 0), ((40, 40), 0), ((400, 3), 1), ((3, 7), None), ((0, 3), 0)]
+)
 def test_sorts_are_stable_by_default(rng, dtype, shape, axis):
     x = tied(rng, shape).astype(dtype)
     order = np.argsort(x, axis, stable=True)

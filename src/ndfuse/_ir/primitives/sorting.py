@@ -18,13 +18,14 @@ from ndfuse._ir.primitives.arithmetic import MAXIMUM, MINIMUM
 from ndfuse._ir.rules.folds import reduce_jvp
 from ndfuse._ir.rules.stacks import BatchRule, looped, with_leading_axis
 
-# From this length on, NumPy's vectorised unstable sort and a repair of its ties beat its stable sort.
+# From this size on, NumPy's vectorised unstable sort and a repair of its ties beat its stable sort.
 _REPAIR_FROM = 1024
+_SHORTEST_RANKED_ROW = 32  # repairing positions takes a second sort, which shorter rows do not repay
 _POSITION_BITS = 31
 
 
 def _repairs_ties(x: HostArray) -> bool:
-    return x.dtype.kind in "iuf" and x.itemsize >= 4 and _REPAIR_FROM <= x.shape[-1] <= 1 << _POSITION_BITS
+    return x.dtype.kind in "iuf" and x.itemsize >= 4 and x.size >= _REPAIR_FROM
 
 
 def _sort(x: HostArray, stable: bool) -> HostArray:
@@ -37,7 +38,7 @@ def _sort(x: HostArray, stable: bool) -> HostArray:
 
 
 def _argsort(x: HostArray, stable: bool) -> HostArray:
-    if not (stable and _repairs_ties(x)):
+    if not (stable and _repairs_ties(x) and _SHORTEST_RANKED_ROW <= x.shape[-1] <= 1 << _POSITION_BITS):
         return np.argsort(x, stable=stable)
     order, values = np.argsort(x), np.sort(x)
     rises = (values[..., 1:] != values[..., :-1]) & (values[..., :-1] == values[..., :-1])

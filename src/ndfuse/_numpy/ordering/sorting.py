@@ -39,7 +39,7 @@ __all__ = [
 
 # A search in a kernel has a step for each bit of the table's size, and needs many values to repay building them.
 _MAX_BISECTED_TABLE = 1024
-_MIN_BISECTED_VALUES = 1 << 16
+_MIN_BISECTED_VALUES = 1 << 15
 
 _IS_STABLE = {"quicksort": False, "heapsort": False, "mergesort": True, "stable": True}
 

@@ -18,6 +18,7 @@ from ndfuse._numpy.elementwise.broadcasting import applied, from_parts, scalar_i
 from ndfuse._numpy.elementwise.composed import clip
 from ndfuse._numpy.elementwise.elementwise import isnan, where
 from ndfuse._numpy.elementwise.surrogates import with_derivative_of
+from ndfuse._numpy.indexing.advanced_indexing import take_found
 
 __all__ = ["interp", "polyval"]
 
@@ -30,7 +31,7 @@ def _polyline(x: Array, knots: Array, values: Array, left: Array, right: Array) 
         inside = values[0]
     else:
         piece = clip(ops.searchsorted(knots, x, side="right") - 1, 0, knots.size - 2)
-        x0, x1, y0, y1 = knots[piece], knots[1:][piece], values[piece], values[1:][piece]
+        x0, x1, y0, y1 = (take_found(table, piece) for table in (knots, knots[1:], values, values[1:]))
         slope = (y1 - y0) / (x1 - x0)
         line = slope * (x - x0) + y0
         # An infinite value spoils the line from its own end, but perhaps not from the other.

@@ -18,6 +18,7 @@ from ndfuse._numpy.calls.gated import gated
 from ndfuse._numpy.creation.conversion import astype, operand
 from ndfuse._numpy.elementwise.broadcasting import deliver
 from ndfuse._numpy.elementwise.elementwise import ceil, floor, isfinite, isnan, maximum, minimum, rint, where
+from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse._numpy.reductions.cumulative import cumsum
 from ndfuse._numpy.reductions.folding import lanes, restored
 from ndfuse._numpy.reductions.reduction import count_nonzero, mean_dtype
@@ -61,7 +62,7 @@ _BLENDED: dict[str, Rank] = {
 def _at_rank(ordered: Array, rank: Any, count: Any) -> Array:
     """Each lane's element of a rank. The ranks may have more axes in front, and are kept below the count."""
     starts = ops.reshape(ops.arange(0, ordered.size, ordered.shape[-1]), ordered.shape[:-1])
-    return operand(ops.reshape(ordered, -1)[starts + maximum(minimum(astype(rank, INT64), count - 1), 0)])
+    return take_found(ops.reshape(ordered, -1), starts + maximum(minimum(astype(rank, INT64), count - 1), 0))
 
 
 def _counted(rows: Array, skip_nan: bool) -> Any:
