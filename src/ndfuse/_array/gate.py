@@ -469,7 +469,7 @@ def stored_in(out: Any, result: Any) -> Any:
     return out
 
 
-def small_result(size: float, reference: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def small_result(size: float, reference: Callable[..., Any], *args: Any, **kwargs: Any) -> Array | None:
     """The new array that NumPy makes, for a function that must first work out its `size`. None if it is large.
 
     That leaves the call to the function itself, which also has the better message for whatever NumPy refuses.
@@ -479,9 +479,10 @@ def small_result(size: float, reference: Callable[..., Any], *args: Any, **kwarg
     if operands is None:
         return None
     try:
-        return _from_numpy(_SILENT.copy().run(reference, *operands, **kwargs), hosts, mode)
+        result: Array = _from_numpy(_SILENT.copy().run(reference, *operands, **kwargs), hosts, mode)
     except REFUSALS:
         return None
+    return result
 
 
 def _elements_of(shape: Any) -> float:

@@ -95,7 +95,7 @@ def _eig(a: Any, vectors: bool, call: str) -> list[Array]:
 def _numpy_eig(a: Any) -> EigResult:
     values, vectors = np.linalg.eig(a)
     is_real = a.dtype.kind != "c" and not values.imag.any()
-    return EigResult(values.real, vectors.real) if is_real else EigResult(values, vectors)
+    return EigResult._make((values.real, vectors.real) if is_real else (values, vectors))
 
 
 @gated(_numpy_eig)

@@ -36,7 +36,7 @@ _VIEW_MAKERS = (
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
     """Apply a function to the leaves of sequences and dicts. A container in which nothing changes is kept."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN:
         return value
     if kind is not dict and not issubclass(kind, SEQUENCES):

@@ -191,4 +191,5 @@ def scatter(x: Array, selection: Selection, value: Array, combiner: Elementwise 
 
 def take_found(x: Array, key: Any) -> Array:
     """`x[key]`, for integer arrays that we computed to be in range. Nothing is checked, so nothing is evaluated."""
-    return gather(x, locate(parse(layout_of(x), key), trusted=True))
+    parsed = parse(layout_of(x), key)  # which takes an evaluated scalar for a plain integer
+    return gather(x, locate(parsed, trusted=True)) if parsed.arrays else astype(x[key], x.dtype)

@@ -229,7 +229,8 @@ def root(spread: Array) -> Array:
 
 def _numpy_mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     """It does not take `where`, since NumPy warns when that leaves nothing to average."""
-    return (np.array(a) if type(a) is list else a).mean(axis, dtype, out, keepdims)
+    host: Any = np.array(a) if type(a) is list else a
+    return host.mean(axis, dtype, out, keepdims)
 
 
 def _numpy_spread(function: Callable[..., Any]) -> Callable[..., Any]:
