@@ -185,7 +185,7 @@ class Expressions:
 
     def _attribute(self, name: str, owner: Any) -> Any:
         if isinstance(owner, Outside | Fixed):
-            return self.w.inputs.attribute(owner, name)
+            return self.w.attributes.read(self.w.code, self.w.inputs.place_of(owner, name))
         if isinstance(owner, Items):
             if name not in (fields := getattr(owner.kind, "_fields", ())):
                 raise Unreadable(f"reads `{name}` of {describe(self.w, owner)}")

@@ -82,7 +82,7 @@ def read_while(body: Body, node: ast.While, nesting: Nesting) -> bool:
     nesting.inner_work[-1].append(UNKNOWN_TURNS * TURN_WORK)
     passes = w.passes
     code.depth += 1
-    with w.uncertain(), _cycle(body, node, nesting.findings) as head:
+    with w.attributes.during(code, (*scope.path, node)), w.uncertain(), _cycle(body, node, nesting.findings) as head:
         scope.enter(node)
         w.fuel.spend(code, TURN_WORK)
         w.fuel.poll(code)
@@ -139,11 +139,12 @@ class ForLoop:
         passes, is_scalar = w.passes, findings.scalar.get(self._key)
         # Nothing can be proved beforehand of arrays that change places from turn to turn.
         carried = (form for forms in findings.heads.get(self._key, {}).values() for form in forms)
-        is_steady = not any(isinstance(form, ArrayForm) for form in carried)
-        if is_scalar and is_steady and w.code.nest is None and (self._is_innermost or not nesting.is_fallback):
-            self._both_versions()
-        else:
-            self._one_version(is_outermost=False)
+        is_steady = not any(isinstance(form, ArrayForm) for form in carried) and not w.attributes.has_arrays(self._key)
+        with w.attributes.during(w.code, self._key):
+            if is_scalar and is_steady and w.code.nest is None and (self._is_innermost or not nesting.is_fallback):
+                self._both_versions()
+            else:
+                self._one_version(is_outermost=False)
         if (was_scalar := w.passes == passes and not self._node.orelse) != is_scalar and is_scalar is not False:
             findings.scalar[self._key] = was_scalar
             findings.has_new_plans |= bool(was_scalar or is_scalar)
@@ -192,6 +193,7 @@ class ForLoop:
             (is_outermost or bool(inner))
             and self._after.arrivals + nesting.skips == departures
             and w.draws == draws
+            and not w.attributes.by_loop[self._key]
             and not any(isinstance(x, ast.Return) for x in ast.walk(self._node))
             and not assigned_in(self._node) & self._scope.definition.between_turns[self._node]
             and any(x.is_write for x in nest.accesses[accesses:])

@@ -70,6 +70,7 @@ class Memory:
         self.lent: list[tuple[Words, Any, HostArray]] = []  # the arguments of the call in progress
         self.blocks: dict[int, tuple[Any, HostArray]] = {}  # by the address of the header: the header and the data
         self.has_ended = False
+        self.is_paused = False  # whether it was ended for the sake of other threads, and not by its own statements
         self.work = 0  # that the run has done
         self._made: dict[Any, Any] = {}
         self._bases: dict[int, tuple[Array, int]] = {}

@@ -43,6 +43,7 @@ VARIABLES, FUNCTION = range(2)  # the first two places: the frame's variables, a
 MISSING = UNBOUND.object
 MAX_ITEMS = 16  # of a tuple or list
 _FIELD = type(Layout.shape)  # of a named tuple
+_HEAP_TYPE = 1 << 9  # among the flags of a class
 UNGUARDED = (LookupError, AttributeError, ValueError)
 
 
@@ -91,6 +92,14 @@ def _is_fixed(x: Any) -> bool:
 _NEVER_FIXED = (tuple, range, np.generic, np.ndarray, Array, MethodType, frozenset, bytes)
 
 
+def _is_plain_instance(x: Any) -> bool:
+    """Whether an object is of a class that is written in Python, and that leaves assignment to `object`."""
+    kind = type(x)
+    return kind is SimpleNamespace or (
+        bool(kind.__flags__ & _HEAP_TYPE) and inspect.getattr_static(kind, "__setattr__") is object.__setattr__
+    )
+
+
 def _kind_of(x: Any) -> tuple[Any, ...]:
     """All that compiled code may assume of an object that is neither an array, a number nor fixed."""
     kind = type(x)
@@ -117,7 +126,7 @@ def geometry(dtype: DType, shape: Shape, strides: tuple[int, ...]) -> _Geometry:
 
 
 class Place(NamedTuple):
-    """`test` is a Python expression over `{x}`, with a numbered field for each of `objects`."""
+    """`test` is a Python expression over `{x}` and the earlier places, with a numbered field for each of `objects`."""
 
     parent: int
     read: Callable[[Any, Any], Any]
@@ -152,9 +161,12 @@ class Inputs:
         return self._value(function, _enclosed if is_enclosed else _global, name)
 
     def attribute(self, owner: Outside | Fixed, name: str) -> Any:
-        """An attribute that is simply stored, or a method."""
+        return self.at(self.place_of(owner, name))
+
+    def place_of(self, owner: Outside | Fixed, name: str) -> int:
+        """Of an attribute that is simply stored, or of a method."""
         if isinstance(owner, Fixed):
-            return self._value(VARIABLES, _Attribute(id(owner.object), owner.object), name)
+            return self._place(VARIABLES, _Attribute(id(owner.object), owner.object), name)
         x = self.objects[owner.place]
         is_special = isinstance(x, FunctionType | MethodType | range | slice | Wrapper)
         is_special |= family_of(x) is not None and method_of(getattr(x, name, None)) is not None
@@ -168,12 +180,14 @@ class Inputs:
         is_stored = inspect.getattr_static(x, name, MISSING) is not MISSING
         if not is_special and (is_computed or has_hook or not is_stored or isinstance(x, np.ndarray | Array)):
             raise Unreadable(f"reads `{name}` of {self.describe(owner)}")
-        return self._value(owner.place, getattr, name)
+        return self._place(owner.place, getattr, name)
 
     def can_set_plainly(self, owner: Any, name: str) -> bool:
         x: Any = self.objects[owner.place] if isinstance(owner, Outside) else None
-        is_plain = type(x) is SimpleNamespace or inspect.getattr_static(type(x), "__setattr__") is object.__setattr__
-        return is_plain and name in getattr(x, "__dict__", ())
+        member = inspect.getattr_static(type(x), name, None)
+        if type(member) is MemberDescriptorType:
+            return _is_plain_instance(x) and "__slots__" in vars(member.__objclass__)
+        return _is_plain_instance(x) and hasattr(x, "__dict__") and not inspect.isdatadescriptor(member)
 
     def entry(self, owner: Outside, key: Any) -> Any:
         if type(self.objects[owner.place]) is not dict:
@@ -207,15 +221,28 @@ class Inputs:
         return f"`{x.__name__}`" if isinstance(getattr(x, "__name__", None), str) else f"a {type(x).__name__}"
 
     def _value(self, parent: int, read: Callable[[Any, Any], Any], key: Any) -> Any:
+        return self.at(self._place(parent, read, key))
+
+    def _place(self, parent: int, read: Callable[[Any, Any], Any], key: Any) -> int:
+        """An instance goes by the first place at which it was found, as `self` does in each of its methods."""
         if (name := (parent, read, key)) not in self._numbering:
             try:
                 x = read(self.objects[parent], key)
             except UNGUARDED:
                 raise Unreadable(f"reads `{key}`, which is missing") from None
-            self._numbering[name] = len(self.objects)
-            self.places.append(Place(parent, read, key, *self._admitted(x, len(self.objects))))
+            place = len(self.objects)
+            first = next((k for k, y in enumerate(self.objects) if y is x), place)
+            if first == place or first in self.forms or _is_fixed(x) or not _is_plain_instance(x):
+                first, test = place, self._admitted(x, place)
+            else:
+                test = f"{{x}} is p{first}", ()
+            self._numbering[name] = first
+            self.places.append(Place(parent, read, key, *test))
             self.objects.append(x)
-        place = self._numbering[name]
+        return self._numbering[name]
+
+    def at(self, place: int) -> Any:
+        """The value that a place has when the run starts."""
         if place not in self._values:
             self._values[place] = self._passed(place)
         return self._values[place]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import ctypes
+from _thread import _count as count_other_threads
 from collections.abc import Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from ndfuse._core.settings import config
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.kernel_cache import loaded
 from ndfuse._transforms.compile.guards import is_same
+from ndfuse._transforms.loops.attributes import Assigned
 from ndfuse._transforms.loops.definition import Definition, Root, Unreadable
 from ndfuse._transforms.loops.entry import Found, finder, packer
 from ndfuse._transforms.loops.memory import Memory
@@ -42,6 +44,7 @@ from ndfuse._transforms.loops.services import (
     SPENT,
     STREAMS,
     THREADS,
+    WORK_BETWEEN_SIGNALS,
 )
 from ndfuse._transforms.loops.statements import read_region
 from ndfuse._transforms.loops.streams import Streams, are_apart
@@ -52,6 +55,7 @@ MAX_VERSIONS = 16
 MAX_PASSES = 64
 # Python does about this much of a loop's work in the time that a run takes to start and end, and that more if it draws.
 ENTRY_WORK, DRAWING_WORK = 40 * TURN_WORK, 160 * TURN_WORK
+UNSTORED_WORK = 4 * WORK_BETWEEN_SIGNALS  # after which a run ends, so that other threads can see its attributes
 # From this size, the tape gains more by fusing statements of whole arrays than it loses by recording them.
 LARGE = 1 << 17
 BEYOND_CACHE = 1 << 20  # and from this one, more than a trace of all the turns costs
@@ -84,20 +88,21 @@ def _source_of(w: Writer, findings: Findings) -> LoopSource:
 def _written(definition: Definition, root: Root, inputs: Inputs, findings: Findings) -> tuple[Writer, list[Any]]:
     """Read a region again and again, until a pass finds nothing that the one before did not know."""
     for _ in range(MAX_PASSES):
-        w = Writer(HOST.target, inputs, findings.drawing)
+        w = Writer(HOST.target, inputs, findings.attributes, findings.drawing)
         draws = len(findings.drawing), len(inputs.methods)
         findings.has_new_forms = findings.has_new_plans = False
         try:
             sites = read_region(w, definition, root, findings)
+            findings.has_new_plans |= findings.attributes.have_grown
             findings.has_new_plans |= draws != (len(findings.drawing), len(inputs.methods))
             if not findings.has_new_forms and not findings.has_new_plans:
                 return w, sites
         except Restart:
             pass
         except Unreadable:
-            if not findings.has_new_forms:
+            if not findings.has_new_forms and not findings.attributes.have_grown:
                 raise
-        if findings.has_new_forms:
+        if findings.has_new_forms or findings.attributes.have_grown:
             findings.skipped.clear()  # a statement may only have lacked a type that a variable gets later
     raise Unreadable("has too many statements that it cannot read")
 
@@ -141,6 +146,8 @@ class Version:
             self.has_foreign_draws = not all(family.is_ours for family, _ in inputs.methods.values())
             self.written = [inputs.arrays[k][0] for k in inputs.written]  # places
             self._methods, self._drawing = list(inputs.methods), findings.drawing
+            assigned = list(findings.attributes.forms)
+            self.assigned = Assigned(assigned, dict(enumerate(inputs.places, 2))) if assigned else None
             self._source = _source_of(w, findings)
             self._context = ctypes.c_int64 * (EXCHANGE + max([2, *(call.words for call in w.calls)]))
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
@@ -191,8 +198,10 @@ class Version:
             if streams:
                 streams.finish(is_repeated=context[SITE] >= 0 and self._sites[context[SITE]] in self._drawing)
         memory.has_ended, memory.work = True, context[SPENT]
+        if self.assigned:
+            self.assigned.store(self._slots, frame, memory)
         # Turns that keep failing would be undone again and again.
-        self._may_undo &= self._sites[context[SITE]][0].statement is None
+        self._may_undo &= memory.is_paused or self._sites[context[SITE]][0].statement is None
         return [self._stop(x, frame, memory) for x in self._sites[context[SITE]]], error
 
     def _are_unchanged(self, found: Sequence[Any]) -> bool:
@@ -213,7 +222,9 @@ class Version:
             streams.refill(context[EXCHANGE], context[EXCHANGE + 1])
             context[ANSWER] = True
         elif request < 0:
-            context[ANSWER] = request == HEAR_SIGNALS or self._are_unchanged(memory.found)
+            is_awaited = self.assigned and context[SPENT] > UNSTORED_WORK and count_other_threads()
+            memory.is_paused = request != HEAR_SIGNALS and bool(is_awaited or not self._are_unchanged(memory.found))
+            context[ANSWER] = not memory.is_paused
         else:
             context[ANSWER] = self._calls[request](context, memory)
 
@@ -254,6 +265,8 @@ class Region:
                     return version.reason
                 if not version.can_draw(found):
                     return f"at {self.definition.line(self.root)} two of its generators share a bit generator"
+                if version.assigned and (objection := version.assigned.objection(found)):
+                    return f"at {self.definition.line(self.root)} it {objection}"
                 if (packed := version.pack(found)) is not None:
                     return None if packed[1] is None else (version, Memory(found, packed[0]), packed[1])
         return f"at {self.definition.line(self.root)} it has met more than {MAX_VERSIONS} sets of types"

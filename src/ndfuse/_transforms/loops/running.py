@@ -196,7 +196,7 @@ class Hook:
                 raise error
             finally:
                 del error  # its traceback holds this frame
-        if (frame := stops[-1].frame).statement is not None:
+        if (frame := stops[-1].frame).statement is not None and not memory.is_paused:
             report.note(
                 version.notes.get(frame.statement)
                 or f"at {frame.definition.line(frame.statement)} it met an error, a large integer or an unusual shape"
@@ -316,7 +316,7 @@ def changes_only(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     except Unreadable:
         return False
     version = region.Version(definition, definition.tree, variables or {}, function)
-    if version.reason or version.notes or version.has_foreign_draws:
+    if version.reason or version.notes or version.has_foreign_draws or version.assigned:
         return False
     found = version.find(variables or {}, function)
     return found is not None and all(any(found[place] is x for x in arrays) for place in version.written)

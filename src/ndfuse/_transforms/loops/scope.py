@@ -11,6 +11,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ndfuse._transforms.loops.attributes import Attributes
 from ndfuse._transforms.loops.definition import Definition, Names, Root, Unreadable
 from ndfuse._transforms.loops.services import SITE, cell, take_lock
 from ndfuse._transforms.loops.slots import Forms, forms_of, widened
@@ -33,6 +34,7 @@ class Findings:
     scalar: dict[Hashable, bool] = field(default_factory=dict)  # whether a loop works only on single elements
     parallel: dict[Hashable, bool] = field(default_factory=dict)
     drawing: set[tuple[Frame, ...]] = field(default_factory=set)  # the sites of the groups that draw random numbers
+    attributes: Attributes = field(default_factory=Attributes)
     has_new_forms: bool = False
     has_new_plans: bool = False
 
@@ -75,7 +77,7 @@ class Exits:
 
 
 class Scope:
-    """A helper `is_framed` if it writes its caller's arrays.
+    """A helper `is_framed` if it writes its caller's arrays, or assigns to an attribute.
 
     `callers` is None if Python cannot take this function up, and must start some caller's statement again.
     """

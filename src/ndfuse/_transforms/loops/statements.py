@@ -31,6 +31,7 @@ from ndfuse._transforms.loops.numbers import describe, is_number_of
 from ndfuse._transforms.loops.outside import FUNCTION
 from ndfuse._transforms.loops.scope import Exits, Findings, Frame, Join, Restart, Scope
 from ndfuse._transforms.loops.sequences import is_listed, item_at
+from ndfuse._transforms.loops.slots import cases_of
 from ndfuse._transforms.loops.storing import cast, same_extent, stored
 from ndfuse._transforms.loops.values import NONE, UNBOUND, Either, Elements, Items, Outside, Selected, View
 from ndfuse._transforms.loops.writer import Writer
@@ -49,6 +50,7 @@ class Reader:
         self._writes: list[Callable[[], None]] = []
         self._written: list[View] = []
         self._is_alone = True  # whether the statement has one target
+        self._has_set_attribute = False  # whether one of its earlier targets is an attribute
 
     # Blocks
 
@@ -149,19 +151,22 @@ class Reader:
     # Assignment
 
     def _before_write(self, view: View) -> None:
+        self._before_change(view.roots)
+        self.w.inputs.written.update(root for root in view.roots if type(root) is int)
+        self._written.append(view)
+
+    def _before_change(self, roots: frozenset[Any]) -> None:
         scope: Scope | None = self.scope
         unframed = []
         while scope is not None:
-            if not scope.is_framed and not all(_is_made_in(root, scope.path) for root in view.roots):
+            if not scope.is_framed and not all(_is_made_in(root, scope.path) for root in roots):
                 unframed.append(scope.path)
             scope = scope.outer
         if unframed:
             self._findings.writing.update(unframed)
             raise Restart
-        self.w.inputs.written.update(root for root in view.roots if type(root) is int)
         self.scope.settle(self.scope.definition.after[self.scope.statement])
         self.scope.has_written = True
-        self._written.append(view)
 
     def _last_value(self, node: ast.expr) -> Any:
         """The value of a statement that can no longer fail once it has that, so that a call may write."""
@@ -202,7 +207,7 @@ class Reader:
         self._finish_writes()
 
     def _finish_writes(self) -> None:
-        writes, self._writes = self._writes, []
+        writes, self._writes, self._has_set_attribute = self._writes, [], False
         for write in writes:
             write()
         if writes:
@@ -215,7 +220,12 @@ class Reader:
         elif isinstance(target, ast.Tuple | ast.List) and not any(isinstance(x, ast.Starred) for x in target.elts):
             for part, x in zip(target.elts, self._items(value, len(target.elts)), strict=True):
                 self.unpack(part, x, following, live)
-        elif isinstance(target, ast.Subscript):
+        elif isinstance(self.scope.statement, ast.For):
+            raise Unreadable(f"counts with `{ast.unparse(target)}`")
+        elif isinstance(target, ast.Attribute):
+            self._writes.append(self._attribute_assignment(target, value))
+            self._has_set_attribute = True
+        elif isinstance(target, ast.Subscript) and not self._has_set_attribute:
             w, passes = self.w, self.w.passes
             w.read_roots.clear()
             view, key = self._target(target), self.expressions.value(target.slice)
@@ -224,6 +234,16 @@ class Reader:
             self._writes.append(subscripts.item_assignment(self.w, view, key, value, is_alone=self._is_alone))
         else:
             raise Unreadable(f"assigns to `{ast.unparse(target)}`")
+
+    def _attribute_assignment(self, target: ast.Attribute, value: Any) -> Callable[[], None]:
+        """Flags, and whatever is set outside the loops, are left to Python, since another thread may answer them."""
+        w, owner, value = self.w, self.expressions.operand(target.value), stored(self.w, value)
+        are_data = all(isinstance(x, View) or is_number_of(x, "iufc") for _, x in cases_of(w.code, value))
+        if not (w.code.depth and are_data and w.inputs.can_set_plainly(owner, target.attr)):
+            raise Unreadable(f"assigns to `{ast.unparse(target)}`")
+        place = w.inputs.place_of(owner, target.attr)
+        self._before_change(frozenset({()}))  # an attribute belongs to no helper, and nor does an array in one
+        return lambda: w.held.extend(w.attributes.assign(w.code, place, _from_caller(value, ())))
 
     def _items(self, value: Any, count: int) -> Sequence[Any]:
         w = self.w
@@ -255,9 +275,11 @@ class Reader:
             old = subscripts.item(w, view, key)
         elif isinstance(target, ast.Name):
             old = stored(w, read.operand(target))
-        else:  # an attribute may only be given the array that it has
-            old = read.value(target)
-            if not isinstance(old, View) or not w.inputs.can_set_plainly(read.operand(target.value), target.attr):
+        else:
+            old = read.operand(target)
+            if not (isinstance(old, View) or is_number_of(old)) or not w.inputs.can_set_plainly(
+                read.operand(target.value), target.attr
+            ):
                 raise Unreadable(f"assigns to `{ast.unparse(target)}`")
         if isinstance(node.op, ast.MatMult) or not (is_number_of(old) or isinstance(old, Elements | Selected)):
             raise Unreadable(f"changes {describe(w, old)} in place")
@@ -266,6 +288,8 @@ class Reader:
             write_in_place(w, old, new)
         elif isinstance(target, ast.Name):
             self.scope.bind(target.id, new, *self._following(node))
+        elif isinstance(target, ast.Attribute):
+            self._attribute_assignment(target, new)()
         else:
             if not is_number_of(old):
                 if not np.can_cast(new.dtype, old.dtype, "same_kind"):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ndfuse._backends.cpu.llvm import Module
 from ndfuse._backends.cpu.target import Target
+from ndfuse._transforms.loops.attributes import Attributes
 from ndfuse._transforms.loops.code import Code
 from ndfuse._transforms.loops.outside import Inputs
 from ndfuse._transforms.loops.services import STREAMS, Fuel, cell, change_holders, release_lock, write_routines
@@ -30,14 +31,15 @@ class Writer:
     the statement has ended, since Python would make it again.
     """
 
-    def __init__(self, target: Target, inputs: Inputs, drawing: set[tuple[Frame, ...]]) -> None:
+    def __init__(self, target: Target, inputs: Inputs, attributes: Attributes, drawing: set[tuple[Frame, ...]]) -> None:
         self.module = Module()
         write_routines(self.module, target)
         self.code = Code(self.module, "", target)
         release_lock(self.code)
         self.fuel, self.slots = Fuel(), Slots()
-        self.inputs = inputs
+        self.inputs, self.attributes = inputs, attributes
         inputs.restart(self.code.mark())
+        attributes.start(self.code, self.slots, inputs)
         self.calls: list[Any] = []
         self.routines: list[int] = []  # addresses in libraries, which no code on disk may contain
         self.held: list[str] = []

@@ -1,0 +1,254 @@
+"""Loops that assign to attributes, against the undecorated function."""
+
+import _thread
+import signal
+import threading
+import tracemalloc
+from dataclasses import FrozenInstanceError, dataclass
+from textwrap import dedent, indent
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from loop_programs import function_from
+
+import ndfuse as nf
+
+pytestmark = pytest.mark.cpu_only
+
+
+class Rod:
+    steps = 0
+
+    def __init__(self, xp=np, n=30):
+        self.u, self.v = xp.linspace(0, 1, n) ** 2, xp.zeros(n)
+        self.t, self.dt, self.last = 0, 0.125, None
+
+    def slope(self):
+        return self.v - self.u
+
+    def step(self):
+        self.u = self.u + self.dt * self.slope()
+        self.t += self.dt
+        self.steps += 1
+
+    def mark(self):
+        if self.last is not None:
+            self.last[0] += 1
+        return self.v + 1 // (17 - self.steps)
+
+
+def state(x):
+    """The types and the bits of what an object holds."""
+    if isinstance(x, Rod | SimpleNamespace):
+        return {name: state(value) for name, value in vars(x).items()}
+    if isinstance(x, tuple):
+        return list(map(state, x))
+    return (type(x), x.dtype, x.tolist()) if hasattr(x, "dtype") else (type(x), x)
+
+
+def outcome(f, *args):
+    try:
+        result = f(*args)
+    except (IndexError, ZeroDivisionError) as error:
+        result = isinstance(error, IndexError)
+    return state((result, *args))
+
+
+def written(body):
+    return function_from("def f(s, x):\n" + indent(dedent(body).strip("\n"), "    "))
+
+
+NATIVE = {
+    "methods": """
+        for _ in range(100):
+            s.step()
+        return s.t""",
+    "a while": """
+        while s.t < 9:
+            s.step()
+            x[s.steps] = s.t""",
+    "a swap": """
+        for _ in range(101):
+            for i in range(1, len(s.u) - 1):
+                s.v[i] = (s.u[i - 1] + s.u[i + 1]) / 2 + s.t
+            s.u, s.v = s.v, s.u
+            s.t = s.t + 1""",
+    "a sum that is reset": """
+        for k in range(100):
+            s.t = 0
+            for i in range(k % 7):
+                s.t += s.u[i]
+            x[k] = s.t""",
+    "an old value that is kept": """
+        for _ in range(100):
+            old, twice = s.u, 2 * s.u
+            s.u = s.u + 1
+            s.v = s.v + 3
+            s.v[:] = old - twice + s.u
+        return old""",
+    "None at first": """
+        for _ in range(100):
+            if s.last is not None:
+                s.v += s.last
+            s.last = s.u * 2
+        s.last[0] = 5""",
+    "one array under two names": """
+        for _ in range(100):
+            s.u = s.v = s.u + 1
+            s.u[0] = 0
+        s.v[1] = 7""",
+    "a view of an argument": """
+        for i in range(100):
+            s.u = x[i:]
+            s.u[1] = s.u[0] + i
+        s.u[5] = -1""",
+    "turns on threads that read one": """
+        for _ in range(13):
+            s.t += 1
+            for i in range(len(x)):
+                x[i] = x[i] * 0.5 + s.t""",
+    "turns that would be independent without one": """
+        for i in range(len(x)):
+            s.t += 1
+            x[i] = s.t""",
+}
+HANDED_OVER = {
+    "a bad index": """
+        for i in range(100):
+            s.step()
+            s.u[i] = s.t""",
+    "a large integer": """
+        for _ in range(100):
+            s.t = s.t * 3 + 1
+            s.u = s.u + 1""",
+    "a flag": """
+        for i in range(100):
+            s.step()
+            if i == 50:
+                s.last = True""",
+    "an index that the statement assigns": """
+        for i in range(100):
+            s.step()
+            if i % 40 == 0:
+                s.steps, x[s.steps] = 3, i""",
+    "a counter that is an attribute": """
+        for i in range(100):
+            s.step()
+            if i == 70:
+                for s.steps in range(20):
+                    x[s.steps] += 1""",
+    "a helper that fails after writing to what it made": """
+        for _ in range(100):
+            made = s.mark()
+            s.last = made
+            s.steps += 1""",
+}
+
+
+@pytest.mark.parametrize("xp", [np, nf])
+@pytest.mark.parametrize("name", NATIVE | HANDED_OVER)
+def test_attributes_end_as_in_python(name, xp):
+    f, n = written((NATIVE | HANDED_OVER)[name]), 40_000 if "turns" in name and xp is np else 200
+    compiled, ours, theirs = nf.compile(f), (Rod(xp), xp.zeros(n)), (Rod(xp), xp.zeros(n))
+    for _ in range(2):
+        assert outcome(compiled, *ours) == outcome(f, *theirs)
+    assert compiled.loops.runs and (name in HANDED_OVER or not compiled.loops.notes), nf.explain(compiled)
+
+
+def test_one_attribute_that_is_reached_in_two_ways():
+    def objects(a, b):
+        for _ in range(100):
+            a.t += 1 + b.t % 3
+
+    def entries(a, b):
+        for _ in range(100):
+            a.t += 1 + b["t"] % 3
+
+    def twin(a):
+        b = Rod()
+        b.__dict__ = vars(a)
+        return b
+
+    for f, others in (
+        (objects, [lambda a: a, lambda a: Rod(), lambda a: a, twin]),
+        (entries, [lambda a: {"t": 1}, vars]),
+    ):
+        compiled = nf.compile(f)
+        for other in others:
+            ours, theirs = Rod(), Rod()
+            compiled(ours, other(ours))
+            f(theirs, other(theirs))
+            assert ours.t == theirs.t
+        assert compiled.loops.runs, nf.explain(compiled)
+
+
+def test_only_plain_attributes_are_native():
+    @dataclass(slots=True)
+    class Slotted:
+        t: int = 0
+
+    @dataclass(frozen=True)
+    class Frozen:
+        t: int = 0
+
+    class Doubling:
+        t = 0
+
+        def __setattr__(self, name, value):
+            vars(self)[name] = 2 * value % 1001
+
+    class Clipped:
+        kept = 0
+        t = property(lambda self: self.kept, lambda self, value: setattr(self, "kept", value % 7))
+
+    f = written("for _ in range(x):\n    s.t += 1\nreturn s.t")
+    for make, is_native in ((Slotted, True), (lambda: SimpleNamespace(t=0), True), (Doubling, False), (Clipped, False)):
+        compiled = nf.compile(f)
+        assert compiled(make(), 100) == f(make(), 100) and bool(compiled.loops.runs) == is_native
+    with pytest.raises(FrozenInstanceError):
+        nf.compile(f)(Frozen(), 100)
+
+
+def test_replaced_arrays_are_freed():
+    compiled, rod = nf.compile(written("for _ in range(x):\n    s.step()")), Rod(n=10_000)
+    compiled(rod, 100)
+    tracemalloc.start()
+    compiled(rod, 1000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * rod.u.nbytes
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_another_thread_sees_progress_and_ends_the_loop(is_interrupted):
+    def f(s, x):
+        s.running = 1
+        while s.running:
+            x[0] = s.steps + 1
+            s.steps += 1
+
+    def stop():
+        while rod.steps < 10**6:
+            pass
+        _thread.interrupt_main() if is_interrupted else setattr(rod, "running", 0)
+
+    rod, x, compiled = Rod(), np.zeros(1), nf.compile(f)
+    rod.running = 0
+    threading.Thread(target=stop, daemon=True).start()
+    if is_interrupted:
+        with pytest.raises(KeyboardInterrupt):
+            compiled(rod, x)
+    else:
+        compiled(rod, x)
+    assert compiled.loops.runs and 0 <= x[0] - rod.steps <= is_interrupted
+
+
+def test_attributes_stay_current_for_a_handler_of_signals():
+    compiled, rod = nf.compile(written("for _ in range(x):\n    s.step()")), Rod()
+    before = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        compiled(rod, 100)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert rod.steps == 100 and not compiled.loops.runs and "handler" in nf.explain(compiled)
