@@ -247,6 +247,72 @@ def test_products_solvers_and_transforms_do_not_return_to_python(dtype, xp, monk
     check(f, xp.asarray((positive_definite(N) + N * np.eye(N)).astype(dtype)), xp.asarray(numbers(N, dtype=dtype)))
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+@pytest.mark.parametrize("length", [1, 2, 9])
+def test_look_ups_and_running_sums_do_not_return_to_python(dtype, length, monkeypatch):
+    def f(table, values, keys, out):
+        for i, key in enumerate(keys):
+            out[i, 0], out[i, 1] = np.searchsorted(table, key), table.searchsorted(float(key), side="right")
+            out[i, 2] = np.searchsorted(np.cumsum(values[::-1] * 2), i)
+            if key == key:
+                out[i, 3] = np.interp(key, table, values)
+        return np.searchsorted(table, 0.1), np.interp(3, table, values), (values > 4).cumsum(), values.cumsum()
+
+    monkeypatch.setattr("ndfuse._transforms.loops.python_calls.PythonCall", None)
+    table = np.array([0.1, 2, 2, 3, 4.5, 6, 6, 7, 9][:length]).astype(dtype)
+    keys = np.concatenate([table, numbers(N), [-1, 0.1, 99, np.inf, -np.inf, np.nan]])
+    check(f, table, numbers(length, dtype=dtype), keys, np.zeros((len(keys), 4)))
+
+
+def test_look_ups_among_infinities_and_nans(xp):
+    def f(table, values, keys, out):
+        for i, key in enumerate(keys):
+            out[i, 0], out[i, 1] = xp.searchsorted(table, key), xp.searchsorted(table, key, "right")
+            out[i, 2] = xp.interp(key, table[:5], values)
+        return xp.searchsorted(table, keys[0]), xp.interp(keys[0], table[:5], values), (keys > 1).cumsum()
+
+    table, values = [0, 1, 2, 3, np.inf, np.nan, np.nan], [1, np.inf, np.inf, 2, 5]
+    keys = [*np.arange(-1, 5, 0.25), np.inf, np.nan]
+    ours, theirs = ([xp.array(x) for x in (table, values, keys, np.zeros((len(keys), 3)))] for _ in range(2))
+    compiled = nf.compile(f)
+    with np.errstate(all="ignore"):
+        assert_same((compiled(*ours), ours), (f(*theirs), theirs))
+    assert compiled.loops.runs
+
+
+@pytest.mark.parametrize("dtypes", [("f8", "f8"), ("f4", "f4"), ("f4", "f8")])
+def test_cross_products_do_not_return_to_python(dtypes, xp, monkeypatch):
+    def f(a, b):
+        for i in range(N):
+            a[i] = turned = xp.cross(a[i] / 9 + xp.cross(a[i], b[:, i]), b[::-1, i])
+        return turned
+
+    monkeypatch.setattr("ndfuse._transforms.loops.python_calls.PythonCall", None)
+    check(f, xp.asarray(numbers(N, 3, dtype=dtypes[0])), xp.asarray(numbers(3, N, dtype=dtypes[1])))
+
+
+@pytest.mark.parametrize("shape", ["a.shape", "*a.shape", "len(a), 1, 3", "a.shape[0], 0, 2"])
+@pytest.mark.parametrize("first", ["pass", "log.append(0)"])
+def test_a_loop_over_ndindex(shape, first):
+    text = f"""def f(a, log):
+    {first}
+    for _ in range(N):
+        a[0] += 1
+    for n, (i, j, k) in enumerate(np.ndindex({shape})):
+        a[i, j, k] += a[i - 1, j, k] + n
+        if n % 40 == 7:
+            log.append((i, j, k))
+    for (i,) in np.ndindex(len(a)):
+        a[i, 0, 0] = i
+    for at in np.ndindex(a.shape):
+        a[at] *= 2
+    return at"""
+    f = function_from(text, np=np, N=N)
+    compiled, ours, theirs = nf.compile(f), (numbers(N, 4, 5), []), (numbers(N, 4, 5), [])
+    assert_same((compiled(*ours), ours), (f(*theirs), theirs))
+    assert len(compiled.loops.native) == 4 or (first != "pass" and ("*" in shape or ", 0," in shape))
+
+
 def test_a_singular_matrix_raises_in_its_turn():
     def f(a, out):
         for i in range(N):

@@ -20,7 +20,7 @@ from ndfuse._transforms.loops.draws import draw
 from ndfuse._transforms.loops.numbers import boolean, constant, describe, index, is_number_of, truth
 from ndfuse._transforms.loops.python_calls import call_python
 from ndfuse._transforms.loops.scope import Scope
-from ndfuse._transforms.loops.sequences import is_listed, item_at
+from ndfuse._transforms.loops.sequences import indexes, is_listed, item_at
 from ndfuse._transforms.loops.values import (
     NONE,
     UNBOUND,
@@ -260,8 +260,11 @@ class Expressions:
         """The header of a `for`, where iterators may be made, since nothing else can then hold them."""
         if isinstance(node, ast.List):
             return Items(tuple, self._all(node.elts))
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.keywords and node.args:
-            kind = getattr(self.value(node.func), "object", None)
+        if isinstance(node, ast.Call) and not node.keywords and node.args:
+            is_named = isinstance(node.func, ast.Name) or getattr(node.func, "attr", "") == "ndindex"
+            kind = getattr(self.value(node.func), "object", None) if is_named else None
+            if kind is np.ndindex:
+                return indexes(self.w, self._all(node.args))
             if kind is enumerate and len(node.args) <= 2:
                 start = self.value(node.args[1]) if node.args[1:] else constant(self.w.code, 0)
                 return Items(kind, (self.source(node.args[0]), start))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ from ndfuse._core.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType, HostArr
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Code, Int, is_number
 from ndfuse._transforms.loops.memory import Memory, Words
-from ndfuse._transforms.loops.turns import Turns
+from ndfuse._transforms.loops.turns import Turns, Unravelled
 from ndfuse._transforms.loops.values import Fixed, Items, Number, Origin, Outside, Root, View
 
 Word: TypeAlias = Value | str  # the second is a pointer
@@ -193,7 +194,7 @@ class ArrayForm(Form):
 
     def unpack(self, words: Iterator[Any], memory: Memory) -> Any:
         owner, pointer, serial = next(words), next(words), next(words)
-        shape, strides = (tuple([next(words) for _ in self.ones]) for _ in range(2))
+        shape, strides = tuple(islice(words, len(self.ones))), tuple(islice(words, len(self.ones)))
         return memory.array(Words(self.dtype, pointer, shape, strides, self.origin, owner, serial))
 
 
@@ -234,7 +235,7 @@ class ItemsForm(Form):
 
     def unpack(self, words: Iterator[Any], memory: Memory) -> Any:
         parts = tuple([part.unpack(words, memory) for part in self.parts])
-        if self.kind in (enumerate, zip, reversed):
+        if self.kind in (enumerate, zip, reversed, Unravelled):
             return Turns(self.kind, parts)
         return self.kind(parts) if self.kind in (tuple, list) else self.kind(*parts)
 

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._backends.cpu.llvm import Variable
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT64, INT64, DType
+from ndfuse._ir.builder import Value
 from ndfuse._ir.primitives.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._transforms.loops import kernels, reductions
 from ndfuse._transforms.loops.choices import first_of
@@ -23,6 +25,7 @@ from ndfuse._transforms.loops.forms import SUPPORTED, form_of
 from ndfuse._transforms.loops.libraries import LIBRARY_FUNCTIONS
 from ndfuse._transforms.loops.numbers import constant, element, index, integer, is_number_of
 from ndfuse._transforms.loops.python_calls import call_python
+from ndfuse._transforms.loops.sequences import item_at
 from ndfuse._transforms.loops.storing import (
     MAX_BYTES,
     cast,
@@ -459,6 +462,62 @@ def _outer(w: Writer, origin: Origin, x: Any, y: Any, /) -> Any:
     return outer("multiply", w, origin, x, y)
 
 
+# Looking up one number in a table
+
+
+def _vectors(w: Writer, origin: Origin, *arrays: Any, kinds: str = "f") -> list[View]:
+    if not all(isinstance(x, Elements) and x.ndim == 1 and x.dtype.kind in kinds for x in arrays):
+        raise NotNative
+    return [replace(stored(w, x), origin=origin) for x in arrays]
+
+
+def _bisected(w: Writer, table: View, key: Value, *, is_right: bool) -> Value:
+    """Where a key would go in a sorted table, in which NaN comes last."""
+    code = w.code
+    low, high = Variable(code, code.integer(0)), Variable(code, code.word(table.shape[0]))
+    with code.repeat(lambda: low.get() < high.get()):
+        middle = (low.get() + high.get()) >> 1
+        entry = converted(code, item_at(w, table, middle, []).value, key.dtype)
+        x, y = (code.own(key), entry) if is_right else (entry, code.own(key))
+        is_before = (x < y) | ((y != y) & (x == x))
+        is_above = ~is_before if is_right else is_before
+        low.set(code.select(is_above, middle + 1, low.get()))
+        high.set(code.select(is_above, high.get(), middle))
+    del code.variables[high]
+    return code.variables.pop(low)
+
+
+@native("searchsorted")
+def _searchsorted(w: Writer, origin: Origin, table: Any, key: Any, /, side: Any = None) -> Any:
+    side = "left" if side is None else getattr(side, "object", None)
+    if not isinstance(key, Number) or key.dtype.kind not in "iuf" or key.origin > origin:
+        raise NotNative
+    (view,) = _vectors(w, origin, table, kinds="iuf")
+    if side not in ("left", "right") or (origin is Origin.OURS and key.dtype != view.dtype):
+        raise NotNative
+    wanted = converted(w.code, key.value, np.result_type(view.dtype, key.dtype))
+    return Number(_bisected(w, view, wanted, is_right=side == "right"), origin)
+
+
+@native("interp")
+def _interp(w: Writer, origin: Origin, x: Any, xp: Any, fp: Any, /) -> Any:
+    """Python is left with a result that is NaN, for which NumPy has rules of its own."""
+    if not isinstance(x, Number) or x.dtype.kind not in "iuf" or x.origin > origin:
+        raise NotNative
+    code, tables = w.code, _vectors(w, origin, xp, fp, kinds="iuf")
+    if origin is Origin.OURS and any(table.dtype != FLOAT64 for table in tables):
+        raise NotNative
+    key, length = converted(code, x.value, FLOAT64), same_extent(code, *(table.shape[0] for table in tables))
+    code.check(code.is_less(0, length))
+    after = _bisected(w, tables[0], key, is_right=True)
+    ends = code.greater(after - 1, 0), code.lesser(after, code.add(length, -1))
+    x0, x1, y0, y1 = (converted(code, item_at(w, table, k, []).value, FLOAT64) for table in tables for k in ends)
+    is_on_point = code.truth(code.is_equal(*ends)) | (key == x0)
+    result = code.select(is_on_point, y0, (y1 - y0) / (x1 - x0) * (key - x0) + y0)
+    code.check((result == result) & (key == key))
+    return Number(result, origin)
+
+
 # Reductions and products
 
 
@@ -503,6 +562,28 @@ def _norm(w: Writer, origin: Origin, x: Any, /, *, axis: Any = NONE, keepdims: A
         raise NotNative
     axes = None if number is None else [number]
     return apply(w, "sqrt", [reductions.fold(w, apply(w, "square", [x]), ADD, axes, keepdims=_flag(w, keepdims))])
+
+
+@native("cumsum")
+def _cumsum(w: Writer, origin: Origin, x: Any, /) -> Any:
+    """Our own sums of floats are more accurate than this, which is NumPy's."""
+    if (x := _array(w, x, origin)).ndim != 1 or x.dtype.kind not in ("biu" if origin is Origin.OURS else "biuf"):
+        raise NotNative
+    x = cast(x, reductions.total_dtype(x.dtype))
+    target = empty(w, x.dtype, x.shape, origin)
+    kernel(w, target, x).accumulate(target, x)
+    return target
+
+
+@native("cross")
+def _cross(w: Writer, origin: Origin, x: Any, y: Any, /) -> Any:
+    vectors = _vectors(w, origin, x, y)
+    for vector in vectors:
+        w.code.check(w.code.is_equal(vector.shape[0], 3))
+    u, v = ([item_at(w, vector, k, []) for k in range(3)] for vector in vectors)
+    pairs = ((1, 2), (2, 0), (0, 1))
+    terms = ([apply(w, "multiply", [u[j], v[k]]), apply(w, "multiply", [u[k], v[j]])] for j, k in pairs)
+    return _from_items(w, origin, Items(tuple, tuple(apply(w, "subtract", pair) for pair in terms)))
 
 
 @native("matmul", "dot")

@@ -216,6 +216,16 @@ class Kernel:
                 cursor.get(source),
             )
 
+    def accumulate(self, target: View, source: Elements) -> None:
+        """The running sums of a vector of real numbers, in order."""
+        code = self.code
+        total = Variable(code, literal(code, source.dtype.type(-0.0), source.dtype))
+        with code.count(0, self.shape[0]) as index:
+            cursor = Cursor(code, {}, 0, index, 1)
+            total.set(_combined(code, ADD, total.get(), cursor.get(source)))
+            cursor.set(target, total.get())
+        _finished(code, [total])
+
     def _take(self, cursor: Cursor, total: Variable, source: Elements, combiner: Elementwise) -> None:
         code = cursor.code
         if isinstance(source, Mapped) and source.name == PRODUCT and source.dtype.kind == "f":

@@ -12,6 +12,7 @@ from ndfuse._transforms.loops.definition import RESULT, Definition, Loop, Root, 
 
 _HOOK = "<the loops of a compiled function>"  # a constant, which is replaced in the finished code
 GIVEN = "_ndfuse_given"
+_ITERATORS = ("enumerate", "zip", "reversed", "ndindex")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -76,7 +77,8 @@ class _Lifter:
         is_plain = (
             isinstance(node, ast.Call) and not node.keywords and not any(type(x) is ast.Starred for x in node.args)
         )
-        if not is_plain or getattr(getattr(node, "func", None), "id", "") not in ("enumerate", "zip", "reversed"):
+        function = getattr(node, "func", None)
+        if not is_plain or getattr(function, "id", getattr(function, "attr", "")) not in _ITERATORS:
             return self.node(node)  # type: ignore[no-any-return]
         call: Any = self._expression(node, "$HOOK.turns_of()")
         call.args = [node.func, *map(self._source, node.args)]  # type: ignore[attr-defined]

@@ -73,6 +73,7 @@ class Memory:
         self.is_paused = False  # whether it was ended for the sake of other threads, and not by its own statements
         self.work = 0  # that the run has done
         self._made: dict[Any, Any] = {}
+        self._holders: dict[bool, list[tuple[int, int, tuple[Any, HostArray]]]] = {}  # with their bounds, best first
         self._bases: dict[int, tuple[Array, int]] = {}
 
     def allocate(self, nbytes: int, number: int) -> int:
@@ -114,7 +115,8 @@ class Memory:
     def array(self, words: Words) -> Any:
         """The array that some words stand for. The same words give one object, and an outside array is itself."""
         if not self.has_ended:
-            host = _window(self._holder(words)[1], *words[:4])
+            is_given = words.serial < 0
+            host = self.given[-1 - words.serial][1] if is_given else _window(self._holder(words)[1], *words[:4])
             self.lent.append((words, from_shared(host) if words.origin is Origin.OURS else host, host))
             return self.lent[-1][1]
         key = words._replace(strides=tuple([s for n, s in zip(words.shape, words.strides, strict=True) if n > 1]))
@@ -126,11 +128,17 @@ class Memory:
         """An empty view may point anywhere, and needs nothing to keep it alive."""
         if words.owner:
             return None, self.blocks[words.owner][1]
-        low, high = (words.pointer + words.dtype.itemsize * x for x in Layout(words.shape, words.strides).span)
-        holders = [x for x in self.given if (bounds := byte_bounds(x[1]))[0] <= low and high < bounds[1]]
-        is_ours = words.origin is Origin.OURS
-        holders.sort(key=lambda x: ((type(x[0]) is Array) != is_ours, not x[1].flags.writeable))
-        return holders[0] if holders else (None, np.empty(0, words.dtype))
+        if (is_ours := words.origin is Origin.OURS) not in self._holders:
+            ranked = sorted(self.given, key=lambda x: ((type(x[0]) is Array) != is_ours, not x[1].flags.writeable))
+            self._holders[is_ours] = [(*byte_bounds(x[1]), x) for x in ranked]
+        low = high = words.pointer
+        for n, stride in zip(words.shape, words.strides, strict=True):
+            reach = (n - 1) * stride * words.dtype.itemsize
+            low, high = (low + reach, high) if reach < 0 else (low, high + reach)
+        for start, stop, holder in self._holders[is_ours]:
+            if start <= low and high < stop:
+                return holder
+        return None, np.empty(0, words.dtype)
 
     def _kept_array(self, words: Words) -> Any:
         dtype, pointer, shape, strides, origin, owner, serial = words

@@ -68,6 +68,8 @@ class PythonCall:
 
 
 def _called(function: Callable[..., Any], arguments: Sequence[Any], keywords: Sequence[str]) -> Any:
+    if not keywords:
+        return function(*arguments)
     count = len(arguments) - len(keywords)
     return function(*arguments[:count], **dict(zip(keywords, arguments[count:], strict=True)))
 

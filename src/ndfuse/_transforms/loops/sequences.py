@@ -1,7 +1,8 @@
-"""What can be counted through: ranges, arrays, short tuples, and `enumerate`, `zip` and `reversed` of those."""
+"""What can be counted through: ranges, arrays, short tuples, `ndindex`, `enumerate`, `zip` and `reversed`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -11,6 +12,7 @@ from ndfuse._transforms.loops.definition import Unreadable
 from ndfuse._transforms.loops.numbers import describe, index, integer
 from ndfuse._transforms.loops.storing import stored
 from ndfuse._transforms.loops.subscripts import part_of, value_of
+from ndfuse._transforms.loops.turns import Unravelled
 from ndfuse._transforms.loops.values import Items, View
 from ndfuse._transforms.loops.writer import Writer
 
@@ -32,6 +34,29 @@ def sequence(w: Writer, x: Any) -> View | Items:
     for number in numbers:
         w.code.check_within(number, -_FARTHEST, _FARTHEST)
     return Items(x.kind, (*(sequence(w, part) for part in x.parts[:sources]), *(integer(w.code, n) for n in numbers)))
+
+
+def indexes(w: Writer, arguments: Sequence[Any]) -> Items:
+    """`np.ndindex(*arguments)`."""
+    code, first = w.code, w.inputs.opened(arguments[0]) if len(arguments) == 1 else None
+    shape = [index(w, n) for n in (first.parts if isinstance(first, Items) and first.kind is tuple else arguments)]
+    if not shape:
+        raise Unreadable("goes through the indexes of no axes")
+    for n in shape:
+        code.check_within(n, 0, _FARTHEST)
+    positions = Items(range, tuple(integer(code, n) for n in (0, reduce(partial(code.checked, "mul"), shape), 1)))
+    return Items(Unravelled, (positions, Items(tuple, tuple(integer(code, n) for n in shape))))
+
+
+def _index_at(w: Writer, position: Int, shape: Items) -> Items:
+    code, extents, found = w.code, [index(w, n) for n in shape.parts], list[Int]()
+    for n in extents[:0:-1]:
+        found.insert(0, code.word(position) % code.word(n))
+        position = code.word(position) / code.word(n)
+    found.insert(0, position)
+    for x, n in zip(found, extents, strict=True) if code.nest and len(found) > 1 else ():
+        code.nest.count(x, 0, code.add(n, -1))
+    return Items(tuple, tuple(integer(code, x) for x in found))
 
 
 def length_of(w: Writer, x: View | Items) -> Int:
@@ -65,6 +90,8 @@ def item_at(w: Writer, x: View | Items, position: Int, counters: list[Int]) -> A
         return Items(tuple, (number, item_at(w, x.parts[0], position, counters)))
     if x.kind is zip:
         return Items(tuple, tuple(item_at(w, part, position, counters) for part in x.parts))
+    if x.kind is Unravelled:
+        return _index_at(w, index(w, item_at(w, x.parts[0], position, counters)), x.parts[1])
     if x.kind is reversed:
         return item_at(w, x.parts[0], code.subtract(code.add(length_of(w, x.parts[0]), -1), position), counters)
     if not x.parts:

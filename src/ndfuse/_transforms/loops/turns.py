@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,14 +17,25 @@ TURN_WORK = 16  # that a turn counts as, beside its passes over arrays
 
 @dataclass(frozen=True, eq=False)
 class Turns:
-    """`enumerate(source, start)`, `zip(*sources)` or `reversed(source)`, none of which says how far it has come."""
+    """A call of `enumerate`, `zip`, `reversed` or `Unravelled`, none of which says how far it has come."""
 
     kind: Any
     parts: tuple[Any, ...]
 
     def __iter__(self) -> Iterator[Any]:
-        iterator: Iterator[Any] = self.kind(*self.parts)
+        iterator: Iterator[Any] = iter(self.kind(*self.parts))
         return iterator
+
+
+@dataclass(frozen=True)
+class Unravelled:
+    """The last turns of `np.ndindex(shape)`, by their positions among all."""
+
+    positions: range
+    shape: tuple[int, ...]
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return islice(product(*map(range, self.shape)), self.positions.start, None)
 
 
 def is_sequence(x: Any) -> bool:
@@ -32,6 +45,10 @@ def is_sequence(x: Any) -> bool:
 
 def turns_of(kind: Any, *arguments: Any) -> Any:
     """What a call in the header of a `for` gives."""
+    if kind is np.ndindex:
+        shape = arguments[0] if len(arguments) == 1 and type(arguments[0]) is tuple else arguments
+        if shape and all(type(n) is int and n > 0 for n in shape):
+            return Turns(Unravelled, (range(prod(shape)), shape))
     if arguments and is_sequence(first := arguments[0]):
         if kind is enumerate and len(arguments) <= 2 and type(start := (*arguments, 0)[1]) is int:
             return Turns(kind, (first, start))
@@ -56,6 +73,8 @@ def after(source: Any, count: int) -> Any:
     first = source.parts[0]
     if source.kind is zip:
         return Turns(zip, tuple(after(part, count) for part in source.parts))
+    if source.kind is Unravelled:
+        return Turns(Unravelled, (first[count:], source.parts[1]))
     if source.kind is reversed:
         return Turns(reversed, (first[: length(first) - count],))
     return Turns(enumerate, (after(first, count), source.parts[1] + count))
