@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 from ndfuse._core.memo import Memo
 
@@ -255,4 +255,5 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
         error = Unreadable(entry[1])
         error.line = f"{Path(code.co_filename).name}:{code.co_firstlineno}"
         raise error
-    return cast(Definition, entry[1])
+    definition: Definition = entry[1]
+    return definition

@@ -260,11 +260,11 @@ class Inputs:
             roots = frozenset({len(self.arrays), *(k for k, y in enumerate(others) if np.may_share_memory(host, y))})
             self.arrays.append((place, facts, roots))
             self._reserve(place, array_form(host, Origin.OURS if kind is Array else Origin.NUMPY, roots))
-            is_usable = "{2}({x})" if kind is Array else "{x}.flags.aligned"
+            is_usable = "not {x}.closed and {x}.device is {2}" if kind is Array else "{x}.flags.aligned"
             return "type({x}) is {0} and ({x}.dtype, {x}.ndim) == {1} and " + is_usable, (
                 kind,
                 (x.dtype, x.ndim),
-                _is_array,
+                CPU,
             )
         if method := method_of(x):
             self.methods[place] = method

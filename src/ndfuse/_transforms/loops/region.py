@@ -10,7 +10,7 @@ from contextvars import Context
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ndfuse._array.array import Array
 from ndfuse._backends.cpu.memory import WORKSPACE
@@ -107,7 +107,8 @@ def _written(definition: Definition, root: Root, inputs: Inputs, findings: Findi
     raise Unreadable("has too many statements that it cannot read")
 
 
-class Stop(NamedTuple):
+@dataclass(slots=True)
+class Stop:
     """One frame of a run that has ended. `remaining` has what is left of each `for` that it was in."""
 
     frame: Frame
@@ -200,9 +201,11 @@ class Version:
         memory.has_ended, memory.work = True, context[SPENT]
         if self.assigned:
             self.assigned.store(self._slots, frame, memory)
-        # Turns that keep failing would be undone again and again.
-        self._may_undo &= memory.is_paused or self._sites[context[SITE]][0].statement is None
-        return [self._stop(x, frame, memory) for x in self._sites[context[SITE]]], error
+        site = self._sites[context[SITE]]
+        if site[0].statement is None:
+            return [self._stop(site[0], frame, memory)], error
+        self._may_undo &= memory.is_paused  # turns that keep failing would be undone again and again
+        return [self._stop(x, frame, memory) for x in site], error
 
     def _are_unchanged(self, found: Sequence[Any]) -> bool:
         """Whether each array and number is still in its place, as a flag is that no other thread has yet set."""
@@ -230,7 +233,8 @@ class Version:
 
     def _stop(self, frame: Frame, words: Any, memory: Memory) -> Stop:
         slots, definition = self._slots, frame.definition
-        variables, remaining, node = {}, dict[ast.stmt, Any](), frame.statement
+        remaining: dict[ast.stmt, Any] = {}
+        variables, node = {}, frame.statement
         for name in frame.live:
             if (value := slots.unpack(words, (frame.path, name), memory, MISSING)) is not MISSING:
                 variables[name] = value

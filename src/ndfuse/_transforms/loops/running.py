@@ -84,13 +84,14 @@ class Run:
 def resumed(stops: list[Stop], variables: dict[str, Any]) -> Any:
     """Finish each frame in Python, innermost first. The outermost has these variables."""
     result = None
-    for frame, function, own, remaining in reversed(stops):
-        given = own if frame.path else variables
-        given.update({remaining_key(frame.definition, loop): rest for loop, rest in remaining.items()})
+    for stop in reversed(stops):
+        frame = stop.frame
+        given = stop.variables if frame.path else variables
+        given.update({remaining_key(frame.definition, loop): rest for loop, rest in stop.remaining.items()})
         given[RESULT] = result
         assert frame.statement is not None
         code = hook_of(frame.definition).continuation(frame.root, frame.statement, frame.is_calling)
-        result = _like(function, code)(given)
+        result = _like(stop.function, code)(given)
     return result
 
 
@@ -143,20 +144,19 @@ class Hook:
         run = Run(self, loop, source)
         if loop.orelse or not _may_run_natively():
             return run
-        if isinstance(loop, ast.For) and not turns.is_sequence(source):
+        if (is_for := type(loop) is ast.For) and not turns.is_sequence(source):
             _LOOPS.get().note(f"at {self.definition.line(loop)} it goes through a {type(source).__name__}")
             return run
-        if isinstance(loop, ast.For) and not turns.length(source):
+        if not (length := turns.length(source) if is_for else 1):
             return run
-        if self.is_in_debt(loop):
+        if self._credits[loop] < 0:
             self._rests[loop], self._credits[loop] = 16 * REST, CREDIT_AFTER_REST
             _LOOPS.get().note(f"at {self.definition.line(loop)} it does too little at a time to gain")
-        if self._rests[loop] > 0:
-            self._rests[loop] -= 1 if isinstance(loop, ast.While) else max(turns.length(source), 1)
-            if self._rests[loop] > 0:
+        if (rest := self._rests[loop]) > 0:
+            self._rests[loop] = rest - length
+            if rest > length:
                 return run
-        is_plain = isinstance(loop, ast.For) and loop in self._innermost
-        self._turns[loop] += min(turns.length(source), LONG) if is_plain else LONG
+        self._turns[loop] += min(length, LONG) if is_for and loop in self._innermost else LONG
         run.is_offered = self._turns[loop] >= LONG
         return run
 

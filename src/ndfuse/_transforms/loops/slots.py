@@ -13,7 +13,7 @@ from ndfuse._core.dtypes import INT64, UINT16
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Code
 from ndfuse._transforms.loops.definition import Unreadable
-from ndfuse._transforms.loops.forms import OWNER, Form, Kind, Word, form_of, packing, read_word, write_word
+from ndfuse._transforms.loops.forms import OWNER, FixedForm, Form, Kind, Word, form_of, packing, read_word, write_word
 from ndfuse._transforms.loops.memory import Memory
 from ndfuse._transforms.loops.services import change_holders
 from ndfuse._transforms.loops.values import Either, Items
@@ -138,6 +138,9 @@ class Slots:
         if cell is None or not (tag := frame[cell]):
             return default
         form = self._forms[tag - 1]
-        if (key, tag) not in self._readers:
-            self._readers[key, tag] = [(struct.Struct(packing([k])), 8 * self.cells[x]) for x, k in _slots(key, form)]
-        return form.unpack((word.unpack_from(frame, at)[0] for word, at in self._readers[key, tag]), memory)
+        if type(form) is FixedForm:
+            return form.object
+        if (readers := self._readers.get((key, tag))) is None:
+            readers = [(struct.Struct(packing([k])), 8 * self.cells[x]) for x, k in _slots(key, form)]
+            self._readers[key, tag] = readers
+        return form.unpack(iter([word.unpack_from(frame, at)[0] for word, at in readers]), memory)
