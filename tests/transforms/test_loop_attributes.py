@@ -32,6 +32,10 @@ class Rod:
         self.t += self.dt
         self.steps += 1
 
+    def advanced(self, result):
+        self.step()
+        return result
+
     def mark(self):
         if self.last is not None:
             self.last[0] += 1
@@ -103,6 +107,16 @@ NATIVE = {
             s.u = x[i:]
             s.u[1] = s.u[0] + i
         s.u[5] = -1""",
+    "results of a helper that writes": """
+        total, sums = 0, s.u * 0
+        for i in range(100):
+            k, twice, late = i + 1, 2 * s.u, s.u + 1
+            x[k] = s.advanced(s.t)
+            total += s.advanced(i)
+            sums += s.advanced(s.u)
+            late += s.advanced(twice)
+            x[i], s.v = s.advanced((total, late / 9))
+        return total, sums""",
     "turns on threads that read one": """
         for _ in range(13):
             s.t += 1
@@ -122,6 +136,21 @@ HANDED_OVER = {
         for _ in range(100):
             s.t = s.t * 3 + 1
             s.u = s.u + 1""",
+    "a result that cannot be stored": """
+        for i in range(300):
+            k = 2 * i
+            x[k] = s.advanced(s.t)""",
+    "a result that makes a large integer": """
+        total = 1
+        for i in range(100):
+            total *= s.advanced(i + 2)
+            x[i] = s.steps
+        return total""",
+    "a result of a shape that Python must broadcast": """
+        for i in range(100):
+            part = x[i : i + 30]
+            part += s.advanced(s.u[: 30 if i % 9 else 1] * 2)
+            part[:] = s.advanced(part[: 30 if i % 7 else 1] + s.t)""",
     "a flag": """
         for i in range(100):
             s.step()
@@ -140,8 +169,7 @@ HANDED_OVER = {
                     x[s.steps] += 1""",
     "a helper that fails after writing to what it made": """
         for _ in range(100):
-            made = s.mark()
-            s.last = made
+            s.last = s.mark()
             s.steps += 1""",
 }
 

@@ -141,6 +141,12 @@ class Definition:
             live = self.after[statement] - _replaced_by(statement)
         return count <= 1 and name not in live and name not in self._always
 
+    def after_call(self, statement: ast.stmt) -> Names:
+        """The variables that may yet be read once a statement has the value of its right side."""
+        if isinstance(statement, ast.AugAssign):
+            return self.after[statement] | assigned_in(statement)
+        return self.after[statement] | self._read_by(*getattr(statement, "targets", ()))
+
     def _read_by(self, *nodes: ast.AST) -> Names:
         return self.variables.intersection(name for node in nodes for name in _reads(node)) | self._always
 

@@ -52,8 +52,11 @@ class Expressions:
         return read(node)
 
     def operand(self, node: ast.expr) -> Any:
+        return self.present(self.value(node))
+
+    def present(self, value: Any) -> Any:
         """A value of which None would be an error, as of a variable that is None until the first turn has ended."""
-        return self._without(self.value(node), None)
+        return self._without(value, None)
 
     def _without(self, value: Any, excluded: Any) -> Any:
         cases = value.cases if isinstance(value, Either) else ()

@@ -88,7 +88,8 @@ def resumed(stops: list[Stop], variables: dict[str, Any]) -> Any:
         frame = stop.frame
         given = stop.variables if frame.path else variables
         given.update({remaining_key(frame.definition, loop): rest for loop, rest in stop.remaining.items()})
-        given[RESULT] = result
+        if stop is not stops[-1]:
+            given[RESULT] = result
         assert frame.statement is not None
         code = hook_of(frame.definition).continuation(frame.root, frame.statement, frame.is_calling)
         result = _like(stop.function, code)(given)

@@ -48,7 +48,9 @@ class Frame(NamedTuple):
     function: int  # its place
     statement: ast.stmt | None
     live: Names
-    is_calling: bool = False  # whether the statement has made its call, and waits for the next frame's result
+    is_calling: bool = (
+        False  # whether the statement has made its call, whose result is the next frame's, or else `RESULT`
+    )
 
 
 class Exits:
@@ -108,9 +110,9 @@ class Scope:
             self._start = statement
             self.leave_at(statement, self.definition.before[statement])
 
-    def leave_at(self, statement: ast.stmt | None, live: Names) -> None:
+    def leave_at(self, statement: ast.stmt | None, live: Names, *, is_calling: bool = False) -> None:
         if self.callers is not None:
-            site = (*self.callers, self.frame._replace(statement=statement, live=live))
+            site = (*self.callers, self.frame._replace(statement=statement, live=live, is_calling=is_calling))
             self.w.code.exit = lambda: self.exits.label(site)
             self.w.start_site(site)
 

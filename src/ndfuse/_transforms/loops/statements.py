@@ -177,6 +177,20 @@ class Reader:
             self.scope.forbid_exits()
         return value
 
+    def _value_to_store(self, node: ast.expr) -> Any:
+        """If a helper writes as it gives this, Python must not call it again, and so takes over with its result."""
+        scope, self._written = self.scope, []
+        value = self._last_value(node)
+        if self._written:
+            raise Unreadable("stores the result of a function that writes to an argument")
+        if scope.has_written:
+            live = scope.definition.after_call(scope.statement) | {RESULT}
+            scope.values[RESULT], scope.pending[RESULT] = value, None
+            scope.commit(live)
+            scope.leave_at(scope.statement, live, is_calling=True)
+            value, scope.has_written = scope.values.pop(RESULT), True
+        return value
+
     def Expr(self, node: ast.Expr) -> bool:
         self._last_value(node.value)
         return True
@@ -197,7 +211,10 @@ class Reader:
     def _assign(self, node: ast.stmt, targets: Sequence[ast.expr], source: ast.expr) -> None:
         parts = [x for target in targets for x in ast.walk(target)]
         are_names = all(isinstance(x, ast.Name | ast.Tuple | ast.Store) for x in parts)
-        value = self._last_value(source) if are_names else self.expressions.value(source)
+        if are_names:
+            value = self._last_value(source)
+        else:
+            value = self._value_to_store(source) if isinstance(node, ast.Assign) else self.expressions.value(source)
         self._is_alone = len(targets) == 1 and not isinstance(targets[0], ast.Tuple | ast.List)
         if len(targets) > 1 or not (self._is_alone or are_names):
             value = stored(self.w, value)
@@ -269,11 +286,14 @@ class Reader:
         return view
 
     def AugAssign(self, node: ast.AugAssign) -> bool:
-        w, target, read = self.w, node.target, self.expressions
+        w, target, read, right = self.w, node.target, self.expressions, None
         if isinstance(target, ast.Subscript):
             view, key = self._target(target), read.value(target.slice)
             old = subscripts.item(w, view, key)
         elif isinstance(target, ast.Name):
+            read.operand(target)  # which Python finds unbound before it makes a call
+            if isinstance(node.value, ast.Call):
+                right = read.present(self._value_to_store(node.value))
             old = stored(w, read.operand(target))
         else:
             old = read.operand(target)
@@ -283,7 +303,7 @@ class Reader:
                 raise Unreadable(f"assigns to `{ast.unparse(target)}`")
         if isinstance(node.op, ast.MatMult) or not (is_number_of(old) or isinstance(old, Elements | Selected)):
             raise Unreadable(f"changes {describe(w, old)} in place")
-        new = read.operate(node.op, old, read.operand(node.value))
+        new = read.operate(node.op, old, read.operand(node.value) if right is None else right)
         if isinstance(old, View) and (not isinstance(target, ast.Subscript) or subscripts.is_basic(w, key)):
             write_in_place(w, old, new)
         elif isinstance(target, ast.Name):
@@ -332,7 +352,7 @@ class Reader:
             if not is_last:
                 raise Unreadable(f"calls `{function.__name__}`, which writes to an array, inside an expression")
             given = {name: stored(w, x) for name, x in given.items()}
-            live = scope.definition.after[statement]
+            live = scope.definition.after_call(statement)
             scope.settle(live)
             if scope.callers is not None:
                 callers = (*scope.callers, scope.frame._replace(statement=statement, live=live, is_calling=True))
