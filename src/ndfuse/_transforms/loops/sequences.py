@@ -54,8 +54,9 @@ def _index_at(w: Writer, position: Int, shape: Items) -> Items:
         found.insert(0, code.word(position) % code.word(n))
         position = code.word(position) / code.word(n)
     found.insert(0, position)
-    for x, n in zip(found, extents, strict=True) if code.nest and len(found) > 1 else ():
-        code.nest.count(x, 0, code.add(n, -1))
+    if code.nest and len(found) > 1:
+        for x, n in zip(found, extents, strict=True):
+            code.nest.count(x, 0, code.add(n, -1))
     return Items(tuple, tuple(integer(code, x) for x in found))
 
 
