@@ -8,6 +8,7 @@ import math
 import pickle
 import sys
 import threading
+import tracemalloc
 import time
 import weakref
 from collections import namedtuple
@@ -329,6 +330,37 @@ def test_a_number_that_a_library_call_reads(any_mode):
 def test_scalars_are_inputs(any_mode):
     calls = [(vector(1, 2), vector(k, 1).sum(), np.float32(k)) for k in range(5)]
     agree(lambda x, a, b: (x * a + b, a * 2, a), calls, traces=1)
+
+
+def test_a_trace_does_not_copy_a_numpy_argument_that_it_only_reads(rng):
+    def f(a, v):
+        return a @ v + 1
+
+    a, v = rng.random((2000, 1000)), rng.random(1000)
+    nf.compile(f)(a, v)  # loads the compiler
+    tracemalloc.start()
+    got = nf.compile(f)(a, v)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(got, f(a, v))
+    assert peak < a.nbytes / 2
+
+
+@pytest.mark.parametrize("n", [5, 300_000])
+@pytest.mark.parametrize("has_proof", [True, False])
+def test_a_trace_that_evaluates_its_writes_leaves_a_numpy_argument_alone(n, has_proof):
+    def f(x):
+        x += 1
+        x[1] = 7 * x[1]
+        if x.sum() > 0:
+            x[::2] *= 3
+        if x[0] > 0 and not has_proof:
+            log.append(0)
+        return x[:3] + 1
+
+    log, ours, theirs = [], np.arange(float(n)), np.arange(float(n))
+    assert nf.compile(f)(ours).tolist() == f(theirs).tolist()
+    np.testing.assert_array_equal(ours, theirs)
 
 
 def test_numpy_function_on_numpy_arguments(any_mode):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import WRITING, peek, set_view, view_of, with_layout
-from ndfuse._array.cell import Cell, leaf
+from ndfuse._array.cell import Cell, keep_for_good, leaf
 from ndfuse._array.state import View
 from ndfuse._core.dtypes import CANONICAL, DType, HostArray
 from ndfuse._core.layout import Layout
@@ -57,7 +57,8 @@ class Memory:
         """
         self._before = self.elements().copy()
 
-    def copied(self) -> Node:
+    def as_node(self) -> Node:
+        """The elements, for a trace. Its writes must not reach them."""
         return leaf(self.read().copy())
 
     def writable(self) -> HostArray:
@@ -146,6 +147,11 @@ class Foreign(Memory):
 
     def elements(self) -> HostArray:
         return self._host
+
+    def as_node(self) -> Node:
+        """Most large arguments are only read, so the copy waits for a write."""
+        keep_for_good(node := leaf(self.read()))
+        return node
 
     def view(self, view: View) -> Any:
         x, own = max(self.members, key=lambda member: member.view.writeable)

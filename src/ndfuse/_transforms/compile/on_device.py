@@ -80,7 +80,7 @@ class DevicePart(PartOfCell):
         self._accelerator.copy(part, _buffer(self.members[0].array), part.nbytes, start=start)
         return part
 
-    def copied(self) -> Node:
+    def as_node(self) -> Node:
         return _node(self.read())
 
     def keep_out_writers(self) -> None:

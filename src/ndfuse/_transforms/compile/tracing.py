@@ -134,7 +134,7 @@ class Trace(Recording):
 
     def _stand_in(self, memory: Memory) -> Cell:
         is_scalar = isinstance(memory.members[0].array, Scalar | np.generic)
-        base = from_node(memory.copied(), scalar=is_scalar)
+        base = from_node(memory.as_node(), scalar=is_scalar)
         for x, view in memory.members:
             is_base = is_scalar or (len(memory.members) == 1 and outcome.is_plain(view, memory.shape, memory.dtype))
             stand_in = base if is_base else with_layout(base, view.layout, writeable=view.writeable)
