@@ -5,8 +5,10 @@ Every value is a small whole number, so that no order of summation can change a 
 
 import linecache
 import random
+import re
 import traceback
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 from processors import beside_unreadable_page
@@ -225,6 +227,14 @@ class Writer:
         return "\n".join(self.lines) + "\n"
 
 
+def in_attributes(text):
+    """The same program, with its numbers and arrays kept in an object. The log shows how they end."""
+    start, body = text.split("log):\n")
+    body = re.sub(r"for (\w+), t in", r"for \1, _ in", body.replace("for s, ", "for _, "))
+    body = re.sub(r"(?<![.\w])([ABxyzstk])\b", r"o.\1", body)
+    return f"{start}log):\n    log.append(o := SimpleNamespace(A=A, B=B, x=x, y=y))\n{body}"
+
+
 def arguments(seed, library):
     generator, pick = np.random.default_rng(seed), random.Random(seed).choice
     n, dtype = pick([14, 17, 35]), pick(["f8", "f8", "f8", "f4", "i8", "i4"])
@@ -241,6 +251,8 @@ def arguments(seed, library):
 
 
 def described(x):
+    if isinstance(x, SimpleNamespace):
+        return {name: described(value) for name, value in vars(x).items()}
     if isinstance(x, tuple | list):
         return [described(part) for part in x]
     if isinstance(x, np.ndarray | np.generic | nf.ndarray):
@@ -263,10 +275,10 @@ def outcome(f, given):
     return before, described(given)
 
 
-def check(seed):
+def check(seed, rewritten=str):
     """Compare with the undecorated function, and give the compiled one."""
-    text, library = Writer(seed).text(), nf if seed % 5 == 4 else np
-    f = function_from(text, np=library)
+    text, library = rewritten(Writer(seed).text()), nf if seed % 5 == 4 else np
+    f = function_from(text, np=library, SimpleNamespace=SimpleNamespace)
     compiled = nf.compile(f)
     for trial in (seed, seed, seed + 1):
         wanted, got = (outcome(g, arguments(trial, library)) for g in (f, compiled))

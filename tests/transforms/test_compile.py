@@ -8,8 +8,8 @@ import math
 import pickle
 import sys
 import threading
-import tracemalloc
 import time
+import tracemalloc
 import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor

@@ -8,6 +8,7 @@ from dataclasses import FrozenInstanceError, dataclass
 from textwrap import dedent, indent
 from types import SimpleNamespace
 
+import loop_programs
 import numpy as np
 import pytest
 from loop_programs import function_from
@@ -184,6 +185,11 @@ def test_attributes_end_as_in_python(name, xp):
     assert compiled.loops.runs and (name in HANDED_OVER or not compiled.loops.notes), nf.explain(compiled)
 
 
+@pytest.mark.parametrize("seed", range(100, 120))
+def test_random_loops(seed):
+    loop_programs.check(seed, loop_programs.in_attributes)
+
+
 def test_one_attribute_that_is_reached_in_two_ways():
     def objects(a, b):
         for _ in range(100):
@@ -236,6 +242,26 @@ def test_only_plain_attributes_are_native():
         assert compiled(make(), 100) == f(make(), 100) and bool(compiled.loops.runs) == is_native
     with pytest.raises(FrozenInstanceError):
         nf.compile(f)(Frozen(), 100)
+
+
+def test_an_array_of_the_class_that_is_changed_in_place_becomes_the_instances():
+    class Counter:
+        counts = np.zeros(3)
+
+    nf.compile(written("for _ in range(x):\n    s.counts += 1"))(counter := Counter(), 100)
+    assert vars(counter)["counts"] is Counter.counts and Counter.counts.tolist() == [100] * 3
+
+
+def test_vmap_does_not_call_a_function_again_that_assigns_to_an_attribute():
+    def f(x):
+        while x > -1:
+            x = x - 1
+            rod.steps += 1
+        return x
+
+    rod = Rod()
+    with pytest.raises(TypeError, match="stands for many values"):
+        nf.vmap(nf.compile(f))(nf.asarray([3.0, 20.0]))
 
 
 def test_replaced_arrays_are_freed():

@@ -182,12 +182,14 @@ class Inputs:
             raise Unreadable(f"reads `{name}` of {self.describe(owner)}")
         return self._place(owner.place, getattr, name)
 
-    def can_set_plainly(self, owner: Any, name: str) -> bool:
+    def can_set_plainly(self, owner: Any, name: str, *, must_be_own: bool = False) -> bool:
+        """Whether assigning to an attribute only stores it. One that `must_be_own` may not come from the class."""
         x: Any = self.objects[owner.place] if isinstance(owner, Outside) else None
         member = inspect.getattr_static(type(x), name, None)
         if type(member) is MemberDescriptorType:
             return _is_plain_instance(x) and "__slots__" in vars(member.__objclass__)
-        return _is_plain_instance(x) and hasattr(x, "__dict__") and not inspect.isdatadescriptor(member)
+        has_room = name in getattr(x, "__dict__", ()) if must_be_own else hasattr(x, "__dict__")
+        return _is_plain_instance(x) and has_room and not inspect.isdatadescriptor(member)
 
     def entry(self, owner: Outside, key: Any) -> Any:
         if type(self.objects[owner.place]) is not dict:

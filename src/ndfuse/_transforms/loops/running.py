@@ -150,7 +150,7 @@ class Hook:
             return run
         if not (length := turns.length(source) if is_for else 1):
             return run
-        if self._credits[loop] < 0:
+        if self.is_in_debt(loop):
             self._rests[loop], self._credits[loop] = 16 * REST, CREDIT_AFTER_REST
             _LOOPS.get().note(f"at {self.definition.line(loop)} it does too little at a time to gain")
         if (rest := self._rests[loop]) > 0:

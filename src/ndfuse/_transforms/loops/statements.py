@@ -296,10 +296,11 @@ class Reader:
                 right = read.present(self._value_to_store(node.value))
             old = stored(w, read.operand(target))
         else:
-            old = read.operand(target)
-            if not (isinstance(old, View) or is_number_of(old)) or not w.inputs.can_set_plainly(
-                read.operand(target.value), target.attr
-            ):
+            # An array stays where it is, so `+=` need not assign to the attribute.
+            old, owner = read.operand(target), read.operand(target.value)
+            is_array = isinstance(old, View)
+            is_plain = w.inputs.can_set_plainly(owner, target.attr, must_be_own=is_array)
+            if not is_plain or not (is_array or is_number_of(old)):
                 raise Unreadable(f"assigns to `{ast.unparse(target)}`")
         if isinstance(node.op, ast.MatMult) or not (is_number_of(old) or isinstance(old, Elements | Selected)):
             raise Unreadable(f"changes {describe(w, old)} in place")
