@@ -101,7 +101,8 @@ class Reader:
         ]
         scope.commit(starts[0] | starts[1])
         end, values, otherwise = Join(scope, assigned_in(node), definition.after[node]), scope.values, code.label()
-        code.unless(holds, otherwise)
+        # Or LLVM turns a cheap choice back into a jump, which data mispredict: a checksum then takes 3 times as long.
+        code.unless(holds, otherwise, ", !unpredictable !{}")
         for block in (node.body, node.orelse):
             scope.values = dict(values)
             with self.w.uncertain():
