@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 from ndfuse._core.memo import Memo
 
@@ -141,6 +141,12 @@ class Definition:
             live = self.after[statement] - _replaced_by(statement)
         return count <= 1 and name not in live and name not in self._always
 
+    def after_call(self, statement: ast.stmt) -> Names:
+        """The variables that may yet be read once a statement has the value of its right side."""
+        if isinstance(statement, ast.AugAssign):
+            return self.after[statement] | assigned_in(statement)
+        return self.after[statement] | self._read_by(*getattr(statement, "targets", ()))
+
     def _read_by(self, *nodes: ast.AST) -> Names:
         return self.variables.intersection(name for node in nodes for name in _reads(node)) | self._always
 
@@ -255,4 +261,5 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
         error = Unreadable(entry[1])
         error.line = f"{Path(code.co_filename).name}:{code.co_firstlineno}"
         raise error
-    return cast(Definition, entry[1])
+    definition: Definition = entry[1]
+    return definition

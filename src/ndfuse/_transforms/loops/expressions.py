@@ -20,7 +20,7 @@ from ndfuse._transforms.loops.draws import draw
 from ndfuse._transforms.loops.numbers import boolean, constant, describe, index, is_number_of, truth
 from ndfuse._transforms.loops.python_calls import call_python
 from ndfuse._transforms.loops.scope import Scope
-from ndfuse._transforms.loops.sequences import is_listed, item_at
+from ndfuse._transforms.loops.sequences import indexes, is_listed, item_at
 from ndfuse._transforms.loops.values import (
     NONE,
     UNBOUND,
@@ -52,8 +52,11 @@ class Expressions:
         return read(node)
 
     def operand(self, node: ast.expr) -> Any:
+        return self.present(self.value(node))
+
+    def present(self, value: Any) -> Any:
         """A value of which None would be an error, as of a variable that is None until the first turn has ended."""
-        return self._without(self.value(node), None)
+        return self._without(value, None)
 
     def _without(self, value: Any, excluded: Any) -> Any:
         cases = value.cases if isinstance(value, Either) else ()
@@ -185,7 +188,7 @@ class Expressions:
 
     def _attribute(self, name: str, owner: Any) -> Any:
         if isinstance(owner, Outside | Fixed):
-            return self.w.inputs.attribute(owner, name)
+            return self.w.attributes.read(self.w.code, self.w.inputs.place_of(owner, name))
         if isinstance(owner, Items):
             if name not in (fields := getattr(owner.kind, "_fields", ())):
                 raise Unreadable(f"reads `{name}` of {describe(self.w, owner)}")
@@ -260,8 +263,11 @@ class Expressions:
         """The header of a `for`, where iterators may be made, since nothing else can then hold them."""
         if isinstance(node, ast.List):
             return Items(tuple, self._all(node.elts))
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.keywords and node.args:
-            kind = getattr(self.value(node.func), "object", None)
+        if isinstance(node, ast.Call) and not node.keywords and node.args:
+            is_named = isinstance(node.func, ast.Name) or getattr(node.func, "attr", "") == "ndindex"
+            kind = getattr(self.value(node.func), "object", None) if is_named else None
+            if kind is np.ndindex:
+                return indexes(self.w, self._all(node.args))
             if kind is enumerate and len(node.args) <= 2:
                 start = self.value(node.args[1]) if node.args[1:] else constant(self.w.code, 0)
                 return Items(kind, (self.source(node.args[0]), start))

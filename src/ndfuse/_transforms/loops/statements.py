@@ -31,6 +31,7 @@ from ndfuse._transforms.loops.numbers import describe, is_number_of
 from ndfuse._transforms.loops.outside import FUNCTION
 from ndfuse._transforms.loops.scope import Exits, Findings, Frame, Join, Restart, Scope
 from ndfuse._transforms.loops.sequences import is_listed, item_at
+from ndfuse._transforms.loops.slots import cases_of
 from ndfuse._transforms.loops.storing import cast, same_extent, stored
 from ndfuse._transforms.loops.values import NONE, UNBOUND, Either, Elements, Items, Outside, Selected, View
 from ndfuse._transforms.loops.writer import Writer
@@ -49,6 +50,7 @@ class Reader:
         self._writes: list[Callable[[], None]] = []
         self._written: list[View] = []
         self._is_alone = True  # whether the statement has one target
+        self._has_set_attribute = False  # whether one of its earlier targets is an attribute
 
     # Blocks
 
@@ -99,7 +101,8 @@ class Reader:
         ]
         scope.commit(starts[0] | starts[1])
         end, values, otherwise = Join(scope, assigned_in(node), definition.after[node]), scope.values, code.label()
-        code.unless(holds, otherwise)
+        # Or LLVM turns a cheap choice back into a jump, which data mispredict: a checksum then takes 3 times as long.
+        code.unless(holds, otherwise, ", !unpredictable !{}")
         for block in (node.body, node.orelse):
             scope.values = dict(values)
             with self.w.uncertain():
@@ -149,19 +152,22 @@ class Reader:
     # Assignment
 
     def _before_write(self, view: View) -> None:
+        self._before_change(view.roots)
+        self.w.inputs.written.update(root for root in view.roots if type(root) is int)
+        self._written.append(view)
+
+    def _before_change(self, roots: frozenset[Any]) -> None:
         scope: Scope | None = self.scope
         unframed = []
         while scope is not None:
-            if not scope.is_framed and not all(_is_made_in(root, scope.path) for root in view.roots):
+            if not scope.is_framed and not all(_is_made_in(root, scope.path) for root in roots):
                 unframed.append(scope.path)
             scope = scope.outer
         if unframed:
             self._findings.writing.update(unframed)
             raise Restart
-        self.w.inputs.written.update(root for root in view.roots if type(root) is int)
         self.scope.settle(self.scope.definition.after[self.scope.statement])
         self.scope.has_written = True
-        self._written.append(view)
 
     def _last_value(self, node: ast.expr) -> Any:
         """The value of a statement that can no longer fail once it has that, so that a call may write."""
@@ -170,6 +176,20 @@ class Reader:
         self.expressions.last_call = None
         if self.scope.has_written:
             self.scope.forbid_exits()
+        return value
+
+    def _value_to_store(self, node: ast.expr) -> Any:
+        """If a helper writes as it gives this, Python must not call it again, and so takes over with its result."""
+        scope, self._written = self.scope, []
+        value = self._last_value(node)
+        if self._written:
+            raise Unreadable("stores the result of a function that writes to an argument")
+        if scope.has_written:
+            live = scope.definition.after_call(scope.statement) | {RESULT}
+            scope.values[RESULT], scope.pending[RESULT] = value, None
+            scope.commit(live)
+            scope.leave_at(scope.statement, live, is_calling=True)
+            value, scope.has_written = scope.values.pop(RESULT), True
         return value
 
     def Expr(self, node: ast.Expr) -> bool:
@@ -192,7 +212,10 @@ class Reader:
     def _assign(self, node: ast.stmt, targets: Sequence[ast.expr], source: ast.expr) -> None:
         parts = [x for target in targets for x in ast.walk(target)]
         are_names = all(isinstance(x, ast.Name | ast.Tuple | ast.Store) for x in parts)
-        value = self._last_value(source) if are_names else self.expressions.value(source)
+        if are_names:
+            value = self._last_value(source)
+        else:
+            value = self._value_to_store(source) if isinstance(node, ast.Assign) else self.expressions.value(source)
         self._is_alone = len(targets) == 1 and not isinstance(targets[0], ast.Tuple | ast.List)
         if len(targets) > 1 or not (self._is_alone or are_names):
             value = stored(self.w, value)
@@ -202,7 +225,7 @@ class Reader:
         self._finish_writes()
 
     def _finish_writes(self) -> None:
-        writes, self._writes = self._writes, []
+        writes, self._writes, self._has_set_attribute = self._writes, [], False
         for write in writes:
             write()
         if writes:
@@ -215,7 +238,12 @@ class Reader:
         elif isinstance(target, ast.Tuple | ast.List) and not any(isinstance(x, ast.Starred) for x in target.elts):
             for part, x in zip(target.elts, self._items(value, len(target.elts)), strict=True):
                 self.unpack(part, x, following, live)
-        elif isinstance(target, ast.Subscript):
+        elif isinstance(self.scope.statement, ast.For):
+            raise Unreadable(f"counts with `{ast.unparse(target)}`")
+        elif isinstance(target, ast.Attribute):
+            self._writes.append(self._attribute_assignment(target, value))
+            self._has_set_attribute = True
+        elif isinstance(target, ast.Subscript) and not self._has_set_attribute:
             w, passes = self.w, self.w.passes
             w.read_roots.clear()
             view, key = self._target(target), self.expressions.value(target.slice)
@@ -224,6 +252,16 @@ class Reader:
             self._writes.append(subscripts.item_assignment(self.w, view, key, value, is_alone=self._is_alone))
         else:
             raise Unreadable(f"assigns to `{ast.unparse(target)}`")
+
+    def _attribute_assignment(self, target: ast.Attribute, value: Any) -> Callable[[], None]:
+        """Flags, and whatever is set outside the loops, are left to Python, since another thread may answer them."""
+        w, owner, value = self.w, self.expressions.operand(target.value), stored(self.w, value)
+        are_data = all(isinstance(x, View) or is_number_of(x, "iufc") for _, x in cases_of(w.code, value))
+        if not (w.code.depth and are_data and w.inputs.can_set_plainly(owner, target.attr)):
+            raise Unreadable(f"assigns to `{ast.unparse(target)}`")
+        place = w.inputs.place_of(owner, target.attr)
+        self._before_change(frozenset({()}))  # an attribute belongs to no helper, and nor does an array in one
+        return lambda: w.held.extend(w.attributes.assign(w.code, place, _from_caller(value, ())))
 
     def _items(self, value: Any, count: int) -> Sequence[Any]:
         w = self.w
@@ -249,23 +287,31 @@ class Reader:
         return view
 
     def AugAssign(self, node: ast.AugAssign) -> bool:
-        w, target, read = self.w, node.target, self.expressions
+        w, target, read, right = self.w, node.target, self.expressions, None
         if isinstance(target, ast.Subscript):
             view, key = self._target(target), read.value(target.slice)
             old = subscripts.item(w, view, key)
         elif isinstance(target, ast.Name):
+            read.operand(target)  # which Python finds unbound before it makes a call
+            if isinstance(node.value, ast.Call):
+                right = read.present(self._value_to_store(node.value))
             old = stored(w, read.operand(target))
-        else:  # an attribute may only be given the array that it has
-            old = read.value(target)
-            if not isinstance(old, View) or not w.inputs.can_set_plainly(read.operand(target.value), target.attr):
+        else:
+            # An array stays where it is, so `+=` need not assign to the attribute.
+            old, owner = read.operand(target), read.operand(target.value)
+            is_array = isinstance(old, View)
+            is_plain = w.inputs.can_set_plainly(owner, target.attr, must_be_own=is_array)
+            if not is_plain or not (is_array or is_number_of(old)):
                 raise Unreadable(f"assigns to `{ast.unparse(target)}`")
         if isinstance(node.op, ast.MatMult) or not (is_number_of(old) or isinstance(old, Elements | Selected)):
             raise Unreadable(f"changes {describe(w, old)} in place")
-        new = read.operate(node.op, old, read.operand(node.value))
+        new = read.operate(node.op, old, read.operand(node.value) if right is None else right)
         if isinstance(old, View) and (not isinstance(target, ast.Subscript) or subscripts.is_basic(w, key)):
             write_in_place(w, old, new)
         elif isinstance(target, ast.Name):
             self.scope.bind(target.id, new, *self._following(node))
+        elif isinstance(target, ast.Attribute):
+            self._attribute_assignment(target, new)()
         else:
             if not is_number_of(old):
                 if not np.can_cast(new.dtype, old.dtype, "same_kind"):
@@ -308,7 +354,7 @@ class Reader:
             if not is_last:
                 raise Unreadable(f"calls `{function.__name__}`, which writes to an array, inside an expression")
             given = {name: stored(w, x) for name, x in given.items()}
-            live = scope.definition.after[statement]
+            live = scope.definition.after_call(statement)
             scope.settle(live)
             if scope.callers is not None:
                 callers = (*scope.callers, scope.frame._replace(statement=statement, live=live, is_calling=True))
