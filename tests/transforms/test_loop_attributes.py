@@ -14,8 +14,16 @@ import pytest
 from loop_programs import function_from
 
 import ndfuse as nf
+from ndfuse._transforms.loops import attributes
 
 pytestmark = pytest.mark.cpu_only
+
+
+@pytest.fixture(autouse=True)
+def only_the_tests_own_threads(monkeypatch):
+    """A worker of pytest-xdist has another thread, which would keep these loops in Python."""
+    earlier = _thread._count()
+    monkeypatch.setattr(attributes, "count_other_threads", lambda: max(_thread._count() - earlier, 0))
 
 
 class Rod:
@@ -274,28 +282,46 @@ def test_replaced_arrays_are_freed():
     assert peak < 20 * rod.u.nbytes
 
 
-@pytest.mark.parametrize("is_interrupted", [False, True])
-def test_another_thread_sees_progress_and_ends_the_loop(is_interrupted):
+def test_attributes_stay_current_for_another_thread(monkeypatch):
     def f(s, x):
         s.running = 1
         while s.running:
-            x[0] = s.steps + 1
+            x[0] += 1
             s.steps += 1
 
     def stop():
-        while rod.steps < 10**6:
+        while x[0] < 1000:
             pass
-        _thread.interrupt_main() if is_interrupted else setattr(rod, "running", 0)
+        seen.append(rod.steps)
+        rod.running = 0
+
+    rod, x, compiled, seen = Rod(), np.zeros(1), nf.compile(f), []
+    rod.running = 0
+    other = threading.Thread(target=stop, daemon=True)
+    monkeypatch.undo()
+    other.start()
+    compiled(rod, x)
+    other.join()
+    assert seen[0] >= 999 and x[0] == rod.steps
+
+
+def test_an_interrupt_leaves_attributes_as_far_as_the_loop_has_come(monkeypatch):
+    def f(s, x):
+        while True:
+            x[0] = s.steps + 1
+            s.steps += 1
+
+    def press_ctrl_c():
+        while x[0] < 10**6:
+            pass
+        _thread.interrupt_main()
 
     rod, x, compiled = Rod(), np.zeros(1), nf.compile(f)
-    rod.running = 0
-    threading.Thread(target=stop, daemon=True).start()
-    if is_interrupted:
-        with pytest.raises(KeyboardInterrupt):
-            compiled(rod, x)
-    else:
+    monkeypatch.setattr(attributes, "count_other_threads", int)  # the thread stands for the keyboard
+    threading.Thread(target=press_ctrl_c, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
         compiled(rod, x)
-    assert compiled.loops.runs and 0 <= x[0] - rod.steps <= is_interrupted
+    assert compiled.loops.runs and 0 <= x[0] - rod.steps <= 1
 
 
 def test_attributes_stay_current_for_a_handler_of_signals():

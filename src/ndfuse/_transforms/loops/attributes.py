@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import signal
 from _signal import getsignal  # type: ignore[import-not-found]  # without the enums, which take 20 times as long
+from _thread import _count as count_other_threads
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ndfuse._transforms.compile.guards import is_same
 from ndfuse._transforms.loops.code import Code
 from ndfuse._transforms.loops.forms import ArrayForm
 from ndfuse._transforms.loops.memory import Memory
@@ -83,14 +83,15 @@ class Assigned:
         """Why the attributes cannot wait for the end of a run to be stored."""
         if any(_namespace(found[j]) is _namespace(found[k]) for j, k in self._namesakes):
             return "assigns to an attribute that it also reaches in another way"
+        if count_other_threads():
+            return "assigns to an attribute, which another thread might use"
         if any(callable(x) and x is not signal.default_int_handler for x in map(getsignal, _SIGNALS)):
             return "assigns to an attribute, which a signal's handler might read"
         return None
 
     def store(self, slots: Slots, frame: Any, memory: Memory) -> None:
-        """If another thread has assigned to one meanwhile, that counts as the later assignment."""
         found = memory.found
         for place, owner, name in self._attributes:
             value = slots.unpack(frame, place, memory, MISSING)
-            if value is not MISSING and is_same(getattr(found[owner], name, MISSING), found[place]):
+            if value is not MISSING:
                 setattr(found[owner], name, value)

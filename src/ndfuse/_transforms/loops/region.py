@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import ctypes
-from _thread import _count as count_other_threads
 from collections.abc import Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
@@ -44,7 +43,6 @@ from ndfuse._transforms.loops.services import (
     SPENT,
     STREAMS,
     THREADS,
-    WORK_BETWEEN_SIGNALS,
 )
 from ndfuse._transforms.loops.statements import read_region
 from ndfuse._transforms.loops.streams import Streams, are_apart
@@ -55,7 +53,6 @@ MAX_VERSIONS = 16
 MAX_PASSES = 64
 # Python does about this much of a loop's work in the time that a run takes to start and end, and that more if it draws.
 ENTRY_WORK, DRAWING_WORK = 40 * TURN_WORK, 160 * TURN_WORK
-UNSTORED_WORK = 4 * WORK_BETWEEN_SIGNALS  # after which a run ends, so that other threads can see its attributes
 # From this size, the tape gains more by fusing statements of whole arrays than it loses by recording them.
 LARGE = 1 << 17
 BEYOND_CACHE = 1 << 20  # and from this one, more than a trace of all the turns costs
@@ -225,8 +222,7 @@ class Version:
             streams.refill(context[EXCHANGE], context[EXCHANGE + 1])
             context[ANSWER] = True
         elif request < 0:
-            is_awaited = self.assigned and context[SPENT] > UNSTORED_WORK and count_other_threads()
-            memory.is_paused = request != HEAR_SIGNALS and bool(is_awaited or not self._are_unchanged(memory.found))
+            memory.is_paused = request != HEAR_SIGNALS and not self._are_unchanged(memory.found)
             context[ANSWER] = not memory.is_paused
         else:
             context[ANSWER] = self._calls[request](context, memory)
