@@ -241,3 +241,31 @@ def test_a_function_that_reads_takes_small_results_of_large_work_at_once(rng, mo
         monkeypatch.undo()
         with pytest.raises(np.linalg.LinAlgError):
             nf.linalg.inv((x * 0).T @ (x * 0))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float32", "complex128"])
+@pytest.mark.parametrize("limit", [0, EVERYTHING], ids=["large", "hot"])
+def test_a_remembered_fill_under_a_mask_takes_any_number(rng, limit, dtype):
+    def program(xp, base, number):
+        x = base[1:, ::2].T
+        earlier, mask = x * 1, x if dtype == "bool" else x.real > 0
+        try:
+            x[mask] = number
+        except (OverflowError, TypeError, ValueError) as error:
+            return base, isinstance(error, OverflowError)
+        return base, earlier
+
+    data = rng.integers(0, 2, (5, 8)).astype(dtype)
+    with heated(0, eager_below=limit):
+        for number in [0, 300, -0.0, 0.0, 2.5, np.nan, True, np.int8(3), np.float32(0.1)]:
+            for _ in range(CALLS):
+                assert_same(program(nf, nf.array(data), number), program(np, data.copy(), number))
+
+
+def test_a_fill_under_a_mask_is_remembered(monkeypatch):
+    x = nf.arange(50_000.0)
+    for turn in range(CALLS + 2):
+        if turn == CALLS:
+            monkeypatch.delattr(nf._numpy, "set_item")
+        x[x > 40_000 - turn] = 0
+    assert_same(x, np.where(np.arange(50_000) > 40_000 - CALLS - 1, 0, np.arange(50_000.0)))

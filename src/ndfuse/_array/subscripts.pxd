@@ -14,7 +14,7 @@ from ndfuse._runtime.budget cimport is_main_thread
 cdef Cell ALONE
 cdef Heat HEAT
 cdef NumberMemo _VIEWS
-cdef Gated _ASSIGN
+cdef Gated _ASSIGN, _FILL_UNDER
 cdef Classes CLASSES
 cdef set OUR_CLASSES
 cdef object FLOAT64, NDARRAY
@@ -63,6 +63,10 @@ cpdef small_key(ArrayState x, key, host_if_small, double allowance)
 cdef _mask_of_few_runs(ArrayState x, ArrayState mask, Mode mode, bint may_evaluate)
 cdef _positions(ArrayState x, key, Mode mode, bint is_read)
 cdef _picked(ArrayState x, key, Mode mode)
+cdef bint _is_mask_of(x, key) except -1
+
+@cython.locals(is_fill=bint, is_small_fill=bint)
+cdef _set_picks(ArrayState x, key, value, double size, Mode mode)
 
 @cython.locals(mode=Mode, token="long long", size=double, is_eager=bint, target=ArrayState, source=ArrayState)
 cpdef set_item(ArrayState x, key, value)
@@ -71,6 +75,9 @@ cpdef set_item(ArrayState x, key, value)
 cdef bint _is_evaluated(value) except -1
 
 @cython.locals(size=double, is_hot=bint, cell=Cell)
+cdef bint _is_hot_write(Gated writer, ArrayState target, Mode mode) except -1
+
+@cython.locals(is_hot=bint)
 cpdef written(Gated writer, ArrayState target, value, Mode mode)
 cpdef host_for_writing(ArrayState x)
 cdef bint _stored(ArrayState x, key, value, Mode mode, bint is_basic=*) except -1

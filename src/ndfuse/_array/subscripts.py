@@ -64,7 +64,12 @@ def _target_dtype(operands: Any) -> Any:
     return [operands[0].dtype] * 2
 
 
+def _fill_under(target: Any, mask: Any, value: Any) -> None:
+    ops.set_item(target, mask, value)
+
+
 _ASSIGN = Gated("assign", _assign, None, _target_dtype, True)
+_FILL_UNDER = Gated("fill under a mask", _fill_under, None, None, True)
 
 
 def _integer(item: Any) -> Any:
@@ -308,12 +313,24 @@ def _picked(x: Any, key: Any, mode: Mode) -> Any:
     return ops.get_item(x, key)
 
 
+def _set_picks(x: Any, key: Any, value: Any, size: float, mode: Mode) -> None:
+    """`x[key] = value` for a key that is not basic, or operands that are not plain. `size` is the value's."""
+    is_fill = size == 0 and _is_mask_of(x, key)
+    is_small_fill = is_fill and mode.is_small(size_of(x))
+    if is_small_fill and _is_hot_write(_FILL_UNDER, x, mode):
+        if _FILL_UNDER.recall((x, key, value), None, mode, True) is not None:
+            return
+    positions = _positions(x, key, mode, False) if size >= 0 else None
+    if positions is not None and _stored(x, positions, value, mode, False):
+        return
+    if is_small_fill or not is_fill or _FILL_UNDER.recall((x, key, value), None, mode, False) is None:
+        ops.set_item(x, key, value)
+
+
 def set_item(x: Any, key: Any, value: Any) -> None:
     mode, token, size = current_mode(), _token(key), operand_size(value)
     if token < 0 or size < 0 or type(x) is not CLASSES.array:
-        positions = _positions(x, key, mode, False) if size >= 0 else None
-        if positions is None or not _stored(x, positions, value, mode, False):
-            ops.set_item(x, key, value)
+        _set_picks(x, key, value, size, mode)
         return
     is_eager = mode.is_small(0)
     if is_eager and x._cell.node is None and x._stamp is x._cell.host and (mode.is_small(size) or _is_evaluated(value)):
@@ -340,6 +357,10 @@ def set_item(x: Any, key: Any, value: Any) -> None:
         ops.set_item(x, key, value)
 
 
+def _is_mask_of(x: Any, key: Any) -> bool:
+    return type(x) is type(key) is CLASSES.array and key.dtype is BOOL and shape_of(key) == shape_of(x)
+
+
 def _is_evaluated(value: Any) -> bool:
     x = typecheck.as_array(value, ArrayState)
     if x is None:
@@ -347,20 +368,25 @@ def _is_evaluated(value: Any) -> bool:
     return x._stamp is x._cell.host
 
 
+def _is_hot_write(writer: Gated, target: ArrayState, mode: Mode) -> bool:
+    """Count a small write. One to a large base is never recorded, since that would copy the base."""
+    size = size_of(target)
+    if size <= 1 or not is_main_thread():
+        return False
+    is_hot = writer.defers(size, mode)
+    if is_hot:
+        cell = target._cell
+        base = target._value if cell is ALONE else cell.host if cell.node is None else cell.node
+        is_hot = base is not None and mode.is_small(base.size)
+    HEAT.is_recording = is_hot
+    return is_hot
+
+
 def written(writer: Gated, target: ArrayState, value: Any, mode: Mode) -> Any:
-    """Record a write, if it is remembered and is large or hot. A small one to a large base would copy the base."""
-    size, is_hot = size_of(target), False
-    if mode.is_small(size):
-        if size <= 1 or not is_main_thread():
-            return None
-        is_hot = writer.defers(size, mode)
-        if is_hot:
-            cell = target._cell
-            base = target._value if cell is ALONE else cell.host if cell.node is None else cell.node
-            is_hot = base is not None and mode.is_small(base.size)
-        HEAT.is_recording = is_hot
-        if not is_hot:
-            return None
+    """Record a write, if it is remembered and is large or hot."""
+    is_hot = mode.is_small(size_of(target))
+    if is_hot and not _is_hot_write(writer, target, mode):
+        return None
     return writer.recall_pair(target, value, mode, is_hot)
 
 
