@@ -271,3 +271,9 @@ def test_read_only_out_is_refused(any_mode, name):
 @pytest.mark.parametrize("bounds", [(0, 1, 0.1), (1, 0, -0.3), (1, 0, 0.5), (2, 11, 3), (0.5, 3, 1), (-3, 4), (5,)])
 def test_arange_of_plain_numbers(any_mode, bounds):
     assert_same(nf.arange(*bounds), np.arange(*bounds))
+
+
+@pytest.mark.parametrize("name", ["sort", "array", "zeros_like"])
+def test_a_function_without_out_refuses_it(any_mode, name):
+    with pytest.raises(TypeError, match="out"):
+        getattr(nf, name)(nf.ones(4), out=nf.zeros(4))

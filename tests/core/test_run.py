@@ -68,7 +68,7 @@ def test_only_the_programs_own_imports_change(python):
 
 def test_isinstance_answers_as_it_does_with_numpy(python):
     script = """
-        import numbers, numpy as np
+        import json, numbers, numpy as np
         from beside import is_number
         from scipy.linalg import expm
 
@@ -77,11 +77,16 @@ def test_isinstance_answers_as_it_does_with_numpy(python):
         x = np.arange(100_000.0)
         scalars = x[1], (x * 2).sum(), x.astype("float32")[1], x.argmax(), x.any(), (x * 1j)[1]
         for value in *scalars, x, np.array(1.0), expm(np.eye(2)), np.array(["a"]), 1.0, [], None:
-            print([isinstance(value, kind) for kind in kinds], is_number(value))
+            print([isinstance(value, kind) for kind in (*kinds, type(value))], is_number(value))
+        print(json.dumps([x[1], x[:2], x.argmax()], default=lambda o: o.tolist() if isinstance(o, np.ndarray) else "?"))
+
+        import ndfuse as nf
+        doubled = nf.compile(lambda x, k: x * k if isinstance(k, int) else x, strict=True)
+        print([float(doubled(nf.ones(2), k)[0]) for k in (2, 2.0, 3, 4)])
     """
     files = {"main.py": script, "beside.py": "import numpy\ndef is_number(x): return isinstance(x, (int, float))"}
     want, got = python(files, "main.py"), python(files, "-m", "ndfuse", "run", "main.py")
-    assert (got.stderr, got.stdout) == ("", want.stdout) and want.stdout.count("\n") == 13
+    assert (got.stderr, got.stdout) == ("", want.stdout) and want.stdout.count("\n") == 15
 
 
 def test_a_script_runs_as_it_does_under_python(python):

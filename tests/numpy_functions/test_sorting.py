@@ -130,3 +130,9 @@ def test_mistakes(error, mistake):
     with pytest.raises(error) as caught:
         mistake()
     assert isinstance(caught.value, nf.Error)
+
+
+@pytest.mark.parametrize("shape", [(2, 1500), (1000, 4)])
+def test_a_stable_sort_keeps_the_signs_of_nans(rng, shape):
+    x = np.copysign(tied(rng, shape), rng.choice([-1, 1], shape))
+    assert_same(nf.signbit(nf.sort(x)), np.signbit(np.sort(x, stable=True)))

@@ -996,3 +996,18 @@ def test_a_module_argument_comes_back_as_itself_when_python_runs():
 def test_a_module_that_we_load_during_a_trace_is_not_watched():
     script = "print(nf.compile(nf.grad(lambda x: (x * x).sum()), strict=True)(nf.ones(1)).item())"
     assert output_of(script) == ["2.0"]
+
+
+@pytest.mark.parametrize("door", [nf.asarray, lambda a: nf.array(a[:], copy=None)])
+def test_the_door_copies_a_numpy_argument(door):
+    @nf.compile
+    def f(a):
+        b = door(a)
+        b += 1
+        return b, door(a)
+
+    a = np.zeros(3)
+    for _ in range(3):
+        added, same = f(a)
+        same += 5
+        assert a.tolist() == [0, 0, 0] and added.tolist() == [1, 1, 1]

@@ -332,3 +332,34 @@ def test_attributes_stay_current_for_a_handler_of_signals():
     finally:
         signal.signal(signal.SIGTERM, before)
     assert rod.steps == 100 and not compiled.loops.runs and "handler" in nf.explain(compiled)
+
+
+@pytest.mark.parametrize("patch", ["__setattr__", "property"])
+def test_a_class_that_is_patched_later_is_followed(patch):
+    class Clock:
+        def __init__(self):
+            self.t = 0.0
+
+    def f(clock, out):
+        for k in range(300):
+            clock.t += 1
+            out[k] = clock.t
+
+    compiled, out = nf.compile(f), np.zeros(300)
+    for _ in range(3):
+        compiled(Clock(), out)
+    assert compiled.loops.runs
+    if patch == "property":
+        Clock.t = property(lambda self: vars(self)["t"], lambda self, t: vars(self).update(t=min(t, 10.0)))
+    else:
+        Clock.__setattr__ = lambda self, name, t: object.__setattr__(self, name, min(t, 10.0))
+    compiled(Clock(), out)
+    assert out[-1] == 10
+
+
+def test_an_attribute_that_is_also_a_global():
+    f = function_from("def f(s, x):\n    for k in range(300):\n        s.T += 1\n        x[k] = T\n", T=0.0)
+    view, x = Rod(), np.zeros(300)
+    view.__dict__ = f.__globals__
+    nf.compile(f)(view, x)
+    assert x[-1] == 300

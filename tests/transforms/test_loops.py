@@ -730,3 +730,13 @@ def test_threads_write_separate_parts_of_one_array():
     finally:
         sys.setswitchinterval(interval)
     assert (table == 1000).all()
+
+
+def test_interp_between_falling_points_is_numpys():
+    def f(out, xp, fp):
+        for k in range(len(out)):
+            out[k] = np.interp(k / 100, xp, fp)
+        return out
+
+    xp, fp = np.array([2.0, 1, 0]), np.array([1.0, 2, 3])
+    np.testing.assert_array_equal(nf.compile(f)(np.zeros(300), xp, fp), f(np.zeros(300), xp, fp))

@@ -423,7 +423,8 @@ class Gated(Remembered):
         if kwargs and kwargs.get("out") is not None:
             others = kwargs.copy()
             out = others.pop("out")
-            return None if "dtype" in others else stored_in(out, self._at_once(args, others, mode, is_main))
+            is_plain = self.out_position != _NOWHERE and len(args) <= self.out_position and "dtype" not in others
+            return stored_in(out, self._at_once(args, others, mode, is_main)) if is_plain else None
         if len(args) > self.out_position:
             return None
         if self.is_inner_product and len(args) == 2 and not kwargs:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -56,6 +56,7 @@ class Recorder:
     conditional = False  # whether what it records may run never, or many times
     is_rehearsal = False  # whether its values are thrown away, so that only those that are read need computing
     is_dynamic = False  # whether it only follows values as they are computed, so that calls may be remembered under it
+    numpy_cells: Collection[Any] = ()  # of our arrays that stand for NumPy's
 
     def __init__(self) -> None:
         self.start, self.thread = next_serial(), get_ident()

@@ -62,6 +62,7 @@ def _counterpart(name: str, wanted: Sequence[str], theirs: ModuleType) -> Module
 def redirect(program: Program) -> Callable[[], None]:
     """Returns what undoes it. The program also draws NumPy's random numbers, unless the user has chosen a stream."""
     original, stream = builtins.__import__, config.random
+    restore_json = instances.encode_floats_in_json()
     modules: dict[int, Any] = {}  # the globals of those that have imported NumPy
 
     def redirecting_import(
@@ -83,6 +84,7 @@ def redirect(program: Program) -> Callable[[], None]:
 
     def undo() -> None:
         builtins.__import__, config.random = original, stream
+        restore_json()
         for names in modules.values():
             if names.get("isinstance") is instances.isinstance:
                 del names["isinstance"]

@@ -32,8 +32,11 @@ def _sort(x: HostArray, stable: bool) -> HostArray:
     if not (stable and _repairs_ties(x)):
         return np.sort(x, stable=stable)
     result = np.sort(x)
-    if x.dtype.kind == "f" and (zeros := x == 0).any():  # the only equal numbers that can be told apart
-        result[result == 0] = x[zeros]
+    if x.dtype.kind == "f":  # zeros and NaNs have signs, and no other equal numbers can be told apart
+        if (zeros := x == 0).any():
+            result[result == 0] = x[zeros]
+        if np.isnan(result[..., -1]).any():
+            result[np.isnan(result)] = x[np.isnan(x)]
     return result
 
 

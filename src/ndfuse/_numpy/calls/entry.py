@@ -43,7 +43,13 @@ def _is_numpys(value: Any) -> bool:
     return isinstance(value, np.ndarray) and not value.dtype.isnative and not current_mode().recorders
 
 
-def entered(function: F, reference: Callable[..., Any] | None, name: str, *, drops_masks: bool = False) -> F:
+def _copy_if_numpys(x: Any) -> Any:
+    """The door copies NumPy's arrays, and so must it copy what stands for one in a trace."""
+    is_numpys = type(x) in OUR_CLASSES and any(x._cell in recorder.numpy_cells for recorder in current_mode().recorders)
+    return x.copy("K") if is_numpys else x
+
+
+def entered(function: F, reference: Callable[..., Any] | None, name: str, *, is_door: bool = False) -> F:
     """`function`, except that NumPy's `reference` gets the calls that our arrays could not do justice to.
 
     Those have an operand with rules of its own, or meet strings, objects, dates, records or a swapped byte order.
@@ -81,12 +87,14 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str, *, dro
                         return call_on_host(reference, name, args, kwargs)
                     args, kwargs = shared
                 break
+        elif is_door and current_mode().recorders and args and kwargs.get("copy") is not False:
+            args = (_copy_if_numpys(args[0]), *args[1:])
         try:
             if current_mode().reported:
                 return call_reporting(function, reference, name, args, kwargs)
             return function(*args, **kwargs)
         except MaskError:
-            if not drops_masks:
+            if not is_door:
                 raise
             kwargs = {key: without_mask(x) for key, x in kwargs.items()}
             args, kwargs = map_nested(as_element, (tuple(map(without_mask, args)), kwargs))
@@ -138,9 +146,7 @@ def _is_gate(function: Any) -> bool:
 
 def door(function: Callable[..., Any]) -> Callable[..., Any]:
     """The user's `asarray` or `array`, which takes the data under a mask. The one that we call ourselves refuses to."""
-    entry = entered(
-        unwrap(function, stop=_is_gate), getattr(np, function.__name__), function.__name__, drops_masks=True
-    )
+    entry = entered(unwrap(function, stop=_is_gate), getattr(np, function.__name__), function.__name__, is_door=True)
     entry.__module__ = function.__module__
     return _Builtin(entry)
 

@@ -8,6 +8,7 @@ from _thread import _count as count_other_threads
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from ndfuse._transforms.loops.code import Code
@@ -67,6 +68,15 @@ def _namespace(x: Any) -> Any:
     return getattr(x, "__dict__", x)
 
 
+def _only_stores(owner: Any, name: str) -> bool:
+    """A class may be patched after its loop was compiled. This is the quick part of `can_set_plainly`."""
+    kind = type(owner)
+    member = type(getattr(kind, name, None))
+    has_setter = hasattr(member, "__set__") and member is not MemberDescriptorType
+    is_plain = kind is SimpleNamespace or kind.__setattr__ is object.__setattr__  # type: ignore[comparison-overlap]
+    return is_plain and not has_setter and "__builtins__" not in getattr(owner, "__dict__", ())
+
+
 class Assigned:
     """What Python does for one version's attributes."""
 
@@ -83,6 +93,8 @@ class Assigned:
         """Why the attributes cannot wait for the end of a run to be stored."""
         if any(_namespace(found[j]) is _namespace(found[k]) for j, k in self._namesakes):
             return "assigns to an attribute that it also reaches in another way"
+        if not all(_only_stores(found[owner], name) for _, owner, name in self._attributes):
+            return "assigns to an attribute that has a setter by now, or that is also a global"
         if count_other_threads():
             return "assigns to an attribute, which another thread might use"
         if any(callable(x) and x is not signal.default_int_handler for x in map(getsignal, _SIGNALS)):

@@ -509,6 +509,8 @@ def _interp(w: Writer, origin: Origin, x: Any, xp: Any, fp: Any, /) -> Any:
         raise NotNative
     key, length = converted(code, x.value, FLOAT64), same_extent(code, *(table.shape[0] for table in tables))
     code.check(code.is_less(0, length))
+    first, last = (item_at(w, tables[0], k, []).value for k in (0, code.add(length, -1)))
+    code.check(first <= last)  # NumPy looks at the ends first, which matters only if the points fall
     after = _bisected(w, tables[0], key, is_right=True)
     ends = code.greater(after - 1, 0), code.lesser(after, code.add(length, -1))
     x0, x1, y0, y1 = (converted(code, item_at(w, table, k, []).value, FLOAT64) for table in tables for k in ends)
