@@ -12,7 +12,7 @@ from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
 from ndfuse._array.demands import evaluate_collected, moved
-from ndfuse._array.gate import is_small
+from ndfuse._array.gate import is_small, small_result
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.state import OUR_CLASSES
 from ndfuse._array.subclasses import Subclassed as Subclassed
@@ -38,7 +38,6 @@ NUMPY_DTYPES = frozenset(dtypes.ALL) - {dtypes.BFLOAT16}  # those that small cal
 _numpy_array = np.array  # a module with `__getattr__` is slow to look into
 _SENT_DIRECTLY = 1 << 20  # bytes from which waiting for an upload costs less than a copy to upload from
 _SEQUENCES = frozenset({list, tuple})
-_COPIED = _SEQUENCES | {np.ndarray}
 
 
 def check_device(device: Any) -> None:
@@ -224,8 +223,10 @@ def asarray(
     if order is device is copy is None:
         if type(a) is Array and (dtype is None or dtypes.as_dtype(dtype) is a.dtype):
             return a
-        if type(a) in _COPIED:
+        if type(a) in _SEQUENCES:
             return array(a) if dtype is None else array(a, dtype)
+        if type(a) is np.ndarray and dtype is None and (small := small_result(a.size, _numpy_array, a)) is not None:
+            return small
     check_device(device)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(a, Array):
