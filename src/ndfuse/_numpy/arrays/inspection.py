@@ -39,7 +39,7 @@ __array_api_version__ = API_VERSIONS[-1]
 
 def _described(a: Any) -> Any:
     """Something with the shape and dtype of `a`, which may hold what our arrays cannot, such as strings."""
-    return a if isinstance(a, Array) else operand(a) if holds_arrays(a) else memory_of(a)
+    return operand(a) if isinstance(a, Array) or holds_arrays(a) else memory_of(a)
 
 
 def shape(a: Any) -> shapes.Shape:

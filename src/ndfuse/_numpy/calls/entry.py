@@ -125,9 +125,11 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str, *, is_
 class _Builtin(GatedFunction):
     """A function that a class can keep as an attribute without its becoming a method, as with NumPy's builtins."""
 
+    __name__: str
+
     def __init__(self, entry: Any) -> None:
         super().__init__(entry._own_gate)
-        self.__name__, self.__func__ = entry.__name__, entry
+        self.__func__ = entry
         update_wrapper(self, entry, updated=())
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:

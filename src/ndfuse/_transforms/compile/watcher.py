@@ -626,10 +626,8 @@ class _Frame:
             self.reads.all_attributes(arguments[0])
             self.opened(*arguments)
             return UNKNOWN
-        if (
-            type(function) is FunctionType and getattr(function, "__wrapped__", None) is isinstance
-        ):  # under `ndfuse run`
-            function = isinstance
+        if type(function) is FunctionType and getattr(function, "__wrapped__", None) is isinstance:
+            function = isinstance  # `ndfuse run` gives a program its own
         if (function is isinstance or function is type) and len(arguments) == 1 + (function is isinstance):
             return self._class_test(*arguments)
         if isinstance(function, type) and hasattr(function, "__del__"):

@@ -131,10 +131,7 @@ class Memory:
         if (is_ours := words.origin is Origin.OURS) not in self._holders:
             ranked = sorted(self.given, key=lambda x: ((type(x[0]) is Array) != is_ours, not x[1].flags.writeable))
             self._holders[is_ours] = [(*byte_bounds(x[1]), x) for x in ranked]
-        low = high = words.pointer
-        for n, stride in zip(words.shape, words.strides, strict=True):
-            reach = (n - 1) * stride * words.dtype.itemsize
-            low, high = (low + reach, high) if reach < 0 else (low, high + reach)
+        low, high = (words.pointer + words.dtype.itemsize * x for x in Layout(words.shape, words.strides).span)
         for start, stop, holder in self._holders[is_ours]:
             if start <= low and high < stop:
                 return holder

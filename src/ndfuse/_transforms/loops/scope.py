@@ -48,9 +48,8 @@ class Frame(NamedTuple):
     function: int  # its place
     statement: ast.stmt | None
     live: Names
-    is_calling: bool = (
-        False  # whether the statement has made its call, whose result is the next frame's, or else `RESULT`
-    )
+    # Whether the statement has made its call, whose result is the next frame's, or else `RESULT`.
+    is_calling: bool = False
 
 
 class Exits:
