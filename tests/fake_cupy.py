@@ -21,6 +21,7 @@ import scipy.linalg
 
 from ndfuse._backends.gpu.opencl import find_devices, target_of
 from ndfuse._backends.gpu.target import CUDA, OPENCL
+from ndfuse._core.mode import silently
 
 state = SimpleNamespace(free_bytes=1 << 30, streams=[], allocator=None, linalg="ignore", calls=[], programs={})
 state.device, state.has_context, state.contexts = 0, False, set()
@@ -70,9 +71,13 @@ def Device(index):
         _set_device(before)
 
 
+def _block_at(address):
+    inside = (block for block in _blocks.values() if 0 <= address - block.ptr < max(block.size, 1))
+    return _blocks.get(address) or next(inside, None)
+
+
 def _device_at(address):
-    blocks = [block for block in _blocks.values() if 0 <= address - block.ptr < max(block.size, 1)]
-    return blocks[0].device_id if blocks else -2
+    return getattr(_block_at(address), "device_id", -2)
 
 
 def _synchronize_device(index):
@@ -176,13 +181,16 @@ class Stream:
         self.queue(event.reach)
 
     def begin_capture(self):
-        self.captured = []
+        self.captured, self.captured_products = [], []
+
+    def is_capturing(self):
+        return self.captured is not None
 
     def end_capture(self):
-        works, self.captured = self.captured, None
+        works, products, self.captured = self.captured, self.captured_products, None
 
         def launch(stream):
-            state.calls.append("graph")
+            state.calls.extend(["graph", *products])
             for work in works:
                 stream.queue(work)
 
@@ -267,10 +275,12 @@ class Function:
         stream.queue(lambda: self._run(tuple(np.multiply(grid, block)), block, values))
 
     def _run(self, threads, block, values):
-        hosts = {x: _bytes_at(x, _blocks[x].size) for x in values if isinstance(x, int)}
+        blocks = {x: _block_at(x) for x in values if isinstance(x, int)}
+        hosts = {x.ptr: _bytes_at(x.ptr, x.size) for x in blocks.values()}
         buffers = {x: cl.Buffer(_queue().context, cl.mem_flags.COPY_HOST_PTR, hostbuf=hosts[x]) for x in hosts}
+        parts = {x: buffers[block.ptr][x - block.ptr :] for x, block in blocks.items()}
         for k, x in enumerate(values):
-            self.kernel.set_arg(k, buffers.get(x, x))
+            self.kernel.set_arg(k, parts.get(x, x))
         cl.enqueue_nd_range_kernel(_queue(), self.kernel, threads, block)
         for x, buffer in buffers.items():
             cl.enqueue_copy(_queue(), hosts[x], buffer)
@@ -293,6 +303,9 @@ class ndarray:
     def astype(self, dtype, order, copy):
         is_fit = dtype == self.dtype and self.view().flags.c_contiguous
         return self if is_fit and not copy else array(self.view().astype(dtype, order))
+
+    def copy(self):
+        return array(self.view().copy())
 
     def reshape(self, shape):
         return ndarray(shape, self.dtype, self.data)
@@ -337,12 +350,17 @@ def from_dlpack(foreign):
 def _gemm(handle, turn_a, turn_b, m, n, k, alpha, *rest):
     """cublasGemmStridedBatchedEx, whose matrices lie column by column."""
     a, b, beta, c, (batch, compute_type, _) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
-    assert handle == ("cublas", state.device) and compute_type in (68, 77)
+    stream, dtypes = (
+        _cublas_streams[handle.value],
+        {0: "f4", 1: "f8", 2: "f2", 4: "c8", 5: "c16", 14: ml_dtypes.bfloat16},
+    )
+    wide = np.dtype(dtypes[a[1] if a[1] in (1, 4, 5) else 0])
+    assert stream.device_id == state.device and compute_type in ((70,) if a[1] in (1, 5) else (68, 77))
     assert a[1] == b[1] and c[1] in (a[1], 0), "cuBLAS has no GEMM of these types"
-    assert [_bytes_at(scalar, 4).view("float32")[0] for scalar in (alpha, beta)] == [1, 0]
+    assert [_bytes_at(scalar, wide.itemsize).view(wide)[0] for scalar in (alpha, beta)] == [1, 0]
 
     def matrices(address, kind, leading, stride, rows, columns, is_turned):
-        dtype = np.dtype({0: np.float32, 2: np.float16, 14: ml_dtypes.bfloat16}[kind])
+        dtype = np.dtype(dtypes[kind])
         rows, columns = (columns, rows) if is_turned else (rows, columns)
         assert leading >= rows and stride >= 0
         size = ((batch - 1) * stride + (columns - 1) * leading + rows) * dtype.itemsize
@@ -351,8 +369,26 @@ def _gemm(handle, turn_a, turn_b, m, n, k, alpha, *rest):
         return found.mT if is_turned else found
 
     x, y, result = matrices(*a, m, k, turn_a), matrices(*b, k, n, turn_b), matrices(*c, m, n, False)
-    state.calls.append("gemm in TF32" if compute_type == 77 else "gemm" if c[1] == a[1] else "gemm into float32")
-    get_current_stream().queue(lambda: np.copyto(result, x.astype("float32") @ y.astype("float32"), "unsafe"))
+    name = "gemm in TF32" if compute_type == 77 else "gemm" if c[1] == a[1] else "gemm into float32"
+    (stream.captured_products if stream.is_capturing() else state.calls).append(name)
+    stream.queue(lambda: silently(lambda: np.copyto(result, x.astype(wide) @ y.astype(wide), "unsafe")))
+    return 0
+
+
+def _create_handle(pointer):
+    _context()
+    pointer.contents.value = len(_cublas_streams) + 1
+    return 0
+
+
+_cublas_streams = {}
+CUBLAS = SimpleNamespace(
+    cublasCreate_v2=_create_handle,
+    cublasSetStream_v2=lambda handle, stream: _cublas_streams.update({handle.value: _streams[stream]}) or 0,
+    cublasSetWorkspace_v2=lambda handle, address, size: 0,
+    cublasSetMathMode=lambda handle, mode: 0,
+    cublasGemmStridedBatchedEx=_gemm,
+)
 
 
 def _routine(function):
@@ -396,9 +432,6 @@ cuda = _module(
         memcpyDeviceToDevice=3,
     ),
     driver=SimpleNamespace(CUDADriverError=CUDADriverError, ctxGetCurrent=lambda: state.has_context),
-    cublas=SimpleNamespace(
-        create=lambda: ("cublas", _context()), setMathMode=lambda handle, mode: None, gemmStridedBatchedEx=_gemm
-    ),
     nvrtc=SimpleNamespace(
         NVRTCError=NVRTCError,
         getVersion=lambda: ("fake", zlib.crc32(OPENCL.prelude.encode())),  # which is part of each cached binary
@@ -425,7 +458,7 @@ cupy = _module(
     linalg=SimpleNamespace(**_routines(np.linalg, "solve cholesky svd eigh eigvalsh qr det slogdet")),
     argsort=_routine(wraps(np.argsort)(lambda x: np.argsort(x, stable=True))),
     sort=_routine(wraps(np.sort)(lambda x: np.sort(x, stable=True))),
-    **_routines(np, "matmul searchsorted flatnonzero ones ascontiguousarray"),
+    **_routines(np, "searchsorted flatnonzero ones"),
     **{x.__name__: x for x in (ndarray, array, asarray, from_dlpack)},
 )
 MODULES = {

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import contextmanager
+from importlib import import_module
 
 import pytest
 
@@ -31,6 +32,7 @@ def opened(backend):
 
             for name, module in fake_cupy.MODULES.items():
                 patch.setitem(sys.modules, name, module)
+            patch.setattr(import_module("ndfuse._backends.gpu.cuda_gemm"), "cublas", lambda: fake_cupy.CUBLAS)
         try:
             with nf.config.override(device="cpu"):
                 yield devices.find_device(backend)

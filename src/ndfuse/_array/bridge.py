@@ -181,14 +181,14 @@ def base_node(x: Array) -> Node:
 
 
 def plain_bases(arrays: Sequence[Array]) -> list[Node] | None:
-    """The current value of each array's base, unless one is on a GPU, or others can see its memory."""
-    bases = []
+    """The current value of each array's base, unless one is not on the default device, or others see its memory."""
+    bases, device = [], current_mode().device
     for x in arrays:
         form, cell = x._form or form_of(x), x._cell
         if form is None or cell.exports is not None or cell.shared:
             return None
         node = cell.node or cell.current()
-        if node.device is not CPU or node.dtype is not form.base_dtype or node.shape != form.base_shape:
+        if node.device is not device or node.dtype is not form.base_dtype or node.shape != form.base_shape:
             return None
         bases.append(node)
     return bases

@@ -35,3 +35,6 @@ cpdef keep_for_good(Node node)
 
 @cython.locals(node=Node)
 cpdef Node leaf(host)
+
+@cython.locals(node=Node)
+cpdef plain_buffer(Cell cell)

@@ -220,6 +220,14 @@ def on_device(buffer: Any, device: Device) -> Node:
     return node
 
 
+def plain_buffer(cell: Cell) -> Any:
+    """That of a value on a GPU, if it is evaluated and its elements are all that there is to know of it."""
+    node = cell.node
+    if node is None or cell.exports is not None or cell.shared or (node.primitive is ALIAS and node in UNREACHED):
+        return None
+    return node.data
+
+
 def duplicate(node: Node) -> Node:
     """A copy of an evaluated node on a GPU. It is complete on return, so others may then write the original."""
     assert node.device is not None

@@ -9,13 +9,13 @@ from ndfuse._ir.scripts cimport Script
 from ndfuse._ir.steps cimport number_node
 from ndfuse._runtime.cuts cimport advance
 
-cdef object CPU, STALE
+cdef object STALE
 
 @cython.final
 cdef class Outcome:
     cdef Script script
     cdef list arrays, filled, owners, written
-    cdef object function, tree
+    cdef object device, function, tree
     cdef readonly bint is_fresh
 
     @cython.locals(cells=list, arrays=list, cell=Cell, form=Form, kept=Node, node=Node, k=Py_ssize_t)

@@ -8,8 +8,7 @@ from typing import Any
 from ndfuse._array.cell import Cell, cell_holding
 from ndfuse._array.state import OUR_CLASSES, STALE, form_of, new_array
 from ndfuse._core import intrinsics
-from ndfuse._core.devices import CPU
-from ndfuse._core.mode import Mode
+from ndfuse._core.mode import Mode, current_mode
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitives.sources import CONSTANT
@@ -27,7 +26,7 @@ class Outcome:
     their positions in their places. `owners` says which of them owns each new cell.
     """
 
-    __slots__ = ("arrays", "filled", "function", "is_fresh", "owners", "script", "tree", "written")
+    __slots__ = ("arrays", "device", "filled", "function", "is_fresh", "owners", "script", "tree", "written")
 
     def __init__(self, result: Any, stand_ins: list[Any], given: list[Node], equations: Sequence[Equation]) -> None:
         arrays: list[Any] = []
@@ -36,8 +35,11 @@ class Outcome:
         self.written = [k for k, node in enumerate(given) if cells[k].node is not node]
         self.filled = [*self.written, *range(len(given), len(cells))]
         wanted = [cells[k].node for k in self.filled]
-        if any(type(x) is not Cell or x.node is None or x.node.nbytes > CPU.total_memory for x in cells):
+        self.device = device = current_mode().device
+        if any(type(x) is not Cell or x.node is None or x.node.nbytes > device.total_memory for x in cells):
             raise LookupError("a result has no node to stand for it")
+        if any(x.node.device is not device for x in cells):
+            raise LookupError("a result is on another device")
         self.arrays = [(cells.index(x._cell), None if _position(x, stand_ins) >= 0 else form_of(x)) for x in arrays]
         self.is_fresh = not self.written and all(k >= len(given) for k, _ in self.arrays)  # or a copy would not do
         self.owners = [_owner(cell, arrays) for cell in cells[len(given) :]]
@@ -58,7 +60,7 @@ class Outcome:
                 return None
         kept = keeper(self._values(given, mode))
         for k, node in zip(self.filled, kept.inputs, strict=True):
-            node.device = CPU
+            node.device = self.device
             if k >= len(given):
                 cells.append(cell_holding(node))
             else:

@@ -16,12 +16,12 @@ cdef class Recipe:
     cdef public int role
     cdef public Form form
     cdef public object outcome, owner
-    cdef public list inputs, slots, stored, unread
+    cdef public list inputs, slots, stored
     cdef public tuple numbers
     cdef public dict variants
     cdef public Operation operation
 
-    @cython.locals(x=ArrayState, node=Node, numbers=tuple, k=Py_ssize_t)
+    @cython.locals(node=Node, numbers=tuple, k=Py_ssize_t)
     cdef follow(self, tuple operands, Mode mode)
 
     @cython.locals(x=ArrayState, k=Py_ssize_t, places=tuple)

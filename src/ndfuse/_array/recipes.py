@@ -14,7 +14,7 @@ from ndfuse._array.cell import WRITING, Cell, cell_holding, leaf
 from ndfuse._array.outcomes import Outcome
 from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, STALE, ArrayState, Form, View, form_of, known_form, new_array
 from ndfuse._core import intrinsics
-from ndfuse._core.devices import CPU
+from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, DType
 from ndfuse._core.errors import REFUSALS
 from ndfuse._core.layout import contiguous
@@ -47,8 +47,8 @@ class Recipe:
     Each of `slots` puts an operand that is a number among the operation's `numbers`. If it is a Python integer, the
     slot has the range in which the recipe holds, and the type to convert it to.
 
-    Arrays that are `unread`, as by `zeros_like`, still decide the result's device. The function would do otherwise if
-    one that is taken to be `stored` were pending elementwise work, and `variants` has the recipes for those cases.
+    The function would do otherwise if an operand that is taken to be `stored` were pending elementwise work, and
+    `variants` has the recipes for those cases.
     """
 
     __slots__ = (
@@ -61,7 +61,6 @@ class Recipe:
         "role",
         "slots",
         "stored",
-        "unread",
         "variants",
     )
 
@@ -71,7 +70,6 @@ class Recipe:
         self.outcome: Any = None
         self.numbers: tuple[Any, ...] = ()
         self.slots: list[tuple[int, int, tuple[int, int, type] | None]] = []
-        self.unread: list[int] = []
         self.stored: list[int] = []
         self.variants: dict[tuple[int, ...], Recipe | None] = {}
         self.owner: Any = None  # a dead reference, if the result is a view of a new array that nobody holds
@@ -84,10 +82,6 @@ class Recipe:
             return view_with_form(operands[self.inputs[0]], self.form, mode)
         if mode.recorders and self.role == WRITTEN:
             return None
-        for k in self.unread:
-            x = operands[k]
-            if x._cell.node is not None and x._cell.node.device is not CPU:
-                return None
         if self.stored and self.not_stored(operands):
             return None
         if self.role == SEVERAL:
@@ -154,7 +148,7 @@ class Recipe:
             node = inputs[0]
         else:
             node = apply_call(self.operation, inputs, numbers)
-            node.device, node.shape = CPU, self.form.base_shape
+            node.device, node.shape = self.form.device, self.form.base_shape
         if self.role == WRITTEN:
             x = operands[0]
             x._value, x._stamp = None, STALE
@@ -163,7 +157,7 @@ class Recipe:
 
 
 def _plain_node(x: ArrayState) -> Node | None:
-    """The value of an array's base, unless it is on a GPU or others can see its memory."""
+    """The value of an array's base, unless others can see its memory."""
     cell, form = x._cell, x._form
     if cell.exports is not None or cell.shared or form is None:
         return None
@@ -174,7 +168,7 @@ def _plain_node(x: ArrayState) -> Node | None:
         if node.shape != form.base_shape:
             return None
         node.shape = form.base_shape  # so that the next comparison is the quick one
-    return node if node.device is CPU and node.dtype is form.base_dtype else None
+    return node if node.device is form.device and node.dtype is form.base_dtype else None
 
 
 def view_with_form(x: ArrayState, form: Form, mode: Mode) -> Any:
@@ -189,20 +183,20 @@ def detached(x: ArrayState, mode: Mode) -> Any:
     form = x._form
     if form is None or not form.shape or not form.size or not DEFAULT_MODE.is_small(form.size):
         return x
-    dense = _dense_form(form.kind, form.shape, form.dtype)
+    dense = _dense_form(form.kind, form.shape, form.dtype, form.device)
     if form.strides != dense.strides or form.dtype is not form.base_dtype or form.size == prod(form.base_shape):
         return x
     with WRITING:
         base = _plain_node(x)
         if base is None:
             return x
-        if base.data is not None and form.size <= _MAX_COPIED and not _is_followed(base, mode):
+        if base.data is not None and form.device is CPU and form.size <= _MAX_COPIED and not _is_followed(base, mode):
             node = leaf(form.over(base.data.host).copy())  # so that the program has neither its offset nor its base
         else:
             node = apply_step(
                 primitive_operation(movement.VIEW, form.view[:1], (base,), form.shape, form.dtype), (base,)
             )
-    node.device = CPU
+    node.device = form.device
     return new_array(form.kind, cell_holding(node), dense.view, dense, mode)
 
 
@@ -211,8 +205,8 @@ def _is_followed(node: Node, mode: Mode) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _dense_form(kind: type, shape: Shape, dtype: DType) -> Form:
-    return known_form(kind, View(contiguous(shape), dtype), shape, dtype)
+def _dense_form(kind: type, shape: Shape, dtype: DType, device: Device) -> Form:
+    return known_form(kind, View(contiguous(shape), dtype), shape, dtype, device)
 
 
 class _Unrepeatable(BaseException):
@@ -269,7 +263,7 @@ def _stand_in(operand: Any, dtype: DType | None) -> Any:
     if dtype is None:
         form = operand._form
     else:
-        form = Form(CLASS_FOR[dtype.type], View(contiguous(()), dtype, True), (), dtype)
+        form = Form(CLASS_FOR[dtype.type], View(contiguous(()), dtype, True), (), dtype, current_mode().device)
     cell = cell_holding(placeholder(form.base_shape, form.base_dtype))
     return new_array(form.kind, cell, form.view, None, current_mode())
 
@@ -285,7 +279,8 @@ def learn(
 
     Operands that are numbers have a dtype, and arrays have None. `work` has the places of pending elementwise work.
     """
-    return rehearsed(_learn, function, operands, dtypes, writes, work)
+    devices = {x._form.device for x, dtype in zip(operands, dtypes, strict=True) if dtype is None}
+    return rehearsed(_learn, devices.pop(), function, operands, dtypes, writes, work) if len(devices) == 1 else None
 
 
 def rehearsed(learner: Callable[..., T], *arguments: Any) -> T | None:
@@ -301,12 +296,14 @@ def rehearsed(learner: Callable[..., T], *arguments: Any) -> T | None:
 
 def _learn(
     watcher: Watcher,
+    device: Device,
     function: Callable[[Iterator[Any]], Any],
     operands: Sequence[Any],
     dtypes: Sequence[DType | None],
     writes: bool,
     work: Sequence[int],
 ) -> Recipe | None:
+    set_mode(current_mode().replace(device=device))  # a call runs where its arrays are
     stand_ins = [_stand_in(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
     watcher.work = [stand_ins[k]._cell.node for k in work]
     before = [(x._view, x._cell, x._cell.node) for x in stand_ins]
@@ -321,7 +318,7 @@ def _learn(
         several = Recipe(SEVERAL, None, list(range(len(given))))
         several.outcome, several.stored = Outcome(result, stand_ins, given, watcher.equations), stored
         return several
-    if result._cell.node is None or type(result._cell) is not Cell:
+    if result._cell.node is None or type(result._cell) is not Cell or result._cell.node.device is not device:
         return None
     form: Any = form_of(result)
     for k, x in enumerate(stand_ins):
@@ -331,13 +328,12 @@ def _learn(
     if owner is not None and owner() is not None:
         return None
     # What can be done with an array that can never be stored depends on its primitives, which a recipe would hide.
-    if max([result._cell.node.nbytes] + [x.nbytes for x in given]) > CPU.total_memory:
+    if max([result._cell.node.nbytes] + [x.nbytes for x in given]) > device.total_memory:
         return None
     recipe = _computing(WRITTEN if writes else NEW, form, result._cell.node, given, operands, dtypes, watcher)
     if recipe is not None:
         recipe.owner = owner
         recipe.stored = stored
-        recipe.unread = [k for k, dtype in enumerate(dtypes) if dtype is None and k not in recipe.inputs]
     return recipe
 
 

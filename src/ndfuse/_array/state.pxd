@@ -9,7 +9,7 @@ cdef Memo _FORMS
 
 @cython.final
 cdef class Form:
-    cdef readonly object kind, view, base_shape, base_dtype, dtype, offset, shape, strides
+    cdef readonly object kind, view, base_shape, base_dtype, device, dtype, offset, shape, strides
     cdef readonly double size
     cdef readonly long long number
     cdef readonly bint is_in_c_order, is_whole, writeable

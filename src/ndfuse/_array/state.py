@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ndfuse._array.cell import ALONE, Cell, keep_for_good
+from ndfuse._array.cell import ALONE, Cell, cell_holding, keep_for_good, on_device
 from ndfuse._array.former_memory import FORMER_MEMORY, SMALLEST
 from ndfuse._core import intrinsics
-from ndfuse._core.devices import CPU
+from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
 from ndfuse._core.layout import Layout, contiguous, memory_order
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._core.shapes import Shape
+from ndfuse._ir.node import Node
 from ndfuse._ir.primitives.sources import CONSTANT
 from ndfuse._runtime.backends import accelerator_for
+from ndfuse._runtime.cuts import advance
 from ndfuse._runtime.evaluate import evaluate
 
 if TYPE_CHECKING:
@@ -53,6 +55,7 @@ class Form:
     __slots__ = (
         "base_dtype",
         "base_shape",
+        "device",
         "dtype",
         "is_in_c_order",
         "is_whole",
@@ -66,8 +69,9 @@ class Form:
         "writeable",
     )
 
-    def __init__(self, kind: type, view: View, base_shape: Shape, base_dtype: DType) -> None:
+    def __init__(self, kind: type, view: View, base_shape: Shape, base_dtype: DType, device: Device) -> None:
         self.kind, self.view, self.base_shape, self.base_dtype = kind, view, base_shape, base_dtype
+        self.device = device
         self.number: int = _next_number() & 0xFFFFF  # a hash, which compiled code can mix without calls
         self.shape, self.dtype, self.writeable = view.layout.shape, view.dtype, view.writeable
         self.size = float(view.layout.size)
@@ -81,7 +85,7 @@ class Form:
         shape, strides, offset = whole.view[0]
         layout = _new_tuple(Layout, (shape[1:], strides[1:], offset + k * strides[0]))
         self.kind, self.view = whole.kind, _new_tuple(View, (layout, whole.dtype, whole.writeable))
-        self.base_shape, self.base_dtype = whole.base_shape, whole.base_dtype
+        self.base_shape, self.base_dtype, self.device = whole.base_shape, whole.base_dtype, whole.device
         self.number, self.size = _next_number() & 0xFFFFF, whole.size / shape[0]
         self.shape, self.dtype = layout[0], whole.dtype
         self.offset, self.strides = whole.offset + k * whole.strides[0], whole.strides[1:]
@@ -182,6 +186,14 @@ def new_array(kind: type, cell: Cell, view: View, form: Form | None, mode: Mode)
     return x
 
 
+def array_in(buffer: Any, form: Form, mode: Mode) -> Any:
+    """A new array that takes over a buffer on a GPU."""
+    node = on_device(buffer, form.device)
+    x = new_array(form.kind, cell_holding(node), form.view, form, mode)
+    advance(node, mode)
+    return x
+
+
 def host_order(host: HostArray) -> tuple[int, ...]:
     """The axes from outermost to innermost."""
     return memory_order([Layout(host.shape, host.strides)])
@@ -249,7 +261,8 @@ def form_of(x: ArrayState) -> Form | None:
         base = cell.host if cell.node is None else cell.node
         if cell is ALONE or base is None:
             return None
-        form = x._form = known_form(type(x), view, base.shape, CANONICAL[base.dtype])
+        device = base.device if type(base) is Node else None
+        form = x._form = known_form(type(x), view, base.shape, CANONICAL[base.dtype], device or CPU)
     return form
 
 
@@ -260,10 +273,11 @@ def row_form(whole: Form, k: int) -> Form:
     return row
 
 
-def known_form(*key: Any) -> Form:
+def known_form(kind: type, view: View, base_shape: Shape, base_dtype: DType, device: Device) -> Form:
+    key = kind, view, base_shape, base_dtype, id(device)  # which hashes sooner than its name
     form: Form | None = _FORMS.get(key)
     if form is None:
-        form = Form(*key)
+        form = Form(kind, view, base_shape, base_dtype, device)
         _FORMS.put(key, form)
     return form
 

@@ -9,7 +9,6 @@ cdef Memo _CALLS
 cdef NumberMemo _PAIRS
 cdef double MAX_REPEATS
 cdef dict _NUMBER_FORMS
-cdef object CPU
 cdef set OUR_CLASSES
 cdef dict JOINABLE
 

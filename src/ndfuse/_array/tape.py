@@ -45,7 +45,7 @@ COMPLEX = frozenset({complex, np.complex64, np.complex128})
 _NEVER, _BY_VALUE = object(), object()
 _CALLS = Memo(4096)  # a recipe, one of those two, or the sightings so far
 _PAIRS = NumberMemo(4096)
-_NUMBER_FORMS = {kind: Form(kind, View(contiguous(()), FLOAT64), (), FLOAT64) for kind in (*NUMBERS, _NoOperand)}
+_NUMBER_FORMS = {kind: Form(kind, View(contiguous(()), FLOAT64), (), FLOAT64, CPU) for kind in (*NUMBERS, _NoOperand)}
 _next_number = count().__next__
 
 
@@ -227,7 +227,7 @@ def _detach_all(parts: list[Any], operands: list[Any], mode: Mode) -> bool:
 
 
 def may_recall(mode: Mode) -> bool:
-    if mode.device is not CPU or mode.is_strict:
+    if mode.is_strict:
         return False
     for recorder in mode.recorders:
         if not recorder.is_dynamic:

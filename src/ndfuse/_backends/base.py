@@ -37,8 +37,9 @@ class Source(Protocol):
 class Launch(Protocol):
     """A kernel with its sizes fixed. `buffers` and `scalars` name its arguments, in order.
 
-    Off the CPU it also has `bind(code, buffers, scalars)`. That gives the launch as a call that runs no Python, so
-    that an interrupt comes before it or after it.
+    Off the CPU it also has `bind(code, buffers, scalars)`, which gives the calls that queue it, each to be made once.
+    The buffers are followed by one for each spec of its `scratch`. If it `can_be_captured`, a graph of those calls
+    needs no other memory.
     """
 
     @property

@@ -1,4 +1,4 @@
-"""Commands for a plan that is run again and again on CUDA: the kernels between two library calls are one graph.
+"""The command that runs several launches on CUDA as one graph.
 
 A graph fixes its addresses and scalars. The pool hands a loop the same few addresses, so graphs are kept by those,
 and nothing is copied into or out of them.
@@ -6,76 +6,89 @@ and nothing is copied into or out of them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from operator import is_
 from typing import Any
 
 import numpy as np
 
-from ndfuse._runtime.commands import QUEUEING, Command, Launches, Step
-from ndfuse._runtime.executable import Executable
+from ndfuse._backends.queueing import QUEUEING, Call, queue
+from ndfuse._compiler.tasks import Plan
+from ndfuse._core.dtypes import UINT8
+from ndfuse._core.settings import config
+from ndfuse._runtime.commands import Launches, Step
 
-MAX_GRAPHS = 8  # for one run of kernels
+ALIGNMENT = 256  # that of any allocation; cuBLAS would pick other kernels for less, which round otherwise
+MAX_GRAPHS = 8
 MAX_SEEN = 64
-MAX_PRIVATE_BYTES = 1 << 26  # kernels that move more than this take far longer than their launches
+# A capture takes as long as a few runs without one. These are the parts of it that a run earns, with and without.
+HIT, MISS = 1 / 4, 1 / 64
 
 
 class CapturedLaunches(Launches):
-    """The temporaries belong to the graphs. One is made the second time that the same addresses and scalars come."""
+    """It allocates first, and is then all or nothing. The temporaries, and then any scratch memory, are in one block.
 
-    def __init__(self, executable: Executable, steps: Sequence[Step]) -> None:
-        super().__init__(executable.plan, steps)
-        self.backend: Any = executable.backend
-        self.private = {k: executable.plan.specs[k] for k in self.arena.offsets}
+    A graph is made the second time that the same addresses and scalars come, while earlier ones have been worth it.
+    """
+
+    def __init__(self, backend: Any, plan: Plan, steps: Sequence[Step]) -> None:
+        super().__init__(plan, steps, ALIGNMENT)
+        self.backend, self._specs, self._marks = backend, plan.specs, [None] * len(steps)
         used = {self.homes.get(k, k) for launch, _ in self.launches for k in launch.buffers}
-        self._shared, self._marks = sorted(used - self.private.keys()), [None] * len(steps)
+        self._outside = sorted(used - self.arena.offsets.keys())
         self._scalars = sorted({k for launch, _ in self.launches for k in launch.scalars})
-        self._private_buffers: dict[int, Any] = {}
-        self._graphs: dict[Any, Callable[[], None]] = {}
+        self._scratch_starts = [
+            list(accumulate((-(-x.nbytes // ALIGNMENT) * ALIGNMENT for x in launch.scratch), initial=self.arena.size))
+            for launch, _ in self.launches
+        ]
+        self._block_shape = (max((starts[-1] for starts in self._scratch_starts), default=0),)
+        self._last_scalars: tuple[list[Any], bytes] = [self] * len(self._scalars), b""
+        self._graphs: dict[Any, list[Call]] = {}
         self._seen: set[Any] = set()
+        self._captures_left = float(MAX_GRAPHS)
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
-        buffers.update((k, self.backend.allocate(shape, dtype)) for k, shape, dtype in self.fresh)
-        buffers.update((k, buffers[source]) for k, source in self.inherited)
-        scalars = (np.asarray(numbers[k]).tobytes() for k in self._scalars)
-        key = (*[buffers[k].handle.ptr for k in self._shared], *scalars)
-        with QUEUEING:
-            (self._graphs.get(key) or self._queuer(buffers, numbers, key))()
-        finished += self._marks
+        allocate = self.backend.allocate
+        block = allocate(self._block_shape, UINT8)
+        for k, shape, dtype in self.fresh:
+            buffers[k] = allocate(shape, dtype)
+        for k, source in self.inherited:
+            buffers[k] = buffers[source]
+        key = block.handle.ptr, *[buffers[k].handle.ptr for k in self._outside], self._bits(numbers), config.tf32
+        graph = self._graphs.get(key)
+        self._captures_left = min(self._captures_left + (MISS if graph is None else HIT), MAX_GRAPHS)
+        calls = self._new_calls(block, buffers, numbers, key) if graph is None else graph
+        queue([*self.backend.on_device(calls), partial(finished.extend, self._marks)])
         for k in self.released:
             del buffers[k]
 
-    def _queuer(self, buffers: dict[int, Any], numbers: Mapping[int, Any], key: Any) -> Callable[[], Any]:
-        self._private_buffers = self._private_buffers or {k: self.backend.allocate(*x) for k, x in self.private.items()}
-        memory = buffers | self._private_buffers
+    def _bits(self, numbers: Mapping[int, Any]) -> bytes:
+        """Most runs bring the very objects that the last did."""
+        values, (last, bits) = [numbers[k] for k in self._scalars], self._last_scalars
+        if not all(map(is_, values, last)):
+            bits = b"".join([x.dtype.char.encode() + x.tobytes() for x in map(np.asarray, values)])
+            self._last_scalars = values, bits
+        return bits
 
-        def bound() -> list[Callable[[], None]]:
-            return [
-                launch.bind(
-                    code, [memory[self.homes.get(k, k)] for k in launch.buffers], [numbers[k] for k in launch.scalars]
-                )
-                for launch, code in self.launches
-            ]
+    def _new_calls(self, block: Any, buffers: dict[int, Any], numbers: Mapping[int, Any], key: Any) -> list[Call]:
+        part = partial(self.backend.part_of, block)
+        memory = buffers | {k: part(start, self._specs[k]) for k, start in self.arena.offsets.items()}
 
-        if key not in self._seen:
-            self._seen = {key, *(self._seen if len(self._seen) < MAX_SEEN else ())}
-            return lambda: [launch() for launch in bound()]
-        if len(self._graphs) == MAX_GRAPHS:
-            self._seen.discard(oldest := next(iter(self._graphs)))
-            del self._graphs[oldest]
-        graph: Callable[[], None] = self.backend.capture(bound)
-        self._graphs[key] = graph
-        return graph
+        def bound() -> list[Call]:
+            calls = []
+            for (launch, code), starts in zip(self.launches, self._scratch_starts, strict=True):
+                given = [*(memory[self.homes.get(k, k)] for k in launch.buffers), *map(part, starts, launch.scratch)]
+                calls += launch.bind(code, given, [numbers[k] for k in launch.scalars])
+            return calls
 
-
-def captured_commands(executable: Executable) -> list[Command]:
-    """CuPy does not let cuBLAS be captured, so library calls run between the graphs."""
-    commands: list[Command] = []
-    for are_kernels, group in groupby(executable.steps(), lambda step: step.task.call is None):
-        steps = list(group)
-        run = CapturedLaunches(executable, steps) if are_kernels else None
-        if run and len(run.launches) > 1 and sum(spec.nbytes for spec in run.private.values()) <= MAX_PRIVATE_BYTES:
-            commands.append(run)
-        else:
-            commands += [executable.command_for([step]) for step in steps]
-    return commands
+        with QUEUEING:
+            if key not in self._seen or self._captures_left < 1:
+                self._seen = {key, *(self._seen if len(self._seen) < MAX_SEEN else ())}
+                return bound()
+            if len(self._graphs) == MAX_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            self._captures_left -= 1
+            self._graphs[key] = [self.backend.capture(bound)]
+            return self._graphs[key]

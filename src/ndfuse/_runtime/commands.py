@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping, Sequence
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from ndfuse._backends.cpu.memory import ALIGNMENT, POOLED_FROM, TEMPORARY_BYTES, WORKSPACE, HostBuffer
 from ndfuse._backends.pool import size_class
+from ndfuse._backends.queueing import QUEUEING, queue
 from ndfuse._compiler.arena import Arena, plan_arena
 from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._core.dtypes import UINT8, DType, HostArray
@@ -18,7 +19,6 @@ from ndfuse._core.loading import LazyModule
 from ndfuse._core.mode import silently
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
-from ndfuse._core.system import fork_safe_lock
 from ndfuse._ir.primitive import Library, Spec
 from ndfuse._ir.primitives.sources import PART
 from ndfuse._ir.program import Program
@@ -34,14 +34,14 @@ if TYPE_CHECKING:
 else:
     sequence, summary = LazyModule("ndfuse._backends.cpu.sequence"), LazyModule("ndfuse._compiler.summary")
 
-# A GPU's driver takes a kernel's arguments and its launch in separate calls, so one thread at a time queues work.
-QUEUEING = fork_safe_lock()
-
 _empty = np.empty
 
 
 class Step(NamedTuple):
-    """A task, with its launch if it has a kernel, and the code of that launch and of its parts."""
+    """A task, with its launch if it has a kernel, and the code of that launch and of its parts.
+
+    A library call that a GPU launches like a kernel has a launch too, and its task then names no call.
+    """
 
     task: Task
     launch: Any
@@ -109,13 +109,13 @@ class LibraryCall(Command):
 class Launches(Command):
     """Consecutive kernels, and what becomes of their memory. That of a temporary is needed only among them."""
 
-    def __init__(self, plan: Plan, steps: Sequence[Step]) -> None:
+    def __init__(self, plan: Plan, steps: Sequence[Step], alignment: int = ALIGNMENT) -> None:
         tasks = [step.task for step in steps]
         written = [k for task in tasks for k in task.writes]
         released = {k for task in tasks for k in task.releases}
         survivors = [k for k in written if k not in released]
         self.launches = [(launch, code) for _, launch, code, _ in steps if launch]
-        self.arena = arena = plan_arena(plan._replace(tasks=tasks), survivors, ALIGNMENT)
+        self.arena = arena = plan_arena(plan._replace(tasks=tasks), survivors, alignment)
         # Memory may pass through several buffers. Its home is the name that it has in `buffers` meanwhile.
         owners = {k: arena.owners.get(k, k) for k in written}
         heirs = {owners[k]: k for k in survivors if owners[k] in owners}
@@ -174,21 +174,21 @@ class HostLaunches(Launches):
 class DeviceLaunch(Launches):
     """One task on a GPU."""
 
-    def __init__(self, backend: Backend, plan: Plan, step: Step) -> None:
+    def __init__(self, backend: Any, plan: Plan, step: Step) -> None:
         super().__init__(plan, [step])
         self.backend = backend
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
+        allocate = self.backend.allocate
         for k, shape, dtype in self.fresh:
-            buffers[k] = self.backend.allocate(shape, dtype)
+            buffers[k] = allocate(shape, dtype)
         for k, source in self.inherited:
             buffers[k] = buffers[source]
-        if not self.launches:
-            finished.append(None)
+        calls = []
         for launch, code in self.launches:
-            with QUEUEING:
-                bound = launch.bind(code, [buffers[k] for k in launch.buffers], [numbers[k] for k in launch.scalars])
-                finished.extend(map(operator.call, (bound,)))  # no interrupt can come between the two
+            memory = [buffers[k] for k in launch.buffers] + [allocate(*spec) for spec in launch.scratch]
+            calls = launch.bind(code, memory, [numbers[k] for k in launch.scalars])
+        queue([*self.backend.on_device(calls), partial(finished.append, None)])
         for k in self.released:
             del buffers[k]
 

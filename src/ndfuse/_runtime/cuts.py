@@ -43,8 +43,8 @@ def advance(node: Node, mode: Mode) -> None:
 
 def _is_small(node: Node, mode: Mode) -> bool:
     """Nothing runs at once under a gradient's tape, but its loops too are best planned a few turns at a time."""
-    is_taped = len(mode.recorders) == 1 and mode.recorders[0].is_dynamic and node.device is CPU
-    return (DEFAULT_MODE if is_taped else mode).is_small(node.largest)
+    is_taped = len(mode.recorders) == 1 and mode.recorders[0].is_dynamic
+    return node.device is CPU and (DEFAULT_MODE if is_taped else mode).is_small(node.largest)
 
 
 def _cut(newest: Node, only_repeats: bool) -> None:

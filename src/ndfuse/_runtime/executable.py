@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._compiler.families import as_member
-from ndfuse._compiler.tasks import Plan
+from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.memo import Memo
 from ndfuse._ir.primitives.sources import CONSTANT, INPUT
@@ -22,9 +23,9 @@ from ndfuse._runtime.patterns import MAX_RATIO, Family, Fitted, runs_per_own_pla
 
 if TYPE_CHECKING:
     from ndfuse._backends.base import Backend, Launch
-    from ndfuse._runtime import planning
+    from ndfuse._runtime import captured, planning
 else:
-    planning = LazyModule("ndfuse._runtime.planning")
+    captured, planning = LazyModule("ndfuse._runtime.captured"), LazyModule("ndfuse._runtime.planning")
 
 MAX_PLANS = 512
 FOR_EVER = sys.maxsize  # runs
@@ -32,6 +33,7 @@ FOR_EVER = sys.maxsize  # runs
 # and are far past the point at which the Python between two calls matters.
 MAX_COMMAND_BYTES = 1 << 23  # of new buffers that are needed at once
 MAX_COMMAND_WORK = 1 << 30  # simple instructions: some tens of milliseconds
+MAX_GRAPH_BYTES = 1 << 28  # kernels that fill so much take far longer than their launches
 
 
 class Executable:
@@ -92,9 +94,16 @@ class Executable:
         return [
             Step(task, x, found[x.source], tuple((k, found[part]) for k, part in x.parts))
             if x
-            else Step(task, None, None, ())
+            else self._step_without_kernel(task)
             for task, x in zip(self.plan.tasks, self.launches, strict=True)
         ]
+
+    def _step_without_kernel(self, task: Task) -> Step:
+        if task.call is not None and self.backend is not HOST:
+            device: Any = self.backend
+            if launch := device.library_launch(self.program[task.call].primitive, task, self.plan.specs):
+                return Step(replace(task, call=None), launch, None, ())
+        return Step(task, None, None, ())
 
     def prepare(self) -> list[Command]:
         """Plans from one pattern share the grouping of their tasks, unless it would be far too coarse."""
@@ -124,21 +133,29 @@ class Executable:
     def command_for(self, steps: Sequence[Step]) -> Command:
         if steps[0].task.call is not None:
             return LibraryCall(self.backend, self.program, steps[0].task)
-        return HostLaunches(self.plan, steps) if self.backend is HOST else DeviceLaunch(self.backend, self.plan, *steps)
+        if self.backend is HOST:
+            return HostLaunches(self.plan, steps)
+        if len(steps) > 1:
+            return captured.CapturedLaunches(self.backend, self.plan, steps)
+        return DeviceLaunch(self.backend, self.plan, *steps)
+
+    def _may_join(self, step: Step) -> bool:
+        """Whether it can be one of several in a native call, or in a CUDA graph."""
+        return step.task.call is None and (self.backend is HOST or bool(step.launch and step.launch.can_be_captured))
 
     def _grouped(self, steps: Sequence[Step]) -> Iterator[list[Step]]:
         group: list[Step] = []
         live: dict[int, int] = {}  # the size of each buffer that the group has made and still needs
-        work = 0
+        is_host, work = self.backend is HOST, 0
         for turn, step in enumerate(steps):
-            is_native = self.backend is HOST and step.task.call is None
             reuses = step.task.reuses
             made = {k: live.get(reuses[k], 0) if k in reuses else self.plan.specs[k].nbytes for k in step.task.writes}
             nbytes = sum(live.values()) + sum(size for k, size in made.items() if k not in reuses)
-            more_work = step.launch.work if is_native and step.launch else 0
+            more_work = step.launch.work if is_host and step.launch else 0
             work += more_work
-            is_full = nbytes > MAX_COMMAND_BYTES or work > MAX_COMMAND_WORK
-            if group and (not is_native or group[0].task.call is not None or (is_full and turn <= self.together_from)):
+            is_full = nbytes > (MAX_COMMAND_BYTES if is_host else MAX_GRAPH_BYTES) or work > MAX_COMMAND_WORK
+            is_apart = not self._may_join(step) or (is_full and turn <= self.together_from)
+            if group and (is_apart or not self._may_join(group[0])):
                 yield group
                 group, live, work = [], {}, more_work
                 made = {k: size for k, size in made.items() if k not in reuses}
@@ -166,7 +183,8 @@ class Executable:
     def _execute_measured(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         if self._measured is None:
             full = self.with_kernels()
-            self._measured = [Measured(full.command_for([x]), self.program, full.plan, x.task) for x in full.steps()]
+            pairs = zip(full.steps(), full.plan.tasks, strict=True)
+            self._measured = [Measured(full.command_for([x]), self.program, full.plan, task) for x, task in pairs]
         try:
             for command in self._measured:
                 command.run(buffers, numbers, finished)

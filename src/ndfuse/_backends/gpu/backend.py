@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,18 +19,19 @@ from ndfuse._backends.gpu.memory import DeviceBuffer, DevicePool
 from ndfuse._backends.gpu.target import Dialect, Target
 from ndfuse._backends.gpu.tuning import Tuning
 from ndfuse._backends.gpu.work import Code, Pass, Work
+from ndfuse._backends.queueing import Call, queue
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, split_reduction, turns
 from ndfuse._compiler.plan import ProductForm
 from ndfuse._compiler.products import as_reduction
+from ndfuse._compiler.tasks import Task
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.layout import contiguous
+from ndfuse._core.mode import silently
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.index import Axis
-from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitive import Library, Primitive, Spec
 from ndfuse._ir.primitives.contraction import MATMUL
-
-Call = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -54,61 +53,49 @@ class GpuLaunch:
     parts = ()
 
     def __init__(self, backend: GpuBackend, work: Work) -> None:
-        self.backend, self.work = backend, work
+        self.backend, self.work, signature = backend, work, work.code.signature
         self.source = GpuSource(backend, work.code)
         self.buffers, self.scalars = work.buffers, work.scalars
-        self._numbers = work.code.signature.packed_numbers(work.numbers)
-        self._is_spilled = work.code.signature.is_spilled(backend.target)
+        self.scratch = [Spec((n,), dtype) for n, dtype in zip(work.scratch, signature.scratch, strict=True)]
+        self._layout, self._numbers = signature.structure_dtype, signature.packed_numbers(work.numbers)
+        self._is_spilled = signature.is_spilled(backend.target)
+        self.can_be_captured = backend.can_capture and not self._is_spilled
 
-    def bind(self, code: Any, buffers: Sequence[DeviceBuffer], scalars: Sequence[Any]) -> Callable[[], None]:
-        """The result can be called once. It must be kept until then, since it holds the scratch memory."""
-        backend, work, signature = self.backend, self.work, self.work.code.signature
-        held = [backend.allocate((n,), dtype) for n, dtype in zip(work.scratch, signature.scratch, strict=True)]
-        structure = signature.packed_scalars(scalars) + self._numbers
-        if self._is_spilled:
-            held.append(backend.adopt(np.frombuffer(structure, UINT8)))
-        handles = [buffer.handle for buffer in (*buffers, *held)]
-        calls = [
-            call
-            for step in work.passes
-            for call in backend.calls(code[step.entry], step, handles, None if self._is_spilled else structure)
-        ]
-        return _in_turn(calls, (held, code))
+    def bind(self, code: Any, buffers: Sequence[DeviceBuffer], scalars: Sequence[Any]) -> list[Call]:
+        backend, handles = self.backend, [buffer.handle for buffer in buffers]
+        structure = silently(np.array, (*scalars, self._numbers), self._layout)
+        if not self._is_spilled:
+            return backend.calls(code, self.work.passes, handles, structure)
+        spilled = backend.adopt(np.frombuffer(structure.tobytes(), UINT8))
+        keeping_it_from_the_pool = partial(id, spilled)
+        return [*backend.calls(code, self.work.passes, [*handles, spilled.handle], None), keeping_it_from_the_pool]
 
 
 class CrowdedLaunch(GpuLaunch):
-    """A launch that first copies some of what it reads into arenas."""
+    """A launch that first copies some of what it reads into arenas, which end its scratch memory."""
 
     def __init__(self, backend: GpuBackend, work: Work, crowd: Crowd) -> None:
         super().__init__(backend, work)
-        self._crowd = crowd
+        self._crowd, self.can_be_captured = crowd, False
         self.buffers = (*(k for k in work.buffers if k not in crowd.arenas), *(piece.buffer for piece in crowd.pieces))
+        self.scratch += [Spec((n,), dtype) for n, dtype in crowd.arenas.values()]
 
-    def bind(self, code: Any, buffers: Sequence[DeviceBuffer], scalars: Sequence[Any]) -> Callable[[], None]:
-        arenas = {k: self.backend.allocate((n,), dtype) for k, (n, dtype) in self._crowd.arenas.items()}
-        named = dict(zip(self.buffers, buffers, strict=True)) | arenas
-        calls = [
-            self.backend.bound(lowered(copy, self.backend.target, in_place=False), named)
-            for piece in self._crowd.pieces
-            if (copy := piece.copying(prod(named[piece.buffer].shape), named[piece.arena].dtype))
-        ]
-        calls.append(super().bind(code, [named[k] for k in self.work.buffers], scalars))
-        return _in_turn(calls, (arenas, [vars(call)["held"] for call in calls]))
-
-
-def _in_turn(calls: Sequence[Call], held: object) -> Callable[[], None]:
-    """One call that makes them all without running any Python.
-
-    It drops them as it goes, and keeps what is `held`. That must be all that a CUDA graph of them needs besides their
-    operands. An operand that it kept would never come back to the pool.
-    """
-    bound = partial(deque[object](maxlen=0).extend, map(operator.call, calls))
-    vars(bound)["held"] = held
-    return bound
+    def bind(self, code: Any, buffers: Sequence[DeviceBuffer], scalars: Sequence[Any]) -> list[Call]:
+        count, arenas = len(self.buffers), self._crowd.arenas
+        named = dict(zip((*self.buffers, *arenas), (*buffers[:count], *buffers[-len(arenas) :]), strict=True))
+        calls = []
+        for piece in self._crowd.pieces:
+            if copy := piece.copying(prod(named[piece.buffer].shape), named[piece.arena].dtype):
+                calls += self.backend.bound(copy, named)
+        return calls + super().bind(
+            code, [*map(named.__getitem__, self.work.buffers), *buffers[count : -len(arenas)]], scalars
+        )
 
 
 class GpuBackend(ABC):
     """`code_for` gets the running code of a source, through the runtime's caches."""
+
+    can_capture = False  # whether it has `capture`, which makes one launch of several, and `part_of`
 
     def __init__(self, dialect: Dialect, target: Target, code_for: Callable[[Any, Source], Any]) -> None:
         self.dialect, self.target, self._code_for = dialect, target, code_for
@@ -144,8 +131,14 @@ class GpuBackend(ABC):
         """The driver's function for each entry point."""
 
     @abstractmethod
-    def calls(self, function: Any, step: Pass, handles: Sequence[Any], structure: bytes | None) -> list[Call]:
-        """Native calls that queue one pass. Its arguments are the handles, then any structure, by value."""
+    def calls(
+        self, code: Mapping[str, Any], passes: Sequence[Pass], handles: Sequence[Any], structure: HostArray | None
+    ) -> list[Call]:
+        """Those that queue some passes. The arguments of each are the handles, then any structure, by value."""
+
+    def on_device(self, calls: list[Call]) -> list[Call]:
+        """With what it takes for the calling thread to make them."""
+        return calls
 
     @abstractmethod
     def reserve(self, nbytes: int) -> Any:
@@ -203,6 +196,10 @@ class GpuBackend(ABC):
         work = lowered(crowd.kernel, self.target, in_place=in_place)
         return CrowdedLaunch(self, work, crowd) if crowd.pieces else GpuLaunch(self, work)
 
+    def library_launch(self, primitive: Primitive, task: Task, specs: Sequence[Spec]) -> Any:
+        """A task's library call as a launch, or None if it is left to `call_library`."""
+        return None
+
     def call_library(
         self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
     ) -> Sequence[DeviceBuffer] | None:
@@ -220,10 +217,11 @@ class GpuBackend(ABC):
             if block := self.block_size(kernel, position):
                 blocks, kernel = split_reduction(kernel, position, block, len(buffers))
                 buffers.append(self.allocate((turns(blocks.loops),), blocks.ops[blocks.stores[0].value].dtype))
-                self.bound(lowered(blocks, self.target, in_place=False), buffers)()
-        self.bound(lowered(kernel, self.target, in_place=False), buffers)()
+                queue(self.on_device(self.bound(blocks, buffers)))
+        queue(self.on_device(self.bound(kernel, buffers)))
 
-    def bound(self, work: Work, buffers: Sequence[DeviceBuffer] | Mapping[int, DeviceBuffer]) -> Callable[[], None]:
-        """The call that launches some work without scalars."""
-        launch = GpuLaunch(self, work)
-        return launch.bind(self._code_for(self, launch.source), [buffers[k] for k in work.buffers], ())
+    def bound(self, kernel: Kernel, buffers: Sequence[DeviceBuffer] | Mapping[int, DeviceBuffer]) -> list[Call]:
+        """The calls that launch a kernel without scalars or scratch memory."""
+        launch = GpuLaunch(self, lowered(kernel, self.target, in_place=False))
+        code = self._code_for(self, launch.source)
+        return [*launch.bind(code, [buffers[k] for k in launch.buffers], ()), partial(id, code)]

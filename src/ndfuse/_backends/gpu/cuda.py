@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
 from math import prod
 from typing import Any
@@ -14,19 +15,20 @@ import numpy as np
 from cupy.cuda import driver, nvrtc, runtime
 
 from ndfuse._backends.base import LibraryOperand, Source
-from ndfuse._backends.gpu.backend import Call, GpuBackend
-from ndfuse._backends.gpu.cuda_gemm import fits_cublas, gemm, new_handle
-from ndfuse._backends.gpu.cuda_libraries import has_matmul, library_results
+from ndfuse._backends.gpu.backend import GpuBackend
+from ndfuse._backends.gpu.cuda_gemm import DATA_TYPES, ProductLaunch, as_matrices, fits_cublas, new_handle
+from ndfuse._backends.gpu.cuda_libraries import library_results
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._backends.gpu.target import CUDA, Target
 from ndfuse._backends.gpu.work import Pass
+from ndfuse._backends.queueing import Call, queue
 from ndfuse._compiler.plan import ProductForm
-from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8, DType, HostArray, unsigned_dtype
+from ndfuse._compiler.tasks import Task
+from ndfuse._core.dtypes import BFLOAT16, FLOAT16, UINT8, UINT16, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DeviceError
 from ndfuse._core.layout import Layout, contiguous
-from ndfuse._core.settings import config
 from ndfuse._core.system import RLock
-from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitive import Library, Primitive, Spec
 from ndfuse._ir.primitives.contraction import MATMUL
 
 STAGE_BYTES = 1 << 24  # of page-locked memory, through which an upload goes piece by piece
@@ -35,6 +37,7 @@ MAX_BYTES_IN_FLIGHT = 4 * STAGE_BYTES
 WIDE_ENOUGH_TO_STORE_WINDOWS = 32
 _TENSOR_CORES_SINCE = {FLOAT16: 70, BFLOAT16: 80}  # compute capabilities
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy keeps from Python
+_AS_IT_IS = nullcontext()
 
 
 def device_count() -> int:
@@ -46,8 +49,16 @@ def device_count() -> int:
     return count
 
 
+class _Binding(threading.local):
+    """Whether the launches that a thread binds are for a graph."""
+
+    is_for_graph = False
+
+
 class CudaBackend(GpuBackend):
     """All work goes to one stream of our own. A handle is one of CuPy's `MemoryPointer`s."""
+
+    can_capture = True
 
     def __init__(self, index: int, code_for: Callable[[Any, Source], Any]) -> None:
         self.index, self.properties = index, runtime.getDeviceProperties(index)
@@ -55,7 +66,7 @@ class CudaBackend(GpuBackend):
         super().__init__(CUDA, Target(), code_for)
         self._uploads: deque[tuple[Any, HostArray]] = deque()  # the memory that each reads, until its event has passed
         self._upload_lock = RLock()
-        self._capturing: Any = None
+        self._binding = _Binding()
         self._capture_lock = RLock()
 
     @cached_property
@@ -63,6 +74,12 @@ class CudaBackend(GpuBackend):
         """A blocking stream: CUDA keeps it in order with the default one, which PyTorch and CuPy work on."""
         with self.selected():
             return cupy.cuda.Stream(non_blocking=False)
+
+    @cached_property
+    def _capturing_stream(self) -> Any:
+        """Nothing runs on it. Other threads may be copying on ours while a graph is captured."""
+        with self.selected():
+            return cupy.cuda.Stream(non_blocking=True)
 
     def _device_to_return_to(self) -> int | None:
         """The thread's device, if it is not ours. A thread that has no context yet is moved to ours for good.
@@ -77,11 +94,9 @@ class CudaBackend(GpuBackend):
         runtime.setDevice(self.index)
         return None
 
-    @contextmanager
-    def selected(self) -> Iterator[None]:
+    def selected(self) -> AbstractContextManager[Any]:
         """Have CUDA use this device. Any call needs that, since it makes a context on the thread's device."""
-        with nullcontext() if self._device_to_return_to() is None else cupy.cuda.Device(self.index):
-            yield
+        return _AS_IT_IS if self._device_to_return_to() is None else cupy.cuda.Device(self.index)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -140,39 +155,39 @@ class CudaBackend(GpuBackend):
             module.load(binary)
             return {entry: module.get_function(entry) for entry in entries}
 
-    def calls(self, function: Any, step: Pass, handles: Sequence[Any], structure: bytes | None) -> list[Call]:
+    def calls(
+        self, code: Mapping[str, Any], passes: Sequence[Pass], handles: Sequence[Any], structure: HostArray | None
+    ) -> list[Call]:
         # CuPy passes a NumPy array of one element by value.
-        arguments = handles if structure is None else [*handles, np.frombuffer(structure, f"V{len(structure)}")]
-        stream, before = self._capturing or self.stream, self._device_to_return_to()
-        launch = partial(function, (step.blocks,), (self.target.threads,), arguments, 0, stream)
+        arguments, block = handles if structure is None else [*handles, structure], (self.target.threads,)
+        stream = self._capturing_stream if self._binding.is_for_graph else self.stream
+        return [partial(code[entry], (blocks,), block, arguments, 0, stream) for entry, blocks in passes]
+
+    def on_device(self, calls: list[Call]) -> list[Call]:
+        before = self._device_to_return_to()
         if before is None:
-            return [launch]
-        return [partial(runtime.setDevice, self.index), launch, partial(runtime.setDevice, before)]
+            return calls
+        return [partial(runtime.setDevice, self.index), *calls, partial(runtime.setDevice, before)]
 
-    def capture(self, bind: Callable[[], Sequence[Call]]) -> Callable[[], None]:
-        """A call that queues, as one CUDA graph, the launches that `bind` gives. No others may be bound meanwhile.
-
-        They are captured on a stream of their own, since other threads may be copying on ours.
-        """
-        with self.selected():
-            self._capturing = side = cupy.cuda.Stream(non_blocking=True)
+    def capture(self, bind: Callable[[], Sequence[Call]]) -> Call:
+        """A call that queues, as one CUDA graph, the launches that `bind` gives. It can be made again and again."""
+        try:
+            self._binding.is_for_graph = True
+            launches = bind()
+        finally:
+            self._binding.is_for_graph = False
+        stream = self._capturing_stream
+        with self.selected(), self._capture_lock:
             try:
-                launches = bind()
+                queue([stream.begin_capture, *launches])
             finally:
-                self._capturing = None
-            with self._capture_lock:
-                side.begin_capture()
-                try:
-                    for launch in launches:
-                        launch()
-                finally:
-                    graph = side.end_capture()
+                graph = stream.end_capture() if stream.is_capturing() else None
+        assert graph is not None
+        return partial(graph.launch, self.stream)
 
-        def replay(holding_scratch_memory: object = launches) -> None:
-            with self.selected():
-                graph.launch(self.stream)
-
-        return replay
+    def part_of(self, block: DeviceBuffer, start: int, spec: Spec) -> DeviceBuffer:
+        """It does not keep the block from the pool."""
+        return DeviceBuffer(self, block.handle + start, *spec)
 
     def reserve(self, nbytes: int) -> Any:
         with self.selected():
@@ -239,7 +254,7 @@ class CudaBackend(GpuBackend):
         if self._has_tensor_cores(form.dtype):
             is_cublas = not form.has_windows or min(form.rows, form.columns) >= WIDE_ENOUGH_TO_STORE_WINDOWS
         else:
-            is_cublas = not form.has_windows and has_matmul(form.dtype)
+            is_cublas = not form.has_windows and self._has_gemm(form.dtype)
         return not is_cublas and super().generates_product(form)
 
     def widens_product(self, form: ProductForm, half: DType) -> bool:
@@ -249,29 +264,60 @@ class CudaBackend(GpuBackend):
     def _has_tensor_cores(self, dtype: DType) -> bool:
         return dtype in _TENSOR_CORES_SINCE and self.capability >= _TENSOR_CORES_SINCE[dtype]
 
-    @cached_property
-    def _cublas(self) -> int:
-        with self.selected():
-            return new_handle()
+    def _has_gemm(self, dtype: DType) -> bool:
+        return dtype in DATA_TYPES and (dtype != BFLOAT16 or self._has_tensor_cores(dtype))
 
-    def _tensor_product(self, operands: Sequence[LibraryOperand], wide: DType | None = None) -> DeviceBuffer | None:
-        """None, if this product is not one for the tensor cores. The result has the dtype `wide`, or the operands'."""
-        dtype, layouts = operands[0][0].dtype, [contiguous(x.shape) if view is None else view for x, view in operands]
+    @cached_property
+    def _cublas_handles(self) -> tuple[Any, Any, Any]:
+        """For our stream and for graphs, and their workspace. They can share it, since graphs run on our stream."""
+        nbytes = (32 if self.capability >= 90 else 4) << 20  # as NVIDIA advises
+        workspace = self.reserve(nbytes)
+        with self.selected():
+            direct, captured = (new_handle(x.ptr, workspace.ptr, nbytes) for x in (self.stream, self._capturing_stream))
+        return direct, captured, workspace
+
+    @property
+    def cublas_handle(self) -> Any:
+        return self._cublas_handles[self._binding.is_for_graph]
+
+    def _product_launch(
+        self, buffers: tuple[int, ...], layouts: Sequence[Layout], dtype: DType, result_dtype: DType
+    ) -> ProductLaunch | None:
         (*batch, rows, depth), columns = layouts[0].shape, layouts[1].shape[-1]
-        fits = fits_cublas(prod(batch), rows, depth, columns)
-        if not (fits and (self._has_tensor_cores(dtype) or (dtype == FLOAT32 and config.tf32))):
+        extents, a, b = (prod(batch), rows, depth, columns), *map(as_matrices, layouts)
+        if a and b and fits_cublas(*extents) and self._has_gemm(dtype):
+            return ProductLaunch(self, buffers, (a, b), extents, (dtype, result_dtype))
+        return None
+
+    def library_launch(self, primitive: Primitive, task: Task, specs: Sequence[Spec]) -> ProductLaunch | None:
+        if primitive is not MATMUL:
             return None
-        result = self.allocate((*batch, rows, columns), dtype if wide is None else wide)
-        with self.current():
-            bits = unsigned_dtype(dtype)  # CuPy needs no bfloat16 to copy them
-            a, b = (self.as_cupy(x, layout, bits) for (x, _), layout in zip(operands, layouts, strict=True))
-            gemm(self._cublas, a, b, dtype, result.handle.ptr, result.dtype)
+        (a, _), (b, _), (result,) = *task.operands, task.writes
+        layouts = [contiguous(specs[k].shape) if view is None else view for k, view in task.operands]
+        return self._product_launch((a, b, result), layouts, specs[a].dtype, specs[result].dtype)
+
+    def _product_of_copies(self, operands: Sequence[LibraryOperand], wide: DType | None = None) -> DeviceBuffer | None:
+        """None, if it is no product for cuBLAS. The result has the dtype `wide`, or the operands'."""
+        buffers, views = (
+            [x for x, _ in operands],
+            [contiguous(x.shape) if view is None else view for x, view in operands],
+        )
+        layouts, dtype = [x if as_matrices(x) else contiguous(x.shape) for x in views], buffers[0].dtype
+        launch = self._product_launch((0, 1, 2), layouts, dtype, dtype if wide is None else wide)
+        if launch is None:
+            return None
+        for k in (k for k in (0, 1) if layouts[k] is not views[k]):
+            with self.current():  # CuPy needs no bfloat16 to copy its bits
+                copy = self.as_cupy(buffers[k], views[k], UINT16 if dtype == BFLOAT16 else dtype).copy()
+            buffers[k] = DeviceBuffer(self, copy.data, copy.shape, dtype)
+        result = self.allocate((*views[0].shape[:-1], views[1].shape[-1]), dtype if wide is None else wide)
+        queue(self.on_device(launch.bind(None, [*buffers, result], ())))
         return result
 
     def call_library(
         self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
     ) -> Sequence[DeviceBuffer] | None:
-        if primitive is MATMUL and (product := self._tensor_product(operands, *params)):
+        if primitive is MATMUL and (product := self._product_of_copies(operands, *params)):
             return [product]
         with self.current():
             arrays = [self.as_cupy(x, contiguous(x.shape) if view is None else view, x.dtype) for x, view in operands]

@@ -1,38 +1,74 @@
-"""Matrix products on tensor cores, through cuBLAS's general GEMM. CuPy's `matmul` would widen a batch of halves."""
+"""Matrix products as launches of cuBLAS's general GEMM.
+
+It is called directly. CuPy's `matmul` would widen a batch of halves, and its wrappers cannot be captured in a graph.
+"""
 
 from __future__ import annotations
 
+import ctypes
+from collections.abc import Sequence
+from ctypes import c_int, c_longlong, c_size_t, c_void_p
+from functools import cache
+from itertools import starmap
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-import cupy
 import numpy as np
 
-from ndfuse._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from ndfuse._backends.gpu.memory import DeviceBuffer
+from ndfuse._backends.queueing import Call
+from ndfuse._core.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, DType, compute_dtype
+from ndfuse._core.errors import DeviceError
+from ndfuse._core.layout import Layout
+from ndfuse._core.settings import config
 
-# The numbers of cuBLAS's enumerations, some of which CuPy keeps from Python.
-_DATA_TYPES = {FLOAT32: 0, FLOAT16: 2, BFLOAT16: 14}
-_COMPUTE_32F, _COMPUTE_32F_FAST_TF32 = 68, 77
+# The numbers of cuBLAS's enumerations.
+DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, COMPLEX64: 4, COMPLEX128: 5, BFLOAT16: 14}
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _DEFAULT_ALGORITHM = -1
 
 MAX_EXTENT = 2**31 - 1
-_ONE, _ZERO = np.ones(1, FLOAT32), np.zeros(1, FLOAT32)
+_ONE_AND_ZERO = {dtype: np.array([1, 0], compute_dtype(dtype)) for dtype in DATA_TYPES}
+_MATRICES = c_void_p, c_int, c_int, c_longlong  # an address, a data type, a leading dimension and a batch stride
 
 
-class _Operand(NamedTuple):
-    """A batch of matrices, with strides in elements."""
+@cache
+def cublas() -> Any:
+    """The library that CuPy loads too."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
 
-    array: Any
-    is_transposed: bool
-    leading: int
-    batch_stride: int
+    library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+    library.cublasSetStream_v2.argtypes = c_void_p, c_void_p
+    library.cublasSetWorkspace_v2.argtypes = c_void_p, c_void_p, c_size_t
+    library.cublasSetMathMode.argtypes = c_void_p, c_int
+    library.cublasGemmStridedBatchedEx.argtypes = (
+        *(c_void_p, c_int, c_int, c_int, c_int, c_int),
+        *(c_void_p, *_MATRICES, *_MATRICES, c_void_p, *_MATRICES),
+        *(c_int, c_int, c_int),
+    )
+    return library
 
 
-def new_handle() -> int:
+class _Statuses(dict[int, None]):
+    """Looking one up runs Python only if it is a failure."""
+
+    def __missing__(self, status: int) -> NoReturn:
+        if status == 3:
+            raise MemoryError("cuBLAS is out of memory")
+        raise DeviceError(f"cuBLAS failed with status {status}")
+
+
+_check = _Statuses({0: None}).__getitem__
+
+
+def new_handle(stream: int, workspace: int, workspace_bytes: int) -> c_void_p:
     """One for the thread's device. By default, cuBLAS may add up the parts of a long sum in half precision."""
-    handle: int = cupy.cuda.cublas.create()
-    cupy.cuda.cublas.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
+    library, handle = cublas(), c_void_p()
+    _check(library.cublasCreate_v2(ctypes.pointer(handle)))
+    _check(library.cublasSetStream_v2(handle, stream))
+    _check(library.cublasSetWorkspace_v2(handle, workspace, workspace_bytes))
+    _check(library.cublasSetMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION))
     return handle
 
 
@@ -40,9 +76,18 @@ def fits_cublas(*extents: int) -> bool:
     return all(0 < n <= MAX_EXTENT for n in extents)
 
 
-def _operand(x: Any) -> _Operand:
-    """The array where it lies, or a dense copy if cuBLAS cannot step through it."""
-    *batch, (rows, down), (columns, across) = zip(x.shape, (stride // x.itemsize for stride in x.strides), strict=True)
+class Matrices(NamedTuple):
+    """A batch of them as cuBLAS steps through it, in elements."""
+
+    offset: int
+    is_transposed: bool
+    leading: int
+    batch_stride: int
+
+
+def as_matrices(layout: Layout) -> Matrices | None:
+    """None, if cuBLAS needs a dense copy."""
+    *batch, (rows, down), (columns, across) = zip(layout.shape, layout.strides, strict=True)
     batch = [(n, stride) for n, stride in batch if n > 1]
     step = batch[-1][1] if batch else 0
     if step >= 0 and all(stride == step * prod(n for n, _ in batch[k + 1 :]) for k, (_, stride) in enumerate(batch)):
@@ -50,24 +95,43 @@ def _operand(x: Any) -> _Operand:
         for is_transposed, lines, between, length, within in views:
             leading = between if lines > 1 else length
             if (within == 1 or length == 1) and length <= leading <= MAX_EXTENT:
-                return _Operand(x, is_transposed, leading, step)
-    return _Operand(cupy.ascontiguousarray(x), False, columns, rows * columns)
+                return Matrices(layout.offset, is_transposed, leading, step)
+    return None
 
 
-def gemm(handle: int, a: Any, b: Any, dtype: DType, result: int, result_dtype: DType) -> None:
-    """Queue `a @ b`, summed in float32, into dense memory at an address. Operands of float32 are rounded to TF32.
+class ProductLaunch:
+    """`a @ b` into dense memory, with halves summed in float32. The `buffers` are those of `a`, `b` and the result.
 
-    The operands are CuPy's arrays of any dtype of the right width. They have one batch shape, and are not empty.
-    The result's dtype is theirs, or float32.
+    `extents` are the matrices, rows, terms and columns. The result's dtype is the operands', or float32.
     """
-    (*batch, rows, depth), columns, kind = a.shape, b.shape[-1], _DATA_TYPES[dtype]
-    # cuBLAS takes matrices by columns, so it sees each transposed, and multiplies them in the other order.
-    first, second = _operand(b), _operand(a)
-    cupy.cuda.cublas.gemmStridedBatchedEx(
-        *(handle, int(first.is_transposed), int(second.is_transposed), columns, rows, depth, _ONE.ctypes.data),
-        *(first.array.data.ptr, kind, first.leading, first.batch_stride),
-        *(second.array.data.ptr, kind, second.leading, second.batch_stride),
-        *(_ZERO.ctypes.data, result, _DATA_TYPES[result_dtype], columns, rows * columns, prod(batch)),
-        _COMPUTE_32F_FAST_TF32 if dtype == FLOAT32 else _COMPUTE_32F,
-        _DEFAULT_ALGORITHM,
-    )
+
+    scalars = scratch = ()
+    can_be_captured = True
+
+    def __init__(
+        self,
+        backend: Any,
+        buffers: tuple[int, ...],
+        operands: tuple[Matrices, Matrices],
+        extents: tuple[int, int, int, int],
+        dtypes: tuple[DType, DType],
+    ) -> None:
+        self.backend, self.buffers, self._operands, self._extents = backend, buffers, operands, extents
+        self._dtype, self._result_kind = dtypes[0], DATA_TYPES[dtypes[1]]
+        self._one = _ONE_AND_ZERO[self._dtype].ctypes.data
+        self._zero = self._one + _ONE_AND_ZERO[self._dtype].itemsize
+        self._compute = _COMPUTE_64F if self._dtype in (FLOAT64, COMPLEX128) else _COMPUTE_32F
+
+    def bind(self, code: None, buffers: Sequence[DeviceBuffer], scalars: Sequence[Any]) -> list[Call]:
+        (a, b), (count, rows, depth, columns), dtype = self._operands, self._extents, self._dtype
+        kind, width = DATA_TYPES[dtype], dtype.itemsize
+        # cuBLAS takes matrices by columns, so it sees each transposed, and multiplies them in the other order.
+        arguments = (
+            *(self.backend.cublas_handle, b.is_transposed, a.is_transposed, columns, rows, depth, self._one),
+            *(buffers[1].handle.ptr + b.offset * width, kind, b.leading, b.batch_stride),
+            *(buffers[0].handle.ptr + a.offset * width, kind, a.leading, a.batch_stride),
+            *(self._zero, buffers[2].handle.ptr, self._result_kind, columns, rows * columns, count),
+            _COMPUTE_32F_FAST_TF32 if dtype is FLOAT32 and config.tf32 else self._compute,
+            _DEFAULT_ALGORITHM,
+        )
+        return [map(_check, starmap(cublas().cublasGemmStridedBatchedEx, (arguments,))).__next__]

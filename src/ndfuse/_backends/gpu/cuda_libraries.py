@@ -1,4 +1,4 @@
-"""The library primitives that CuPy computes: with cuBLAS, cuFFT, cuSOLVER and Thrust."""
+"""The library primitives that CuPy computes: with cuFFT, cuSOLVER and Thrust."""
 
 from __future__ import annotations
 
@@ -9,22 +9,11 @@ import cupy
 import cupyx
 import numpy as np
 
-from ndfuse._core import dtypes
-from ndfuse._core.dtypes import BFLOAT16, BOOL, DType
+from ndfuse._core.dtypes import BFLOAT16, BOOL
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.primitive import Library, Spec
 from ndfuse._ir.primitives import linalg, sorting
-from ndfuse._ir.primitives.contraction import MATMUL
 from ndfuse._ir.primitives.fourier import FFT
-
-
-def has_matmul(dtype: DType) -> bool:
-    """Whether CuPy gives products of this dtype to cuBLAS."""
-    return dtypes.is_inexact(dtype) and dtype != BFLOAT16
-
-
-def _matmul(a: Any, b: Any) -> Any:
-    return cupy.matmul(a, b) if has_matmul(a.dtype) else None
 
 
 def _fft(x: Any, kind: str, axes: tuple[int, ...], lengths: Shape, norm: str | None) -> Any:
@@ -68,7 +57,6 @@ def _sorting(routine: Callable[..., Any]) -> Callable[..., Any]:
 
 # Each takes CuPy's arrays and the primitive's parameters. None leaves the call to a generated kernel or to the host.
 _FORMS: dict[Library, Callable[..., Any]] = {
-    MATMUL: _matmul,
     FFT: _fft,
     linalg.SOLVE: _fallible(cupy.linalg.solve),
     linalg.CHOLESKY: _fallible(cupy.linalg.cholesky),

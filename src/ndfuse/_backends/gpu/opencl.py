@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,9 +11,10 @@ import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator
 
 from ndfuse._backends.base import Source
-from ndfuse._backends.gpu.backend import Call, GpuBackend
+from ndfuse._backends.gpu.backend import GpuBackend
 from ndfuse._backends.gpu.target import OPENCL, Target
 from ndfuse._backends.gpu.work import Pass
+from ndfuse._backends.queueing import Call
 from ndfuse._core.dtypes import UINT8, HostArray
 from ndfuse._core.errors import DeviceError
 
@@ -124,13 +125,15 @@ class OpenClBackend(GpuBackend):
         program = _built(cl.Program(self.queue.context, [self.device], [binary]), self.options, self.device)
         return {entry: cl.Kernel(program, entry) for entry in entries}
 
-    def calls(self, function: cl.Kernel, step: Pass, handles: Sequence[Any], structure: bytes | None) -> list[Call]:
-        arguments, threads = handles if structure is None else [*handles, structure], self.target.threads
-        return [
-            *(partial(function.set_arg, k, argument) for k, argument in enumerate(arguments)),
-            partial(cl.enqueue_nd_range_kernel, self.queue, function, (step.blocks * threads,), (threads,)),
-            self.queue.flush,
-        ]
+    def calls(
+        self, code: Mapping[str, Any], passes: Sequence[Pass], handles: Sequence[Any], structure: HostArray | None
+    ) -> list[Call]:
+        arguments, threads = handles if structure is None else [*handles, structure.tobytes()], self.target.threads
+        calls: list[Call] = []
+        for entry, blocks in passes:
+            calls += [partial(code[entry].set_arg, k, argument) for k, argument in enumerate(arguments)]
+            calls.append(partial(cl.enqueue_nd_range_kernel, self.queue, code[entry], (blocks * threads,), (threads,)))
+        return [*calls, self.queue.flush]
 
     def reserve(self, nbytes: int) -> cl.Buffer:
         if nbytes > self.device.max_mem_alloc_size:

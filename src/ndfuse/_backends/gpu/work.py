@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from ndfuse._backends.gpu.target import Target
 from ndfuse._core.dtypes import DType
@@ -38,9 +40,13 @@ class Signature(NamedTuple):
         packed = struct.pack(f"<{len(numbers)}{'i' if self.index_dtype.itemsize == 4 else 'q'}", *numbers)
         return packed + bytes(-len(packed) % SLOT)
 
-    def packed_scalars(self, scalars: Sequence[Any]) -> bytes:
-        pairs = zip(self.scalars, scalars, strict=True)
-        return b"".join([dtype.type(x).tobytes().ljust(SLOT, b"\0") for dtype, x in pairs])
+    @property
+    def structure_dtype(self) -> DType:
+        """A record of the scalars and then the packed numbers. A kernel ignores the rest of a scalar's slot."""
+        count = len(self.scalars)
+        formats = [*self.scalars, f"V{self.structure_bytes - SLOT * count}"]
+        names, offsets = [f"slot{k}" for k in range(count + 1)], [SLOT * k for k in range(count + 1)]
+        return np.dtype({"names": names, "formats": formats, "offsets": offsets})
 
 
 class Code(Protocol):

@@ -42,7 +42,6 @@ class Accelerator(GpuBackend):
     """It comes before a driver's back end among the bases of a class, so that it can count the transfers."""
 
     place: Device
-    can_capture = False  # whether it has `capture`, which makes one launch of several
 
     def stand_as(self, backend: str, index: int) -> None:
         lacks = frozenset(() if self.target.has_float64 else (FLOAT64, COMPLEX128))

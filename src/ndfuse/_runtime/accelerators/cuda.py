@@ -25,8 +25,6 @@ _BLOCKS = {1: (256,), 2: (32, 8), 3: (16, 4, 4)}
 
 
 class CudaAccelerator(Accelerator, CudaBackend):
-    can_capture = True
-
     def __init__(self, index: int, code_for: Callable[[Any, Source], Any]) -> None:
         super().__init__(index, code_for)
         self._shared: WeakSet[DeviceBuffer] = WeakSet()

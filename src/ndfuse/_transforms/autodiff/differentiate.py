@@ -150,10 +150,10 @@ def _record_call(tape: Tape, operation: Operation, inputs: tuple[Node, ...], num
         return apply_operation(operation, inputs, numbers)
     if not tape.takes_calls or tape.thread != intrinsics.thread_id():
         return None
-    key = tuple([operation.number] + [x in active for x in inputs])
+    key = tuple([operation.number] + [x in active for x in inputs] + [id(current_mode().device)])
     known = LEARNT.get(key)
     if known is None:
-        known = rehearsed(_learn_call, operation, inputs, key[1:]) or NEVER
+        known = rehearsed(_learn_call, operation, inputs, key[1:-1]) or NEVER
         LEARNT.put(key, known)
     if type(known) is not CallDerivative:
         return apply_operation(operation, inputs, numbers) if known is _CONSTANT else None

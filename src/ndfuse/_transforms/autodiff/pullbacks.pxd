@@ -1,4 +1,5 @@
 cimport cython
+from ndfuse._core.mode cimport current_mode
 from ndfuse._ir.node cimport Node
 from ndfuse._ir.operation cimport Operation, primitive_operation
 from ndfuse._ir.scripts cimport Script, is_free, is_reshape, nodes_between

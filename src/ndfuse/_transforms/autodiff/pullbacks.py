@@ -8,6 +8,7 @@ from typing import Any
 from ndfuse._array.recipes import Watcher, rehearsed
 from ndfuse._core.errors import TraceError
 from ndfuse._core.memo import Memo
+from ndfuse._core.mode import current_mode
 from ndfuse._ir.bind import placeholder
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import primitive_operation
@@ -22,7 +23,7 @@ from ndfuse._transforms.autodiff.derivatives import Derivatives, ThinProduct
 # Before a primitive's step is learnt. The layers of a network repeat a few times, with lengths that may never return.
 SIGHTINGS = 8
 
-# By an operation's number and what is wanted of it: a pullback, a call's derivative, `NEVER`, or the sightings so far.
+# By an operation's number, device and what is wanted: a pullback, a call's derivative, `NEVER`, or the sightings.
 LEARNT, NEVER = Memo(2048), object()
 
 Rules = Callable[[Equation, Sequence[Node | None], Sequence[bool]], Sequence[Node | None]]
@@ -116,7 +117,7 @@ def recall_pullback(
     operation = result.operation
     if several or operation is None or result.primitive is not primitive:
         operation = primitive_operation(primitive, params, inputs, result.shape, result.dtype)
-    name = operation.number, *key
+    name = operation.number, id(current_mode().device), *key
     known = LEARNT.get(name) or 0
     if type(known) is int:
         known = known + 1 if known < SIGHTINGS else rehearsed(_learn, equation, cotangents, wanted, rules) or NEVER

@@ -27,6 +27,8 @@ from ndfuse._ir.threads import JOINABLE
 from ndfuse._transforms import trees
 from ndfuse._transforms.autodiff.parameters import Model
 from ndfuse._transforms.compile.arguments import Call, Inputs, Key, difference, wants_numpy
+from ndfuse._transforms.compile.direct_on_device import DeviceWriter
+from ndfuse._transforms.compile.direct_on_host import HostWriter
 from ndfuse._transforms.compile.guards import State, are_same, checker, value_key
 from ndfuse._transforms.compile.memory import PartOfCell
 from ndfuse._transforms.compile.on_device import DeviceCall, device_of, translated
@@ -34,7 +36,7 @@ from ndfuse._transforms.compile.outcome import to_numpy, unreached_in_modules
 from ndfuse._transforms.compile.pacing import Pacing
 from ndfuse._transforms.compile.reads import Wrapper
 from ndfuse._transforms.compile.refusal import FirstAssignment, LongLoop, NeedsPlainNumbers, Raised, Refusal, Relocation
-from ndfuse._transforms.compile.replay import Miss, direct_replay, general_replay
+from ndfuse._transforms.compile.replay import Miss, general_replay
 from ndfuse._transforms.compile.tracing import Trace
 from ndfuse._transforms.compile.tree import Stage, grown, stages_of
 from ndfuse._transforms.compile.watcher import MAX_UNROLLED
@@ -62,6 +64,7 @@ _NEVER_OURS = frozenset({NoneType, int, float, np.float64, np.ndarray})
 @dataclass
 class Tree:
     root: Stage
+    placed: Stage  # the same, as it runs on its device
     general: Callable[[Inputs], Any]
     is_warm: bool = False
     direct: Callable[..., Any] | None = None
@@ -269,8 +272,9 @@ class Compiled(Wrapper):
             result = tree.replay(inputs)
             if type(result) is not Miss:
                 self._pacing.replays += 1
-                if not tree.is_warm and mode.device is CPU:
-                    tree.is_warm, tree.direct = True, direct_replay(tree.root, inputs, self._pacing, self._serve)
+                if not tree.is_warm:
+                    writer = HostWriter(inputs) if mode.device is CPU else DeviceWriter(inputs)
+                    tree.is_warm, tree.direct = True, writer.direct(tree.placed, self._pacing, self._serve)
                 self.__call__ = tree.direct or self._call
                 return result
             miss = result
@@ -361,7 +365,8 @@ class Compiled(Wrapper):
         state = inputs.state
         old = self.trees.pop((state, key), None)
         root = grown(None if old is None else old.root, trace, trace.effects)
-        tree = Tree(root, general_replay(root if key.device is CPU else translated(root), inputs))
+        placed = root if key.device is CPU else translated(root)
+        tree = Tree(root, placed, general_replay(placed, inputs))
         self.trees[state, key], self.refusal = tree, None
         if self._turns == MAX_UNROLLED and not self._unread_calls:
             self._turns = LONG
@@ -377,7 +382,9 @@ class Compiled(Wrapper):
             oldest = [x for x in self._states if are_same(state.objects, x.objects)][MAX_STATES_ALIKE - 1 :]
             self._states = [state, *(x for x in self._states if x not in oldest)][:MAX_STATES]
         trees = [(key, tree) for key, tree in list(self.trees.items()) if key[0] in self._states]
-        self.trees = {key: Tree(tree.root, tree.general) if key[0] is state else tree for key, tree in trees}
+        self.trees = {
+            key: Tree(tree.root, tree.placed, tree.general) if key[0] is state else tree for key, tree in trees
+        }
 
 
 class CompiledFunction(Protocol[Result]):

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from copy import copy
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._ir.function import Function
-from ndfuse._runtime.captured import captured_commands
 from ndfuse._runtime.executable import MAX_PLANS, executable_for
 from ndfuse._transforms.compile.segment import Segment
 
@@ -22,13 +20,11 @@ class DeviceSegment(Segment):
     def __init__(self, accelerator: Accelerator, function: Function, numbers: frozenset[int]) -> None:
         super().__init__(function, numbers)
         self.executable = executable_for(accelerator, self.executable.program)
-        if accelerator.can_capture:
-            self.executable = copy(self.executable)
-            self.executable.commands = captured_commands(self.executable)
 
     def start(self, arguments: Sequence[Any], buffers: dict[int, Any], finished: list[None]) -> None:
-        buffers.update((place, arguments[k]) for k, place in self.arrays.items())
-        self.executable.execute(buffers, self._numbers(arguments), finished)
+        for k, place in self.arrays.items():
+            buffers[place] = arguments[k]
+        self.executable.execute(buffers, self._numbers(arguments) if self.launched else self.constants, finished)
 
     def outputs(self, buffers: dict[int, Any]) -> list[Any]:
         self.check(buffers)

@@ -49,14 +49,15 @@ def _buffer(x: Array) -> Any:
     return x._cell.current().data
 
 
-def _on_gpu(value: Any) -> Any:
+def _on_gpu(value: Any, device: Device) -> Any:
     """Numbers stay as they are, since they are launch arguments."""
-    return accelerator_for(current_mode().device).adopt(value) if isinstance(value, np.ndarray) else value
+    return accelerator_for(device).adopt(value) if isinstance(value, np.ndarray) else value
 
 
 def _node(value: Any) -> Node:
     """For a new buffer, or for the host's copy of one."""
-    return on_device(_on_gpu(value), current_mode().device)
+    device = current_mode().device
+    return on_device(_on_gpu(value, device), device)
 
 
 class DeviceCell(WholeCell):
@@ -152,12 +153,13 @@ class _OnHost(NamedTuple):
     needs: tuple[int, ...]
     line: str
     results: tuple[int, ...]
+    device: Device
 
     def answer(self, values: Values) -> Hashable:
         needs = self.needs
         copies = {k: values[k].host if isinstance(values[k], DeviceBuffer) else values[k] for k in needs}
         answer = self.decision.answer(copies)
-        values.update((k, _on_gpu(found)) for k, found in copies.items() if k not in needs)
+        values.update((k, _on_gpu(found, self.device)) for k, found in copies.items() if k not in needs)
         return answer
 
 
@@ -174,15 +176,17 @@ class _DeviceTemplate(Template):
 
 def translated(root: Stage) -> Stage:
     """A tree as it runs on the default device. Its constants are uploaded once, and it writes nothing in place."""
-    accelerator, done = accelerator_for(current_mode().device), dict[Stage, Stage]()
+    device, done = current_mode().device, dict[Stage, Stage]()
     for stage in reversed(stages_of(root)):
         segment, decision = stage.segment, stage.leg.decision
-        on_host = decision and _OnHost(decision, decision.needs, decision.line, getattr(decision, "results", ()))
+        on_host = decision and _OnHost(
+            decision, decision.needs, decision.line, getattr(decision, "results", ()), device
+        )
         done[stage] = replace(
             stage,
             leg=replace(stage.leg, decision=cast(Decision, on_host)),
-            constants={k: _on_gpu(value) for k, value in stage.constants.items()},
-            segment=segment and device_segment(accelerator, segment.function, segment.numbers),
+            constants={k: _on_gpu(value, device) for k, value in stage.constants.items()},
+            segment=segment and device_segment(accelerator_for(device), segment.function, segment.numbers),
             children={answer: done[child] for answer, child in stage.children.items()},
             effects=[x._replace(template=_DeviceTemplate(*x.template)) for x in stage.effects],
         )
