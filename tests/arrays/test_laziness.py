@@ -98,7 +98,7 @@ def test_lengths_offsets_and_numbers_share_kernels(cold, rng, step, finish):
     with nf.profile() as profile:
         for k in range(200):
             assert_same(program(nf, x, k), program(np, data, k))
-    assert 1 <= profile.compiles <= 4
+    assert 1 <= profile.compiles <= (4 if x.device == "cpu" else 6)  # a GPU also has teams, in one pass or two
 
 
 def test_chain_of_100_000_operations(cold):
@@ -259,7 +259,7 @@ def test_explain_runs_nothing_and_counts_bytes():
         brief, full = nf.explain(y), nf.explain(y, source=True)
     assert profile.launches == profile.compiles == 0
     assert brief.startswith("1 kernel, 8,000 bytes moved")
-    assert "exp(v0)" in full and "define void @kernel" in full
+    assert "exp(v0)" in full and ("define void @kernel" if x.device == "cpu" else "KERNEL(") in full
     nf.eval(y)
     assert nf.explain(y).startswith("0 kernels")
 

@@ -11,7 +11,7 @@ from gpus import weaker_device
 from oracle import assert_same
 
 import ndfuse as nf
-from ndfuse._backends.gpu import lowering
+from ndfuse._backends.gpu import lowering, tuning
 from ndfuse._backends.gpu.backend import GpuLaunch
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._runtime.backends import backend_for
@@ -106,6 +106,45 @@ def test_schedule(case, monkeypatch, capfd):
 def test_schedule_with_small_blocks_and_spilled_arguments(case, monkeypatch, capfd):
     with weaker_device(nf.config.device, threads=32, argument_bytes=80):
         check(case, monkeypatch, capfd)
+
+
+def relaxed(xp, x):
+    x[1:-1, 1:-1] = x[2:, 1:-1] + x[:-2, 1:-1] + xp.roll(x, 1, axis=1)[1:-1, 2:]
+    return x
+
+
+def doubled_in_place(xp, x):
+    x[1:] *= 2
+    return x
+
+
+LARGE_CASES = {
+    "whole packs": ("whole pack", lambda xp, x: x - x.max(1, keepdims=True), whole(7, 304)),
+    "a tail": ("pack", lambda xp, x: 2 * x + 1, whole(1021)),
+    "rows through an index": ("pack", lambda xp, x, rows: x[rows], whole(9, 8), positions(33, 9)),
+    "stencil": ("near", relaxed, whole(35, 37)),
+    "narrow rows": ("far", lambda xp, x, y: x * y, whole(103, 3), whole(3)),
+    "unaligned, in place": ("far", doubled_in_place, whole(1022)),
+    "odd rows": ("far", lambda xp, x: x - x.sum(1, keepdims=True), whole(7, 301)),
+    "columns": ("far", lambda xp, x: x.sum(0), whole(203, 35)),
+    "split columns": ("far", lambda xp, x: x.max(0), whole(9003, 3, dtype="int8", below=100)),
+    "a region": ("near", lambda xp, x: x[1:, 1:].sum(), whole(34, 38)),
+}
+
+
+@pytest.mark.parametrize("case", LARGE_CASES)
+def test_lanes_of_a_large_kernel(case, monkeypatch, capfd):
+    (kind, program, *inputs), seen, bind = LARGE_CASES[case], set(), GpuLaunch.bind
+
+    def recorded(launch, *arguments):
+        seen.update(lanes.kind for _, lanes in launch.work.code.lanes)
+        return bind(launch, *arguments)
+
+    monkeypatch.setattr(GpuLaunch, "bind", recorded)
+    monkeypatch.setattr(tuning, "LARGE", 0)
+    with weaker_device(nf.config.device):  # which forgets the plans
+        assert_same(program(nf, *map(nf.asarray, inputs)), program(np, *map(np.array, inputs)))
+    assert kind in seen and not capfd.readouterr().err
 
 
 def test_the_cases_have_every_entry_point():

@@ -98,25 +98,25 @@ class Elements:
 
 
 class GlobalElements(Elements):
-    """A pack is neighbouring elements in registers. It moves at once if it is aligned and `left` elements fill it."""
+    """A pack is neighbouring elements in registers. It moves at once if it is aligned and `left` elements fill it.
+
+    Where `left` is None, both are known to hold.
+    """
 
     def pack(self, lanes: int) -> Elements:
         name = self.f.name("pack")
         self.f.line(f"{self._pack_type(lanes)} {name};")
         return Elements(self.f, f"{name}.lanes", self.dtype)
 
-    def read_pack(self, first: Value, lanes: int, left: Value) -> Elements:
-        pack, (whole, place) = self.pack(lanes), self._place(first, lanes, left)
-        self.f.line(f"if ({whole}) {pack.name.removesuffix('.lanes')} = {place};")
-        with self._lane_by_lane(lanes, left) as lane:
-            pack[lane] = self[first + self.f.cast(lane, first.dtype)]
+    def read_pack(self, first: Value, lanes: int, left: Value | None) -> Elements:
+        pack = self.pack(lanes)
+        move = f"{pack.name.removesuffix('.lanes')} = {self._place(first, lanes)};"
+        self._move_pack(move, first, lanes, left, lambda lane, index: pack.__setitem__(lane, self[index]))
         return pack
 
-    def write_pack(self, first: Value, lanes: int, left: Value, pack: Elements) -> None:
-        whole, place = self._place(first, lanes, left)
-        self.f.line(f"if ({whole}) {place} = {pack.name.removesuffix('.lanes')};")
-        with self._lane_by_lane(lanes, left) as lane:
-            self[first + self.f.cast(lane, first.dtype)] = pack[lane]
+    def write_pack(self, first: Value, lanes: int, left: Value | None, pack: Elements) -> None:
+        move = f"{self._place(first, lanes)} = {pack.name.removesuffix('.lanes')};"
+        self._move_pack(move, first, lanes, left, lambda lane, index: self.__setitem__(index, pack[lane]))
 
     def _alignment(self, lanes: int) -> int:
         return min(lanes * self.dtype.itemsize, PACK_BYTES)
@@ -125,15 +125,19 @@ class GlobalElements(Elements):
         fields = f"ALIGNED({self._alignment(lanes)}) {{ {self.f.type(self.dtype)} lanes[{lanes}]; }}"
         return self.f.unit.declared(fields, "Pack", lambda name: f"typedef struct {fields} {name};")
 
-    def _place(self, first: Value, lanes: int, left: Value) -> tuple[str, str]:
-        address = self.address(first)
-        whole = f"{left.code} >= {lanes} && (size_t){address} % {self._alignment(lanes)} == 0"
-        return whole, f"*(GLOBAL {self._pack_type(lanes)}*){address}"
+    def _place(self, first: Value, lanes: int) -> str:
+        return f"*(GLOBAL {self._pack_type(lanes)}*){self.address(first)}"
 
-    @contextmanager
-    def _lane_by_lane(self, lanes: int, left: Value) -> Iterator[Value]:
-        with self.f.block("else"), self.f.unrolled(lanes) as lane, self.f.when(lane < left):
-            yield lane
+    def _move_pack(
+        self, move: str, first: Value, lanes: int, left: Value | None, move_lane: Callable[[Value, Value], None]
+    ) -> None:
+        f = self.f
+        if left is None:
+            f.line(move)
+            return
+        f.line(f"if ({left.code} >= {lanes} && (size_t){self.address(first)} % {self._alignment(lanes)} == 0) {move}")
+        with f.block("else"), f.unrolled(lanes) as lane, f.when(lane < left):
+            move_lane(lane, first + f.cast(lane, first.dtype))
 
 
 class Function(Builder):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_, mul
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ndfuse._backends.accumulate import BLOCK, Accumulator, accumulator
 from ndfuse._backends.gpu.c import Elements, Function, Variable
@@ -43,6 +43,18 @@ class Body(NamedTuple):
     end_block: Callable[[], None] | None = None  # runs after every few turns
 
 
+class Lanes(NamedTuple):
+    """The turns of one loop that a thread takes at once, so that more of its loads are under way together.
+
+    A "pack" is neighbouring turns of the last loop, whose dense accesses are one wide access each. A "whole pack"
+    is known to be full and aligned. The other kinds access single elements, in any loop: "near" turns are neighbours,
+    and "far" ones are spread evenly over the loop, so that neighbouring threads still take neighbouring turns.
+    """
+
+    turns: int
+    kind: Literal["pack", "whole pack", "near", "far"] = "pack"
+
+
 def is_dense(index: Index, axis: Axis, free: Sequence[frozenset[Axis]]) -> bool:
     """Whether neighbouring turns of the axis touch neighbouring elements."""
     rest = Index(0, tuple(term for term in index.terms if term != (axis, 1)))
@@ -52,7 +64,7 @@ def is_dense(index: Index, axis: Axis, free: Sequence[frozenset[Axis]]) -> bool:
 class Emitter:
     """`lanes` gives the axes of which a thread takes several turns at once. `settings` are the schedule's numbers."""
 
-    def __init__(self, f: Function, kernel: Kernel, lanes: Mapping[Axis, int], settings: Sequence[Value]) -> None:
+    def __init__(self, f: Function, kernel: Kernel, lanes: Mapping[Axis, Lanes], settings: Sequence[Value]) -> None:
         self.f, self.kernel, self.ops, self.lanes, self.settings = f, kernel, kernel.ops, lanes, settings
         self.free = free_axes(self.ops)
         self.storing = Body(store_operands(kernel.stores), self._stores, kernel.stores)
@@ -96,9 +108,13 @@ class Emitter:
 
     def at_turn(self, loops: Sequence[Loop], turn: Value, scope: Scope) -> Scope:
         """The scope inside some loops, at a turn that counts in C order."""
+        return self._inside(loops, [turn, *(self.stop(loop, scope) for loop in loops[1:])], turn, scope)
+
+    def _inside(self, loops: Sequence[Loop], stops: Sequence[Value], turn: Value, scope: Scope) -> Scope:
+        """The first loop's stop is not used."""
         inner = scope.inner()
-        for loop in reversed(loops[1:]):
-            turn, inner.atoms[loop.axis] = self.f.divmod(turn, self.stop(loop, scope))
+        for k in reversed(range(1, len(loops))):
+            turn, inner.atoms[loops[k].axis] = self.f.divmod(turn, stops[k])
         if loops:
             inner.atoms[loops[0].axis] = turn
         return inner
@@ -125,16 +141,37 @@ class Emitter:
         """This thread takes every `step`th turn, or pack of turns, from `start`."""
         f = self.f
         self.compute(body.roots, scope)
-        lanes = self.lanes.get(loops[-1].axis, 1) if loops else 1
-        if lanes == 1:
+        laned = next((loop for loop in loops if loop.axis in self.lanes), None)
+        if laned is None:
             with self._blocked(start, self.turns(loops, scope), step, BLOCK, body) as turn:
                 self.serially((), body, self.at_turn(loops, turn, scope))
             return
-        *outer, last = loops
-        packs = f.divmod(self.stop(last, scope) + (lanes - 1), lanes)[0]
-        with self._blocked(start, self.turns(outer, scope) * packs, step, BLOCK // lanes, body) as turn:
-            row, pack = f.divmod(turn, packs) if outer else (turn, turn)
-            with self.packed(last, pack * lanes, body.roots, body.stores, self.at_turn(outer, row, scope)) as (each, _):
+        lanes, kind = self.lanes[laned.axis]
+        groups = f.divmod(self.stop(laned, scope) + (lanes - 1), lanes)[0]
+        stops = [groups if loop is laned else self.stop(loop, scope) for loop in loops]
+        with self._blocked(start, reduce(mul, stops), step, BLOCK // lanes, body) as turn:
+            inner = self._inside(loops, stops, turn, scope)
+            group = inner.atoms.pop(laned.axis)
+            if kind == "far":
+                self._side_by_side(laned, [group + groups * lane for lane in range(lanes)], body, inner)
+            elif kind == "near":
+                self._side_by_side(laned, [group * lanes + lane for lane in range(lanes)], body, inner)
+            else:
+                with self.packed(laned, group * lanes, body.roots, body.stores, inner) as (each, _):
+                    body.run(each)
+
+    def _side_by_side(self, loop: Loop, turns: list[Value], body: Body, scope: Scope) -> None:
+        """All their loads come first. A turn beyond the end repeats the first, so that no branch parts the loads."""
+        f, stop = self.f, self.stop(loop, scope)
+        self.compute(body.roots, scope)
+        scopes = [self.at_turn([loop], f.choose(x < stop, x, turns[0]) if k else x, scope) for k, x in enumerate(turns)]
+        loads = [k for k in needed(self.ops, body.roots, scope.values) if self.ops[k].kind == "load"]
+        for roots in (loads, body.roots):
+            for each in scopes:
+                self.compute(roots, each)
+        body.run(scopes[0])
+        for turn, each in zip(turns[1:], scopes[1:], strict=True):
+            with f.when(turn < stop):
                 body.run(each)
 
     @contextmanager
@@ -154,9 +191,10 @@ class Emitter:
         self, loop: Loop, first: Value, roots: list[int], stores: Sequence[Store], scope: Scope
     ) -> Iterator[tuple[Scope, Value]]:
         """Run the block for each lane that is in range, with the roots computed. Dense accesses move whole packs."""
-        f, axis, lanes = self.f, loop.axis, self.lanes[loop.axis]
+        f, axis, (lanes, kind) = self.f, loop.axis, self.lanes[loop.axis]
         self.compute(roots, scope)
-        left, start = self.stop(loop, scope) - first, self.at_turn([loop], first, scope)
+        left = None if kind == "whole pack" else self.stop(loop, scope) - first
+        start = self.at_turn([loop], first, scope)
         loaded = {
             k: f.buffer(op.detail).read_pack(self.index(op.at, start), lanes, left)
             for k in needed(self.ops, roots, scope.values)
@@ -164,7 +202,7 @@ class Emitter:
             if is_dense(op.at, axis, self.free) and self.free[k].issubset(start.atoms)
         }
         stored = {store: f.buffer(store.buffer).pack(lanes) for store in stores if is_dense(store.at, axis, self.free)}
-        with f.unrolled(lanes) as lane, f.when(lane < left):
+        with f.unrolled(lanes) as lane, nullcontext() if left is None else f.when(lane < left):
             each = self.at_turn([loop], first + lane, scope)
             each.values.update((k, from_memory(f, pack[lane], self.ops[k].dtype)) for k, pack in loaded.items())
             each.outputs = {store: (pack, lane) for store, pack in stored.items()}

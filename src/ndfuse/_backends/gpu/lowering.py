@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from ndfuse._backends.gpu.c import Unit
-from ndfuse._backends.gpu.emit import Emitter
+from ndfuse._backends.gpu.emit import Emitter, Lanes
 from ndfuse._backends.gpu.product import PATCH, ProductTiles
 from ndfuse._backends.gpu.scatter import AtomicSum, LastWriter, OrderedFold
 from ndfuse._backends.gpu.schedules import TILE, Schedule, Teams, TeamScan, Threads, Tiles
@@ -41,7 +41,7 @@ class KernelCode:
 
     kernel: Kernel
     schedule: Schedule
-    lanes: tuple[tuple[Axis, int], ...]
+    lanes: tuple[tuple[Axis, Lanes], ...]
     signature: Signature
     settings: int
 
@@ -61,7 +61,7 @@ class KernelCode:
 class _Choice(NamedTuple):
     schedule: Schedule
     blocks: tuple[int, ...]  # for each entry point, which does not run if it has none
-    lanes: dict[Axis, int]
+    lanes: dict[Axis, Lanes]
     team_rows: frozenset[Axis] | None = None
     settings: tuple[int, ...] = ()
     scratch: tuple[tuple[int, DType], ...] = ()
@@ -83,9 +83,10 @@ def lowered(kernel: Kernel, target: Target, *, in_place: bool) -> Work:
         index_dtype=_index_dtype(kernel, numbers),
         may_alias=in_place,
     )
-    reduced = {op.loops[-1].axis for op in kernel.ops if op.kind == "reduce"}
-    lanes = {axis: tuning.lanes(axis) for axis in reduced} | choice.lanes
-    generic_lanes = tuple(sorted((generic.axes[axis], n) for axis, n in lanes.items() if n > 1))
+    lanes, shared = dict(choice.lanes), [] if choice.team_rows is None else tuning.shared_nests(choice.team_rows)
+    for nest in dict.fromkeys(op.loops for op in kernel.ops if op.kind == "reduce"):
+        lanes |= tuning.shared_lanes(nest) if nest in shared else tuning.packs(nest[-1])
+    generic_lanes = tuple(sorted((generic.axes[axis], x) for axis, x in lanes.items()))
     code = KernelCode(generic.kernel, choice.schedule, generic_lanes, signature, len(choice.settings))
     blocks = dict(zip(code.entries, choice.blocks, strict=True))
     passes = tuple(Pass(entry, blocks[entry]) for entry in choice.order or code.entries if blocks[entry])
@@ -113,8 +114,8 @@ def _index_dtype(kernel: Kernel, numbers: tuple[int, ...]) -> DType:
 
 def _threads(tuning: Tuning, rows: frozenset[Axis]) -> _Choice:
     places, shared, last = _rows_of(tuning, rows)
-    lanes = {loop.axis: tuning.lanes(loop.axis) for loop in last}
-    count = prod(-(-axis.extent // lanes.get(axis, 1)) for axis, _ in shared)
+    lanes = tuning.shared_lanes(shared) if rows == tuning.parallel else tuning.packs(last[0])
+    count = prod(-(-axis.extent // lanes.get(axis, Lanes(1)).turns) for axis, _ in shared)
     return _Choice(Threads(places), (_grid(count, tuning.target),), lanes)
 
 
@@ -140,8 +141,8 @@ def _parallel(tuning: Tuning) -> _Choice:
     team = tuning.row_team(rows)
     if team.size == 1:
         return _threads(tuning, rows)
-    places, shared, last = _rows_of(tuning, rows)
-    lanes = {axis: tuning.lanes(axis) for axis, _ in last if axis not in rows}
+    places, shared, _ = _rows_of(tuning, rows)
+    lanes = tuning.shared_lanes([loop for loop in loops if loop.axis not in rows])
     return _Choice(Teams(places), (team.blocks(turns(shared), tuning.target.threads),), lanes, rows, team)
 
 
@@ -153,7 +154,7 @@ def _product(tuning: Tuning, product: Op) -> _Choice:
     parts, results = -(-turns(product.loops) // length), turns(tuning.kernel.loops)
     settings = (length, *(int(tuning.runs_deep(product, side)) for side in (0, 1)))
     if parts == 1:
-        return _Choice(ProductTiles(tile, is_split=False), (tiles,), {column: PATCH}, settings=settings)
+        return _Choice(ProductTiles(tile, is_split=False), (tiles,), {column: Lanes(PATCH)}, settings=settings)
     blocks, sums = (
         (tiles * parts, _grid(results, tuning.target)),
         (parts * results, dtypes.compute_dtype(product.dtype)),
@@ -179,7 +180,9 @@ def _scan(tuning: Tuning) -> _Choice:
     length = -(-extent // (wanted * step)) * step
     chunks = -(-extent // length)
     blocks = team.blocks(count * (chunks - 1), threads), team.blocks(count * chunks, threads)
-    return _Choice(TeamScan(), blocks, {last.axis: SCAN_LANES}, axes, (*team, length), ((count * chunks, op.dtype),))
+    return _Choice(
+        TeamScan(), blocks, {last.axis: Lanes(SCAN_LANES)}, axes, (*team, length), ((count * chunks, op.dtype),)
+    )
 
 
 def _scatter(tuning: Tuning) -> _Choice:

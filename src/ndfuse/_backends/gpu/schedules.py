@@ -122,7 +122,7 @@ class TeamScan:
 
     def write(self, entry: str, emitter: Emitter) -> None:
         f, (*rows, last), (store,) = emitter.f, emitter.kernel.loops, emitter.kernel.stores
-        op, lanes, totals = emitter.ops[store.value], emitter.lanes[last.axis], f.scratch(0)
+        op, lanes, totals = emitter.ops[store.value], emitter.lanes[last.axis].turns, f.scratch(0)
         size, spacing, length = emitter.settings
         team, count, stop = Team(f, size, spacing), emitter.turns(rows, Scope()), emitter.stop(last, Scope())
         chunk, row = f.divmod(team.number, count)

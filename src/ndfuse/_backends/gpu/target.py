@@ -45,8 +45,15 @@ typedef float f32; typedef double f64; typedef float2 c64; typedef double2 c128;
 #define ATOMIC_ADD_u64 atomicAdd
 #define ATOMIC_MAX atomicMax
 #define ATOMIC_EXCHANGE atomicExch
-INLINE f32 from_half(u16 bits) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
-INLINE u16 to_half(f32 x) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+// The instructions drop the sign of a NaN.
+INLINE f32 from_half(u16 bits) {
+  f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return __uint_as_float(__float_as_uint(x) | (u32)(bits & 0x8000) << 16);
+}
+INLINE u16 to_half(f32 x) {
+  u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits | (u16)(__float_as_uint(x) >> 16 & 0x8000);
+}
 """,
     ("--std=c++17", "--fmad=false", "--prec-div=true", "--prec-sqrt=true", "--ftz=false", "--disable-warnings"),
 )

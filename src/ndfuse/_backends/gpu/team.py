@@ -10,7 +10,7 @@ from ndfuse._core.dtypes import DType
 from ndfuse._ir.builder import Value
 
 # Two levels need few barriers, and none in a loop, which some compilers take seconds over.
-FOLDERS = 16  # members that fold the others' states
+FOLDERS = 16, 1  # members that fold the others' states
 RUN = 17  # values that one member scans; an odd length keeps the members in different banks
 
 
@@ -52,7 +52,7 @@ class Team:
     def folded(self, state: list[Value], merge: Callable[[list[Value], list[Value]], list[Value]]) -> list[Value]:
         """The members' states, merged in a fixed tree of two levels."""
         f, arrays = self.f, self._published(state)
-        for width, stop in ((FOLDERS, self.size), (1, f.min(self.size, FOLDERS))):
+        for width, stop in zip(FOLDERS, [self.size, *(f.min(self.size, n) for n in FOLDERS)], strict=False):
             with f.when(self.member < width), f.count(self.member + width, stop, width) as other:
                 pair = ([array[slot] for array in arrays] for slot in (self._thread, self._slot(other)))
                 for array, x in zip(arrays, merge(*pair), strict=True):

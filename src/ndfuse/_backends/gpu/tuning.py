@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.gpu.c import PACK_BYTES
-from ndfuse._backends.gpu.emit import is_dense
+from ndfuse._backends.gpu.emit import Lanes, is_dense
 from ndfuse._backends.gpu.product import PATCH, Tile
 from ndfuse._backends.gpu.schedules import TILE
 from ndfuse._backends.gpu.target import Target
@@ -25,12 +25,20 @@ WARP = 32  # threads whose accesses are served together
 USUAL_SHARE = 16  # turns for each member of a team
 LEAST_SHARE = 4  # the same, where the device would otherwise be idle
 SPLIT_SHARE = 128  # the same, above which a second launch pays
+WAVES = 2
 MAX_LANES = 8
+SINGLE_LANES = 4  # where accesses are not packed
+MAX_LOADS_UNDER_WAY = 48  # of one thread, each of which takes a register or two
+LARGE = 1 << 20  # turns, from which a kernel gets code that serves fewer sizes
 MAX_PACKED_COST = 480  # of all the lanes, whose code is repeated
 MAX_SLAB = 16  # terms of a product
 SLAB_BYTES = 64  # of one line in a slab
 STAGING_COST = 16  # of bringing an element into shared memory, in multiplications
 LEAST_PART = 256  # terms of a product that repay storing their sum
+
+
+def _cost(ops: Sequence[Op]) -> int:
+    return sum(op.primitive.cost for op in ops if op.primitive)
 
 
 class Tuning:
@@ -39,13 +47,14 @@ class Tuning:
         self.free = free_axes(kernel.ops)
         self.ops = list(zip(kernel.ops, self.free, strict=True))
         self.parallel = frozenset(loop.axis for loop in kernel.loops)
+        self.is_large = turns(kernel.loops) * max([turns(op.loops) for op in kernel.ops], default=1) >= LARGE
 
     # Rows and teams
 
     def _loops(self, axes: frozenset[Axis]) -> tuple[Loop, ...]:
         return tuple(loop for loop in self.kernel.loops if loop.axis in axes)
 
-    def _shared_nests(self, rows: frozenset[Axis]) -> list[tuple[Loop, ...]]:
+    def shared_nests(self, rows: frozenset[Axis]) -> list[tuple[Loop, ...]]:
         return [op.loops for op, free in self.ops if op.loops and free <= rows]
 
     def rows(self) -> frozenset[Axis]:
@@ -60,7 +69,7 @@ class Tuning:
         return min([self.parallel, *options], key=time)
 
     def row_team(self, rows: frozenset[Axis]) -> TeamShape:
-        nests = self._shared_nests(rows)
+        nests = self.shared_nests(rows)
         return self.team(self._loops(rows), [*nests, self._loops(self.parallel - rows)]) if nests else TeamShape(1)
 
     def team(self, rows: tuple[Loop, ...], nests: Sequence[tuple[Loop, ...]]) -> TeamShape:
@@ -85,23 +94,52 @@ class Tuning:
 
     # Packs and tiles
 
-    def lanes(self, axis: Axis) -> int:
-        """How many turns a thread takes at once. It is more than 1 only where every access is dense and aligned."""
-        ops, varying = self.kernel.ops, [op for op, free in self.ops if axis in free]
+    def packs(self, loop: Loop) -> dict[Axis, Lanes]:
+        """A last loop has them only where every access is dense, and aligned unless a lookup moves it."""
+        axis, ops, varying = loop.axis, self.kernel.ops, self._varying(loop.axis)
         accesses = [(op.dtype, op.at) for op in varying if op.kind == "load"]
         accesses += [(ops[store.value].dtype, store.at) for store in self.kernel.stores if axis in self.parallel]
         if not accesses or any(op.loops or op.guards for op in varying):
-            return 1
+            return {}
         lanes = min(PACK_BYTES // max(dtype.itemsize for dtype, _ in accesses), MAX_LANES)
-        cost = sum(op.primitive.cost for op in varying if op.primitive)
 
         def fits(index: Index) -> bool:
             offsets = [factor for atom, factor in index.terms if atom != axis and not isinstance(atom, Lookup)]
             return is_dense(index, axis, self.free) and not any(n % lanes for n in (index.constant, *offsets))
 
-        while lanes > 1 and not (lanes * cost <= MAX_PACKED_COST and all(fits(index) for _, index in accesses)):
+        while lanes > 1 and not (lanes * _cost(varying) <= MAX_PACKED_COST and all(fits(x) for _, x in accesses)):
             lanes //= 2
-        return lanes if axis.extent >= lanes or len(self.parallel) < 2 else 1
+        if lanes == 1 or (axis.extent < lanes and len(self.parallel) > 1):
+            return {}
+        steps = [n for _, index in accesses for atom, n in index.terms if isinstance(atom, Lookup)]
+        steps += [n for stop in loop.stops for n in (stop.constant, *(factor for _, factor in stop.terms))]
+        return {axis: Lanes(lanes, "whole pack" if self.is_large and not any(n % lanes for n in steps) else "pack")}
+
+    def shared_lanes(self, loops: Sequence[Loop]) -> dict[Axis, Lanes]:
+        """For a nest that threads share. In a large kernel, one load at a time would leave memory idle."""
+        if not loops:
+            return {}
+        packs, last = self.packs(loops[-1]), loops[-1].axis
+        # Near rows of a stencil share what they load, and what depends on the column is computed once.
+        axis = next((x.axis for x in reversed(loops[:-1]) if x.axis.extent >= 4 * SINGLE_LANES), last)
+        varying, lanes = self._varying(axis), SINGLE_LANES
+        loads = [op for op in varying if op.kind == "load"]
+        while lanes > 1 and (lanes * _cost(varying) > MAX_PACKED_COST or lanes * len(loads) > MAX_LOADS_UNDER_WAY):
+            lanes //= 2
+        packed = packs[last].turns if packs else 1
+        is_wide = packed * max([op.dtype.itemsize for op in loads], default=0) >= PACK_BYTES
+        if (
+            not self.is_large
+            or is_wide
+            or lanes <= packed
+            or axis.extent < 4 * lanes
+            or any(op.loops for op in varying)
+        ):
+            return packs
+        return {axis: Lanes(lanes, "near" if axis != last and last.extent >= WARP else "far")}
+
+    def _varying(self, axis: Axis) -> list[Op]:
+        return [op for op, free in self.ops if axis in free]
 
     def transposition(self) -> tuple[int, tuple[int, ...]] | None:
         """An outer loop along which some loads are dense while the last loop strides, and those loads."""
@@ -170,7 +208,7 @@ class Tuning:
         (outer, stops), size = loops[0], self.team(self.kernel.loops, [loops]).size
         if len(stops) > 1 or results * size >= BUSY or turns(loops) <= size * SPLIT_SHARE:  # two stops: a block
             return None
-        parts = min(-(-2 * BUSY // (results * size)), turns(loops) // (size * USUAL_SHARE))
+        parts = min(-(-WAVES * BUSY // (results * size)), turns(loops) // (size * USUAL_SHARE))
         grain = 1 if len(loops) > 1 else WARP  # so that blocks stay aligned
         block = -(-outer.extent // (parts * grain)) * grain
         return block if block < outer.extent else None

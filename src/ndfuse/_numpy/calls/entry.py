@@ -100,7 +100,7 @@ def entered(function: F, reference: Callable[..., Any] | None, name: str, *, is_
             args, kwargs = map_nested(as_element, (tuple(map(without_mask, args)), kwargs))
             return entry(*args, **kwargs)
         except ForeignDTypeError:
-            if reference is None:
+            if reference is None or kwargs.get("device") not in (None, "cpu"):  # NumPy has no other
                 raise
         except TypeError:
             if "like" not in kwargs:

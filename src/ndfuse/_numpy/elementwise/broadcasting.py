@@ -57,11 +57,18 @@ def common_dtype(operands: Sequence[Operand]) -> DType:
     return promote([x.dtype if isinstance(x, Array) else x.__class__(0) for x in as_promoted(operands)])
 
 
-def wrapped(x: Operand, dtype: DType) -> Operand:
-    """A Python integer that does not fit wraps around before NumPy 2.5, and from then on raises, as in a ufunc."""
+def _concatenated(zero: Any, number: int) -> Any:
+    return np.concatenate([zero, number], axis=None)[1]
+
+
+def wrapped(x: Operand, dtype: DType, join: Callable[[Any, int], Any] = _concatenated) -> Operand:
+    """A Python integer as NumPy would `join` it to an array. That differs between functions, and between versions.
+
+    One that does not fit either wraps around, or stays as it is, and so raises later.
+    """
     if isinstance(x, int) and dtypes.is_integer(dtype):
         with suppress(OverflowError):
-            return int(np.where(True, int(x), np.zeros((), dtype)))
+            return int(join(np.zeros((), dtype), int(x)))
     return x
 
 

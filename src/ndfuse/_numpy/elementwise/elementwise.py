@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -281,6 +282,6 @@ def where(condition: Any, x: Any = _OMITTED, y: Any = _OMITTED, /) -> Any:
         raise ArgumentError("where: give both x and y, or neither")
     choices = weak_or_array(x), weak_or_array(y)
     dtype = common_dtype(choices)
-    operands = (operand(condition), *(wrapped(choice, dtype) for choice in choices))
+    operands = (operand(condition), *(wrapped(choice, dtype, partial(np.where, False)) for choice in choices))
     chosen = elementwise(lambda *inputs: bind(comparison.WHERE, inputs), operands, (BOOL, dtype, dtype), "where")
     return asarray(chosen)
