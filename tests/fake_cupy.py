@@ -304,9 +304,6 @@ class ndarray:
         is_fit = dtype == self.dtype and self.view().flags.c_contiguous
         return self if is_fit and not copy else array(self.view().astype(dtype, order))
 
-    def copy(self):
-        return array(self.view().copy())
-
     def reshape(self, shape):
         return ndarray(shape, self.dtype, self.data)
 

@@ -220,8 +220,12 @@ class GpuBackend(ABC):
                 queue(self.on_device(self.bound(blocks, buffers)))
         queue(self.on_device(self.bound(kernel, buffers)))
 
-    def bound(self, kernel: Kernel, buffers: Sequence[DeviceBuffer] | Mapping[int, DeviceBuffer]) -> list[Call]:
-        """The calls that launch a kernel without scalars or scratch memory."""
+    def compiled(self, kernel: Kernel) -> tuple[GpuLaunch, Any]:
+        """The launch and code of a kernel that is no task of a plan."""
         launch = GpuLaunch(self, lowered(kernel, self.target, in_place=False))
-        code = self._code_for(self, launch.source)
+        return launch, self._code_for(self, launch.source)
+
+    def bound(self, kernel: Kernel, buffers: Sequence[DeviceBuffer] | Mapping[int, DeviceBuffer]) -> list[Call]:
+        """The calls that launch such a kernel, which has no scalars or scratch memory. They keep its code loaded."""
+        launch, code = self.compiled(kernel)
         return [*launch.bind(code, [buffers[k] for k in launch.buffers], ()), partial(id, code)]

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
-from math import prod
 from typing import Any
 
 import cupy
@@ -16,7 +15,7 @@ from cupy.cuda import driver, nvrtc, runtime
 
 from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.gpu.backend import GpuBackend
-from ndfuse._backends.gpu.cuda_gemm import DATA_TYPES, ProductLaunch, as_matrices, fits_cublas, new_handle
+from ndfuse._backends.gpu.cuda_gemm import DATA_TYPES, ProductLaunch, extents_of, fits_cublas, new_handle
 from ndfuse._backends.gpu.cuda_libraries import library_results
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._backends.gpu.target import CUDA, Target
@@ -24,7 +23,7 @@ from ndfuse._backends.gpu.work import Pass
 from ndfuse._backends.queueing import Call, queue
 from ndfuse._compiler.plan import ProductForm
 from ndfuse._compiler.tasks import Task
-from ndfuse._core.dtypes import BFLOAT16, FLOAT16, UINT8, UINT16, DType, HostArray
+from ndfuse._core.dtypes import BFLOAT16, FLOAT16, UINT8, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DeviceError
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.system import RLock
@@ -280,45 +279,18 @@ class CudaBackend(GpuBackend):
     def cublas_handle(self) -> Any:
         return self._cublas_handles[self._binding.is_for_graph]
 
-    def _product_launch(
-        self, buffers: tuple[int, ...], layouts: Sequence[Layout], dtype: DType, result_dtype: DType
-    ) -> ProductLaunch | None:
-        (*batch, rows, depth), columns = layouts[0].shape, layouts[1].shape[-1]
-        extents, a, b = (prod(batch), rows, depth, columns), *map(as_matrices, layouts)
-        if a and b and fits_cublas(*extents) and self._has_gemm(dtype):
-            return ProductLaunch(self, buffers, (a, b), extents, (dtype, result_dtype))
-        return None
-
     def library_launch(self, primitive: Primitive, task: Task, specs: Sequence[Spec]) -> ProductLaunch | None:
         if primitive is not MATMUL:
             return None
         (a, _), (b, _), (result,) = *task.operands, task.writes
-        layouts = [contiguous(specs[k].shape) if view is None else view for k, view in task.operands]
-        return self._product_launch((a, b, result), layouts, specs[a].dtype, specs[result].dtype)
-
-    def _product_of_copies(self, operands: Sequence[LibraryOperand], wide: DType | None = None) -> DeviceBuffer | None:
-        """None, if it is no product for cuBLAS. The result has the dtype `wide`, or the operands'."""
-        buffers, views = (
-            [x for x, _ in operands],
-            [contiguous(x.shape) if view is None else view for x, view in operands],
-        )
-        layouts, dtype = [x if as_matrices(x) else contiguous(x.shape) for x in views], buffers[0].dtype
-        launch = self._product_launch((0, 1, 2), layouts, dtype, dtype if wide is None else wide)
-        if launch is None:
+        first, second = (contiguous(specs[k].shape) if view is None else view for k, view in task.operands)
+        if not (self._has_gemm(specs[a].dtype) and fits_cublas(*extents_of(first, second))):
             return None
-        for k in (k for k in (0, 1) if layouts[k] is not views[k]):
-            with self.current():  # CuPy needs no bfloat16 to copy its bits
-                copy = self.as_cupy(buffers[k], views[k], UINT16 if dtype == BFLOAT16 else dtype).copy()
-            buffers[k] = DeviceBuffer(self, copy.data, copy.shape, dtype)
-        result = self.allocate((*views[0].shape[:-1], views[1].shape[-1]), dtype if wide is None else wide)
-        queue(self.on_device(launch.bind(None, [*buffers, result], ())))
-        return result
+        return ProductLaunch(self, (a, b, result), (first, second), specs[a].dtype, specs[result].dtype)
 
     def call_library(
         self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
     ) -> Sequence[DeviceBuffer] | None:
-        if primitive is MATMUL and (product := self._product_of_copies(operands, *params)):
-            return [product]
         with self.current():
             arrays = [self.as_cupy(x, contiguous(x.shape) if view is None else view, x.dtype) for x, view in operands]
             results = library_results(primitive, arrays, params)

@@ -17,10 +17,13 @@ import numpy as np
 
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._backends.queueing import Call
+from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, DType, compute_dtype
 from ndfuse._core.errors import DeviceError
-from ndfuse._core.layout import Layout
+from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.settings import config
+from ndfuse._ir.index import Axis, of, ravel
+from ndfuse._ir.primitive import Spec
 
 # The numbers of cuBLAS's enumerations.
 DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, COMPLEX64: 4, COMPLEX128: 5, BFLOAT16: 14}
@@ -99,39 +102,54 @@ def as_matrices(layout: Layout) -> Matrices | None:
     return None
 
 
+def extents_of(a: Layout, b: Layout) -> tuple[int, int, int, int]:
+    """A product's matrices, rows, terms and columns."""
+    return prod(a.shape[:-2]), a.shape[-2], a.shape[-1], b.shape[-1]
+
+
+def _dense_copy(layout: Layout, dtype: DType) -> Kernel:
+    """From buffer 0 to buffer 1."""
+    axes = {Axis(k, n): step for k, (n, step) in enumerate(zip(layout.shape, layout.strides, strict=True)) if n > 1}
+    counters, dense = tuple(map(of, axes)), contiguous(tuple(axis.extent for axis in axes))
+    load = Op("load", dtype, detail=0, at=ravel(counters, tuple(axes.values())).plus(layout.offset))
+    return Kernel(tuple(map(loop_over, axes)), (load,), (Store(1, ravel(counters, dense.strides), 0),))
+
+
 class ProductLaunch:
     """`a @ b` into dense memory, with halves summed in float32. The `buffers` are those of `a`, `b` and the result.
 
-    `extents` are the matrices, rows, terms and columns. The result's dtype is the operands', or float32.
+    The result's dtype is the operands', or float32. An operand that cuBLAS cannot step through is copied to `scratch`.
     """
 
-    scalars = scratch = ()
+    scalars = ()
     can_be_captured = True
 
     def __init__(
-        self,
-        backend: Any,
-        buffers: tuple[int, ...],
-        operands: tuple[Matrices, Matrices],
-        extents: tuple[int, int, int, int],
-        dtypes: tuple[DType, DType],
+        self, backend: Any, buffers: tuple[int, ...], layouts: tuple[Layout, Layout], dtype: DType, result_dtype: DType
     ) -> None:
-        self.backend, self.buffers, self._operands, self._extents = backend, buffers, operands, extents
-        self._dtype, self._result_kind = dtypes[0], DATA_TYPES[dtypes[1]]
+        self.backend, self.buffers, self._extents = backend, buffers, extents_of(*layouts)
+        copied = [side for side in (0, 1) if as_matrices(layouts[side]) is None]
+        self.scratch = [Spec(layouts[side].shape, dtype) for side in copied]
+        self._copies = {side: backend.compiled(_dense_copy(layouts[side], dtype)) for side in copied}
+        self._operands: list[Any] = [as_matrices(x) or as_matrices(contiguous(x.shape)) for x in layouts]
+        self._dtype, self._result_kind = dtype, DATA_TYPES[result_dtype]
         self._one = _ONE_AND_ZERO[self._dtype].ctypes.data
         self._zero = self._one + _ONE_AND_ZERO[self._dtype].itemsize
         self._compute = _COMPUTE_64F if self._dtype in (FLOAT64, COMPLEX128) else _COMPUTE_32F
 
     def bind(self, code: None, buffers: Sequence[DeviceBuffer], scalars: Sequence[Any]) -> list[Call]:
         (a, b), (count, rows, depth, columns), dtype = self._operands, self._extents, self._dtype
-        kind, width = DATA_TYPES[dtype], dtype.itemsize
+        kind, width, sources, calls = DATA_TYPES[dtype], dtype.itemsize, list(buffers[:2]), []
+        for (side, (launch, copying)), copy in zip(self._copies.items(), buffers[3:], strict=True):
+            calls += launch.bind(copying, [sources[side], copy], ())
+            sources[side] = copy
         # cuBLAS takes matrices by columns, so it sees each transposed, and multiplies them in the other order.
         arguments = (
             *(self.backend.cublas_handle, b.is_transposed, a.is_transposed, columns, rows, depth, self._one),
-            *(buffers[1].handle.ptr + b.offset * width, kind, b.leading, b.batch_stride),
-            *(buffers[0].handle.ptr + a.offset * width, kind, a.leading, a.batch_stride),
+            *(sources[1].handle.ptr + b.offset * width, kind, b.leading, b.batch_stride),
+            *(sources[0].handle.ptr + a.offset * width, kind, a.leading, a.batch_stride),
             *(self._zero, buffers[2].handle.ptr, self._result_kind, columns, rows * columns, count),
             _COMPUTE_32F_FAST_TF32 if dtype is FLOAT32 and config.tf32 else self._compute,
             _DEFAULT_ALGORITHM,
         )
-        return [map(_check, starmap(cublas().cublasGemmStridedBatchedEx, (arguments,))).__next__]
+        return [*calls, map(_check, starmap(cublas().cublasGemmStridedBatchedEx, (arguments,))).__next__]
