@@ -275,15 +275,16 @@ class Function:
         stream.queue(lambda: self._run(tuple(np.multiply(grid, block)), block, values))
 
     def _run(self, threads, block, values):
+        # Arguments may lie in one block, so only the bytes that the kernel changes are copied back.
         blocks = {x: _block_at(x) for x in values if isinstance(x, int)}
-        hosts = {x.ptr: _bytes_at(x.ptr, x.size) for x in blocks.values()}
-        buffers = {x: cl.Buffer(_queue().context, cl.mem_flags.COPY_HOST_PTR, hostbuf=hosts[x]) for x in hosts}
-        parts = {x: buffers[block.ptr][x - block.ptr :] for x, block in blocks.items()}
+        before = {x: _bytes_at(x, block.ptr + block.size - x).copy() for x, block in blocks.items()}
+        buffers = {x: cl.Buffer(_queue().context, cl.mem_flags.COPY_HOST_PTR, hostbuf=before[x]) for x in before}
         for k, x in enumerate(values):
-            self.kernel.set_arg(k, parts.get(x, x))
+            self.kernel.set_arg(k, buffers.get(x, x))
         cl.enqueue_nd_range_kernel(_queue(), self.kernel, threads, block)
         for x, buffer in buffers.items():
-            cl.enqueue_copy(_queue(), hosts[x], buffer)
+            cl.enqueue_copy(_queue(), after := np.empty_like(before[x]), buffer)
+            np.copyto(_bytes_at(x, after.size), after, where=after != before[x])
 
 
 class ndarray:

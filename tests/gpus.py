@@ -2,11 +2,13 @@
 
 import sys
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 
 import pytest
 
 import ndfuse as nf
+from ndfuse._backends.gpu.target import Target
 from ndfuse._core import devices
 from ndfuse._runtime.backends import backend_for, kernel_code
 from ndfuse._runtime.executable import executable_for
@@ -32,6 +34,8 @@ def opened(backend):
 
             for name, module in fake_cupy.MODULES.items():
                 patch.setitem(sys.modules, name, module)
+            # The fake runs its kernels on OpenCL.
+            patch.setattr(import_module("ndfuse._backends.gpu.cuda"), "Target", partial(Target, has_shuffles=False))
             patch.setattr(import_module("ndfuse._backends.gpu.cuda_gemm"), "cublas", lambda: fake_cupy.CUBLAS)
         try:
             with nf.config.override(device="cpu"):

@@ -14,6 +14,8 @@ from gpus import has_backend, opened
 from oracle import assert_same
 
 import ndfuse as nf
+from ndfuse._ir.operation import CALL
+from ndfuse._transforms.compile.on_device import DeviceCall
 
 DATA = np.arange(12.0) - 4
 
@@ -275,6 +277,71 @@ def test_compiled_function_replays_with_live_state(gpu, x):
     assert_on(gpu, step(-sums), np.zeros(4))
 
 
+def test_a_repeated_call_is_remembered_for_each_device(gpu, any_mode):
+    def program(xp, a):
+        a[1:] += xp.roll(a, 1)[1:] * 2
+        return a % 7, xp.zeros_like(a) + 1.5, a.max()
+
+    for turn in range(12):
+        for device in (gpu, "cpu"):
+            data = np.arange(12.0) + turn
+            results = program(nf, nf.asarray(data, device=device))
+            assert [x.device for x in results] == [device] * 3
+            if device is gpu and turn > 8:
+                assert results[1]._cell.node.primitive is CALL
+            assert_same(results, program(np, data))
+
+
+def test_a_repeated_call_that_spans_devices_is_never_remembered(gpu, x, any_mode):
+    for turn in range(12):
+        host = nf.asarray(np.arange(50_000.0) + turn)
+        with pytest.raises(ValueError, match="device"):
+            x + host[:12]
+        assert_same(
+            (x * host.max()).to_device("cpu") + host[:12], np.asarray(x) * (49_999 + turn) + np.arange(12) + turn
+        )
+        assert host.to_device(str(gpu)).device is gpu
+
+
+def test_a_warm_replay_takes_batches_and_pending_arguments_and_writes(gpu, monkeypatch):
+    table, total = nf.asarray(np.arange(60.0).reshape(20, 3), device=gpu), nf.zeros(3, device=gpu)
+
+    @nf.compile
+    def step(batch, count, rate):
+        total[...] += batch.sum(0) * rate
+        count += 1
+        return batch * 2, batch.max()
+
+    count, want = nf.zeros(2, device=gpu), np.zeros(3)
+    for turn in range(12):
+        if turn == 5:
+            monkeypatch.setattr(DeviceCall, "locate", None)  # which only a call that must be keyed needs
+        rows = np.arange(60.0).reshape(20, 3)[turn : turn + 4] + turn % 2
+        earlier, alias = total + 0, count[:]
+        doubled, most = step(table[turn : turn + 4] + 1 if turn % 2 else table[turn : turn + 4], count, float(turn))
+        assert doubled.device is gpu and type(most) is type(table.max())
+        assert_same((doubled, most, earlier, alias), (rows * 2, rows.max(), want, np.full(2, turn + 1.0)))
+        want = want + rows.sum(0) * turn
+    assert_same(total, want)
+
+
+def test_a_warm_replay_notices_arguments_that_are_not_like_the_last(gpu):
+    def update(a, b):
+        a += b
+        return a[0] * b
+
+    def calls(xp, f, new):
+        for _ in range(4):
+            yield f(new(np.ones(4)), new(np.arange(4.0)))
+        a = new(np.arange(8.0))
+        yield f(a[:4], a[2:6]), f(a[4:], new(np.ones(4))), f(new(np.ones(4)), a[::2]), a
+        b = new(np.arange(4.0))
+        yield f(b, b[:]), f(b, b), f(b, np.ones(4)), f(b, new(np.ones(4, "f4"))), b
+
+    got = list(calls(nf, nf.compile(update), lambda x: nf.asarray(x, device=gpu)))
+    assert_same(got, list(calls(np, update, np.array)))
+
+
 def test_compiled_function_has_a_trace_for_each_device_and_answer(gpu, x):
     @nf.compile
     def doubled_if_first_is_zero(v):
@@ -448,6 +515,11 @@ SCALE = nf.kernel(
 
 def scaled(x, scale):
     return SCALE(x, scale, np.int32(x.size), outputs=[x, (x.size, nf.int32)], block=8)
+
+
+def test_text_cannot_be_sent_to_a_gpu(gpu):
+    with pytest.raises(nf.Error, match="dtype"):
+        nf.asarray(["a", "b"], device=gpu)
 
 
 def test_kernel_runs_a_users_code_on_any_view(device):

@@ -364,6 +364,64 @@ def test_graphs_with_scratch_memory_are_captured_a_few_times_and_then_replayed(g
     assert not captures
 
 
+def test_a_loop_with_no_decorator_becomes_a_graph_with_its_products(gpu, fake):
+    def step(xp, x, w):
+        return xp.maximum(x @ w - 1, 0) @ w.T % 5
+
+    x, w = np.arange(81.0).reshape(9, 9) % 3, np.arange(81.0).reshape(9, 9) % 4
+    ours = nf.asarray(x, device=gpu), nf.asarray(w, device=gpu)
+    for _ in range(8):
+        fake.calls.clear()
+        assert_same(step(nf, *ours), step(np, x, w))
+    assert fake.calls == ["graph", "gemm", "gemm"]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, nf.compile], ids=["plain", "compile"])
+def test_a_graph_is_not_replayed_with_other_numbers(gpu, transform):
+    @transform
+    def step(x, number):
+        return (y := x * number) - y.max(), y.min()
+
+    x = nf.asarray(DATA + 1, device=gpu)
+    for number in [2.0] * 6 + [3.0, 0.0, 0.0, 0.0, -0.0, 2.0]:
+        (got, least), want = step(x, number), (DATA + 1) * number
+        assert_same((got, nf.signbit(least)), (want - want.max(), np.signbit(want.min())))
+
+
+def test_addresses_that_come_back_too_seldom_are_not_captured_again_and_again(gpu, monkeypatch):
+    accelerator, captures = accelerator_for(gpu), []
+    capture = accelerator.capture
+    monkeypatch.setattr(accelerator, "capture", lambda bind: captures.append(True) or capture(bind))
+    compiled = nf.compile(lambda x: ((y := x.cumsum()) + y[::-1]).cumsum())
+    batches = [nf.asarray(DATA + k, device=gpu) for k in range(20)]
+    for x in batches * 6:
+        nf.eval(compiled(x))
+    assert 8 <= len(captures) <= 24
+
+
+@pytest.mark.parametrize(("width", "length", "reverse"), [(8, 5, False), (3, 4, True), (8, 1, True)])
+def test_all_turns_of_a_scan_are_in_one_graph(gpu, cupy, rng, width, length, reverse):
+    def turn(w, carry, x):
+        state = (carry[0] @ w + x) % 7
+        return (state, carry[0]), (state.sum(), state + carry[1], x)
+
+    def scanned(first, xs, w):
+        (state, _), (sums, rows, _) = nf.scan(partial(turn, w.T), (first, first[::-1]), xs[::-1], reverse=reverse)
+        return state, sums, rows
+
+    compiled, calls = nf.compile(scanned), sys.modules["fake_cupy"].state.calls if cupy.__version__ == "fake" else []
+    for _ in range(10):
+        first, xs, w = (rng.integers(5, size=n).astype("f4") for n in ((9, width), (length, 9, width), (width, width)))
+        carry, results = (first, first[::-1]), {}
+        for k in range(length)[:: -1 if reverse else 1]:
+            carry, results[k] = turn(w.T, carry, xs[::-1][k])
+        calls.clear()
+        got = compiled(*(nf.asarray(x, device=gpu) for x in (first, xs, w)))
+        assert_same(got, (carry[0], *(np.stack([results[k][n] for k in range(length)]) for n in (0, 1))))
+        del got
+    assert cupy.__version__ != "fake" or (calls.count("graph"), calls.count("launch")) == (1, 0)
+
+
 def test_a_crowded_kernel_keeps_its_arguments_when_it_is_repeated(gpu, no_garbage):
     def program(*parts):
         total = sum(part[k : k + 3] * (k + 0.5) for k, part in enumerate(parts))

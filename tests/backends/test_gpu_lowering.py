@@ -179,7 +179,7 @@ def test_rows_and_columns_of_any_length(launches, rng):
 
 def test_neighbouring_threads_take_neighbouring_columns(launches):
     agree(lambda xp, x: x.sum(0), whole((900, 70), "complex64"))
-    assert launches[0].work.numbers[-1] >= 32  # the spacing of a team's members
+    assert launches[0].work.numbers[-1] >= 8  # the spacing of a team's members, which fills a sector
 
 
 def test_reductions_over_several_axes_share_a_kernel(launches):

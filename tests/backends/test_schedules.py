@@ -128,6 +128,7 @@ LARGE_CASES = {
     "odd rows": ("far", lambda xp, x: x - x.sum(1, keepdims=True), whole(7, 301)),
     "columns": ("far", lambda xp, x: x.sum(0), whole(203, 35)),
     "split columns": ("far", lambda xp, x: x.max(0), whole(9003, 3, dtype="int8", below=100)),
+    "a narrow table": ("far", lambda xp, x: x.sum(0), whole(1003, 50)),
     "a region": ("near", lambda xp, x: x[1:, 1:].sum(), whole(34, 38)),
 }
 

@@ -17,6 +17,25 @@ def well_conditioned(rng, shape, dtype="float64"):
     return normal(rng, shape, dtype) + 8 * np.roll(np.eye(*shape[-2:], dtype=dtype), 1, 0)
 
 
+def is_from_cusolver():
+    """Its vectors may differ from LAPACK's by a factor of size 1, and those of a null space by a rotation."""
+    return nf.config.device.backend == "cuda"
+
+
+def eigenpairs(result):
+    values, vectors = result
+    return (
+        (values, abs(vectors), (vectors * values[..., None, :]) @ vectors.mT.conj()) if is_from_cusolver() else result
+    )
+
+
+def singular_triples(result):
+    u, values, vh = result
+    left, right = u[..., : values.shape[-1]], vh[..., : values.shape[-1], :]
+    unique = values, abs(left), abs(right), (left * values[..., None, :]) @ right, u.mT.conj() @ u, vh @ vh.mT.conj()
+    return unique if is_from_cusolver() else result
+
+
 def test_it_has_all_of_numpy():
     assert set(np.linalg.__all__) <= set(nf.linalg.__all__)
     assert nf.linalg.LinAlgError is np.linalg.LinAlgError
@@ -32,7 +51,7 @@ def test_square_factorizations_and_solvers(any_mode, rng, shape, dtype):
         return (
             (la.inv(a), la.det(a), la.slogdet(a), la.solve(a, positive), la.solve(a, xp.ones(shape[-1], dtype))),
             (la.cholesky(positive), la.cholesky(xp.triu(positive), upper=True)),
-            (la.eigh(a), la.eigh(a, "U"), la.eigvalsh(a)),
+            (eigenpairs(la.eigh(a)), eigenpairs(la.eigh(a, "U")), la.eigvalsh(a)),
             [la.matrix_power(a, n) for n in (0, 1, 5, -2)],
         )
 
@@ -48,7 +67,8 @@ def test_rectangular_factorizations(any_mode, rng, shape, dtype):
         la = xp.linalg
         return (
             [la.qr(a, mode) for mode in ("reduced", "complete", "r", "raw")],
-            (la.svd(a), la.svd(a, full_matrices=False), la.svd(a, compute_uv=False), la.svdvals(a)),
+            [singular_triples(la.svd(a, full_matrices=is_full)) for is_full in (True, False)],
+            (la.svd(a, compute_uv=False), la.svdvals(a)),
             (la.pinv(a), la.matrix_rank(a) if a.size or xp is nf else np.intp(0)),  # NumPy 2.3 raises if empty
         )
 
@@ -72,7 +92,7 @@ def test_tolerances_and_hermitian_options(rng):
     def program(xp, a):
         la = xp.linalg
         return (
-            (la.svd(a, hermitian=True), la.svd(a, compute_uv=False, hermitian=True)),
+            (singular_triples(la.svd(a, hermitian=True)), la.svd(a, compute_uv=False, hermitian=True)),
             (la.pinv(a, 0.1), la.pinv(a, rtol=None), la.pinv(a, rtol=0.3, hermitian=True)),
             (la.matrix_rank(a), la.matrix_rank(a, 1.5), la.matrix_rank(a, rtol=0.6, hermitian=True)),
             la.matrix_rank(xp.stack([a, a]), rtol=xp.asarray([0.1, 0.6])),

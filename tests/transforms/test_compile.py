@@ -943,7 +943,7 @@ def test_a_changing_number_as_a_key_of_the_result(any_mode):
         (nf.zeros, lambda state, x: x + state),
         (nf.zeros, lambda state, x: state.fill(5)),
         (nf.zeros, lambda state, x: state.copy()),
-        (np.zeros, lambda state, x: x + state),
+        pytest.param(np.zeros, lambda state, x: x + state, marks=pytest.mark.cpu_only),
     ],
 )
 def test_strict_raises_if_a_callback_writes_an_array_that_the_function_goes_on_to_use(zeros, rest, length):

@@ -269,7 +269,7 @@ def iterator(decorate):
     yield thrice(decorate(lambda x: x * next(numbers)))
 
 
-@scenario(traces=1)
+@scenario(traces=1 if nf.config.device == "cpu" else 2)  # a GPU has a copy of it
 def captured_numpy_array(decorate):
     table = np.zeros(3)
     f = decorate(lambda x: x + table)

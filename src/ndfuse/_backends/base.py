@@ -39,7 +39,7 @@ class Launch(Protocol):
 
     Off the CPU it also has `bind(code, buffers, scalars)`, which gives the calls that queue it, each to be made once.
     The buffers are followed by one for each spec of its `scratch`. If it `can_be_captured`, a graph of those calls
-    needs no other memory.
+    needs no other memory. One that `is_loop` has enough calls for a graph of its own.
     """
 
     @property

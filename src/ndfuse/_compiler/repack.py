@@ -5,7 +5,8 @@ from __future__ import annotations
 from math import inf, prod
 
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
-from ndfuse._core.layout import contiguous
+from ndfuse._core.dtypes import DType
+from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.varying import typical
 from ndfuse._ir.index import Axis, of, ravel
 
@@ -51,3 +52,11 @@ def _pitch(row: int, itemsize: int) -> int:
     """Long rows are an odd number of cache lines apart, so that those of a column do not compete for a few sets."""
     lines = -(-row * itemsize // LINE)
     return (lines | 1) * LINE // itemsize if lines > 2 else row
+
+
+def dense_copy(layout: Layout, dtype: DType) -> Kernel:
+    """The kernel that stores a view of buffer 0 in buffer 1."""
+    axes = {Axis(k, n): step for k, (n, step) in enumerate(zip(layout.shape, layout.strides, strict=True)) if n > 1}
+    counters, dense = tuple(map(of, axes)), contiguous(tuple(axis.extent for axis in axes))
+    load = Op("load", dtype, detail=0, at=ravel(counters, tuple(axes.values()), layout.offset))
+    return Kernel(tuple(map(loop_over, axes)), (load,), (Store(1, ravel(counters, dense.strides), 0),))

@@ -6,7 +6,7 @@ and nothing is copied into or out of them.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from operator import is_
@@ -43,7 +43,7 @@ class CapturedLaunches(Launches):
             list(accumulate((-(-x.nbytes // ALIGNMENT) * ALIGNMENT for x in launch.scratch), initial=self.arena.size))
             for launch, _ in self.launches
         ]
-        self._block_shape = (max((starts[-1] for starts in self._scratch_starts), default=0),)
+        self.block_shape = (max((starts[-1] for starts in self._scratch_starts), default=0),)
         self._last_scalars: tuple[list[Any], bytes] = [self] * len(self._scalars), b""
         self._graphs: dict[Any, list[Call]] = {}
         self._seen: set[Any] = set()
@@ -51,7 +51,7 @@ class CapturedLaunches(Launches):
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         allocate = self.backend.allocate
-        block = allocate(self._block_shape, UINT8)
+        block = allocate(self.block_shape, UINT8)
         for k, shape, dtype in self.fresh:
             buffers[k] = allocate(shape, dtype)
         for k, source in self.inherited:
@@ -59,7 +59,7 @@ class CapturedLaunches(Launches):
         key = block.handle.ptr, *[buffers[k].handle.ptr for k in self._outside], self._bits(numbers), config.tf32
         graph = self._graphs.get(key)
         self._captures_left = min(self._captures_left + (MISS if graph is None else HIT), MAX_GRAPHS)
-        calls = self._new_calls(block, buffers, numbers, key) if graph is None else graph
+        calls = self._new_calls(partial(self.bind, block, buffers, numbers), key) if graph is None else graph
         queue([*self.backend.on_device(calls), partial(finished.extend, self._marks)])
         for k in self.released:
             del buffers[k]
@@ -72,17 +72,17 @@ class CapturedLaunches(Launches):
             self._last_scalars = values, bits
         return bits
 
-    def _new_calls(self, block: Any, buffers: dict[int, Any], numbers: Mapping[int, Any], key: Any) -> list[Call]:
+    def bind(self, block: Any, buffers: Mapping[int, Any], numbers: Mapping[int, Any]) -> list[Call]:
+        """The calls of all its launches. The `buffers` have all that is not in the block."""
         part = partial(self.backend.part_of, block)
-        memory = buffers | {k: part(start, self._specs[k]) for k, start in self.arena.offsets.items()}
+        memory = {**buffers, **{k: part(start, self._specs[k]) for k, start in self.arena.offsets.items()}}
+        calls = []
+        for (launch, code), starts in zip(self.launches, self._scratch_starts, strict=True):
+            given = [*(memory[self.homes.get(k, k)] for k in launch.buffers), *map(part, starts, launch.scratch)]
+            calls += launch.bind(code, given, [numbers[k] for k in launch.scalars])
+        return calls
 
-        def bound() -> list[Call]:
-            calls = []
-            for (launch, code), starts in zip(self.launches, self._scratch_starts, strict=True):
-                given = [*(memory[self.homes.get(k, k)] for k in launch.buffers), *map(part, starts, launch.scratch)]
-                calls += launch.bind(code, given, [numbers[k] for k in launch.scalars])
-            return calls
-
+    def _new_calls(self, bound: Callable[[], list[Call]], key: Any) -> list[Call]:
         with QUEUEING:
             if key not in self._seen or self._captures_left < 1:
                 self._seen = {key, *(self._seen if len(self._seen) < MAX_SEEN else ())}

@@ -10,7 +10,7 @@ from ndfuse._core.mode import changed_mode
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import evaluated, keeper
 from ndfuse._ir.node import Node
-from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitive import Library, Primitive
 from ndfuse._ir.primitives.conversion import REINTERPRET
 from ndfuse._ir.primitives.movement import CONCAT_MANY
 from ndfuse._runtime.evaluate import evaluate
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ndfuse._runtime.accelerators.base import Accelerator
 
 DEVICE_FORMS: dict[Library, Callable[..., Sequence[Any]]] = {}
+# Each takes a device that can capture, and a task with its program and specs. It gives the task's launch, or None.
+LAUNCH_FORMS: dict[Primitive, Callable[..., Any]] = {}
 
 
 def device_form(primitive: Library) -> Callable[[Callable[..., Sequence[Any]]], Callable[..., Sequence[Any]]]:

@@ -24,6 +24,7 @@ from ndfuse._runtime.patterns import MAX_RATIO, Family, Fitted, runs_per_own_pla
 if TYPE_CHECKING:
     from ndfuse._backends.base import Backend, Launch
     from ndfuse._runtime import captured, planning
+    from ndfuse._runtime.captured import CapturedLaunches
 else:
     captured, planning = LazyModule("ndfuse._runtime.captured"), LazyModule("ndfuse._runtime.planning")
 
@@ -101,7 +102,7 @@ class Executable:
     def _step_without_kernel(self, task: Task) -> Step:
         if task.call is not None and self.backend is not HOST:
             device: Any = self.backend
-            if launch := device.library_launch(self.program[task.call].primitive, task, self.plan.specs):
+            if launch := device.library_launch(self.program, task, self.plan.specs):
                 return Step(replace(task, call=None), launch, None, ())
         return Step(task, None, None, ())
 
@@ -135,9 +136,14 @@ class Executable:
             return LibraryCall(self.backend, self.program, steps[0].task)
         if self.backend is HOST:
             return HostLaunches(self.plan, steps)
-        if len(steps) > 1:
+        if len(steps) > 1 or (steps[0].launch and steps[0].launch.is_loop):
             return captured.CapturedLaunches(self.backend, self.plan, steps)
         return DeviceLaunch(self.backend, self.plan, *steps)
+
+    def as_one_graph(self) -> CapturedLaunches | None:
+        """All of the plan as one command on CUDA, whatever its size, if every task can be captured."""
+        steps = self.steps()
+        return captured.CapturedLaunches(self.backend, self.plan, steps) if all(map(self._may_join, steps)) else None
 
     def _may_join(self, step: Step) -> bool:
         """Whether it can be one of several in a native call, or in a CUDA graph."""

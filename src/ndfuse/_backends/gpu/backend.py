@@ -30,8 +30,9 @@ from ndfuse._core.layout import contiguous
 from ndfuse._core.mode import silently
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.index import Axis
-from ndfuse._ir.primitive import Library, Primitive, Spec
+from ndfuse._ir.primitive import Library, Spec
 from ndfuse._ir.primitives.contraction import MATMUL
+from ndfuse._ir.program import Program
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class GpuSource:
 
 
 class GpuLaunch:
-    parts = ()
+    parts, is_loop = (), False
 
     def __init__(self, backend: GpuBackend, work: Work) -> None:
         self.backend, self.work, signature = backend, work, work.code.signature
@@ -95,7 +96,7 @@ class CrowdedLaunch(GpuLaunch):
 class GpuBackend(ABC):
     """`code_for` gets the running code of a source, through the runtime's caches."""
 
-    can_capture = False  # whether it has `capture`, which makes one launch of several, and `part_of`
+    can_capture = False  # whether it has `capture`, which makes one launch of several, `part_of` and `copying`
 
     def __init__(self, dialect: Dialect, target: Target, code_for: Callable[[Any, Source], Any]) -> None:
         self.dialect, self.target, self._code_for = dialect, target, code_for
@@ -196,7 +197,7 @@ class GpuBackend(ABC):
         work = lowered(crowd.kernel, self.target, in_place=in_place)
         return CrowdedLaunch(self, work, crowd) if crowd.pieces else GpuLaunch(self, work)
 
-    def library_launch(self, primitive: Primitive, task: Task, specs: Sequence[Spec]) -> Any:
+    def library_launch(self, program: Program, task: Task, specs: Sequence[Spec]) -> Any:
         """A task's library call as a launch, or None if it is left to `call_library`."""
         return None
 

@@ -181,6 +181,12 @@ class Function(Builder):
         """Every thread of the block must come here, equally often."""
         self.line("BARRIER;")
 
+    def shuffled(self, x: Value, thread: Value) -> Value:
+        """What another thread of the warp has, counting around its end. All of the warp must come here together."""
+        if x.dtype.kind == "c":
+            return self.complex(*(self.shuffled(part, thread) for part in self.parts(x)))
+        return self.value(x.dtype, f"({self.type(x.dtype)})SHUFFLE({x.code}, (i32){thread.code})")
+
     # Arguments and indexes
 
     def buffer(self, k: int) -> GlobalElements:

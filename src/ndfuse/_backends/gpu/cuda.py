@@ -27,8 +27,9 @@ from ndfuse._core.dtypes import BFLOAT16, FLOAT16, UINT8, DType, HostArray
 from ndfuse._core.errors import ArgumentError, DeviceError
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.system import RLock
-from ndfuse._ir.primitive import Library, Primitive, Spec
+from ndfuse._ir.primitive import Library, Spec
 from ndfuse._ir.primitives.contraction import MATMUL
+from ndfuse._ir.program import Program
 
 STAGE_BYTES = 1 << 24  # of page-locked memory, through which an upload goes piece by piece
 MAX_BYTES_IN_FLIGHT = 4 * STAGE_BYTES
@@ -79,6 +80,10 @@ class CudaBackend(GpuBackend):
         """Nothing runs on it. Other threads may be copying on ours while a graph is captured."""
         with self.selected():
             return cupy.cuda.Stream(non_blocking=True)
+
+    @property
+    def _bound_stream(self) -> Any:
+        return self._capturing_stream if self._binding.is_for_graph else self.stream
 
     def _device_to_return_to(self) -> int | None:
         """The thread's device, if it is not ours. A thread that has no context yet is moved to ours for good.
@@ -159,7 +164,7 @@ class CudaBackend(GpuBackend):
     ) -> list[Call]:
         # CuPy passes a NumPy array of one element by value.
         arguments, block = handles if structure is None else [*handles, structure], (self.target.threads,)
-        stream = self._capturing_stream if self._binding.is_for_graph else self.stream
+        stream = self._bound_stream
         return [partial(code[entry], (blocks,), block, arguments, 0, stream) for entry, blocks in passes]
 
     def on_device(self, calls: list[Call]) -> list[Call]:
@@ -187,6 +192,13 @@ class CudaBackend(GpuBackend):
     def part_of(self, block: DeviceBuffer, start: int, spec: Spec) -> DeviceBuffer:
         """It does not keep the block from the pool."""
         return DeviceBuffer(self, block.handle + start, *spec)
+
+    def copying(self, target: DeviceBuffer, source: DeviceBuffer) -> list[Call]:
+        """Like a launch's calls."""
+        ends, kind = (target.handle.ptr, source.handle.ptr), runtime.memcpyDeviceToDevice
+        return (
+            [partial(runtime.memcpyAsync, *ends, target.nbytes, kind, self._bound_stream.ptr)] if target.nbytes else []
+        )
 
     def reserve(self, nbytes: int) -> Any:
         with self.selected():
@@ -279,8 +291,8 @@ class CudaBackend(GpuBackend):
     def cublas_handle(self) -> Any:
         return self._cublas_handles[self._binding.is_for_graph]
 
-    def library_launch(self, primitive: Primitive, task: Task, specs: Sequence[Spec]) -> ProductLaunch | None:
-        if primitive is not MATMUL:
+    def library_launch(self, program: Program, task: Task, specs: Sequence[Spec]) -> Any:
+        if task.call is None or program[task.call].primitive is not MATMUL:
             return None
         (a, _), (b, _), (result,) = *task.operands, task.writes
         first, second = (contiguous(specs[k].shape) if view is None else view for k, view in task.operands)

@@ -17,12 +17,11 @@ import numpy as np
 
 from ndfuse._backends.gpu.memory import DeviceBuffer
 from ndfuse._backends.queueing import Call
-from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
+from ndfuse._compiler.repack import dense_copy
 from ndfuse._core.dtypes import BFLOAT16, COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, DType, compute_dtype
 from ndfuse._core.errors import DeviceError
 from ndfuse._core.layout import Layout, contiguous
 from ndfuse._core.settings import config
-from ndfuse._ir.index import Axis, of, ravel
 from ndfuse._ir.primitive import Spec
 
 # The numbers of cuBLAS's enumerations.
@@ -107,14 +106,6 @@ def extents_of(a: Layout, b: Layout) -> tuple[int, int, int, int]:
     return prod(a.shape[:-2]), a.shape[-2], a.shape[-1], b.shape[-1]
 
 
-def _dense_copy(layout: Layout, dtype: DType) -> Kernel:
-    """From buffer 0 to buffer 1."""
-    axes = {Axis(k, n): step for k, (n, step) in enumerate(zip(layout.shape, layout.strides, strict=True)) if n > 1}
-    counters, dense = tuple(map(of, axes)), contiguous(tuple(axis.extent for axis in axes))
-    load = Op("load", dtype, detail=0, at=ravel(counters, tuple(axes.values())).plus(layout.offset))
-    return Kernel(tuple(map(loop_over, axes)), (load,), (Store(1, ravel(counters, dense.strides), 0),))
-
-
 class ProductLaunch:
     """`a @ b` into dense memory, with halves summed in float32. The `buffers` are those of `a`, `b` and the result.
 
@@ -122,7 +113,7 @@ class ProductLaunch:
     """
 
     scalars = ()
-    can_be_captured = True
+    can_be_captured, is_loop = True, False
 
     def __init__(
         self, backend: Any, buffers: tuple[int, ...], layouts: tuple[Layout, Layout], dtype: DType, result_dtype: DType
@@ -130,7 +121,7 @@ class ProductLaunch:
         self.backend, self.buffers, self._extents = backend, buffers, extents_of(*layouts)
         copied = [side for side in (0, 1) if as_matrices(layouts[side]) is None]
         self.scratch = [Spec(layouts[side].shape, dtype) for side in copied]
-        self._copies = {side: backend.compiled(_dense_copy(layouts[side], dtype)) for side in copied}
+        self._copies = {side: backend.compiled(dense_copy(layouts[side], dtype)) for side in copied}
         self._operands: list[Any] = [as_matrices(x) or as_matrices(contiguous(x.shape)) for x in layouts]
         self._dtype, self._result_kind = dtype, DATA_TYPES[result_dtype]
         self._one = _ONE_AND_ZERO[self._dtype].ctypes.data

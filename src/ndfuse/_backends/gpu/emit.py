@@ -62,10 +62,18 @@ def is_dense(index: Index, axis: Axis, free: Sequence[frozenset[Axis]]) -> bool:
 
 
 class Emitter:
-    """`lanes` gives the axes of which a thread takes several turns at once. `settings` are the schedule's numbers."""
+    """`extents` are those that the code may take for constants. `settings` are the schedule's numbers."""
 
-    def __init__(self, f: Function, kernel: Kernel, lanes: Mapping[Axis, Lanes], settings: Sequence[Value]) -> None:
+    def __init__(
+        self,
+        f: Function,
+        kernel: Kernel,
+        lanes: Mapping[Axis, Lanes],
+        extents: Mapping[Axis, int],
+        settings: Sequence[Value],
+    ) -> None:
         self.f, self.kernel, self.ops, self.lanes, self.settings = f, kernel, kernel.ops, lanes, settings
+        self._extents = extents
         self.free = free_axes(self.ops)
         self.storing = Body(store_operands(kernel.stores), self._stores, kernel.stores)
         self._carries = {k: Variable(f, literal(f, 0, op.dtype)) for k, op in enumerate(self.ops) if op.kind == "scan"}
@@ -101,6 +109,8 @@ class Emitter:
     # Loops
 
     def stop(self, loop: Loop, scope: Scope) -> Value:
+        if loop.axis in self._extents:
+            return self.f.integer(self._extents[loop.axis])
         return reduce(self.f.min, [self.index(stop, scope) for stop in loop.stops])
 
     def turns(self, loops: Sequence[Loop], scope: Scope) -> Value:

@@ -31,19 +31,21 @@ SORTED_SCATTER = 8192  # turns from which one thread looking through them all wo
 MAX_SORTING_BLOCKS = 256  # each of which reads the counts of all
 ORDERED_SCAN = 4096  # float sums and products up to this length round as NumPy's do
 ORDERED_SCAN_TURNS = 1 << 16  # of all the rows; in a larger scan, a thread for each row leaves the device idle
+SHORT_SCAN = 64  # turns, which a team would hardly take sooner
 SCAN_LANES = 4
 MAX_CHUNKS = 512
 
 
 @dataclass(frozen=True)
 class KernelCode:
-    """The last `settings` of the numbers belong to the schedule."""
+    """The last `settings` of the numbers belong to the schedule. The `extents` of some short loops are in the code."""
 
     kernel: Kernel
     schedule: Schedule
     lanes: tuple[tuple[Axis, Lanes], ...]
     signature: Signature
     settings: int
+    extents: tuple[tuple[Axis, int], ...]
 
     @property
     def entries(self) -> tuple[str, ...]:
@@ -54,7 +56,7 @@ class KernelCode:
         for entry in self.entries:
             with unit.entry(entry) as f:
                 settings = [f.number(k) for k in range(count - self.settings, count)]
-                self.schedule.write(entry, Emitter(f, self.kernel, dict(self.lanes), settings))
+                self.schedule.write(entry, Emitter(f, self.kernel, dict(self.lanes), dict(self.extents), settings))
         return str(unit)
 
 
@@ -87,7 +89,8 @@ def lowered(kernel: Kernel, target: Target, *, in_place: bool) -> Work:
     for nest in dict.fromkeys(op.loops for op in kernel.ops if op.kind == "reduce"):
         lanes |= tuning.shared_lanes(nest) if nest in shared else tuning.packs(nest[-1])
     generic_lanes = tuple(sorted((generic.axes[axis], x) for axis, x in lanes.items()))
-    code = KernelCode(generic.kernel, choice.schedule, generic_lanes, signature, len(choice.settings))
+    extents = tuple(sorted((generic.axes[axis], axis.extent) for axis in tuning.short_axes(shared)))
+    code = KernelCode(generic.kernel, choice.schedule, generic_lanes, signature, len(choice.settings), extents)
     blocks = dict(zip(code.entries, choice.blocks, strict=True))
     passes = tuple(Pass(entry, blocks[entry]) for entry in choice.order or code.entries if blocks[entry])
     return Work(code, passes, numbers or (0,), generic.buffers, generic.scalars, tuple(n for n, _ in choice.scratch))
@@ -142,8 +145,10 @@ def _parallel(tuning: Tuning) -> _Choice:
     if team.size == 1:
         return _threads(tuning, rows)
     places, shared, _ = _rows_of(tuning, rows)
-    lanes = tuning.shared_lanes([loop for loop in loops if loop.axis not in rows])
-    return _Choice(Teams(places), (team.blocks(turns(shared), tuning.target.threads),), lanes, rows, team)
+    lanes = tuning.shared_lanes(tuple(loop for loop in loops if loop.axis not in rows))
+    return _Choice(
+        Teams(places, team.spacing == 1), (team.blocks(turns(shared), tuning.target.threads),), lanes, rows, team
+    )
 
 
 def _product(tuning: Tuning, product: Op) -> _Choice:
@@ -172,7 +177,8 @@ def _scan(tuning: Tuning) -> _Choice:
         tuning.team(rows, [(last,)]),
     )
     rounds = op.primitive in (ADD, MULTIPLY) and dtypes.is_inexact(op.dtype)
-    is_ordered = rounds and extent <= ORDERED_SCAN and (count * extent <= ORDERED_SCAN_TURNS or count >= BUSY)
+    suits_one_thread = count * extent <= ORDERED_SCAN_TURNS or count >= BUSY or extent <= SHORT_SCAN
+    is_ordered = rounds and extent <= ORDERED_SCAN and suits_one_thread
     if team.size == 1 or op.primitive not in IDENTITIES or is_ordered:
         return _threads(tuning, axes)
     step = team.size * SCAN_LANES

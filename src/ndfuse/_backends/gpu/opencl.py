@@ -74,6 +74,7 @@ def target_of(device: cl.Device) -> Target:
         has_float64="cl_khr_fp64" in extensions,
         has_long_atomics="cl_khr_int64_base_atomics" in extensions,
         rounds_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        has_shuffles=False,
         has_registers=not device.type & cl.device_type.CPU,
     )
 

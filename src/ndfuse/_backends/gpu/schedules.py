@@ -8,7 +8,7 @@ from typing import Protocol
 
 from ndfuse._backends.gpu.c import Variable
 from ndfuse._backends.gpu.emit import Body, Emitter, Scope
-from ndfuse._backends.gpu.team import Team
+from ndfuse._backends.gpu.team import Team, WarpTeam
 from ndfuse._backends.storage import from_memory, literal, to_memory
 from ndfuse._compiler.ir import Loop
 from ndfuse._ir.builder import Value
@@ -49,15 +49,17 @@ class Threads:
 class Teams:
     """A team for each turn of the `rows` loops. It shares the row's reductions, and then the other loops.
 
-    The settings are a `TeamShape`.
+    The settings are a `TeamShape`, whose spacing is 1 if it `has_neighbours` as members.
     """
 
     rows: tuple[int, ...]
+    has_neighbours: bool
     entries = ("teams",)
 
     def write(self, entry: str, emitter: Emitter) -> None:
         f, (rows, inner) = emitter.f, _parted(emitter, self.rows)
-        team, count = Team(f, *emitter.settings), emitter.turns(rows, Scope())
+        in_warps, count = self.has_neighbours and f.unit.target.has_shuffles, emitter.turns(rows, Scope())
+        team = WarpTeam(f, emitter.settings[0]) if in_warps else Team(f, *emitter.settings)
         # A team beyond the last row repeats that row, since it must meet the block's barriers.
         scope = emitter.at_turn(rows, f.min(team.number, count - 1), Scope())
         scope.team = team

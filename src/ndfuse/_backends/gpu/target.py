@@ -29,6 +29,7 @@ typedef float f32; typedef double f64; typedef float2 c64; typedef double2 c128;
 #define BLOCK blockIdx.x
 #define BLOCKS gridDim.x
 #define BARRIER __syncthreads()
+#define SHUFFLE(x, thread) __shfl_sync(0xFFFFFFFF, x, thread)
 #define MATH_f32(name) name##f
 #define MATH_f64(name) name
 #define MAKE_c64 make_float2
@@ -124,4 +125,5 @@ class Target(NamedTuple):
     has_float64: bool = True
     has_long_atomics: bool = True
     rounds_division: bool = True  # whether float32 quotients and square roots are correctly rounded
+    has_shuffles: bool = True  # whether the threads of a warp can read each other's registers
     has_registers: bool = True  # for each thread; on a CPU, what a thread keeps across a barrier is in memory

@@ -5,34 +5,46 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ndfuse._backends.gpu.c import Elements, Function
+from ndfuse._backends.gpu.c import Elements, Function, Variable
 from ndfuse._core.dtypes import DType
 from ndfuse._ir.builder import Value
 
+WARP = 32  # threads whose accesses are served together
 # Two levels need few barriers, and none in a loop, which some compilers take seconds over.
-FOLDERS = 16, 1  # members that fold the others' states
+FOLDERS = 16  # members that fold the others' states
 RUN = 17  # values that one member scans; an odd length keeps the members in different banks
 
 
+Merge = Callable[[list[Value], list[Value]], list[Value]]
+
+
 class TeamShape(NamedTuple):
-    """Both are powers of two. Members are `spacing` threads apart, with other teams' members between them."""
+    """Members are `spacing` threads apart, with other teams' members between them.
+
+    Where that is 1, `size` is a power of two.
+    """
 
     size: int
     spacing: int = 1
 
     def blocks(self, teams: int, threads: int) -> int:
-        return -(-teams * self.size // threads)
+        return -(-teams // (threads // (self.size * self.spacing) * self.spacing))
 
 
 class Team:
-    """`number` counts the teams of the grid. Every thread of the block must make the same calls."""
+    """`number` counts the teams of the grid. Every thread of the block must make the same calls.
+
+    Where the teams do not fill a block, its last threads get a number beyond all, and are no member.
+    """
 
     def __init__(self, f: Function, size: Value, spacing: Value) -> None:
         self.f, self.size, self._spacing = f, size, spacing
         self._thread, threads = f.builtin("THREAD"), f.integer(f.unit.target.threads)
         above, beside = f.divmod(self._thread, spacing)
-        group, self.member = f.divmod(above, size)
-        self.number = f.builtin("BLOCK") * f.divmod(threads, size)[0] + group * spacing + beside
+        (group, member), groups = f.divmod(above, size), f.divmod(threads, size * spacing)[0]
+        is_spare = group >= groups
+        self.member = f.choose(is_spare, size, member)
+        self.number = (f.choose(is_spare, f.builtin("BLOCKS"), f.builtin("BLOCK")) * groups + group) * spacing + beside
         self._arrays: dict[tuple[DType, int], Elements] = {}
 
     def _published(self, values: Sequence[Value]) -> list[Elements]:
@@ -49,10 +61,10 @@ class Team:
     def _slot(self, member: Value) -> Value:
         return self._thread + (member - self.member) * self._spacing
 
-    def folded(self, state: list[Value], merge: Callable[[list[Value], list[Value]], list[Value]]) -> list[Value]:
+    def folded(self, state: list[Value], merge: Merge) -> list[Value]:
         """The members' states, merged in a fixed tree of two levels."""
         f, arrays = self.f, self._published(state)
-        for width, stop in zip(FOLDERS, [self.size, *(f.min(self.size, n) for n in FOLDERS)], strict=False):
+        for width, stop in ((FOLDERS, self.size), (1, f.min(self.size, FOLDERS))):
             with f.when(self.member < width), f.count(self.member + width, stop, width) as other:
                 pair = ([array[slot] for array in arrays] for slot in (self._thread, self._slot(other)))
                 for array, x in zip(arrays, merge(*pair), strict=True):
@@ -82,3 +94,34 @@ class Team:
         result = up_to(f.max(self.member - 1, 0)), up_to(self.size - 1)
         f.barrier()
         return result
+
+
+class WarpTeam(Team):
+    """Its members are neighbours, on a device where the threads of a warp can read each other's registers."""
+
+    def __init__(self, f: Function, size: Value) -> None:
+        self.f, self.size, self._spacing, self._arrays = f, size, f.integer(1), {}
+        self._thread, shift = f.builtin("THREAD"), f.intrinsic("ctpop", size - 1)
+        self.member = self._thread & (size - 1)
+        self.number = f.builtin("BLOCK") * (f.integer(f.unit.target.threads) >> shift) + (self._thread >> shift)
+
+    def folded(self, state: list[Value], merge: Merge) -> list[Value]:
+        """By halves within each warp, and then warp after warp."""
+        f, totals = self.f, [Variable(self.f, x) for x in state]
+
+        def take(values: Sequence[Value]) -> None:
+            for total, x in zip(totals, values, strict=True):
+                total.set(x)
+
+        with f.unrolled(WARP.bit_length() - 1) as level, f.when((distance := f.integer(1) << level) < self.size):
+            own = [total.get() for total in totals]
+            take(merge(own, [f.shuffled(x, self._thread + distance) for x in own]))
+        with f.when(self.size <= WARP):
+            take([f.shuffled(total.get(), self._thread - self.member) for total in totals])
+        with f.block("else"):
+            arrays, first = self._published([total.get() for total in totals]), self._thread - self.member
+            take([array[first] for array in arrays])
+            with f.count(WARP, self.size, WARP) as member:
+                take(merge([total.get() for total in totals], [array[first + member] for array in arrays]))
+            f.barrier()
+        return [total.get() for total in totals]

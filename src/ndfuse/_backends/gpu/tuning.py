@@ -6,7 +6,8 @@ so results repeat bit for bit.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Literal
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.gpu.c import PACK_BYTES
@@ -14,23 +15,26 @@ from ndfuse._backends.gpu.emit import Lanes, is_dense
 from ndfuse._backends.gpu.product import PATCH, Tile
 from ndfuse._backends.gpu.schedules import TILE
 from ndfuse._backends.gpu.target import Target
-from ndfuse._backends.gpu.team import TeamShape
-from ndfuse._compiler.ir import Kernel, Loop, Op, free_axes, looked_up
+from ndfuse._backends.gpu.team import WARP, TeamShape
+from ndfuse._compiler.ir import Kernel, Loop, Op, free_axes, looked_up, loop_over
 from ndfuse._compiler.loops import turns
 from ndfuse._core.dtypes import compute_dtype
 from ndfuse._ir.index import ONE, ZERO, Axis, Index, Lookup
 
 BUSY = 1 << 17  # threads that fill a large device
-WARP = 32  # threads whose accesses are served together
+SECTOR = 8  # floats that the memory gives at once, at the least
+LINE_BYTES = 128  # that the first cache gives at once
 USUAL_SHARE = 16  # turns for each member of a team
 LEAST_SHARE = 4  # the same, where the device would otherwise be idle
 SPLIT_SHARE = 128  # the same, above which a second launch pays
-WAVES = 2
+WAVES = 8  # times that a split reduction fills the device, so that the last and partial one matters little
 MAX_LANES = 8
 SINGLE_LANES = 4  # where accesses are not packed
 MAX_LOADS_UNDER_WAY = 48  # of one thread, each of which takes a register or two
 LARGE = 1 << 20  # turns, from which a kernel gets code that serves fewer sizes
-MAX_PACKED_COST = 480  # of all the lanes, whose code is repeated
+MAX_PACKED_COST = 480  # of all the lanes, whose code is repeated; a large kernel may have 3 times that
+LONG_NEST = 512  # turns of a reduction, from which it takes long to wait for its loads one by one
+SHORT_LOOP = 32  # turns, up to which a large kernel has its extent in the code
 MAX_SLAB = 16  # terms of a product
 SLAB_BYTES = 64  # of one line in a slab
 STAGING_COST = 16  # of bringing an element into shared memory, in multiplications
@@ -41,6 +45,15 @@ def _cost(ops: Sequence[Op]) -> int:
     return sum(op.primitive.cost for op in ops if op.primitive)
 
 
+def _lines_of_warp(load: Op, loops: Sequence[Loop]) -> int:
+    """Those that it reads in the first turns of some loops, as far as its strides tell."""
+    offsets = [0]
+    for axis, _ in reversed(loops):
+        step = load.at.coefficient(axis) * load.dtype.itemsize
+        offsets = [k * step + x for k in range(min(axis.extent, -(-WARP // len(offsets)))) for x in offsets][:WARP]
+    return len({abs(offset) // LINE_BYTES for offset in offsets})
+
+
 class Tuning:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
@@ -48,6 +61,7 @@ class Tuning:
         self.ops = list(zip(kernel.ops, self.free, strict=True))
         self.parallel = frozenset(loop.axis for loop in kernel.loops)
         self.is_large = turns(kernel.loops) * max([turns(op.loops) for op in kernel.ops], default=1) >= LARGE
+        self._max_cost = MAX_PACKED_COST * (3 if self.is_large else 1)
 
     # Rows and teams
 
@@ -70,13 +84,25 @@ class Tuning:
 
     def row_team(self, rows: frozenset[Axis]) -> TeamShape:
         nests = self.shared_nests(rows)
-        return self.team(self._loops(rows), [*nests, self._loops(self.parallel - rows)]) if nests else TeamShape(1)
+        return (
+            self._full_rows(self._loops(rows), [*nests, self._loops(self.parallel - rows)]) if nests else TeamShape(1)
+        )
+
+    def _full_rows(self, rows: tuple[Loop, ...], nests: Sequence[tuple[Loop, ...]]) -> TeamShape:
+        """A block takes all the columns of a narrow table. Others would else fetch the same lines again later."""
+        team, threads = self.team(rows, nests), self.target.threads
+        width = rows[-1].axis.extent if team.spacing > 1 else 0
+        is_long = max(map(turns, nests)) >= LEAST_SHARE * threads // max(width, 1)
+        if self.is_large and is_long and 0 < width <= threads // 2 and width % WARP:
+            return TeamShape(threads // width, width) if width > 1 else team
+        return team
 
     def team(self, rows: tuple[Loop, ...], nests: Sequence[tuple[Loop, ...]]) -> TeamShape:
         """Neighbouring threads are in one team, or in neighbouring teams, whichever reads neighbouring memory."""
         count, length, threads = turns(rows), max(map(turns, nests)), self.target.threads
-        is_across = bool(rows) and sum(self._leaning(rows[-1].axis, nest[-1].axis) for nest in nests if nest) > 0
-        largest = max(threads // min(WARP, 1 << (count - 1).bit_length()), 1) if is_across else threads
+        is_across = bool(rows) and sum(self._leaning(rows, nest) for nest in nests if nest) > 0
+        beside = WARP if count * length >= LARGE else SECTOR  # larger teams, where few blocks would have long work
+        largest = max(threads // min(beside, 1 << (count - 1).bit_length()), 1) if is_across else threads
         size = 1
         while size < largest and length > size * (
             LEAST_SHARE if count * size < BUSY else length if is_across else USUAL_SHARE
@@ -84,13 +110,18 @@ class Tuning:
             size *= 2
         return TeamShape(size, threads // size if is_across else 1)
 
-    def _leaning(self, row: Axis, within: Axis) -> int:
-        """The loads that are denser from row to row than within a row, less those that are the other way."""
-        strides = [(abs(op.at.coefficient(row)), abs(op.at.coefficient(within))) for op in self._loads()]
-        return sum(1 if across <= along else -1 for across, along in strides if across and along)
+    def _leaning(self, rows: tuple[Loop, ...], nest: tuple[Loop, ...]) -> int:
+        """How many fewer lines a warp reads if its threads are in neighbouring rows, and not within one. A tie is 1."""
+        axes = {loop.axis for loop in nest}
+        loads = [op for op, free in self.ops if op.kind == "load" and not axes.isdisjoint(free)]
+        gain = sum(_lines_of_warp(op, (*rows, *nest)) - _lines_of_warp(op, rows) for op in loads)
+        return gain or int(any(op.at.coefficient(rows[-1].axis) for op in loads))
 
-    def _loads(self) -> list[Op]:
-        return [op for op in self.kernel.ops if op.kind == "load"]
+    def short_axes(self, shared: Collection[tuple[Loop, ...]]) -> list[Axis]:
+        """Those of a large kernel that are best unrolled, or divided by as constants."""
+        nests = [nest for nest in self.kernel.nests() if nest not in shared] if self.is_large else []
+        loops = dict.fromkeys(loop for nest in nests for loop in nest if loop.axis.extent <= SHORT_LOOP)
+        return [loop.axis for loop in loops if loop == loop_over(loop.axis)]
 
     # Packs and tiles
 
@@ -107,7 +138,7 @@ class Tuning:
             offsets = [factor for atom, factor in index.terms if atom != axis and not isinstance(atom, Lookup)]
             return is_dense(index, axis, self.free) and not any(n % lanes for n in (index.constant, *offsets))
 
-        while lanes > 1 and not (lanes * _cost(varying) <= MAX_PACKED_COST and all(fits(x) for _, x in accesses)):
+        while lanes > 1 and not (lanes * _cost(varying) <= self._max_cost and all(fits(x) for _, x in accesses)):
             lanes //= 2
         if lanes == 1 or (axis.extent < lanes and len(self.parallel) > 1):
             return {}
@@ -115,7 +146,7 @@ class Tuning:
         steps += [n for stop in loop.stops for n in (stop.constant, *(factor for _, factor in stop.terms))]
         return {axis: Lanes(lanes, "whole pack" if self.is_large and not any(n % lanes for n in steps) else "pack")}
 
-    def shared_lanes(self, loops: Sequence[Loop]) -> dict[Axis, Lanes]:
+    def shared_lanes(self, loops: tuple[Loop, ...]) -> dict[Axis, Lanes]:
         """For a nest that threads share. In a large kernel, one load at a time would leave memory idle."""
         if not loops:
             return {}
@@ -124,19 +155,19 @@ class Tuning:
         axis = next((x.axis for x in reversed(loops[:-1]) if x.axis.extent >= 4 * SINGLE_LANES), last)
         varying, lanes = self._varying(axis), SINGLE_LANES
         loads = [op for op in varying if op.kind == "load"]
-        while lanes > 1 and (lanes * _cost(varying) > MAX_PACKED_COST or lanes * len(loads) > MAX_LOADS_UNDER_WAY):
+        while lanes > 1 and (lanes * _cost(varying) > self._max_cost or lanes * len(loads) > MAX_LOADS_UNDER_WAY):
             lanes //= 2
         packed = packs[last].turns if packs else 1
-        is_wide = packed * max([op.dtype.itemsize for op in loads], default=0) >= PACK_BYTES
-        if (
-            not self.is_large
-            or is_wide
-            or lanes <= packed
-            or axis.extent < 4 * lanes
-            or any(op.loops for op in varying)
-        ):
+        kind: Literal["near", "far"] = "near" if axis != last and last.extent >= WARP else "far"
+        widths = [op.dtype.itemsize for op in loads]
+        # Far lanes share nothing, so they gain only where few bytes are under way.
+        is_enough = packed * max(widths, default=0) >= PACK_BYTES or (
+            kind == "far" and sum(widths) >= 12 and self.is_large
+        )
+        is_wanted = self.is_large or (last not in self.parallel and turns(loops) >= LONG_NEST)
+        if not is_wanted or is_enough or lanes <= packed or axis.extent < 4 * lanes or any(op.loops for op in varying):
             return packs
-        return {axis: Lanes(lanes, "near" if axis != last and last.extent >= WARP else "far")}
+        return {axis: Lanes(lanes, kind)}
 
     def _varying(self, axis: Axis) -> list[Op]:
         return [op for op, free in self.ops if axis in free]
@@ -205,7 +236,7 @@ class Tuning:
 
     def block_size(self, reduction: int) -> int | None:
         loops, results = self.kernel.ops[reduction].loops, turns(self.kernel.loops)
-        (outer, stops), size = loops[0], self.team(self.kernel.loops, [loops]).size
+        (outer, stops), size = loops[0], self._full_rows(self.kernel.loops, [loops]).size
         if len(stops) > 1 or results * size >= BUSY or turns(loops) <= size * SPLIT_SHARE:  # two stops: a block
             return None
         parts = min(-(-WAVES * BUSY // (results * size)), turns(loops) // (size * USUAL_SHARE))

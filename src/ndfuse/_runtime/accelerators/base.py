@@ -12,11 +12,13 @@ import numpy as np
 from ndfuse._backends.base import LibraryOperand
 from ndfuse._backends.gpu.backend import GpuBackend
 from ndfuse._backends.gpu.memory import DeviceBuffer
+from ndfuse._compiler.tasks import Task
 from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import COMPLEX128, FLOAT64, UINT8, HostArray
-from ndfuse._ir.primitive import Library
+from ndfuse._ir.primitive import Library, Spec
+from ndfuse._ir.program import Program
 from ndfuse._runtime import profile
-from ndfuse._runtime.device_forms import DEVICE_FORMS
+from ndfuse._runtime.device_forms import DEVICE_FORMS, LAUNCH_FORMS
 from ndfuse._runtime.pools import AcceleratorPool
 
 
@@ -47,6 +49,10 @@ class Accelerator(GpuBackend):
         lacks = frozenset(() if self.target.has_float64 else (FLOAT64, COMPLEX128))
         self.place = Device(backend, index, self.total_memory, lacks)
         self.pool = AcceleratorPool(self, self.place, self.size_of)
+
+    def library_launch(self, program: Program, task: Task, specs: Sequence[Spec]) -> Any:
+        form = LAUNCH_FORMS.get(program[task.call].primitive) if self.can_capture and task.call is not None else None
+        return super().library_launch(program, task, specs) if form is None else form(self, program, task, specs)
 
     def call_library(
         self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]

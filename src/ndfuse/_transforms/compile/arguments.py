@@ -203,7 +203,7 @@ class Call:
     @property
     def given(self) -> list[Any]:
         """All that the function could return as it came."""
-        return self.leaves + self._containers[1:]
+        return self.originals + self._containers[1:]
 
     def locate(self, state: State) -> None:
         """Evaluate the arrays, and set `memories`. Arrays that may overlap are put in one."""

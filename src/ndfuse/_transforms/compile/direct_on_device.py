@@ -106,6 +106,8 @@ class DeviceWriter(DirectWriter):
             yield f"{self.name(all_or_none)}([{writes}])"
 
     def _fresh(self, r: str, recipe: outcome.Fresh, template: outcome.Template) -> bool:
+        if recipe.variable in template.numpy_variables:
+            return False
         (shape, _, _), dtype, _ = view = recipe.view
         kind = SCALAR_CLASSES[dtypes.kind(dtype)] if recipe.is_scalar else Array
         form = known_form(kind, view, shape, dtype, self._device)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -27,7 +27,7 @@ from ndfuse._transforms.compile.arguments import Call, Key, built, is_array
 from ndfuse._transforms.compile.decisions import Decision, Values
 from ndfuse._transforms.compile.device_segment import device_segment
 from ndfuse._transforms.compile.guards import State
-from ndfuse._transforms.compile.memory import Member, PartOfCell, WholeCell
+from ndfuse._transforms.compile.memory import Member, Memory, PartOfCell, WholeCell
 from ndfuse._transforms.compile.outcome import Fresh, Template
 from ndfuse._transforms.compile.refusal import Refusal
 from ndfuse._transforms.compile.tree import Stage, stages_of
@@ -106,7 +106,7 @@ class DeviceCall(Call):
         uploads = {id(x): _uploaded(x) for x in call.leaves if is_array(x) and _is_foreign(x)}
         leaves = (uploads.get(id(x), x) for x in call.leaves)
         super().__init__(*built(call.structure, leaves))
-        self.originals, self._containers = call.leaves, call._containers
+        self.originals, self._containers, self.args, self.kwargs = call.leaves, call._containers, call.args, call.kwargs
 
     def locate(self, state: State) -> None:
         arrays = [self.leaves[k] for k in self.arrays.values()]
@@ -164,8 +164,13 @@ class _OnHost(NamedTuple):
 
 
 class _DeviceTemplate(Template):
+    def build(self, values: Values, numpy: bool, given: Sequence[Any], memories: Mapping[int, Memory]) -> Any:
+        copies = {k: values[k].host for k in self.numpy_variables if isinstance(values[k], DeviceBuffer)}
+        return super().build(values | copies, numpy, given, memories)
+
     def _owners(self, values: Values) -> dict[int, Array]:
         fresh, owners = [recipe for recipe in self.recipes if isinstance(recipe, Fresh)], {}
+        fresh = [recipe for recipe in fresh if recipe.variable not in self.numpy_variables]
         for variable, view, is_scalar, is_owner, _ in fresh:
             if is_owner:
                 owners[variable] = from_node(_node(values[variable]), scalar=is_scalar)

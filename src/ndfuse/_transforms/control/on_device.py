@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._ir.function import Function
-from ndfuse._runtime.device_forms import device_form
+from ndfuse._runtime.device_forms import LAUNCH_FORMS, device_form
 from ndfuse._transforms.compile.device_segment import device_segment
 from ndfuse._transforms.control.conditional import COND
 from ndfuse._transforms.control.scan import SCAN_LOOP
+from ndfuse._transforms.control.scan_launch import scan_launch
 from ndfuse._transforms.control.while_loop import WHILE
 
 if TYPE_CHECKING:
@@ -53,3 +54,6 @@ def _scan(
             accelerator.copy(stack, item, item.nbytes, at=index * item.nbytes)
         carry = results[:carries]
     return [*carry, *stacks]
+
+
+LAUNCH_FORMS[SCAN_LOOP] = scan_launch

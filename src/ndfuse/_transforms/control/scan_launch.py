@@ -1,0 +1,113 @@
+"""All the turns of a `scan` as one launch on CUDA, which becomes part of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ndfuse._compiler.repack import dense_copy
+from ndfuse._core.dtypes import UINT8
+from ndfuse._ir.primitive import Spec
+from ndfuse._ir.primitives.sources import PART
+from ndfuse._transforms.compile.device_segment import DeviceSegment, device_segment
+
+if TYPE_CHECKING:
+    from ndfuse._backends.queueing import Call
+    from ndfuse._compiler.tasks import Task
+    from ndfuse._ir.program import Program
+    from ndfuse._runtime.captured import CapturedLaunches
+
+MAX_LAUNCHES = 1 << 13  # in all the turns; a graph takes memory and some microseconds of capture for each
+ALIGNMENT = 16  # that kernels may take for granted
+
+
+class ScanLaunch:
+    """The `buffers` are the operands, and then the results that are wanted. All other memory is `scratch`.
+
+    A turn reads its items and writes its results where they lie in the sequences and stacks, if they are aligned there.
+    The carry passes between its result and a spare buffer, in the order that leaves it in the result.
+    """
+
+    scalars = ()
+    can_be_captured = is_loop = True
+
+    def __init__(
+        self,
+        device: Any,
+        program: Program,
+        task: Task,
+        specs: Sequence[Spec],
+        body: DeviceSegment,
+        turn: CapturedLaunches,
+    ) -> None:
+        assert task.call is not None
+        self._device, self._body, self._turn = device, body, turn
+        function, self._carries, self._sequences, length, reverse = program[task.call].params
+        self._order = range(length)[:: -1 if reverse else 1]
+        self.buffers = (*(k for k, _ in task.operands), *task.writes)
+        self.scratch: list[Spec] = []
+        self._block = self._reserved(Spec(turn.block_shape, UINT8))
+        self._operands, self._copies = list(range(len(task.operands))), list[Any]()
+        for place, (k, view) in enumerate(task.operands):
+            if view is not None:
+                self._operands[place] = self._reserved(Spec(view.shape, specs[k].dtype))
+                self._copies += [(place, *device.compiled(dense_copy(view, specs[k].dtype)))] if view.size else []
+        outputs = [Spec(*spec) for spec in function.output_specs]
+        parts = [program[k].params[0] if program[k].primitive is PART else 0 for k in task.writes]
+        wanted = dict(zip(parts, range(len(task.operands), len(self.buffers)), strict=True))
+        self._results = [
+            wanted[k] if k in wanted else self._reserved(x) for k, x in enumerate(outputs[: self._carries])
+        ]
+        self._spares = list(map(self._reserved, outputs[: self._carries]))
+        inputs = [Spec(*spec) for spec in function.specs[self._carries : self._carries + self._sequences]]
+        self._items = [self._row(self._operands[k], x) for k, x in enumerate(inputs, self._carries)]
+        self._stacks = [self._row(wanted.get(k), x) for k, x in enumerate(outputs[self._carries :], self._carries)]
+
+    def _reserved(self, spec: Spec) -> int:
+        """The place of new scratch memory among the buffers that `bind` gets."""
+        self.scratch.append(spec)
+        return len(self.buffers) + len(self.scratch) - 1
+
+    def _row(self, whole: int | None, spec: Spec) -> tuple[int | None, Spec, int | None]:
+        """With the memory through which each row passes, if it needs any."""
+        return whole, spec, self._reserved(spec) if whole is None or spec.nbytes % ALIGNMENT else None
+
+    def bind(self, code: None, buffers: Sequence[Any], scalars: Sequence[Any]) -> list[Call]:
+        device, body, calls = self._device, self._body, []
+        for place, launch, copying in self._copies:
+            calls += launch.bind(copying, [buffers[place], buffers[self._operands[place]]], ())
+        operands = [buffers[k] for k in self._operands]
+        carry, fixed = operands[: self._carries], operands[self._carries + self._sequences :]
+        for done, index in enumerate(self._order):
+            items, stacked = (self._rows(rows, index, buffers) for rows in (self._items, self._stacks))
+            for lying, used in items:
+                calls += [] if lying is used else device.copying(used, lying)
+            arguments = [*carry, *(used for _, used in items), *fixed]
+            carry = [buffers[k] for k in (self._results if (len(self._order) - done) % 2 else self._spares)]
+            memory = {place: arguments[k] for k, place in body.arrays.items()}
+            memory.update(zip(body.results, [*carry, *(used for _, used in stacked)], strict=True))
+            calls += self._turn.bind(buffers[self._block], memory, body.constants)
+            for lying, used in stacked:
+                calls += [] if lying is used or lying is None else device.copying(lying, used)
+        return calls
+
+    def _rows(self, rows: Sequence[Any], index: int, buffers: Sequence[Any]) -> list[tuple[Any, Any]]:
+        """Where each lies in its whole, and the buffer that the turn uses for it."""
+        found = []
+        for whole, spec, passage in rows:
+            lying = None if whole is None else self._device.part_of(buffers[whole], index * spec.nbytes, spec)
+            found.append((lying, lying if passage is None else buffers[passage]))
+        return found
+
+
+def scan_launch(device: Any, program: Program, task: Task, specs: Sequence[Spec]) -> ScanLaunch | None:
+    """None, if the host must see each turn, or there are too many of them."""
+    assert task.call is not None
+    function, _, _, length, _ = program[task.call].params
+    body = device_segment(device, function)
+    turn = None if body.conditions else body.executable.as_one_graph()
+    if turn is None or any(launch.is_loop for launch, _ in turn.launches):
+        return None
+    is_plain = not turn.inherited and set(turn.written) == set(body.results)
+    fits = 0 < length * len(turn.launches) <= MAX_LAUNCHES
+    return ScanLaunch(device, program, task, specs, body, turn) if is_plain and fits else None
