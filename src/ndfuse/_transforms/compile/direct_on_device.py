@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import is_abstract
 from ndfuse._array.cell import on_device, plain_buffer
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.placement import call_on
@@ -28,8 +27,9 @@ from ndfuse._transforms.compile.source import listed
 
 def _evaluated_buffers(arrays: list[Array]) -> list[Any] | None:
     """Those of the arrays' bases, unless one of them needs the general form."""
-    if not any(map(is_abstract, arrays)):
-        evaluate_arrays(arrays)
+    for x in arrays:
+        x._cell.current()  # which takes in what NumPy wrote to its copies, and forgets those that have gone
+    evaluate_arrays(arrays)
     buffers = [plain_buffer(x._cell) for x in arrays]
     return None if None in buffers else buffers
 
