@@ -306,6 +306,8 @@ class Program:
 
     def running(self):
         name, x = self.pick(lambda x: x.ndim > 0)
+        if x.size > 4096 and x.dtype.kind in "fc" and nf.config.device != "cpu":  # a GPU may add in another order
+            name = f"tame(xp, {name})"
         if x.ndim:
             self.define(f"xp.asarray(xp.cumsum({name}, axis={self.choice.randrange(x.ndim)}), order='C')")
 

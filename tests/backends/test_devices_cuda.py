@@ -41,6 +41,13 @@ def products_among(calls):
     return sorted(call for call in calls if call.startswith("gemm"))
 
 
+def uploaded(cupy, data):
+    """CuPy only queues the copy, and a side stream could overtake that."""
+    array = cupy.array(data)
+    cupy.cuda.get_current_stream().synchronize()
+    return array
+
+
 def on_host(cupy, array):
     return array.view().copy() if cupy.__version__ == "fake" else array.get()
 
@@ -212,7 +219,7 @@ def test_sharing_leaves_earlier_readers_alone(gpu, cupy):
 
 
 def test_foreign_array_is_shared_or_copied(gpu, cupy):
-    theirs = cupy.array(DATA)
+    theirs = uploaded(cupy, DATA)
     described = SimpleNamespace(__cuda_array_interface__=theirs.__cuda_array_interface__)
     shared, also_shared = nf.from_dlpack(theirs), nf.asarray(described, copy=False)
     copied, moved = nf.asarray(theirs), nf.asarray(theirs, device="cpu")
@@ -223,7 +230,7 @@ def test_foreign_array_is_shared_or_copied(gpu, cupy):
 
 
 def test_we_wait_for_the_producers_stream(gpu, cupy):
-    source, target, runtime = cupy.array(DATA), cupy.array(0 * DATA), cupy.cuda.runtime
+    source, target, runtime = uploaded(cupy, DATA), uploaded(cupy, 0 * DATA), cupy.cuda.runtime
     with cupy.cuda.Stream(non_blocking=True):
         stream = cupy.cuda.get_current_stream().ptr
         runtime.memcpyAsync(target.data.ptr, source.data.ptr, DATA.nbytes, runtime.memcpyDeviceToDevice, stream)
@@ -243,7 +250,7 @@ def their_stream(request, cupy):
 @pytest.mark.parametrize("fate", ["overwritten", "reused"])
 def test_consumers_queued_read_sees_the_exported_value(gpu, cupy, their_stream, fate, no_garbage):
     nf.memory.empty_cache(gpu)
-    x, target = nf.asarray(DATA, device=gpu) * 2, cupy.array(0 * DATA)
+    x, target = nf.asarray(DATA, device=gpu) * 2, uploaded(cupy, 0 * DATA)
     with their_stream:
         address = cupy.from_dlpack(x).data.ptr
     queued_copy(cupy, target.data.ptr, address, their_stream)
@@ -259,20 +266,20 @@ def test_consumers_queued_read_sees_the_exported_value(gpu, cupy, their_stream, 
 
 @pytest.mark.parametrize("read", [lambda x: x, lambda x: x + 0])
 def test_we_see_a_consumers_queued_write(gpu, cupy, their_stream, read):
-    x, source = nf.zeros(12, device=gpu), cupy.array(DATA)
+    x, source = nf.zeros(12, device=gpu), uploaded(cupy, DATA)
     queued_copy(cupy, x.data_ptr(), source.data.ptr, their_stream)
     assert_same(read(x), DATA)
 
 
 def test_consumer_that_ignores_the_interfaces_stream_reads_a_finished_value(gpu, cupy, their_stream):
-    x, target = nf.asarray(DATA, device=gpu) * 2, cupy.array(0 * DATA)
+    x, target = nf.asarray(DATA, device=gpu) * 2, uploaded(cupy, 0 * DATA)
     queued_copy(cupy, target.data.ptr, x.__cuda_array_interface__["data"][0], their_stream)
     their_stream.synchronize()
     np.testing.assert_array_equal(on_host(cupy, target), 2 * DATA)
 
 
 def test_our_stream_is_in_order_with_the_default_stream(gpu, cupy):
-    source, middle, target = cupy.array(DATA), cupy.array(0 * DATA), cupy.array(0 * DATA)
+    source, middle, target = uploaded(cupy, DATA), uploaded(cupy, 0 * DATA), uploaded(cupy, 0 * DATA)
     queued_copy(cupy, middle.data.ptr, source.data.ptr, cupy.cuda.get_current_stream())
     queued_copy(cupy, target.data.ptr, middle.data.ptr, nf.cuda.stream())
     np.testing.assert_array_equal(on_host(cupy, target), DATA)

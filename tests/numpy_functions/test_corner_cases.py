@@ -112,6 +112,8 @@ HAS_NEW_FLAT = np.lib.NumpyVersion(np.__version__) >= "2.4.0"
 
 @pytest.mark.parametrize("line", list(filter(None, map(str.strip, (LINES + FLAT_LINES * HAS_NEW_FLAT).splitlines()))))
 def test_a_line_ends_as_it_does_in_numpy(line):
+    if "m.device" in line and nf.config.device != "cpu":
+        pytest.skip("NumPy has only the CPU")
     (got, we_warn), (want, numpy_warns) = outcome(nf, line), outcome(np, line)
     if isinstance(want, Exception):
         assert isinstance(got, type(want)), (got, want)

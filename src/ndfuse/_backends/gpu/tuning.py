@@ -25,9 +25,9 @@ BUSY = 1 << 17  # threads that fill a large device
 SECTOR = 8  # floats that the memory gives at once, at the least
 LINE_BYTES = 128  # that the first cache gives at once
 USUAL_SHARE = 16  # turns for each member of a team
+REREAD_SHARE = 16  # the same, where a row has several passes
 LEAST_SHARE = 4  # the same, where the device would otherwise be idle
 SPLIT_SHARE = 128  # the same, above which a second launch pays
-WAVES = 8  # times that a split reduction fills the device, so that the last and partial one matters little
 MAX_LANES = 8
 SINGLE_LANES = 4  # where accesses are not packed
 MAX_LOADS_UNDER_WAY = 48  # of one thread, each of which takes a register or two
@@ -103,10 +103,10 @@ class Tuning:
         is_across = bool(rows) and sum(self._leaning(rows, nest) for nest in nests if nest) > 0
         beside = WARP if count * length >= LARGE else SECTOR  # larger teams, where few blocks would have long work
         largest = max(threads // min(beside, 1 << (count - 1).bit_length()), 1) if is_across else threads
+        # A row that is read again must still be in the first cache, with those of all the teams that run beside it.
+        share = length if is_across else REREAD_SHARE if len(list(filter(None, nests))) > 1 else USUAL_SHARE
         size = 1
-        while size < largest and length > size * (
-            LEAST_SHARE if count * size < BUSY else length if is_across else USUAL_SHARE
-        ):
+        while size < largest and length > size * (LEAST_SHARE if count * size < BUSY else share):
             size *= 2
         return TeamShape(size, threads // size if is_across else 1)
 
@@ -118,8 +118,8 @@ class Tuning:
         return gain or int(any(op.at.coefficient(rows[-1].axis) for op in loads))
 
     def short_axes(self, shared: Collection[tuple[Loop, ...]]) -> list[Axis]:
-        """Those of a large kernel that are best unrolled, or divided by as constants."""
-        nests = [nest for nest in self.kernel.nests() if nest not in shared] if self.is_large else []
+        """Those of a large kernel's reductions that one thread takes whole, and that are best unrolled."""
+        nests = [op.loops for op in self.kernel.ops if op.loops not in shared] if self.is_large else []
         loops = dict.fromkeys(loop for nest in nests for loop in nest if loop.axis.extent <= SHORT_LOOP)
         return [loop.axis for loop in loops if loop == loop_over(loop.axis)]
 
@@ -239,7 +239,9 @@ class Tuning:
         (outer, stops), size = loops[0], self._full_rows(self.kernel.loops, [loops]).size
         if len(stops) > 1 or results * size >= BUSY or turns(loops) <= size * SPLIT_SHARE:  # two stops: a block
             return None
-        parts = min(-(-WAVES * BUSY // (results * size)), turns(loops) // (size * USUAL_SHARE))
+        # The last wave of blocks is partial. More waves make that matter less, while each block has work enough.
+        options = (2, USUAL_SHARE), (8, SPLIT_SHARE)
+        parts = max(min(-(-waves * BUSY // (results * size)), turns(loops) // (size * n)) for waves, n in options)
         grain = 1 if len(loops) > 1 else WARP  # so that blocks stay aligned
         block = -(-outer.extent // (parts * grain)) * grain
         return block if block < outer.extent else None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from _thread import _count as count_other_threads
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ndfuse._array.array import Array
@@ -49,10 +49,8 @@ class DirectWriter(Writer, ABC):
         self._written = {old for stage in stages for effect in stage.effects for old, _ in effect.writes if old >= 0}
         draws = any(stage.leg.draws for stage in stages)
         self.add("miss = None", *["taken = []"] * draws)
-        with self.block("while True"):
-            self._guard_mode()
-            if self._written or root.partly_written:
-                self._leave_if(f"{name(count_other_threads)}()")
+        with self._among_threads(root), self.block("while True"):
+            self._guard_mode(root)
             positions = iter(range(len(call.leaves)))
             self._unpack("args", call.structure.children[0], positions)
             self._unpack("kwargs", call.structure.children[1], positions)
@@ -166,7 +164,11 @@ class DirectWriter(Writer, ABC):
     # What differs between devices
 
     @abstractmethod
-    def _guard_mode(self) -> None: ...
+    def _guard_mode(self, root: Stage) -> None: ...
+
+    def _among_threads(self, root: Stage) -> AbstractContextManager[None]:
+        """What the replay runs inside, if it keeps out the threads that write other parts of an array."""
+        return nullcontext()
 
     @abstractmethod
     def _read_argument(self, x: str, variable: int, leaf: Any) -> None:

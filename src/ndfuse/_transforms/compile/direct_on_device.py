@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 from ndfuse._array.array import Array
-from ndfuse._array.cell import on_device, plain_buffer
+from ndfuse._array.cell import WRITING, on_device, plain_buffer
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.placement import call_on
 from ndfuse._array.scalar import SCALAR_CLASSES
@@ -23,6 +24,7 @@ from ndfuse._transforms.compile.arguments import Inputs
 from ndfuse._transforms.compile.direct import DirectWriter, require
 from ndfuse._transforms.compile.replay import all_or_none, named
 from ndfuse._transforms.compile.source import listed
+from ndfuse._transforms.compile.tree import Stage
 
 
 def _evaluated_buffers(arrays: list[Array]) -> list[Any] | None:
@@ -58,7 +60,10 @@ class DeviceWriter(DirectWriter):
         super().__init__(inputs)
         self._device = current_mode().device
 
-    def _guard_mode(self) -> None:
+    def _among_threads(self, root: Stage) -> AbstractContextManager[None]:
+        return self.block(f"with {self.name(WRITING)}") if root.partly_written else nullcontext()
+
+    def _guard_mode(self, root: Stage) -> None:
         call, name = self._call, self.name
         require(all(x is y for x, y in zip(call.leaves, call.originals, strict=True)))  # so nothing was uploaded
         self.add(f"mode = {name(current_mode)}()")

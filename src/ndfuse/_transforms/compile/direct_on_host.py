@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _thread import _count as count_other_threads
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
@@ -42,8 +43,10 @@ class HostWriter(DirectWriter):
         require(all(self._call.memories[k].cell for k in moving))
         return moving
 
-    def _guard_mode(self) -> None:
+    def _guard_mode(self, root: Stage) -> None:
         self._leave_if(f"not {self.name(is_lazy_on_cpu_by_default)}() or {self.name(profile.ACTIVE)}")
+        if self._written or root.partly_written:
+            self._leave_if(f"{self.name(count_other_threads)}()")
 
     def _read_captured(self, variables: Sequence[int]) -> None:
         for k in variables:
