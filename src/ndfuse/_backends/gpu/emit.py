@@ -87,11 +87,7 @@ class Emitter:
             atom = unscaled(term)
             factors = [] if atom is None else [self._atom(atom, scope).code]
             factors += [self.f.number(term.argument).code] if isinstance(term, Scaled) else []
-            # A choice is shared between indexes, where a product would be fused into each, in the slower multiplier.
-            product = (
-                f"({factors[0]} ? {factors[1]} : 0)" if isinstance(atom, Step) and factors[1:] else " * ".join(factors)
-            )
-            terms.append(product if factor == 1 else f"{factor} * {product}")
+            terms.append(" * ".join(factors if factor == 1 else [str(factor), *factors]))
         return self.f.value(INT64 if looked_up(index) else self.f.unit.signature.index_dtype, " + ".join(terms) or "0")
 
     def _atom(self, atom: Atom, scope: Scope) -> Value:
