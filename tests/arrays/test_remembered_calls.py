@@ -17,8 +17,6 @@ from ndfuse._ir.bind import placeholder
 from ndfuse._ir.recorder import Recorder
 from ndfuse._ir.threads import joinable
 
-pytestmark = pytest.mark.cpu_only
-
 CALLS = SIGHTINGS + 2
 SIDE = 6
 EVERYTHING = 2**40  # as `eager_below`, no work pays for a plan
@@ -79,6 +77,7 @@ def test_fifth_call_of_every_function_is_as_the_first(name):
 
 
 @pytest.mark.parametrize("name", shared_names())
+@pytest.mark.cpu_only
 def test_hot_call_of_every_function_is_as_the_cold_one(name):
     """NumPy makes the cold call. The hot one is remembered at once, and stepped through."""
     function = in_library(nf, name)
@@ -172,6 +171,7 @@ def test_learning_a_call_draws_no_numbers():
     assert results[0] == results[1]
 
 
+@pytest.mark.cpu_only
 def test_a_remembered_call_leaves_exports_alone_and_sees_shared_memory():
     memory = np.zeros(9)
     x, shared, exports = nf.zeros(9), nf.asarray(memory, copy=False), []
@@ -229,6 +229,7 @@ def test_a_product_is_remembered_for_stored_and_for_pending_matrices(rng, monkey
         np.testing.assert_allclose(np.asarray(product(matrix, vector)), data[0] @ data[1], atol=1e-10)
 
 
+@pytest.mark.cpu_only
 def test_a_function_that_reads_takes_small_results_of_large_work_at_once(rng, monkeypatch):
     data = rng.standard_normal((20_000, 3))
     x = nf.asarray(data)

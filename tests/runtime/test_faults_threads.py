@@ -12,8 +12,6 @@ from children import needs_fork, output_of
 import ndfuse as nf
 from ndfuse._runtime.backends import HOST
 
-pytestmark = pytest.mark.cpu_only
-
 
 @nf.compile
 def shifted(x, k):
@@ -77,6 +75,7 @@ def test_eight_threads_call_one_compiled_function(size, frequent_switches):
 
 
 @needs_fork
+@pytest.mark.cpu_only
 def test_fork_while_other_threads_evaluate_and_compile(tmp_path):
     script = """
         from ndfuse._runtime.backends import kernel_code
@@ -184,6 +183,7 @@ def test_spawned_worker_takes_and_gives_arrays():
         assert float(pool.apply_async(nf.sum, [x * 2]).get(120)) == 2 * total
 
 
+@pytest.mark.cpu_only
 def test_interrupt_as_a_buffer_returns_to_the_pool_is_not_lost(monkeypatch, no_garbage):
     def interrupted(*arguments):
         raise KeyboardInterrupt
@@ -263,6 +263,7 @@ def test_interrupts_at_random_moments_leave_every_array_usable(eager_below):
 
 
 @pytest.mark.parametrize("is_compiling", [False, True])
+@pytest.mark.cpu_only
 def test_exit_is_clean_while_daemon_threads_work(is_compiling, tmp_path):
     script = f"""
         from ndfuse._runtime import disk_cache

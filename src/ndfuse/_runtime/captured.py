@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
-from operator import is_
 from typing import Any
 
 import numpy as np
 
-from ndfuse._backends.queueing import QUEUEING, Call, queue
+from ndfuse._backends.queueing import QUEUEING, Call, for_last_objects, queue
 from ndfuse._compiler.tasks import Plan
 from ndfuse._core.dtypes import UINT8
 from ndfuse._core.settings import config
@@ -25,6 +24,10 @@ MAX_GRAPHS = 8
 MAX_SEEN = 64
 # A capture takes as long as a few runs without one. These are the parts of it that a run earns, with and without.
 HIT, MISS = 1 / 4, 1 / 64
+
+
+def _bits(numbers: Sequence[Any]) -> bytes:
+    return b"".join([x.dtype.char.encode() + x.tobytes() for x in map(np.asarray, numbers)])
 
 
 class CapturedLaunches(Launches):
@@ -44,7 +47,7 @@ class CapturedLaunches(Launches):
             for launch, _ in self.launches
         ]
         self.block_shape = (max((starts[-1] for starts in self._scratch_starts), default=0),)
-        self._last_scalars: tuple[list[Any], bytes] = [self] * len(self._scalars), b""
+        self._bits = for_last_objects(_bits)
         self._graphs: dict[Any, list[Call]] = {}
         self._seen: set[Any] = set()
         self._captures_left = float(MAX_GRAPHS)
@@ -56,21 +59,14 @@ class CapturedLaunches(Launches):
             buffers[k] = allocate(shape, dtype)
         for k, source in self.inherited:
             buffers[k] = buffers[source]
-        key = block.handle.ptr, *[buffers[k].handle.ptr for k in self._outside], self._bits(numbers), config.tf32
+        addresses = [buffers[k].handle.ptr for k in self._outside]
+        key = block.handle.ptr, *addresses, self._bits([numbers[k] for k in self._scalars]), config.tf32
         graph = self._graphs.get(key)
         self._captures_left = min(self._captures_left + (MISS if graph is None else HIT), MAX_GRAPHS)
         calls = self._new_calls(partial(self.bind, block, buffers, numbers), key) if graph is None else graph
         queue([*self.backend.on_device(calls), partial(finished.extend, self._marks)])
         for k in self.released:
             del buffers[k]
-
-    def _bits(self, numbers: Mapping[int, Any]) -> bytes:
-        """Most runs bring the very objects that the last did."""
-        values, (last, bits) = [numbers[k] for k in self._scalars], self._last_scalars
-        if not all(map(is_, values, last)):
-            bits = b"".join([x.dtype.char.encode() + x.tobytes() for x in map(np.asarray, values)])
-            self._last_scalars = values, bits
-        return bits
 
     def bind(self, block: Any, buffers: Mapping[int, Any], numbers: Mapping[int, Any]) -> list[Call]:
         """The calls of all its launches. The `buffers` have all that is not in the block."""

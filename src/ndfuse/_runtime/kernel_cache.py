@@ -93,8 +93,8 @@ def _named_and_loaded(identity: str, sources: Sequence[Source], counted: bool) -
         binaries: list[Any] = list(map(disk_cache.read, names))
         # Sources may differ and yet have one text. The longest go first, so that the threads end together.
         missing = {name: k for k, name in enumerate(names) if binaries[k] is None}
-        # A GPU's compiler may depend on the calling thread's device.
-        threads = min(config.num_threads, MAX_COMPILING_THREADS) if isinstance(sources[0], NativeSource) else 1
+        is_shared = isinstance(sources[0], NativeSource) or getattr(sources[0], "compiles_on_any_thread", False)
+        threads = min(config.num_threads, MAX_COMPILING_THREADS) if is_shared else 1
         _share_out(build, sorted(missing.values(), key=lambda k: -len(texts[k])), threads)
         for _ in missing if counted else ():
             profile.record_compile((perf_counter() - start) / len(missing))

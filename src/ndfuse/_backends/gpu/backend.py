@@ -16,10 +16,10 @@ from ndfuse._backends.gpu.crowding import Crowd, gathered
 from ndfuse._backends.gpu.lowering import lowered
 from ndfuse._backends.gpu.matmul import is_thin
 from ndfuse._backends.gpu.memory import DeviceBuffer, DevicePool
-from ndfuse._backends.gpu.target import Dialect, Target
+from ndfuse._backends.gpu.target import CUDA, Dialect, Target
 from ndfuse._backends.gpu.tuning import Tuning
 from ndfuse._backends.gpu.work import Code, Pass, Work
-from ndfuse._backends.queueing import Call, queue
+from ndfuse._backends.queueing import Call, for_last_objects, queue
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, split_reduction, turns
 from ndfuse._compiler.plan import ProductForm
@@ -40,6 +40,11 @@ class GpuSource:
     backend: GpuBackend
     code: Code
 
+    @property
+    def compiles_on_any_thread(self) -> bool:
+        """NVRTC needs no device. An OpenCL driver's warnings are silenced in a way that threads cannot share."""
+        return self.backend.dialect is CUDA
+
     def text(self) -> str:
         return self.backend.dialect.prelude + self.code.text(self.backend.target)
 
@@ -58,13 +63,14 @@ class GpuLaunch:
         self.source = GpuSource(backend, work.code)
         self.buffers, self.scalars = work.buffers, work.scalars
         self.scratch = [Spec((n,), dtype) for n, dtype in zip(work.scratch, signature.scratch, strict=True)]
-        self._layout, self._numbers = signature.structure_dtype, signature.packed_numbers(work.numbers)
+        layout, numbers = signature.structure_dtype, signature.packed_numbers(work.numbers)
+        self._structure = for_last_objects(lambda scalars: silently(np.array, (*scalars, numbers), layout))
         self._is_spilled = signature.is_spilled(backend.target)
         self.can_be_captured = backend.can_capture and not self._is_spilled
 
     def bind(self, code: Any, buffers: Sequence[DeviceBuffer], scalars: Sequence[Any]) -> list[Call]:
         backend, handles = self.backend, [buffer.handle for buffer in buffers]
-        structure = silently(np.array, (*scalars, self._numbers), self._layout)
+        structure = self._structure(scalars)
         if not self._is_spilled:
             return backend.calls(code, self.work.passes, handles, structure)
         spilled = backend.adopt(np.frombuffer(structure.tobytes(), UINT8))

@@ -7,7 +7,6 @@ so results repeat bit for bit.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Literal
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
 from ndfuse._backends.gpu.c import PACK_BYTES
@@ -25,12 +24,12 @@ BUSY = 1 << 17  # threads that fill a large device
 SECTOR = 8  # floats that the memory gives at once, at the least
 LINE_BYTES = 128  # that the first cache gives at once
 USUAL_SHARE = 16  # turns for each member of a team
-REREAD_SHARE = 16  # the same, where a row has several passes
 LEAST_SHARE = 4  # the same, where the device would otherwise be idle
 SPLIT_SHARE = 128  # the same, above which a second launch pays
 MAX_LANES = 8
 SINGLE_LANES = 4  # where accesses are not packed
 MAX_LOADS_UNDER_WAY = 48  # of one thread, each of which takes a register or two
+ENOUGH_BYTES = 12  # that a turn loads, from which far lanes gain nothing, since they share no work
 LARGE = 1 << 20  # turns, from which a kernel gets code that serves fewer sizes
 MAX_PACKED_COST = 480  # of all the lanes, whose code is repeated; a large kernel may have 3 times that
 LONG_NEST = 512  # turns of a reduction, from which it takes long to wait for its loads one by one
@@ -103,8 +102,7 @@ class Tuning:
         is_across = bool(rows) and sum(self._leaning(rows, nest) for nest in nests if nest) > 0
         beside = WARP if count * length >= LARGE else SECTOR  # larger teams, where few blocks would have long work
         largest = max(threads // min(beside, 1 << (count - 1).bit_length()), 1) if is_across else threads
-        # A row that is read again must still be in the first cache, with those of all the teams that run beside it.
-        share = length if is_across else REREAD_SHARE if len(list(filter(None, nests))) > 1 else USUAL_SHARE
+        share = length if is_across else USUAL_SHARE
         size = 1
         while size < largest and length > size * (LEAST_SHARE if count * size < BUSY else share):
             size *= 2
@@ -148,26 +146,23 @@ class Tuning:
 
     def shared_lanes(self, loops: tuple[Loop, ...]) -> dict[Axis, Lanes]:
         """For a nest that threads share. In a large kernel, one load at a time would leave memory idle."""
-        if not loops:
+        packs = self.packs(loops[-1]) if loops else {}
+        if packs or not loops:
+            return packs
+        last = loops[-1].axis
+        if not self.is_large and (last in self.parallel or turns(loops) < LONG_NEST):
             return {}
-        packs, last = self.packs(loops[-1]), loops[-1].axis
         # Near rows of a stencil share what they load, and what depends on the column is computed once.
         axis = next((x.axis for x in reversed(loops[:-1]) if x.axis.extent >= 4 * SINGLE_LANES), last)
         varying, lanes = self._varying(axis), SINGLE_LANES
-        loads = [op for op in varying if op.kind == "load"]
-        while lanes > 1 and (lanes * _cost(varying) > self._max_cost or lanes * len(loads) > MAX_LOADS_UNDER_WAY):
+        widths = [op.dtype.itemsize for op in varying if op.kind == "load"]
+        while lanes > 1 and (lanes * _cost(varying) > self._max_cost or lanes * len(widths) > MAX_LOADS_UNDER_WAY):
             lanes //= 2
-        packed = packs[last].turns if packs else 1
-        kind: Literal["near", "far"] = "near" if axis != last and last.extent >= WARP else "far"
-        widths = [op.dtype.itemsize for op in loads]
-        # Far lanes share nothing, so they gain only where few bytes are under way.
-        is_enough = packed * max(widths, default=0) >= PACK_BYTES or (
-            kind == "far" and sum(widths) >= 12 and self.is_large
-        )
-        is_wanted = self.is_large or (last not in self.parallel and turns(loops) >= LONG_NEST)
-        if not is_wanted or is_enough or lanes <= packed or axis.extent < 4 * lanes or any(op.loops for op in varying):
-            return packs
-        return {axis: Lanes(lanes, kind)}
+        if lanes == 1 or axis.extent < 4 * lanes or any(op.loops for op in varying):
+            return {}
+        if axis != last and last.extent >= WARP:
+            return {axis: Lanes(lanes, "near")}
+        return {} if self.is_large and sum(widths) >= ENOUGH_BYTES else {axis: Lanes(lanes, "far")}
 
     def _varying(self, axis: Axis) -> list[Op]:
         return [op for op, free in self.ops if axis in free]

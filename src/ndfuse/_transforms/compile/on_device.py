@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_node, peek, set_view, view_of, with_layout
+from ndfuse._array.bridge import from_node, is_abstract, peek, set_view, view_of, with_layout
 from ndfuse._array.cell import Cell, on_device
 from ndfuse._array.demands import evaluate_arrays
 from ndfuse._array.placement import device_among
@@ -45,8 +45,10 @@ def _require_default(x: Array) -> None:
 
 def _buffer(x: Array) -> Any:
     """That of the whole base."""
-    evaluate_arrays([x])
-    return x._cell.current().data
+    # Another thread's trace may give the cell a new node meanwhile.
+    while (buffer := x._cell.current().data) is None and not is_abstract(x):
+        evaluate_arrays([x])
+    return buffer
 
 
 def _on_gpu(value: Any, device: Device) -> Any:
