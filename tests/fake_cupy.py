@@ -456,7 +456,7 @@ cupy = _module(
     linalg=SimpleNamespace(**_routines(np.linalg, "solve cholesky svd eigh eigvalsh qr det slogdet")),
     argsort=_routine(wraps(np.argsort)(lambda x: np.argsort(x, stable=True))),
     sort=_routine(wraps(np.sort)(lambda x: np.sort(x, stable=True))),
-    **_routines(np, "searchsorted flatnonzero ones"),
+    **_routines(np, "searchsorted flatnonzero ones isin take_along_axis"),
     **{x.__name__: x for x in (ndarray, array, asarray, from_dlpack)},
 )
 MODULES = {

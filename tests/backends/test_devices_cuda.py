@@ -61,6 +61,8 @@ def on_host(cupy, array):
         lambda xp, a: xp.linalg.det(a),
         lambda xp, a: xp.fft.rfft2(a),
         lambda xp, a: (xp.sort(a), xp.argsort(a, stable=True)),
+        lambda xp, a: xp.lexsort((a, a[::-1] > 0, a.astype(int) % 2)),
+        lambda xp, a: xp.isin(xp.where(a == 3, xp.nan, a), xp.concatenate([a * 2, xp.where(a > 1, xp.nan, 4)])),
     ],
 )
 def test_library_call_stays_on_the_device(gpu, program):
@@ -69,6 +71,24 @@ def test_library_call_stays_on_the_device(gpu, program):
         nf.eval(result := program(nf, a))
     assert profile.transfers == 0
     assert_same(result, program(np, MATRIX), exact=False)
+
+
+def test_a_permutation_is_the_cpus_and_is_made_on_the_device(gpu):
+    with nf.use_device(gpu), nf.profile() as profile:
+        nf.eval(order := nf.random.default_rng(5).permutation(5000))
+    assert profile.transfers == 0
+    assert_same(order, np.asarray(nf.random.default_rng(5).permutation(5000)))
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.5])
+def test_a_large_mask_sends_only_its_count_to_the_host(gpu, rng, share):
+    data = rng.random((400, 400))
+    x = nf.asarray(data, device=gpu)
+    with nf.profile() as profile:
+        nf.eval(found := (nf.flatnonzero(x < share), x[x < share], *nf.nonzero(x < share)))
+    assert f"from {gpu}, 24 bytes" in str(profile) and f"to {gpu}" not in str(profile)
+    assert_same(found, (np.flatnonzero(data < share), data[data < share], *np.nonzero(data < share)))
+    assert_same(nf.grad(lambda x: x[x < share].sum())(x), (data < share) * 1.0)
 
 
 def test_cublas_multiplies_plain_matrices_and_a_kernel_multiplies_windows(gpu):

@@ -58,6 +58,13 @@ CASES = {
     "ordered scan": ("threads", lambda xp, x: x.cumsum(1), whole(3, 70)),
     "shared scan": ("totals scan", lambda xp, x: x.cumsum(), whole(9001)),
     "integer scatter": ("add", added_at, whole(9, dtype="int32"), positions(300, 9), whole(300, dtype="int32")),
+    "many integers": (
+        "zero add collect",
+        added_at,
+        whole(5, dtype="int64"),
+        positions(8200, 5),
+        whole(8200, dtype="i8") - 4,
+    ),
     "assignment": ("clear claim assign", assigned, whole(90), positions(300, 90), whole(300)),
     "listed scatter": ("clear chain fold", added_at, whole(20), positions(300, 20), whole(300)),
     "sorted scatter": ("aim count move chunks fold", added_at, whole(20), positions(8200, 3) * 9, whole(8200)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -180,14 +181,16 @@ class CudaBackend(GpuBackend):
             launches = bind()
         finally:
             self._binding.is_for_graph = False
-        stream = self._capturing_stream
+        stream, graphs = self._capturing_stream, list[Any]()
+        # In one `queue`, so that no interrupt leaves the stream capturing.
+        end = partial(graphs.extend, map(operator.call, [stream.end_capture]))
         with self.selected(), self._capture_lock:
             try:
-                queue([stream.begin_capture, *launches])
+                queue([stream.begin_capture, *launches, end])
             finally:
-                graph = stream.end_capture() if stream.is_capturing() else None
-        assert graph is not None
-        return partial(graph.launch, self.stream)
+                if stream.is_capturing():  # a launch has failed
+                    stream.end_capture()
+        return partial(graphs[0].launch, self.stream)
 
     def part_of(self, block: DeviceBuffer, start: int, spec: Spec) -> DeviceBuffer:
         """It does not keep the block from the pool."""

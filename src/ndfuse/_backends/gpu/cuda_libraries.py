@@ -12,7 +12,7 @@ import numpy as np
 from ndfuse._core.dtypes import BFLOAT16, BOOL
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.primitive import Library, Spec
-from ndfuse._ir.primitives import linalg, sorting
+from ndfuse._ir.primitives import linalg, sampling, sorting
 from ndfuse._ir.primitives.fourier import FFT
 
 
@@ -55,6 +55,19 @@ def _sorting(routine: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, option: routine(x)
 
 
+def _lexsort(*keys: Any) -> Any:
+    """A stable sort by each key in turn. CuPy's own takes only vectors of one dtype."""
+    order = cupy.argsort(keys[0])
+    for key in keys[1:]:
+        order = cupy.take_along_axis(order, cupy.argsort(cupy.take_along_axis(key, order, -1)), -1)
+    return order
+
+
+def _isin(x: Any, members: Any) -> Any:
+    """Other pairs of dtypes are left to NumPy, which compares large integers exactly."""
+    return cupy.isin(x, members) if x.dtype == members.dtype and x.dtype.kind in "iuf" else None
+
+
 # Each takes CuPy's arrays and the primitive's parameters. None leaves the call to a generated kernel or to the host.
 _FORMS: dict[Library, Callable[..., Any]] = {
     FFT: _fft,
@@ -70,6 +83,9 @@ _FORMS: dict[Library, Callable[..., Any]] = {
     sorting.ARGSORT: _sorting(cupy.argsort),
     sorting.PARTITION: _sorting(cupy.sort),
     sorting.ARGPARTITION: _sorting(cupy.argsort),
+    sorting.LEXSORT: _lexsort,
+    sorting.ISIN: _isin,
+    sampling.ORDER: cupy.argsort,
     sorting.SEARCHSORTED: cupy.searchsorted,
     sorting.TRUE_POSITIONS: lambda mask, count: cupy.flatnonzero(mask),
 }

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ndfuse._backends.gpu.c import Unit
 from ndfuse._backends.gpu.emit import Emitter, Lanes
 from ndfuse._backends.gpu.product import PATCH, ProductTiles
-from ndfuse._backends.gpu.scatter import AtomicSum, LastWriter, OrderedFold
+from ndfuse._backends.gpu.scatter import COLLECTED, AtomicSum, LastWriter, OrderedFold
 from ndfuse._backends.gpu.schedules import TILE, Schedule, Teams, TeamScan, Threads, Tiles
 from ndfuse._backends.gpu.sorted_scatter import CHUNK, DIGIT_BITS, DIGITS, SortedFold
 from ndfuse._backends.gpu.target import Target
@@ -28,6 +28,7 @@ MAX_BLOCKS = 1 << 16  # for a loop that strides over the grid
 MAX_SHORT_TURNS = 1 << 30  # leaves room for a counter to pass its stop
 SERIAL_SCATTER = 16  # turns that are not worth three passes
 SORTED_SCATTER = 8192  # turns from which one thread looking through them all would take longer than a sort
+COPIED_ELEMENTS = 1 << 17  # in all the copies of a scatter's target, which stay in the second cache
 MAX_SORTING_BLOCKS = 256  # each of which reads the counts of all
 ORDERED_SCAN = 4096  # float sums and products up to this length round as NumPy's do
 ORDERED_SCAN_TURNS = 1 << 16  # of all the rows; in a larger scan, a thread for each row leaves the device idle
@@ -197,7 +198,7 @@ def _scatter(tuning: Tuning) -> _Choice:
     dtype, blocks = kernel.ops[store.value].dtype, _grid(count, target)
     is_atomic = dtype.itemsize == 4 or (dtype.itemsize == 8 and target.has_long_atomics)
     if store.combiner is ADD and dtypes.is_integer(dtype) and is_atomic:
-        return _Choice(AtomicSum(), (blocks,), {})
+        return _atomic_sum(count, store.at.bounds()[1] + 1, dtype, target)
     if not SERIAL_SCATTER < count <= MAX_SHORT_TURNS:
         return _Choice(Threads(()), (1,), {})
     elements = (store.at.bounds()[1] + 1, INT32)
@@ -206,6 +207,14 @@ def _scatter(tuning: Tuning) -> _Choice:
     if count >= SORTED_SCATTER:
         return _sorted_scatter(count, elements[0], dtype, store.combiner in IDENTITIES, target)
     return _Choice(OrderedFold(), (blocks,) * 3, {}, scratch=(elements, (count, INT32)))
+
+
+def _atomic_sum(count: int, elements: int, dtype: DType, target: Target) -> _Choice:
+    copies = min(COPIED_ELEMENTS, count // 8) // (elements * COLLECTED) * COLLECTED
+    if not copies or count < SORTED_SCATTER:
+        return _Choice(AtomicSum(has_copies=False), (_grid(count, target),), {})
+    blocks = tuple(_grid(n, target) for n in (copies * elements, count, copies // COLLECTED * elements))
+    return _Choice(AtomicSum(True), blocks, {}, settings=(copies, elements), scratch=((copies * elements, dtype),))
 
 
 def _sorted_scatter(count: int, elements: int, dtype: DType, is_associative: bool, target: Target) -> _Choice:

@@ -13,6 +13,7 @@ from ndfuse._core.dtypes import INT32
 from ndfuse._ir.builder import Value
 
 END = 2**31 - 1  # of a list; it sorts after every turn
+COLLECTED = 32  # copies that one thread adds up
 LONGEST_LIST = 16  # that is searched for each turn in order
 
 
@@ -31,19 +32,46 @@ def turn_of(emitter: Emitter, scope: Scope) -> Value:
 
 @dataclass(frozen=True)
 class AtomicSum:
-    """Integers wrap, so their sum is the same in any order."""
+    """Integers wrap, so their sum is the same in any order.
 
-    entries = ("add",)
+    Many turns that aim at few elements would queue for them. If it `has_copies`, each thread adds to one of several
+    copies in the scratch memory, which `collect` then adds up. The settings are the copies and the elements of each.
+    """
+
+    has_copies: bool
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        return ("zero", "add", "collect") if self.has_copies else ("add",)
 
     def write(self, entry: str, emitter: Emitter) -> None:
         f, (store,) = emitter.f, emitter.kernel.stores
+        bits, width = dtypes.unsigned_dtype(emitter.ops[store.value].dtype), f.unit.target.threads
+        thread, threads = f.builtin("BLOCK") * width + f.builtin("THREAD"), f.builtin("BLOCKS") * width
+
+        def add_at(address: str, x: Value) -> None:
+            f.line(f"ATOMIC_ADD_{f.type(bits)}((GLOBAL {f.type(bits)}*){address}, {f.cast(x, bits).code});")
 
         def add(scope: Scope) -> None:
-            x = f.cast(scope.values[store.value], dtypes.unsigned_dtype(emitter.ops[store.value].dtype))
-            kind, address = f.type(x.dtype), f.buffer(store.buffer).address(target_of(emitter, scope))
-            f.line(f"ATOMIC_ADD_{kind}((GLOBAL {kind}*){address}, {x.code});")
+            target, memory = target_of(emitter, scope), f.scratch(0) if self.has_copies else f.buffer(store.buffer)
+            if self.has_copies:
+                target += f.cast(f.divmod(thread, emitter.settings[0])[1] * emitter.settings[1], target.dtype)
+            add_at(memory.address(target), scope.values[store.value])
 
-        emitter.over_grid(emitter.kernel.loops, Body(emitter.storing.roots, add))
+        if entry == "add":
+            emitter.over_grid(emitter.kernel.loops, Body(emitter.storing.roots, add))
+            return
+        (copies, elements), scratch = emitter.settings, f.scratch(0)
+        if entry == "zero":
+            with f.count(thread, copies * elements, threads) as k:
+                scratch[k] = f.constant(0, scratch.dtype)
+            return
+        with f.count(thread, f.divmod(copies, COLLECTED)[0] * elements, threads) as k:
+            (group, element), total = f.divmod(k, elements), Variable(f, f.constant(0, scratch.dtype))
+            with f.count(group * COLLECTED, (group + 1) * COLLECTED) as copy:
+                total.set(total.get() + scratch[copy * elements + element])
+            with f.when(total.get() != 0):  # the bound on the elements may lie beyond the buffer
+                add_at(f.buffer(store.buffer).address(element), total.get())
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from ndfuse._core.mode import current_mode
 from ndfuse._ir.bind import bind, keeper
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitives.sorting import TRUE_POSITIONS
-from ndfuse._numpy.calls.library import find_positions
+from ndfuse._numpy.calls.library import call, find_positions
 
 Found = TypeVar("Found")
 
@@ -53,8 +53,15 @@ def _remembered(x: Array, search: Callable[[Array], Found], keeps: Callable[[Fou
     return cast(Found, known.found)
 
 
+def _is_counted_on_device(mask: Array) -> bool:
+    """A static graph must see the search, to repeat it."""
+    return mask.device is not CPU and mask.size >= KERNEL_FROM and all(x.is_dynamic for x in current_mode().recorders)
+
+
 def true_positions(mask: Array) -> Array:
     """The flat positions at which a mask holds."""
+    if _is_counted_on_device(mask):
+        return call(TRUE_POSITIONS, [mask], int(mask.sum()))
     return find_positions("nonzero", lambda host: (np.flatnonzero(host),), mask)[0]
 
 
@@ -70,9 +77,12 @@ class Picks(NamedTuple):
 
 
 def _search_mask(mask: Array) -> Picks:
-    count = int(find_positions("count", lambda host: (np.count_nonzero(host),), mask)[0])
+    is_on_device = _is_counted_on_device(mask)
+    count = int(mask.sum() if is_on_device else find_positions("count", lambda x: (np.count_nonzero(x),), mask)[0])
     is_dense = not is_small(count) and count >= max(SPARSE_SHARE * mask.size, 1)
-    positions = bind(TRUE_POSITIONS, (to_node(mask),), count) if is_dense else to_node(true_positions(mask))
+    positions = (
+        bind(TRUE_POSITIONS, (to_node(mask),), count) if is_dense or is_on_device else to_node(true_positions(mask))
+    )
     return Picks(keeper((positions,)), is_dense)
 
 
