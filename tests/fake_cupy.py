@@ -8,6 +8,7 @@ makes a context on the thread's device. What this cannot show is that CuPy and a
 import ctypes
 import operator
 import re
+import threading
 import weakref
 import zlib
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ from ndfuse._core.mode import silently
 state = SimpleNamespace(free_bytes=1 << 30, streams=[], allocator=None, linalg="ignore", calls=[], programs={})
 state.device, state.has_context, state.contexts = 0, False, set()
 _blocks, _pinned, _streams = weakref.WeakValueDictionary(), weakref.WeakValueDictionary(), {}
+
+_BUILDING = threading.Lock()
 
 # Enough to read a simple CUDA kernel of a user's as OpenCL C.
 _USER_PRELUDE = "#define blockIdx_x get_group_id(0)\n#define blockDim_x get_local_size(0)\n"
@@ -242,7 +245,8 @@ def _compile(program, options):
         text = text.replace('extern "C" __global__', "__kernel").replace(".x", "_x")
         text = _USER_PRELUDE + re.sub(r"((const )?\w+\s*\*\s*\w+[,)])", r"__global \1", text)
     try:
-        state.programs[text] = _built(text)
+        with _BUILDING:  # threads that came first together would each make a context
+            state.programs[text] = _built(text)
     except cl.Error as error:
         program.log = str(error)
         raise NVRTCError from None
