@@ -270,6 +270,7 @@ class Function:
 
     def __call__(self, grid, block, arguments, shared_bytes, stream):
         assert all(isinstance(x, MemoryPointer) or (type(x) is np.ndarray and x.size == 1) for x in arguments)
+        assert not any(type(x) is np.ndarray and x.dtype.names for x in arguments), "CuPy runs Python for a record"
         if np.prod(block) > 1024:
             raise CUDADriverError("CUDA_ERROR_INVALID_VALUE")
         devices = {x.device_id for x in arguments if isinstance(x, MemoryPointer)}

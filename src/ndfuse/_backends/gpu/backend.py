@@ -9,8 +9,6 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from ndfuse._backends.base import LibraryOperand, Source
 from ndfuse._backends.gpu.crowding import Crowd, gathered
 from ndfuse._backends.gpu.lowering import lowered
@@ -27,7 +25,6 @@ from ndfuse._compiler.products import as_reduction
 from ndfuse._compiler.tasks import Task
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.layout import contiguous
-from ndfuse._core.mode import silently
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.index import Axis
 from ndfuse._ir.primitive import Library, Spec
@@ -63,8 +60,7 @@ class GpuLaunch:
         self.source = GpuSource(backend, work.code)
         self.buffers, self.scalars = work.buffers, work.scalars
         self.scratch = [Spec((n,), dtype) for n, dtype in zip(work.scratch, signature.scratch, strict=True)]
-        layout, numbers = signature.structure_dtype, signature.packed_numbers(work.numbers)
-        self._structure = for_last_objects(lambda scalars: silently(np.array, (*scalars, numbers), layout))
+        self._structure = for_last_objects(signature.packer(work.numbers))
         self._is_spilled = signature.is_spilled(backend.target)
         self.can_be_captured = backend.can_capture and not self._is_spilled
 
@@ -73,7 +69,7 @@ class GpuLaunch:
         structure = self._structure(scalars)
         if not self._is_spilled:
             return backend.calls(code, self.work.passes, handles, structure)
-        spilled = backend.adopt(np.frombuffer(structure.tobytes(), UINT8))
+        spilled = backend.adopt(structure.view(UINT8))
         keeping_it_from_the_pool = partial(id, spilled)
         return [*backend.calls(code, self.work.passes, [*handles, spilled.handle], None), keeping_it_from_the_pool]
 

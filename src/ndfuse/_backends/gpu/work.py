@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ndfuse._backends.gpu.target import Target
-from ndfuse._core.dtypes import DType
+from ndfuse._core.dtypes import DType, HostArray
+from ndfuse._core.mode import silently
 
 SLOT = 8  # bytes for a pointer or a scalar
 
@@ -36,17 +37,17 @@ class Signature(NamedTuple):
     def is_spilled(self, target: Target) -> bool:
         return SLOT * (len(self.buffers) + len(self.scratch)) + self.structure_bytes > target.argument_bytes
 
-    def packed_numbers(self, numbers: Sequence[int]) -> bytes:
-        packed = struct.pack(f"<{len(numbers)}{'i' if self.index_dtype.itemsize == 4 else 'q'}", *numbers)
-        return packed + bytes(-len(packed) % SLOT)
+    def packer(self, numbers: Sequence[int]) -> Callable[[Sequence[Any]], HostArray]:
+        """What makes the structure from the scalars, as one element of raw bytes.
 
-    @property
-    def structure_dtype(self) -> DType:
-        """A record of the scalars and then the packed numbers. A kernel ignores the rest of a scalar's slot."""
-        count = len(self.scalars)
-        formats = [*self.scalars, f"V{self.structure_bytes - SLOT * count}"]
+        A kernel ignores the rest of a scalar's slot. Given a record, CuPy would run Python that drops interrupts.
+        """
+        tail = struct.pack(f"<{len(numbers)}{'i' if self.index_dtype.itemsize == 4 else 'q'}", *numbers)
+        count, size = len(self.scalars), self.structure_bytes
         names, offsets = [f"slot{k}" for k in range(count + 1)], [SLOT * k for k in range(count + 1)]
-        return np.dtype({"names": names, "formats": formats, "offsets": offsets})
+        record = np.dtype({"names": names, "formats": [*self.scalars, f"V{size - SLOT * count}"], "offsets": offsets})
+        raw = np.dtype(f"V{size}")
+        return lambda scalars: silently(np.array, [(*scalars, tail)], record).view(raw)  # type: ignore[no-any-return]
 
 
 class Code(Protocol):
