@@ -47,7 +47,7 @@ class Signature(NamedTuple):
         names, offsets = [f"slot{k}" for k in range(count + 1)], [SLOT * k for k in range(count + 1)]
         record = np.dtype({"names": names, "formats": [*self.scalars, f"V{size - SLOT * count}"], "offsets": offsets})
         raw = np.dtype(f"V{size}")
-        return lambda scalars: silently(np.array, [(*scalars, tail)], record).view(raw)  # type: ignore[no-any-return]
+        return lambda scalars: silently(np.array, [(*scalars, tail)], record).view(raw)
 
 
 class Code(Protocol):
