@@ -325,6 +325,16 @@ def test_a_warm_replay_takes_batches_and_pending_arguments_and_writes(gpu, monke
     assert_same(total, want)
 
 
+def test_compiled_results_are_numpys_only_where_the_functions_are(gpu, x):
+    f, host = nf.compile(lambda x, other: (x + other, other * 2)), DATA.copy()
+    for other in [np.float64(2), x.sum(), host, nf.broadcast_to(x, x.shape)] * 3:
+        assert type(f(x, other)[1]) is type(other * 2)
+    with_view = nf.compile(lambda x, other: (x + other, other[1:]))
+    for turn in range(4):
+        with_view(x, host)[1][0] = turn
+        assert host[1] == turn
+
+
 def test_a_warm_replay_notices_arguments_that_are_not_like_the_last(gpu):
     def update(a, b):
         a += b

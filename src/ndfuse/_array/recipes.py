@@ -279,8 +279,7 @@ def learn(
 
     Operands that are numbers have a dtype, and arrays have None. `work` has the places of pending elementwise work.
     """
-    devices = {x._form.device for x, dtype in zip(operands, dtypes, strict=True) if dtype is None}
-    return rehearsed(_learn, devices.pop(), function, operands, dtypes, writes, work) if len(devices) == 1 else None
+    return rehearsed(_learn, function, operands, dtypes, writes, work)
 
 
 def rehearsed(learner: Callable[..., T], *arguments: Any) -> T | None:
@@ -296,13 +295,15 @@ def rehearsed(learner: Callable[..., T], *arguments: Any) -> T | None:
 
 def _learn(
     watcher: Watcher,
-    device: Device,
     function: Callable[[Iterator[Any]], Any],
     operands: Sequence[Any],
     dtypes: Sequence[DType | None],
     writes: bool,
     work: Sequence[int],
 ) -> Recipe | None:
+    device, *others = {x._form.device for x, dtype in zip(operands, dtypes, strict=True) if dtype is None}
+    if others:
+        return None
     set_mode(current_mode().replace(device=device))  # a call runs where its arrays are
     stand_ins = [_stand_in(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
     watcher.work = [stand_ins[k]._cell.node for k in work]

@@ -55,10 +55,7 @@ class CapturedLaunches(Launches):
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         allocate = self.backend.allocate
         block = allocate(self.block_shape, UINT8)
-        for k, shape, dtype in self.fresh:
-            buffers[k] = allocate(shape, dtype)
-        for k, source in self.inherited:
-            buffers[k] = buffers[source]
+        self.place_results(buffers, allocate)
         addresses = [buffers[k].handle.ptr for k in self._outside]
         key = block.handle.ptr, *addresses, self._bits([numbers[k] for k in self._scalars]), config.tf32
         graph = self._graphs.get(key)

@@ -9,6 +9,7 @@ cdef class Launches(Command):
     cdef readonly object arena
     cdef readonly dict homes
     cdef readonly list fresh, inherited, launches, released
+    cpdef place_results(self, dict buffers, allocate)
 
 cdef class HostLaunches(Launches):
     cdef readonly object native, table

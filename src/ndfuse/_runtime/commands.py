@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -125,6 +125,12 @@ class Launches(Command):
         self.inherited = [(k, owners[k]) for k in survivors if owners[k] not in owners]
         self.released = sorted(released.difference(owners))
 
+    def place_results(self, buffers: dict[int, Any], allocate: Callable[[Shape, DType], Any]) -> None:
+        for k, shape, dtype in self.fresh:
+            buffers[k] = allocate(shape, dtype)
+        for k, source in self.inherited:
+            buffers[k] = buffers[source]
+
 
 class HostLaunches(Launches):
     """One native call, with the temporaries in one block. It allocates first, and is then all or nothing."""
@@ -180,10 +186,7 @@ class DeviceLaunch(Launches):
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         allocate = self.backend.allocate
-        for k, shape, dtype in self.fresh:
-            buffers[k] = allocate(shape, dtype)
-        for k, source in self.inherited:
-            buffers[k] = buffers[source]
+        self.place_results(buffers, allocate)
         calls = []
         for launch, code in self.launches:
             memory = [buffers[k] for k in launch.buffers] + [allocate(*spec) for spec in launch.scratch]

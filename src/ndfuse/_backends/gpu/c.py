@@ -10,14 +10,12 @@ from itertools import count
 import numpy as np
 
 from ndfuse._backends.gpu import soft_float64
-from ndfuse._backends.gpu.target import Target
+from ndfuse._backends.gpu.target import PACK_BYTES, Target
 from ndfuse._backends.gpu.work import SLOT, Signature
 from ndfuse._backends.storage import stored_as
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType, HostArray
 from ndfuse._ir.builder import Arithmetic, Builder, Comparison, Intrinsic, Operand, Value, Values
-
-PACK_BYTES = 16  # the widest load
 
 
 class Unit:

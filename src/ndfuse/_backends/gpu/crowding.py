@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ndfuse._backends.gpu.c import PACK_BYTES
-from ndfuse._backends.gpu.target import Target
+from ndfuse._backends.gpu.target import PACK_BYTES, Target
 from ndfuse._backends.gpu.work import SLOT
 from ndfuse._compiler.ir import Kernel, Op, Store, loop_over
 from ndfuse._core.dtypes import DType

@@ -196,11 +196,10 @@ class CudaBackend(GpuBackend):
         """It does not keep the block from the pool."""
         return DeviceBuffer(self, block.handle + start, *spec)
 
-    def copying(self, target: DeviceBuffer, source: DeviceBuffer) -> list[Call]:
-        """Like a launch's calls."""
-        ends, kind = (target.handle.ptr, source.handle.ptr), runtime.memcpyDeviceToDevice
-        return (
-            [partial(runtime.memcpyAsync, *ends, target.nbytes, kind, self._bound_stream.ptr)] if target.nbytes else []
+    def copying(self, target: int, source: int, nbytes: int) -> Call:
+        """From one address on the device to another."""
+        return partial(
+            runtime.memcpyAsync, target, source, nbytes, runtime.memcpyDeviceToDevice, self._bound_stream.ptr
         )
 
     def reserve(self, nbytes: int) -> Any:

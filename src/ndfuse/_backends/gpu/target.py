@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+PACK_BYTES = 16  # the widest load, and so the alignment of every buffer that a kernel gets
+
 
 class Dialect(NamedTuple):
     """`options` must be given to the compiler."""

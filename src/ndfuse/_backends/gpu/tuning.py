@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ndfuse._backends.accumulate import BLOCK, is_float_sum
-from ndfuse._backends.gpu.c import PACK_BYTES
 from ndfuse._backends.gpu.emit import Lanes, is_dense
 from ndfuse._backends.gpu.product import PATCH, Tile
 from ndfuse._backends.gpu.schedules import TILE
-from ndfuse._backends.gpu.target import Target
+from ndfuse._backends.gpu.target import PACK_BYTES, Target
 from ndfuse._backends.gpu.team import WARP, TeamShape
 from ndfuse._compiler.ir import Kernel, Loop, Op, free_axes, looked_up, loop_over
 from ndfuse._compiler.loops import turns

@@ -14,13 +14,13 @@ from cupy.cuda import driver, runtime
 from ndfuse._backends.base import Source
 from ndfuse._backends.gpu.cuda import CudaBackend, device_count
 from ndfuse._backends.gpu.memory import DeviceBuffer
+from ndfuse._backends.gpu.target import PACK_BYTES
 from ndfuse._core.dtypes import CANONICAL, DType, HostArray
 from ndfuse._core.errors import ArgumentError, ExchangeError
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
 from ndfuse._runtime.accelerators.base import Accelerator, UserSource
 
-_ALIGNMENT = 16  # of the widest load in a kernel
 _BLOCKS = {1: (256,), 2: (32, 8), 3: (16, 4, 4)}
 
 
@@ -34,7 +34,7 @@ class CudaAccelerator(Accelerator, CudaBackend):
 
     def size_of(self, handle: Any) -> int:
         is_ours = isinstance(handle, cupy.cuda.MemoryPointer) and handle.device_id == self.index
-        return int(handle.mem.ptr + handle.mem.size - handle.ptr) if is_ours and not handle.ptr % _ALIGNMENT else 0
+        return int(handle.mem.ptr + handle.mem.size - handle.ptr) if is_ours and not handle.ptr % PACK_BYTES else 0
 
     # Memory that other libraries have too. They may use it on any stream, and none of them says when it has finished.
 
@@ -89,9 +89,7 @@ class CudaAccelerator(Accelerator, CudaBackend):
 
     def copy_bytes(self, target: Any, at: int, source: Any, start: int, nbytes: int) -> None:
         with self.selected():
-            runtime.memcpyAsync(
-                target.ptr + at, source.ptr + start, nbytes, runtime.memcpyDeviceToDevice, self.stream.ptr
-            )
+            self.copying(target.ptr + at, source.ptr + start, nbytes)()
 
     def mark(self) -> Any:
         with self.selected():

@@ -291,6 +291,8 @@ class Compiled(Wrapper):
             trace = self._trace(inputs, key, self._why_new(state, key) if miss is None else str(miss.reason))
             if trace is None:
                 return _AGAIN
+            if isinstance(call, DeviceCall):
+                call.check_results(trace.effects[-1].template)
             is_mixed = call.has_numpy and not call.wants_numpy
             is_typed = not is_mixed or not trace.effects[-1].template.variables
             tree = self._grow(trace, inputs, key) if is_typed else None

@@ -23,12 +23,12 @@ from ndfuse._core.shapes import Shape
 from ndfuse._ir.node import Node
 from ndfuse._numpy.creation.conversion import asarray, operand
 from ndfuse._runtime.backends import accelerator_for
-from ndfuse._transforms.compile.arguments import Call, Key, built, is_array
+from ndfuse._transforms.compile.arguments import ArrayKey, Call, Key, built, is_array
 from ndfuse._transforms.compile.decisions import Decision, Values
 from ndfuse._transforms.compile.device_segment import device_segment
 from ndfuse._transforms.compile.guards import State
 from ndfuse._transforms.compile.memory import Member, Memory, PartOfCell, WholeCell
-from ndfuse._transforms.compile.outcome import Fresh, Template
+from ndfuse._transforms.compile.outcome import Fresh, Template, Within
 from ndfuse._transforms.compile.refusal import Refusal
 from ndfuse._transforms.compile.tree import Stage, stages_of
 
@@ -131,7 +131,17 @@ class DeviceCall(Call):
         self.memories = sorted(memories, key=lambda memory: self.arrays[id(memory.members[0].array)])
 
     def key(self, changing: Collection[int], state: State) -> Key:
-        return super().key(changing, state)._replace(device=current_mode().device)
+        """An upload keeps the kind of what was given, on which the kinds of the results depend."""
+        structure, leaves, _ = super().key(changing, state)
+        pairs = zip(leaves, self.originals, strict=True)
+        leaves = tuple([x._replace(kind=type(given)) if type(x) is ArrayKey else x for x, given in pairs])
+        return Key(structure, leaves, current_mode().device)
+
+    def check_results(self, template: Template) -> None:
+        given = set(map(id, self.originals))
+        viewed = [self.memories[x.memory] for x in template.recipes if type(x) is Within and x.memory >= 0]
+        if any(id(memory.members[0].array) not in given for memory in viewed):
+            raise Refusal("returns a view of a NumPy argument that goes to the GPU", "pass nf.asarray of it")
 
 
 def _is_foreign(x: Any) -> bool:

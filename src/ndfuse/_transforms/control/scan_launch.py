@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ndfuse._backends.gpu.target import PACK_BYTES
 from ndfuse._compiler.repack import dense_copy
 from ndfuse._core.dtypes import UINT8
 from ndfuse._ir.primitive import Spec
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from ndfuse._runtime.captured import CapturedLaunches
 
 MAX_LAUNCHES = 1 << 13  # in all the turns; a graph takes memory and some microseconds of capture for each
-ALIGNMENT = 16  # that kernels may take for granted
 
 
 class ScanLaunch:
@@ -70,26 +70,28 @@ class ScanLaunch:
 
     def _row(self, whole: int | None, spec: Spec) -> tuple[int | None, Spec, int | None]:
         """With the memory through which each row passes, if it needs any."""
-        return whole, spec, self._reserved(spec) if whole is None or spec.nbytes % ALIGNMENT else None
+        return whole, spec, self._reserved(spec) if whole is None or spec.nbytes % PACK_BYTES else None
 
     def bind(self, code: None, buffers: Sequence[Any], scalars: Sequence[Any]) -> list[Call]:
-        device, body, calls = self._device, self._body, []
+        body, calls = self._body, []
         for place, launch, copying in self._copies:
             calls += launch.bind(copying, [buffers[place], buffers[self._operands[place]]], ())
         operands = [buffers[k] for k in self._operands]
         carry, fixed = operands[: self._carries], operands[self._carries + self._sequences :]
         for done, index in enumerate(self._order):
             items, stacked = (self._rows(rows, index, buffers) for rows in (self._items, self._stacks))
-            for lying, used in items:
-                calls += [] if lying is used else device.copying(used, lying)
+            calls += [self._copying(used, lying) for lying, used in items if lying is not used]
             arguments = [*carry, *(used for _, used in items), *fixed]
             carry = [buffers[k] for k in (self._results if (len(self._order) - done) % 2 else self._spares)]
             memory = {place: arguments[k] for k, place in body.arrays.items()}
             memory.update(zip(body.results, [*carry, *(used for _, used in stacked)], strict=True))
             calls += self._turn.bind(buffers[self._block], memory, body.constants)
-            for lying, used in stacked:
-                calls += [] if lying is used or lying is None else device.copying(lying, used)
+            calls += [self._copying(lying, used) for lying, used in stacked if lying is not used and lying is not None]
         return calls
+
+    def _copying(self, target: Any, source: Any) -> Call:
+        call: Call = self._device.copying(target.handle.ptr, source.handle.ptr, target.nbytes)
+        return call
 
     def _rows(self, rows: Sequence[Any], index: int, buffers: Sequence[Any]) -> list[tuple[Any, Any]]:
         """Where each lies in its whole, and the buffer that the turn uses for it."""
