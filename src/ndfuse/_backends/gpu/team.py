@@ -121,6 +121,7 @@ class WarpTeam(Team):
         with f.block("else"):
             arrays, first = self._published([total.get() for total in totals]), self._thread - self.member
             take([array[first] for array in arrays])
+            f.line("#pragma unroll 1")
             with f.count(WARP, self.size, WARP) as member:
                 take(merge([total.get() for total in totals], [array[first + member] for array in arrays]))
             f.barrier()
