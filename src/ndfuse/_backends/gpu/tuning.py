@@ -48,7 +48,7 @@ def _lines_of_warp(load: Op, loops: Sequence[Loop]) -> int:
     offsets = [0]
     for axis, _ in reversed(loops):
         step = load.at.coefficient(axis) * load.dtype.itemsize
-        offsets = [k * step + x for k in range(min(axis.extent, -(-WARP // len(offsets)))) for x in offsets][:WARP]
+        offsets = [k * step + x for k in range(min(axis.extent or 1, WARP)) for x in offsets][:WARP]
     return len({abs(offset) // LINE_BYTES for offset in offsets})
 
 
@@ -87,12 +87,12 @@ class Tuning:
         )
 
     def _full_rows(self, rows: tuple[Loop, ...], nests: Sequence[tuple[Loop, ...]]) -> TeamShape:
-        """A block takes all the columns of a narrow table. Others would else fetch the same lines again later."""
+        """A block takes all the columns of a narrow table. If blocks split its rows, each would fetch the same lines."""
         team, threads = self.team(rows, nests), self.target.threads
         width = rows[-1].axis.extent if team.spacing > 1 else 0
         is_long = max(map(turns, nests)) >= LEAST_SHARE * threads // max(width, 1)
-        if self.is_large and is_long and 0 < width <= threads // 2 and width % WARP:
-            return TeamShape(threads // width, width) if width > 1 else team
+        if self.is_large and is_long and 1 < width <= threads // 2 and width % WARP:
+            return TeamShape(threads // width, width)
         return team
 
     def team(self, rows: tuple[Loop, ...], nests: Sequence[tuple[Loop, ...]]) -> TeamShape:
