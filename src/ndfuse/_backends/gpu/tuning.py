@@ -87,7 +87,7 @@ class Tuning:
         )
 
     def _full_rows(self, rows: tuple[Loop, ...], nests: Sequence[tuple[Loop, ...]]) -> TeamShape:
-        """A block takes all the columns of a narrow table. If blocks split its rows, each would fetch the same lines."""
+        """A block takes all the columns of a narrow table. Blocks that split a row would fetch its lines twice."""
         team, threads = self.team(rows, nests), self.target.threads
         width = rows[-1].axis.extent if team.spacing > 1 else 0
         is_long = max(map(turns, nests)) >= LEAST_SHARE * threads // max(width, 1)
