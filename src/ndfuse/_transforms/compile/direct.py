@@ -127,6 +127,10 @@ class DirectWriter(Writer, ABC):
         if tests:
             self._leave_if(" or ".join(tests))
 
+    def _before_writes(self, effect: outcome.Effect) -> Iterator[str]:
+        cells = (self._cell(old) for old, _ in effect.writes if old < 0)
+        return (f"if {cell}.exports: {cell}.before_write()" for cell in cells)
+
     def _deliver(self, stage: Stage, effect: outcome.Effect) -> None:
         structure, recipes, _ = template = effect.template
         count = len(self._call.leaves)

@@ -100,10 +100,6 @@ class DeviceWriter(DirectWriter):
     def _cell_of(self, variable: int) -> str:
         return self._cell(variable) if variable < 0 else f"{self._leaf(variable)}._cell"
 
-    def _before_writes(self, effect: outcome.Effect) -> Iterator[str]:
-        cells = (self._cell(old) for old, _ in effect.writes if old < 0)
-        return (f"if {cell}.exports: {cell}.before_write()" for cell in cells)
-
     def _writes(self, effect: outcome.Effect) -> Iterator[str]:
         if effect.writes:
             node, device = self.name(on_device), self.name(self._device)

@@ -118,11 +118,6 @@ class HostWriter(DirectWriter):
     def _writable(self, variables: Sequence[int]) -> Iterator[str]:
         return (f"{named(k)} = {self._cell(k)}.writable()" for k in variables if k < 0)
 
-    def _before_writes(self, effect: outcome.Effect) -> Iterator[str]:
-        return (
-            f"if {self._cell(old)}.exports: {self._cell(old)}.before_write()" for old, _ in effect.writes if old < 0
-        )
-
     def _writes(self, effect: outcome.Effect) -> Iterator[str]:
         """These lines have no call and no loop, which are the only places where Python takes an interrupt."""
         for old, new in effect.writes:
