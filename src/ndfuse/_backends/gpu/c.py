@@ -212,6 +212,11 @@ class Function(Builder):
         index = self.unit.signature.index_dtype
         return self.value(index, f"({self.type(index)}){name}")
 
+    def place_in_grid(self) -> tuple[Value, Value]:
+        """This thread's number among those of all blocks, and how many they are."""
+        width = self.unit.target.threads
+        return self.builtin("BLOCK") * width + self.builtin("THREAD"), self.builtin("BLOCKS") * width
+
     def divmod(self, x: Value, divisor: Operand) -> tuple[Value, Value]:
         """For numbers that are not negative, which divide faster."""
         unsigned = dtypes.unsigned_dtype(x.dtype)

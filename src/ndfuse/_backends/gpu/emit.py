@@ -143,9 +143,7 @@ class Emitter:
 
     def over_grid(self, loops: Sequence[Loop], body: Body) -> None:
         """Neighbouring threads take neighbouring turns, and then move on by the size of the grid."""
-        f, threads = self.f, self.f.unit.target.threads
-        first = f.builtin("BLOCK") * threads + f.builtin("THREAD")
-        self.spread(loops, body, Scope(), first, f.builtin("BLOCKS") * threads)
+        self.spread(loops, body, Scope(), *self.f.place_in_grid())
 
     def spread(self, loops: Sequence[Loop], body: Body, scope: Scope, start: Value, step: Value) -> None:
         """This thread takes every `step`th turn, or pack of turns, from `start`."""

@@ -46,8 +46,8 @@ class AtomicSum:
 
     def write(self, entry: str, emitter: Emitter) -> None:
         f, (store,) = emitter.f, emitter.kernel.stores
-        bits, width = dtypes.unsigned_dtype(emitter.ops[store.value].dtype), f.unit.target.threads
-        thread, threads = f.builtin("BLOCK") * width + f.builtin("THREAD"), f.builtin("BLOCKS") * width
+        bits = dtypes.unsigned_dtype(emitter.ops[store.value].dtype)
+        thread, threads = f.place_in_grid()
 
         def add_at(address: str, x: Value) -> None:
             f.line(f"ATOMIC_ADD_{f.type(bits)}((GLOBAL {f.type(bits)}*){address}, {f.cast(x, bits).code});")

@@ -51,9 +51,7 @@ class _Writer:
         self.targets, self.turns, self.counts, self.round, self.chunks = map(self.f.scratch, range(5))
         self.count, self.dtype = emitter.turns(emitter.kernel.loops, Scope()), emitter.ops[self.store.value].dtype
         self.sorted_from = (emitter.settings[0] & 1) * self.count
-        threads = self.f.unit.target.threads
-        self.thread = self.f.builtin("BLOCK") * threads + self.f.builtin("THREAD")
-        self.threads = self.f.builtin("BLOCKS") * threads
+        self.thread, self.threads = self.f.place_in_grid()
 
     def aim(self) -> None:
         f, emitter = self.f, self.emitter
