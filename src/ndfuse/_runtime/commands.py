@@ -75,11 +75,10 @@ class LibraryCall(Command):
         self.is_offered_memory = backend is HOST and self.primitive.takes_out and call.nbytes >= POOLED_FROM
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
+        operands = [(buffers[k], view) for k, view in self.operands]
         if self.backend is HOST:
-            HOST.call_library(self.primitive, (), self.params)
-            found = None
+            found: Sequence[Any] | None = HOST.call_library(self.primitive, operands, self.params)
         else:
-            operands = [(buffers[k], view) for k, view in self.operands]
             with QUEUEING:
                 found = self.backend.call_library(self.primitive, operands, self.params)
         results = self._on_host(buffers) if found is None else [found[part or 0] for part, _, _ in self.results]

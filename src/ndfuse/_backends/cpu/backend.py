@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import llvmlite
@@ -20,7 +20,7 @@ from ndfuse._ir.primitive import Library
 
 if TYPE_CHECKING:
     from ndfuse._backends.base import LibraryOperand, Source
-    from ndfuse._backends.cpu import chain, launch, product, sequence, threads, traffic
+    from ndfuse._backends.cpu import chain, fourier, launch, product, sequence, threads, traffic
     from ndfuse._backends.cpu.chain import ChainLaunch
     from ndfuse._backends.cpu.launch import CpuLaunch
     from ndfuse._backends.cpu.sequence import Sequencer
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from ndfuse._compiler.ir import Kernel
     from ndfuse._compiler.plan import ProductForm
 else:
-    chain, launch, product, sequence, threads, traffic = (
+    chain, fourier, launch, product, sequence, threads, traffic = (
         LazyModule(f"ndfuse._backends.cpu.{name}")
-        for name in ("chain", "launch", "product", "sequence", "threads", "traffic")
+        for name in ("chain", "fourier", "launch", "product", "sequence", "threads", "traffic")
     )
     generic = LazyModule("ndfuse._compiler.generic")
 
@@ -46,7 +46,7 @@ class CpuBackend:
     tile_bytes, raises_flags = TILE_BYTES, True
 
     def __init__(self, load: Callable[[str, Source], Any]) -> None:
-        self._load = load
+        self.routine = cache(lambda source: load(self.identity, source))
         self.pool = Pool()
         self.allocate = self.pool.allocate
         self.forget_choices()
@@ -57,12 +57,12 @@ class CpuBackend:
 
     @cached_property
     def threads(self) -> ThreadPool:
-        pool: ThreadPool = self._load(self.identity, threads.PoolSource(host_target()))
+        pool: ThreadPool = self.routine(threads.PoolSource(host_target()))
         return pool
 
     @cached_property
     def sequencer(self) -> Sequencer:
-        sequencer: Sequencer = self._load(self.identity, sequence.SequenceSource(host_target()))
+        sequencer: Sequencer = self.routine(sequence.SequenceSource(host_target()))
         return sequencer
 
     @property
@@ -123,10 +123,15 @@ class CpuBackend:
         launches = [self.prepare(stage.kernel, in_place=True) for stage in tiled.in_order()]
         return chain.ChainLaunch(self.target, tiled, launches)
 
-    def call_library(self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]) -> None:
-        """The references are the CPU's libraries. They have threads of their own, which ours must not spin against."""
+    def call_library(
+        self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]
+    ) -> list[HostBuffer] | None:
+        """Most references are the CPU's libraries. They have threads of their own, which ours must not spin against."""
+        if primitive.name == "fft" and (result := fourier.transform(self, operands[0], *params)):
+            return [result]
         if "threads" in vars(self):
             self.threads.rest()
+        return None
 
     def synchronize(self) -> None:
         """Launches on the CPU have finished when they return."""
