@@ -146,3 +146,87 @@ def test_a_write_does_not_reach_a_read_only_view():
         with pytest.raises(ValueError, match="read-only"):
             write()
     assert x.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_reductions_over_any_axis(rng, dtype):
+    choose = random.Random(dtype)
+    theirs = (values(rng, (12, 12, 12), dtype) * (1.1 if dtype[0] in "fc" else 1)).astype(dtype)
+    ours = nf.asarray(theirs)
+    for turn in range(400):
+        view = random_view(choose, [choose.choice([1, 2, 3, 9, 12]) for _ in range(choose.randint(1, 3))])
+        name = choose.choice(["sum", "mean", "max", "min", "any", "all", "prod"])
+        args = choose.choice([(), (None,), (0,), (1,), (-1,), (-3,)])
+        options = choose.choice([{}, {}, {"keepdims": True}, {"axis": -1}, {"axis": 0, "keepdims": True}])
+        if not view(theirs).ndim:
+            continue
+        is_method, is_dense = choose.random() < 0.5, choose.random() < 0.7
+
+        def program(xp, x, view=view, name=name, args=args, options=options, is_method=is_method, is_dense=is_dense):
+            x = xp.array(view(x), order="C") if is_dense else view(x)
+            return getattr(x, name)(*args, **options) if is_method else getattr(xp, name)(x, *args, **options)
+
+        assert outcome(program, nf, ours) == outcome(program, np, theirs), (turn, name, args, options)
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+@pytest.mark.parametrize("items", [[-0.0], [-0.0] * 9, [1, np.nan, 2], [np.inf, -np.inf], np.arange(16_000) ** 0.5])
+def test_reductions_of_special_and_long_vectors(name, items):
+    for dtype in ("f4", "f8"):
+        theirs = np.array(items, dtype)
+        assert outcome(getattr(nf, name), nf.asarray(theirs)) == outcome(getattr(np, name), theirs)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_products_of_matrices(rng, dtype):
+    choose = random.Random(dtype)
+    theirs = rng.integers(1, 9, (12, 12, 12)).astype(dtype)  # so that no sum is rounded
+    for turn in range(200):
+        rows, terms, columns = (choose.choice([1, 2, 3, 5]) for _ in range(3))
+        first, second = random_view(choose, [rows, terms]), random_view(choose, [terms, columns])
+        name = choose.choice(["dot", "matmul"])
+
+        def program(xp, x, name=name, first=first, second=second):
+            return getattr(xp, name)(first(x), second(x))
+
+        assert outcome(program, nf, nf.asarray(theirs)) == outcome(program, np, theirs), (turn, name)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "f4", "f8", "c16"])
+def test_joins_copies_and_lists(rng, dtype):
+    choose = random.Random(dtype)
+    theirs = values(rng, (12, 12, 12), dtype)
+    ours = nf.asarray(theirs)
+    for turn in range(1000):
+        shape = [choose.choice([1, 2, 3]) for _ in range(choose.randint(0, 3))]
+        usual = random_view(choose, shape)
+        odd = [random_view(choose, shape), lambda x: 1, lambda x: 2.5, lambda x: True, lambda x: [x[0, 0, 0], 2]]
+        views = [usual if choose.random() < 0.8 else choose.choice(odd) for _ in range(choose.randint(1, 4))]
+        name = choose.choice(["concatenate", "stack", "vstack", "hstack", "array", "nested", "copy"])
+        axis = choose.choice([(), (0,), (1,), (-1,), (2,), (-4,)]) if name in ("concatenate", "stack") else ()
+
+        def program(xp, x, views=views, name=name, axis=axis, usual=usual):
+            parts = [view(x) for view in views]
+            if name == "copy":
+                return xp.copy(usual(x))
+            return xp.array([parts, tuple(parts[::-1])]) if name == "nested" else getattr(xp, name)(parts, *axis)
+
+        assert outcome(program, nf, ours) == outcome(program, np, theirs), (turn, name, axis)
+
+
+@pytest.mark.parametrize(
+    "items", [[1, 2], [[1, 2], [3, 4.0]], [[1.0], [2.0, 3.0]], [1.0, [2.0]], [2**60 + 1, 0.5], [[], []], [[[[[1.5]]]]]]
+)
+def test_arrays_of_python_numbers(items):
+    assert outcome(nf.array, items) == outcome(np.array, items)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "f4", "f8", "c16"])
+def test_length_of_a_vector(rng, dtype):
+    theirs = values(rng, (9, 9), dtype)
+    for key in (np.s_[3], np.s_[:, 5], np.s_[7, ::-1], np.s_[:]):
+        assert outcome(nf.linalg.norm, nf.asarray(theirs)[key]) == outcome(np.linalg.norm, theirs[key])
+
+
+def test_compiled_base_stands_where_the_quick_type_check_looks():
+    assert [kind.__mro__[-5].__name__ for kind in (nf.ndarray, type(nf.ones(1)[0]))] == ["ArrayState"] * 2

@@ -6,11 +6,11 @@ from ndfuse._core.mode cimport Mode
 
 cdef int _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _NEGATIVE, _ABSOLUTE, _SQRT, _FLOOR_DIVIDE
 cdef int _EQUAL, _NOT_EQUAL, _LESS, _POWER, _LESS_EQUAL, _GREATER, _GREATER_EQUAL
-cdef object _FLOAT64, _INT64
+cdef object _FLOAT64, _INT64, power_of, sqrt
 cdef double _EXACT
 
 @cython.locals(x=ArrayState)
-cdef _number(value)
+cdef inline _value(operand)
 
 @cython.locals(value=double)
 cdef _of_integers(int operation, double x, double y)

@@ -30,13 +30,14 @@ _FLOAT64, _INT64 = np.float64, np.int64
 _EXACT = 2.0**53  # a float holds every integer below it
 
 
-def _number(value: Any) -> Any:
-    """A float64 or int64 scalar's value, or one of Python's floats or integers. Otherwise None."""
-    x = typecheck.as_array(value, ArrayState)
-    if x is not None:
-        value = x._value if x._size == 0 else None
-    kind = type(value)
-    return value if kind is float or kind is int or kind is _INT64 or kind is _FLOAT64 else None
+def _value(operand: Any) -> Any:
+    """That of an evaluated scalar, None for any other array, and otherwise the operand itself."""
+    if type(operand) is float:
+        return operand
+    x = typecheck.as_array(operand, ArrayState)
+    if x is None:
+        return operand
+    return x._value if x._size == 0 else None
 
 
 def _of_integers(operation: int, x: float, y: float) -> Any:
@@ -53,12 +54,13 @@ def _of_integers(operation: int, x: float, y: float) -> Any:
 
 def of_floats(operation: int, a: Any, b: Any, mode: Mode) -> Any:
     """The result, or None if this is a case for NumPy. An operation on one number has it twice."""
-    a = _number(a)
-    b = None if a is None else _number(b)
-    if b is None or mode.is_strict:
+    first, second = _value(a), _value(b)
+    is_x_whole, is_y_whole = type(first) is int or type(first) is _INT64, type(second) is int or type(second) is _INT64
+    if not (type(first) is float or is_x_whole or type(first) is _FLOAT64) or mode.is_strict:
         return None
-    x, y = intrinsics.as_double(a), intrinsics.as_double(b)
-    is_x_whole, is_y_whole = type(a) is int or type(a) is _INT64, type(b) is int or type(b) is _INT64
+    if not (type(second) is float or is_y_whole or type(second) is _FLOAT64):
+        return None
+    x, y = intrinsics.as_double(first), intrinsics.as_double(second)
     if (is_x_whole and abs(x) >= _EXACT) or (is_y_whole and abs(y) >= _EXACT):
         return None
     if is_x_whole and is_y_whole and operation < _DIVIDE:

@@ -3,6 +3,7 @@ from ndfuse._array cimport typecheck
 from ndfuse._core cimport intrinsics
 from ndfuse._core cimport host_loops
 from ndfuse._array.cell cimport Cell
+from ndfuse._array.direct_calls cimport Direct
 from ndfuse._array.floats cimport of_floats
 from ndfuse._array.heat cimport Heat
 from ndfuse._array.lengths cimport Lengths
@@ -18,13 +19,13 @@ cdef Heat HEAT
 cdef Lengths LENGTHS
 cdef Classes CLASSES
 cdef set ACCELERATORS, OUR_CLASSES
-cdef dict CLASS_FOR
+cdef dict CLASS_FOR, _NO_KEYWORDS
 cdef object CPU, FLOAT64, NDARRAY, NO_OPERAND, _run_on_main, _run_on_scalars
 cdef frozenset COMPLEX, CONSTANTS, NUMBERS
-cdef double EMPTY, MIDDLING, _FOREIGN
+cdef double EMPTY, MIDDLING, _FOREIGN, _MATRIX_ALLOWANCE
 cdef list TRUTHS
 cdef object FLOAT32, _FALSE, _POWER, _SQUARE, _TRUE, _UFUNC
-cdef long long ABSTRACT, MAX_SCALAR_RUN, MAX_ITEMS, _MAX_NESTING
+cdef long long ABSTRACT, MAX_SCALAR_RUN, MAX_ITEMS, _MAX_NESTING, _NOWHERE
 
 cpdef numpy_runner(Mode mode, bint is_main)
 
@@ -69,11 +70,13 @@ cdef class Gated(Remembered):
     cdef public object reference, result_size, ufunc, viewer
     cdef readonly int exact
     cdef public Py_ssize_t out_position, dtype_position
-    cdef public bint is_inner_product, takes_shape
+    cdef public bint takes_shape
+    cdef public Direct direct
 
     @cython.locals(mode=Mode, first=double, second=double, limit=double, size=double, is_main=bint)
     cpdef elementwise(self, a, b)
 
+    cdef elementwise_into(self, out, a, b)
     cdef bint _is_passing(self, a, b, double size, Mode mode) except -1
 
     @cython.locals(is_double=bint)

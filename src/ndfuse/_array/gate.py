@@ -18,6 +18,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array import typecheck
 from ndfuse._array.cell import ALONE
+from ndfuse._array.direct_calls import Direct
 from ndfuse._array.floats import EXACT_OPERATIONS, TRUTHS, of_floats
 from ndfuse._array.heat import HEAT, MAX_SCALAR_RUN
 from ndfuse._array.lengths import LENGTHS, MIDDLING
@@ -58,8 +59,8 @@ MAX_FUSED_INNER = 4  # terms of a product that are written out as elementwise wo
 _MATRIX_ALLOWANCE = 16.0  # BLAS reads such a matrix in 100 µs, and a call that is not remembered takes 300
 _NOWHERE = 1 << 30
 _UFUNC, _POWER, _SQUARE = np.ufunc, operator.pow, np.square
+_NO_KEYWORDS: dict[str, Any] = {}
 _TRUE, _FALSE = np.True_, np.False_
-_INNER_PRODUCTS = frozenset({"dot", "inner", "matmul"})
 
 
 def _context(action: Any) -> Context:
@@ -237,14 +238,16 @@ class Gated(Remembered):
 
     `result_size` says how large a result two small operands make, if that can be more than the larger. One that
     `takes_shape` has its result's shape as its first argument. `ufunc` is the reference as a plain ufunc, if it is one.
+    Its commonest calls may have a `direct` way too.
     A function that gives a view has a `viewer` in its place, which takes that view of NumPy's array or declines.
+    Where NumPy gives the array itself, so do we.
     """
 
     __slots__ = (
         "code",
+        "direct",
         "dtype_position",
         "exact",
-        "is_inner_product",
         "out_position",
         "reference",
         "result_size",
@@ -270,7 +273,8 @@ class Gated(Remembered):
         self.exact: int = EXACT_OPERATIONS.get(name, 0)
         is_plain_ufunc = type(reference) is _UFUNC and reference.signature is None and reference.nout == 1
         self.ufunc: Any = reference if is_plain_ufunc else None
-        self.is_inner_product, self.takes_shape = name in _INNER_PRODUCTS, False
+        self.direct: Direct | None = None
+        self.takes_shape = False
 
     def elementwise(self, a: Any, b: Any) -> Any:
         """The result for one or two operands, or None if the function itself must run."""
@@ -312,6 +316,10 @@ class Gated(Remembered):
             HEAT.is_recording = True
         return self.recall_pair(a, b, mode, False)
 
+    def elementwise_into(self, out: Any, a: Any, b: Any) -> Any:
+        result = None if current_mode().is_strict else self.elementwise(a, b)
+        return None if result is None else stored_in(out, result)
+
     def _is_passing(self, a: Any, b: Any, size: float, mode: Mode) -> bool:
         if self.result_size is not None:
             return False
@@ -326,7 +334,7 @@ class Gated(Remembered):
             return host_loops.run_ufunc(self.ufunc, x, y, out, is_double)
         if self.reference is _POWER and type(y) is int and y == 2 and type(x) is NDARRAY:  # as NumPy's operator does
             return host_loops.run_ufunc(_SQUARE, x, None, out, False)
-        return host_loops.inner_product(x, y) if self.is_inner_product else None
+        return None if self.direct is None else self.direct.value((x, y), _NO_KEYWORDS)
 
     def _by_numpy(self, a: Any, b: Any, run: Any) -> Any:
         if b is NO_OPERAND:
@@ -417,7 +425,7 @@ class Gated(Remembered):
             part = viewer(host) if len(args) == 1 and not kwargs else viewer(host, *args[1:], **kwargs)
         except REFUSALS:
             return None
-        return view_of_host(x, host, part, mode) if type(part) is NDARRAY else None
+        return x if part is host else view_of_host(x, host, part, mode) if type(part) is NDARRAY else None
 
     def _at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode, is_main: bool) -> Any:
         if kwargs and kwargs.get("out") is not None:
@@ -427,10 +435,10 @@ class Gated(Remembered):
             return stored_in(out, self._at_once(args, others, mode, is_main)) if is_plain else None
         if len(args) > self.out_position:
             return None
-        if self.is_inner_product and len(args) == 2 and not kwargs:
-            product = host_loops.inner_product(raw_host(args[0]), raw_host(args[1]))
-            if product is not None:
-                return _adopted(product, mode)
+        if self.direct is not None and not mode.is_strict:
+            value = self.direct.value(args, kwargs)
+            if value is not None:
+                return _adopted(value, mode)
         hosts: list[Any] = []
         operands = _to_numpy(args, hosts)
         options = _options_to_numpy(kwargs, hosts) if kwargs else kwargs
@@ -528,7 +536,7 @@ def _largest(values: Any, nesting: int) -> float:
         kind = type(value)
         if kind is tuple or kind is list:
             size = _largest(value, nesting + 1) if nesting < _MAX_NESTING else _FOREIGN
-            size = _joined(size, len(value) if len(value) > MAX_ITEMS else 0)
+            size = _joined(size, float(len(value)) if len(value) > MAX_ITEMS else 0.0)
         elif kind is range:
             size = len(value)
         else:
@@ -617,15 +625,13 @@ class GatedUfunc:
         self._gate, self._arity = gate, arity
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        count, arity = len(args) + len(kwargs), self._arity
-        has_out = count == arity + 1 and ("out" in kwargs or not kwargs) and not current_mode().is_strict
-        if arity and (has_out or count == arity == len(args)) and len(args) >= arity:
+        arity, result = self._arity, None
+        if arity and len(args) == arity and not kwargs:
             result = self._gate.elementwise(args[0], args[1] if arity == 2 else NO_OPERAND)
-            if has_out and result is not None:
-                result = stored_in(kwargs["out"] if kwargs else args[arity], result)
-            if result is not None:
-                return result
-        return self._gate.general(*args, **kwargs)
+        elif arity and len(args) + len(kwargs) == arity + 1 and ("out" in kwargs or not kwargs):
+            out = kwargs["out"] if kwargs else args[arity]
+            result = self._gate.elementwise_into(out, args[0], args[1] if arity == 2 else NO_OPERAND)
+        return self._gate.general(*args, **kwargs) if result is None else result
 
 
 class GatedFunction:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndfuse import _numpy as ops
-from ndfuse._array import pytorch_habits
+from ndfuse._array import direct_calls, pytorch_habits
 from ndfuse._array.gate import Gated
 from ndfuse._core import numpy_writers
 from ndfuse._core.errors import ArgumentError, translated
@@ -31,17 +31,20 @@ def _forwarded(name: str) -> Callable[..., Array]:
     return method
 
 
-def _gate_of(name: str, general: Callable[..., Array], reference: Any = None) -> Gated:
+def _gate_of(name: str, general: Callable[..., Array], reference: Any = None, direct: Any = None) -> Gated:
     """For a method that loops call most, since NumPy's own is quicker than its function."""
-    return Gated(f".{name}", general, reference or getattr(np.ndarray, name))
+    gate = Gated(f".{name}", general, reference or getattr(np.ndarray, name))
+    gate.direct = direct
+    return gate
 
 
 def _reduction(name: str, ufunc: np.ufunc | None = None) -> Callable[..., Array]:
     general = _forwarded(name)
-    call = _gate_of(name, general, ufunc and ufunc.reduce).call
+    call = _gate_of(name, general, ufunc and ufunc.reduce, getattr(direct_calls, name.upper(), None)).call
 
     def method(self: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Array:
-        return general(self, axis, *args, **kwargs) if args or kwargs else call((self, axis), kwargs)
+        is_plain = not args and len(kwargs) == ("keepdims" in kwargs)
+        return call((self, axis), kwargs) if is_plain else general(self, axis, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, general.__doc__
     return method
@@ -56,7 +59,7 @@ def _flattened(x: Any, order: str = "C") -> Array:
     return result
 
 
-_copy, _flatten = _gate_of("copy", _copy_in_c_order).call, _gate_of("flatten", _flattened).call
+_COPY, _FLATTEN = _gate_of("copy", _copy_in_c_order, None, direct_calls.ARRAY), _gate_of("flatten", _flattened)
 _ASTYPE = _gate_of("astype", _forwarded("astype"))
 _ASTYPE.dtype_position = 1
 
@@ -188,7 +191,7 @@ class Methods:
 
     def copy(self: Any, order: str = "C") -> Array:
         """A copy. It costs nothing until one of the two is written to."""
-        return _copy((self,), {}) if order == "C" else ops.astype(self, self.dtype, order)
+        return _COPY.call((self,), {}) if order == "C" else ops.astype(self, self.dtype, order)
 
     def astype(
         self, dtype: Any, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
@@ -218,7 +221,7 @@ class Methods:
         """A copy with one axis."""
         if order != "C" or _ or __:
             pytorch_habits.check_flatten(order, _, __)
-        return _flatten((self,), {}) if order == "C" else _flattened(self, order)
+        return _FLATTEN.call((self,), {}) if order == "C" else _flattened(self, order)
 
     def transpose(self: Any, *axes: Any) -> Array:
         """`ndfuse.transpose`, with the axes as one argument or several."""

@@ -11,6 +11,7 @@ import numpy as np
 from ndfuse import _numpy as ops
 from ndfuse._array import operands
 from ndfuse._array.cell import WRITING
+from ndfuse._array.direct_calls import PRODUCT
 from ndfuse._array.gate import Gated, is_passing, numpy_runner, operand_host, operand_size, product_size, raw_host
 from ndfuse._array.pytorch_habits import check_size_is_not_called
 from ndfuse._array.state import (
@@ -118,7 +119,7 @@ _NEGATIVE = _Operator("negative", operator.neg, arity=1)
 _POSITIVE = _Operator("positive", operator.pos, arity=1)
 _ABSOLUTE = _Operator("absolute", operator.abs, arity=1)
 _INVERT = _Operator("invert", operator.invert, arity=1)
-_MATMUL.result_size = product_size
+_MATMUL.result_size, _MATMUL.direct = product_size, PRODUCT
 
 
 class Operators(ArrayState):

@@ -28,11 +28,11 @@ cdef class Classes:
 
 cdef Classes _CLASSES
 cdef double _EMPTY
-cdef object _FLOAT64
+cdef object _FLOAT64, _NDARRAY
 
 cpdef strong_value(ArrayState x)
 
-@cython.locals(x=ArrayState)
+@cython.locals(x=ArrayState, is_real=bint)
 cpdef alone_with(value)
 
 @cython.locals(mode=Mode)

@@ -31,7 +31,7 @@ CLASS_FOR: dict[type, Any] = {}  # the class that wraps each of NumPy's array an
 OUR_CLASSES: set[type] = set()
 SCALARS: set[type] = set()
 
-NDARRAY = np.ndarray  # a module with `__getattr__` is slow to look into
+NDARRAY = _NDARRAY = np.ndarray  # a module with `__getattr__` is slow to look into
 STALE = object()
 EMPTY = _EMPTY = 0.5  # compiled, the second name is a C variable
 FOREIGN = -1.0
@@ -154,12 +154,12 @@ def register(kind: type[Array], wrapped: list[type]) -> None:
 
 def alone_with(value: Any) -> Any:
     """An array that has no cell yet, since nothing else sees its value: NumPy's array or scalar, or a float."""
-    kind = type(value)
-    if kind is NDARRAY:
+    if type(value) is _NDARRAY:
         x = intrinsics.allocate(_CLASSES.array)
         x._size = intrinsics.array_size(value) or _EMPTY
     else:
-        x = intrinsics.allocate_scalar(_CLASSES.real if kind is float or kind is _FLOAT64 else CLASS_FOR[kind])
+        is_real = type(value) is float or type(value) is _FLOAT64
+        x = intrinsics.allocate_scalar(_CLASSES.real if is_real else CLASS_FOR[type(value)])
         x._size = 0.0
     x._value, x._cell = value, ALONE  # in pairs here and elsewhere, since four at once would build a tuple
     x._stamp, x._view = ALONE.host, None

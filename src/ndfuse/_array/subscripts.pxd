@@ -17,7 +17,8 @@ cdef NumberMemo _VIEWS
 cdef Gated _ASSIGN, _FILL_UNDER
 cdef Classes CLASSES
 cdef set OUR_CLASSES
-cdef object FLOAT64, NDARRAY
+cdef object BOOL, FLOAT64, NDARRAY
+cdef frozenset _INTEGERS
 cdef long long _NOT_BASIC
 
 @cython.locals(x=ArrayState)

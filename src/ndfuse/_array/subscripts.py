@@ -232,8 +232,9 @@ def _sliced_size(shape: tuple[int, ...], items: list[Any]) -> float:
 
 def _index_host(index: ArrayState, host_if_small: Callable[[Any], Any], allowance: float, mode: Mode) -> Any:
     """Positions are evaluated in any case, to be checked. A mask that is not small may be fused instead."""
-    if mode.is_small(index._size):
-        return host_if_small(index)
+    host = host_if_small(index) if mode.is_small(index._size) else None
+    if host is not None or index._size <= 1:
+        return host
     is_wanted = mode.is_small(index._size / allowance) and index.dtype is not BOOL  # type: ignore[attr-defined]
     return index._value if is_wanted and is_on_host(index, True) else None
 

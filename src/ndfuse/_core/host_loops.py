@@ -31,6 +31,19 @@ def run_ufunc(ufunc: Any, a: Any, b: Any, out: Any, is_double: bool) -> Any:
     return None
 
 
-def inner_product(a: Any, b: Any) -> Any:
-    """Try the product of two vectors."""
+def product(matmul: Any, a: Any, b: Any) -> Any:
+    """Try NumPy's `matmul` of vectors or matrices."""
+    return None
+
+
+def fold(ufunc: Any, chars: bytes, host: Any, axis: Any, keepdims: bool, is_mean: bool) -> Any:
+    """Try `ufunc.reduce` over one axis or all, for the dtypes in `chars`. Booleans can also be summed over all."""
+    return None
+
+
+def join(parts: list[Any], axis: Any, least_rank: int, is_new_axis: bool, nesting: list[int] | None) -> Any:
+    """Try `concatenate`, or `stack` if it `is_new_axis`, and then give the first axis the shape of the `nesting`.
+
+    Parts first get axes in front until they have `least_rank`. If that is 1, vectors are joined along their only axis.
+    """
     return None

@@ -41,9 +41,9 @@ def _why_on_host(name: str) -> str:
 
 
 def _notes(line: _Line) -> Iterator[str]:
-    if line.has_recorded and not line.work.host_calls:  # their arguments and results are nodes too
+    if line.has_recorded and not line.work.host_calls:  # converting their arguments and results would count
         yield "recorded work, which runs where its value is needed"
-    if line.has_run_at_once:
+    if line.has_run_at_once and not line.work.host_calls:
         yield f"ran at once in NumPy: views, or arrays of under {config.eager_below:,} elements"
     if kernels := line.work.compiles:
         yield f"compiled {kernels} kernel{'s' * (kernels > 1)} in {line.work.compile_seconds:.3f} s"

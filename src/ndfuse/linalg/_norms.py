@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _numpy as ops
+from ndfuse._array import direct_calls
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes, shapes
 from ndfuse._core.errors import ArgumentError, MatrixError, ShapeError
@@ -78,7 +79,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array
     return _with_axes(_of_matrices(x, ord, axes, "matrix_norm"), axes, keepdims)
 
 
-@gated(np.linalg.norm)
+@gated(np.linalg.norm, direct=direct_calls.Length())
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     """`vector_norm` over one axis, or `matrix_norm` over two. With no order and no axis, the 2-norm of all elements."""
     x = _inexact(x)

@@ -30,6 +30,10 @@ SCRATCH_BYTES = KERNEL_SCRATCH_BYTES + TILE_BYTES
 
 _starts = count(0, STAGGER)
 
+# glibc maps fresh pages for each block over 128 KiB, until it has freed a larger one. The faults would take a third of
+# the time of operations that run at once, so this block, which is never touched, teaches it to keep them.
+np.empty(1 << 22, UINT8)
+
 
 def aligned_bytes(size: int) -> HostArray:
     raw = np.empty(size + ALIGNMENT, UINT8)

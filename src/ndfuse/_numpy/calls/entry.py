@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from ndfuse._array import direct_calls
 from ndfuse._array.gate import GatedFunction
 from ndfuse._array.placement import call_on, other_device
 from ndfuse._array.state import NDARRAY, OUR_CLASSES
@@ -150,6 +151,8 @@ def door(function: Callable[..., Any]) -> Callable[..., Any]:
     """The user's `asarray` or `array`, which takes the data under a mask. The one that we call ourselves refuses to."""
     entry = entered(unwrap(function, stop=_is_gate), getattr(np, function.__name__), function.__name__, is_door=True)
     entry.__module__ = function.__module__
+    if function.__name__ == "asarray":
+        entry._own_gate.viewer = direct_calls.itself
     return _Builtin(entry)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+from ndfuse._array.direct_calls import Direct
 from ndfuse._array.gate import Gated
 
 P = ParamSpec("P")
@@ -16,6 +17,7 @@ def gated(
     reference: Callable[..., Any] | None = None,
     result_size: Callable[[Any, Any], float] | None = None,
     *,
+    direct: Direct | None = None,
     takes_shape: bool = False,
     viewer: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -28,7 +30,7 @@ def gated(
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         # Our operands never have functions of their own for NumPy to dispatch to.
         gate = Gated(function.__name__, function, getattr(reference, "_implementation", reference))
-        gate.takes_shape, gate.viewer = takes_shape, viewer
+        gate.direct, gate.takes_shape, gate.viewer = direct, takes_shape, viewer
         gate.result_size, gate.gives_arrays = result_size, reference is not None
         positional = function.__code__.co_varnames[: function.__code__.co_argcount]
         if "out" in positional:
@@ -55,5 +57,5 @@ def gate_around(function: Callable[..., Any], general: Callable[..., Any], name:
     gate.gives_arrays = inner is not None and inner.gives_arrays
     if inner is not None:
         gate.result_size, gate.out_position, gate.viewer = inner.result_size, inner.out_position, inner.viewer
-        gate.dtype_position, gate.takes_shape = inner.dtype_position, inner.takes_shape
+        gate.direct, gate.dtype_position, gate.takes_shape = inner.direct, inner.dtype_position, inner.takes_shape
     return gate

@@ -9,10 +9,11 @@ from typing import Any, cast
 import numpy as np
 
 from ndfuse import _numpy as ops
+from ndfuse._array import direct_calls
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_node, from_shared, layout_of, small_host, to_node
 from ndfuse._array.demands import evaluate_collected, moved
-from ndfuse._array.gate import is_small, small_result
+from ndfuse._array.gate import is_small
 from ndfuse._array.scalar import Scalar
 from ndfuse._array.state import OUR_CLASSES
 from ndfuse._array.subclasses import Subclassed as Subclassed
@@ -223,10 +224,8 @@ def asarray(
     if order is device is copy is None:
         if type(a) is Array and (dtype is None or dtypes.as_dtype(dtype) is a.dtype):
             return a
-        if type(a) in _SEQUENCES:
+        if type(a) in _SEQUENCES or (type(a) is np.ndarray and is_small(a.size)):
             return array(a) if dtype is None else array(a, dtype)
-        if type(a) is np.ndarray and dtype is None and (small := small_result(a.size, _numpy_array, a)) is not None:
-            return small
     check_device(device)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if not isinstance(a, Array):
@@ -281,7 +280,8 @@ def listed_as_array(x: Any) -> Any:
         return x
 
 
-@gated(lambda data, dtype=None: _numpy_array(data, dtype))  # the other arguments may ask for no copy
+# The other arguments may ask for no copy.
+@gated(lambda data, dtype=None: _numpy_array(data, dtype), direct=direct_calls.ARRAY)
 def array(
     object: Any,
     dtype: Any = None,
@@ -325,7 +325,7 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
     return result if items else ops.reshape(result, shape)
 
 
-@gated(lambda host: np.array(host))
+@gated(lambda host: np.array(host), direct=direct_calls.ARRAY)
 def copy(a: Any, order: str = "K", subok: bool = False) -> Array:
     """A copy. It costs nothing until one of the two is written to."""
     return array(a, order=order)

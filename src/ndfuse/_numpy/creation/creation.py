@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._array import direct_calls
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
 from ndfuse._array.gate import is_small
@@ -78,7 +79,7 @@ def full(
     return _new(shape, fill_value, operand(fill_value).dtype if dtype is None else dtype, order, device, "full")
 
 
-@gated(np.zeros, takes_shape=True)
+@gated(np.zeros, takes_shape=True, direct=direct_calls.Zeros())
 def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None) -> Array:
     """An array of zeros."""
     return _new(shape, 0, dtype, order, device, "zeros")
@@ -90,7 +91,7 @@ def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None,
     return _new(shape, 1, dtype, order, device, "ones")
 
 
-@gated(np.zeros, takes_shape=True)
+@gated(np.zeros, takes_shape=True, direct=direct_calls.Zeros())
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None) -> Array:
     """Zeros, which cost nothing if they are overwritten."""
     return _new(shape, 0, dtype, order, device, "empty")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _numpy as ops
+from ndfuse._array import direct_calls
 from ndfuse._array.array import Array
 from ndfuse._array.gate import product_size
 from ndfuse._core import dtypes, shapes
@@ -100,7 +101,7 @@ def _delivered(result: Array, core_axes: Any, out: Any, call: str, casting: Any)
     return deliver(result, out, call, casting, broadcasts=broadcasts)
 
 
-@gated(np.matmul, product_size)
+@gated(np.matmul, product_size, direct=direct_calls.PRODUCT)
 def matmul(
     x1: Any,
     x2: Any,
@@ -194,7 +195,7 @@ def _over_pairs(a: Array, b: Array, a_axes: Sequence[int], b_axes: Sequence[int]
     return contract(a, range(a.ndim), b, right, kept, common_dtype((a, b)), call)
 
 
-@gated(np.dot, product_size)
+@gated(np.dot, product_size, direct=direct_calls.PRODUCT)
 def dot(a: Any, b: Any, out: Any = None) -> Array:
     """The sum of products over the last axis of `a` and the last but one of `b`, or its only one. Numbers multiply."""
     if out is not None:

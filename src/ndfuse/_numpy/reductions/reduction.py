@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _numpy as ops
+from ndfuse._array import direct_calls
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node
 from ndfuse._core import dtypes, shapes
@@ -55,7 +56,7 @@ def _folded_by(ufunc: np.ufunc, *dtype: None) -> Callable[..., Any]:
     return lambda a, axis=None, *args, **kwargs: reduce(a, axis, *(dtype + args), **kwargs)
 
 
-@gated(_folded_by(np.add))
+@gated(_folded_by(np.add), direct=direct_calls.SUM)
 def sum(
     a: Any,
     axis: Any = None,
@@ -71,7 +72,7 @@ def sum(
     return deliver(total, out, "sum", "unsafe")
 
 
-@gated(_folded_by(np.multiply))
+@gated(_folded_by(np.multiply), direct=direct_calls.PROD)
 def prod(
     a: Any,
     axis: Any = None,
@@ -87,7 +88,7 @@ def prod(
     return deliver(product, out, "prod", "unsafe")
 
 
-@gated(_folded_by(np.maximum, None))
+@gated(_folded_by(np.maximum, None), direct=direct_calls.MAX)
 def max(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
@@ -97,7 +98,7 @@ def max(
     return deliver(largest, out, "max", "unsafe")
 
 
-@gated(_folded_by(np.minimum, None))
+@gated(_folded_by(np.minimum, None), direct=direct_calls.MIN)
 def min(
     a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
@@ -118,13 +119,13 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Ar
     return deliver(subtract(max(x, axis, None, keepdims), min(x, axis, None, keepdims)), out, "ptp")
 
 
-@gated(np.any)
+@gated(np.any, direct=direct_calls.ANY)
 def any(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Array:
     """Whether any element is true, over some axes or all."""
     return deliver(fold(operand(a), BITWISE_OR, axis, BOOL, keepdims, "any", None, where), out, "any", "unsafe")
 
 
-@gated(np.all)
+@gated(np.all, direct=direct_calls.ALL)
 def all(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Array:
     """Whether every element is true, over some axes or all."""
     return deliver(fold(operand(a), BITWISE_AND, axis, BOOL, keepdims, "all", None, where), out, "all", "unsafe")
@@ -242,7 +243,7 @@ def _numpy_spread(function: Callable[..., Any]) -> Callable[..., Any]:
     return reference
 
 
-@gated(_numpy_mean)
+@gated(_numpy_mean, direct=direct_calls.MEAN)
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Array:

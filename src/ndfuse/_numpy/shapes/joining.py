@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ndfuse._array import direct_calls
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, to_node
 from ndfuse._array.demands import evaluate_collected
@@ -87,7 +88,7 @@ def _in_order(layout: Layout, order: tuple[int, ...] | None) -> Layout:
     return layout.permuted(order) if order else layout
 
 
-@gated(np.concatenate)
+@gated(np.concatenate, direct=direct_calls.Join())
 def concatenate(
     arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Array:
@@ -104,7 +105,7 @@ def concatenate(
 concat = concatenate
 
 
-@gated(np.stack)
+@gated(np.stack, direct=direct_calls.Join(is_new_axis=True))
 def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """Arrays of one shape, side by side along a new axis."""
     return stacked([operand(x) for x in _items(arrays, "stack")], axis, out, dtype, casting)
@@ -117,7 +118,7 @@ def stacked(parts: list[Array], axis: int, out: Any = None, dtype: Any = None, c
     return _joined([expand_dims(x, axis) for x in parts], axis, "stack", out, dtype, casting)
 
 
-@gated(np.vstack)
+@gated(np.vstack, direct=direct_calls.Join(0, least_rank=2))
 def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """The arrays joined along the first axis, with vectors as rows."""
     return _joined([atleast_2d(x) for x in _items(tup, "vstack")], 0, "vstack", None, dtype, casting)
@@ -126,7 +127,7 @@ def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
 row_stack = vstack
 
 
-@gated(np.hstack)
+@gated(np.hstack, direct=direct_calls.Join(1, least_rank=1))
 def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
     """The arrays joined along the second axis, or end to end if they are vectors."""
     parts = [atleast_1d(x) for x in _items(tup, "hstack")]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ndfuse import _numpy as ops
+from ndfuse._array import direct_calls
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, layout_of, pending_node, to_node, with_layout
 from ndfuse._array.gate import small_result
@@ -65,21 +66,11 @@ def _copied_by_reshape(host: HostArray, shape: Any) -> HostArray:
     return result
 
 
-def _reshaped_host(host: HostArray, shape: Any) -> HostArray | None:
-    if shape is None:
-        return None
-    return host.reshape(shape) if host.flags.c_contiguous else host.reshape(shape, copy=False)  # a keyword is slow
-
-
-def _raveled_host(host: HostArray) -> HostArray | None:
-    return host.ravel() if host.flags.c_contiguous else None
-
-
 def _flipped_host(host: HostArray) -> Any:
     return host[(slice(None, None, -1),) * host.ndim]
 
 
-@gated(viewer=_reshaped_host)
+@gated(viewer=direct_calls.reshaped)
 def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Array:
     """The same elements, read and placed in `order`, under another shape: a view if the strides allow, or a copy."""
     x = operand(a)
@@ -112,7 +103,7 @@ def flattened(x: Array, order: str | None, call: str, *, copy: bool) -> Array:
     return from_node(nodes.reshape(to_node(x, layout), (layout.size,))) if small is None else small
 
 
-@gated(viewer=_raveled_host)
+@gated(viewer=direct_calls.raveled)
 def ravel(a: Any, order: str | None = "C") -> Array:
     """The elements in one axis: a view if they are contiguous in that order, and otherwise a copy."""
     return flattened(operand(a), order, "ravel", copy=False)
@@ -185,7 +176,7 @@ def squeeze(a: Any, axis: Any = None) -> Array:
         dropped = shapes.normalize_axes(axis, x.ndim, "squeeze")
     if any(x.shape[k] != 1 for k in dropped):
         raise ShapeError(f"squeeze: only axes of length 1 can go, but the shape is {x.shape} and the axis is {axis}")
-    return _viewed(x, layout_of(x).permuted([k for k in range(x.ndim) if k not in dropped]))
+    return _viewed(x, layout_of(x).permuted([k for k in range(x.ndim) if k not in dropped])) if dropped else x
 
 
 def _at_least(arrays: tuple[Any, ...], keys: tuple[Any, ...]) -> Any:
