@@ -65,8 +65,8 @@ def test_stable_top_k_takes_the_first_of_equals():
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
-@pytest.mark.parametrize("length", [1, 13, 64])
-def test_search_of_many_values_in_a_short_table(rng, length, side):
+@pytest.mark.parametrize("length", [1, 13, 64, 1025, 300_001])
+def test_search_of_many_values(rng, length, side):
     agree(lambda xp, table, x: xp.searchsorted(table, x, side), np.sort(tied(rng, length)), tied(rng, 70_000))
 
 

@@ -15,6 +15,7 @@ from ndfuse._array.state import NDARRAY, ArrayState
 from ndfuse._core import host_loops
 
 _MATMUL, _zeros = np.matmul, np.zeros
+_BACKWARDS = slice(None, None, -1)
 _MAX_NESTING = 4
 
 
@@ -145,6 +146,10 @@ ARRAY, PRODUCT = Nested(), Product()
 
 
 # Viewers, which the gate gives the value of an array and the call's other arguments.
+
+
+def flipped(host: Any) -> Any:
+    return host_loops.subscript(host, (_BACKWARDS,) * host.ndim)
 
 
 def itself(host: Any, dtype: Any = None) -> Any:

@@ -6,6 +6,7 @@ from ndfuse._core cimport intrinsics
 from ndfuse._core.mode cimport Mode, current_mode
 
 cdef Classes CLASSES
+cdef dict _BY_UFUNC
 cdef set SCALARS
 cdef frozenset _INTEGER_TYPES, _REAL_TYPES
 cdef object NO_OPERAND, WRITING, _TRUE, _FALSE

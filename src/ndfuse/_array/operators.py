@@ -36,6 +36,7 @@ _TRUE, _FALSE = np.True_, np.False_
 _INTEGER_TYPES = frozenset([np.dtype(code).type for code in np.typecodes["AllInteger"]])
 _REAL_TYPES = _INTEGER_TYPES | {np.bool, np.float16, np.float32, np.float64, float}
 _BY_VALUE = ("power", "matmul")  # a small exponent is multiplied out
+_BY_UFUNC: dict[np.ufunc, Any] = {}
 
 
 class _Operator(Gated):
@@ -51,6 +52,8 @@ class _Operator(Gated):
         self.in_place: Any = None
         if name not in _BY_VALUE and not is_floored:  # the others only pass their operands on to the ufunc
             self.ufunc = getattr(np, name)
+            if arity == 2:
+                _BY_UFUNC[self.ufunc] = self
         if in_place is not None:
             reference = operands.floor_divide_in_place if is_floored else in_place
             self.in_place = Gated(
@@ -189,6 +192,12 @@ class Operators(ArrayState):
 
     def __index__(self) -> int:
         return int(self._value if type(self._value) in _INTEGER_TYPES else ops.only_element(self, "index"))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        """This is also how an operator arrives that has one of NumPy's arrays or scalars on its left."""
+        gate = _BY_UFUNC.get(ufunc) if method == "__call__" and not kwargs else None
+        result = None if gate is None else gate.elementwise(inputs[0], inputs[1])
+        return ops.dispatch_ufunc(ufunc, method, inputs, kwargs) if result is None else result
 
     def __neg__(self) -> Array:
         return _NEGATIVE.apply(self, NO_OPERAND, False)

@@ -91,9 +91,6 @@ class Protocols:
         base = ops.ties.tied_base(self)
         return ops.pickled_form(self, int(protocol)) if base is None else ops.ties.tied_form(self, base)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
-        return ops.dispatch_ufunc(ufunc, method, inputs, kwargs)
-
     def __array_function__(
         self, function: Any, types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:

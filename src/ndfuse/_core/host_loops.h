@@ -201,14 +201,20 @@ static inline void each_row(PyUFuncGenericFunction loop, void *extra, int count,
     }
     for (int axis = 1; axis < rank && shape[0] < SHORT_ROW; axis++)
         if (shape[axis] > shape[inner]) inner = axis;
+    /* The rows along one more axis take a plain loop, and the others a counter with a digit for each. */
+    int next = inner ? 0 : 1;
+    npy_intp rows = next < rank ? shape[next] : 1, steps[3] = {0, 0, 0};
+    for (int k = 0; next < rank && k < count; k++) steps[k] = strides[next][k];
     for (int axis = 0; axis >= 0;) {
-        char *row[3] = {data[0], data[1], data[count - 1]}; /* some loops move their pointers */
-        loop(row, &shape[inner], strides[inner], extra);
+        for (npy_intp n = 0; n < rows; n++) {
+            char *row[3] = {data[0] + n * steps[0], data[1] + n * steps[1], data[count - 1] + n * steps[count - 1]};
+            loop(row, &shape[inner], strides[inner], extra); /* some loops move their pointers */
+        }
         for (axis = 0; axis < rank; axis++) {
-            if (axis == inner) continue;
-            npy_intp steps = ++position[axis] < shape[axis] ? 1 : 1 - shape[axis];
-            for (int k = 0; k < count; k++) data[k] += steps * strides[axis][k];
-            if (steps == 1) break;
+            if (axis == inner || axis == next) continue;
+            npy_intp moves = ++position[axis] < shape[axis] ? 1 : 1 - shape[axis];
+            for (int k = 0; k < count; k++) data[k] += moves * strides[axis][k];
+            if (moves == 1) break;
             position[axis] = 0;
         }
         if (axis >= rank) axis = -1;

@@ -71,8 +71,6 @@ def _run(
 
 
 def dispatch_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if method == "__call__" and not kwargs:  # an operator with one of NumPy's arrays or scalars on its left
-        return _run(counterpart(ufunc), ufunc, ufunc.__name__, inputs, kwargs, ())
     ours, name, out = counterpart(ufunc), ufunc.__name__, kwargs.get("out", ())
     if method != "__call__":
         ours, name = getattr(ours, method, None), f"{name}.{method}"

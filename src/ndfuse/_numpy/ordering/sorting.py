@@ -38,7 +38,6 @@ __all__ = [
 ]
 
 # A search in a kernel has a step for each bit of the table's size, and needs many values to repay building them.
-_MAX_BISECTED_TABLE = 1024
 _MIN_BISECTED_VALUES = 1 << 15
 
 _IS_STABLE = {"quicksort": False, "heapsort": False, "mergesort": True, "stable": True}
@@ -263,6 +262,6 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
         table = take_found(table, confined(order, table.size, "raise", "searchsorted"))
     dtype = dtypes.compute_dtype(promote([table.dtype, x.dtype]))
     table, x = astype(table, dtype, copy=False), astype(x, dtype, copy=False)
-    if 0 < table.size <= _MAX_BISECTED_TABLE and x.size >= _MIN_BISECTED_VALUES and not dtypes.is_complex(dtype):
+    if table.size and x.size >= _MIN_BISECTED_VALUES and not dtypes.is_complex(dtype):
         return _bisect(table, x, side)
     return library.call(SEARCHSORTED, [table, x], side)

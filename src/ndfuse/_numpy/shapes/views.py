@@ -66,10 +66,6 @@ def _copied_by_reshape(host: HostArray, shape: Any) -> HostArray:
     return result
 
 
-def _flipped_host(host: HostArray) -> Any:
-    return host[(slice(None, None, -1),) * host.ndim]
-
-
 @gated(viewer=direct_calls.reshaped)
 def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Array:
     """The same elements, read and placed in `order`, under another shape: a view if the strides allow, or a copy."""
@@ -202,7 +198,7 @@ def atleast_3d(*arys: Any) -> Any:
     return _at_least(arys, ((None, None, None), (None, ..., None), (..., None)))
 
 
-@gated(viewer=_flipped_host)
+@gated(viewer=direct_calls.flipped)
 def flip(m: Any, axis: Any = None) -> Array:
     """The elements in reverse along some axes, or all."""
     x = operand(m)
