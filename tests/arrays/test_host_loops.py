@@ -230,3 +230,8 @@ def test_length_of_a_vector(rng, dtype):
 
 def test_compiled_base_stands_where_the_quick_type_check_looks():
     assert [kind.__mro__[-5].__name__ for kind in (nf.ndarray, type(nf.ones(1)[0]))] == ["ArrayState"] * 2
+
+
+def test_column_times_row_has_no_negative_zero():
+    column, row = np.array([[-1.0], [0.0]]), np.array([[0.0, -2.0]])
+    assert outcome(operator.matmul, nf.asarray(column), nf.asarray(row)) == outcome(operator.matmul, column, row)

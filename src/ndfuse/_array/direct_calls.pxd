@@ -3,7 +3,7 @@ from ndfuse._array cimport typecheck
 from ndfuse._array.state cimport ArrayState
 from ndfuse._core cimport host_loops
 
-cdef object NDARRAY, _MATMUL, _zeros, sqrt
+cdef object NDARRAY, _ADD, _MATMUL, _MULTIPLY, _zeros, sqrt
 cdef Py_ssize_t _MAX_NESTING
 
 @cython.locals(x=ArrayState)

@@ -14,7 +14,7 @@ from ndfuse._array import typecheck
 from ndfuse._array.state import NDARRAY, ArrayState
 from ndfuse._core import host_loops
 
-_MATMUL, _zeros = np.matmul, np.zeros
+_ADD, _MATMUL, _MULTIPLY, _zeros = np.add, np.matmul, np.multiply, np.zeros
 _BACKWARDS = slice(None, None, -1)
 _MAX_NESTING = 4
 
@@ -66,7 +66,20 @@ class Product(Direct):
     __slots__ = ()
 
     def value(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return host_loops.product(_MATMUL, _host(args[0]), _host(args[1])) if len(args) == 2 and not kwargs else None
+        if len(args) != 2 or kwargs:
+            return None
+        a, b = _host(args[0]), _host(args[1])
+        product = host_loops.product(_MATMUL, a, b)
+        if (
+            product is not None
+            or type(a) is not NDARRAY
+            or type(b) is not NDARRAY
+            or not a.shape[1:] == (1,) == b.shape[:-1]
+        ):
+            return product
+        # A column times a row. It is a sum of one term, and so is never a negative zero.
+        terms = host_loops.run_ufunc(_MULTIPLY, a, b, None, False)
+        return None if terms is None else host_loops.run_ufunc(_ADD, terms, 0, terms, False)
 
 
 class Length(Direct):

@@ -377,7 +377,7 @@ static inline PyObject *ndfuse_product(PyObject *matmul, PyObject *a, PyObject *
     }
     int loop = find_loop(ufunc, x.type);
     double work = (double)rows * terms * columns;
-    if (loop < 0 || !work || work > MAX_LOCKED_TERMS) Py_RETURN_NONE;
+    if (loop < 0 || terms == 1 || !work || work > MAX_LOCKED_TERMS) Py_RETURN_NONE; /* one term misses BLAS */
     z.type = x.type, z.rank = x.rank + y.rank - 2, z.shape[0] = rows, z.shape[z.rank - 1] = y.rank == 2 ? columns : rows;
     PyObject *result = new_array(&z);
     if (!result) return NULL;
