@@ -215,7 +215,18 @@ def test_joins_copies_and_lists(rng, dtype):
 
 
 @pytest.mark.parametrize(
-    "items", [[1, 2], [[1, 2], [3, 4.0]], [[1.0], [2.0, 3.0]], [1.0, [2.0]], [2**60 + 1, 0.5], [[], []], [[[[[1.5]]]]]]
+    "items",
+    [
+        [1, 2],
+        [[1, 2], [3, 4.0]],
+        [[1.0], [2.0, 3.0]],
+        [1.0, [2.0]],
+        [2**60 + 1, 0.5],
+        [-1, 2**62],
+        [1, 2**63],
+        [[], []],
+        [[[[[1.5]]]]],
+    ],
 )
 def test_arrays_of_python_numbers(items):
     assert outcome(nf.array, items) == outcome(np.array, items)

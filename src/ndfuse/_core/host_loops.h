@@ -369,8 +369,10 @@ static inline PyObject *ndfuse_product(PyObject *matmul, PyObject *a, PyObject *
     if (!read_operand(a, &x) || !read_operand(b, &y) || x.rank < 1 || y.rank < 1 || x.rank > 2 || y.rank > 2) Py_RETURN_NONE;
     npy_intp terms = y.shape[0], rows = x.rank == 2 ? x.shape[0] : 1, columns = y.rank == 2 ? y.shape[1] : 1;
     if (x.type != y.type || x.shape[x.rank - 1] != terms) Py_RETURN_NONE;
+    for (int k = 0; k < 2; k++) /* `dot` would give BLAS a copy */
+        if ((k < x.rank && x.shape[k] > 1 && x.strides[k] <= 0) || (k < y.rank && y.shape[k] > 1 && y.strides[k] <= 0)) Py_RETURN_NONE;
     if (x.rank + y.rank == 2) {
-        if (!PyTypeNum_ISFLOAT(x.type) || (terms && (x.strides[0] <= 0 || y.strides[0] <= 0))) Py_RETURN_NONE; /* BLAS gets copies */
+        if (!PyTypeNum_ISFLOAT(x.type)) Py_RETURN_NONE;
         PyArray_DotFunc *dot = PyDataType_GetArrFuncs(descriptors[x.type])->dotfunc;
         dot(x.data, x.strides[0], y.data, y.strides[0], &z.number, terms, NULL);
         return new_scalar(x.type, (char *)&z.number);
@@ -441,9 +443,9 @@ static inline PyObject *ndfuse_fold(PyObject *function, const char *chars, PyObj
     return result ? result : new_scalar(z.type, z.data);
 }
 
-/* One of the parts of a join, with the axes that it gains. Python's floats are float64, and its integers may be. */
-static inline int read_joined(PyObject *object, int least_rank, int new_axis, Strided *x) {
-    if (!read_operand(object, x) && !read_number(object, NPY_DOUBLE, x)) return 0;
+/* One of the parts of a join, with the axes that it gains. One of Python's numbers takes the given type. */
+static inline int read_joined(PyObject *object, int type, int least_rank, int new_axis, Strided *x) {
+    if (!read_operand(object, x) && !read_number(object, type, x)) return 0;
     while (x->rank < least_rank || new_axis >= 0) {
         int axis = new_axis >= 0 ? new_axis : 0;
         if (x->rank == MAX_RANK || axis > x->rank) return 0;
@@ -457,15 +459,17 @@ static inline PyObject *ndfuse_join(PyObject *parts, PyObject *axis_given, int l
     Py_ssize_t count = PyList_GET_SIZE(parts), integers = 0;
     Strided x, z;
     ENSURE_NUMPY(NULL);
-    if (!count || !read_joined(PyList_GET_ITEM(parts, 0), least_rank, is_new_axis - 1, &z)) Py_RETURN_NONE;
+    while (integers < count && PyLong_CheckExact(PyList_GET_ITEM(parts, integers))) integers++;
+    int type = integers == count ? NPY_INTP : NPY_DOUBLE;
+    if (!count || !read_joined(PyList_GET_ITEM(parts, 0), type, least_rank, is_new_axis - 1, &z)) Py_RETURN_NONE;
     int axis = least_rank == 1 && z.rank == 1 ? 0 : read_axis(axis_given, z.rank), new_axis = is_new_axis ? axis : -1;
-    if (axis < 0 || !read_joined(PyList_GET_ITEM(parts, 0), least_rank, new_axis, &z)) Py_RETURN_NONE;
+    if (axis < 0 || !read_joined(PyList_GET_ITEM(parts, 0), type, least_rank, new_axis, &z)) Py_RETURN_NONE;
     z.shape[axis] = 0;
     for (Py_ssize_t k = 0; k < count; k++) {
-        if (!read_joined(PyList_GET_ITEM(parts, k), least_rank, new_axis, &x) || x.type != z.type || x.rank != z.rank) Py_RETURN_NONE;
+        if (!read_joined(PyList_GET_ITEM(parts, k), type, least_rank, new_axis, &x) || x.type != z.type || x.rank != z.rank) Py_RETURN_NONE;
         for (int other = 0; other < z.rank; other++)
             if (other != axis && x.shape[other] != z.shape[other]) Py_RETURN_NONE;
-        z.shape[axis] += x.shape[axis], integers += PyLong_CheckExact(PyList_GET_ITEM(parts, k));
+        z.shape[axis] += x.shape[axis];
     }
     Strided whole = z;
     if (nesting != Py_None) {
@@ -473,12 +477,11 @@ static inline PyObject *ndfuse_join(PyObject *parts, PyObject *axis_given, int l
         if ((whole.rank += depth - 1) > MAX_RANK) Py_RETURN_NONE;
         for (int k = 0; k < whole.rank; k++) whole.shape[k] = k < depth ? PyLong_AsSsize_t(PyList_GET_ITEM(nesting, k)) : z.shape[k - depth + 1];
     }
-    if (integers == count) Py_RETURN_NONE;
     PyObject *result = new_array(&whole);
     if (!result) return NULL;
     make_dense(&z, whole.data);
     for (Py_ssize_t k = 0; k < count; k++) {
-        read_joined(PyList_GET_ITEM(parts, k), least_rank, new_axis, &x);
+        read_joined(PyList_GET_ITEM(parts, k), type, least_rank, new_axis, &x);
         z.shape[axis] = x.shape[axis];
         if (size_of(&x) == 1) memcpy(z.data, x.data, WIDTH(z.type));
         else copy(&x, &z);
