@@ -534,6 +534,8 @@ def _largest(values: Any, nesting: int) -> float:
     largest = 0.0
     for value in values:
         kind = type(value)
+        if kind is float or kind is int:
+            continue
         if kind is tuple or kind is list:
             size = _largest(value, nesting + 1) if nesting < _MAX_NESTING else _FOREIGN
             size = _joined(size, float(len(value)) if len(value) > MAX_ITEMS else 0.0)

@@ -460,12 +460,15 @@ static inline PyObject *ndfuse_join(PyObject *parts, PyObject *axis_given, int l
     Strided x, z;
     ENSURE_NUMPY(NULL);
     while (integers < count && PyLong_CheckExact(PyList_GET_ITEM(parts, integers))) integers++;
-    int type = integers == count ? NPY_INTP : NPY_DOUBLE;
+    int type = integers == count ? NPY_INT64 : NPY_DOUBLE;
     if (!count || !read_joined(PyList_GET_ITEM(parts, 0), type, least_rank, is_new_axis - 1, &z)) Py_RETURN_NONE;
     int axis = least_rank == 1 && z.rank == 1 ? 0 : read_axis(axis_given, z.rank), new_axis = is_new_axis ? axis : -1;
     if (axis < 0 || !read_joined(PyList_GET_ITEM(parts, 0), type, least_rank, new_axis, &z)) Py_RETURN_NONE;
-    z.shape[axis] = 0;
-    for (Py_ssize_t k = 0; k < count; k++) {
+    /* A list of Python's floats, or of its integers, needs no check of shapes. */
+    Py_ssize_t plain = type == NPY_DOUBLE ? 0 : count;
+    while (plain < count && PyFloat_CheckExact(PyList_GET_ITEM(parts, plain))) plain++;
+    z.shape[axis] = plain;
+    for (Py_ssize_t k = plain; k < count; k++) {
         if (!read_joined(PyList_GET_ITEM(parts, k), type, least_rank, new_axis, &x) || x.type != z.type || x.rank != z.rank) Py_RETURN_NONE;
         for (int other = 0; other < z.rank; other++)
             if (other != axis && x.shape[other] != z.shape[other]) Py_RETURN_NONE;
@@ -481,6 +484,11 @@ static inline PyObject *ndfuse_join(PyObject *parts, PyObject *axis_given, int l
     if (!result) return NULL;
     make_dense(&z, whole.data);
     for (Py_ssize_t k = 0; k < count; k++) {
+        if (k < plain) {
+            if (!read_number(PyList_GET_ITEM(parts, k), type, &x)) return Py_DECREF(result), Py_NewRef(Py_None);
+            memcpy(z.data, x.data, sizeof(double)), z.data += z.strides[axis];
+            continue;
+        }
         read_joined(PyList_GET_ITEM(parts, k), type, least_rank, new_axis, &x);
         z.shape[axis] = x.shape[axis];
         if (size_of(&x) == 1) memcpy(z.data, x.data, WIDTH(z.type));
