@@ -39,7 +39,8 @@ def main() -> None:
     lines = "".join(f"{module} {loader['checksum'](module)}\n" for module in sources)
     options = [] if sys.platform == "win32" else ["-O2", "-g0", "-ffp-contract=off", *sys.argv[1:]]
     settings = {"extra_compile_args": options, "include_dirs": ["src", numpy.get_include()], "define_macros": MACROS}
-    extensions = [Extension(module, [str(path)], **settings) for module, path in sources.items()]
+    headers = list(map(str, Path("src").rglob("*.h")))  # Cython does not find these itself
+    extensions = [Extension(module, [str(path)], depends=headers, **settings) for module, path in sources.items()]
     extensions = cythonize(
         extensions, build_dir="build/c", include_path=["src"], compiler_directives=DIRECTIVES, nthreads=jobs, quiet=True
     )
