@@ -246,3 +246,33 @@ def test_compiled_base_stands_where_the_quick_type_check_looks():
 def test_column_times_row_has_no_negative_zero():
     column, row = np.array([[-1.0], [0.0]]), np.array([[0.0, -2.0]])
     assert outcome(operator.matmul, nf.asarray(column), nf.asarray(row)) == outcome(operator.matmul, column, row)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8", "c16"])
+@pytest.mark.parametrize("shape", [(1,), (31,), (64,), (1000,), (40, 33), (70, 2, 3), (30_000,), (150, 150, 3)])
+def test_reads_and_writes_under_a_mask(rng, shape, dtype):
+    choose = random.Random(str(shape))
+    for turn in range(25):
+        theirs, rank = values(rng, shape, dtype), choose.randint(1, len(shape))
+        flags = rng.random(shape[:rank]) < choose.choice([0, 0.002, 0.05, 0.5, 0.998, 1])
+        flags = (flags * np.uint8(choose.choice([1, 1, 2, 255]))).view(bool)  # a view can make any byte a truth
+        rest = choose.choice([None, (), (np.s_[:],), (np.s_[::-1],), (np.s_[:],) * 3])
+        kind = choose.choice(["read", "number", "array", "short"])
+
+        def program(xp, x, flags=flags, rest=rest, kind=kind):
+            key = xp.asarray(flags) if rest is None else (xp.asarray(flags), *rest)
+            part = x[key]
+            if kind == "read":
+                return xp.array(part, order="C")
+            x[key] = {"number": 1, "array": part[::-1].copy(), "short": part[2:]}[kind]
+            return x
+
+        assert outcome(program, nf, nf.asarray(theirs)) == outcome(program, np, theirs), (turn, rank, rest, kind)
+
+
+def test_mask_that_is_its_own_target(rng):
+    theirs = rng.random(200) < 0.5
+    ours = nf.asarray(theirs)
+    for x in (ours, theirs):
+        x[1:][x[1:]] = False
+    assert outcome(nf.array, ours) == outcome(np.array, theirs)

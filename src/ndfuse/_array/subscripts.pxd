@@ -60,8 +60,8 @@ cdef double _most_picks(items, bint counts_masks) except -2
 @cython.locals(mode=Mode, picks=double, each=double, items=list)
 cpdef small_key(ArrayState x, key, host_if_small, double allowance)
 
-@cython.locals(count=double)
-cdef _mask_of_few_runs(ArrayState x, ArrayState mask, Mode mode, bint may_evaluate)
+@cython.locals(mask=ArrayState, count=double, each=double, work=double)
+cdef _middling_mask(ArrayState x, key, Mode mode, bint may_evaluate)
 cdef _positions(ArrayState x, key, Mode mode, bint is_read)
 cdef _picked(ArrayState x, key, Mode mode)
 cdef bint _is_mask_of(x, key) except -1

@@ -281,23 +281,29 @@ def small_key(x: Any, key: Any, host_if_small: Callable[[Any], Any], allowance: 
     return None
 
 
-def _mask_of_few_runs(x: ArrayState, mask: ArrayState, mode: Mode, may_evaluate: bool) -> Any:
-    """The value of a mask that is not small, if NumPy would follow it sooner than a plan could be found."""
-    if not mode.is_small(mask._size / _SKIPPED) or shape_of(mask) != shape_of(x) or not is_on_host(x, False):
-        return None
-    if not is_on_host(mask, may_evaluate):
+def _middling_mask(x: ArrayState, key: Any, mode: Mode, may_evaluate: bool) -> Any:
+    """A key of one mask and then slices, in NumPy's terms, if it is followed sooner than a plan could be found."""
+    mask, *others = key if type(key) is tuple else (key,)
+    for item in others:
+        if type(item) is not slice or _token(item) < 0:
+            return None
+    if not mode.is_small(mask._size / _SKIPPED) or not is_on_host(x, False) or not is_on_host(mask, may_evaluate):
         return None
     host = mask._value
-    count = float(_count_nonzero(host))
-    return host if mode.is_small(mask._size / _SKIPPED + _RUN * min(count, mask._size - count)) else None
+    count, each = float(_count_nonzero(host)), size_of(x) / mask._size
+    work = _RUN * min(count, mask._size - count) if each == 1 else count * each / PICKS_ALLOWANCE
+    if not mode.is_small(mask._size / _SKIPPED + work):
+        return None
+    return (host, *others) if type(key) is tuple else host
 
 
 def _positions(x: Any, key: Any, mode: Mode, is_read: bool) -> Any:
     """`small_key`, with the array on the host. A write under a pending mask is better fused with it."""
     if type(x) is not CLASSES.array:
         return None
-    if type(key) is CLASSES.array and not mode.is_small(size_of(key)) and key.dtype is BOOL:
-        return _mask_of_few_runs(x, key, mode, is_read)
+    first = key[0] if type(key) is tuple and key else key
+    if type(first) is CLASSES.array and not mode.is_small(size_of(first)) and first.dtype is BOOL:
+        return _middling_mask(x, key, mode, is_read)
     positions = small_key(x, key, small_host, PICKS_ALLOWANCE)
     return positions if positions is not None and is_on_host(x, True) else None
 

@@ -500,6 +500,9 @@ static inline PyObject *ndfuse_join(PyObject *parts, PyObject *axis_given, int l
 
 /* Arrays of positions, all of one shape, for the first axes of an array. What each pick brings is `bytes` in a row. */
 #define BLOCK 512
+#define STRETCH 32 /* elements of a mask, which are passed at once if they agree */
+#define SPARSE 64  /* NumPy skips sooner to single elements that are rarer than one in so many */
+#define ALL_TRUE 0x0101010101010101u
 typedef struct {
     Strided whole, part;
     int count;
@@ -560,13 +563,57 @@ static inline int move_picks(const Picks *x, char *row, npy_intp step, int is_wr
     return 1;
 }
 
+/* A mask for the first axes of an array in C order, perhaps with whole slices after it. */
+static inline const npy_bool *read_mask(PyObject *host, PyObject *key, Picks *x) {
+    int is_tuple = PyTuple_CheckExact(key);
+    Py_ssize_t count = is_tuple ? PyTuple_GET_SIZE(key) : 1;
+    PyArrayObject *mask = (PyArrayObject *)(is_tuple && count ? PyTuple_GET_ITEM(key, 0) : key);
+    if (!PyArray_CheckExact(mask) || PyArray_TYPE(mask) != NPY_BOOL || !PyArray_IS_C_CONTIGUOUS(mask)) return NULL;
+    if (!PyArray_CheckExact(host) || !read_operand(host, &x->whole) || !PyArray_IS_C_CONTIGUOUS((PyArrayObject *)host)) return NULL;
+    x->count = PyArray_NDIM(mask);
+    if (!x->count || x->count + count - 1 > x->whole.rank || !size_of(&x->whole)) return NULL;
+    if (memcmp(PyArray_DIMS(mask), x->whole.shape, x->count * sizeof(npy_intp))) return NULL;
+    for (Py_ssize_t k = 1; k < count; k++) {
+        PySliceObject *item = (PySliceObject *)PyTuple_GET_ITEM(key, k);
+        if (!PySlice_Check(item) || item->start != Py_None || item->stop != Py_None || item->step != Py_None) return NULL;
+    }
+    x->part.type = x->whole.type, x->part.rank = 1, x->part.shape[0] = PyArray_CountNonzero(mask);
+    x->picks = 1, x->bytes = WIDTH(x->whole.type);
+    for (int axis = 0; axis < x->whole.rank; axis++)
+        if (axis < x->count) x->picks *= x->whole.shape[axis];
+        else x->bytes *= x->part.shape[x->part.rank++] = x->whole.shape[axis];
+    return x->count == x->whole.rank && SPARSE * x->part.shape[0] < x->picks ? NULL : PyArray_DATA(mask);
+}
+
+/* `move_picks` under a mask of `picks` elements. Where they vary, no branch depends on one. */
+static inline void move_masked(const Picks *x, const npy_bool *mask, char *row, npy_intp step, int is_write) {
+    npy_uintp offsets[STRETCH];
+    npy_intp bytes = x->bytes;
+    for (npy_intp start = 0; start < x->picks; start += STRETCH) {
+        npy_intp end = x->picks - start < STRETCH ? x->picks - start : STRETCH, length = 0;
+        char *data = x->whole.data + start * bytes;
+        npy_uint64 words[STRETCH / 8] = {1};
+        if (end == STRETCH) memcpy(words, mask + start, STRETCH);
+        npy_uint64 any = words[0] | words[1] | words[2] | words[3], all = words[0] & words[1] & words[2] & words[3];
+        if (all == ALL_TRUE && step) {
+            memcpy(is_write ? data : row, is_write ? row : data, STRETCH * bytes), row += STRETCH * step;
+        } else if (any) {
+            for (npy_intp k = 0; k < end; k++) offsets[length] = k * bytes, length += mask[start + k] != 0;
+            if (is_write) MOVE_PICKS(data + offsets[k], row);
+            else MOVE_PICKS(row, data + offsets[k]);
+        }
+    }
+}
+
 static inline PyObject *ndfuse_gather(PyObject *host, PyObject *key) {
     Picks x;
     ENSURE_NUMPY(NULL);
-    if (!read_picks(host, key, &x)) return PyObject_GetItem(host, key);
+    const npy_bool *mask = read_mask(host, key, &x);
+    if (!mask && !read_picks(host, key, &x)) return PyObject_GetItem(host, key);
     PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR((PyArrayObject *)host));
     PyObject *result = PyArray_NewFromDescr(&PyArray_Type, dtype, x.part.rank, x.part.shape, NULL, NULL, 0, NULL);
-    if (!result || move_picks(&x, PyArray_BYTES((PyArrayObject *)result), x.bytes, 0)) return result;
+    if (result && mask) move_masked(&x, mask, PyArray_BYTES((PyArrayObject *)result), x.bytes, 0);
+    if (!result || mask || move_picks(&x, PyArray_BYTES((PyArrayObject *)result), x.bytes, 0)) return result;
     Py_DECREF(result);
     return PyObject_GetItem(host, key);
 }
@@ -582,11 +629,17 @@ static inline int ndfuse_scatter(PyObject *host, PyObject *key, PyObject *value)
     Strided source;
     npy_uintp offsets[BLOCK];
     ENSURE_NUMPY(-1);
-    if (!read_picks(host, key, &x) || !PyArray_ISWRITEABLE((PyArrayObject *)host)) return 0;
+    const npy_bool *mask = read_mask(host, key, &x);
+    if ((!mask && !read_picks(host, key, &x)) || !PyArray_ISWRITEABLE((PyArrayObject *)host)) return 0;
     if (!(read_operand(value, &source) || read_number(value, x.part.type, &source)) || source.type != x.part.type) return 0;
     if (source.rank ? source.rank != x.part.rank || !PyArray_IS_C_CONTIGUOUS((PyArrayObject *)value) : x.count < x.whole.rank) return 0;
     if (memcmp(source.shape, x.part.shape, source.rank * sizeof(npy_intp))) return 0;
     if (reaches(&x.whole, source.data, size_of(&source) * WIDTH(source.type))) return 0;
+    if (mask) {
+        if (reaches(&x.whole, mask, x.picks)) return 0;
+        move_masked(&x, mask, source.data, source.rank ? x.bytes : 0, 1);
+        return 1;
+    }
     for (int axis = 0; axis < x.count; axis++)
         if (reaches(&x.whole, x.positions[axis], x.picks * sizeof(npy_intp))) return 0;
     for (npy_intp start = 0; start < x.picks; start += BLOCK)
