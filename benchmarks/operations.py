@@ -11,7 +11,17 @@ import numpy as np
 import ndfuse as nf
 
 CALLS, ROUNDS = 2000, 40
-AT_ONCE = ["a * b", "a * 2.0", "a += b", "xp.sin(a)", "a @ b", "xp.sum(a)", "m[1:-1, 2:]"]
+AT_ONCE = [
+    "a * b",
+    "a * 2.0",
+    "a += b",
+    "xp.sin(a)",
+    "a @ b",
+    "xp.sum(a)",
+    "m[1:-1, 2:]",
+    "xp.hstack([a, b])",
+    "a.copy()",
+]
 SCALARS = ["s * t", "s > t", "xp.sin(s)", "i + i", "m[1, 2]", "m[1, 2] = s"]
 RECORDED = ["large + large", "large * 2.0", "large[1:]", "xp.roll(large, 1)"]
 
