@@ -3,6 +3,7 @@
 import _thread
 import gc
 import math
+import signal
 import sys
 import threading
 import traceback
@@ -479,6 +480,46 @@ def test_ctrl_c_stops_a_loop(loop):
     with pytest.raises(KeyboardInterrupt):
         compiled(x)
     assert compiled.loops.runs == 1
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer's signal")
+def test_a_signals_handler_may_use_an_array_in_the_middle_of_a_run():
+    def f(x):
+        while x[1] == 0:
+            x[0] += 1
+        x[0] = -1
+
+    def handler(*_):
+        if x[0] > 1000 and not seen:
+            seen.append((float(x[0]), x * 2))
+            x[1:] = 1
+
+    x, seen, compiled = nf.zeros(100_000), [], nf.compile(f)
+    before = signal.signal(signal.SIGVTALRM, handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
+    try:
+        compiled(x)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    ((count, doubled),) = seen
+    assert compiled.loops.runs and x[0] == -1 and doubled[:2].tolist() == [2 * count, 0]
+
+
+def test_arguments_are_matched_as_python_matches_them():
+    def f(x, /, a=2.0, *rest, b=1, **named):
+        for i in range(len(x)):
+            x[i] = a * i + b + len(rest)
+        return x
+
+    compiled = nf.compile(f)
+    for defaults in ((2.0,), (5,)):
+        f.__defaults__, f.__kwdefaults__ = defaults, {"b": defaults[0] * 3}
+        for args, kwargs in (((), {}), ((3.0, 1, 1), {}), ((), {"b": 4, "a": 0.5}), ((), {"x": 1})):
+            assert_same(compiled(np.zeros(N), *args, **kwargs), f(np.zeros(N), *args, **kwargs))
+    assert compiled.loops.runs == 8
+    with pytest.raises(TypeError, match=r"f\(\) got multiple values for argument 'a'"):
+        compiled(np.zeros(N), 1, a=2)
 
 
 def test_a_loop_sees_a_flag_that_another_thread_sets():

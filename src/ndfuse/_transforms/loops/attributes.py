@@ -97,7 +97,7 @@ class Assigned:
             return "assigns to an attribute that has a setter by now, or that is also a global"
         if count_other_threads():
             return "assigns to an attribute, which another thread might use"
-        if any(callable(x) and x is not signal.default_int_handler for x in map(getsignal, _SIGNALS)):
+        if any(x is not signal.default_int_handler for x in filter(callable, map(getsignal, _SIGNALS))):
             return "assigns to an attribute, which a signal's handler might read"
         return None
 

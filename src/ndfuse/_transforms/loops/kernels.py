@@ -18,7 +18,7 @@ from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.arithmetic import ADD
 from ndfuse._ir.primitives.reduction import IDENTITIES
 from ndfuse._transforms.loops.code import Code, Int, is_number
-from ndfuse._transforms.loops.services import SHARED_FROM, TILES, Fuel, spread
+from ndfuse._transforms.loops.services import ALIGNED, SHARED_FROM, TILES, Fuel, spread
 from ndfuse._transforms.loops.values import Elements, Mapped, Positions, View, identity, parts_of
 
 LIGHT = 12  # the cost of an element, up to which several registers of them are folded at once
@@ -178,7 +178,7 @@ class Kernel:
             body(self.code, ranges, 0)
             return 1
         is_shared = self.code.is_less(SHARED_FROM, self.work)
-        grain = 64 if axis == self.axis else 1
+        grain = ALIGNED if axis == self.axis else 1
         return spread(
             self.code,
             self.shape[axis],

@@ -127,12 +127,27 @@ def _with_outer_variables(lifter: _Lifter, like: ast.AST) -> list[ast.stmt]:
     return _at(like, f"if 0: {lifter.namespaces}")
 
 
-def lifted_code(definition: Definition, hook: Any) -> CodeType:
-    lifter, function = _Lifter(definition), copy(definition.tree)
+def _with_body(definition: Definition, body: list[ast.stmt]) -> ast.FunctionDef:
+    """A function with the definition's parameters. Their defaults are left to the function object."""
+    function = copy(definition.tree)
     function.name, function.decorator_list, function.returns, function.args = "_ndfuse", [], None, copy(function.args)
     function.args.defaults, function.args.kw_defaults = [], [None] * len(function.args.kwonlyargs)
-    function.body = [*lifter.block(function.body), *_with_outer_variables(lifter, function)]
-    return _finished(definition, function, hook)
+    function.body = body
+    return function
+
+
+def lifted_code(definition: Definition, hook: Any) -> CodeType:
+    lifter, tree = _Lifter(definition), definition.tree
+    body = [*lifter.block(tree.body), *_with_outer_variables(lifter, tree)]
+    return _finished(definition, _with_body(definition, body), hook)
+
+
+def binding_code(definition: Definition) -> CodeType:
+    """A function that gives its arguments by their names, so that Python itself matches those of a call."""
+    tree = definition.tree
+    names = [x.arg for x in ast.iter_child_nodes(tree.args) if isinstance(x, ast.arg)]
+    body = _at(tree, f"return {{{', '.join(f'{name!r}: {name}' for name in names)}}}")
+    return _finished(definition, _with_body(definition, body), None)
 
 
 def remaining_key(definition: Definition, loop: ast.stmt) -> str:

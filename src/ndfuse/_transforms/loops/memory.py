@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from _thread import _count as count_other_threads
 from collections.abc import Sequence
 from itertools import count
 from types import SimpleNamespace
@@ -12,7 +13,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_shared, layout_of, with_layout
+from ndfuse._array.bridge import from_host, from_shared, layout_of, peek, view_of, with_layout
+from ndfuse._array.leases import Lease
+from ndfuse._array.writing import share, writable_host
 from ndfuse._core.dtypes import INT64, UINT8, DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
@@ -37,6 +40,26 @@ DATA_OFFSET = object.__basicsize__  # in NumPy's `PyArrayObject`, whose layout i
 def address_of(host: HostArray) -> int:
     """A tenth of the time that `host.ctypes.data` takes."""
     return ctypes.c_size_t.from_address(id(host) + DATA_OFFSET).value
+
+
+def borrowed(x: Array, is_written: bool) -> HostArray:
+    """The memory of one of our arrays. If anything may write to it, it stays in place while the result lives.
+
+    That is for the sake of other threads and of signals' handlers, which may use the array in the middle of a run.
+    """
+    if count_other_threads():
+        return share(x)
+    if not is_written:
+        return peek(x)  # type: ignore[no-any-return]
+    view, cell = view_of(x), x._cell
+    if cell.shared or cell.exports is not None or not view.writeable:
+        return share(x)
+    # With no other user, this needs none of the locks and nodes that make `share` half of a short run's time.
+    host = writable_host(x).view()
+    leases: set[Lease] = set()
+    leases.add(Lease(host, leases.discard))
+    cell.shared = leases
+    return host
 
 
 def _window(base: HostArray, dtype: DType, pointer: int, shape: Shape, strides: Sequence[int]) -> HostArray:
@@ -64,14 +87,14 @@ class Words(NamedTuple):
 class Memory:
     """While the run lasts, Python only borrows its arrays. Once it `has_ended`, they are Python's to keep."""
 
+    has_ended = False
+    is_paused = False  # whether it was ended for the sake of other threads, and not by its own statements
+
     def __init__(self, found: Sequence[Any], given: Sequence[tuple[Any, HostArray]]) -> None:
         """`found` has the object at each place, and `given` each outside array with its memory."""
         self.found, self.given = found, given
         self.lent: list[tuple[Words, Any, HostArray]] = []  # the arguments of the call in progress
         self.blocks: dict[int, tuple[Any, HostArray]] = {}  # by the address of the header: the header and the data
-        self.has_ended = False
-        self.is_paused = False  # whether it was ended for the sake of other threads, and not by its own statements
-        self.work = 0  # that the run has done
         self._made: dict[Any, Any] = {}
         self._holders: dict[bool, list[tuple[int, int, tuple[Any, HostArray]]]] = {}  # with their bounds, best first
         self._bases: dict[int, tuple[Array, int]] = {}
@@ -119,7 +142,9 @@ class Memory:
             host = self.given[-1 - words.serial][1] if is_given else _window(self._holder(words)[1], *words[:4])
             self.lent.append((words, from_shared(host) if words.origin is Origin.OURS else host, host))
             return self.lent[-1][1]
-        key = words._replace(strides=tuple([s for n, s in zip(words.shape, words.strides, strict=True) if n > 1]))
+        if words.serial < 0:
+            return self.given[-1 - words.serial][0]
+        key = (*words[:3], *words[4:], *[words.strides[k] for k, n in enumerate(words.shape) if n > 1])
         if key not in self._made:
             self._made[key] = self._kept_array(words)
         return self._made[key]
@@ -138,9 +163,7 @@ class Memory:
         return None, np.empty(0, words.dtype)
 
     def _kept_array(self, words: Words) -> Any:
-        dtype, pointer, shape, strides, origin, owner, serial = words
-        if serial < 0:
-            return self.given[-1 - serial][0]
+        dtype, pointer, shape, strides, origin, owner, _ = words
         if 0 in shape:
             return from_host(np.empty(shape, dtype)) if origin is Origin.OURS else np.empty(shape, dtype)
         x, host = self._holder(words)

@@ -7,10 +7,8 @@ Arrays and numbers are then passed in; their values and lengths are not compiled
 from __future__ import annotations
 
 import inspect
-import operator
-from collections.abc import Callable, Hashable, Mapping, Sized
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -46,33 +44,12 @@ _FIELD = type(Layout.shape)  # of a named tuple
 _HEAP_TYPE = 1 << 9  # among the flags of a class
 UNGUARDED = (LookupError, AttributeError, ValueError)
 
-
-def _variable(variables: Mapping[str, Any], name: str) -> Any:
-    return variables.get(name, MISSING)
-
-
-def _global(function: Any, name: str) -> Any:
-    found = function.__globals__.get(name, MISSING)
-    return function.__builtins__.get(name, MISSING) if found is MISSING else found
-
-
-def _length(items: Sized, limit: int) -> int:
-    return min(len(items), limit)
-
-
-def _enclosed(function: FunctionType, name: str) -> Any:
-    return (function.__closure__ or ())[function.__code__.co_freevars.index(name)].cell_contents
-
-
-@dataclass(frozen=True)
-class _Attribute:
-    """Reads the attributes of a fixed object."""
-
-    identity: int
-    owner: Any = field(compare=False)
-
-    def __call__(self, _: Any, name: str) -> Any:
-        return getattr(self.owner, name)
+# The ways to reach a place, as Python text, since a call for each would be most of a short run's time.
+_VARIABLE = "{parent}.get({key}, {other})"
+_GLOBAL = "{parent}.__globals__.get({key}, {parent}.__builtins__.get({key}, {other}))"
+_ENCLOSED = "{parent}.__closure__[{parent}.__code__.co_freevars.index({key})].cell_contents"
+_ATTRIBUTE, _FIXED_ATTRIBUTE = "getattr({parent}, {key})", "getattr({other}, {key})"
+_ITEM, _LENGTH = "{parent}[{key}]", "min(len({parent}), {key})"
 
 
 def _is_array(x: Any) -> bool:
@@ -110,27 +87,24 @@ def _kind_of(x: Any) -> tuple[Any, ...]:
     return kind, family_of(x), _is_array(x), number_form(x), getattr(x, "strides", None) if kind is np.ndarray else None
 
 
-class _Geometry(NamedTuple):
-    facts: Hashable
-    numbers: tuple[int, ...]
-    may_overlap: bool
-
-
-@lru_cache(maxsize=1024)
-def geometry(dtype: DType, shape: Shape, strides: tuple[int, ...]) -> _Geometry:
+def layout_facts(dtype: DType, shape: Shape, strides: Shape) -> Hashable:
+    """All that compiled code may assume of an array. None if it cannot count the strides in elements."""
     width = dtype.itemsize
-    steps = tuple(stride // width for stride in strides)
-    facts = dtype, tuple(n == 1 or (2 if stride == width else 0) for n, stride in zip(shape, strides, strict=True))
-    is_usable = not any(stride % width for stride in strides)
-    return _Geometry(facts if is_usable else None, shape + steps, Layout(shape, steps).may_overlap)
+    if dtype not in SUPPORTED or any(stride % width for stride in strides):
+        return None
+    return dtype, tuple(n == 1 or (2 if stride == width else 0) for n, stride in zip(shape, strides, strict=True))
 
 
 class Place(NamedTuple):
-    """`test` is a Python expression over `{x}` and the earlier places, with a numbered field for each of `objects`."""
+    """`read` is a Python expression over the three fields after it.
 
+    `test` is one over `{x}` and the earlier places, with a numbered field for each of `objects`.
+    """
+
+    read: str
     parent: int
-    read: Callable[[Any, Any], Any]
     key: Any
+    other: Any
     test: str
     objects: tuple[Any, ...]
 
@@ -154,11 +128,11 @@ class Inputs:
         self._mark, self._values, self.written = mark, {}, set()
 
     def variable(self, name: str) -> Any:
-        return self._value(VARIABLES, _variable, name)
+        return self._value(VARIABLES, _VARIABLE, name)
 
     def name_in(self, function: int, name: str) -> Any:
         is_enclosed = name in self.objects[function].__code__.co_freevars
-        return self._value(function, _enclosed if is_enclosed else _global, name)
+        return self._value(function, _ENCLOSED if is_enclosed else _GLOBAL, name)
 
     def attribute(self, owner: Outside | Fixed, name: str) -> Any:
         return self.at(self.place_of(owner, name))
@@ -166,7 +140,7 @@ class Inputs:
     def place_of(self, owner: Outside | Fixed, name: str) -> int:
         """Of an attribute that is simply stored, or of a method."""
         if isinstance(owner, Fixed):
-            return self._place(VARIABLES, _Attribute(id(owner.object), owner.object), name)
+            return self._place(VARIABLES, _FIXED_ATTRIBUTE, name, owner.object)
         x = self.objects[owner.place]
         is_special = isinstance(x, FunctionType | MethodType | range | slice | Wrapper)
         is_special |= family_of(x) is not None and method_of(getattr(x, name, None)) is not None
@@ -180,7 +154,7 @@ class Inputs:
         is_stored = inspect.getattr_static(x, name, MISSING) is not MISSING
         if not is_special and (is_computed or has_hook or not is_stored or isinstance(x, np.ndarray | Array)):
             raise Unreadable(f"reads `{name}` of {self.describe(owner)}")
-        return self._place(owner.place, getattr, name)
+        return self._place(owner.place, _ATTRIBUTE, name)
 
     def can_set_plainly(self, owner: Any, name: str, *, must_be_own: bool = False) -> bool:
         """Whether assigning to an attribute only stores it. One that `must_be_own` may not come from the class."""
@@ -194,7 +168,7 @@ class Inputs:
     def entry(self, owner: Outside, key: Any) -> Any:
         if type(self.objects[owner.place]) is not dict:
             raise Unreadable(f"takes an item of {self.describe(owner)}")
-        return self._value(owner.place, operator.getitem, key)
+        return self._value(owner.place, _ITEM, key)
 
     def opened(self, value: Any) -> Any:
         """The items of a short tuple or list, a range, a slice or `Turns`. Any other value is as it was."""
@@ -204,9 +178,9 @@ class Inputs:
         if type(x) is Turns:
             return Items(x.kind, self.opened(self.attribute(value, "parts")).parts)
         if type(x) in (tuple, list) or (isinstance(x, tuple) and hasattr(x, "_fields")):
-            count = self.pinned(self._value(value.place, _length, MAX_ITEMS + 1))
+            count = self.pinned(self._value(value.place, _LENGTH, MAX_ITEMS + 1))
             if count <= MAX_ITEMS:
-                return Items(type(x), tuple(self._value(value.place, operator.getitem, k) for k in range(count)))
+                return Items(type(x), tuple(self._value(value.place, _ITEM, k) for k in range(count)))
         return value
 
     def pinned(self, number: Number) -> Any:
@@ -222,14 +196,15 @@ class Inputs:
             return f"a {x.ndim}-d {type(x).__name__} of {x.dtype}"
         return f"`{x.__name__}`" if isinstance(getattr(x, "__name__", None), str) else f"a {type(x).__name__}"
 
-    def _value(self, parent: int, read: Callable[[Any, Any], Any], key: Any) -> Any:
+    def _value(self, parent: int, read: str, key: Any) -> Any:
         return self.at(self._place(parent, read, key))
 
-    def _place(self, parent: int, read: Callable[[Any, Any], Any], key: Any) -> int:
+    def _place(self, parent: int, read: str, key: Any, other: Any = MISSING) -> int:
         """An instance goes by the first place at which it was found, as `self` does in each of its methods."""
-        if (name := (parent, read, key)) not in self._numbering:
+        if (name := (parent, read, key, id(other))) not in self._numbering:
             try:
-                x = read(self.objects[parent], key)
+                names = {"parent": self.objects[parent], "key": key, "other": other}
+                x = eval(read.format_map({field: field for field in names}), names)
             except UNGUARDED:
                 raise Unreadable(f"reads `{key}`, which is missing") from None
             place = len(self.objects)
@@ -239,7 +214,7 @@ class Inputs:
             else:
                 test = f"{{x}} is p{first}", ()
             self._numbering[name] = first
-            self.places.append(Place(parent, read, key, *test))
+            self.places.append(Place(read, parent, key, other, *test))
             self.objects.append(x)
         return self._numbering[name]
 
@@ -257,21 +232,18 @@ class Inputs:
             if form.origin is Origin.OURS:
                 return "{0}({x}) == {1} and {x}.device is {2}", (number_form, form, CPU)
             return "type({x}) is {0}" + " and -(1 << 63) <= {x} < 1 << 63" * (kind is int), (kind,)
-        if _is_array(x) and (facts := geometry((host := host_array(x)).dtype, host.shape, host.strides).facts):
+        if _is_array(x) and (facts := layout_facts((host := host_array(x)).dtype, host.shape, host.strides)):
             others = (host_array(self.objects[k]) for k, _, _ in self.arrays)
             roots = frozenset({len(self.arrays), *(k for k, y in enumerate(others) if np.may_share_memory(host, y))})
             self.arrays.append((place, facts, roots))
             self._reserve(place, array_form(host, Origin.OURS if kind is Array else Origin.NUMPY, roots))
-            is_usable = "not {x}.closed and {x}.device is {2}" if kind is Array else "{x}.flags.aligned"
-            return "type({x}) is {0} and ({x}.dtype, {x}.ndim) == {1} and " + is_usable, (
-                kind,
-                (x.dtype, x.ndim),
-                CPU,
-            )
+            return "type({x}) is {0}" + " and not {x}.closed and {x}.device is {1}" * (kind is Array), (kind, CPU)
         if method := method_of(x):
             self.methods[place] = method
         elif _is_fixed(x):
             return "{x} is {0}" + " or (type({x}) is {1} and {x} == {0})" * isinstance(x, str | np.dtype), (x, kind)
+        if kind is range:
+            return "type({x}) is range", ()
         if kind is FunctionType:
             return "type({x}) is {0} and {x}.__code__ is {1}", (kind, x.__code__)
         return "{0}({x}) == {1}", (_kind_of, _kind_of(x))

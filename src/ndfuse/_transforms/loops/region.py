@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from ndfuse._array.array import Array
 from ndfuse._backends.cpu.memory import WORKSPACE
@@ -20,9 +20,9 @@ from ndfuse._runtime.kernel_cache import loaded
 from ndfuse._transforms.compile.guards import is_same
 from ndfuse._transforms.loops.attributes import Assigned
 from ndfuse._transforms.loops.definition import Definition, Root, Unreadable
-from ndfuse._transforms.loops.entry import Found, finder, packer
+from ndfuse._transforms.loops.entry import OTHER_TYPES, Found, finder, starter
 from ndfuse._transforms.loops.memory import Memory
-from ndfuse._transforms.loops.outside import FUNCTION, MISSING, VARIABLES, Inputs
+from ndfuse._transforms.loops.outside import FUNCTION, VARIABLES, Inputs
 from ndfuse._transforms.loops.scope import Findings, Frame, Restart
 from ndfuse._transforms.loops.services import (
     ALLOCATE,
@@ -48,6 +48,9 @@ from ndfuse._transforms.loops.statements import read_region
 from ndfuse._transforms.loops.streams import Streams, are_apart
 from ndfuse._transforms.loops.turns import TURN_WORK, after
 from ndfuse._transforms.loops.writer import Writer
+
+if TYPE_CHECKING:
+    from ndfuse._transforms.loops.running import Loops
 
 MAX_VERSIONS = 16
 MAX_PASSES = 64
@@ -114,6 +117,10 @@ class Stop:
     remaining: dict[ast.stmt, Any]
 
 
+# The frames that Python must finish, outermost first; the work that was done; and what the start cost, as work.
+Ending: TypeAlias = tuple[Sequence[Stop], int, int]
+
+
 class Version:
     """The code for one set of types. Without code, `reason` says why Python must run it."""
 
@@ -122,25 +129,28 @@ class Version:
     ) -> None:
         inputs, findings = Inputs(variables, function), Findings()
         self.reason: str | None = None
+        self._line = definition.line(root)
         try:
             definition.check_can_resume(root)
-            w, self._sites = _written(definition, root, inputs, findings)
+            w, sites = _written(definition, root, inputs, findings)
         except RecursionError:
-            self.reason = f"at {definition.line(root)} it is nested too deeply"
+            self.reason = f"at {self._line} it is nested too deeply"
         except Unreadable as finding:
-            finding.line = finding.line or definition.line(root)
+            finding.line = finding.line or self._line
             self.reason = str(finding)
         self.find = finder(inputs)
+        self.start: Callable[..., Any] = self._refuse  # as `Region.run`, or it gives `OTHER_TYPES`
         if self.reason is None:
-            self.notes, self.lines = {key[-1]: why for key, why in findings.skipped.items()}, w.lines
-            self.pack, self._passed = packer(inputs), list(inputs.forms)
+            self.notes, self._lines = {key[-1]: why for key, why in findings.skipped.items()}, w.lines
+            self._sites = [(), *sites]  # the first is for a run that has not started
+            self._passed = list(inputs.forms)
             self._is_time_loop = not w.has_moving_views and not any(findings.scalar.values())
             # Of a whole function, the work on whole arrays around the loops is better off in the graph too.
             is_for_graph = self._is_time_loop or (isinstance(root, ast.FunctionDef) and w.passes > 0)
             self._arrays = [place for place, _, _ in inputs.arrays]
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls = w.slots, w.calls
-            self.price = ENTRY_WORK + DRAWING_WORK * bool(inputs.methods)
+            self._price = ENTRY_WORK + DRAWING_WORK * bool(inputs.methods)
             self.has_foreign_draws = not all(family.is_ours for family, _ in inputs.methods.values())
             self.written = [inputs.arrays[k][0] for k in inputs.written]  # places
             self._methods, self._drawing = list(inputs.methods), findings.drawing
@@ -151,6 +161,8 @@ class Version:
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
             self._uses_threads, self._may_undo = "@part" in self._source.code, True
             self._routines = (ctypes.c_size_t * len(w.routines))(*w.routines)
+            may_object = self._is_time_loop or self._ours or self._methods or self.assigned
+            self.start = starter(inputs, self._objection if may_object else None, self._run)
             w.slots.finish()
         inputs.objects.clear()  # the reader's cycles would hold them until the next collection
 
@@ -163,22 +175,27 @@ class Version:
         context[:HANDLER] = [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
         if self._uses_threads:
             context[LAUNCH], context[POOL] = HOST.threads.launch, HOST.threads.state
-        context[SITE], context[ROUTINES] = -1, ctypes.addressof(self._routines)
+        context[ROUTINES] = ctypes.addressof(self._routines)
         return library, _RUN(library["run"]), bytes(context)
 
-    def is_better_in_graph(self, found: Found, *, may_unroll: bool) -> bool:
-        """There statements fuse with each other, across turns too. Only a trace takes NumPy's arrays there."""
+    def _refuse(self, variables: Mapping[str, Any], function: FunctionType, *_: Any) -> Any:
+        return OTHER_TYPES if self.find(variables, function) is None else self.reason
+
+    def _objection(self, found: Found, may_unroll: bool) -> str | Literal[False] | None:
+        """None if the graph is better: there statements fuse across turns. Only a trace takes NumPy's arrays there."""
         if may_unroll and self._is_time_loop and any(found[place].size >= BEYOND_CACHE for place in self._arrays):
-            return True
-        return bool(self._ours) and any(found[place].size >= LARGE for place in self._ours)
+            return None
+        if self._ours and any(found[place].size >= LARGE for place in self._ours):
+            return None
+        if self._methods and not are_apart([found[k] for k in self._methods]):
+            return f"at {self._line} two of its generators share a bit generator"
+        if self.assigned and (objection := self.assigned.objection(found)):
+            return f"at {self._line} it {objection}"
+        return False
 
-    def can_draw(self, found: Found) -> bool:
-        return not self._methods or are_apart([found[k] for k in self._methods])
-
-    def run(self, memory: Memory, words: bytes) -> tuple[list[Stop], BaseException | None]:
-        """The frames at which it ended, and what interrupted it."""
+    def _run(self, memory: Memory, words: bytes, report: Loops) -> Ending:
         _, run, blank = self._loaded
-        context, frame, error = self._context.from_buffer_copy(blank), self._frame(), None
+        context, frame = self._context.from_buffer_copy(blank), self._frame()
         streams = self._methods and Streams([memory.found[k] for k in self._methods], ctypes.addressof(context))
         if streams:
             context[STREAMS] = ctypes.addressof(streams.table)
@@ -188,21 +205,29 @@ class Version:
             context[THREADS], context[SCRATCH] = HOST.threads.reserve(config.num_threads), WORKSPACE.scratch
         try:
             run(context, words, frame)
-        except BaseException as interruption:
-            if context[SITE] < 0:
-                raise
-            error = interruption
-        finally:
+        finally:  # Python gets the variables after an interrupt too, if native code had started
+            site = self._sites[context[SITE]]
             if streams:
-                streams.finish(is_repeated=context[SITE] >= 0 and self._sites[context[SITE]] in self._drawing)
-        memory.has_ended, memory.work = True, context[SPENT]
+                streams.finish(is_repeated=site in self._drawing)
+            stops = self._ended(site, frame, memory, report) if site else ()
+        return stops, context[SPENT], self._price
+
+    def _ended(self, site: Sequence[Frame], words: Any, memory: Memory, report: Loops) -> Sequence[Stop]:
+        memory.has_ended, variables = True, memory.found[VARIABLES]
+        report.runs += 1
+        report.native |= self._lines
         if self.assigned:
-            self.assigned.store(self._slots, frame, memory)
-        site = self._sites[context[SITE]]
-        if site[0].statement is None:
-            return [self._stop(site[0], frame, memory)], error
-        self._may_undo &= memory.is_paused  # turns that keep failing would be undone again and again
-        return [self._stop(x, frame, memory) for x in site], error
+            self.assigned.store(self._slots, words, memory)
+        if (last := site[-1]).statement is None:
+            self._slots.update(variables, last.path, last.live, words, memory)
+            return ()
+        if not memory.is_paused:
+            self._may_undo = False  # turns that keep failing would be undone again and again
+            report.note(
+                self.notes.get(last.statement)
+                or f"at {last.definition.line(last.statement)} it met an error, a large integer or an unusual shape"
+            )
+        return [self._stop(frame, words, memory, {} if frame.path else variables) for frame in site]
 
     def _are_unchanged(self, found: Sequence[Any]) -> bool:
         """Whether each array and number is still in its place, as a flag is that no other thread has yet set."""
@@ -227,13 +252,10 @@ class Version:
         else:
             context[ANSWER] = self._calls[request](context, memory)
 
-    def _stop(self, frame: Frame, words: Any, memory: Memory) -> Stop:
-        slots, definition = self._slots, frame.definition
+    def _stop(self, frame: Frame, words: Any, memory: Memory, variables: dict[str, Any]) -> Stop:
+        slots, definition, node = self._slots, frame.definition, frame.statement
+        slots.update(variables, frame.path, frame.live, words, memory)
         remaining: dict[ast.stmt, Any] = {}
-        variables, node = {}, frame.statement
-        for name in frame.live:
-            if (value := slots.unpack(words, (frame.path, name), memory, MISSING)) is not MISSING:
-                variables[name] = value
         while node is not None and node is not frame.root:
             parent, block, _ = definition.positions[node]
             if isinstance(parent, ast.For) and block is parent.body:
@@ -248,25 +270,16 @@ class Region:
         self.definition, self.root = definition, root
         self.versions: list[Version] = []
 
-    def prepared(
-        self, variables: Mapping[str, Any], function: FunctionType, *, may_unroll: bool
-    ) -> tuple[Version, Memory, bytes] | str | None:
-        """The version for these variables, and what it runs on. Otherwise there may be a reason."""
-        for is_new in (False, True):
-            if is_new and len(self.versions) < MAX_VERSIONS:
-                self.versions = [
-                    Context().run(Version, self.definition, self.root, variables, function),
-                    *self.versions,
-                ]
-            for version in self.versions:
-                if (found := version.find(variables, function)) is None:
-                    continue
-                if version.reason is not None or version.is_better_in_graph(found, may_unroll=may_unroll):
-                    return version.reason
-                if not version.can_draw(found):
-                    return f"at {self.definition.line(self.root)} two of its generators share a bit generator"
-                if version.assigned and (objection := version.assigned.objection(found)):
-                    return f"at {self.definition.line(self.root)} it {objection}"
-                if (packed := version.pack(found)) is not None:
-                    return None if packed[1] is None else (version, Memory(found, packed[0]), packed[1])
+    def run(
+        self, variables: dict[str, Any], function: FunctionType, report: Loops, may_unroll: bool = False
+    ) -> Ending | str | None:
+        """Run native code as far as it goes, and update the variables. If it does not start, there may be a reason."""
+        for version in self.versions:
+            if (ending := version.start(variables, function, report, may_unroll)) is not OTHER_TYPES:
+                return ending  # type: ignore[no-any-return]
+        if len(self.versions) < MAX_VERSIONS:
+            version = Context().run(Version, self.definition, self.root, variables, function)
+            self.versions = [version, *self.versions]
+            if (ending := version.start(variables, function, report, may_unroll)) is not OTHER_TYPES:
+                return ending  # type: ignore[no-any-return]
         return f"at {self.definition.line(self.root)} it has met more than {MAX_VERSIONS} sets of types"

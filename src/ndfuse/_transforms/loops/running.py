@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import ast
 import dis
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property
 from types import CodeType, FunctionType, MethodType
@@ -29,7 +27,7 @@ from ndfuse._transforms.loops.definition import (
     definition_of,
     loops_in,
 )
-from ndfuse._transforms.loops.lifting import GIVEN, continuation, lifted_code, remaining_key
+from ndfuse._transforms.loops.lifting import GIVEN, binding_code, continuation, lifted_code, remaining_key
 
 if TYPE_CHECKING:
     from ndfuse._transforms.loops import region
@@ -42,7 +40,6 @@ LONG = 12  # turns from which a loop is worth compiling
 FIRST_CREDIT, MAX_CREDIT, CREDIT_AFTER_REST = 16.0, 1024.0, 2.0
 REST = 256  # turns in Python, before a loop that could not be read is offered again
 REMEMBERED_NOTES = 100
-_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def _may_run_natively() -> bool:
@@ -64,16 +61,16 @@ class Run:
         """Run the turns, with the variables of the caller."""
         hook, variables = self._hook, self.variables
         variables.update(sys._getframe(1).f_locals)
-        while stops := hook.run(self._root, variables, function, self.source):
-            frame = stops[0].frame
-            if frame.statement is None:
-                self.has_ended, self.has_returned, self.result = True, RESULT in frame.live, variables.get(RESULT)
+        while (stops := hook.run_loop(self._root, variables, function, self.source)) is not None:
+            if not stops:
+                self.has_ended, self.has_returned, self.result = True, RESULT in variables, variables.get(RESULT)
                 return
             if isinstance(self._root, ast.For):
-                if frame.statement is self._root:
+                if stops[0].frame.statement is self._root:
                     return
                 self.source = stops[0].remaining[self._root]
-            outcome = resumed(stops, variables)
+            outcome = resumed(stops)
+            variables.pop(RESULT, None)  # a helper's, which must not pass for the function's own
             if outcome is not Hook.GO_ON:
                 self.has_ended, self.has_returned, self.result = True, outcome is not Hook.BREAK, outcome
                 return
@@ -81,12 +78,11 @@ class Run:
                 return
 
 
-def resumed(stops: list[Stop], variables: dict[str, Any]) -> Any:
-    """Finish each frame in Python, innermost first. The outermost has these variables."""
+def resumed(stops: Sequence[Stop]) -> Any:
+    """Finish each frame in Python, innermost first."""
     result = None
     for stop in reversed(stops):
-        frame = stop.frame
-        given = stop.variables if frame.path else variables
+        frame, given = stop.frame, stop.variables
         given.update({remaining_key(frame.definition, loop): rest for loop, rest in stop.remaining.items()})
         if stop is not stops[-1]:
             given[RESULT] = result
@@ -118,6 +114,23 @@ class Hook:
     @cached_property
     def code(self) -> CodeType:
         return lifted_code(self.definition, self)
+
+    @cached_property
+    def whole(self) -> Region:
+        return region.Region(self.definition, self.definition.tree)
+
+    @cached_property
+    def _binding(self) -> CodeType:
+        return binding_code(self.definition)
+
+    def bound(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The variables at the start of a call. None if the arguments do not match, which the call itself will say."""
+        bind = FunctionType(self._binding, function.__globals__, None, function.__defaults__)
+        bind.__kwdefaults__ = function.__kwdefaults__
+        try:
+            return bind(*args, **kwargs)  # type: ignore[no-any-return]
+        except TypeError:
+            return None
 
     def continuation(self, root: Root, statement: ast.stmt, is_calling: bool) -> CodeType:
         if (key := (root, statement, is_calling)) not in self._continuations:
@@ -161,47 +174,23 @@ class Hook:
         run.is_offered = self._turns[loop] >= LONG
         return run
 
-    def run(
-        self,
-        root: Root,
-        variables: dict[str, Any],
-        function: FunctionType,
-        source: Any = None,
-        *,
-        may_unroll: bool = False,
-    ) -> list[Stop]:
-        """Run native code as far as it goes, and update the variables. No frames mean that it has not started."""
-        if root not in self._regions:
-            self._regions[root] = region.Region(self.definition, root)
+    def run_loop(
+        self, loop: Root, variables: dict[str, Any], function: FunctionType, source: Any
+    ) -> Sequence[Stop] | None:
+        """`Region.run`, and the account of whether that pays. None if native code has not started."""
+        if loop not in self._regions:
+            self._regions[loop] = region.Region(self.definition, loop)
         variables[SOURCE], report = source, _LOOPS.get()
-        if not isinstance(prepared := self._regions[root].prepared(variables, function, may_unroll=may_unroll), tuple):
-            if isinstance(root, ast.FunctionDef):
-                report.refusal = prepared
-            elif prepared is not None:
-                report.note(prepared)
-                self._rests[root] = REST
-            return []
-        version, memory, words = prepared
-        stops, error = version.run(memory, words)
-        if root in self._credits:
-            work, left = memory.work, stops[0].remaining.get(root)
-            if left is not None and root in self._innermost:  # such a loop may count all its turns at its start
-                done = turns.length(source) - turns.length(left)
-                work = max(work - turns.length(left) * turns.TURN_WORK, done * turns.TURN_WORK)
-            self._credits[root] = min(self._credits[root] + work / version.price - 1, MAX_CREDIT)
-        report.runs += 1
-        report.native.update(version.lines)
-        variables.update(stops[0].variables)
-        if error is not None:
-            try:
-                raise error
-            finally:
-                del error  # its traceback holds this frame
-        if (frame := stops[-1].frame).statement is not None and not memory.is_paused:
-            report.note(
-                version.notes.get(frame.statement)
-                or f"at {frame.definition.line(frame.statement)} it met an error, a large integer or an unusual shape"
-            )
+        if not isinstance(ending := self._regions[loop].run(variables, function, report), tuple):
+            if ending is not None:
+                report.note(ending)
+                self._rests[loop] = REST
+            return None
+        stops, work, price = ending
+        if stops and loop in self._innermost and (left := stops[0].remaining.get(loop)) is not None:
+            done = turns.length(source) - turns.length(left)  # such a loop may count all its turns at its start
+            work = max(work - turns.length(left) * turns.TURN_WORK, done * turns.TURN_WORK)
+        self._credits[loop] = min(self._credits[loop] + work / price - 1, MAX_CREDIT)
         return stops
 
 
@@ -272,9 +261,13 @@ class Loops:
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """Call a function as Python, but for its loops."""
+        return self._noting(lambda: Hook.lifted(function)(*args, **kwargs))
+
+    def _noting(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The loops that Python meets in a call report here."""
         token = _LOOPS.set(self)
         try:
-            return Hook.lifted(function)(*args, **kwargs)
+            return function(*args)
         finally:
             _LOOPS.reset(token)
 
@@ -291,21 +284,17 @@ class Loops:
             function, args = function.__func__, (function.__self__, *args)
         if type(function) is not FunctionType or not _may_run_natively():
             return NOT_RUN
-        token = _LOOPS.set(self)
         try:
-            try:
-                hook = hook_of(definition_of(function.__code__, function.__globals__))
-            except Unreadable as finding:
-                self.refusal = str(finding)
-                return NOT_RUN
-            variables = _bound(function, args, kwargs)
-            if variables is None or not (
-                stops := hook.run(hook.definition.tree, variables, function, may_unroll=may_unroll)
-            ):
-                return NOT_RUN
-            return variables[RESULT] if stops[0].frame.statement is None else resumed(stops, variables)
-        finally:
-            _LOOPS.reset(token)
+            hook = hook_of(definition_of(function.__code__, function.__globals__))
+        except Unreadable as finding:
+            self.refusal = str(finding)
+            return NOT_RUN
+        if (variables := hook.bound(function, args, kwargs)) is None:
+            return NOT_RUN
+        if not isinstance(ending := hook.whole.run(variables, function, self, may_unroll), tuple):
+            self.refusal = ending
+            return NOT_RUN
+        return self._noting(resumed, ending[0]) if ending[0] else variables[RESULT]
 
 
 def changes_only(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], arrays: Sequence[Any]) -> bool:
@@ -313,27 +302,16 @@ def changes_only(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     if type(function) is not FunctionType or not has_loops(function):
         return False
     try:
-        definition, variables = definition_of(function.__code__, function.__globals__), _bound(function, args, kwargs)
+        definition = definition_of(function.__code__, function.__globals__)
     except Unreadable:
         return False
-    version = region.Version(definition, definition.tree, variables or {}, function)
+    variables = hook_of(definition).bound(function, args, kwargs) or {}
+    version = region.Version(definition, definition.tree, variables, function)
     if version.reason or version.notes or version.has_foreign_draws or version.assigned:
         return False
-    found = version.find(variables or {}, function)
+    found = version.find(variables, function)
     return found is not None and all(any(found[place] is x for x in arrays) for place in version.written)
 
 
 NOT_RUN = object()
 _LOOPS = ContextVar("ndfuse.loops", default=Loops())  # noqa: B039 (it takes what no function is waiting for)
-
-
-def _bound(function: FunctionType, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """None if the arguments do not match, which the call itself will say."""
-    code = function.__code__
-    if len(args) == code.co_argcount and not kwargs and not code.co_kwonlyargcount and not code.co_flags & _STARRED:
-        return dict(zip(code.co_varnames, args, strict=False))
-    with suppress(TypeError):
-        bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
-        bound.apply_defaults()
-        return dict(bound.arguments)
-    return None

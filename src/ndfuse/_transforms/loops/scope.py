@@ -67,7 +67,7 @@ class Exits:
     def write(self) -> None:
         code = self._w.code
         end = code.label()
-        for number, label in enumerate(self.labels.values()):
+        for number, label in enumerate(self.labels.values(), 1):
             code.begin(label)
             with code.branch():
                 code.write(cell(code, SITE), code.integer(number))

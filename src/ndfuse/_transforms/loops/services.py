@@ -26,6 +26,7 @@ WORK_BETWEEN_SIGNALS = 1 << 26  # in simple instructions: some tens of milliseco
 WORK_PER_TILE = 1 << 33
 SHARED_FROM = 1 << 17  # less work than this is done before a second thread has its operands in cache
 TILES = 16  # however many threads there are, so that sums do not depend on that
+ALIGNED = 64  # elements. Tiles that start at a multiple of this share no cache line, and split no vector store
 KERNEL = "ptr %bounds, ptr %numbers, ptr %arguments, ptr %scratch"
 
 
@@ -146,14 +147,14 @@ def rest_threads(code: Code) -> None:
 
 
 def spread(
-    code: Code, extent: Int, grain: int, is_shared: Truth, body: Callable[[Code, Value, Value, Value], None]
+    code: Code, extent: Int, grain: Int, is_shared: Truth, body: Callable[[Code, Value, Value, Value], None]
 ) -> Int:
     """Run `body(code, start, stop, number)` for tiles of `range(extent)`, on the pool if they are to be shared.
 
     Each tile starts at a multiple of `grain`. This gives the number of tiles.
     """
     whole = code.greater(extent, 1)
-    size = code.pick(is_shared, code.multiply(code.turns(whole, TILES * grain), grain), whole)
+    size = code.pick(is_shared, code.multiply(code.turns(whole, code.multiply(TILES, grain)), grain), whole)
 
     def kernel(inner: Code) -> None:
         start, stop = (inner.read(inner.offset("%bounds", 8, k), INT64) for k in range(2))

@@ -13,6 +13,7 @@ from ndfuse._core.dtypes import INT64
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Code, Int
 from ndfuse._transforms.loops.services import (
+    ALIGNED,
     HEAR_SIGNALS,
     MAY_UNDO,
     SHARED_FROM,
@@ -27,6 +28,7 @@ from ndfuse._transforms.loops.values import View
 from ndfuse._transforms.loops.writer import Writer
 
 WORK_PER_COPIED_ELEMENT = 64  # below which the copy would cost more than a second thread gains
+MANY_TURNS = 16 * ALIGNED  # in a tile, from which rounding them up leaves the threads' shares about even
 
 
 class Written(NamedTuple):
@@ -62,10 +64,11 @@ def share_turns(
     code.depth += 1  # or what is computed here would pass for known before the nest
     with code.branch():
         # Signals are heard between batches.
-        batch = code.word(code.greater(code.integer(TILES * WORK_BETWEEN_SIGNALS) / work, TILES))
+        batch = code.word(code.greater(code.integer(TILES * WORK_BETWEEN_SIGNALS) / work & -ALIGNED, TILES))
         with code.count(0, length, batch) as first:
             count = code.lesser(batch, code.subtract(length, first))
-            spread(code, count, 1, code.is_less(SHARED_FROM, code.multiply(count, work)), tile)
+            grain = code.pick(code.is_less(count, TILES * MANY_TURNS), 1, ALIGNED)
+            spread(code, count, grain, code.is_less(SHARED_FROM, code.multiply(count, work)), tile)
             code.unless(code.read(failed, INT64) == 0, undo)
             w.fuel.spend(code, code.multiply(count, work))
             w.fuel.poll(code, HEAR_SIGNALS)

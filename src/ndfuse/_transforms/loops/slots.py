@@ -12,11 +12,11 @@ from ndfuse._backends.cpu.llvm import type_of
 from ndfuse._core.dtypes import INT64, UINT16
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops.code import Code
-from ndfuse._transforms.loops.definition import Unreadable
+from ndfuse._transforms.loops.definition import Names, Unreadable
 from ndfuse._transforms.loops.forms import OWNER, FixedForm, Form, Kind, Word, form_of, packing, read_word, write_word
 from ndfuse._transforms.loops.memory import Memory
 from ndfuse._transforms.loops.services import change_holders
-from ndfuse._transforms.loops.values import Either, Items
+from ndfuse._transforms.loops.values import UNBOUND, Either, Items
 
 Forms: TypeAlias = dict[Form, Form]  # that a variable may have, by their plain ones
 Slot: TypeAlias = tuple[Hashable, str, int]  # a variable, a kind of word, and which of its words of that kind
@@ -132,6 +132,12 @@ class Slots:
 
     def counter(self, frame: Any, key: Hashable) -> int:
         return int(frame[self.cells[key, "counter", 0]])
+
+    def update(self, variables: dict[str, Any], path: Hashable, names: Names, frame: Any, memory: Memory) -> None:
+        """Give a function's variables the values that native code has assigned."""
+        for name in names:
+            if (value := self.unpack(frame, (path, name), memory, UNBOUND.object)) is not UNBOUND.object:
+                variables[name] = value
 
     def unpack(self, frame: Any, key: Hashable, memory: Memory, default: Any) -> Any:
         cell = self.cells.get((key, "tag", 0))
