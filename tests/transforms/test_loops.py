@@ -453,6 +453,32 @@ def test_errors_of_numbers_are_pythons(value):
     assert issubclass(wanted[0][0], Exception) and loop_programs.outcome(nf.compile(f), [np.zeros(30, dtype)]) == wanted
 
 
+@pytest.mark.parametrize("first", ["a[i]", "int(a[i])"])
+@pytest.mark.parametrize("second", ["b[j]", "int(b[j]) or 1", "7", "-7", "8"])
+def test_integers_divide_as_pythons_and_numpys_do(first, second, xp):
+    text = f"""def f(a, b, out):
+    for i in range(1, len(a)):
+        for j in range(len(b)):
+            x, y = {first}, {second}
+            out[i, j] = x // y, x % y
+    for j in range(len(b)):
+        out[0, j] = divmod(a[0], b[j])"""
+    edges = xp.asarray([-(2**63), 1 - 2**63, -(2**62), *range(-15, 16), 2**53 + 1, 2**62, 2**63 - 1])
+    with np.errstate(all="ignore"):
+        check(function_from(text), edges, edges, xp.zeros((len(edges), len(edges), 2), int))
+
+
+def test_a_variable_that_no_turn_has_assigned_has_no_value():
+    def f(x):
+        for i in range(len(x)):
+            if x[i] > 100:
+                found = i
+        return found
+
+    with pytest.raises(UnboundLocalError):
+        nf.compile(f)(numbers(N))
+
+
 def test_a_read_only_array_is_not_written():
     x = np.zeros(N)
     x.flags.writeable = False

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ndfuse._backends.cpu.llvm import Variable
-from ndfuse._core.dtypes import BOOL, COMPLEX128, FLOAT64, INT64
+from ndfuse._core.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64
 from ndfuse._ir.builder import Value
 from ndfuse._transforms.loops import elementwise
 from ndfuse._transforms.loops.choices import first_of, for_each_type
@@ -94,6 +94,29 @@ def _integer_power(code: Code, base: Int, exponent: Int) -> Int:
     return [code.variables.pop(x) for x in (result, factor, rest)][0]  # noqa: RUF015 (each must be taken out)
 
 
+def _floor_divided(code: Code, x: Value, y: Value) -> dict[str, Value]:
+    """The quotient and the remainder of two int64. The ufuncs' rules go through floats, which only suits vectors."""
+    is_odd = (y == 0) | (y == -1)  # the processor would trap, where NumPy gives 0 or wraps
+    divisor = code.select(is_odd, 1, y)
+    quotient, rest = x / divisor, x % divisor
+    is_rounded_up = (rest != 0) & ((rest ^ y) < 0)
+    quotient = code.select(is_odd, x * y, code.select(is_rounded_up, quotient - 1, quotient))
+    return {"floor_divide": quotient, "remainder": code.select(is_rounded_up, rest + y, rest)}
+
+
+def _divided(code: Code, name: str, x: Int, y: Int) -> Value:
+    """An index that wraps, as `(i + 1) % n` does, is within a period of its result, and then needs no division."""
+    first, second = code.word(x), code.word(y)
+    if isinstance(y, int) and y > 0 and not y & (y - 1):
+        return first & (y - 1) if name == "remainder" else first >> (y.bit_length() - 1)
+    if name != "remainder" or isinstance(y, int):
+        return _floor_divided(code, first, second)[name]
+    result = Variable(code, code.select(first < 0, first + second, code.select(first < second, first, first - second)))
+    with code.when((code.bitcast(result.get(), UINT64) >= code.bitcast(second, UINT64)) | (second < 0)):
+        result.set(_floor_divided(code, first, second)[name])
+    return code.variables.pop(result)
+
+
 def _of_integers(code: Code, name: str, x: Int, y: Int = 0) -> Int:
     first, second = code.word(x), code.word(y)
     if name in _CHECKED:
@@ -109,11 +132,10 @@ def _of_integers(code: Code, name: str, x: Int, y: Int = 0) -> Int:
             return ~first
         case "power":
             return _integer_power(code, x, y)
-        case "floor_divide" | "remainder" if isinstance(y, int) and y > 0 and not y & (y - 1):
-            return first & (y - 1) if name == "remainder" else first >> (y.bit_length() - 1)
         case "floor_divide" | "remainder":
             code.check(code.negation(code.is_equal(y, 0)))
             code.check(code.negation(code.both(code.is_equal(y, -1), first == -(1 << 63))))
+            return _divided(code, name, x, y)
         case "right_shift":
             code.check(code.is_less(-1, y))
         case "left_shift":
@@ -184,6 +206,9 @@ def operate(w: Writer, name: str, *operands: Any) -> Any:
         )
         if is_complex_first or all(x.origin is Origin.PYTHON for x in numbers):
             return _of_python_numbers(w.code, name, numbers)
+        if name in ("floor_divide", "remainder") and first.dtype == last.dtype == INT64:
+            result = _divided(w.code, name, *(whole(w.code, x) for x in numbers))
+            return Number(result, max(first.origin, last.origin))
         result = elementwise.apply(w, name, numbers)
         if name == "power" and result.origin is Origin.NUMPY and result.dtype == FLOAT64 and last.constant != 2:
             return Number(call_c(w.code, "pow", [as_dtype(w.code, x, FLOAT64) for x in numbers]), Origin.NUMPY)

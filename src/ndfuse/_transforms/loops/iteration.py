@@ -85,7 +85,7 @@ def read_while(body: Body, node: ast.While, nesting: Nesting) -> bool:
     with w.attributes.during(code, (*scope.path, node)), w.uncertain(), _cycle(body, node, nesting.findings) as head:
         scope.enter(node)
         w.fuel.spend(code, TURN_WORK)
-        w.fuel.poll(code)
+        w.fuel.poll(code, is_innermost=not any(loops_in(node)))
         holds = body.expressions.condition(node.test)
         scope.commit(definition.between_turns[node])
         values = dict(scope.values)
@@ -263,7 +263,7 @@ class ForLoop:
                 scope.enter(node.body[0])
                 if is_polled:
                     w.fuel.spend(code, TURN_WORK)
-                    w.fuel.poll(code, is_bounded=bool(turns))
+                    w.fuel.poll(code, is_bounded=bool(turns), is_innermost=self._is_innermost)
                 body.jumps.append((after, head))
                 if body.block(node.body):
                     head.arrive()

@@ -85,9 +85,9 @@ def _check_answer(code: Code) -> None:
     code.check(code.read(cell(code, ANSWER), INT64) != 0)
 
 
-def ask_python(code: Code, request: int) -> None:
+def ask_python(code: Code, request: int, attributes: str = "") -> None:
     code.write(cell(code, REQUEST), code.integer(request))
-    code.line("call void @ask(ptr %context)")
+    code.line(f"call void @ask(ptr %context) {attributes}")
     _check_answer(code)
 
 
@@ -126,14 +126,18 @@ class Fuel:
         spent = WORK_BETWEEN_SIGNALS - code.read(self._slot(code), INT64)
         code.write(cell(code, SPENT), code.read(cell(code, SPENT), INT64) + spent)
 
-    def poll(self, code: Code, request: int = CHECK_INPUTS, *, is_bounded: bool = False) -> None:
+    def poll(
+        self, code: Code, request: int = CHECK_INPUTS, *, is_bounded: bool = False, is_innermost: bool = False
+    ) -> None:
         """Only the calling thread can ask Python, so a tile with a loop that may never end gives up instead."""
         if not code.is_outlined:
             with code.when(code.read(self._slot(code), INT64) < 0, rare=True):
                 self.report(code)
                 code.write(self._slot(code), code.integer(WORK_BETWEEN_SIGNALS))
                 checks = code.checks
-                ask_python(code, request)
+                # Told that the call returns, LLVM keeps the loop's variables in registers until it ends. That halves
+                # the time of a tight loop, but in an outer one it takes registers from the loops inside.
+                ask_python(code, request, "willreturn" * is_innermost)
                 code.checks = checks  # it stops no turn half way
         elif not is_bounded:
             code.check(code.read(self._slot(code), INT64) >= 0)
