@@ -109,7 +109,7 @@ def overflowing(g, out):
 
 @pytest.mark.parametrize("name", ["PCG64", "RandomState", "ours", "Random"])
 def test_a_statement_that_python_repeats_draws_the_same_numbers(name, monkeypatch):
-    monkeypatch.setattr(running.Hook, "is_in_debt", lambda self, loop: False)
+    monkeypatch.setattr(running.Hook, "rests", lambda self, loop: False)
     assert_agree(walk, GENERATORS[name], np.zeros(700), notes=1)
     compiled, results = nf.compile(overflowing), []
     for f in (overflowing, compiled):

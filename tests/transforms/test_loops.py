@@ -225,7 +225,8 @@ a.shape[::-1] + (a.size,)
 
 @pytest.mark.parametrize("line", EXPRESSIONS.strip().splitlines())
 @pytest.mark.parametrize(("library", "dtype"), [(np, "f8"), (np, "f4"), (nf, "f8")])
-def test_functions_in_a_loop(line, library, dtype):
+def test_functions_in_a_loop(line, library, dtype, monkeypatch):
+    monkeypatch.setattr("ndfuse._transforms.loops.region.MAX_LOSS", math.inf)  # or Python would take some loops over
     text = f"def f(a, v, k, z):\n    for i in range(1, 14):\n        r = {line.replace(' | ', ', ')}\n    return r"
     arrays = numbers(N, N, dtype=dtype), numbers(N, dtype=dtype), numbers(N, dtype="i4")
     with np.errstate(all="ignore"):
@@ -312,6 +313,48 @@ def test_a_loop_over_ndindex(shape, first):
     compiled, ours, theirs = nf.compile(f), (numbers(N, 4, 5), []), (numbers(N, 4, 5), [])
     assert_same((compiled(*ours), ours), (f(*theirs), theirs))
     assert len(compiled.loops.native) == 4 or (first != "pass" and ("*" in shape or ", 0," in shape))
+
+
+@pytest.mark.parametrize("header", ["at, x in np.ndenumerate(a)", "at, x in zip(np.ndindex(a.shape), a.flat)"])
+@pytest.mark.parametrize("first", ["pass", "log.append(0)"])
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_a_loop_over_all_elements(header, first, is_dense):
+    text = f"""def f(a, log):
+    {first}
+    for {header}:
+        a[at[::-1]] += x
+        if at[0] + at[1] == 36:
+            log.append((at, x))
+    return at"""
+    f = function_from(text, np=np)
+    ours, theirs = ((numbers(N, N) if is_dense else numbers(N, N).T, []) for _ in range(2))
+    assert_same(((compiled := nf.compile(f))(*ours), ours), (f(*theirs), theirs))
+    assert compiled.loops.runs or not is_dense
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i8", "?"])
+def test_folds_of_pythons_and_differences_do_not_return_to_python(dtype, xp, monkeypatch):
+    def f(a):
+        for i in range(1, N):
+            v = a[i, :i]
+            a.ravel()[i] = a[i, 1]
+            a.T.ravel()[i + 1] = a[i, 2]
+            builtins = sum(v), max(v), min(v), any(v), all(v), math.gcd(6 * i, -57)
+            arrays = xp.diff(v), xp.diff(v[:1]), xp.count_nonzero(v), xp.ravel(a[:, :2] * 2)
+        return builtins, arrays
+
+    monkeypatch.setattr("ndfuse._transforms.loops.python_calls.PythonCall", None)
+    check(f, xp.asarray((numbers(N, N) // 2).astype(dtype)))
+
+
+@pytest.mark.parametrize("value", ["sum(x[:i])", "sum(x[i:].astype(np.uint8) * 29)", "max(x[i:])", "min(x[: i + 1])"])
+def test_pythons_folds_are_not_numpys(value):
+    f = function_from(f"def f(x, out):\n    for i in range(len(x)):\n        out[i] = r = {value}\n    return r", np=np)
+    x = numbers(N)
+    x[5] = 1 if "sum" in value else np.nan
+    with np.errstate(all="ignore"):
+        ours, theirs = np.zeros(N), np.zeros(N)
+        assert_same((nf.compile(f)(x, ours), ours), (f(x, theirs), theirs))
 
 
 def test_a_singular_matrix_raises_in_its_turn():
@@ -577,7 +620,71 @@ def test_a_helper_that_fails_after_writing_to_its_last_result_writes_once():
             n *= 2
         return last
 
-    check(f, 1, notes=1)
+    check(f, 1, notes=2)  # the helper fails in every late turn, so Python then keeps the loop
+
+
+TICK = """
+def tick(state, by=1):
+    state[0] += by
+    state[state[0] // 150 + 1] += 1
+    return state[0]
+
+def twice(state):
+    return tick(state) * tick(state)
+"""
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x[i] = s[0] + tick(s) * 2 - s[0] * tick(s, by=tick(s) % 2)",
+        "x[tick(s) % N] = s[0] + tick(s)",
+        "x[tick(s) % N] = tick(s)",
+        "x[:2] = (s * 2 + tick(s))[: tick(s) * 0 + 2]",
+        "x[:3] = np.array([s[0], tick(s), s[0]]) + s[:2].dot(s[:2] * tick(s))",
+        "t += s[0] + twice(s)",
+        "if tick(s) % 3 < tick(s) % 4 or i > 9: x[i] = 1\n        elif -tick(s) % 2: t = i",
+        "t = 1 / (tick(s) - 15) + tick(s)",
+        "t = int(tick(s) + 9) ** 13 % 5 + tick(s)",
+        "if i == 15: return s[0], tick(s), s[0]",
+    ],
+)
+@pytest.mark.parametrize("start", [0, 280])  # from the second, the helper soon fails after its first write
+def test_a_helper_may_write_in_the_middle_of_an_expression(statement, start):
+    text = f"{TICK}\ndef f(x, s):\n    t = 0\n    for i in range(N):\n        {statement}\n    return t"
+    f = function_from(text, np=np, N=N)
+    compiled, arguments = nf.compile(f), lambda: [np.zeros(N), np.array([start, 0, 0])]
+    with np.errstate(all="ignore"):
+        assert loop_programs.outcome(compiled, arguments()) == loop_programs.outcome(f, arguments())
+    assert compiled.loops.runs and "inside an expression" not in nf.explain(compiled)
+
+
+def test_a_helper_that_writes_is_only_called_where_python_would_call_it():
+    text = f"""{TICK}
+def f(x, s):
+    for i in range(N):
+        x[i] += i % 2 and tick(s)
+        x[i] += tick(s) if i % 3 else 0 < i - 5 < tick(s)
+        s[0] += tick(s) % 2
+        x[i], x[tick(s) % N] = max(*s, tick(s)), s[0]
+        while tick(s) % 3:
+            pass
+    return i"""
+    f, arguments = function_from(text, N=N), lambda: [np.zeros(N), np.zeros(9, int)]
+    assert loop_programs.outcome(nf.compile(f), arguments()) == loop_programs.outcome(f, arguments())
+
+
+def test_a_loop_that_does_little_but_call_python_is_left_to_it():
+    def light(x):
+        for i in range(len(x)):
+            x[i] = math.comb(i, 2)
+
+    def heavy(x):
+        for i in range(len(x)):
+            x[i] = math.comb(i, 2) + np.exp(-x).sum()
+
+    assert "does little but call functions" in nf.explain(check(light, np.zeros(1000), notes=2))
+    check(heavy, np.zeros(1000))
 
 
 def test_a_rare_statement_runs_as_python(capsys):

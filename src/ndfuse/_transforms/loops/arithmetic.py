@@ -144,6 +144,17 @@ def _of_integers(code: Code, name: str, x: Int, y: Int = 0) -> Int:
     return _call(code, name, [first, second])
 
 
+def common_divisor(code: Code, x: Int, y: Int) -> Value:
+    """`math.gcd`, by Euclid's algorithm."""
+    first, second = (Variable(code, code.word(_of_integers(code, "absolute", n))) for n in (x, y))
+    with code.repeat(lambda: second.get() != 0):
+        rest = first.get() % second.get()
+        first.set(second.get())
+        second.set(rest)
+    del code.variables[second]
+    return code.variables.pop(first)
+
+
 def _plain_product(code: Code, z: Value, w: Value) -> Value:
     """Python rounds each of the four products, where NumPy's arrays use fused multiply-adds."""
     (x, y), (u, v) = code.parts(z), code.parts(w)

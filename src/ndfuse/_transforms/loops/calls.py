@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ndfuse._core.dtypes import BOOL, COMPLEX128, FLOAT64
+from ndfuse._core.dtypes import BOOL, COMPLEX128, FLOAT64, INT64
 from ndfuse._core.loading import imported
 from ndfuse._numpy.elementwise.ufunc import ufunc
 from ndfuse._transforms.compile import purity
@@ -114,6 +114,17 @@ def _conversion(w: Writer, kind: Any, arguments: Sequence[Any]) -> Any:
     return Number(as_dtype(code, arguments[0], dtype), Origin.NUMPY if issubclass(kind, np.generic) else Origin.PYTHON)
 
 
+def _fold_as_builtin(w: Writer, function: Any, x: Elements) -> Number:
+    """`sum(x)` and its like. Python takes over where they part from NumPy's: with no elements, or with a NaN."""
+    if x.dtype.kind == "c" or (function is sum and x.dtype not in (BOOL, INT64, FLOAT64)):
+        raise NotNative
+    result: Number = NATIVE[function.__name__](w, x.origin, x)
+    if function in (any, all):
+        return boolean(w.code, result.value)
+    w.code.check(w.code.is_less(0, x.shape[0]) if function is sum else result.value == result.value)
+    return result
+
+
 def _call_builtin(w: Writer, function: Any, arguments: Sequence[Any]) -> Any:
     code, count = w.code, len(arguments)
     if function is range and 1 <= count <= 3:
@@ -136,6 +147,10 @@ def _call_builtin(w: Writer, function: Any, arguments: Sequence[Any]) -> Any:
             and all(map(is_number_of, items.parts))
         ):
             return arithmetic.extreme(w, "greater" if function is max else "less", items.parts)
+    if function in (sum, max, min, any, all) and count == 1 and isinstance(x := arguments[0], Elements) and x.ndim == 1:
+        return _fold_as_builtin(w, function, x)
+    if function is math.gcd and count == 2 and all(is_number_of(x, "iu") for x in arguments):
+        return integer(code, arithmetic.common_divisor(code, *(index(w, x) for x in arguments)))
     if function is divmod and count == 2:
         return Items(tuple, tuple(arithmetic.operate(w, name, *arguments) for name in ("floor_divide", "remainder")))
     if function in arithmetic.MATH:

@@ -15,6 +15,7 @@ from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
 from ndfuse._core.memo import Memo
+from ndfuse._transforms.loops.hoisting import TEMPORARY, with_writers_hoisted
 
 Loop: TypeAlias = ast.For | ast.While
 Root: TypeAlias = ast.For | ast.While | ast.FunctionDef
@@ -107,6 +108,7 @@ class Definition:
         self.code, self.tree = code, tree
         self.hook: Any = None  # what its lifted code calls
         self.variables = frozenset(code.co_varnames + code.co_cellvars) - _only_in_comprehensions(tree)
+        self.variables |= {name for name in assigned_in(tree) if name.startswith(TEMPORARY)}
         self.loops = list(loops_in(tree))
         self.before: dict[ast.stmt, Names] = {}
         self.after: dict[ast.stmt, Names] = {}
@@ -235,7 +237,7 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> Definition:
                     raise Unreadable("has a name that starts with two underscores")
                 # The file may have changed. A notebook compiles each statement alone, which gives other bytecode.
                 if code in compiled([statement], code) or code in _compiled_together(module, code):
-                    return Definition(code, tree)
+                    return Definition(code, with_writers_hoisted(tree, code, namespace))
     raise Unreadable("has no source text that matches its code")
 
 

@@ -20,7 +20,7 @@ from ndfuse._transforms.loops.draws import draw
 from ndfuse._transforms.loops.numbers import boolean, constant, describe, index, is_number_of, truth
 from ndfuse._transforms.loops.python_calls import call_python
 from ndfuse._transforms.loops.scope import Scope
-from ndfuse._transforms.loops.sequences import indexes, is_listed, item_at
+from ndfuse._transforms.loops.sequences import flat, indexes, is_listed, item_at
 from ndfuse._transforms.loops.values import (
     NONE,
     UNBOUND,
@@ -29,6 +29,7 @@ from ndfuse._transforms.loops.values import (
     Fixed,
     Items,
     Number,
+    Origin,
     Outside,
     Selected,
     is_object,
@@ -195,8 +196,11 @@ class Expressions:
             return owner.parts[fields.index(name)]
         return calls.attribute(self.w, owner, name)
 
+    def attribute(self, owner: Any, name: str) -> Any:
+        return for_each_type(self.w, partial(self._attribute, name), owner)
+
     def Attribute(self, node: ast.Attribute) -> Any:
-        return for_each_type(self.w, partial(self._attribute, node.attr), self.operand(node.value))
+        return self.attribute(self.operand(node.value), node.attr)
 
     def item(self, key: Any, owner: Any) -> Any:
         w = self.w
@@ -263,11 +267,19 @@ class Expressions:
         """The header of a `for`, where iterators may be made, since nothing else can then hold them."""
         if isinstance(node, ast.List):
             return Items(tuple, self._all(node.elts))
+        if isinstance(node, ast.Attribute) and node.attr == "flat":
+            owner = self.operand(node.value)
+            return flat(self.w, owner) if isinstance(owner, Elements) else self.attribute(owner, node.attr)
         if isinstance(node, ast.Call) and not node.keywords and node.args:
-            is_named = isinstance(node.func, ast.Name) or getattr(node.func, "attr", "") == "ndindex"
+            is_named = isinstance(node.func, ast.Name) or getattr(node.func, "attr", "") in ("ndindex", "ndenumerate")
             kind = getattr(self.value(node.func), "object", None) if is_named else None
             if kind is np.ndindex:
                 return indexes(self.w, self._all(node.args))
+            if kind is np.ndenumerate and len(node.args) == 1:
+                elements = flat(self.w, x := self.operand(node.args[0]))
+                if elements.origin is not Origin.NUMPY:
+                    raise Unreadable("gives NumPy's `ndenumerate` an array of ours")
+                return Items(zip, (indexes(self.w, [calls.attribute(self.w, x, "shape")]), elements))
             if kind is enumerate and len(node.args) <= 2:
                 start = self.value(node.args[1]) if node.args[1:] else constant(self.w.code, 0)
                 return Items(kind, (self.source(node.args[0]), start))

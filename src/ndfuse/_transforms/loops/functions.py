@@ -32,9 +32,10 @@ from ndfuse._transforms.loops.storing import (
     checked_size,
     converted,
     copy_of,
-    dense_strides,
+    densely_shaped,
     empty,
     filled,
+    is_dense,
     kernel,
     positions,
     same_extent,
@@ -360,31 +361,19 @@ def _reshape(w: Writer, origin: Origin, x: Any, /, shape: Any) -> Any:
         code.check(code.is_less(0, rest))
         known[k] = size if is_number(rest, 1) else code.word(size) / code.word(rest)
     code.check(code.is_equal(code.size(known), size))
-    order = tuple(range(len(known)))
-
-    def reshaped(dense: View) -> View:
-        return replace(
-            dense,
-            shape=tuple(known),
-            order=order,
-            strides=dense_strides(code, known, order),
-            box=None,
-            serial=w.code.serial(),
-        )
+    reshaped = densely_shaped(code, view, known)
 
     def by_numpy() -> Any:
         """Only NumPy knows whether it would copy."""
         form = replace(
-            form_of(reshaped(view)), origin=Origin.NUMPY, units=(False,) * len(known), roots=view.roots | {w.root, ()}
+            form_of(reshaped), origin=Origin.NUMPY, units=(False,) * len(known), roots=view.roots | {w.root, ()}
         )  # type: ignore[call-arg]
         extents = Items(tuple, tuple(integer(code, n) for n in known))
         return replace(
             call_python(w, np.reshape, [replace(view, origin=Origin.NUMPY), extents], result=form), origin=origin
         )
 
-    steps = zip(view.shape, view.strides, dense_strides(code, view.shape, range(view.ndim)), strict=True)
-    is_dense = code.both(*(code.either(code.is_equal(x, y), code.is_equal(n, 1)) for n, x, y in steps))
-    result = first_of(w, [(is_dense, lambda: reshaped(view)), (True, by_numpy)])
+    result = first_of(w, [(is_dense(code, view), lambda: reshaped), (True, by_numpy)])
     return replace(result, shape=tuple(known))
 
 
@@ -396,6 +385,14 @@ def _reshape_method(w: Writer, origin: Origin, x: Any, /, *shape: Any) -> Any:
 @native("flatten")
 def _flatten(w: Writer, origin: Origin, x: Any, /) -> Any:
     return _reshape(w, origin, copy_of(_array(w, x, origin)), integer(w.code, -1))
+
+
+@native("ravel")
+def _ravel(w: Writer, origin: Origin, x: Any, /) -> Any:
+    if not isinstance(x := _viewed(w, x, origin), View):
+        return _flatten(w, origin, x)
+    as_view = partial(densely_shaped, w.code, x, [w.code.size(x.shape)])
+    return first_of(w, [(is_dense(w.code, x), as_view), (True, lambda: _flatten(w, origin, x))])
 
 
 def _complex_part(number: int, w: Writer, origin: Origin, x: Any, /) -> Any:
@@ -536,6 +533,11 @@ def _reduction(name: str, w: Writer, origin: Origin, x: Any, /, axis: Any = NONE
 NATIVE |= {name: partial(_reduction, name) for name in (*reductions.COMBINERS, "mean", "any", "all")}
 
 
+@native("count_nonzero")
+def _count_nonzero(w: Writer, origin: Origin, x: Any, /) -> Any:
+    return reductions.fold(w, cast(cast(_lazy(x, origin), BOOL), INT64), ADD)
+
+
 @native("var")
 def _var(w: Writer, origin: Origin, x: Any, /, axis: Any = NONE, *, ddof: Any = None, keepdims: Any = None) -> Any:
     x, axes, fewer = _lazy(x, origin), _axes(w, axis, _ndim(x)), 0 if ddof is None else _known(w, ddof)
@@ -575,6 +577,15 @@ def _cumsum(w: Writer, origin: Origin, x: Any, /) -> Any:
     target = empty(w, x.dtype, x.shape, origin)
     kernel(w, target, x).accumulate(target, x)
     return target
+
+
+@native("diff")
+def _diff(w: Writer, origin: Origin, x: Any, /) -> Any:
+    if (x := _array(w, x, origin)).ndim != 1:
+        raise NotNative
+    view, length = stored(w, x), w.code.greater(w.code.add(x.shape[0], -1), 0)
+    later, earlier = (part_of(w.code, view, [Run(start, length)]) for start in (1, 0))
+    return apply(w, "not_equal" if x.dtype == BOOL else "subtract", [later, earlier])
 
 
 @native("cross")

@@ -19,7 +19,7 @@ from ndfuse._transforms.loops.scope import Findings, Join, Scope
 from ndfuse._transforms.loops.sequences import item_at, length_of, sequence
 from ndfuse._transforms.loops.sharing import Written, share_turns
 from ndfuse._transforms.loops.storing import same_extent
-from ndfuse._transforms.loops.turns import TURN_WORK
+from ndfuse._transforms.loops.turns import turn_work
 from ndfuse._transforms.loops.values import Items, View, has_list, identity
 
 UNKNOWN_TURNS = 32  # a guess
@@ -79,12 +79,12 @@ def read_while(body: Body, node: ast.While, nesting: Nesting) -> bool:
     code, definition = w.code, scope.definition
     scope.commit(definition.before[node])
     after, done = Join(scope, assigned_in(node), definition.after[node]), code.label()
-    nesting.inner_work[-1].append(UNKNOWN_TURNS * TURN_WORK)
+    nesting.inner_work[-1].append(UNKNOWN_TURNS * turn_work(node))
     passes = w.passes
     code.depth += 1
     with w.attributes.during(code, (*scope.path, node)), w.uncertain(), _cycle(body, node, nesting.findings) as head:
         scope.enter(node)
-        w.fuel.spend(code, TURN_WORK)
+        w.fuel.spend(code, turn_work(node))
         w.fuel.poll(code, is_innermost=not any(loops_in(node)))
         holds = body.expressions.condition(node.test)
         scope.commit(definition.between_turns[node])
@@ -243,7 +243,7 @@ class ForLoop:
         if nest and turns and not is_polled:
             with nest.mark.revisited() as first:
                 nest.conditions.append(first.is_less(turns[1], LONGEST_UNPOLLED))
-            w.fuel.spend(code, code.multiply(self._length, TURN_WORK))
+            w.fuel.spend(code, code.multiply(self._length, turn_work(node)))
 
         def store(position: Int) -> None:
             w.slots.store_counter(code, self._key, code.word(position), is_visible=scope.is_visible)
@@ -262,7 +262,7 @@ class ForLoop:
                 scope.commit(live)
                 scope.enter(node.body[0])
                 if is_polled:
-                    w.fuel.spend(code, TURN_WORK)
+                    w.fuel.spend(code, turn_work(node))
                     w.fuel.poll(code, is_bounded=bool(turns), is_innermost=self._is_innermost)
                 body.jumps.append((after, head))
                 if body.block(node.body):

@@ -12,7 +12,8 @@ from ndfuse._transforms.loops.definition import RESULT, Definition, Loop, Root, 
 
 _HOOK = "<the loops of a compiled function>"  # a constant, which is replaced in the finished code
 GIVEN = "_ndfuse_given"
-_ITERATORS = ("enumerate", "zip", "reversed", "ndindex")
+_ITERATORS = ("enumerate", "zip", "reversed", "ndindex", "ndenumerate")
+_LIBRARY_NAMES = frozenset(["abs", "float", "int", "len", "max", "min", "range", "round", "math", "nf", "np"])
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -66,14 +67,22 @@ class _Lifter:
                 setattr(node, name, self.block(value) if is_block else [self.node(x) for x in value])
             else:
                 setattr(node, name, self.node(value))
-        if isinstance(node, ast.Call):
+        if isinstance(node, ast.Call) and not self._is_library(node.func):
             node.func = self._expression(node, "$HOOK.lifted($FUNCTION)", FUNCTION=node.func)
         return node
+
+    def _is_library(self, node: ast.expr) -> bool:
+        """Whether a callee's name says that it is not the user's. A wrong answer leaves its loops to Python."""
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in _LIBRARY_NAMES and node.id not in self._definition.variables
 
     def _expression(self, like: ast.AST, text: str, **parts: Any) -> ast.expr:
         return _at(like, text, **parts)[0].value  # type: ignore[attr-defined, no-any-return]
 
     def _source(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Attribute) and node.attr == "flat":
+            return self._expression(node, "$HOOK.turns_of($HOOK.getattr, $X, 'flat')", X=self.node(node.value))
         is_plain = (
             isinstance(node, ast.Call) and not node.keywords and not any(type(x) is ast.Starred for x in node.args)
         )
@@ -87,23 +96,25 @@ class _Lifter:
     def loop(self, node: Loop, source: ast.expr | None = None) -> list[ast.stmt]:
         """`source` stands in for a `for`'s own. Python's loop follows, for whatever turns are left."""
         number = self._definition.loops.index(node)
-        run, python = f"_ndfuse_run{number}", self.node(node)
+        run, turns, python = f"_ndfuse_run{number}", f"_ndfuse_turns{number}", self.node(node)
         if isinstance(node, ast.For):
-            source, python.iter = source or self._source(node.iter), self._expression(node.iter, f"{run}.source")
+            source, python.iter = source or self._source(node.iter), self._expression(node.iter, turns)
         names = assigned_in(node) & self._definition.variables
         text = f"""
-{run} = $HOOK.start({number}, $SOURCE)
-if {run}.is_offered:
+{turns} = $SOURCE
+{run} = $HOOK.start({number}, {turns})
+if {run} is not None:
     try:
         {run}.take({self.namespaces})
     finally:
         {_indented(_indented(_taken_from(f"{run}.variables", names)))}
         {run}.variables.clear()
-if {run}.has_returned:
-    return {run}.result
-if not {run}.has_ended:
+    if {run}.has_returned:
+        return {run}.result
+    {turns} = {run}.source
+if {run} is None or not {run}.has_ended:
     $PYTHON
-{run} = None
+{run} = {turns} = None
 """
         return _at(node, text, SOURCE=source, PYTHON=[python])
 

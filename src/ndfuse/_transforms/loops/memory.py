@@ -89,6 +89,8 @@ class Memory:
 
     has_ended = False
     is_paused = False  # whether it was ended for the sake of other threads, and not by its own statements
+    is_losing = False  # or because Python alone would be quicker
+    price_of_calls = 0
 
     def __init__(self, found: Sequence[Any], given: Sequence[tuple[Any, HostArray]]) -> None:
         """`found` has the object at each place, and `given` each outside array with its memory."""

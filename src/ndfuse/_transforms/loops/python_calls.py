@@ -37,6 +37,7 @@ from ndfuse._transforms.loops.memory import Memory
 from ndfuse._transforms.loops.numbers import describe
 from ndfuse._transforms.loops.services import EXCHANGE, ask_python, cell, rest_threads
 from ndfuse._transforms.loops.storing import stored
+from ndfuse._transforms.loops.turns import CALL_WORK
 from ndfuse._transforms.loops.values import NONE, Fixed, Items, Number, Origin, View
 from ndfuse._transforms.loops.writer import Writer
 
@@ -52,6 +53,7 @@ class PythonCall:
         self.function, self._arguments, self._keywords, self._result = function, arguments, keywords, result
         self._given, self._returned = (struct.Struct(packing(form.kinds)) for form in (arguments, result))
         self.words = max(len(arguments.kinds), len(result.kinds))
+        self.price = CALL_WORK * (1 + (arguments.kinds + result.kinds).count(OWNER))
 
     def __call__(self, context: Any, memory: Memory) -> bool:
         """False if it raised, or gave another type than its samples did. Python then runs the whole statement."""
@@ -155,6 +157,7 @@ def call_python(
         write_word(code, cell(code, k), word)
     w.calls.append(PythonCall(function, form, keywords, result))
     w.passes += 1
+    w.fuel.report(code)
     rest_threads(code)
     ask_python(code, len(w.calls) - 1)
     words = [read_word(code, cell(code, k), kind) for k, kind in enumerate(result.kinds, EXCHANGE)]

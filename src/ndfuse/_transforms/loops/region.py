@@ -46,7 +46,7 @@ from ndfuse._transforms.loops.services import (
 )
 from ndfuse._transforms.loops.statements import read_region
 from ndfuse._transforms.loops.streams import Streams, are_apart
-from ndfuse._transforms.loops.turns import TURN_WORK, after
+from ndfuse._transforms.loops.turns import DRAWING_WORK, START_WORK, after
 from ndfuse._transforms.loops.writer import Writer
 
 if TYPE_CHECKING:
@@ -54,14 +54,15 @@ if TYPE_CHECKING:
 
 MAX_VERSIONS = 16
 MAX_PASSES = 64
-# Python does about this much of a loop's work in the time that a run takes to start and end, and that more if it draws.
-ENTRY_WORK, DRAWING_WORK = 40 * TURN_WORK, 160 * TURN_WORK
+# A run ends once its calls of Python have cost this much more than the rest of it has saved.
+MAX_LOSS = 16 * START_WORK
 # From this size, the tape gains more by fusing statements of whole arrays than it loses by recording them.
 LARGE = 1 << 17
 BEYOND_CACHE = 1 << 20  # and from this one, more than a trace of all the turns costs
 # LLVM's passes take seconds over more. Where there are only passes over arrays, which are explicit, they gain a tenth.
 MAX_OPTIMIZED_LINES = 12_000
 
+_MOSTLY_CALLS = "does little but call functions that have no native form"
 _RUN = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -117,7 +118,8 @@ class Stop:
     remaining: dict[ast.stmt, Any]
 
 
-# The frames that Python must finish, outermost first; the work that was done; and what the start cost, as work.
+# The frames that Python must finish, outermost first; the work that was done; and what it cost to start and
+# to call Python, as work.
 Ending: TypeAlias = tuple[Sequence[Stop], int, int]
 
 
@@ -150,7 +152,7 @@ class Version:
             self._arrays = [place for place, _, _ in inputs.arrays]
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls = w.slots, w.calls
-            self._price = ENTRY_WORK + DRAWING_WORK * bool(inputs.methods)
+            self._price = START_WORK + DRAWING_WORK * bool(inputs.methods)
             self.has_foreign_draws = not all(family.is_ours for family, _ in inputs.methods.values())
             self.written = [inputs.arrays[k][0] for k in inputs.written]  # places
             self._methods, self._drawing = list(inputs.methods), findings.drawing
@@ -210,7 +212,7 @@ class Version:
             if streams:
                 streams.finish(is_repeated=site in self._drawing)
             stops = self._ended(site, frame, memory, report) if site else ()
-        return stops, context[SPENT], self._price
+        return stops, context[SPENT], self._price + memory.price_of_calls
 
     def _ended(self, site: Sequence[Frame], words: Any, memory: Memory, report: Loops) -> Sequence[Stop]:
         memory.has_ended, variables = True, memory.found[VARIABLES]
@@ -223,10 +225,8 @@ class Version:
             return ()
         if not memory.is_paused:
             self._may_undo = False  # turns that keep failing would be undone again and again
-            report.note(
-                self.notes.get(last.statement)
-                or f"at {last.definition.line(last.statement)} it met an error, a large integer or an unusual shape"
-            )
+            why = _MOSTLY_CALLS if memory.is_losing else "met an error, a large integer or an unusual shape"
+            report.note(self.notes.get(last.statement) or f"at {last.definition.line(last.statement)} it {why}")
         return [self._stop(frame, words, memory, {} if frame.path else variables) for frame in site]
 
     def _are_unchanged(self, found: Sequence[Any]) -> bool:
@@ -250,7 +250,9 @@ class Version:
             memory.is_paused = request != HEAR_SIGNALS and not self._are_unchanged(memory.found)
             context[ANSWER] = not memory.is_paused
         else:
-            context[ANSWER] = self._calls[request](context, memory)
+            memory.price_of_calls += self._calls[request].price
+            memory.is_losing = memory.price_of_calls > context[SPENT] + MAX_LOSS
+            context[ANSWER] = not memory.is_losing and self._calls[request](context, memory)
 
     def _stop(self, frame: Frame, words: Any, memory: Memory, variables: dict[str, Any]) -> Stop:
         slots, definition, node = self._slots, frame.definition, frame.statement

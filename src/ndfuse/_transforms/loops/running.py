@@ -22,6 +22,7 @@ from ndfuse._transforms.loops.definition import (
     RESULT,
     SOURCE,
     Definition,
+    Loop,
     Root,
     Unreadable,
     definition_of,
@@ -50,10 +51,10 @@ def _may_run_natively() -> bool:
 class Run:
     """One execution of a loop. `source` has the turns that are left for Python."""
 
-    is_offered = has_returned = has_ended = False
+    has_returned = has_ended = False
     result: Any = None
 
-    def __init__(self, hook: Hook, root: Root, source: Any) -> None:
+    def __init__(self, hook: Hook, root: Loop, source: Any) -> None:
         self._hook, self._root, self.source = hook, root, source
         self.variables: dict[str, Any] = {}
 
@@ -62,6 +63,7 @@ class Run:
         hook, variables = self._hook, self.variables
         variables.update(sys._getframe(1).f_locals)
         while (stops := hook.run_loop(self._root, variables, function, self.source)) is not None:
+            is_resting = hook.rests(self._root)
             if not stops:
                 self.has_ended, self.has_returned, self.result = True, RESULT in variables, variables.get(RESULT)
                 return
@@ -74,7 +76,7 @@ class Run:
             if outcome is not Hook.GO_ON:
                 self.has_ended, self.has_returned, self.result = True, outcome is not Hook.BREAK, outcome
                 return
-            if not _may_run_natively() or hook.is_in_debt(self._root):
+            if is_resting or not _may_run_natively():
                 return
 
 
@@ -100,7 +102,7 @@ class Hook:
     """What the lifted code of one function calls."""
 
     GO_ON, BREAK = object(), object()
-    turns_of = staticmethod(turns.turns_of)
+    turns_of, getattr = staticmethod(turns.turns_of), getattr
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
@@ -150,32 +152,32 @@ class Hook:
             return function if inner is function.__func__ else MethodType(inner, function.__self__)
         return _lifted(function, None) if kind is FunctionType else function
 
-    def is_in_debt(self, loop: Root) -> bool:
-        return self._credits[loop] < 0
-
-    def start(self, number: int, source: Any) -> Run:
+    def start(self, number: int, source: Any) -> Run | None:
+        """None if the loop is left to Python."""
         loop = self.definition.loops[number]
-        run = Run(self, loop, source)
-        if loop.orelse or not _may_run_natively():
-            return run
-        if (is_for := type(loop) is ast.For) and not turns.is_sequence(source):
+        is_for = type(loop) is ast.For
+        if is_for and type(source) is not range and not turns.is_sequence(source):
             _LOOPS.get().note(f"at {self.definition.line(loop)} it goes through a {type(source).__name__}")
-            return run
-        if not (length := turns.length(source) if is_for else 1):
-            return run
-        if self.is_in_debt(loop):
-            self._rests[loop], self._credits[loop] = 16 * REST, CREDIT_AFTER_REST
-            _LOOPS.get().note(f"at {self.definition.line(loop)} it does too little at a time to gain")
+            return None
+        length = turns.length(source) if is_for else 1
         if (rest := self._rests[loop]) > 0:
             self._rests[loop] = rest - length
             if rest > length:
-                return run
+                return None
+        if loop.orelse or not length or not _may_run_natively():
+            return None
         self._turns[loop] += min(length, LONG) if is_for and loop in self._innermost else LONG
-        run.is_offered = self._turns[loop] >= LONG
-        return run
+        return Run(self, loop, source) if self._turns[loop] >= LONG else None
+
+    def rests(self, loop: Root) -> bool:
+        """Whether a loop's runs have not paid for themselves. If so, Python has it for a while."""
+        if is_in_debt := self._credits[loop] < 0:
+            self._rests[loop], self._credits[loop] = 16 * REST, CREDIT_AFTER_REST
+            _LOOPS.get().note(f"at {self.definition.line(loop)} it does too little at a time to gain")
+        return is_in_debt
 
     def run_loop(
-        self, loop: Root, variables: dict[str, Any], function: FunctionType, source: Any
+        self, loop: Loop, variables: dict[str, Any], function: FunctionType, source: Any
     ) -> Sequence[Stop] | None:
         """`Region.run`, and the account of whether that pays. None if native code has not started."""
         if loop not in self._regions:
@@ -187,10 +189,11 @@ class Hook:
                 self._rests[loop] = REST
             return None
         stops, work, price = ending
+        price += turns.START_WORK * len(stops)  # for Python to take up each frame
         if stops and loop in self._innermost and (left := stops[0].remaining.get(loop)) is not None:
             done = turns.length(source) - turns.length(left)  # such a loop may count all its turns at its start
-            work = max(work - turns.length(left) * turns.TURN_WORK, done * turns.TURN_WORK)
-        self._credits[loop] = min(self._credits[loop] + work / price - 1, MAX_CREDIT)
+            work = max(work - turns.length(left) * turns.turn_work(loop), done * turns.turn_work(loop))
+        self._credits[loop] = min(self._credits[loop] + (work - price) / turns.START_WORK, MAX_CREDIT)
         return stops
 
 

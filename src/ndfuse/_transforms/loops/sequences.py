@@ -10,7 +10,7 @@ from ndfuse._transforms.loops.choices import first_of
 from ndfuse._transforms.loops.code import Int, is_number
 from ndfuse._transforms.loops.definition import Unreadable
 from ndfuse._transforms.loops.numbers import describe, index, integer
-from ndfuse._transforms.loops.storing import stored
+from ndfuse._transforms.loops.storing import densely_shaped, is_dense, stored
 from ndfuse._transforms.loops.subscripts import part_of, value_of
 from ndfuse._transforms.loops.turns import Unravelled
 from ndfuse._transforms.loops.values import Items, View
@@ -34,6 +34,14 @@ def sequence(w: Writer, x: Any) -> View | Items:
     for number in numbers:
         w.code.check_within(number, -_FARTHEST, _FARTHEST)
     return Items(x.kind, (*(sequence(w, part) for part in x.parts[:sources]), *(integer(w.code, n) for n in numbers)))
+
+
+def flat(w: Writer, x: Any) -> View:
+    """The elements of `x.flat`. Python takes over unless they follow each other in memory."""
+    if not isinstance(x := stored(w, x), View):
+        raise Unreadable(f"goes through the elements of {describe(w, x)}")
+    w.code.check(is_dense(w.code, x))
+    return densely_shaped(w.code, x, [w.code.size(x.shape)])
 
 
 def indexes(w: Writer, arguments: Sequence[Any]) -> Items:

@@ -17,7 +17,7 @@ from ndfuse._transforms.loops.memory import HEADER_BYTES, HOLDERS, LIST, LISTS, 
 
 INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef")
 HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, MAY_UNDO, ROUTINES = range(4, 15)
-STREAMS, SPENT, FREE = range(15, 18)
+STREAMS, SPENT, SPENT_BY_LAST_LOOK, FREE = range(15, 19)
 EXCHANGE = FREE + LISTS
 # Requests. The others are the numbers of calls. Any gives Python a chance to handle signals.
 ALLOCATE, HEAR_SIGNALS, CHECK_INPUTS, REFILL = -1, -2, -3, -4
@@ -122,9 +122,9 @@ class Fuel:
         code.write(self._slot(code), code.read(self._slot(code), INT64) - code.word(work))
 
     def report(self, code: Code) -> None:
-        """Add the work since the last look to the run's total."""
+        """Tell Python the work of the run so far."""
         spent = WORK_BETWEEN_SIGNALS - code.read(self._slot(code), INT64)
-        code.write(cell(code, SPENT), code.read(cell(code, SPENT), INT64) + spent)
+        code.write(cell(code, SPENT), code.read(cell(code, SPENT_BY_LAST_LOOK), INT64) + spent)
 
     def poll(
         self, code: Code, request: int = CHECK_INPUTS, *, is_bounded: bool = False, is_innermost: bool = False
@@ -133,6 +133,7 @@ class Fuel:
         if not code.is_outlined:
             with code.when(code.read(self._slot(code), INT64) < 0, rare=True):
                 self.report(code)
+                code.write(cell(code, SPENT_BY_LAST_LOOK), code.read(cell(code, SPENT), INT64))
                 code.write(self._slot(code), code.integer(WORK_BETWEEN_SIGNALS))
                 checks = code.checks
                 # Told that the call returns, LLVM keeps the loop's variables in registers until it ends. That halves

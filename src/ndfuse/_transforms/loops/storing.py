@@ -78,6 +78,19 @@ def dense_strides(code: Code, shape: Sequence[Int], order: Sequence[int]) -> tup
     return tuple(strides[axis] for axis in range(len(shape)))
 
 
+def is_dense(code: Code, view: View) -> Truth:
+    """Whether the elements follow each other in C order."""
+    steps = zip(view.shape, view.strides, dense_strides(code, view.shape, range(view.ndim)), strict=True)
+    return code.both(*(code.either(code.is_equal(x, y), code.is_equal(n, 1)) for n, x, y in steps))
+
+
+def densely_shaped(code: Code, view: View, shape: Sequence[Int]) -> View:
+    """Another shape for a view that `is_dense`."""
+    order = tuple(range(len(shape)))
+    strides = dense_strides(code, shape, order)
+    return replace(view, shape=tuple(shape), order=order, strides=strides, box=None, serial=code.serial())
+
+
 def checked_size(code: Code, factors: Sequence[Int]) -> Int:
     size: Int = 1
     for n in factors:
