@@ -8,7 +8,7 @@ import torch
 
 import ndfuse as nf
 from ndfuse._backends.cpu.memory import KERNEL_SCRATCH_BYTES, TEMPORARY_BYTES, WORKSPACE
-from ndfuse._compiler import plan, row_tiles, stencil_tiles
+from ndfuse._compiler import matrix_tiles, plan, row_tiles, stencil_tiles
 from ndfuse._runtime.executable import executable_for
 from ndfuse._transforms.compile.segment import segment_for
 from ndfuse.nn import functional
@@ -41,6 +41,9 @@ def chains(monkeypatch):
         "MIN_ROW": 16,
     }.items():
         monkeypatch.setattr(stencil_tiles, name, value)
+    for module in (matrix_tiles, plan):
+        monkeypatch.setattr(module, "MIN_MATRIX_BYTES", 1 << 17)
+    monkeypatch.setattr(matrix_tiles, "TILE_BYTES", 10_000)
     forget_plans()
     yield found
     forget_plans()
@@ -283,3 +286,37 @@ def test_random_programs_on_rows(chains, operands, seed):
     got += nf.compile(nf.grad(lambda *xs: loss(nf, *xs), (0, 1, 2)))(*map(nf.asarray, arrays))
     for x, y in zip(got, want, strict=True):
         assert_close(x, y.numpy(), 1e-10)
+
+
+def update_both(xp, a, x, y):
+    y += a @ x
+    x -= y @ a / len(a)
+    return x, y
+
+
+# Each says whether it can read its matrix once.
+TWO_SIDED = {
+    "one after the other": (lambda xp, a, x, y: ((a @ x) @ a,), True),
+    "side by side": (lambda xp, a, x, y: (y @ a, a @ x), True),
+    "a gradient": (lambda xp, a, x, y: (a.T @ (xp.tanh(z := a @ x / len(x)) - y) + x, z), True),
+    "some columns": (lambda xp, a, x, y: (y[2:] @ a[2:, 1:], a[2:, 1:] @ x[1:]), True),
+    "two pairs": (lambda xp, a, x, y: ((a @ ((a @ x) @ a / a.size)) @ a,), True),
+    "in place": (update_both, None),
+    "normalised between": (lambda xp, a, x, y: (((z := a @ x) / z.sum()) @ a,), False),
+    "reversed between": (lambda xp, a, x, y: ((a @ x)[::-1] @ a,), False),
+    "shifted between": (lambda xp, a, x, y: (xp.roll(a @ x, 1) @ a,), False),
+    "columns first": (lambda xp, a, x, y: (a @ (y @ a),), False),
+}
+
+
+@pytest.mark.parametrize("name", TWO_SIDED)
+@pytest.mark.parametrize(("shape", "dtype"), [((301, 203), "f8"), ((2111, 35), "f4"), ((256, 256), "f4")])
+def test_products_with_vectors_from_both_sides(chains, rng, name, shape, dtype):
+    program, is_chained = TWO_SIDED[name]
+    arrays = [rng.random(x).astype(dtype) for x in (shape, shape[1], shape[0])]
+    wanted = program(np, *(x.astype("f8") for x in arrays))
+    got = nf.compile(program)(nf, *map(nf.array, arrays))
+    for x, y in zip(got, wanted, strict=True):
+        tolerance = 16 * np.finfo(dtype).eps * np.abs(y).max()
+        np.testing.assert_allclose(np.asarray(x), y, rtol=0, atol=tolerance)
+    assert is_chained is None or bool(chains) == is_chained

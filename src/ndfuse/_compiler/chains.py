@@ -1,6 +1,6 @@
 """Chains: kernels that one thread runs one after another on a tile of rows, so that what passes between them is small.
 
-`row_tiles.py` and `stencil_tiles.py` find them. The tiles follow from the shapes alone, and so do the results.
+The passes in `*_tiles.py` find them. The tiles follow from the shapes alone, and so do the results.
 """
 
 from __future__ import annotations

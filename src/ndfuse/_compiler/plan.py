@@ -12,6 +12,7 @@ from ndfuse._compiler.groups import Group
 from ndfuse._compiler.ir import Kernel
 from ndfuse._compiler.loops import outermost_reductions, simplified, split_reduction, turns
 from ndfuse._compiler.lower import lower
+from ndfuse._compiler.matrix_tiles import MIN_MATRIX_BYTES, tile_matrices
 from ndfuse._compiler.memory import kernel_task, may_overwrite, plan_memory
 from ndfuse._compiler.products import as_reduction, as_view, epilogue_ends, reading_halves, reads_halves
 from ndfuse._compiler.recompute import recompute_at_peak
@@ -109,6 +110,7 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     summed = _products_to_sum(tasks, forms, backend)
     tasks = [_summed(program, task) if task.call in summed else task for task in tasks]
     if backend.tile_bytes and len(tasks) > 1 and not _has_varying_numbers(program):
+        tasks = _with_matrices_tiled(program, tasks, forms, specs)
         tasks = tile_stencils(tile_rows(tasks, specs, kept, backend.tile_bytes), specs, kept, backend.tile_bytes)
     tasks = recompute_at_peak(tasks, specs, kept)
     tasks = flag_tests(tasks, specs) if backend.raises_flags else tasks
@@ -217,6 +219,17 @@ def _products_to_sum(tasks: list[Task], forms: dict[int, ProductForm], backend: 
     if thin and any(task.kernel and backend.competes_with_libraries(task.kernel) for task in tasks):
         return thin
     return {k for k in thin if backend.sums_product(forms[k])}
+
+
+def _with_matrices_tiled(
+    program: Program, tasks: list[Task], forms: dict[int, ProductForm], specs: list[Spec]
+) -> list[Task]:
+    """A chain needs the cores, so where there is one, no product with a vector is left to a library."""
+    thin = {k for k, form in forms.items() if 1 in (form.rows, form.columns)}
+    if len(thin) < 2 or all(program[k].nbytes < MIN_MATRIX_BYTES for x in thin for k in program[x].inputs):
+        return tasks
+    tiled = tile_matrices([_summed(program, task) if task.call in thin else task for task in tasks], specs)
+    return tiled if any(task.chain for task in tiled) else tasks
 
 
 def _summed(program: Program, task: Task) -> Task:

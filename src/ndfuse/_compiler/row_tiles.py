@@ -191,7 +191,7 @@ class _Family:
             if not (tasks := self._chain_tasks(list(stages.values()), outside - self.wide, room, least)):
                 return None
             ranked += [(rank, task) for task in tasks]
-        return _in_order(ranked)
+        return in_dependency_order(ranked)
 
     def _chain_tasks(self, stages: list[Stage], outside: set[int], room: int, least: int) -> list[Task] | None:
         """A chain, with the tasks that prepare for it and those that finish its totals. None if it would not pay."""
@@ -289,7 +289,7 @@ def _split_total(kernel: Kernel, parts: int, specs: list[Spec]) -> tuple[Kernel,
     return adding, [pruned(renumbered(rest, moved))]
 
 
-def _in_order(ranked: list[tuple[int, Task]]) -> list[Task]:
+def in_dependency_order(ranked: list[tuple[int, Task]]) -> list[Task]:
     """The tasks by rank, as far as their dependencies allow."""
     makers = {k: number for number, (_, task) in enumerate(ranked) for k in task.writes}
     waiting = [{makers[k] for k in task.reads if k in makers} for _, task in ranked]

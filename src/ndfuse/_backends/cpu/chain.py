@@ -136,12 +136,11 @@ class _Writer:
         f, kernel = self.f, stage.kernel
         addresses = {k: self._address(k) for k in launch.buffers}
         stops = {} if width is None else {axis: width for axis in sorted(stage.columns) if axis in launch.stops}
-        if stage.adds_up and (product := kernel.product()):  # its terms count from 0
+        if stage.adds_up:  # its terms count from 0
             stops[stage.row] = self.stop - self.start
-            for load in (kernel.ops[k] for k in product.args):
-                addresses[load.detail] += self.start * self._number(
-                    load.at.coefficient(stage.row) * load.dtype.itemsize
-                )
+            for load in (op for op in kernel.ops if op.kind == "load"):
+                if pitch := load.at.coefficient(stage.row) * load.dtype.itemsize:
+                    addresses[load.detail] += self.start * self._number(pitch)
         numbers = self._table(launch.numbers)
         self.parts += [(len(self.numbers) + place, source) for place, source in launch.parts]
         if stops:
