@@ -33,15 +33,14 @@ def strided_copies():
     for n, incx, incy in ((1000, 1, 1), (100_000, 1, 1), (4_000_000, 1, 1), (1_000_000, 2, 3)):
         # A copy of a whole array would only be a renaming.
         x, y = nf.random.random(n * incx + 1), nf.zeros(2 * n * incy)
-        best = []
-        for f in (nf.blas.copy, compiled):
-            times = []
-            for _ in range(30):
+        times = {nf.blas.copy: [], compiled: []}
+        for f in [*times] * 10:  # in turns, since the machine's speed drifts
+            for _ in range(20):
                 start = perf_counter()
                 f(n, x, incx, y, incy)
                 nf.eval(y)
-                times.append(perf_counter() - start)
-            best.append(min(times))
+                times[f].append(perf_counter() - start)
+        best = [min(x) for x in times.values()]
         print(f"copy of {n} with strides {incx} and {incy}: {best[0] / best[1]:.2f}x nf.blas.copy")
 
 
