@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _thread import _count as count_other_threads
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ndfuse._array.bridge import (
 from ndfuse._array.cell import ALONE, Cell, keep_for_good
 from ndfuse._array.exports import EXPORTING
 from ndfuse._array.gate import is_small
-from ndfuse._array.leases import leased
+from ndfuse._array.leases import Lease, leased
 from ndfuse._array.state import SCALARS, View, is_writeable
 from ndfuse._core.devices import ACCELERATORS, CPU, mixed_devices
 from ndfuse._core.dtypes import CANONICAL, HostArray, warn_of_cast
@@ -77,6 +78,26 @@ def share(x: Array, *, for_good: bool = False) -> HostArray:
         cell.node, cell.host, cell.shared = None, base, for_good or cell.shared is True or leases
         if cell.exports is not None:
             cell.exports.follow_sharing(cell)
+    return host
+
+
+def borrowed(x: Array, is_written: bool) -> HostArray:
+    """The memory of an array, for native code. If anything may write to it, it stays in place while the result lives.
+
+    That is for the sake of other threads and of signals' handlers, which may use the array in the middle of a run.
+    """
+    if count_other_threads():
+        return share(x)
+    if not is_written:
+        return peek(x)  # type: ignore[no-any-return]
+    view, cell = view_of(x), x._cell
+    if cell.shared or cell.exports is not None or not view.writeable:
+        return share(x)
+    # With no other user, this needs none of the locks and nodes that make `share` half of a short run's time.
+    host = writable_host(x).view()
+    leases: set[Lease] = set()
+    leases.add(Lease(host, leases.discard))
+    cell.shared = leases
     return host
 
 

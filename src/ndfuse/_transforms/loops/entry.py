@@ -13,10 +13,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ndfuse._array.writing import borrowed
 from ndfuse._core.layout import Layout
 from ndfuse._transforms.compile.source import Source, listed
 from ndfuse._transforms.loops.forms import ArrayForm, NumberForm, packing
-from ndfuse._transforms.loops.memory import Memory, borrowed
+from ndfuse._transforms.loops.memory import Memory
 from ndfuse._transforms.loops.outside import UNGUARDED, Inputs, layout_facts
 from ndfuse._transforms.loops.values import Origin
 

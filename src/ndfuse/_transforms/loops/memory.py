@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from _thread import _count as count_other_threads
 from collections.abc import Sequence
 from itertools import count
 from types import SimpleNamespace
@@ -13,9 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, from_shared, layout_of, peek, view_of, with_layout
-from ndfuse._array.leases import Lease
-from ndfuse._array.writing import share, writable_host
+from ndfuse._array.bridge import from_host, from_shared, layout_of, with_layout
 from ndfuse._core.dtypes import INT64, UINT8, DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
@@ -40,26 +37,6 @@ DATA_OFFSET = object.__basicsize__  # in NumPy's `PyArrayObject`, whose layout i
 def address_of(host: HostArray) -> int:
     """A tenth of the time that `host.ctypes.data` takes."""
     return ctypes.c_size_t.from_address(id(host) + DATA_OFFSET).value
-
-
-def borrowed(x: Array, is_written: bool) -> HostArray:
-    """The memory of one of our arrays. If anything may write to it, it stays in place while the result lives.
-
-    That is for the sake of other threads and of signals' handlers, which may use the array in the middle of a run.
-    """
-    if count_other_threads():
-        return share(x)
-    if not is_written:
-        return peek(x)  # type: ignore[no-any-return]
-    view, cell = view_of(x), x._cell
-    if cell.shared or cell.exports is not None or not view.writeable:
-        return share(x)
-    # With no other user, this needs none of the locks and nodes that make `share` half of a short run's time.
-    host = writable_host(x).view()
-    leases: set[Lease] = set()
-    leases.add(Lease(host, leases.discard))
-    cell.shared = leases
-    return host
 
 
 def _window(base: HostArray, dtype: DType, pointer: int, shape: Shape, strides: Sequence[int]) -> HostArray:
