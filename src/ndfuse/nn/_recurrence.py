@@ -21,7 +21,7 @@ else:
 State: TypeAlias = tuple[Array, ...]  # the hidden values, and for an LSTM also the cell's
 Weights: TypeAlias = tuple[Any, ...]  # for the input and the hidden values, their biases, and the projection
 
-# An input this many times narrower than the hidden values joins each step's product. That costs less than to store
+# An input this many times narrower than the hidden values is projected in each step. That costs less than to store
 # its projection for all steps.
 NARROW_INPUT = 4
 
@@ -89,16 +89,19 @@ class Cell:
         outer, inner = self.bias_ih, self.bias_hh
         if self.kind.adds_projections and inner is not None:
             outer, inner = outer + inner, None
-        if self.kind.adds_projections and NARROW_INPUT * x.shape[-1] <= self.weight_hh.shape[1]:
-            both = ops.concat([self.weight_hh.T, self.weight_ih.T])
-            both, bias = ops.ascontiguousarray(both), ops.zeros((), both.dtype) if outer is None else outer
-            return x, lambda item, state: self.next_state(bias, ops.concat([state[0], item], axis=1) @ both, state)
-        recurrent = ops.ascontiguousarray(self.weight_hh.T).T
+        recurrent = _by_columns(self.weight_hh)
+        incoming = _by_columns(self.weight_ih) if NARROW_INPUT * x.shape[-1] <= recurrent.shape[1] else None
 
         def step(item: Array, state: State) -> State:
-            return self.next_state(item, linear(state[0], recurrent, inner), state)
+            from_input = item if incoming is None else linear(item, incoming, outer)
+            return self.next_state(from_input, linear(state[0], recurrent, inner), state)
 
-        return linear(x, self.weight_ih, outer), step
+        return linear(x, self.weight_ih, outer) if incoming is None else x, step
+
+
+def _by_columns(weight: Array) -> Array:
+    """In the order in which a product reads it, so that no step has to transpose it."""
+    return ops.ascontiguousarray(weight.T).T
 
 
 @gated()
