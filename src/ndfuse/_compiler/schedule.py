@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from itertools import product as combinations
-from typing import Any
+from typing import Any, cast
 
 from ndfuse._compiler import costs
 from ndfuse._compiler.groups import Access, Group, Member, axes_in, in_order
@@ -313,4 +313,6 @@ def library_operands(program: Program, call: int, stored: Collection[int]) -> tu
     inputs = program[call].inputs
     if reads_halves(program[call]):
         return tuple(zip(inputs, program[call].params, strict=True))
+    if cast(Library, program[call].primitive).needs_dense:
+        return tuple((k, None) for k in inputs)
     return tuple(as_view(program, k) if program[k].primitive is VIEW and k not in stored else (k, None) for k in inputs)

@@ -142,14 +142,16 @@ class Movement(Structural):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Library(Structural):
-    """An opaque call: the reference is also what runs. Its operands may be strided, and it must not write to them.
+    """An opaque call: the reference is also what runs. It must not write to its operands.
 
+    They may be strided, unless it `needs_dense` ones, which kernels then copy far sooner than NumPy would.
     If the reference returns a tuple, `spec` returns a `Spec` for each part, and `bind_several` makes the nodes.
     If it `takes_out`, it may be offered memory for its result as `out=`, and returns that or another array.
     A fresh page of memory costs about as much as a transform or a product that fills it.
     """
 
     takes_out: bool = field(default=False, kw_only=True)
+    needs_dense: bool = field(default=False, kw_only=True)
 
 
 class Transfer(Library):

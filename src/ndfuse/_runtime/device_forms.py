@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ndfuse._runtime.accelerators.base import Accelerator
 
 DEVICE_FORMS: dict[Library, Callable[..., Sequence[Any]]] = {}
-# Each takes a device that can capture, and a task with its program and specs. It gives the task's launch, or None.
+# Each takes a device that can capture, and a program and its task. It gives the task's launch, or None.
 LAUNCH_FORMS: dict[Primitive, Callable[..., Any]] = {}
 
 

@@ -52,7 +52,7 @@ class Accelerator(GpuBackend):
 
     def library_launch(self, program: Program, task: Task, specs: Sequence[Spec]) -> Any:
         form = LAUNCH_FORMS.get(program[task.call].primitive) if self.can_capture and task.call is not None else None
-        return super().library_launch(program, task, specs) if form is None else form(self, program, task, specs)
+        return super().library_launch(program, task, specs) if form is None else form(self, program, task)
 
     def call_library(
         self, primitive: Library, operands: Sequence[LibraryOperand], params: tuple[Any, ...]

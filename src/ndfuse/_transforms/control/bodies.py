@@ -123,7 +123,8 @@ class LoopTracer(BodyTracer, DrawingTracer):
         """
         count, checks, shares = len(self.carry), self.take_checks(), self.draws.shares.values()
         changing = [k for k in range(count) if outputs[k] is not self.arguments[k]]
-        steady = [k for k in range(count) if outputs[k] is self.arguments[k]]
+        read = {*outputs[count:], *(outputs[k] for k in changing), *(x for e in self.equations for x in e.inputs)}
+        steady = [k for k in range(count) if k not in changing and self.arguments[k] in read]
         flags = [placeholder((), BOOL) for _ in checks]
         with self.recording():
             results = [outputs[k] for k in changing]
@@ -138,7 +139,7 @@ class LoopTracer(BodyTracer, DrawingTracer):
         initial = [*(self.carry[k] for k in changing), *(start.counter for start in starts)]
         initial += [nodes.number(True, BOOL) for _ in checks]
         fixed = [*(self.carry[k] for k in steady), *(start.key for start in starts), *captured]
-        return Loop(body, initial, fixed, [x if k in steady else None for k, x in enumerate(self.carry)], checks)
+        return Loop(body, initial, fixed, [None if k in changing else x for k, x in enumerate(self.carry)], checks)
 
 
 def settled_carries(body: Function, carries: int, start: set[int], **options: Any) -> set[int]:

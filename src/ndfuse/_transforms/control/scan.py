@@ -263,6 +263,6 @@ def _batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, body: Fun
 
 # The operands are the carry, the sequences and the body's other arguments. The parameters are the body, the numbers
 # of carries and of sequences, the length, and whether to run backwards. The body gives the next carry and the items.
-SCAN_LOOP = Library("scan_loop", _reference, _spec, jvp=_jvp, vjp=_vjp, batch=_batch)
+SCAN_LOOP = Library("scan_loop", _reference, _spec, jvp=_jvp, vjp=_vjp, batch=_batch, needs_dense=True)
 NATIVE_FORMS[SCAN_LOOP] = _native
 REWRITES[SCAN_LOOP] = [_with_residuals]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._backends.gpu.target import PACK_BYTES
-from ndfuse._compiler.repack import dense_copy
 from ndfuse._core.dtypes import UINT8
 from ndfuse._ir.primitive import Spec
 from ndfuse._ir.primitives.sources import PART
@@ -31,27 +30,15 @@ class ScanLaunch:
     scalars = ()
     can_be_captured = is_loop = True
 
-    def __init__(
-        self,
-        device: Any,
-        program: Program,
-        task: Task,
-        specs: Sequence[Spec],
-        body: DeviceSegment,
-        turn: CapturedLaunches,
-    ) -> None:
+    def __init__(self, device: Any, program: Program, task: Task, body: DeviceSegment, turn: CapturedLaunches) -> None:
         assert task.call is not None
         self._device, self._body, self._turn = device, body, turn
         function, self._carries, self._sequences, length, reverse = program[task.call].params
         self._order = range(length)[:: -1 if reverse else 1]
         self.buffers = (*(k for k, _ in task.operands), *task.writes)
+        self._operands = len(task.operands)
         self.scratch: list[Spec] = []
         self._block = self._reserved(Spec(turn.block_shape, UINT8))
-        self._operands, self._copies = list(range(len(task.operands))), list[Any]()
-        for place, (k, view) in enumerate(task.operands):
-            if view is not None:
-                self._operands[place] = self._reserved(Spec(view.shape, specs[k].dtype))
-                self._copies += [(place, *device.compiled(dense_copy(view, specs[k].dtype)))] if view.size else []
         outputs = [Spec(*spec) for spec in function.output_specs]
         parts = [program[k].params[0] if program[k].primitive is PART else 0 for k in task.writes]
         wanted = dict(zip(parts, range(len(task.operands), len(self.buffers)), strict=True))
@@ -60,7 +47,7 @@ class ScanLaunch:
         ]
         self._spares = list(map(self._reserved, outputs[: self._carries]))
         inputs = [Spec(*spec) for spec in function.specs[self._carries : self._carries + self._sequences]]
-        self._items = [self._row(self._operands[k], x) for k, x in enumerate(inputs, self._carries)]
+        self._items = [self._row(k, x) for k, x in enumerate(inputs, self._carries)]
         self._stacks = [self._row(wanted.get(k), x) for k, x in enumerate(outputs[self._carries :], self._carries)]
 
     def _reserved(self, spec: Spec) -> int:
@@ -74,10 +61,7 @@ class ScanLaunch:
 
     def bind(self, code: None, buffers: Sequence[Any], scalars: Sequence[Any]) -> list[Call]:
         body, calls = self._body, []
-        for place, launch, copying in self._copies:
-            calls += launch.bind(copying, [buffers[place], buffers[self._operands[place]]], ())
-        operands = [buffers[k] for k in self._operands]
-        carry, fixed = operands[: self._carries], operands[self._carries + self._sequences :]
+        carry, fixed = buffers[: self._carries], buffers[self._carries + self._sequences : self._operands]
         for done, index in enumerate(self._order):
             items, stacked = (self._rows(rows, index, buffers) for rows in (self._items, self._stacks))
             calls += [self._copying(used, lying) for lying, used in items if lying is not used]
@@ -102,7 +86,7 @@ class ScanLaunch:
         return found
 
 
-def scan_launch(device: Any, program: Program, task: Task, specs: Sequence[Spec]) -> ScanLaunch | None:
+def scan_launch(device: Any, program: Program, task: Task) -> ScanLaunch | None:
     """None, if the host must see each turn, or there are too many of them."""
     assert task.call is not None
     function, _, _, length, _ = program[task.call].params
@@ -112,4 +96,4 @@ def scan_launch(device: Any, program: Program, task: Task, specs: Sequence[Spec]
         return None
     is_plain = not turn.inherited and set(turn.written) == set(body.results)
     fits = 0 < length * len(turn.launches) <= MAX_LAUNCHES
-    return ScanLaunch(device, program, task, specs, body, turn) if is_plain and fits else None
+    return ScanLaunch(device, program, task, body, turn) if is_plain and fits else None
