@@ -498,6 +498,44 @@ static inline PyObject *ndfuse_join(PyObject *parts, PyObject *axis_given, int l
     return result;
 }
 
+static inline PyObject *ndfuse_view(PyObject *host, PyObject *shape, PyObject *strides, Py_ssize_t offset) {
+    PyArrayObject *base = (PyArrayObject *)host;
+    npy_intp extents[MAX_RANK], steps[MAX_RANK], rank = PyTuple_GET_SIZE(shape);
+    ENSURE_NUMPY(NULL);
+    if (!PyArray_CheckExact(host) || !PyArray_IS_C_CONTIGUOUS(base) || rank > MAX_RANK) Py_RETURN_NONE;
+    for (int k = 0; k < rank; k++)
+        extents[k] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, k)), steps[k] = PyLong_AsSsize_t(PyTuple_GET_ITEM(strides, k));
+    if (PyErr_Occurred()) return NULL;
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(base));
+    int flags = PyArray_FLAGS(base) & NPY_ARRAY_WRITEABLE;
+    PyObject *view = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, extents, steps, PyArray_BYTES(base) + offset, flags, NULL);
+    if (view && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef(host)) < 0) Py_CLEAR(view);
+    return view;
+}
+
+#define SCALE_ELEMENTS(T) \
+    for (npy_intp k = 0; k < shape[0]; k++) { \
+        T x = *(T *)(data[0] + k * strides[0]), y = *(T *)(data[1] + k * strides[1]); \
+        *(T *)(data[2] + k * strides[2]) = x == 0 || y == 0 ? 0 : x * y; \
+    }
+static inline void scale_row(char **data, const npy_intp *shape, const npy_intp *strides, void *is_double) {
+    if (is_double) SCALE_ELEMENTS(double) else SCALE_ELEMENTS(float)
+}
+
+static inline PyObject *ndfuse_scale(PyObject *a, PyObject *b) {
+    Strided x, y, z, *operands[] = {&x, &y, &z};
+    ENSURE_NUMPY(NULL);
+    if (!read_operand(a, &x) || !read_operand(b, &y) || x.type != y.type || !PyTypeNum_ISFLOAT(x.type)) Py_RETURN_NONE;
+    z = x.rank ? x : y;
+    if (!size_of(&z) || !broadcast(&x, &z) || !broadcast(&y, &z)) Py_RETURN_NONE;
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(descriptors[z.type]);
+    PyObject *result = PyArray_NewFromDescr(&PyArray_Type, dtype, z.rank, z.shape, NULL, NULL, 0, NULL);
+    if (!result) return NULL;
+    make_dense(&z, PyArray_BYTES((PyArrayObject *)result));
+    each_row(scale_row, z.type == NPY_DOUBLE ? &z : NULL, 3, operands);
+    return result;
+}
+
 /* Arrays of positions, all of one shape, for the first axes of an array. What each pick brings is `bytes` in a row. */
 #define BLOCK 512
 #define STRETCH 32 /* elements of a mask, which are passed at once if they agree */

@@ -47,3 +47,13 @@ def join(parts: list[Any], axis: Any, least_rank: int, is_new_axis: bool, nestin
     Parts first get axes in front until they have `least_rank`. If that is 1, vectors are joined along their only axis.
     """
     return None
+
+
+def scale(a: Any, b: Any) -> Any:
+    """Try a product that is zero wherever either operand is."""
+    return None
+
+
+def view(host: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+    """Try a view that lies within an array in C order. The strides and the offset are in bytes."""
+    return None
