@@ -39,7 +39,8 @@ class Primitive:
     """An operation of the graph.
 
     Each rule takes the operands and then the node's parameters, which are hashable. `reference` computes the
-    result from NumPy arrays. `cost` is the work for one element, in simple instructions.
+    result from NumPy arrays. `cost` is the work for one element, in simple instructions. `direct(shape, dtype)` may
+    give a function of NumPy's that takes just the operands, and makes such a result sooner than `reference` does.
 
     The rules for transforms build nodes. In them `out`, a tangent of it and a cotangent are tuples if the
     primitive has several results, and None stands for zero. Cotangents pair with tangents without conjugation.
@@ -57,6 +58,7 @@ class Primitive:
     reference: Callable[..., Any]
     _: KW_ONLY
     cost: int = 1
+    direct: Callable[[Shape, DType], Any] | None = None
     jvp: Callable[..., Any] | None = None
     transpose: Callable[..., Any] | None = None
     linear: Callable[[int], bool] = lambda k: True
@@ -91,14 +93,12 @@ class Elementwise(Primitive):
     `lower_complex` takes its place when the first operand is complex. `result` maps their dtypes to the result's.
     `derivatives` has, for each operand, a function of `(out, *inputs)` that gives the partial derivative as a node
     or a number, or None where it is zero. Both modes of differentiation follow from it, and batching needs no rule.
-    If there is also a `jvp`, that is for complex operands. `real_ufunc` is what the reference calls for floats, if it
-    is not a ufunc itself.
+    If there is also a `jvp`, that is for complex operands.
     """
 
     lower: Callable[..., Value]
     lower_complex: Callable[..., Value] | None = field(default=None, kw_only=True)
     result: Callable[..., DType] = field(default=same_dtype, kw_only=True)
-    real_ufunc: Any = field(default=None, kw_only=True)
     derivatives: tuple[Callable[..., Any] | None, ...] | None = field(default=None, kw_only=True)
 
     def infer(self, inputs: Sequence[Typed], params: tuple[Any, ...]) -> tuple[Shape, DType]:

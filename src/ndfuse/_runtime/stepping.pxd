@@ -8,7 +8,7 @@ from ndfuse._ir.steps cimport expand
 from ndfuse._runtime.ledger cimport Ledger
 
 cdef Ledger LEDGER
-cdef object ALIAS, CALL, CONSTANT, OVERLAY, PART, UPDATE, VIEW, _NDARRAY, _asarray
+cdef object ALIAS, CALL, CONSTANT, OVERLAY, PART, SCALE, UPDATE, VIEW, _NDARRAY, _UFUNC, _asarray
 
 @cython.locals(member=Node, node=Node, k=Py_ssize_t, number=Py_ssize_t, wanted=set)
 cpdef step_through(Pending pending)
@@ -16,8 +16,10 @@ cdef _step(Node node, bint is_wanted, set wanted)
 
 @cython.final
 cdef class _Viewer:
-    cdef object axes, dtype, offset, shape, strides, whole
-    cdef bint is_reshape
+    cdef object layout
+    cdef tuple shape, strides
+    cdef Py_ssize_t offset
+    cdef bint is_empty, is_reshape, is_whole
     cdef over(self, base)
 
 cdef _Viewer _viewer_of(Operation operation, size)
@@ -38,12 +40,15 @@ cdef class _Script:
 cdef _Script _script_of(Node call)
 
 @cython.locals(variables=list, script=_Script, k=Py_ssize_t, known=tuple, step=_Step, operation=Operation)
+@cython.locals(place=Py_ssize_t)
 cdef _call(Node call, list operands)
 cdef _reference(Operation operation, list operands, tuple params)
 
 @cython.locals(base=Node)
 cdef _value(Node node)
 cdef _settle_copy(Node node)
+
+@cython.locals(operands=list)
 cdef _compute(Node node)
 cdef _own_memory(value, Node node, list operands)
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from ndfuse._backends.cpu.memory import HostBuffer
 from ndfuse._core import host_loops, intrinsics
-from ndfuse._core.layout import inverse_order
+from ndfuse._core.layout import contiguous, inverse_order
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import CALL, Operation
 from ndfuse._ir.pending import Pending
 from ndfuse._ir.primitive import Elementwise
+from ndfuse._ir.primitives.arithmetic import SCALE
 from ndfuse._ir.primitives.indirect import UPDATE
 from ndfuse._ir.primitives.movement import OVERLAY, VIEW
 from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, INPUT, PART
@@ -24,7 +25,7 @@ from ndfuse._ir.steps import expand
 from ndfuse._runtime.ledger import LEDGER
 from ndfuse._runtime.reference import owned
 
-_NDARRAY, _asarray = np.ndarray, np.asarray
+_NDARRAY, _UFUNC, _asarray = np.ndarray, np.ufunc, np.asarray
 _MAX_DIRECT = 1 << 15  # elements, past which a call of NumPy costs nothing beside them, and lets other threads run
 
 
@@ -64,27 +65,27 @@ def _step(node: Node, is_wanted: bool, wanted: set[float]) -> None:
 class _Viewer:
     """How NumPy takes one view. A reshape or a transpose needs no operand in C order, and so seldom a copy."""
 
-    __slots__ = ("axes", "dtype", "is_reshape", "offset", "shape", "strides", "whole")
+    __slots__ = ("is_empty", "is_reshape", "is_whole", "layout", "offset", "shape", "strides")
 
     def __init__(self, operation: Operation, size: int) -> None:
         layout, width = operation.params[0], operation.dtype.itemsize
-        self.shape, self.dtype = layout.shape, operation.dtype
-        self.offset, self.strides = layout.offset * width, tuple([stride * width for stride in layout.strides])
-        self.whole = self.axes = None
-        if operation.size == size:
-            order = sorted(range(len(self.shape)), key=layout.strides.__getitem__, reverse=True)
-            if layout.is_contiguous:
-                self.whole = self.shape
-            elif (turned := layout.permuted(order)).is_contiguous:
-                self.whole, self.axes = turned.shape, inverse_order(order)
-        self.is_reshape = self.whole is not None and self.axes is None
+        self.is_empty, self.is_whole = not operation.size, operation.size == size
+        self.is_reshape = self.is_whole and layout.is_contiguous
+        self.layout = layout = contiguous(layout.shape) if self.is_reshape else layout
+        self.shape, self.offset = layout.shape, layout.offset * width
+        self.strides = tuple([stride * width for stride in layout.strides])
 
     def over(self, base: Any) -> Any:
-        if self.whole is not None:
-            return base.reshape(self.whole) if self.axes is None else base.reshape(self.whole).transpose(self.axes)
-        if 0 in self.shape:
-            return np.empty(self.shape, self.dtype)
-        return _NDARRAY(self.shape, self.dtype, _asarray(base, None, "C"), self.offset, self.strides)
+        view = None if self.is_empty else host_loops.view(base, self.shape, self.strides, self.offset)
+        if view is not None:
+            return view
+        if self.is_reshape:
+            return base.reshape(self.shape)
+        if self.is_whole:
+            order = sorted(range(len(self.shape)), key=self.strides.__getitem__, reverse=True)
+            if (turned := self.layout.permuted(order)).is_contiguous:
+                return base.reshape(turned.shape).transpose(inverse_order(order))
+        return self.layout.over(_asarray(base, None, "C"))
 
 
 def _viewer_of(operation: Operation, size: Any) -> _Viewer:
@@ -162,11 +163,12 @@ def _call(call: Node, operands: list[Any]) -> Any:
             known[1].setflags(write=False)  # so that a result which is a view of it is copied
             script.numbers[k] = known
         variables.append(known[1])
-    variables += script.blanks
+    variables.extend(script.blanks)
     for step in script.steps:
         operation = step.operation
         if operation.primitive is VIEW:
-            value = _viewer_of(operation, None).over(variables[step.places[0]])
+            place = step.places[0]
+            value = _viewer_of(operation, None).over(variables[place])
         else:
             value = _reference(operation, [variables[place] for place in step.places], operation.params)
         variables[step.result] = value
@@ -175,21 +177,29 @@ def _call(call: Node, operands: list[Any]) -> Any:
     return value
 
 
-def _ufunc_of(operation: Operation) -> Any:
-    """The ufunc whose inner loop may stand for a small operation's reference, or False."""
+def _direct_function(operation: Operation) -> Any:
+    """What may stand for a small operation's reference, or False."""
     primitive = operation.primitive
-    if not isinstance(primitive, Elementwise) or not operation.shape or operation.size > _MAX_DIRECT:
+    if operation.params or not operation.shape or operation.size > _MAX_DIRECT:
         return False
-    function = primitive.real_ufunc if primitive.real_ufunc and operation.dtype.kind == "f" else primitive.reference
-    return function if type(function) is np.ufunc and not operation.params else False
+    if primitive.direct is not None:
+        return primitive.direct(operation.shape, operation.dtype) or False
+    if primitive is SCALE:
+        return SCALE
+    return isinstance(primitive, Elementwise) and type(primitive.reference) is _UFUNC and primitive.reference
 
 
 def _reference(operation: Operation, operands: list[Any], params: tuple[Any, ...]) -> Any:
     """The result with its declared shape and dtype, or a tuple of several."""
-    if operation.stepping is None:
-        operation.stepping = _ufunc_of(operation)
-    if operation.stepping is not False:
-        value = host_loops.run_ufunc(operation.stepping, operands[0], operands[-1], None, False)
+    direct = operation.stepping
+    if direct is None:
+        direct = operation.stepping = _direct_function(operation)
+    if direct is not False:
+        first, last = operands[0], operands[-1]
+        if type(direct) is _UFUNC:
+            value = host_loops.run_ufunc(direct, first, last, None, False)
+        else:
+            value = host_loops.scale(first, last) if direct is SCALE else direct(first, last)
         if value is not None and intrinsics.array_dtype(value) is operation.dtype:
             return value
     reference = operation.primitive.reference

@@ -56,6 +56,7 @@ MATMUL = Library(
     "matmul",
     _matmul_reference,
     lambda a, b: ((*a.shape[:-1], b.shape[-1]), a.dtype),
+    direct=lambda shape, dtype: np.ndarray.dot if len(shape) == 2 and dtype.char in "fdFD" else None,
     jvp=_jvp,
     transpose=_transpose,
     batch=_batch,

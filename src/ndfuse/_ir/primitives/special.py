@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
-from ndfuse._core.dtypes import HostArray, compute_dtype
+from ndfuse._core.dtypes import HALF, DType, HostArray, compute_dtype
+from ndfuse._core.shapes import Shape
 from ndfuse._ir import nodes
 from ndfuse._ir.builder import Builder, Value
 from ndfuse._ir.node import Node
@@ -17,13 +19,16 @@ from ndfuse._ir.vmath import error_function, exponential, gamma
 def _special(
     name: str, lower: Callable[[Builder, Value], Value], cost: int, derivative: Callable[[Node, Node], Node]
 ) -> Elementwise:
-    def reference(x: HostArray) -> HostArray:
+    def direct(shape: Shape, dtype: DType) -> Any:
         # SciPy is slow to import, and has no loops for half floats.
-        function = getattr(import_module("scipy.special"), name)
-        result: HostArray = function(x.astype(compute_dtype(x.dtype), copy=False))
+        return None if dtype in HALF else getattr(import_module("scipy.special"), name)
+
+    def reference(x: HostArray) -> HostArray:
+        wide = compute_dtype(x.dtype)
+        result: HostArray = direct(x.shape, wide)(x.astype(wide, copy=False))
         return result.astype(x.dtype, copy=False)
 
-    return Elementwise(name, reference, lower, cost=cost, derivatives=(derivative,))
+    return Elementwise(name, reference, lower, cost=cost, direct=direct, derivatives=(derivative,))
 
 
 def _erf_slope(x: Node) -> Node:

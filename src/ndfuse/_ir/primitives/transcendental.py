@@ -229,7 +229,7 @@ TANH = Elementwise(
     _tanh_reference,
     hyperbolic.tanh,
     lower_complex=complex_exponential.tanh,
-    real_ufunc=np.tanh,
+    direct=lambda shape, dtype: np.tanh if dtype.kind == "f" else None,
     cost=26,
     derivatives=(lambda out, x: _inverse_square(nodes.apply(COSH, x)),),
 )
