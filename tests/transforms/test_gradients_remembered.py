@@ -6,7 +6,7 @@ import torch
 
 import ndfuse as nf
 from ndfuse._numpy.calls.gated import gated
-from ndfuse._transforms.autodiff import differentiate
+from ndfuse._transforms.autodiff import differentiate, pullbacks
 from ndfuse.nn import _recurrence
 
 WIDTH = 24
@@ -104,6 +104,7 @@ def test_stacked_products_under_vmap_and_compile(rng):
 
 
 def test_a_long_loop_runs_few_rules(small_work_in_numpy, rng, monkeypatch):
+    pullbacks.LEARNT.clear()
     rules, calls = differentiate._pull, []
     monkeypatch.setattr(differentiate, "_pull", lambda *given: calls.append(None) or rules(*given))
     weights = [nf.asarray(x) for x in drawn(rng, (30, WIDTH), (2 * WIDTH, WIDTH))]

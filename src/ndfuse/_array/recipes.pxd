@@ -1,14 +1,17 @@
 cimport cython
 from ndfuse._core cimport intrinsics
-from ndfuse._array.cell cimport Cell, cell_holding
+from ndfuse._array.cell cimport Cell, cell_holding, leaf
 from ndfuse._array.state cimport ArrayState, Form, form_of, new_array
+from ndfuse._core.memo cimport Memo
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.node cimport Node
-from ndfuse._ir.operation cimport Operation
-from ndfuse._ir.steps cimport apply_call, is_elementwise_work
+from ndfuse._ir.operation cimport Operation, primitive_operation
+from ndfuse._ir.steps cimport apply_call, apply_step, is_elementwise_work
 from ndfuse._runtime.cuts cimport advance
 
 cdef object CPU, STALE, WRITING
+cdef Memo _DENSE_FORMS
+cdef Mode DEFAULT_MODE
 cdef int NEW, VIEW, SAME, SEVERAL, WRITTEN
 
 @cython.final
@@ -40,5 +43,9 @@ cdef class Recipe:
 cdef Node _plain_node(ArrayState x)
 cpdef view_with_form(ArrayState x, Form form, Mode mode)
 
-@cython.locals(form=Form, node=Node)
+@cython.locals(form=Form, dense=Form, node=Node)
 cpdef detached(ArrayState x, Mode mode)
+
+@cython.locals(base=Node)
+cdef Node _stretch_of(ArrayState x, Form form, Mode mode)
+cdef Form _dense_form(Form form)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
-from functools import lru_cache
-from math import prod
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -14,12 +12,12 @@ from ndfuse._array.cell import WRITING, Cell, cell_holding, leaf
 from ndfuse._array.outcomes import Outcome
 from ndfuse._array.state import CLASS_FOR, OUR_CLASSES, STALE, ArrayState, Form, View, form_of, known_form, new_array
 from ndfuse._core import intrinsics
-from ndfuse._core.devices import CPU, Device
+from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import FLOAT32, FLOAT64, DType
 from ndfuse._core.errors import REFUSALS
 from ndfuse._core.layout import contiguous
+from ndfuse._core.memo import Memo
 from ndfuse._core.mode import DEFAULT_MODE, Mode, current_mode, set_mode
-from ndfuse._core.shapes import Shape
 from ndfuse._ir.bind import placeholder
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import Operation, primitive_operation
@@ -39,6 +37,7 @@ SEVERAL = 4  # any other `Outcome`
 
 _EXACT_IN_FLOAT = 1 << 53
 _MAX_COPIED = 4096  # elements, which take no longer to copy than a view takes to record
+_DENSE_FORMS = Memo(512)
 
 
 class Recipe:
@@ -183,30 +182,37 @@ def detached(x: ArrayState, mode: Mode) -> Any:
     form = x._form
     if form is None or not form.shape or not form.size or not DEFAULT_MODE.is_small(form.size):
         return x
-    dense = _dense_form(form.kind, form.shape, form.dtype, form.device)
-    if form.strides != dense.strides or form.dtype is not form.base_dtype or form.size == prod(form.base_shape):
+    dense = _dense_form(form)
+    if form.strides != dense.strides or form.dtype is not form.base_dtype:
         return x
-    with WRITING:
-        base = _plain_node(x)
-        if base is None:
-            return x
-        if base.data is not None and form.device is CPU and form.size <= _MAX_COPIED and not _is_followed(base, mode):
-            node = leaf(form.over(base.data.host).copy())  # so that the program has neither its offset nor its base
-        else:
-            node = apply_step(
-                primitive_operation(movement.VIEW, form.view[:1], (base,), form.shape, form.dtype), (base,)
-            )
+    if intrinsics.is_only_thread():
+        node = _stretch_of(x, form, mode)
+    else:
+        with WRITING:
+            node = _stretch_of(x, form, mode)
+    if node is None:
+        return x
     node.device = form.device
     return new_array(form.kind, cell_holding(node), dense.view, dense, mode)
 
 
-def _is_followed(node: Node, mode: Mode) -> bool:
-    return True in [recorder.follows(node) for recorder in mode.recorders]
+def _stretch_of(x: ArrayState, form: Form, mode: Mode) -> Node | None:
+    base = _plain_node(x)
+    if base is None or base.size == form.size:
+        return None
+    is_followed = True in [recorder.follows(base) for recorder in mode.recorders]
+    if base.data is not None and form.device is CPU and form.size <= _MAX_COPIED and not is_followed:
+        return leaf(form.over(base.data.host).copy())  # so that the program has neither its offset nor its base
+    return apply_step(primitive_operation(movement.VIEW, (form.view[0],), (base,), None), (base,))
 
 
-@lru_cache(maxsize=1024)
-def _dense_form(kind: type, shape: Shape, dtype: DType, device: Device) -> Form:
-    return known_form(kind, View(contiguous(shape), dtype), shape, dtype, device)
+def _dense_form(form: Form) -> Form:
+    key = form.kind, form.shape, form.dtype, id(form.device)
+    dense: Form | None = _DENSE_FORMS.get(key)
+    if dense is None:
+        dense = known_form(form.kind, View(contiguous(form.shape), form.dtype), form.shape, form.dtype, form.device)
+        _DENSE_FORMS.put(key, dense)
+    return dense
 
 
 class _Unrepeatable(BaseException):

@@ -4,6 +4,7 @@ from ndfuse._array.recipes cimport Recipe, detached
 from ndfuse._array.state cimport ArrayState, Form, form_of, strong_value
 from ndfuse._core.memo cimport Memo, NumberMemo
 from ndfuse._core.mode cimport Mode
+from ndfuse._ir.bind cimport has_joined_all
 
 cdef Memo _CALLS
 cdef NumberMemo _PAIRS

@@ -11,7 +11,7 @@ from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import BOOL, CANONICAL, DType
 from ndfuse._core.mode import Mode, changed_mode, current_mode
 from ndfuse._core.shapes import Shape
-from ndfuse._ir.node import ABSTRACT, Buffer, Node, apply_operation
+from ndfuse._ir.node import ABSTRACT, Buffer, Node, apply_operation, apply_primitive
 from ndfuse._ir.operation import Operation
 from ndfuse._ir.primitive import Composite, Primitive
 from ndfuse._ir.primitives.complex_parts import COMPLEX
@@ -36,7 +36,7 @@ def report_change(*containers: Any) -> None:
 
 def is_conditional() -> bool:
     """Whether what is bound now may never run, so that nothing should be evaluated unasked."""
-    return any(recorder.conditional for recorder in current_mode().recorders)
+    return True in [recorder.conditional for recorder in current_mode().recorders]
 
 
 def has_joined_all(mode: Mode) -> bool:
@@ -56,8 +56,7 @@ def bind(primitive: Primitive, inputs: tuple[Node, ...], *params: Any) -> Node:
             simpler: Node | None = rule(*inputs, *params)
             if simpler is not None:
                 return simpler
-    shape, dtype = primitive.infer(inputs, params)
-    node = Node(primitive, inputs, params, shape, dtype)
+    node = apply_primitive(primitive, inputs, params)
     for recorder in current_mode().recorders:
         recorder.record(_new_equation(Equation, (primitive, inputs, params, (node,), False)))
     return node

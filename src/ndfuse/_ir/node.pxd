@@ -40,5 +40,8 @@ cdef class Node:
 @cython.locals(node=Node)
 cpdef Node apply_operation(Operation operation, tuple inputs, tuple params)
 
+@cython.locals(node=Node)
+cpdef Node apply_primitive(primitive, tuple inputs, tuple params)
+
 @cython.locals(node=Node, x=Node, found=dict, ancestors=list, done=Py_ssize_t)
 cpdef list pending_ancestors(starts)

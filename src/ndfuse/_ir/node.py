@@ -142,7 +142,7 @@ class Node:
         operation = self.operation
         if operation is None:
             params = () if self.primitive.name == "constant" else self.params  # its value is a launch argument
-            operation = primitive_operation(self.primitive, params, self.inputs, self.shape, self.dtype)
+            operation = primitive_operation(self.primitive, params, self.inputs, (self.shape, self.dtype))
             self.operation = operation
         return operation
 
@@ -280,6 +280,13 @@ def apply_operation(operation: Operation, inputs: tuple[Node, ...], params: tupl
     node.shape, node.dtype, node.size = operation.shape, operation.dtype, operation.size
     node.operation = operation
     node.link(None, operation.extent, not intrinsics.is_tracked(operation))
+    return node
+
+
+def apply_primitive(primitive: Primitive, inputs: tuple[Node, ...], params: tuple[Any, ...]) -> Node:
+    node = apply_operation(primitive_operation(primitive, params, inputs, None), inputs, params)
+    if node.largest > _ALWAYS_FITS:
+        node._check_fits()
     return node
 
 

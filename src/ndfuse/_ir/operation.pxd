@@ -14,9 +14,10 @@ cdef class Operation:
     cdef public object stepping
 
 cpdef extent_of(primitive, tuple inputs, size)
+cdef _leave_to_counting(tuple parts)
 
-@cython.locals(operation=Operation)
-cpdef Operation primitive_operation(primitive, tuple params, tuple inputs, shape, dtype)
+@cython.locals(operation=Operation, parts=list)
+cpdef Operation primitive_operation(primitive, tuple params, tuple inputs, spec)
 
 @cython.locals(operation=Operation)
 cpdef Operation call_operation(tuple numbers, tuple steps, tuple params)

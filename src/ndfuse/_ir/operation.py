@@ -82,11 +82,17 @@ def _leave_to_counting(parts: tuple[Any, ...]) -> None:
 
 
 def primitive_operation(
-    primitive: Primitive, params: tuple[Any, ...], inputs: tuple[Any, ...], shape: Shape, dtype: DType
+    primitive: Primitive, params: tuple[Any, ...], inputs: tuple[Any, ...], spec: tuple[Shape, DType] | None
 ) -> Operation:
-    key = (primitive, params, shape, dtype, *[x.shape for x in inputs], *[x.dtype for x in inputs])
+    """Without the result's `spec` the primitive's rule finds it, but only for an operation that is new."""
+    parts: list[Any] = [primitive, params, None if inputs else spec]
+    for x in inputs:
+        parts.append(x.shape)
+        parts.append(x.dtype)
+    key = tuple(parts)
     operation: Operation | None = _KNOWN.get(key)
     if operation is None:
+        shape, dtype = spec or primitive.infer(inputs, params)
         operation = Operation(primitive, params, shape, dtype, extent_of(primitive, inputs, prod(shape)))
         if isinstance(primitive, Library):  # fusing saves none of it
             operation.work = min(operation.work, float(operation.size))

@@ -17,7 +17,7 @@ cdef class Script:
     cdef list lines
     cdef readonly list results
 
-    @cython.locals(line=_Line, operation=Operation, inputs=tuple, own=tuple, node=Node)
+    @cython.locals(line=_Line, operation=Operation, inputs=tuple, own=tuple, node=Node, k=Py_ssize_t)
     cpdef run(self, list variables, tuple numbers, bint is_recorded)
 
 @cython.locals(node=Node, found=set, waiting=list)

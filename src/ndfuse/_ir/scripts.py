@@ -54,7 +54,8 @@ class Script:
 
     def run(self, variables: list[Node], numbers: tuple[Any, ...], is_recorded: bool) -> None:
         """Add the lines' results to the given nodes. Unless it `is_recorded`, no transform is told of them."""
-        numbers += self.constants
+        if self.constants:
+            numbers += self.constants
         for line in self.lines:
             operation = line.operation
             inputs = intrinsics.untracked(tuple([variables[k] for k in line.places]))  # nodes make no cycles

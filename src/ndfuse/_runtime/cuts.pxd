@@ -1,5 +1,6 @@
 cimport cython
 from ndfuse._core.mode cimport Mode
+from ndfuse._ir.bind cimport is_conditional
 from ndfuse._ir.node cimport Node
 from ndfuse._core.memo cimport Memo
 from ndfuse._ir.pending cimport Pending
@@ -14,6 +15,7 @@ cdef long long ABSTRACT, FIRST_TRY, MAX_DEPTH
 cdef Py_ssize_t _MATCH
 
 cpdef advance(Node node, Mode mode)
+cdef bint _is_small(Node node, Mode mode) except -1
 
 @cython.locals(pending=Pending, known=tuple, rest=list)
 cdef _cut(Node newest, bint only_repeats)

@@ -15,6 +15,11 @@ cdef class _ThinSum:
     cdef readonly object shape
     cdef Py_ssize_t rows
 
+    cdef Node total(self, bint is_turned)
+
+    @cython.locals(kept=Node, x=Node, parts=list)
+    cdef Node _stacked(self, Py_ssize_t side)
+
 @cython.final
 cdef class _SmallReads:
     cdef list amounts, offsets
@@ -40,6 +45,8 @@ cdef class Derivatives:
     @cython.locals(k=Py_ssize_t)
     cpdef add(self, values, amounts)
     cdef add_to(self, Node x, Node amount)
+
+    @cython.locals(base=Node, total=Node)
     cpdef bint add_small_read(self, primitive, tuple inputs, layout, Node amount) except -1
 
     @cython.locals(reads=_SmallReads)
@@ -56,5 +63,7 @@ cdef class Derivatives:
     @cython.locals(products=_ThinSum, groups=dict)
     cdef _join(self, Node x, view, shape, Py_ssize_t rows, list factors)
     cdef _add_products(self, Node x, view, _ThinSum products)
-    cpdef drop(self, values)
+    cpdef drop(self, Node x)
+
+    @cython.locals(kept=Node, x=Node)
     cpdef pace(self, kind, Node result, Py_ssize_t length)

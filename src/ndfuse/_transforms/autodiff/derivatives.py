@@ -77,9 +77,13 @@ class _SmallReads:
         self.offsets: list[int] = []
         self.amounts: list[Node] = []  # keepers
 
-    def added_to(self, total: Node) -> Node:
+    def added_to(self, total: Node | None, base: Node) -> Node:
         (shape, strides, _), count = self.layout, len(self.offsets)
         amounts = [kept.inputs[0] for kept in self.amounts]
+        if total is None:
+            if count == 1:  # this fuses, where a scatter would have to be stored
+                return sum_into_base(amounts[0], self.layout, base.shape)
+            total = nodes.full(base.shape, 0, base.dtype)
         if not shape:
             amounts = [nodes.reshape(x, (1,)) for x in amounts]
         offsets = leaf(np.array(self.offsets, dtypes.INT64).reshape((count,) + (1,) * len(shape)).copy())
@@ -134,23 +138,21 @@ class Derivatives:
 
     def add_small_read(self, primitive: Primitive, inputs: tuple[Node, ...], layout: Any, amount: Node) -> bool:
         """Add in place, if a view or gather is small. A loop over `x[i]` would else add a whole array each turn."""
-        total = self._so_far(inputs[0])
-        if total is None or not is_small_read(amount, total):
+        base = inputs[0]
+        if not is_small_read(amount, base):
             return False
-        if (
-            primitive is VIEW
-            and self._is_dynamic
-            and total.device is CPU
-            and self._joins_reads(inputs[0], layout, amount)
-        ):
+        if primitive is VIEW and self._is_dynamic and base.device is CPU and self._joins_reads(base, layout, amount):
             return True
+        total = self._so_far(base)
+        if total is None:
+            return False
         if primitive is VIEW and not layout.may_overlap:
             total = nodes.update(total, nodes.view(total, layout) + amount, layout)
         elif primitive is GATHER and total.dtype not in dtypes.HALF:
             total = nodes.scatter(total, amount, inputs[1], layout, ADD)
         else:
             return False
-        self._keepers[inputs[0]] = keeper((total,))
+        self._keepers[base] = keeper((total,))
         return True
 
     def _joins_reads(self, base: Node, layout: Layout, amount: Node) -> bool:
@@ -159,9 +161,9 @@ class Derivatives:
         reads = self._reads.get(base)
         if reads is None:
             reads = self._reads[base] = _SmallReads(layout)
-        elif reads.layout[:2] != layout[:2]:
+        elif reads.layout[0] != layout[0] or reads.layout[1] != layout[1]:
             return False
-        reads.offsets.append(layout.offset)
+        reads.offsets.append(layout[2])
         reads.amounts.append(keeper((amount,)))
         self._fresh.append(reads.amounts[-1])
         if len(reads.offsets) >= _MAX_THIN_ROWS:
@@ -170,7 +172,7 @@ class Derivatives:
 
     def _add_reads(self, base: Node) -> None:
         reads = self._reads.pop(base)
-        self._keepers[base] = keeper((reads.added_to(self._keepers[base].inputs[0]),))
+        self._keepers[base] = keeper((reads.added_to(self._so_far(base), base),))
 
     def add_thin(self, x: Node, product: ThinProduct, left: Node, right: Node) -> None:
         """A factor of a single matrix may have any shape that reshapes to its rows."""
@@ -208,9 +210,8 @@ class Derivatives:
         total = products.total(view is not None and view.strides[-2] == 1 < view.strides[-1])
         self.add_to(x, total if view is None else sum_into_base(total, view, x.shape))
 
-    def drop(self, values: Sequence[Node]) -> None:
-        for x in values:
-            self._keepers.pop(x, None)
+    def drop(self, x: Node) -> None:
+        self._keepers.pop(x, None)
 
     def pace(self, kind: object, result: Node, length: int) -> None:
         """Evaluate now and then, where the function itself was evaluated. The stretches of a loop then share a plan."""

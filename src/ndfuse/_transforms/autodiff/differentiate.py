@@ -14,7 +14,7 @@ from ndfuse._core.mode import current_mode, set_mode
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind, placeholder
 from ndfuse._ir.node import Node, apply_operation
-from ndfuse._ir.operation import CALL, Operation
+from ndfuse._ir.operation import Operation
 from ndfuse._ir.primitive import Elementwise, Primitive
 from ndfuse._ir.primitives.contraction import MATMUL
 from ndfuse._ir.primitives.indirect import GATHER
@@ -30,7 +30,6 @@ Tangent = Node | None  # None is zero
 
 _INEXACT = frozenset(dtypes.FLOATING + dtypes.COMPLEX)
 _CONSTANT = object()  # in place of the derivative of a call that has none
-_new_equation = tuple.__new__
 
 
 class Tape(Recorder):
@@ -46,7 +45,7 @@ class Tape(Recorder):
         super().__init__()
         self.arguments: list[Node] = []
         self.active: set[Node] = set()
-        self.equations: list[Equation] = []
+        self.equations: list[Any] = []
         for x in primals:
             self.add_argument(x)
 
@@ -111,7 +110,8 @@ class Tape(Recorder):
             given = [known.get(x) for x in equation.inputs]
             if any(given):
                 known.add(equation.outputs, _push(equation, given))
-                known.drop(last_read)
+                for x in last_read:
+                    known.drop(x)
                 if paced:
                     known.pace(equation.primitive, equation.outputs[0], 1)
         return [known.get(x) for x in outputs]
@@ -133,40 +133,55 @@ class Tape(Recorder):
     def pulled_back(self, outputs: Sequence[Node], cotangents: Sequence[Tangent], paced: bool) -> Derivatives:
         mode = current_mode()
         recalls, is_seen = may_recall(mode), bool(mode.recorders)
-        known, active = Derivatives(self.active, recalls), self.active
+        known = Derivatives(self.active, recalls)
         known.add(outputs, cotangents)
-        for equation in reversed(self.equations):
-            if equation[0] is CALL:
-                _step_back_call(equation, known, paced, is_seen)
-            else:
-                _step_back(equation, known, active, paced, recalls, is_seen)
+        _step_back_through(self.equations, known, self.active, paced, recalls, is_seen)
         return known
 
 
+class _CallEquation:
+    """A remembered call on a tape. `saved` are the values that its derivative reads."""
+
+    __slots__ = ("derivative", "inputs", "numbers", "result", "saved")
+
+    def __init__(
+        self, derivative: CallDerivative, inputs: tuple[Node, ...], numbers: tuple[Any, ...], variables: list[Node]
+    ) -> None:
+        self.derivative, self.inputs, self.numbers = derivative, inputs, numbers
+        self.saved: list[Node] = intrinsics.untracked([variables[k] for k in self.derivative.forward.results])
+        self.result: Node = self.saved.pop(0)
+
+    def step_back(self, known: Derivatives, paced: bool, is_seen: bool) -> None:
+        cotangent = known.get(self.result)
+        if cotangent is not None:
+            if paced:
+                known.pace(self.derivative, self.result, self.derivative.length)
+            self.derivative.pullback.apply(self.inputs, [*self.saved, cotangent], self.numbers, known, is_seen)
+            known.drop(self.result)
+
+
 def _record_call(tape: Tape, operation: Operation, inputs: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node | None:
-    """The parameters of a call's equation are its derivative, its numbers, and the values that the derivative reads."""
     active = tape.active
-    if active.isdisjoint(inputs):
+    wanted = tuple([x in active for x in inputs])
+    if True not in wanted:
         return apply_operation(operation, inputs, numbers)
     if not tape.takes_calls or tape.thread != intrinsics.thread_id():
         return None
-    key = tuple([operation.number] + [x in active for x in inputs] + [id(current_mode().device)])
+    key = operation.number, wanted, id(current_mode().device)
     known = LEARNT.get(key)
     if known is None:
-        known = rehearsed(_learn_call, operation, inputs, key[1:-1]) or NEVER
+        known = rehearsed(_learn_call, operation, inputs, wanted) or NEVER
         LEARNT.put(key, known)
     if type(known) is not CallDerivative:
         return apply_operation(operation, inputs, numbers) if known is _CONSTANT else None
     derivative, variables = known, list(inputs)
     derivative.forward.run(variables, numbers, False)
-    saved = [variables[k] for k in derivative.forward.results]
-    result = saved.pop(0)
-    tape.keep(saved)
-    active.add(result)
-    params = intrinsics.untracked((derivative, numbers, intrinsics.untracked(saved)))
-    equation = _new_equation(Equation, (CALL, inputs, params, intrinsics.untracked((result,)), False))
-    tape.equations.append(intrinsics.untracked(equation))
-    return result
+    equation = _CallEquation(derivative, inputs, numbers, variables)
+    if equation.saved:
+        tape.keep(equation.saved)
+    active.add(equation.result)
+    tape.equations.append(equation)
+    return equation.result
 
 
 def _learn_call(watcher: Watcher, operation: Operation, inputs: tuple[Node, ...], wanted: tuple[Any, ...]) -> Any:
@@ -189,14 +204,15 @@ def _learn_call(watcher: Watcher, operation: Operation, inputs: tuple[Node, ...]
     return CallDerivative(given, numbers, result, cotangent, [known.get(x) for x in given], thin, watcher.equations)
 
 
-def _step_back_call(equation: Equation, known: Derivatives, paced: bool, is_seen: bool) -> None:
-    _, inputs, params, outputs, _ = equation[:]  # a plain tuple unpacks sooner
-    derivative, cotangent = params[0], known.get(outputs[0])
-    if cotangent is not None:
-        if paced:
-            known.pace(derivative, outputs[0], derivative.length)
-        derivative.pullback.apply(inputs, [*params[2], cotangent], params[1], known, is_seen)
-        known.drop(outputs)
+def _step_back_through(
+    equations: list[Any], known: Derivatives, active: set[Node], paced: bool, recalls: bool, is_seen: bool
+) -> None:
+    for equation in reversed(equations):
+        if type(equation) is _CallEquation:
+            call = equation
+            call.step_back(known, paced, is_seen)
+        else:
+            _step_back(equation, known, active, paced, recalls, is_seen)
 
 
 def _step_back(
@@ -223,7 +239,8 @@ def _step_back(
                 known.add(inputs, _pull(equation, given, wanted))
             else:
                 pullback.apply(inputs, [*inputs, *outputs, *[x for x in given if x is not None]], (), known, is_seen)
-    known.drop(outputs)
+    for x in outputs:
+        known.drop(x)
 
 
 def _defer_thin(inputs: tuple[Node, ...], cotangent: Node, wanted: list[bool], known: Derivatives) -> None:

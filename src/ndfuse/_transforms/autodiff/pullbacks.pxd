@@ -13,7 +13,7 @@ cdef class Pullback:
     cdef list operands, thin
     cdef bint is_replayable
 
-    @cython.locals(places=list, done=Py_ssize_t)
+    @cython.locals(places=list, done=Py_ssize_t, k=Py_ssize_t)
     cdef apply(self, tuple inputs, list given, tuple numbers, Derivatives known, bint is_seen)
 
 @cython.final

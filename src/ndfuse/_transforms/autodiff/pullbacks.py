@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ndfuse._array.recipes import Watcher, rehearsed
+from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import TraceError
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import current_mode
@@ -116,7 +117,7 @@ def recall_pullback(
         key.append(cotangent is None)
     operation = result.operation
     if several or operation is None or result.primitive is not primitive:
-        operation = primitive_operation(primitive, params, inputs, result.shape, result.dtype)
+        operation = primitive_operation(primitive, params, inputs, ((), BOOL) if several else None)
     name = operation.number, id(current_mode().device), *key
     known = LEARNT.get(name) or 0
     if type(known) is int:
