@@ -321,7 +321,7 @@ class Gated(Remembered):
         return None if result is None else stored_in(out, result)
 
     def _is_passing(self, a: Any, b: Any, size: float, mode: Mode) -> bool:
-        if self.result_size is not None:
+        if self.result_size is not None or not mode.eager_below:
             return False
         return is_passing((a, b), _broadcast_size(a, b) if min(operand_size(a), operand_size(b)) > 1 else size, mode)
 

@@ -17,6 +17,7 @@ from ndfuse._core.layout import Layout, contiguous, memory_order
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._core.shapes import Shape
+from ndfuse._core.varying import typical
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitives.sources import CONSTANT
 from ndfuse._runtime.backends import accelerator_for
@@ -74,7 +75,7 @@ class Form:
         self.device = device
         self.number: int = _next_number() & 0xFFFFF  # a hash, which compiled code can mix without calls
         self.shape, self.dtype, self.writeable = view.layout.shape, view.dtype, view.writeable
-        self.size = float(view.layout.size)
+        self.size = float(typical(view.layout.size))
         self.is_whole = view.dtype is base_dtype and view.layout == contiguous(base_shape)
         steps = [abs(stride) for n, stride in zip(*view.layout[:2], strict=True) if n > 1]
         self.is_in_c_order = steps == sorted(steps, reverse=True)
@@ -180,7 +181,7 @@ def new_array(kind: type, cell: Cell, view: View, form: Form | None, mode: Mode)
     x = intrinsics.allocate(kind)
     x._value, x._cell = None, cell
     x._stamp, x._view = STALE, view
-    x._form, x._size = form, (float(view.layout.size) if form is None else form.size) or _EMPTY
+    x._form, x._size = form, (float(typical(view.layout.size)) if form is None else form.size) or _EMPTY
     if mode.scope is not None:
         mode.scope.enrol(x)
     return x
@@ -248,7 +249,7 @@ def set_view(x: ArrayState, view: View) -> None:
 
 def take_view(x: ArrayState, view: View) -> None:
     x._view, x._form = view, None
-    x._size = (float(view.layout.size) or _EMPTY) if type(x) in OUR_CLASSES else FOREIGN
+    x._size = (float(typical(view.layout.size)) or _EMPTY) if type(x) in OUR_CLASSES else FOREIGN
     x._value, x._stamp = None, STALE
 
 

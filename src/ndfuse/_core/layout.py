@@ -11,6 +11,7 @@ import numpy as np
 
 from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.shapes import Shape
+from ndfuse._core.varying import varies
 
 # For each axis of the base: the coordinate of the view's first element, and (view axis, step) pairs.
 AxisMap: TypeAlias = tuple[tuple[int, tuple[tuple[int, int], ...]], ...]
@@ -61,8 +62,13 @@ class Layout(NamedTuple):
         return Layout(shape, (0,) * (len(shape) - len(strides)) + tuple(strides), self.offset)
 
     def sliced(self, axis: int, part: slice) -> Layout:
-        picks = range(*part.indices(self.shape[axis]))
         shape, strides = list(self.shape), list(self.strides)
+        if part.step is None and (varies(shape[axis]) or varies(part.stop)):  # `indices` would pin the length
+            start, stop = part.start or 0, shape[axis] if part.stop is None else part.stop
+            if 0 <= start < stop <= shape[axis]:
+                shape[axis] = stop - start
+                return Layout(tuple(shape), self.strides, self.offset + start * strides[axis])
+        picks = range(*part.indices(self.shape[axis]))
         shape[axis] = len(picks)
         strides[axis] *= picks.step if len(picks) > 1 else 1
         return Layout(tuple(shape), tuple(strides), self.offset + (picks.start * self.strides[axis] if picks else 0))

@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 from ndfuse._core.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from ndfuse._core.varying import varies
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -19,7 +20,7 @@ _INT = frozenset({int})
 
 def as_integer(value: Any, call: str, what: str) -> int:
     try:
-        return operator.index(value)
+        return value if varies(value) else operator.index(value)
     except TypeError:
         raise DTypeError(f"{call}: {what} must be an integer, not {value!r}") from None
 
