@@ -13,9 +13,12 @@ from oracle import assert_same
 
 import ndfuse as nf
 from ndfuse._array.tape import SIGHTINGS
+from ndfuse._core.mode import recording_all
 from ndfuse._ir.bind import placeholder
+from ndfuse._ir.generalizing import MEMBERS
 from ndfuse._ir.recorder import Recorder
 from ndfuse._ir.threads import joinable
+from ndfuse._numpy.calls.gated import gated
 
 CALLS = SIGHTINGS + 2
 SIDE = 6
@@ -90,6 +93,78 @@ def test_hot_call_of_every_function_is_as_the_cold_one(name):
         assert hot == cold
         for pair in zip(got, want, strict=True):
             np.testing.assert_allclose(*pair, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", shared_names())
+@pytest.mark.cpu_only
+def test_every_function_at_a_new_length_is_as_its_python(name):
+    """The first sides make a pattern, and the last two are a shorter and a longer one."""
+    function = in_library(nf, name)
+    for call in calls_of(name):
+        with heated(np.inf, eager_below=EVERYTHING), recording_all():
+            for side in range(10, 12 + 2 * MEMBERS, 2):
+                outcome(partial(with_operands, call, function, side, transposed_view))
+            for side in 8, 36:
+                made = partial(with_operands, call, function, side, transposed_view)
+                with joinable(Recorder()):
+                    want = outcome(made)
+                got = outcome(made)
+                assert got[0] == want[0]
+                assert bits(got[1]) == bits(want[1])
+
+
+def counted(function):
+    """The function at the gate, and a list that grows whenever its Python runs."""
+    runs = []
+    return gated()(lambda x, n: runs.append(None) or function(x, n)), runs
+
+
+def joined_and_cut(x, n):
+    return nf.concatenate([x, x[3:]], 0)[:n].sum(1) * 2
+
+
+def by_length(x, n):
+    return x + 1 if len(x.shape) == 2 and x.shape[0] == 17 else x * 2 if x.shape[0] > 40 else -x
+
+
+@pytest.mark.parametrize(
+    ("function", "is_general"),
+    [
+        (joined_and_cut, True),
+        (by_length, True),
+        (lambda x, n: x.reshape(n, -1) + 1, True),
+        (lambda x, n: x.mean(0) + x.var(0, ddof=1), True),
+        (lambda x, n: x / x.shape[0], False),
+        (lambda x, n: x * (1 / n), False),
+        (lambda x, n: x * (0.5 * n), False),
+        (lambda x, n: x + 1 if type(n) is int else x + 2, False),
+    ],
+)
+def test_a_pattern_serves_only_the_lengths_that_take_its_way(rng, function, is_general):
+    remembered, runs = counted(function)
+
+    def runs_for(lengths):
+        runs.clear()
+        for n in lengths:
+            x = nf.asarray(rng.random((n, 12)))
+            assert_same(remembered(x, n), np.asarray(function(x, n)))
+        return len(runs)
+
+    with heated(np.inf, eager_below=EVERYTHING), recording_all():
+        runs_for(range(20, 22 + MEMBERS))
+        assert (runs_for([9, 13, 31, 39]) == 0) is is_general
+        runs_for([1, 2, 3, 4, 5, 12, 17, 40, 41, 100])
+
+
+def test_a_pattern_leaves_errors_to_the_function():
+    for n in range(20, 22 + MEMBERS):
+        nf.ones((n, 8)) @ nf.ones((8, n)), nf.ones(n) + nf.ones(n), nf.ones(2 * n).reshape(n, 2)
+    with pytest.raises(MemoryError):
+        nf.ones((1 << 24, 8)) @ nf.ones((8, 1 << 24))
+    with pytest.raises(ValueError, match="broadcast"):
+        nf.ones(50) + nf.ones(51)
+    with pytest.raises(ValueError, match="reshape"):
+        nf.ones(101).reshape(50, 2)
 
 
 def assigned(x, value):

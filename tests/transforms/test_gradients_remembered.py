@@ -115,6 +115,34 @@ def test_a_long_loop_runs_few_rules(small_work_in_numpy, rng, monkeypatch):
     assert 0 < len(calls) < 100
 
 
+def attention_block(xp, functional, weights, x):
+    heads = (functional.layer_norm(x, (WIDTH,)) @ weights[0]).reshape(2, -1, 3, 2, WIDTH // 2)
+    q, k, v = (heads[:, :, part].swapaxes(1, 2) for part in range(3))
+    k, v = xp.concatenate([k, q], 2), xp.concatenate([v, q], 2)
+    mixed = functional.scaled_dot_product_attention(q, k, v).swapaxes(1, 2).reshape(x.shape)
+    return (functional.relu(x + functional.gelu(mixed @ weights[1])) ** 2).mean()
+
+
+def test_derivatives_for_new_lengths_run_no_rules(small_work_in_numpy, rng, monkeypatch):
+    rules, calls = differentiate._pull, []
+    monkeypatch.setattr(differentiate, "_pull", lambda *given: calls.append(None) or rules(*given))
+    weights = drawn(rng, (WIDTH, 3 * WIDTH), (WIDTH, WIDTH))
+
+    def rules_for(lengths):
+        calls.clear()
+        for n in lengths:
+            arguments = [*weights, *drawn(rng, (2, n, WIDTH))]
+            tensors = [torch.tensor(x, requires_grad=True) for x in arguments]
+            want = torch.autograd.grad(attention_block(torch, torch.nn.functional, tensors, tensors[2]), tensors)
+            gradient = nf.grad(lambda w: attention_block(nf, nf.nn.functional, w, w[2]))
+            assert_all_close(gradient([nf.asarray(x) for x in arguments]), want)
+        return len(calls)
+
+    assert rules_for([33, 34, 35, 37, 39, 40, 41, 42]) > 100
+    assert rules_for([36, 43, 45]) < 10
+    rules_for([1, 2, 5, 6, WIDTH // 2, WIDTH])
+
+
 def test_a_write_to_the_base_leaves_a_product_of_its_row_alone(any_mode, rng):
     rows, matrix = drawn(rng, (8, WIDTH), (WIDTH, 2000))
     ours, weight = nf.asarray(rows), nf.asarray(matrix)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
+from itertools import pairwise
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -18,7 +19,9 @@ from ndfuse._core.errors import REFUSALS
 from ndfuse._core.layout import contiguous
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import DEFAULT_MODE, Mode, current_mode, set_mode
+from ndfuse._core.varying import by_attributes, varies
 from ndfuse._ir.bind import placeholder
+from ndfuse._ir.generalizing import MAKERS
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import Operation, primitive_operation
 from ndfuse._ir.primitives import movement
@@ -70,7 +73,7 @@ class Recipe:
         self.numbers: tuple[Any, ...] = ()
         self.slots: list[tuple[int, int, tuple[int, int, type] | None]] = []
         self.stored: list[int] = []
-        self.variants: dict[tuple[int, ...], Recipe | None] = {}
+        self.variants: dict[tuple[int, ...], Recipe | None] | None = None
         self.owner: Any = None  # a dead reference, if the result is a view of a new array that nobody holds
 
     def follow(self, operands: tuple[Any, ...], mode: Mode) -> Any:
@@ -153,6 +156,10 @@ class Recipe:
             x._value, x._stamp = None, STALE
             x._cell.hold(node)
         return node
+
+
+MAKERS[Recipe] = MAKERS[Outcome] = by_attributes
+MAKERS[Form] = lambda x: (known_form, (x.kind, x.view, x.base_shape, x.base_dtype, x.device))
 
 
 def _plain_node(x: ArrayState) -> Node | None:
@@ -264,28 +271,52 @@ def is_launch_argument(number: Any, dtype: DType) -> bool:
     return (dtype is FLOAT64 or dtype is FLOAT32) if type(number) is float else dtype.kind in "biuf"
 
 
-def _stand_in(operand: Any, dtype: DType | None) -> Any:
+def _stand_in(form: Form, dtype: DType | None) -> Any:
     """A placeholder for an array, or for a number that becomes a launch argument of this dtype."""
-    if dtype is None:
-        form = operand._form
-    else:
+    if dtype is not None:
         form = Form(CLASS_FOR[dtype.type], View(contiguous(()), dtype, True), (), dtype, current_mode().device)
     cell = cell_holding(placeholder(form.base_shape, form.base_dtype))
     return new_array(form.kind, cell, form.view, None, current_mode())
 
 
-def learn(
-    function: Callable[[Iterator[Any]], Any],
-    operands: Sequence[Any],
-    dtypes: Sequence[DType | None],
-    writes: bool,
-    work: Sequence[int] = (),
-) -> Recipe | None:
-    """The recipe of a function of these operands, if it is pure, or only `writes` to the first of them.
+class Call:
+    """A function with its `operands`, which are the arrays among some arguments, or with no `args`, all that it takes.
 
-    Operands that are numbers have a dtype, and arrays have None. `work` has the places of pending elementwise work.
+    It is pure, or only `writes` to the first. Operands that are numbers have one of the `dtypes`, and arrays have None.
     """
-    return rehearsed(_learn, function, operands, dtypes, writes, work)
+
+    __slots__ = ("args", "dtypes", "function", "kwargs", "operands", "writes")
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...] | None,
+        kwargs: dict[str, Any] | None,
+        operands: Sequence[Any],
+        dtypes: Sequence[DType | None] | None,
+        writes: bool,
+    ) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs or {}
+        self.operands, self.dtypes, self.writes = operands, dtypes or [None] * len(operands), writes
+
+    def learn(self, key: tuple[Any, ...], work: Sequence[int] = ()) -> Recipe | None:
+        """The recipe for the forms and integers in a key. `work` has the places of pending elementwise work."""
+        return rehearsed(_learn, self, key, work)
+
+    def on(self, stand_ins: Iterator[Any], key: tuple[Any, ...]) -> Any:
+        if self.args is None:
+            return self.function(*stand_ins)
+        integers = iter([x for kind, x in pairwise(key) if kind is int and (type(x) is int or varies(x))])
+        args = _replaced(self.args, stand_ins, integers)
+        return self.function(*args, **{name: _replaced(x, stand_ins, integers) for name, x in self.kwargs.items()})
+
+
+def _replaced(value: Any, stand_ins: Iterator[Any], integers: Iterator[int]) -> Any:
+    if type(value) is tuple or type(value) is list:
+        return type(value)([_replaced(item, stand_ins, integers) for item in value])
+    if type(value) is int:
+        return next(integers)
+    return next(stand_ins) if type(value) in OUR_CLASSES and value._size != 0 else value
 
 
 def rehearsed(learner: Callable[..., T], *arguments: Any) -> T | None:
@@ -299,22 +330,17 @@ def rehearsed(learner: Callable[..., T], *arguments: Any) -> T | None:
     return None if watcher.has_read else learnt
 
 
-def _learn(
-    watcher: Watcher,
-    function: Callable[[Iterator[Any]], Any],
-    operands: Sequence[Any],
-    dtypes: Sequence[DType | None],
-    writes: bool,
-    work: Sequence[int],
-) -> Recipe | None:
+def _learn(watcher: Watcher, call: Call, key: tuple[Any, ...], work: Sequence[int]) -> Recipe | None:
+    operands, dtypes, writes = call.operands, call.dtypes, call.writes
     device, *others = {x._form.device for x, dtype in zip(operands, dtypes, strict=True) if dtype is None}
     if others:
         return None
     set_mode(current_mode().replace(device=device))  # a call runs where its arrays are
-    stand_ins = [_stand_in(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+    forms = [x for x in key if type(x) is Form]
+    stand_ins = [_stand_in(form, dtype) for form, dtype in zip(forms, dtypes, strict=False)]
     watcher.work = [stand_ins[k]._cell.node for k in work]
     before = [(x._view, x._cell, x._cell.node) for x in stand_ins]
-    result = function(iter(stand_ins))
+    result = call.on(iter(stand_ins), key)
     if any(x._view is not view or x._cell is not cell for x, (view, cell, _) in zip(stand_ins, before, strict=True)):
         return None
     result, given = stand_ins[0] if writes else result, [x[2] for x in before]

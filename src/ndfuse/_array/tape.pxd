@@ -8,7 +8,6 @@ from ndfuse._ir.bind cimport has_joined_all
 
 cdef Memo _CALLS
 cdef NumberMemo _PAIRS
-cdef double MAX_REPEATS
 cdef dict _NUMBER_FORMS
 cdef set OUR_CLASSES
 cdef dict JOINABLE
@@ -23,24 +22,22 @@ cdef class Remembered:
     cdef readonly object general, number_dtypes
     cdef public bint gives_arrays, gives_new_arrays, is_refused
     cdef readonly bint writes
-    cdef double price, repeats
 
-    cdef bint is_worth_learning(self, bint is_new) noexcept
-    cdef priced(self, Recipe recipe)
+    cdef _sighted(self, tuple key, call, Py_ssize_t sightings, bint is_hot)
+    cdef _sighted_pair(self, _Pair pair, tuple arguments, tuple operands, bint is_hot)
 
     @cython.locals(work=tuple)
-    cdef Recipe _variant(self, Recipe recipe, operands, args, kwargs)
+    cdef Recipe _variant(self, Recipe recipe, key, operands, args, kwargs)
 
-    @cython.locals(recipe=Recipe, pair=_Pair, key="long long", operands=tuple, is_new=bint, is_due=bint)
+    @cython.locals(recipe=Recipe, pair=_Pair, key="long long", operands=tuple)
     cdef recall_pair(self, a, b, Mode mode, bint is_hot)
 
-    @cython.locals(recipe=Recipe, key=tuple, operands=list, parts=list, is_due=bint)
+    @cython.locals(recipe=Recipe, key=tuple, operands=list, parts=list)
     cdef recall(self, tuple args, dict kwargs, Mode mode, bint is_hot)
 
 @cython.locals(form=Form, x=ArrayState, k=Py_ssize_t, number=Py_ssize_t, has_copies=bint)
 cdef bint _detach_all(list parts, list operands, Mode mode) except -1
 cpdef bint may_recall(Mode mode) except -1
-cdef bint _is_due(tuple key, sightings, bint is_hot) except -1
 
 @cython.locals(x=ArrayState)
 cdef Form _operand_form(value)

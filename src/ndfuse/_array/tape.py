@@ -6,7 +6,7 @@ The numbers of an elementwise call are data, so its key has only their types.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from types import EllipsisType, NoneType
 from typing import Any
@@ -14,19 +14,19 @@ from typing import Any
 import numpy as np
 
 from ndfuse._array import typecheck
-from ndfuse._array.recipes import Recipe, detached, is_launch_argument, learn
+from ndfuse._array.recipes import Call, Recipe, detached, is_launch_argument
 from ndfuse._array.state import OUR_CLASSES, ArrayState, Form, View, form_of, strong_value
 from ndfuse._core import dtypes
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import FLOAT64, DType
 from ndfuse._core.layout import contiguous
 from ndfuse._core.memo import Memo, NumberMemo
-from ndfuse._core.mode import Mode
+from ndfuse._core.mode import Mode, current_mode
 from ndfuse._ir.bind import has_joined_all
+from ndfuse._ir.generalizing import fitted
 from ndfuse._ir.threads import JOINABLE
 
 SIGHTINGS = 3  # before a call is learnt, which costs about as much as making it that many times
-MAX_REPEATS = 8.0  # that a function has in hand
 MAX_ITEMS = 64  # of a list or tuple among the arguments
 
 
@@ -63,15 +63,9 @@ class Remembered:
     """A `general` function that is pure, or else `writes` only to its first argument.
 
     `number_dtypes` gives the dtypes that an elementwise function casts its operands to, if its numbers are data.
-
-    The layers of a network each repeat a call whose lengths may never come again. So a function whose `repeats` have
-    lately covered the `price` of learning, which is counted in calls, is learnt at the first sighting.
     """
 
-    __slots__ = (
-        "general", "gives_arrays", "gives_new_arrays", "is_refused", "number", "number_dtypes", "price", "repeats",
-        "writes",
-    )  # fmt: skip
+    __slots__ = ("general", "gives_arrays", "gives_new_arrays", "is_refused", "number", "number_dtypes", "writes")
 
     def __init__(
         self,
@@ -84,26 +78,20 @@ class Remembered:
         self.gives_arrays = True  # a function that has given none may be meant for its effects, and is not tried
         self.gives_new_arrays = False  # and no views, as far as is known
         self.is_refused = False  # whether the last call that was to be learnt did more than apply primitives
-        self.repeats, self.price = 0.0, MAX_REPEATS
 
-    def is_worth_learning(self, is_new: bool) -> bool:
-        """Count a sighting, and say whether a new call will probably be made often enough."""
-        if not is_new:
-            self.repeats = min(self.repeats + 1, MAX_REPEATS)
-            return False
-        is_covered = self.repeats >= self.price + 2
-        self.repeats = max(self.repeats - self.price, 0.0)
-        return is_covered
+    def _sighted(self, key: tuple[Any, ...], call: Call, sightings: int, is_hot: bool) -> Any:
+        """What is known of a call that had no recipe, after one more sighting.
 
-    def priced(self, recipe: Recipe | None) -> Any:
-        """Learning costs 60 µs and 5 for each step more than the function's Python, which takes 15 and 15."""
-        self.is_refused = recipe is None
+        A gradient's tape keeps other values for a remembered call than for its steps. So under one every call is learnt
+        at once, or the first few gradients would each need a plan of their own.
+        """
+        recipe = None if sightings or is_hot else fitted(key, call.learn)
         if recipe is None:
-            self.price = MAX_REPEATS
-            return _NEVER
-        steps = 0 if recipe.operation is None else recipe.operation.length
-        self.price = (12.0 + steps) / (3.0 + 3 * steps)
-        return recipe
+            if sightings < SIGHTINGS and not is_hot and not current_mode().recorders:
+                return sightings + 1
+            recipe = call.learn(key)
+        self.is_refused = recipe is None
+        return _NEVER if recipe is None else recipe
 
     def recall_pair(self, a: Any, b: Any, mode: Mode, is_hot: bool) -> Any:
         """The result of an elementwise call, or None if it is not known. One that `is_hot` is learnt at once."""
@@ -119,38 +107,34 @@ class Remembered:
         # The key is a number, since a tuple would cost as much as all the rest of the look-up.
         key = (self.number << 40) + (first.number << 20) + second.number
         pair = _PAIRS.get(key)
-        is_new = pair is None or pair.function is not self or pair.first is not first or pair.second is not second
-        is_due = self.is_worth_learning(is_new) or is_hot
-        if is_new:
+        if pair is None or pair.function is not self or pair.first is not first or pair.second is not second:
             pair = _Pair(self, first, second)
             _PAIRS.put(key, pair)
         operands = _operand(a), _operand(b)
         if _operand_form(a) is not first or _operand_form(b) is not second:
             return None  # another thread has evaluated a scalar meanwhile, which is now a number
         if type(pair.known) is int:
-            pair.known += 1
-            if is_due or pair.known > SIGHTINGS:
-                pair.known = self._learn_pair((a,) if b is NO_OPERAND else (a, b), operands)
+            pair.known = self._sighted_pair(pair, (a,) if b is NO_OPERAND else (a, b), operands, is_hot)
         if type(pair.known) is Recipe:
             recipe = pair.known
             if recipe.stored and b is not NO_OPERAND:
-                recipe = self._variant(recipe, operands, None, None)
+                recipe = self._variant(recipe, (first, second), operands, None, None)
             return recipe.follow(operands, mode)
         if pair.known is _BY_VALUE:
             return self.recall((a,) if b is NO_OPERAND else (a, b), None, mode, is_hot)
         return None
 
-    def _variant(self, recipe: Recipe, operands: Sequence[Any], args: Any, kwargs: Any) -> Recipe:
+    def _variant(self, recipe: Recipe, key: Any, operands: Sequence[Any], args: Any, kwargs: Any) -> Recipe:
         """The recipe for the operands that are now pending work. Without one, it is this, which will then decline."""
         work = recipe.not_stored(operands)
         if not work or recipe.slots:
             return recipe
-        if work not in recipe.variants:
-            call = _Call(self.general, args, kwargs)
-            recipe.variants[work] = learn(call, operands, [None] * len(operands), self.writes, work)
-        return recipe.variants[work] or recipe
+        variants = recipe.variants = recipe.variants or {}
+        if work not in variants:
+            variants[work] = Call(self.general, args, kwargs, operands, None, self.writes).learn(key, work)
+        return variants[work] or recipe
 
-    def _learn_pair(self, arguments: tuple[Any, ...], operands: tuple[Any, ...]) -> Any:
+    def _sighted_pair(self, pair: _Pair, arguments: tuple[Any, ...], operands: tuple[Any, ...], is_hot: bool) -> Any:
         kinds: list[DType | None] = []
         for k, x in enumerate(arguments):
             if type(operands[k]) in OUR_CLASSES:
@@ -165,7 +149,8 @@ class Remembered:
             if type(x) is bool or type(x) is complex or not is_launch_argument(operands[k], dtype):
                 return _BY_VALUE
             kinds.append(dtype)
-        return self.priced(learn(_Call(self.general, None, None), operands[: len(kinds)], kinds, self.writes))
+        call = Call(self.general, None, None, operands[: len(kinds)], kinds, self.writes)
+        return self._sighted((self, pair.first, pair.second), call, pair.known, is_hot)
 
     def recall(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, mode: Mode, is_hot: bool) -> Any:
         """`recall_pair`, for any call."""
@@ -184,17 +169,16 @@ class Remembered:
         has_copies = not is_hot and self.gives_new_arrays and _detach_all(parts, operands, mode)
         key = tuple(parts)
         known = _CALLS.get(key)
-        is_due = self.is_worth_learning(known is None) or is_hot
-        if type(known) is not Recipe:
-            if not _is_due(key, known, is_due):
-                return None
-            known = self.priced(learn(_Call(self.general, args, kwargs), operands, [None] * len(operands), self.writes))
+        if known is None or type(known) is int:
+            known = self._sighted(
+                key, Call(self.general, args, kwargs, operands, None, self.writes), known or 0, is_hot
+            )
             _CALLS.put(key, known)
-            if known is _NEVER:
-                return None
+        if type(known) is not Recipe:
+            return None
         recipe = known
         if recipe.stored:
-            recipe = self._variant(recipe, operands, args, kwargs)
+            recipe = self._variant(recipe, key, operands, args, kwargs)
         if is_hot and recipe.owner is not None:  # at once the result would have no `base`
             return None
         if recipe.outcome is not None and mode.is_small(max([x._size for x in operands])):
@@ -233,17 +217,6 @@ def may_recall(mode: Mode) -> bool:
         if not recorder.is_dynamic:
             return False
     return not JOINABLE or has_joined_all(mode)
-
-
-def _is_due(key: tuple[Any, ...], sightings: Any, is_hot: bool) -> bool:
-    """Count a sighting of a call with no recipe, and say whether to learn it now."""
-    if sightings is _NEVER:
-        return False
-    seen = 0 if sightings is None else sightings
-    if is_hot or seen >= SIGHTINGS:
-        return True
-    _CALLS.put(key, seen + 1)
-    return False
 
 
 def _operand_form(value: Any) -> Form | None:
@@ -301,22 +274,3 @@ def _describe(values: Any, parts: list[Any], operands: list[Any]) -> bool:
 def _bits(number: Any) -> bytes:
     """For numbers that `==` misjudges: it takes -0.0 for 0.0, and no NaN for itself."""
     return np.array(number).tobytes()
-
-
-class _Call:
-    """A call as a function of its operands, which take the places of the arrays among the arguments."""
-
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...] | None, kwargs: dict[str, Any] | None):
-        self.function, self.args, self.kwargs = function, args, kwargs or {}
-
-    def __call__(self, operands: Iterator[Any]) -> Any:
-        if self.args is None:
-            return self.function(*operands)
-        args = _replaced(self.args, operands)
-        return self.function(*args, **{name: _replaced(x, operands) for name, x in self.kwargs.items()})
-
-
-def _replaced(value: Any, operands: Iterator[Any]) -> Any:
-    if type(value) is tuple or type(value) is list:
-        return type(value)([_replaced(item, operands) for item in value])
-    return next(operands) if type(value) in OUR_CLASSES and value._size != 0 else value

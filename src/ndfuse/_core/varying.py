@@ -10,15 +10,22 @@ A `Varying` has a value in each of a few samples. Code that may meet one must ke
   go by identity, and a coincidence between sizes decides nothing. Equal numbers are sure to be equal, but nothing may
   rely on `!=` to be right. Use `<`, `>` or `bool` for that.
 - `typical` and all floats leave no guard. They are for choices of speed, which are legal at any size.
+
+Other code keeps no such rules, and so is given the numbers of an `ExactTrace`.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, reduce
+from itertools import compress
 from math import gcd
-from typing import Any
+from numbers import Number
+from typing import Any, TypeAlias, cast
+
+# For a type of object: what gives a function and the arguments from which that makes such an object again.
+Makers: TypeAlias = Mapping[type, Callable[[Any], tuple[Callable[..., Any], Sequence[Any]]]]
 
 _OPERATIONS: dict[str, Callable[[int, int], Any]] = {
     "{} + {}": operator.add,
@@ -99,7 +106,26 @@ class Varying:
 
     def __index__(self) -> int:
         self.trace.decide(f"{self} == {self.values[0]}", True)
+        self.trace.is_pinned = True
         return self.values[0]
+
+
+class _Exact(Varying):
+    __slots__ = ()
+    __hash__ = Varying.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if other is self:
+            return True
+        if not isinstance(other, int | Varying):
+            return isinstance(other, Number) and bool(operator.eq(int(self), other))
+        return self.trace.decide(f"{self} == {other}", self.values[0] == typical(other))
+
+    def __truediv__(self, other: Any) -> Any:
+        return int(self) / other
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / int(self)
 
 
 def _divisor(number: Any) -> Any:
@@ -109,12 +135,12 @@ def _divisor(number: Any) -> Any:
 
 
 def varies(number: object) -> bool:
-    return type(number) is Varying
+    return isinstance(number, Varying)
 
 
 def typical(number: Any) -> int:
     """The number in the program that is being planned. Others that use the plan may have any other."""
-    return number.values[0] if type(number) is Varying else number
+    return number.values[0] if isinstance(number, Varying) else number
 
 
 def is_multiple(number: Any, unit: Any) -> bool:
@@ -139,11 +165,16 @@ def _common_divisor(first: Any, second: Any) -> Any:
 
 
 def _trace_of(first: Any, second: Any) -> Trace | None:
-    return first.trace if type(first) is Varying else second.trace if type(second) is Varying else None
+    return first.trace if isinstance(first, Varying) else second.trace if isinstance(second, Varying) else None
 
 
 class Trace:
-    """`numbers` stand for the samples, which are lists of one length. The first is the one that decides."""
+    """`numbers` stand for the samples, which are lists of one length. The first is the one that decides.
+
+    It `is_pinned` if a number has been used as a plain int, so that the record holds for no other value of that.
+    """
+
+    kind, is_pinned = Varying, False
 
     def __init__(self, samples: Sequence[Sequence[int]]) -> None:
         self._count = len(samples)
@@ -157,7 +188,7 @@ class Trace:
         self.decide(f"numbers == {tuple(self.numbers)}", True)
 
     def values(self, operation: str, first: Any, second: Any) -> tuple[int, ...]:
-        operands = (x.values if type(x) is Varying else (x,) * self._count for x in (first, second))
+        operands = (x.values if isinstance(x, Varying) else (x,) * self._count for x in (first, second))
         return tuple(map(_OPERATIONS[operation], *operands))
 
     def known(self, values: tuple[int, ...]) -> Any:
@@ -188,16 +219,16 @@ class Trace:
         return outcome
 
     def _named(self, expression: str, values: tuple[int, ...]) -> Varying:
-        number = self._by_values[values] = Varying(self, f"n{len(self._by_values)}", values)
+        number = self._by_values[values] = self.kind(self, f"n{len(self._by_values)}", values)
         self._lines[f"{number} = {expression}"] = None
         return number
 
-    def finish(self, results: Sequence[Any], records: tuple[type, ...]) -> Callable[[tuple[int, ...], int], Any]:
+    def finish(self, results: Sequence[Any], makers: Makers) -> Callable[[tuple[int, ...], int], Any]:
         """A function from other numbers and a position to the result that they would give, or None if a guard refuses.
 
-        Varying numbers may be in tuples, in lists, and in the attributes of `records`. All else is shared.
+        Varying numbers may be in tuples, in lists, and in objects whose types have `makers`. All else is shared.
         """
-        builder, lines, done = _Builder(records), ["def replay(numbers, position):", *self._lines], 0
+        builder, lines, done = _Builder(makers), ["def replay(numbers, position):", *self._lines], 0
         for position, name in enumerate(map(builder.name, results)):
             lines += [f"{x} = {expression}" for expression, x in list(builder.expressions.items())[done:]]
             lines.append(f"if position == {position}: return {name}")
@@ -207,14 +238,36 @@ class Trace:
         return builder.constants.pop("replay")  # type: ignore[no-any-return]
 
 
+class ExactTrace(Trace):
+    """`==` is a guard too, and a number that meets anything but an integer is pinned."""
+
+    kind = _Exact
+
+    def apply(self, operation: str, first: Any, second: Any) -> Any:
+        if _are_integers(first, second):
+            return super().apply(operation, first, second)
+        return _OPERATIONS[operation](_pinned(first), _pinned(second))
+
+    def is_less(self, first: Any, second: Any) -> bool:
+        return super().is_less(first, second) if _are_integers(first, second) else _pinned(first) < _pinned(second)
+
+
+def _are_integers(first: Any, second: Any) -> bool:
+    return type(first) in (int, _Exact) and type(second) in (int, _Exact)
+
+
+def _pinned(number: Any) -> Any:
+    return int(number) if varies(number) else number
+
+
 class _Builder:
     """Writes the expressions that make an object again, each once."""
 
-    def __init__(self, records: tuple[type, ...]) -> None:
-        self._records = records
+    def __init__(self, makers: Makers) -> None:
+        self._makers = makers
         self._seen: dict[int, str | None] = {}
         self.expressions: dict[str, str] = {}
-        self.constants: dict[str, Any] = {"gcd": gcd, "new": tuple.__new__, "changed": _changed}
+        self.constants: dict[str, Any] = {"gcd": gcd, "new": tuple.__new__}
 
     def name(self, x: Any) -> str:
         return self._variable(x) or self._constant(x)
@@ -227,9 +280,9 @@ class _Builder:
 
     def _variable(self, x: Any) -> str | None:
         """None for an object in which nothing varies."""
-        if type(x) is Varying:
+        if isinstance(x, Varying):
             return x.name
-        if not isinstance(x, (tuple, list, self._records)):
+        if not isinstance(x, tuple | list) and type(x) not in self._makers:
             return None
         if id(x) not in self._seen:
             expression = self._expression(x)
@@ -237,19 +290,34 @@ class _Builder:
         return self._seen[id(x)]
 
     def _expression(self, x: Any) -> str | None:
-        if isinstance(x, self._records):
-            changes = [f"{key}={name}" for key, value in vars(x).items() if (name := self._variable(value))]
-            return f"changed({self._constant(x)}, {', '.join(changes)})" if changes else None
-        names = list(map(self._variable, x))
+        maker, parts = self._makers[type(x)](x) if type(x) in self._makers else (None, x)
+        names = list(map(self._variable, parts))
         if not any(names):
             return None
-        items = "".join([f"{name or self._constant(item)}," for name, item in zip(names, x, strict=True)])
+        if self._makers.get(type(x)) is by_attributes:
+            changer = _changer(cast(Any, type(x)), _attributes(x), tuple(compress(_attributes(x), names)))
+            return f"{self._constant(changer)}({self._constant(x)}, {', '.join(filter(None, names))})"
+        items = "".join([f"{name or self._constant(item)}," for name, item in zip(names, parts, strict=True)])
+        if maker is not None:
+            return f"{self._constant(maker)}({items})"
         if isinstance(x, list):
             return f"[{items}]"
         return f"({items})" if type(x) is tuple else f"new({self._constant(type(x))}, ({items}))"
 
 
-def _changed(record: Any, /, **changes: Any) -> Any:
-    copy = object.__new__(type(record))
-    copy.__dict__ = vars(record) | changes
-    return copy
+def by_attributes(record: Any) -> tuple[Callable[..., Any], Sequence[Any]]:
+    """Among `Makers`, it is for an object that can be copied by its attributes."""
+    return _changer, [getattr(record, name) for name in _attributes(record)]
+
+
+def _attributes(record: Any) -> tuple[str, ...]:
+    return getattr(record, "__slots__", None) or tuple(vars(record))
+
+
+@cache
+def _changer(kind: Any, names: tuple[str, ...], changed: tuple[str, ...]) -> Callable[..., Any]:
+    """A function that copies an object with other values for some attributes. It is written out to be quick."""
+    scope = {"kind": kind}
+    lines = [f"new.{x} = {x}" if x in changed else f"new.{x} = old.{x}" for x in names]
+    exec("\n ".join([f"def copy(old, {', '.join(changed)}):", "new = kind.__new__(kind)", *lines, "return new"]), scope)
+    return scope["copy"]  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ from ndfuse._ir.operation cimport Operation, extent_of, primitive_operation
 
 cdef long long _latest_serial
 cdef object CPU, Transfer, WITH_FUNCTIONS
-cdef double _ALWAYS_FITS
+cdef long long _ALWAYS_FITS
 
 cpdef long long next_serial() noexcept
 
@@ -22,6 +22,7 @@ cdef class Node:
 
     @cython.locals(operand=Node, depth="long long")
     cdef link(self, device, double extent, bint is_plain)
+    cdef check_fits(self, touched)
     cpdef Operation find_operation(self)
 
     @cython.locals(operand=Node)
@@ -40,7 +41,7 @@ cdef class Node:
 @cython.locals(node=Node)
 cpdef Node apply_operation(Operation operation, tuple inputs, tuple params)
 
-@cython.locals(node=Node)
+@cython.locals(node=Node, operation=Operation)
 cpdef Node apply_primitive(primitive, tuple inputs, tuple params)
 
 @cython.locals(node=Node, x=Node, found=dict, ancestors=list, done=Py_ssize_t)

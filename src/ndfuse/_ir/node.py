@@ -15,12 +15,13 @@ from ndfuse._core.errors import OutOfMemoryError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
+from ndfuse._core.varying import typical
 from ndfuse._ir.lazy_nodes import nodes
 from ndfuse._ir.operation import WITH_FUNCTIONS, Operation, extent_of, primitive_operation
 from ndfuse._ir.primitive import Library, Primitive, Transfer
 
 ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
-_ALWAYS_FITS = 2.0**22  # elements
+_ALWAYS_FITS = 1 << 22  # elements
 
 _SERIAL = attrgetter("serial")
 # Held while pending work is walked and claimed, and never while it is computed.
@@ -100,9 +101,9 @@ class Node:
         self.size = prod(shape)
         self.operation: Operation | None = None  # found when it is first needed
         is_plain = not params or not isinstance(primitive, WITH_FUNCTIONS)
-        self.link(device, float(extent_of(primitive, inputs, self.size)), is_plain)
-        if self.largest > _ALWAYS_FITS:
-            self._check_fits()
+        touched = extent_of(primitive, inputs, self.size)
+        self.link(device, float(typical(touched)), is_plain)
+        self.check_fits(touched)
 
     def link(self, device: Device | None, extent: float, is_plain: bool) -> None:
         """Become a pending user of the inputs.
@@ -155,8 +156,10 @@ class Node:
         self.inputs, self.params, self.operation = other.inputs, other.params, other.operation
         self.primitive = other.primitive
 
-    def _check_fits(self) -> None:
+    def check_fits(self, touched: int) -> None:
         """Refuse work that needs more stored than its device holds. It would spoil any array that it was written to."""
+        if touched <= _ALWAYS_FITS and self.largest <= _ALWAYS_FITS:  # if a length varies, the first leaves a guard
+            return
         name, device = self.primitive.name, self.device or current_mode().device
         stored = [self] if name in ("part", "scan", "scatter", "update") else []
         if name == "gather":
@@ -284,9 +287,9 @@ def apply_operation(operation: Operation, inputs: tuple[Node, ...], params: tupl
 
 
 def apply_primitive(primitive: Primitive, inputs: tuple[Node, ...], params: tuple[Any, ...]) -> Node:
-    node = apply_operation(primitive_operation(primitive, params, inputs, None), inputs, params)
-    if node.largest > _ALWAYS_FITS:
-        node._check_fits()
+    operation = primitive_operation(primitive, params, inputs, None)
+    node = apply_operation(operation, inputs, params)
+    node.check_fits(operation.touched)
     return node
 
 

@@ -9,7 +9,7 @@ cdef class Operation:
     cdef readonly Py_ssize_t length
     cdef readonly double extent, work
     cdef readonly long long number
-    cdef readonly object primitive, shape, dtype, size
+    cdef readonly object primitive, shape, dtype, size, touched
     cdef readonly tuple params, numbers, steps
     cdef public object stepping
 

@@ -11,6 +11,7 @@ from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout
 from ndfuse._core.memo import Memo
 from ndfuse._core.shapes import Shape
+from ndfuse._core.varying import typical
 from ndfuse._ir.primitive import Composite, Library, Primitive
 
 _KNOWN = Memo(4096)
@@ -33,7 +34,8 @@ class Operation:
     the results of earlier steps. The last step gives the result. If the steps are the parts of composites, which a
     transform must see whole, the `params` are the call as a `Function`, and the variables that are its arguments.
 
-    `extent` is the most elements that a step touches, `work` their total, and `length` the number of steps.
+    A primitive has `touched` so many elements. `extent` is the most elements that a step touches, `work` their total,
+    and `length` the number of steps.
     """
 
     __slots__ = (
@@ -48,17 +50,35 @@ class Operation:
         "size",
         "stepping",
         "steps",
+        "touched",
         "work",
     )
 
-    def __init__(self, primitive: Primitive, params: tuple[Any, ...], shape: Shape, dtype: DType, extent: int) -> None:
+    def __init__(
+        self,
+        primitive: Primitive,
+        params: tuple[Any, ...],
+        shape: Shape,
+        dtype: DType,
+        touched: int,
+        numbers: tuple[DType, ...] = (),
+        steps: tuple[tuple[Operation, tuple[int, ...]], ...] = (),
+    ) -> None:
         self.number: int = _next_number()
         self.primitive, self.params, self.shape, self.dtype = primitive, params, shape, dtype
+        self.touched, self.numbers, self.steps = touched, numbers, steps
         self.size: int = prod(shape)
-        self.extent, self.length = float(extent), 1
-        self.work = self.extent / 4 if primitive.name == "view" else self.extent  # NumPy is slower on strides
-        self.numbers: tuple[DType, ...] = ()
-        self.steps: tuple[tuple[Operation, tuple[int, ...]], ...] = ()
+        self.extent = self.work = float(typical(touched))
+        self.length = len(steps) or 1
+        for step in steps:
+            part = step[0]
+            self.extent, self.work = max(self.extent, part.extent), self.work + part.work
+        if primitive.name == "view":  # NumPy is slower on strides
+            self.work /= 4
+        elif isinstance(primitive, Library):  # fusing saves none of it
+            self.work = min(self.work, float(typical(self.size)))
+        if not params or not isinstance(primitive, WITH_FUNCTIONS):
+            _leave_to_counting((self, params, steps, *steps, *[x for x in params if type(x) is Layout]))
         self.stepping: Any = None  # how NumPy runs it, once that is known
 
 
@@ -68,7 +88,7 @@ def extent_of(primitive: Primitive, inputs: tuple[Any, ...], size: int) -> int:
     if name == "view" or name == "gather":
         return size
     if inputs and (name == "update" or name == "scatter"):
-        return int(inputs[1].size)
+        return inputs[1].size  # type: ignore[no-any-return]
     for x in inputs:
         if x.size > size:
             size = x.size
@@ -94,10 +114,8 @@ def primitive_operation(
     if operation is None:
         shape, dtype = spec or primitive.infer(inputs, params)
         operation = Operation(primitive, params, shape, dtype, extent_of(primitive, inputs, prod(shape)))
-        if isinstance(primitive, Library):  # fusing saves none of it
-            operation.work = min(operation.work, float(operation.size))
-        if not params or not isinstance(primitive, WITH_FUNCTIONS):
-            _leave_to_counting((operation, key, params, *[x for x in params if type(x) is Layout]))
+        if not intrinsics.is_tracked(operation):
+            intrinsics.untracked(key)
         _KNOWN.put(key, operation)
     return operation
 
@@ -105,13 +123,10 @@ def primitive_operation(
 def call_operation(
     numbers: tuple[DType, ...], steps: tuple[tuple[Operation, tuple[int, ...]], ...], params: tuple[Any, ...]
 ) -> Operation:
-    operation: Operation | None = _KNOWN.get((numbers, steps, params))
+    key = intrinsics.untracked((numbers, steps, params))
+    operation: Operation | None = _KNOWN.get(key)
     if operation is None:
-        parts = [step[0] for step in steps]
-        operation = Operation(CALL, params, parts[-1].shape, parts[-1].dtype, 0)
-        operation.numbers, operation.steps, operation.length = numbers, steps, len(steps)
-        operation.extent, operation.work = max([x.extent for x in parts]), sum([x.work for x in parts])
-        key = numbers, steps, params
-        _leave_to_counting((operation, key, steps, *steps))
+        last = steps[-1][0]
+        operation = Operation(CALL, params, last.shape, last.dtype, 0, numbers, steps)
         _KNOWN.put(key, operation)
     return operation

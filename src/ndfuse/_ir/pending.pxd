@@ -33,5 +33,21 @@ cdef class Pending:
     @cython.locals(node=Node, found=dict)
     cpdef list expanded(self, list order)
 
+@cython.final
+cdef class _Writer:
+    cdef Pending pending
+    cdef readonly list program, numbers
+    cdef readonly dict positions
+    cdef dict places
+
+    @cython.locals(node=Node)
+    cpdef add(self, place)
+
+    @cython.locals(operation=Operation, step=Operation, operands=tuple, variables=dict)
+    cdef _call(self, place, Node node, demand)
+    cdef _position(self, Node x)
+    cdef _constant(self, place, parameter, dtype, demand)
+    cdef _append(self, primitive, inputs, params, shape, dtype, demand)
+
 @cython.locals(pending=Pending)
 cpdef Pending surveyed(targets, double limit=*)

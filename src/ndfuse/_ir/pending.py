@@ -199,7 +199,8 @@ class _Writer:
         self.numbers.append((len(self.program), place, parameter))
         return self._append(CONSTANT, (), (), (), dtype, demand)
 
-    def _append(self, *fields: Any) -> int:
+    def _append(self, primitive: Any, inputs: Any, params: Any, shape: Any, dtype: Any, demand: int) -> int:
+        fields = primitive, inputs, params, shape, dtype, demand
         self.program.append(intrinsics.untracked(_new_instruction(Instruction, fields)))
         return len(self.program) - 1
 

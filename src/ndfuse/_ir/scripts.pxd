@@ -7,15 +7,15 @@ from ndfuse._ir.steps cimport apply_call, apply_step, as_call, number_node
 cdef object ALIAS, CALL, CONSTANT, PART, PLACEHOLDER, VIEW
 
 @cython.final
+@cython.no_gc
 cdef class _Line:
-    cdef Operation operation
-    cdef tuple places, slots
+    cdef public Operation operation
+    cdef public tuple places, slots
 
 @cython.final
 cdef class Script:
-    cdef tuple constants
-    cdef list lines
-    cdef readonly list results
+    cdef public tuple constants
+    cdef public list lines, results
 
     @cython.locals(line=_Line, operation=Operation, inputs=tuple, own=tuple, node=Node, k=Py_ssize_t)
     cpdef run(self, list variables, tuple numbers, bint is_recorded)

@@ -7,6 +7,8 @@ from operator import attrgetter
 from typing import Any
 
 from ndfuse._core import intrinsics
+from ndfuse._core.varying import by_attributes
+from ndfuse._ir.generalizing import MAKERS
 from ndfuse._ir.node import Node, apply_operation
 from ndfuse._ir.operation import CALL, Operation
 from ndfuse._ir.primitives.movement import VIEW
@@ -23,7 +25,6 @@ class _Line:
 
     def __init__(self, operation: Operation, places: list[int], slots: list[int]) -> None:
         self.operation, self.places, self.slots = operation, tuple(places), tuple(slots)
-        intrinsics.untracked(self)
 
 
 class Script:
@@ -69,6 +70,9 @@ class Script:
             else:
                 node = apply_operation(operation, inputs, operation.params)
             variables.append(node)
+
+
+MAKERS[Script] = MAKERS[_Line] = by_attributes
 
 
 def nodes_between(given: Container[Node], ends: Sequence[Node]) -> list[Node]:

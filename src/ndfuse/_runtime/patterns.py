@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ndfuse._compiler.families import with_numbers
 from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._core.loading import LazyModule
-from ndfuse._core.varying import Trace, typical, varies
+from ndfuse._core.varying import Trace, by_attributes, typical, varies
 from ndfuse._ir.primitives.indirect import SCATTER, UPDATE
 from ndfuse._ir.primitives.sources import INPUT
 from ndfuse._ir.program import Program
@@ -78,9 +78,10 @@ def make_pattern(backend: Backend, program: Program, samples: Sequence[Numbers])
     program = with_numbers(program, trace.numbers)
     plan, launches = planning.planned(backend, program)
     extents = tuple(dict.fromkeys(n for instruction in program for n in instruction.shape if varies(n)))
-    records: set[type[Any]] = {Task, *(type(launch) for launch in launches if launch)}
+    records: list[type] = [Task, *(type(launch) for launch in launches if launch)]
     bare = plan.without_kernels()
-    replay = trace.finish([(bare, launches, _work(program), extents, Precedent()), plan], tuple(records))
+    results = [(bare, launches, _work(program), extents, Precedent()), plan]
+    replay = trace.finish(results, dict.fromkeys(records, by_attributes))
     return Pattern(replay, tuple(map(typical, extents)))
 
 

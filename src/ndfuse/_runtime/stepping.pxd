@@ -15,6 +15,7 @@ cpdef step_through(Pending pending)
 cdef _step(Node node, bint is_wanted, set wanted)
 
 @cython.final
+@cython.no_gc
 cdef class _Viewer:
     cdef object layout
     cdef tuple shape, strides
@@ -25,15 +26,18 @@ cdef class _Viewer:
 cdef _Viewer _viewer_of(Operation operation, size)
 
 @cython.final
+@cython.no_gc
 cdef class _Step:
     cdef Operation operation
     cdef readonly tuple places
     cdef readonly Py_ssize_t result
-    cdef public list last
+    cdef public tuple last
 
 @cython.final
+@cython.no_gc
 cdef class _Script:
-    cdef list blanks, numbers, steps
+    cdef tuple blanks
+    cdef list numbers, steps
     cdef bint writes
 
 @cython.locals(operation=Operation)

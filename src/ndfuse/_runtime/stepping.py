@@ -102,7 +102,7 @@ class _Step:
 
     def __init__(self, operation: Operation, places: tuple[int, ...], result: int) -> None:
         self.operation, self.places, self.result = operation, places, result
-        self.last: list[int] = []
+        self.last: tuple[int, ...] = ()
 
 
 class _Script:
@@ -116,8 +116,8 @@ class _Script:
 
     def __init__(self, operation: Operation, sizes: list[int]) -> None:
         self.writes = False
-        self.blanks = [None] * operation.length
-        self.numbers: list[tuple[Any, Any]] = [(None, None)] * len(operation.numbers)
+        self.blanks = (None,) * operation.length
+        self.numbers: list[tuple[Any, Any]] = intrinsics.untracked([(None, None)] * len(operation.numbers))
         # A view counts its operand's elements in C order, whatever their shape, so it can read past a reshape.
         steps, sources, first = [], dict[int, int](), len(sizes)
         for result, (part, places) in enumerate(operation.steps, first):
@@ -129,11 +129,11 @@ class _Script:
                 self.writes = True
             sizes.append(part.size)
             steps.append(_Step(part, places, result))
-        self.steps: list[_Step] = []
+        self.steps: list[_Step] = intrinsics.untracked([])
         read = {first + operation.length - 1}
         for step in reversed(steps):
             if step.result in read:
-                step.last = [place for place in step.places if place not in read]
+                step.last = tuple([place for place in step.places if place not in read])
                 read.update(step.places)
                 self.steps.append(step)
         self.steps.reverse()

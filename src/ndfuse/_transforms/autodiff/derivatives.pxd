@@ -6,14 +6,12 @@ cdef Py_ssize_t _SHORTEST_STRETCH, _LONGEST_STRETCH, _MAX_THIN_ROWS
 
 @cython.final
 cdef class ThinProduct:
-    cdef object shape, view
-    cdef Py_ssize_t rows
+    cdef public object rows, shape, view
 
 @cython.final
 cdef class _ThinSum:
     cdef list factors
-    cdef readonly object shape
-    cdef Py_ssize_t rows
+    cdef readonly object rows, shape
 
     cdef Node total(self, bint is_turned)
 
@@ -61,7 +59,7 @@ cdef class Derivatives:
     cpdef list take_thin(self, Node x)
 
     @cython.locals(products=_ThinSum, groups=dict)
-    cdef _join(self, Node x, view, shape, Py_ssize_t rows, list factors)
+    cdef _join(self, Node x, view, shape, rows, list factors)
     cdef _add_products(self, Node x, view, _ThinSum products)
     cpdef drop(self, Node x)
 

@@ -24,7 +24,7 @@ from ndfuse._ir.rules.regions import sum_into_base
 from ndfuse._runtime.evaluate import evaluate
 
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 16, 512  # the operations between two evaluations in a paced pass
-_SMALL_SHARE = 1 / 8  # a read of less than this share of its base adds to the base's cotangent in place
+_SMALL_SHARE = 8  # a read that is this many times smaller than its base adds to the base's cotangent in place
 _MAX_SCATTERED = 1024  # elements of a read, past which a scatter is slower than a write of its own
 _THICKEST = 32  # rows of a product that gains by waiting for others
 _MAX_THIN_ROWS = 256  # that wait for one product, which by then runs at full speed
@@ -92,7 +92,7 @@ class _SmallReads:
 
 
 def is_small_read(part: Node, base: Node) -> bool:
-    return bool(part.size < _SMALL_SHARE * base.size)
+    return bool(_SMALL_SHARE * part.size < base.size)
 
 
 def is_thin(product: Node, matrix: Node, side: int) -> bool:

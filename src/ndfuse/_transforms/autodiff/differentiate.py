@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -13,6 +14,7 @@ from ndfuse._core.errors import TraceError
 from ndfuse._core.mode import current_mode, set_mode
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind, placeholder
+from ndfuse._ir.generalizing import fitted
 from ndfuse._ir.node import Node, apply_operation
 from ndfuse._ir.operation import Operation
 from ndfuse._ir.primitive import Elementwise, Primitive
@@ -170,7 +172,8 @@ def _record_call(tape: Tape, operation: Operation, inputs: tuple[Node, ...], num
     key = operation.number, wanted, id(current_mode().device)
     known = LEARNT.get(key)
     if known is None:
-        known = rehearsed(_learn_call, operation, inputs, wanted) or NEVER
+        call = operation, tuple([(x.shape, x.dtype) for x in inputs]), wanted, current_mode().device
+        known = fitted(call, partial(rehearsed, _learn_call)) or rehearsed(_learn_call, call) or NEVER
         LEARNT.put(key, known)
     if type(known) is not CallDerivative:
         return apply_operation(operation, inputs, numbers) if known is _CONSTANT else None
@@ -184,8 +187,9 @@ def _record_call(tape: Tape, operation: Operation, inputs: tuple[Node, ...], num
     return equation.result
 
 
-def _learn_call(watcher: Watcher, operation: Operation, inputs: tuple[Node, ...], wanted: tuple[Any, ...]) -> Any:
-    given = [placeholder(x.shape, x.dtype) for x in inputs]
+def _learn_call(watcher: Watcher, call: tuple[Any, ...]) -> Any:
+    operation, specs, wanted, _ = call
+    given = [placeholder(shape, dtype) for shape, dtype in specs]
     numbers = [placeholder((), dtype) for dtype in operation.numbers]
     tape, mode = Tape(()), current_mode()
     tape.active.update(compress(given, wanted))

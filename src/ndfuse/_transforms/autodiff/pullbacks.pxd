@@ -9,18 +9,18 @@ cdef object CONSTANT, MATMUL, VIEW
 
 @cython.final
 cdef class Pullback:
-    cdef Script script
-    cdef list operands, thin
-    cdef bint is_replayable
+    cdef public Script script
+    cdef public list operands, thin
+    cdef public bint is_replayable
 
     @cython.locals(places=list, done=Py_ssize_t, k=Py_ssize_t)
     cdef apply(self, tuple inputs, list given, tuple numbers, Derivatives known, bint is_seen)
 
 @cython.final
 cdef class CallDerivative:
-    cdef Script forward
-    cdef Pullback pullback
-    cdef Py_ssize_t length
+    cdef public Script forward
+    cdef public Pullback pullback
+    cdef public Py_ssize_t length
 
 @cython.locals(inputs=tuple, outputs=tuple, result=Node, operation=Operation, key=list)
 cpdef Pullback recall_pullback(equation, list cotangents, list wanted, rules)

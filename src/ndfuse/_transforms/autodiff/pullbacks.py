@@ -10,7 +10,9 @@ from ndfuse._core.dtypes import BOOL
 from ndfuse._core.errors import TraceError
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import current_mode
+from ndfuse._core.varying import by_attributes
 from ndfuse._ir.bind import placeholder
+from ndfuse._ir.generalizing import MAKERS
 from ndfuse._ir.node import Node
 from ndfuse._ir.operation import primitive_operation
 from ndfuse._ir.primitives.contraction import MATMUL, is_turned
@@ -93,6 +95,9 @@ class CallDerivative:
         self.forward = Script(inputs, numbers, [result, *saved])
         self.pullback = Pullback([*saved, cotangent], numbers, amounts, thin, equations)
         self.length = len(earlier) - len(inputs)
+
+
+MAKERS[Pullback] = MAKERS[CallDerivative] = MAKERS[ThinProduct] = by_attributes
 
 
 def _unshaped(factor: Node) -> Node:

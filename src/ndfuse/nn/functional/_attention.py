@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import DType
 from ndfuse._core.errors import DTypeError, ShapeError
+from ndfuse._core.shapes import broadcast
 from ndfuse._transforms.autodiff.custom_rules import custom_jvp
 from ndfuse.nn._arguments import floating
 from ndfuse.nn.functional._dropout import dropout
@@ -61,7 +60,7 @@ def _shared_among_heads(x: Array, query: Array) -> Array:
 
 def _broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
     try:
-        return np.broadcast_shapes(*shapes)
+        return broadcast(shapes, _CALL)
     except ValueError:
         return None
 
