@@ -18,6 +18,7 @@ from ndfuse._core.errors import ArgumentError, ShapeError
 from ndfuse._core.layout import contiguous
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import bind
+from ndfuse._ir.generalizing import as_float
 from ndfuse._ir.primitive import Elementwise
 from ndfuse._ir.primitives.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._ir.primitives.bitwise import BITWISE_AND, BITWISE_OR
@@ -192,7 +193,7 @@ def mean_over(x: Array, axis: Any, dtype: DType, keepdims: bool, mask: Any, call
     if count > _LARGEST_EXACT_COUNT or not dtypes.is_inexact(working):
         working = np.promote_types(working, FLOAT64)
     if mask is True:
-        divisor: Any = float(builtins.max(count - lost, 0))
+        divisor: Any = as_float(builtins.max(count - lost, 0))
     else:
         chosen = _count_true(ops.broadcast_to(as_mask(mask, call), x.shape), axis, keepdims, call)
         divisor = astype(maximum(chosen - lost, 0), dtypes.real_dtype(working))
