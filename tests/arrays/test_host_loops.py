@@ -276,3 +276,12 @@ def test_mask_that_is_its_own_target(rng):
     for x in (ours, theirs):
         x[1:][x[1:]] = False
     assert outcome(nf.array, ours) == outcome(np.array, theirs)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_stepped_chain_rule_lets_zero_win(dtype):
+    slopes = np.array([[0, -0.0, 2, np.inf, np.nan]] * 2, dtype)
+    amounts = np.array([[np.nan, np.inf, 3, 0, -0.0], [1, 1, -1, 1, 1]], dtype)
+    _, pullback = nf.vjp(lambda x: x * nf.asarray(slopes), nf.ones((2, 5), dtype))
+    (found,) = pullback(nf.asarray(amounts.T.copy()).T)
+    assert np.asarray(found).tobytes() == np.array([[0, 0, 6, 0, 0], [0, 0, -2, np.inf, np.nan]], dtype).tobytes()

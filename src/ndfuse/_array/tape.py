@@ -170,9 +170,8 @@ class Remembered:
         key = tuple(parts)
         known = _CALLS.get(key)
         if known is None or type(known) is int:
-            known = self._sighted(
-                key, Call(self.general, args, kwargs, operands, None, self.writes), known or 0, is_hot
-            )
+            call = Call(self.general, args, kwargs, operands, None, self.writes)
+            known = self._sighted(key, call, known or 0, is_hot)
             _CALLS.put(key, known)
         if type(known) is not Recipe:
             return None

@@ -114,6 +114,11 @@ class _Exact(Varying):
     __slots__ = ()
     __hash__ = Varying.__hash__
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that a check which is only made of integers is made of this one too."""
+        return int
+
     def __eq__(self, other: object) -> bool:
         if other is self:
             return True

@@ -7,7 +7,6 @@ from ndfuse._ir.steps cimport apply_call, apply_step, as_call, number_node
 cdef object ALIAS, CALL, CONSTANT, PART, PLACEHOLDER, VIEW
 
 @cython.final
-@cython.no_gc
 cdef class _Line:
     cdef public Operation operation
     cdef public tuple places, slots

@@ -25,6 +25,7 @@ class _Line:
 
     def __init__(self, operation: Operation, places: list[int], slots: list[int]) -> None:
         self.operation, self.places, self.slots = operation, tuple(places), tuple(slots)
+        intrinsics.untracked(self)
 
 
 class Script:

@@ -15,7 +15,6 @@ cpdef step_through(Pending pending)
 cdef _step(Node node, bint is_wanted, set wanted)
 
 @cython.final
-@cython.no_gc
 cdef class _Viewer:
     cdef object layout
     cdef tuple shape, strides
@@ -26,7 +25,6 @@ cdef class _Viewer:
 cdef _Viewer _viewer_of(Operation operation, size)
 
 @cython.final
-@cython.no_gc
 cdef class _Step:
     cdef Operation operation
     cdef readonly tuple places
@@ -34,7 +32,6 @@ cdef class _Step:
     cdef public tuple last
 
 @cython.final
-@cython.no_gc
 cdef class _Script:
     cdef tuple blanks
     cdef list numbers, steps

@@ -91,7 +91,7 @@ class _Viewer:
 def _viewer_of(operation: Operation, size: Any) -> _Viewer:
     """`size` is that of the operand."""
     if operation.stepping is None:
-        operation.stepping = _Viewer(operation, size)
+        operation.stepping = intrinsics.untracked(_Viewer(operation, size))
     return operation.stepping  # type: ignore[no-any-return]
 
 
@@ -128,7 +128,7 @@ class _Script:
             elif (part.primitive is UPDATE or part.primitive is OVERLAY) and not _is_fill(operation, places[0], first):
                 self.writes = True
             sizes.append(part.size)
-            steps.append(_Step(part, places, result))
+            steps.append(intrinsics.untracked(_Step(part, places, result)))
         self.steps: list[_Step] = intrinsics.untracked([])
         read = {first + operation.length - 1}
         for step in reversed(steps):

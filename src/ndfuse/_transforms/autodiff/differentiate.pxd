@@ -16,7 +16,6 @@ cdef bint _is_linear(primitive) except -1
 cpdef bint is_locally_constant(equation) except -1
 
 @cython.final
-@cython.no_gc
 cdef class _CallEquation:
     cdef CallDerivative derivative
     cdef tuple inputs, numbers

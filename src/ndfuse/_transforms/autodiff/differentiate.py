@@ -183,7 +183,7 @@ def _record_call(tape: Tape, operation: Operation, inputs: tuple[Node, ...], num
     if equation.saved:
         tape.keep(equation.saved)
     active.add(equation.result)
-    tape.equations.append(equation)
+    tape.equations.append(intrinsics.untracked(equation))
     return equation.result
 
 
