@@ -132,6 +132,8 @@ def by_length(x, n):
     [
         (joined_and_cut, True),
         (by_length, True),
+        (lambda x, n: (x + 1, x * x), True),
+        (lambda x, n: x + n, False),
         (lambda x, n: x.reshape(n, -1) + 1, True),
         (lambda x, n: x.mean(0) + x.var(0, ddof=1), True),
         (lambda x, n: x / x.shape[0], False),
@@ -147,7 +149,7 @@ def test_a_pattern_serves_only_the_lengths_that_take_its_way(rng, function, is_g
         runs.clear()
         for n in lengths:
             x = nf.asarray(rng.random((n, 12)))
-            assert_same(remembered(x, n), np.asarray(function(x, n)))
+            np.testing.assert_array_equal(np.asarray(remembered(x, n)), np.asarray(function(x, n)), strict=True)
         return len(runs)
 
     with heated(np.inf, eager_below=EVERYTHING), recording_all():

@@ -13,10 +13,10 @@ cdef object STALE
 
 @cython.final
 cdef class Outcome:
-    cdef Script script
-    cdef list arrays, filled, owners, written
-    cdef object device, function, tree
-    cdef readonly bint is_fresh
+    cdef public Script script
+    cdef public list arrays, filled, owners, written
+    cdef public object device, function, tree
+    cdef public bint is_fresh
 
     @cython.locals(cells=list, arrays=list, cell=Cell, form=Form, kept=Node, node=Node, k=Py_ssize_t)
     cpdef repeat(self, tuple operands, list given, Mode mode)

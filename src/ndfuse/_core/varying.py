@@ -22,7 +22,7 @@ from functools import cache, reduce
 from itertools import compress
 from math import gcd
 from numbers import Number
-from typing import Any, TypeAlias, cast
+from typing import Any, NoReturn, TypeAlias, cast
 
 # For a type of object: what gives a function and the arguments from which that makes such an object again.
 Makers: TypeAlias = Mapping[type, Callable[[Any], tuple[Callable[..., Any], Sequence[Any]]]]
@@ -125,6 +125,9 @@ class _Exact(Varying):
         if not isinstance(other, int | Varying):
             return isinstance(other, Number) and bool(operator.eq(int(self), other))
         return self.trace.decide(f"{self} == {other}", self.values[0] == typical(other))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise LookupError("a length that varies cannot be data")
 
     def __truediv__(self, other: Any) -> Any:
         return int(self) / other
