@@ -34,7 +34,7 @@ MAX_FUSED_PARTS = 9
 def apply(primitive: Elementwise, *operands: Node | complex) -> Node:
     """An elementwise primitive, with broadcasting. Numbers take the dtype of the last node that is not a condition."""
     given = [x for x in operands if isinstance(x, Node)]
-    if len(given) == len(operands) and len({x.shape for x in given}) == 1:
+    if len(given) == len(operands) and all(x.shape == given[0].shape for x in given):
         return bind(primitive, tuple(given))
     dtype = next((x.dtype for x in reversed(given) if x.dtype != dtypes.BOOL), dtypes.BOOL)
     shape = shapes.broadcast({x.shape for x in given}, primitive.name)
@@ -200,7 +200,7 @@ def matmul(a: Node, b: Node) -> Node:
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
-    filled = tuple([part for part in parts if part.shape[axis]]) or (parts[0],)
+    filled = tuple(part for part in parts if part.shape[axis]) or (parts[0],)
     if len(filled) == 1:
         return filled[0]
     return bind(CONCAT if len(filled) <= MAX_FUSED_PARTS else CONCAT_MANY, filled, axis)
