@@ -2,6 +2,5 @@ cimport cython
 
 @cython.final
 @cython.freelist(64)
-@cython.no_gc
 cdef class HostBuffer:
     cdef readonly object host
