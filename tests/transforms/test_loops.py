@@ -659,6 +659,35 @@ def test_a_helper_may_write_in_the_middle_of_an_expression(statement, start):
     assert compiled.loops.runs and "inside an expression" not in nf.explain(compiled)
 
 
+def test_what_python_reads_before_a_helper_that_writes_is_read_before_it():
+    text = f"""{TICK}
+def swap(o):
+    o.f = abs
+    return -7
+def f(x, s):
+    t, o = 0.0, Box()
+    for i in range(N):
+        x[i] = i
+        t += (t := 1.0) + tick(s)
+    o.f = float
+    return t, o.f(swap(o))"""
+    f = function_from(text, N=N, Box=type("Box", (), {}))
+    assert nf.compile(f)(np.zeros(N), np.zeros(9, int)) == f(np.zeros(N), np.zeros(9, int))
+
+
+def test_an_operand_beside_a_helper_that_writes_is_not_kept():
+    text = f"""{TICK}
+def f(x, s):
+    for i in range(N):
+        x[i] = i
+    operand = np.ones(3)
+    watched = ref(operand)
+    total = (operand * tick(s)).sum()
+    del operand
+    return watched() is None"""
+    assert nf.compile(function_from(text, N=N, np=np, ref=weakref.ref))(np.zeros(N), np.zeros(9, int))
+
+
 def test_a_helper_that_writes_is_only_called_where_python_would_call_it():
     text = f"""{TICK}
 def f(x, s):

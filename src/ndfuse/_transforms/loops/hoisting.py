@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import dis
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from copy import deepcopy
 from types import CodeType, FunctionType
 from typing import Any
@@ -22,23 +22,23 @@ _STRICT = (*_DISPLAYS, ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Attribute, ast
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-def _may_write(function: Any, seen: set[CodeType]) -> bool:
-    """Whether a function of the user's, or one that it names, assigns to items or attributes. It is only a guess."""
+def _stores(function: Any, seen: set[CodeType]) -> set[str | None]:
+    """The attributes that a function of the user's, or one that it names, assigns to. None stands for items."""
     function = inspect.getattr_static(function, "__wrapped__", function)
     if type(function) is not FunctionType or function.__code__ in seen:
-        return False
+        return set()
     seen.add(code := function.__code__)
-    return not is_library(function.__globals__.get("__name__")) and (
-        any(step.opname in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR") for step in dis.get_instructions(code))
-        or any(_may_write(function.__globals__.get(name), seen) for name in code.co_names)
-    )
+    if is_library(function.__globals__.get("__name__")):
+        return set()
+    steps = [x for x in dis.get_instructions(code) if x.opname in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR")]
+    return {x.argval for x in steps}.union(*(_stores(function.__globals__.get(name), seen) for name in code.co_names))
 
 
 def _unpacks(node: ast.AST) -> bool:
     return any(isinstance(x, ast.Starred) or getattr(x, "arg", "") is None for x in ast.iter_child_nodes(node))
 
 
-def _operands(node: ast.AST) -> list[ast.AST]:
+def _operands(node: ast.AST, stored: Container[str | None]) -> list[ast.AST]:
     """The parts that are evaluated whenever the whole is, and before anything else in it, in their order."""
     parts: list[ast.AST] = [x for x in ast.iter_child_nodes(node) if isinstance(x, ast.expr | ast.keyword)]
     match node:
@@ -50,12 +50,24 @@ def _operands(node: ast.AST) -> list[ast.AST]:
             return parts[:1]
         case ast.Tuple(ctx=ast.Store()) | ast.List(ctx=ast.Store()):
             return []
+        case ast.Call(func=ast.Attribute(attr=method)) if method in stored:
+            return parts[:1]  # a method is looked up before its arguments, and a helper may replace it
     return parts if isinstance(node, _STRICT) and not _unpacks(node) else []
 
 
+def _releases(assignments: Sequence[ast.stmt]) -> list[ast.stmt]:
+    """Statements that let go of the temporaries, whose values Python would have dropped."""
+    return [
+        ast.copy_location(ast.Assign(deepcopy(x.targets), ast.copy_location(ast.Constant(None), x)), x)
+        for x in assignments
+        if isinstance(x, ast.Assign)
+    ]
+
+
 class _Hoister:
-    def __init__(self, writers: set[str], variables: Sequence[str]) -> None:
+    def __init__(self, writers: Mapping[str, set[str | None]], variables: Sequence[str]) -> None:
         self._writers, self._variables = writers, variables
+        self._stored = set[str | None]().union(*writers.values())
         self._count = 0
         self._before: list[ast.stmt] = []
 
@@ -63,7 +75,7 @@ class _Hoister:
         return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in self._writers
 
     def _has_writer(self, node: ast.AST) -> bool:
-        return self._is_writer(node) or any(map(self._has_writer, _operands(node)))
+        return self._is_writer(node) or any(map(self._has_writer, _operands(node, self._stored)))
 
     def block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
         result = []
@@ -72,22 +84,28 @@ class _Hoister:
             if isinstance(statement, ast.AugAssign):
                 self._hoist_increment(statement)
             self._hoist_operands(statement, are_early=False)
-            result += [*self._before, statement]
+            before = self._before
+            result += [*before, statement]
             for name in ("body", "orelse"):
                 if hasattr(statement, name) and not isinstance(statement, _SCOPES):
                     setattr(statement, name, self.block(getattr(statement, name)))
+            if isinstance(statement, ast.If):
+                statement.body[:0], statement.orelse[:0] = _releases(before), _releases(before)
+            elif not isinstance(statement, ast.Return):
+                result += _releases(before)
         return result
 
     def _hoist_increment(self, statement: ast.AugAssign) -> None:
         """Python reads the target first. No call can rebind a variable, but one with no value must still raise then."""
-        if isinstance(target := statement.target, ast.Name) and target.id in self._variables:
+        may_rebind = any(isinstance(x, ast.NamedExpr) for x in ast.walk(statement.value))
+        if isinstance(target := statement.target, ast.Name) and target.id in self._variables and not may_rebind:
             statement.value = self._hoisted(statement.value, statement, is_early=False)
             if self._before:
                 reading = ast.copy_location(ast.Name(target.id, ast.Load()), target)
                 self._before.insert(0, ast.copy_location(ast.Expr(reading), target))
 
     def _hoist_operands(self, node: ast.AST, *, are_early: bool) -> None:
-        parts = _operands(node)
+        parts = _operands(node, self._stored)
         early = [are_early or any(map(self._has_writer, parts[k + 1 :])) for k in range(len(parts))]
         new = {x: self._hoisted(x, node, is_early=is_early) for x, is_early in zip(parts, early, strict=True)}
         for name, value in ast.iter_fields(node):
@@ -110,7 +128,7 @@ class _Hoister:
 
 def with_writers_hoisted(tree: ast.FunctionDef, code: CodeType, namespace: Mapping[str, Any]) -> ast.FunctionDef:
     """A function that does the same. Its new variables have names that start with `TEMPORARY`."""
-    if not (writers := {name for name in code.co_names if _may_write(namespace.get(name), set())}):
+    if not (writers := {name: found for name in code.co_names if (found := _stores(namespace.get(name), set()))}):
         return tree
     try:
         result = deepcopy(tree)
