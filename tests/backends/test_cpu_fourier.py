@@ -91,3 +91,11 @@ def test_large_transforms_need_no_library(wide_vectors, monkeypatch, rng):
 def test_length_with_a_large_prime_factor_is_left_to_the_library(rng):
     x = rng.standard_normal((2 * 257, 100))
     np.testing.assert_allclose(nf.fft.fft2(nf.asarray(x)), np.fft.fft2(x), atol=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["fft", "ifft"])
+@pytest.mark.parametrize(("shape", "dtype"), [((44_100,), "f"), ((3**10,), "d"), ((100, 500), "d")])
+def test_opposite_frequencies_of_a_real_signal_agree_exactly(rng, kind, shape, dtype):
+    """Or the first of two equal peaks would be a matter of chance."""
+    spectrum = np.asarray(getattr(nf.fft, kind)(nf.asarray(rng.standard_normal(shape).astype(dtype))))[..., 1:]
+    np.testing.assert_array_equal(spectrum, spectrum[..., ::-1].conj())

@@ -17,7 +17,7 @@ from ndfuse._core import intrinsics
 from ndfuse._core.dtypes import DType, HostArray, complex_dtype, real_dtype
 from ndfuse._core.settings import config
 from ndfuse._core.shapes import Shape
-from ndfuse._ir.primitives.fourier import FFT
+from ndfuse._ir.primitives.fourier import FFT, mirror
 
 if TYPE_CHECKING:
     from ndfuse._backends.base import LibraryOperand
@@ -178,13 +178,16 @@ def transform(
     target = backend.allocate(*FFT.spec(x, kind, axes, lengths, norm))
     is_inverse = kind.startswith("i")
     power = -0.5 if norm == "ortho" else -1.0 if (norm == "forward") != is_inverse else 0.0
-    steps, middle = list(zip(axes, lengths, strict=True)), target.host
-    if kind != "irfft":  # a real signal's axis comes first in its transform, and last in the inverse
-        steps.reverse()
-    elif len(axes) > 1:
-        middle = backend.allocate(x.shape, x.dtype).host
-    for k, (axis, n) in enumerate(steps, 1):
-        result = target.host if k == len(steps) else middle
+    steps, last = list(zip(axes, lengths, strict=True)), target.host
+    is_mirrored = x.dtype.kind != "c" and kind != "rfft"  # so that opposite frequencies agree to the last bit
+    if is_mirrored:
+        last = last[(slice(None),) * axes[-1] + (slice(lengths[-1] // 2 + 1),)]
+    middle = backend.allocate(x.shape, x.dtype).host if kind == "irfft" and len(axes) > 1 else last
+    # A real signal's axis comes first in its transform, and last in the inverse.
+    for k, (axis, n) in enumerate(steps if kind == "irfft" else reversed(steps), 1):
+        result = last if k == len(steps) else middle
         _transform_lines(backend, x.swapaxes(axis, -1), result.swapaxes(axis, -1), n, is_inverse, n**power)
         x = result
+    if is_mirrored:
+        mirror(target.host, axes)
     return target

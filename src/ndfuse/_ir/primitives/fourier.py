@@ -44,7 +44,7 @@ def _transform(
     if x.dtype.kind != "c" and kind != "rfft":
         half = out[(slice(None),) * axes[-1] + (slice(lengths[-1] // 2 + 1),)]
         _transform(x, "rfft", axes, lengths, norm if kind == "fft" else OPPOSITE_NORMS[norm], half)
-        _mirror(out, axes)
+        mirror(out, axes)
         return out if kind == "fft" else np.conjugate(out, out)
     for axis, n in zip(reversed(axes), reversed(lengths), strict=True):
         _transform_lines(getattr(np.fft, kind), x, n, axis, norm, out, threads)
@@ -52,7 +52,7 @@ def _transform(
     return out
 
 
-def _mirror(spectrum: HostArray, axes: tuple[int, ...]) -> None:
+def mirror(spectrum: HostArray, axes: tuple[int, ...]) -> None:
     """Fill in a real signal's spectrum from its first half: opposite frequencies have conjugate values."""
     n = spectrum.shape[axes[-1]]
     choices = [[(slice(None), slice(None))]] * spectrum.ndim  # of a block and its mirror image, along each axis
