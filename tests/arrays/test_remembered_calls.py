@@ -158,6 +158,22 @@ def test_a_pattern_serves_only_the_lengths_that_take_its_way(rng, function, is_g
         runs_for([1, 2, 3, 4, 5, 12, 17, 40, 41, 100])
 
 
+def test_axes_past_four_are_not_taken_for_lengths(rng):
+    theirs = rng.random((2,) * 16)
+    ours = nf.asarray(theirs)
+    for axis in [*range(16), *range(-16, 0)]:
+        ours, theirs = nf.moveaxis(ours * 2, 0, axis), np.moveaxis(theirs * 2, 0, axis)
+        assert_same(ours.max((5, axis % 10 + 6)), theirs.max((5, axis % 10 + 6)))
+    assert_same(ours, theirs)
+
+
+def test_a_function_that_looks_up_its_integer_needs_no_pattern(rng):
+    remembered = gated()(lambda x, n: x * next(factor for k, factor in [(n, 2)] if k in set(range(99))))
+    with recording_all():
+        for n in range(20, 30 + MEMBERS):
+            assert_same(remembered(nf.ones(3), n), np.full(3, 2.0))
+
+
 def test_a_pattern_leaves_errors_to_the_function():
     for n in range(20, 22 + MEMBERS):
         nf.ones((n, 8)) @ nf.ones((8, n)), nf.ones(n) + nf.ones(n), nf.ones(2 * n).reshape(n, 2)

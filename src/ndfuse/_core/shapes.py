@@ -83,7 +83,7 @@ def normalize_axis(axis: Any, ndim: int, call: str) -> int:
     number = as_integer(axis, call, "an axis")
     if not -ndim <= number < ndim:
         raise AxisError(number, ndim, call)
-    return number % ndim
+    return int(number % ndim)  # a plain integer, since axes are looked up in sets and dicts
 
 
 def normalize_axes(axes: Any, ndim: int, call: str) -> tuple[int, ...]:

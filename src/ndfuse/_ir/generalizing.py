@@ -7,6 +7,7 @@ the numbers of an `ExactTrace`. That gives a pattern, which makes just what the 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 from weakref import ref
 
@@ -66,13 +67,15 @@ def fitted(key: Any, learner: Callable[[Any], Any]) -> Any:
     family.attempts, family.samples = family.attempts + 1, []
     if learnt is None:
         return None
-    trace = ExactTrace(samples)
-    general = learner(_with_numbers(key, iter(trace.numbers)))
-    if general is not None and not trace.is_pinned:
-        pattern = trace.finish([general], MAKERS)
-        # Code that asks for a length's type may have taken another way, and no guard would show that.
-        if _taken_apart(pattern(numbers, 0)) == _taken_apart(learnt):
-            family.patterns = [pattern, *family.patterns]
+    # The learner has just worked on plain integers, so a failure only means that its code cannot take others.
+    with suppress(Exception):
+        trace = ExactTrace(samples)
+        general = learner(_with_numbers(key, iter(trace.numbers)))
+        if general is not None and not trace.is_pinned:
+            pattern = trace.finish([general], MAKERS)
+            # Code that asks for a length's type may have taken another way, and no guard would show that.
+            if _taken_apart(pattern(numbers, 0)) == _taken_apart(learnt):
+                family.patterns = [pattern, *family.patterns]
     return learnt
 
 
