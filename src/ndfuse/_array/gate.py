@@ -435,7 +435,7 @@ class Gated(Remembered):
             return stored_in(out, self._at_once(args, others, mode, is_main)) if is_plain else None
         if len(args) > self.out_position:
             return None
-        if self.direct is not None and not mode.is_strict:
+        if self.direct is not None:
             value = self.direct.value(args, kwargs)
             if value is not None:
                 return _adopted(value, mode)

@@ -235,10 +235,8 @@ static inline PyObject *ndfuse_scale(PyObject *a, PyObject *b) {
     if (!read_operand(a, &x) || !read_operand(b, &y) || x.type != y.type || !PyTypeNum_ISFLOAT(x.type)) Py_RETURN_NONE;
     z = x.rank ? x : y;
     if (!size_of(&z) || !broadcast(&x, &z) || !broadcast(&y, &z)) Py_RETURN_NONE;
-    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(descriptors[z.type]);
-    PyObject *result = PyArray_NewFromDescr(&PyArray_Type, dtype, z.rank, z.shape, NULL, NULL, 0, NULL);
+    PyObject *result = new_array(&z);
     if (!result) return NULL;
-    make_dense(&z, PyArray_BYTES((PyArrayObject *)result));
     each_row(scale_row, z.type == NPY_DOUBLE ? &z : NULL, 3, operands);
     return result;
 }

@@ -162,7 +162,7 @@ def _transform_lines(
 def _whole_spectrum(half: HostArray, whole: HostArray) -> HostArray:
     n, count = whole.shape[-1], half.shape[-1]
     whole[..., :count] = half
-    np.conjugate(half[..., n - count : 0 : -1], whole[..., count:])
+    mirror(whole, (whole.ndim - 1,))
     whole.imag[..., :: n if n % 2 else n // 2] = 0
     return whole
 
