@@ -58,6 +58,34 @@ def test_eight_threads_read_one_array(kind, any_mode, frequent_switches):
             assert all(np.array_equal(got, want) for got in [*results, np.asarray(x)])
 
 
+NEW_CALLS = [
+    lambda xp, x: x + 1.5,
+    lambda xp, x: x > 3,
+    lambda xp, x: x[1:] * x[:-1],
+    lambda xp, x: xp.roll(x, 2, 0),
+    lambda xp, x: xp.where(x > 9, x, 0).sum(axis=0),
+    lambda xp, x: x @ x[0],
+    lambda xp, x: xp.divmod(x, 7)[1],
+    lambda xp, x: xp.concatenate([x, x]).max(),
+]
+
+
+@pytest.mark.parametrize("rows", [2, 3000])
+def test_threads_learn_the_same_new_calls_at_once(rows, any_mode, frequent_switches):
+    start = threading.Barrier(6)
+
+    def calls(x):
+        start.wait(60)
+        return [np.asarray(call(nf, x)) for call in NEW_CALLS for _ in range(2)]
+
+    with ThreadPoolExecutor(6) as pool:
+        for more in range(12):
+            data = np.arange(7.0 * (rows + more)).reshape(-1, 7)
+            want = [call(np, data) for call in NEW_CALLS for _ in range(2)]
+            for results in pool.map(calls, [nf.asarray(data)] * 6):
+                assert all(map(np.array_equal, results, want))
+
+
 @pytest.mark.parametrize("size", [10, 200_000])
 def test_eight_threads_call_one_compiled_function(size, frequent_switches):
     weights = nf.asarray(np.arange(size))

@@ -24,7 +24,7 @@ cdef class Remembered:
     cdef readonly bint writes
 
     cdef _sighted(self, tuple key, call, Py_ssize_t sightings, bint is_hot)
-    cdef _sighted_pair(self, _Pair pair, tuple arguments, tuple operands, bint is_hot)
+    cdef _sighted_pair(self, _Pair pair, Py_ssize_t sightings, tuple arguments, tuple operands, bint is_hot)
 
     @cython.locals(work=tuple)
     cdef Recipe _variant(self, Recipe recipe, key, operands, args, kwargs)

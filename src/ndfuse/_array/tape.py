@@ -113,14 +113,15 @@ class Remembered:
         operands = _operand(a), _operand(b)
         if _operand_form(a) is not first or _operand_form(b) is not second:
             return None  # another thread has evaluated a scalar meanwhile, which is now a number
-        if type(pair.known) is int:
-            pair.known = self._sighted_pair(pair, (a,) if b is NO_OPERAND else (a, b), operands, is_hot)
-        if type(pair.known) is Recipe:
-            recipe = pair.known
+        known = pair.known  # read once, since another thread may be learning the same call
+        if type(known) is int:
+            known = pair.known = self._sighted_pair(pair, known, (a,) if b is NO_OPERAND else (a, b), operands, is_hot)
+        if type(known) is Recipe:
+            recipe = known
             if recipe.stored and b is not NO_OPERAND:
                 recipe = self._variant(recipe, (first, second), operands, None, None)
             return recipe.follow(operands, mode)
-        if pair.known is _BY_VALUE:
+        if known is _BY_VALUE:
             return self.recall((a,) if b is NO_OPERAND else (a, b), None, mode, is_hot)
         return None
 
@@ -134,7 +135,9 @@ class Remembered:
             variants[work] = Call(self.general, args, kwargs, operands, None, self.writes).learn(key, work)
         return variants[work] or recipe
 
-    def _sighted_pair(self, pair: _Pair, arguments: tuple[Any, ...], operands: tuple[Any, ...], is_hot: bool) -> Any:
+    def _sighted_pair(
+        self, pair: _Pair, sightings: int, arguments: tuple[Any, ...], operands: tuple[Any, ...], is_hot: bool
+    ) -> Any:
         kinds: list[DType | None] = []
         for k, x in enumerate(arguments):
             if type(operands[k]) in OUR_CLASSES:
@@ -150,7 +153,7 @@ class Remembered:
                 return _BY_VALUE
             kinds.append(dtype)
         call = Call(self.general, None, None, operands[: len(kinds)], kinds, self.writes)
-        return self._sighted((self, pair.first, pair.second), call, pair.known, is_hot)
+        return self._sighted((self, pair.first, pair.second), call, sightings, is_hot)
 
     def recall(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None, mode: Mode, is_hot: bool) -> Any:
         """`recall_pair`, for any call."""
