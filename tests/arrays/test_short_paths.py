@@ -160,6 +160,66 @@ def test_masks_of_some_tens_of_thousands_of_elements(short_paths, rng, share, is
     agree(program, *rng.random((2, 200, 200)))
 
 
+@pytest.mark.parametrize("length", [1, 63, 64, 65, 640, 1500])
+@pytest.mark.parametrize("shape", [(), (3,)])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
+def test_masks_with_runs_gaps_and_odd_bytes(short_paths, rng, length, shape, dtype):
+    def program(xp, x, flags):
+        mask = flags.view(bool)
+        picked = x[mask]
+        x[mask] = picked[::-1].copy()
+        x[~(flags != 0)] = 7
+        return x, picked
+
+    for run in 1, 5, 100:
+        flags = rng.choice(np.array([0, 0, 1, 2, 128, 255], "uint8"), length).repeat(run)[:length]
+        agree(program, rng.integers(100, size=(length, *shape)).astype(dtype), flags)
+
+
+@pytest.mark.parametrize(
+    "layout", [lambda h: h, lambda h: h.T, lambda h: h[::-1], lambda h: np.broadcast_to(h[0], h.shape)]
+)
+def test_a_loop_with_numpys_array_as_an_operand_sees_each_of_its_values(any_mode, rng, layout):
+    def program(xp, x):
+        host, results = np.arange(40_000.0).reshape(200, 200), []
+        for _ in range(7):
+            results += [x * layout(host), layout(host) - x.T]
+            x += layout(host)
+            host += 1
+        return *results, x, [y.strides for y in results]
+
+    agree(program, rng.random((200, 200)))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int64"])
+def test_numpys_small_array_is_updated_in_place(any_mode, dtype):
+    def program(xp, x):
+        host = kept = np.arange(6).reshape(2, 3).astype(dtype)
+        host += x
+        host *= x[1]
+        host[1] -= x[::-1]
+        np.add(x, x, out=host[0])
+        assert host is kept
+        with pytest.raises(ValueError, match="read-only"):
+            np.broadcast_to(host, host.shape).__iadd__(x)
+        with pytest.raises(ValueError, match="broadcast"):
+            host[0, :1] += x
+        return host.tolist()
+
+    for data in np.arange(3), np.arange(3).astype(dtype):
+        assert program(nf, nf.asarray(data)) == program(np, data)
+
+
+def test_middling_calls_that_read_their_operands(any_mode, rng):
+    def program(xp, x, bins):
+        picks, totals = (bins + 1) % 50, xp.bincount(bins * 2, weights=x * 2)
+        with pytest.raises(IndexError):
+            xp.take(totals, bins + 60)
+        return totals, xp.take(x, picks), xp.insert(x + 1, 5, 1.0), xp.where(x > 0.5), xp.delete(x, picks[:3])
+
+    agree(program, rng.random(40_000), rng.integers(50, size=40_000))
+
+
 @pytest.mark.parametrize("terms", [2, 0.1, np.float32(0.1), np.array([0.1, 2, 3], "f"), np.array([0.1, 2, 3])], ids=str)
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_add_at_on_a_column(short_paths, terms, dtype):

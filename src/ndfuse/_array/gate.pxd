@@ -53,6 +53,7 @@ cpdef double operand_size(value) except -2
 
 @cython.locals(x=ArrayState)
 cpdef operand_host(value)
+cpdef recordable(value, Mode mode)
 cdef _adopted(value, Mode mode)
 
 cdef tuple _operand_shape(x)
@@ -70,7 +71,7 @@ cdef class Gated(Remembered):
     cdef public object reference, result_size, ufunc, viewer
     cdef readonly int exact
     cdef public Py_ssize_t out_position, dtype_position
-    cdef public bint takes_shape
+    cdef public bint takes_shape, reads
     cdef public Direct direct
 
     @cython.locals(mode=Mode, first=double, second=double, limit=double, size=double, is_main=bint)
@@ -87,6 +88,8 @@ cdef class Gated(Remembered):
 
     @cython.locals(mode=Mode, limit=double, size=double, is_main=bint, is_recorded=bint, may_wait=bint, path="long long")
     cpdef call(self, tuple args, dict kwargs)
+
+    cdef bint _is_middling(self, tuple args, dict kwargs, double size, Mode mode) except -1
 
     @cython.locals(x=ArrayState)
     cdef _view_at_once(self, tuple args, dict kwargs, Mode mode)

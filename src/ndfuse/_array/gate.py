@@ -1,6 +1,7 @@
 """The gate, which every operator, ufunc and public function passes. It picks one of three ways for a call to run.
 
-1. A small call that is not hot runs at once in NumPy, and builds no node. So does a middling one whose size is passing.
+1. A small call that is not hot runs at once in NumPy, and builds no node. So does a middling one whose size is passing,
+   or that could not be remembered.
 2. A call that is remembered becomes one node.
 3. Any other runs the function's own Python, which is also where every error gets its message.
 """
@@ -183,6 +184,15 @@ def operand_host(value: Any) -> Any:
     return strong_value(x) if x._stamp is x._cell.host else small_host(x)
 
 
+def recordable(value: Any, mode: Mode) -> Any:
+    """An operand, with the copy that any recorded call must make in place of one of NumPy's arrays.
+
+    A call that is not known yet copies again, so a large array is left to the function, whose Python costs less.
+    """
+    is_copied = type(value) is NDARRAY and mode.is_small(intrinsics.array_size(value) / MIDDLING)
+    return _adopted(value.copy("K"), mode) if is_copied and _is_held(value.dtype) else value
+
+
 def _adopted(value: Any, mode: Mode) -> Any:
     result = alone_with(value)
     if mode.scope is not None:
@@ -240,7 +250,8 @@ class Gated(Remembered):
     `takes_shape` has its result's shape as its first argument. `ufunc` is the reference as a plain ufunc, if it is one.
     Its commonest calls may have a `direct` way too.
     A function that gives a view has a `viewer` in its place, which takes that view of NumPy's array or declines.
-    Where NumPy gives the array itself, so do we.
+    Where NumPy gives the array itself, so do we. A function that `reads` values, as to check indexes, is never
+    remembered, and its Python takes longer than NumPy takes for a middling call.
     """
 
     __slots__ = (
@@ -249,6 +260,7 @@ class Gated(Remembered):
         "dtype_position",
         "exact",
         "out_position",
+        "reads",
         "reference",
         "result_size",
         "takes_shape",
@@ -274,7 +286,7 @@ class Gated(Remembered):
         is_plain_ufunc = type(reference) is _UFUNC and reference.signature is None and reference.nout == 1
         self.ufunc: Any = reference if is_plain_ufunc else None
         self.direct: Direct | None = None
-        self.takes_shape = False
+        self.takes_shape = self.reads = False
 
     def elementwise(self, a: Any, b: Any) -> Any:
         """The result for one or two operands, or None if the function itself must run."""
@@ -314,7 +326,9 @@ class Gated(Remembered):
                     return None
         if is_main:
             HEAT.is_recording = True
-        return self.recall_pair(a, b, mode, False)
+        if self.result_size is not None:  # a product's Python may read NumPy's matrix where it lies
+            return self.recall_pair(a, b, mode, False)
+        return self.recall_pair(recordable(a, mode), recordable(b, mode), mode, False)
 
     def elementwise_into(self, out: Any, a: Any, b: Any) -> Any:
         result = None if current_mode().is_strict else self.elementwise(a, b)
@@ -390,7 +404,7 @@ class Gated(Remembered):
                 is_recorded = result is None
             elif result is None and size > 0:  # its Python would record the steps one by one
                 is_recorded = _follows_large_work(args, mode)
-        elif self.reference is not None and self.result_size is None and is_passing(args, size, mode):
+        elif self.reference is not None and self.result_size is None and self._is_middling(args, kwargs, size, mode):
             result = self._at_once(args, kwargs, mode, is_main)
             is_recorded = result is None
         if is_main and size > 0 and self.gives_arrays and not self.takes_shape:
@@ -412,6 +426,12 @@ class Gated(Remembered):
             cells = [x._cell for x in args if isinstance(x, ArrayState)]
             self.gives_arrays, self.gives_new_arrays = True, first._cell is ALONE or first._cell not in cells
         return result
+
+    def _is_middling(self, args: tuple[Any, ...], kwargs: dict[str, Any], size: float, mode: Mode) -> bool:
+        """`is_passing`, for any call."""
+        if not self.reads:
+            return is_passing(args, size, mode)
+        return mode.is_small(size / MIDDLING) and _brought_to_host((*args, *kwargs.values()), mode)
 
     def _view_at_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode) -> Any:
         """The view of an evaluated array's memory, with no layout worked out, or else None."""

@@ -60,7 +60,7 @@ def _flattened(x: Any, order: str = "C") -> Array:
 
 
 _COPY, _FLATTEN = _gate_of("copy", _copy_in_c_order, None, direct_calls.ARRAY), _gate_of("flatten", _flattened)
-_ASTYPE = _gate_of("astype", _forwarded("astype"))
+_ASTYPE = _gate_of("astype", _forwarded("astype"), lambda host, dtype: host.astype(dtype))  # a scalar too
 _ASTYPE.dtype_position = 1
 
 

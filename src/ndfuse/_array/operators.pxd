@@ -1,5 +1,5 @@
 cimport cython
-from ndfuse._array.gate cimport Gated, is_passing, numpy_runner, operand_host, operand_size, raw_host
+from ndfuse._array.gate cimport Gated, is_passing, numpy_runner, operand_host, operand_size, raw_host, recordable
 from ndfuse._array.state cimport ArrayState, Classes, shape_of, strong_value
 from ndfuse._array.subscripts cimport get_item, host_for_writing, set_item, transposed, written
 from ndfuse._core cimport intrinsics
@@ -19,6 +19,9 @@ cdef class _Operator(Gated):
 
     @cython.locals(mode=Mode, writer=Gated, is_done=bint, is_at_once=bint, is_small=bint)
     cdef update(self, ArrayState x, other)
+
+    @cython.locals(mode=Mode, first=double, second=double)
+    cpdef update_numpys(self, target, other)
     cdef bint _update_at_once(self, ArrayState x, source, other, Mode mode) except -1
 
 cdef _Operator _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _FLOOR_DIVIDE, _REMAINDER, _POWER, _AND

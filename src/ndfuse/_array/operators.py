@@ -12,10 +12,20 @@ from ndfuse import _numpy as ops
 from ndfuse._array import operands
 from ndfuse._array.cell import WRITING
 from ndfuse._array.direct_calls import PRODUCT
-from ndfuse._array.gate import Gated, is_passing, numpy_runner, operand_host, operand_size, product_size, raw_host
+from ndfuse._array.gate import (
+    Gated,
+    is_passing,
+    numpy_runner,
+    operand_host,
+    operand_size,
+    product_size,
+    raw_host,
+    recordable,
+)
 from ndfuse._array.pytorch_habits import check_size_is_not_called
 from ndfuse._array.state import (
     CLASSES,
+    NDARRAY,
     SCALARS,
     ArrayState,
     shape_of,
@@ -74,7 +84,7 @@ class _Operator(Gated):
         if operand_size(other) >= 0 and x._size >= 0 and not mode.is_strict:
             is_small = mode.is_small(x._size)
             is_at_once = not is_small and is_passing((x, other), x._size, mode)
-            if not is_at_once and written(writer, x, other, mode) is not None:
+            if not is_at_once and written(writer, x, other if is_small else recordable(other, mode), mode) is not None:
                 return x
             source = raw_host(other) if is_small or is_at_once else None
             if source is not None and (x._cell.node is None or operand_host(x) is not None):
@@ -86,6 +96,14 @@ class _Operator(Gated):
                 if is_done:
                     return x
         return writer.general(x, other)
+
+    def update_numpys(self, target: Any, other: Any) -> Any:
+        """`target += other` for a small array of NumPy's, or None."""
+        mode, first, second = current_mode(), operand_size(target), operand_size(other)
+        if first < 0 or second < 0 or not mode.is_small(max(first, second)):
+            return None
+        source = raw_host(other)
+        return None if source is None else self.by_inner_loop(target, other, target, source, target, mode)
 
     def _update_at_once(self, x: ArrayState, source: Any, other: Any, mode: Mode) -> bool:
         host = host_for_writing(x)
@@ -195,8 +213,11 @@ class Operators(ArrayState):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
         """This is also how an operator arrives that has one of NumPy's arrays or scalars on its left."""
-        gate = _BY_UFUNC.get(ufunc) if method == "__call__" and not kwargs else None
-        result = None if gate is None else gate.elementwise(inputs[0], inputs[1])
+        gate, result = _BY_UFUNC.get(ufunc) if method == "__call__" else None, None
+        if gate is not None and not kwargs:
+            result = gate.elementwise(inputs[0], inputs[1])
+        elif gate is not None and len(kwargs) == 1 and type(inputs[0]) is NDARRAY and "out" in kwargs:
+            result = gate.update_numpys(inputs[0], self) if kwargs["out"][0] is inputs[0] else None
         return ops.dispatch_ufunc(ufunc, method, inputs, kwargs) if result is None else result
 
     def __neg__(self) -> Array:

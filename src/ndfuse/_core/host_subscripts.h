@@ -86,9 +86,7 @@ static inline int ndfuse_assign(PyObject *host, PyObject *key, PyObject *value) 
 
 /* Arrays of positions, all of one shape, for the first axes of an array. What each pick brings is `bytes` in a row. */
 #define BLOCK 512
-#define STRETCH 32 /* elements of a mask, which are passed at once if they agree */
-#define SPARSE 64  /* NumPy skips sooner to single elements that are rarer than one in so many */
-#define ALL_TRUE 0x0101010101010101u
+#define STRETCH 64 /* elements of a mask, which are taken as the bits of one word */
 typedef struct {
     Strided whole, part;
     int count;
@@ -168,26 +166,51 @@ static inline const npy_bool *read_mask(PyObject *host, PyObject *key, Picks *x)
     for (int axis = 0; axis < x->whole.rank; axis++)
         if (axis < x->count) x->picks *= x->whole.shape[axis];
         else x->bytes *= x->part.shape[x->part.rank++] = x->whole.shape[axis];
-    return x->count == x->whole.rank && SPARSE * x->part.shape[0] < x->picks ? NULL : PyArray_DATA(mask);
+    return PyArray_DATA(mask);
 }
 
-/* `move_picks` under a mask of `picks` elements. Where they vary, no branch depends on one. */
+/* One bit for each element of a stretch. Any byte but 0 is true, as it is for NumPy. */
+static inline npy_uint64 stretch_bits(const npy_bool *mask) {
+    const npy_uint64 low = 0x7F7F7F7F7F7F7F7Fu;
+    npy_uint64 words[STRETCH / 8], any = 0, bits = 0;
+    memcpy(words, mask, STRETCH);
+    for (int k = 0; k < STRETCH / 8; k++) any |= words[k];
+    if (!any) return 0;
+    for (int k = 0; k < STRETCH / 8; k++) { /* the product gathers the top bits of the eight bytes in its own top byte */
+        npy_uint64 tops = (((words[k] & low) + low) | words[k]) & ~low;
+        bits |= (tops >> 7) * (NPY_BYTE_ORDER == NPY_BIG_ENDIAN ? 0x8040201008040201u : 0x0102040810204080u) >> 56 << 8 * k;
+    }
+    return bits;
+}
+
+#ifdef _MSC_VER
+#include <intrin.h>
+static inline int lowest_bit(npy_uint64 bits) { unsigned long place; _BitScanForward64(&place, bits); return (int)place; }
+#else
+#define lowest_bit __builtin_ctzll
+#endif
+
+/* `move_picks` under a mask of `picks` elements. The picks are moved in blocks, so that their cache misses overlap. */
 static inline void move_masked(const Picks *x, const npy_bool *mask, char *row, npy_intp step, int is_write) {
-    npy_uintp offsets[STRETCH];
-    npy_intp bytes = x->bytes, left = x->part.shape[0]; /* counted down, in case another thread changes the mask */
+    npy_uintp offsets[BLOCK + STRETCH];
+    npy_intp bytes = x->bytes, left = x->part.shape[0], length = 0; /* counted down, in case another thread changes the mask */
+    char *data = x->whole.data;
     for (npy_intp start = 0; start < x->picks; start += STRETCH) {
-        npy_intp end = x->picks - start < STRETCH ? x->picks - start : STRETCH, length = 0;
-        char *data = x->whole.data + start * bytes;
-        npy_uint64 words[STRETCH / 8] = {1};
-        if (end == STRETCH) memcpy(words, mask + start, STRETCH);
-        npy_uint64 any = words[0] | words[1] | words[2] | words[3], all = words[0] & words[1] & words[2] & words[3];
-        if (all == ALL_TRUE && step && left >= STRETCH) {
-            memcpy(is_write ? data : row, is_write ? row : data, STRETCH * bytes), row += STRETCH * step, left -= STRETCH;
-        } else if (any) {
-            for (npy_intp k = 0; k < end; k++) offsets[length] = k * bytes, length += mask[start + k] != 0;
+        int is_last = x->picks - start <= STRETCH;
+        npy_bool last[STRETCH];
+        if (is_last) memset(last, 0, STRETCH), memcpy(last, mask + start, x->picks - start);
+        npy_uint64 bits = stretch_bits(is_last ? last : mask + start);
+        int is_whole = !~bits && step && left - length >= STRETCH;
+        for (; bits && !is_whole; bits &= bits - 1) offsets[length++] = (start + lowest_bit(bits)) * bytes;
+        if (length >= BLOCK || is_whole || is_last) {
             length = length < left ? length : left, left -= length;
             if (is_write) MOVE_PICKS(data + offsets[k], row);
             else MOVE_PICKS(row, data + offsets[k]);
+            length = 0;
+        }
+        if (is_whole) {
+            char *run = data + start * bytes;
+            memcpy(is_write ? run : row, is_write ? row : run, STRETCH * bytes), row += STRETCH * step, left -= STRETCH;
         }
     }
 }

@@ -18,6 +18,7 @@ def gated(
     result_size: Callable[[Any, Any], float] | None = None,
     *,
     direct: Direct | None = None,
+    reads: bool = False,
     takes_shape: bool = False,
     viewer: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -30,7 +31,7 @@ def gated(
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         # Our operands never have functions of their own for NumPy to dispatch to.
         gate = Gated(function.__name__, function, getattr(reference, "_implementation", reference))
-        gate.direct, gate.takes_shape, gate.viewer = direct, takes_shape, viewer
+        gate.direct, gate.takes_shape, gate.viewer, gate.reads = direct, takes_shape, viewer, reads
         gate.result_size, gate.gives_arrays = result_size, reference is not None
         positional = function.__code__.co_varnames[: function.__code__.co_argcount]
         if "out" in positional:
@@ -58,4 +59,5 @@ def gate_around(function: Callable[..., Any], general: Callable[..., Any], name:
     if inner is not None:
         gate.result_size, gate.out_position, gate.viewer = inner.result_size, inner.out_position, inner.viewer
         gate.direct, gate.dtype_position, gate.takes_shape = inner.direct, inner.dtype_position, inner.takes_shape
+        gate.reads = inner.reads
     return gate

@@ -32,7 +32,7 @@ def _spliced(x: Array, axis: int, start: int, stop: int, *middle: Array) -> Arra
     return _ordered_like(x, ops.concatenate(parts, axis))
 
 
-@gated(np.delete)
+@gated(np.delete, reads=True)
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
     """A copy without the slices along an axis that an integer, slice, index array or mask names."""
     x, k = with_axis(arr, axis, "delete")
@@ -65,7 +65,7 @@ def _insertion_points(obj: Any, axis: int, length: int) -> Array:
     return points
 
 
-@gated(np.insert)
+@gated(np.insert, reads=True)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     """A copy with values put in before some indices of an axis."""
     x, k = with_axis(arr, axis, "insert")

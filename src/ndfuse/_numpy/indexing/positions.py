@@ -67,13 +67,13 @@ def confined(indices: Array, length: int, mode: str, call: str) -> Array:
     return indices
 
 
-@gated(np.flatnonzero)
+@gated(np.flatnonzero, reads=True)
 def flatnonzero(a: Any) -> Array:
     """The positions in the flattened array of the elements that are not zero."""
     return true_positions(astype(a, BOOL, copy=False))
 
 
-@gated(np.nonzero)
+@gated(np.nonzero, reads=True)
 def nonzero(a: Any) -> tuple[Array, ...]:
     """The coordinates of the elements that are not zero, in C order, as an array for each axis."""
     x = operand(a)

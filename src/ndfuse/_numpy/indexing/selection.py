@@ -92,7 +92,7 @@ def _indices_in_mode(indices: Any, length: int, mode: str, call: str) -> Array:
     return positions if mode == "raise" or not length else asarray(confined(positions, length, mode, call))
 
 
-@gated(np.take)
+@gated(np.take, reads=True)
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Array:
     """The elements at some indices of an axis, or of the flattened array. `mode` may also be "wrap" or "clip"."""
     x = operand(a)
@@ -113,7 +113,7 @@ def lane_key(x: Array, indices: Any, axis: int, call: str) -> tuple[Array, ...]:
     return tuple(positions if k == axis else lane for k, lane in enumerate(lanes))
 
 
-@gated(np.take_along_axis)
+@gated(np.take_along_axis, reads=True)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
     """From each lane along an axis, the elements at that lane's indices, such as those of `argsort`."""
     x, k = with_axis(arr, axis, "take_along_axis")
@@ -228,7 +228,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         write(with_layout(x, Layout((length,), (sum(strides),), offset)), _cycled(values, length))
 
 
-@gated(np.compress)
+@gated(np.compress, reads=True)
 def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Array:
     """The slices along an axis, or elements of the flattened array, where a 1-d condition holds. It may be shorter."""
     mask = operand(condition)
@@ -237,7 +237,7 @@ def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -
     return take(a, flatnonzero(mask), axis, out)
 
 
-@gated(np.extract)
+@gated(np.extract, reads=True)
 def extract(condition: Any, arr: Any) -> Array:
     """The elements where a condition holds, with both flattened."""
     return take(arr, flatnonzero(condition))

@@ -54,7 +54,7 @@ def _weights_for(weights: Any, shape: shapes.Shape, call: str) -> Array | None:
     return ops.reshape(x, -1)
 
 
-@gated(lambda x, *args, **kwargs: np.bincount(np.asarray(x), *args, **kwargs))
+@gated(lambda x, *args, **kwargs: np.bincount(np.asarray(x), *args, **kwargs), reads=True)
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
     """How often each integer from 0 up occurs, or the sum of the weights at its occurrences."""
     numbers, length = as_indices(x, "bincount"), shapes.as_integer(minlength, "bincount", "minlength")
