@@ -58,11 +58,23 @@ def stencil(u):
     return (u * u).sum()
 
 
+def swing(p):
+    angle, speed, cost = p[0], 0.0, 0.0
+    for _ in range(5000):
+        speed -= 1e-3 * (p[1] * np.sin(angle) + p[2] * speed)
+        angle += 1e-3 * speed
+        cost += angle * angle
+    return cost
+
+
 def first_gradients():
-    for f, x in ((cholesky, nf.eye(30) * 30 + 1), (stencil, nf.linspace(0, 1, 1000) ** 2)):
+    """Each beside the gradient of the undecorated function."""
+    for f, x in ((cholesky, nf.eye(100) * 100 + 1), (stencil, nf.linspace(0, 1, 1000) ** 2), (swing, nf.ones(3))):
+        wanted, _, plain = timed(nf.grad(f), [x], 2)
         for name, g in (("grad(compile(f))", nf.grad(nf.compile(f))), ("compile(grad(f))", nf.compile(nf.grad(f)))):
-            _, first, best = timed(g, [x], 3)
-            print(f"{f.__name__}, {name}: {first:.2f} s at first, then {best:.3f} s")
+            got, first, best = timed(g, [x], 9)
+            np.testing.assert_allclose(got, wanted, rtol=1e-9, atol=1e-12)
+            print(f"{f.__name__}, {name}: {first:.2f} s at first, then {1e3 * best:.1f} ms, {plain / best:.0f}x")
 
 
 def main():

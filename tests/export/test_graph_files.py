@@ -68,6 +68,7 @@ def test_every_primitive_can_be_stored_or_is_known_not_to():
         "kernel",
         "schedule_factors",
         "seeded",
+        "sweep",
         "true_positions",
         "sparse_product",
     }

@@ -131,6 +131,27 @@ def test_under_vmap():
     assert_same(np.tril(np.array(nf.vmap(nf.compile(cholesky))(nf.asarray(batch)))), np.linalg.cholesky(batch))
 
 
+def test_vmap_does_not_unroll_a_long_loop(any_mode):
+    batch, compiled = np.stack([positive_definite(40) * k for k in (1, 2, 3, 4)]), nf.compile(cholesky)
+    assert_same(np.tril(np.array(nf.vmap(compiled)(nf.asarray(batch)))), np.linalg.cholesky(batch))
+    assert compiled.loops.runs == 4
+    nested = nf.vmap(nf.vmap(compiled))(nf.asarray(batch.reshape(2, 2, 40, 40)))
+    assert_same(np.tril(np.array(nested)).reshape(batch.shape), np.linalg.cholesky(batch))
+    assert compiled.loops.runs == 8
+
+
+def test_vmap_unrolls_a_long_loop_that_has_effects():
+    calls = np.zeros(1)
+
+    def f(x):
+        calls[0] += 1
+        for _ in range(700):
+            x = x * 0.5 + 1
+        return x
+
+    assert nf.vmap(nf.compile(f))(nf.arange(3.0)).tolist() == [2, 2, 2] and calls[0] == 1
+
+
 def escape(c, limit):
     z, turns = 0 * c, 0
     while turns < limit and z * z < 4:

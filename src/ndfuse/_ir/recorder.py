@@ -129,5 +129,8 @@ class Recorder:
     def changing(self, containers: Sequence[Any]) -> None:
         """One of our objects is about to change the items of these lists or dicts, which it holds."""
 
+    def looping(self, function: object, can_start_again: Callable[[], bool] | None) -> None:
+        """A compiled function starts as Python, or with None, ends. The test says if giving it up leaves no trace."""
+
     def searched(self, search: Callable[..., Any], operands: Sequence[Node], results: Sequence[Node]) -> None:
         """Positions were found on the host, so their number depends on the operands' values."""

@@ -31,6 +31,7 @@ from ndfuse._ir.unreached import UNREACHED, unreached
 from ndfuse._numpy.arrays.ties import PARAMETERS
 from ndfuse._runtime.evaluate import evaluate
 from ndfuse._transforms import trees
+from ndfuse._transforms.autodiff.caller import CALLER
 from ndfuse._transforms.autodiff.differentiate import or_zeros
 from ndfuse._transforms.autodiff.parameters import standing_for
 from ndfuse._transforms.autodiff.user_tape import UserTape
@@ -176,7 +177,7 @@ def _of_chosen(
         arguments = list(args)
         for k, value in zip(places, chosen if several else [chosen], strict=True):
             arguments[k] = value
-        return fun(*arguments, **kwargs)
+        return CALLER.get()(fun, *arguments, **kwargs)
 
     return restricted, tuple(args[k] for k in places) if several else args[places[0]]
 
@@ -277,7 +278,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
 
     It may be called any number of times, and keeps the function's intermediate values for as long as it lives.
     """
-    run = _run("vjp", lambda arguments: fun(*arguments), primals, has_aux)
+    run = _run("vjp", lambda arguments: CALLER.get()(fun, *arguments), primals, has_aux)
 
     @placed
     @trees.placed
@@ -299,7 +300,7 @@ def jvp(
         raise DTypeError("jvp: primals and tangents must be tuples or lists, with an item for each argument")
     values, structure = trees.flatten_nodes(tuple(primals), "jvp")
     given = keeper(_matching("jvp", "tangent", tuple(tangents), structure, values))
-    run = _run("jvp", lambda arguments: fun(*arguments), tuple(primals), has_aux)
+    run = _run("jvp", lambda arguments: CALLER.get()(fun, *arguments), tuple(primals), has_aux)
     first = {x: k for k, x in reversed(list(enumerate(run.tape.arguments)))}  # a shared parameter moves once
     directions = [
         t if first[x] == k else None for k, (x, t) in enumerate(zip(run.tape.arguments, given.inputs, strict=True))

@@ -187,22 +187,27 @@ class Compiled(Wrapper):
         return _delivered(self.loops.call(self.__wrapped__, args, kwargs), args, kwargs)
 
     def _under_transform(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for recorder in current_mode().recorders:
+            recorder.looping(self, lambda: Context().run(self._can_be_called_again, args, kwargs, False))
         try:
-            return self.__wrapped__(*args, **kwargs)
+            return self.loops.call_under_transform(self.__wrapped__, *args, **kwargs)
         except TraceError as error:
-            if not Context().run(self._can_be_called_again, args, kwargs):
+            if not Context().run(self._can_be_called_again, args, kwargs, True):
                 raise
             in_loop = LoopTraceError(*error.args)
             in_loop.function = self
             raise in_loop.with_traceback(error.__traceback__) from None
+        finally:
+            for recorder in current_mode().recorders:
+                recorder.looping(self, None)
 
-    def _can_be_called_again(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    def _can_be_called_again(self, args: tuple[Any, ...], kwargs: dict[str, Any], may_draw: bool) -> bool:
         """Whether a call that has failed on placeholders has left no trace."""
         leaves, structure = trees.flatten_leaves((args, kwargs))
         samples = {id(x): from_host(np.zeros(x.shape, x.dtype)[()]) for x in leaves if is_abstract(x)}
         given: Any = structure.unflatten(samples.get(id(x), x) for x in leaves)
         try:
-            return changes_only(self.__wrapped__, given[0], given[1], list(samples.values()))
+            return changes_only(self.__wrapped__, given[0], given[1], list(samples.values()), may_draw)
         except TraceError:  # it reaches other placeholders
             return False
 
@@ -226,7 +231,7 @@ class Compiled(Wrapper):
         return self._call_loops(*args, **kwargs)
 
     def _call_whole(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self.loops.call_whole(self.__wrapped__, args, kwargs)
+        result = NOT_RUN if current_mode().recorders else self.loops.call_whole(self.__wrapped__, args, kwargs)
         return self._serve(args, kwargs, None) if result is NOT_RUN else _delivered(result, args, kwargs)
 
     def _call_loops(self, /, *args: Any, **kwargs: Any) -> Any:

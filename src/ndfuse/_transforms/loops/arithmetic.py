@@ -64,8 +64,12 @@ MATH = {getattr(math, name): name for name in f"{_FROM_C} {_FROM_NUMPY}".split()
 
 
 def call_c(code: Code, name: str, operands: Sequence[Value]) -> Value:
-    call = code.call("double", name, *(("double", x.code) for x in operands))
-    return code.value(FLOAT64, 1, f"{call} nobuiltin nounwind willreturn memory(none)")
+    def compute(*values: Value) -> Value:
+        call = code.call("double", name, *(("double", x.code) for x in values))
+        return code.value(FLOAT64, 1, f"{call} nobuiltin nounwind willreturn memory(none)")
+
+    ours = f"special.{name}" if name in ("erf", "erfc") else name
+    return code.applied(compute, operands, lambda: formula(ours, [FLOAT64] * len(operands)))
 
 
 def _call(code: Code, name: str, operands: Sequence[Value]) -> Value:

@@ -227,7 +227,7 @@ def call_method(w: Writer, x: Any, name: str, arguments: Sequence[Any], keywords
         write_to(w, x, arguments[0])()
         return NONE
     if name == "item" and isinstance(x, Number) and x.origin is not Origin.PYTHON and not arguments:
-        return _conversion(w, type(x.dtype.type(0).item()), [x])
+        return _conversion(w, type(x.dtype.type(0).item()), [Number(w.code.without_derivative(x.value), x.origin)])
     function = NATIVE.get(f".{name}") or NATIVE.get(name)
     if function is not None and name in _METHODS and (x.origin is not Origin.PYTHON or name == "conjugate"):
         with suppress(NotNative):

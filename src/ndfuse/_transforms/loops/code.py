@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from ndfuse._backends.cpu.llvm import Function, Module, type_of, typed
 from ndfuse._backends.cpu.target import Target
@@ -33,8 +33,15 @@ def is_number(x: Int | None, number: int) -> bool:
     return isinstance(x, int) and x == number
 
 
+class Differentiable(Protocol):
+    def slope(self, code: Code, operands: Sequence[Value], k: int) -> Value | None:
+        """The derivative by one operand, or None if that is always 0."""
+
+
 class Code(Function):
     """It writes each computation once, so equal expressions have one name and can be told to be equal."""
+
+    is_taping = False
 
     def __init__(self, module: Module, header: str, target: Target, parent: Code | None = None) -> None:
         super().__init__(module, header)
@@ -107,6 +114,23 @@ class Code(Function):
             name = self.module.outlined[key] = f"!{len(self.module.outlined)}"
             self.module.globals[name] = f"{name} = {text(name)}"
         return self.module.outlined[key]
+
+    # What a `TapingCode` must be told
+
+    def applied(
+        self, compute: Callable[..., Value], operands: Sequence[Value], rule: Callable[[], Differentiable]
+    ) -> Value:
+        """`compute(*operands)`, which has the slopes of `rule()`."""
+        return compute(*operands)
+
+    def without_derivative(self, x: Value) -> Value:
+        return x
+
+    def with_derivative_of(self, value: Value, other: Value) -> Value:
+        return value
+
+    def count_turn(self, operations: int) -> None:
+        """A turn starts, in which Python would make so many operations."""
 
     # Integers that cannot overflow, such as extents and offsets
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from itertools import product
 from typing import Any
 
@@ -18,26 +18,30 @@ from ndfuse._core.dtypes import BOOL, INT64, UINT64, DType, HostArray
 from ndfuse._core.errors import Error
 from ndfuse._core.loading import imported
 from ndfuse._core.mode import recording_all
+from ndfuse._ir.bind import constant
 from ndfuse._ir.builder import Value
 from ndfuse._ir.function import Function, trace_nodes
 from ndfuse._ir.node import Node
 from ndfuse._ir.primitive import Elementwise, Spec
-from ndfuse._ir.primitives.sources import CONSTANT, STOP_GRADIENT, SURROGATE
+from ndfuse._ir.primitives.sources import ALIAS, CONSTANT, STOP_GRADIENT, SURROGATE
 from ndfuse._transforms.loops.choices import for_each_type
 from ndfuse._transforms.loops.code import Code, Int, is_number
+from ndfuse._transforms.loops.definition import Unreadable
 from ndfuse._transforms.loops.forms import PYTHON_DTYPES, SUPPORTED
 from ndfuse._transforms.loops.numbers import element, is_number_of
 from ndfuse._transforms.loops.storing import cast, same_extent, stored, stretched
 from ndfuse._transforms.loops.values import Either, Elements, Mapped, Number, Origin, Selected, identity
 from ndfuse._transforms.loops.writer import NotNative, Writer
+from ndfuse._transforms.nested import push_forward
 
 _WEAK = {dtype: kind for kind, dtype in PYTHON_DTYPES.items() if kind is not bool}
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Formula:
     function: Function
+    dtypes: tuple[DType, ...]  # of the operands, which come before the constants among the function's arguments
     constants: tuple[Any, ...]
 
     @property
@@ -49,6 +53,13 @@ class Formula:
         return max(sum(step.primitive.cost for step in self.function.steps), 1)
 
     def __call__(self, code: Code, operands: Sequence[Value]) -> Value:
+        return code.applied(partial(self._lowered, code), operands, lambda: self)
+
+    def slope(self, code: Code, operands: Sequence[Value], k: int) -> Value | None:
+        rule = _slope_of(self, k)
+        return None if rule is None else rule(code, operands)
+
+    def _lowered(self, code: Code, *operands: Value) -> Value:
         values = dict(enumerate([*map(code.own, operands), *(_literal(code, x) for x in self.constants)]))
         for primitive, inputs, params, outputs, _ in self.function.steps:
             arguments = [values[k] for k in inputs]
@@ -64,26 +75,41 @@ def _literal(code: Code, x: Any) -> Value:
     return code.constant(x.item(), x.dtype) if x.dtype.kind in "biu" else literal(code, x, x.dtype)
 
 
-@lru_cache(maxsize=1024, typed=True)
-def _traced(name: str, dtypes: tuple[DType, ...], *numbers: Any) -> Formula | None:
-    function: Any = reduce(getattr, name.split("."), imported("ndfuse"))
-
-    def body(*nodes: Node) -> list[Node]:
-        return [to_node(function(*map(from_node, nodes), *numbers))]
-
+def _formula_of(body: Callable[..., list[Node]], dtypes: tuple[DType, ...]) -> Formula | None:
     def trace() -> Formula | None:
         with recording_all(device=CPU, lazy=True):
             traced, captured = trace_nodes(body, [Spec((), dtype) for dtype in dtypes], everything=True)
-            plain = (CONSTANT, STOP_GRADIENT, SURROGATE)
+            plain = (CONSTANT, STOP_GRADIENT, SURROGATE, ALIAS)
             is_native = all(isinstance(x.primitive, Elementwise) or x.primitive in plain for x in traced.steps)
             if not is_native or traced.conditions or any(x.shape or x.dtype not in SUPPORTED for x in traced.specs):
                 return None
-            return Formula(traced, tuple(peek(from_node(node)) for node in captured.inputs))
+            return Formula(traced, dtypes, tuple(peek(from_node(node)) for node in captured.inputs))
 
     try:
         return Context().run(trace)
     except (Error, TypeError, AttributeError):  # the function has several results, reads a value, or is NumPy's
         return None
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _traced(name: str, dtypes: tuple[DType, ...], *numbers: Any) -> Formula | None:
+    function: Any = reduce(getattr, name.split("."), imported("ndfuse"))
+    return _formula_of(lambda *nodes: [to_node(function(*map(from_node, nodes), *numbers))], dtypes)
+
+
+@lru_cache(maxsize=1024)
+def _slope_of(rule: Formula, k: int) -> Formula | None:
+    """It comes from the primitives' own rules, so it is what the graph would give, at kinks too."""
+    tangents: list[Node | None] = []
+
+    def body(*operands: Node) -> list[Node]:
+        arguments = [*operands, *map(constant, rule.constants)]
+        tangents[:] = push_forward(rule.function, arguments, {k: constant(np.float64(1))})[1]
+        return [tangents[0] or operands[k]]
+
+    if (slope := _formula_of(body, rule.dtypes)) is None:
+        raise Unreadable("calls a function whose derivative native code does not take")
+    return slope if tangents[0] else None
 
 
 def formula(name: str, dtypes: Sequence[DType], *numbers: Any) -> Formula:

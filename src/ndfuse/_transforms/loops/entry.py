@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ndfuse._array.writing import borrowed
 from ndfuse._core.layout import Layout
 from ndfuse._transforms.compile.source import Source, listed
 from ndfuse._transforms.loops.forms import ArrayForm, NumberForm, packing
@@ -76,7 +75,9 @@ def _geometries(inputs: Inputs) -> Callable[..., tuple[Any, ...] | None]:
     return geometries
 
 
-def starter(inputs: Inputs, objection: Callable[..., Any] | None, run: Callable[..., Any]) -> Callable[..., Any]:
+def starter(
+    inputs: Inputs, objection: Callable[..., Any] | None, memory_type: type[Memory], run: Callable[..., Any]
+) -> Callable[..., Any]:
     """The function of the variables, the function, a report and `may_unroll` that gives `run(memory, words, report)`.
 
     Instead it may give `OTHER_TYPES`, None if an array that may be written cannot be, or what
@@ -86,12 +87,13 @@ def starter(inputs: Inputs, objection: Callable[..., Any] | None, run: Callable[
     name, leave = source.name, f"return {source.name(OTHER_TYPES)}"
     if objection is not None:
         source.add(f"if (objection := {name(objection)}(found, may_unroll)) is not False: return objection")
+    source.add(f"memory = {name(memory_type)}(found)")
     places = [place for place, _, _ in inputs.arrays]
     hosts = [f"p{place}" for place in places]
     # Borrowing for a write may move a base, so the arrays that are written come first.
     for k in sorted(range(len(places)), key=lambda k: k not in inputs.written):
         if getattr(inputs.forms[places[k]][0], "origin", None) is Origin.OURS:
-            source.add(f"h{k} = {name(borrowed)}({hosts[k]}, {k in inputs.written})")
+            source.add(f"h{k} = memory.borrowed({hosts[k]}, {k in inputs.written})")
             hosts[k] = f"h{k}"
     fields = listed(f"{x}.dtype, {x}.shape, {x}.strides, {x}.flags.num" for x in hosts)
     source.add(f"if (geometries := {name(_geometries(inputs))}({fields})) is None: {leave}")
@@ -109,7 +111,7 @@ def starter(inputs: Inputs, objection: Callable[..., Any] | None, run: Callable[
         else:
             layout += packing(form.kinds)[1:]
             is_plain = isinstance(form, NumberForm) and form.origin is not Origin.OURS and form.dtype.kind != "c"
-            words.append(f"p{place}" if is_plain else f"*{name(form)}.words_of(p{place})")
-    memory = f"{name(Memory)}(found, ({listed(f'(p{place}, {x})' for place, x in zip(places, hosts, strict=True))}))"
-    source.add(f"return {name(run)}({memory}, {name(struct.Struct(layout).pack)}({listed(words)}), report)")
+            words.append(f"p{place}" if is_plain else f"*memory.words_of({name(form)}, p{place})")
+    source.add(f"memory.given = ({listed(f'(p{place}, {x})' for place, x in zip(places, hosts, strict=True))})")
+    source.add(f"return {name(run)}(memory, {name(struct.Struct(layout).pack)}({listed(words)}), report)")
     return source.function("p0, p1, report, may_unroll")

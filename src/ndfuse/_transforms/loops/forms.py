@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import from_host, peek
+from ndfuse._array.bridge import peek
 from ndfuse._array.scalar import Scalar
 from ndfuse._core import dtypes
 from ndfuse._core.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType, HostArray
@@ -124,9 +124,7 @@ class NumberForm(Form):
 
     def unpack(self, words: Iterator[Any], memory: Memory) -> Any:
         x = complex(next(words), next(words)) if self.dtype.kind == "c" else next(words)
-        if self.origin is Origin.PYTHON:
-            return x
-        return self.dtype.type(x) if self.origin is Origin.NUMPY else from_host(self.dtype.type(x))
+        return memory.number(x, self.dtype, self.origin)
 
 
 _NUMBER_FORMS = {kind: NumberForm(dtype, Origin.PYTHON) for kind, dtype in PYTHON_DTYPES.items()}

@@ -19,7 +19,7 @@ from ndfuse._transforms.loops.scope import Findings, Join, Scope
 from ndfuse._transforms.loops.sequences import item_at, length_of, sequence
 from ndfuse._transforms.loops.sharing import Written, share_turns
 from ndfuse._transforms.loops.storing import same_extent
-from ndfuse._transforms.loops.turns import turn_work
+from ndfuse._transforms.loops.turns import OPERATION_WORK, turn_work
 from ndfuse._transforms.loops.values import Items, View, has_list, identity
 
 UNKNOWN_TURNS = 32  # a guess
@@ -84,6 +84,7 @@ def read_while(body: Body, node: ast.While, nesting: Nesting) -> bool:
     code.depth += 1
     with w.attributes.during(code, (*scope.path, node)), w.uncertain(), _cycle(body, node, nesting.findings) as head:
         scope.enter(node)
+        code.count_turn(turn_work(node) // OPERATION_WORK)
         w.fuel.spend(code, turn_work(node))
         w.fuel.poll(code, is_innermost=not any(loops_in(node)))
         holds = body.expressions.condition(node.test)
@@ -176,6 +177,7 @@ class ForLoop:
             return
         accesses, size, counters = len(nest.accesses), len(code.types), list[Int]()
         work, is_parallel = nest.mark.promise(INT64), findings.parallel.get(self._key) and not nesting.is_parallel
+        is_parallel = is_parallel and not code.is_taping
         nesting.inner_work.append([])
         draws = w.draws
         needs_serial = not is_parallel or self._on_threads(work, counters)
@@ -254,6 +256,7 @@ class ForLoop:
             code.unless(code.is_less(position, stop), done)
             with code.branch():
                 store(position)
+                code.count_turn(turn_work(node) // OPERATION_WORK)
                 counters.append(position)
                 if nest:
                     nest.count(position, 0, code.add(self._length, -1))

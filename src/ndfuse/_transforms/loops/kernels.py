@@ -168,7 +168,8 @@ class Kernel:
         widest = max(dtypes.real_dtype(x.dtype).itemsize for x in parts)
         self.lanes = 1 if not merit(self.axis) and self.cost < len(views) * 3 else code.target.vector_bytes // widest
         self.work = code.multiply(code.size(self.shape), self.cost)
-        self._is_inline = (nested and not self.outer) or (isinstance(self.work, int) and self.work < SHARED_FROM)
+        is_short = (nested and not self.outer) or (isinstance(self.work, int) and self.work < SHARED_FROM)
+        self._is_inline = is_short or code.is_taping
         fuel.spend(code, code.add(self.work, PASS_WORK))
 
     def _run(self, axis: int, body: Callable[[Code, dict[int, tuple[Int, Int]], Int], None]) -> Int:
@@ -189,7 +190,7 @@ class Kernel:
 
     def _widths(self, registers: int = 1) -> list[int]:
         widths = {self.lanes * (registers if self.cost <= LIGHT else 1), self.lanes, 1}
-        return sorted(widths, reverse=True)
+        return [1] if self.code.is_taping else sorted(widths, reverse=True)
 
     def store(self, target: View, source: Elements | Value, mask: Elements | None = None) -> None:
         def body(code: Code, ranges: dict[int, tuple[Int, Int]], tile: Int) -> None:
@@ -338,9 +339,9 @@ class Kernel:
         """Store the elements that a mask picks, in C order. The target has room for one more than their `count`."""
         code, last = self.code, len(self.shape) - 1
         taken = Variable(code, code.integer(0))
-        lanes = RUN_LANES
+        widths = [1] if code.is_taping else [RUN_LANES, 1]
         with _nest(code, {axis: (0, self.shape[axis]) for axis in range(last)}, {}) as position:
-            for start, stop, width in _stages(code, 0, self.shape[last], (lanes, 1)):
+            for start, stop, width in _stages(code, 0, self.shape[last], widths):
                 with code.count(start, stop, width) as first:
                     run, is_mixed = Cursor(code, position, last, first, width), code.truth(True)
                     if width > 1:

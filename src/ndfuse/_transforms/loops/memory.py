@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_host, from_shared, layout_of, with_layout
+from ndfuse._array.writing import borrowed
 from ndfuse._core.dtypes import INT64, UINT8, DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
@@ -21,7 +22,7 @@ from ndfuse._transforms.compile.memory import host_array
 from ndfuse._transforms.loops.values import Origin
 
 if TYPE_CHECKING:
-    from ndfuse._transforms.loops.forms import ArrayForm
+    from ndfuse._transforms.loops.forms import ArrayForm, NumberForm
 
 # A block's header has the number of its holders, the list that it joins when that is 0, the bytes in use, and the next
 # in that list.
@@ -68,15 +69,32 @@ class Memory:
     is_paused = False  # whether it was ended for the sake of other threads, and not by its own statements
     is_losing = False  # or because Python alone would be quicker
     price_of_calls = 0
+    tape = 0  # its address, if the run has one
+    given: Sequence[tuple[Any, HostArray]] = ()  # each outside array with its memory
 
-    def __init__(self, found: Sequence[Any], given: Sequence[tuple[Any, HostArray]]) -> None:
-        """`found` has the object at each place, and `given` each outside array with its memory."""
-        self.found, self.given = found, given
+    def __init__(self, found: Sequence[Any]) -> None:
+        """`found` has the object at each place."""
+        self.found = found
         self.lent: list[tuple[Words, Any, HostArray]] = []  # the arguments of the call in progress
         self.blocks: dict[int, tuple[Any, HostArray]] = {}  # by the address of the header: the header and the data
         self._made: dict[Any, Any] = {}
         self._holders: dict[bool, list[tuple[int, int, tuple[Any, HostArray]]]] = {}  # with their bounds, best first
         self._bases: dict[int, tuple[Array, int]] = {}
+
+    def borrowed(self, x: Array, is_written: bool) -> HostArray:
+        return borrowed(x, is_written)
+
+    def words_of(self, form: NumberForm, x: Any) -> Sequence[Any]:
+        return form.words_of(x)
+
+    def number(self, x: Any, dtype: DType, origin: Origin) -> Any:
+        if origin is Origin.PYTHON:
+            return x
+        return dtype.type(x) if origin is Origin.NUMPY else from_host(dtype.type(x))
+
+    def used(self, words: Words) -> HostArray:
+        """The elements of the block that an array is in."""
+        return self.blocks[words.owner][1][: _HEADER.from_address(words.owner)[SIZE]].view(words.dtype)
 
     def allocate(self, nbytes: int, number: int) -> int:
         """The header of a new block for a list, with one holder. Its data follow it."""

@@ -48,6 +48,23 @@ def fold(w: Writer, x: Any, combiner: Elementwise, axes: Sequence[int] | None = 
         terms = apply(w, "where", [replace(x.mask, origin=x.origin), x.source, other])
         return fold(w, replace(terms, name=MASKED), combiner)
     x = stored(w, x) if isinstance(x, Selected) else x
+    if w.code.is_taping and combiner in (MAXIMUM, MINIMUM) and x.dtype == FLOAT64:
+        return _taped_extreme(w, stored(w, x), combiner, axes, keepdims)
+    return _folded(w, x, combiner, axes, keepdims)
+
+
+def _taped_extreme(w: Writer, x: View, combiner: Elementwise, axes: Sequence[int] | None, keepdims: bool) -> Any:
+    """Elements that tie share the derivative equally, as they do in the graph."""
+    plain = mapped(w, "plain", lambda code, xs: code.without_derivative(xs[0]), [x], FLOAT64, x.origin)
+    best = _folded(w, plain, combiner, axes, keepdims or axes is not None)
+    is_best = apply(w, "equal", [x, best])
+    total = fold(w, apply(w, "where", [is_best, x, constant(w.code, 0.0)]), ADD, axes, keepdims=keepdims)
+    share = apply(w, "divide", [total, fold(w, cast(is_best, FLOAT64), ADD, axes, keepdims=keepdims)])
+    pair = [y.value if isinstance(y, Number) else y for y in (_folded(w, plain, combiner, axes, keepdims), share)]
+    return mapped(w, "like", lambda code, xs: code.with_derivative_of(*xs), pair, FLOAT64, x.origin)
+
+
+def _folded(w: Writer, x: Any, combiner: Elementwise, axes: Sequence[int] | None, keepdims: bool) -> Any:
     axes = range(x.ndim) if axes is None else axes
     for axis in axes if combiner in (MAXIMUM, MINIMUM) else ():
         w.code.check(w.code.is_less(0, x.shape[axis]))
@@ -67,7 +84,7 @@ def total_dtype(dtype: DType) -> DType:
 def mean(w: Writer, x: Any, axes: Sequence[int] | None, *, keepdims: bool, fewer: Int = 0) -> Any:
     """The sum over the count less `fewer`. With no elements NumPy warns, so Python takes over."""
     code, x = w.code, x if x.dtype.kind in "fc" else cast(x, FLOAT64)
-    if isinstance(x, Selected) and not keepdims and x.dtype.kind == "f":
+    if isinstance(x, Selected) and not keepdims and x.dtype.kind == "f" and not code.is_taping:
         # The count rides along as an imaginary part, so that one pass finds both.
         pairs = mapped(
             w,
@@ -129,11 +146,12 @@ def matmul(w: Writer, x: Any, y: Any) -> Any:
     if not are_matrices:
         return fold(w, terms, ADD, [axis])
     target = empty(w, terms.dtype, (x.shape[0], y.shape[1]), terms.origin)
-    is_small = terms.dtype.kind not in "fc" or code.is_less(code.size(terms.shape), BLAS_FROM)
+    is_small = terms.dtype.kind not in "fc" or code.is_taping or code.is_less(code.size(terms.shape), BLAS_FROM)
     with code.when(is_small):
         _fold_into(w, target, terms, [axis], ADD)
-    with code.when(code.negation(is_small)):
-        multiply_into(w, target, x, y)
+    if is_small is not True:
+        with code.when(code.negation(is_small)):
+            multiply_into(w, target, x, y)
     return target
 
 

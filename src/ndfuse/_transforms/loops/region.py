@@ -19,6 +19,7 @@ from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.kernel_cache import loaded
 from ndfuse._transforms.compile.guards import is_same
 from ndfuse._transforms.loops.attributes import Assigned
+from ndfuse._transforms.loops.code import Code
 from ndfuse._transforms.loops.definition import Definition, Root, Unreadable
 from ndfuse._transforms.loops.entry import OTHER_TYPES, Found, finder, starter
 from ndfuse._transforms.loops.memory import Memory
@@ -42,6 +43,7 @@ from ndfuse._transforms.loops.services import (
     SITE,
     SPENT,
     STREAMS,
+    TAPE,
     THREADS,
 )
 from ndfuse._transforms.loops.statements import read_region
@@ -86,10 +88,12 @@ def _source_of(w: Writer, findings: Findings) -> LoopSource:
     return LoopSource(HOST.target, text, has_scalar_loop or text.count("\n") <= MAX_OPTIMIZED_LINES)
 
 
-def _written(definition: Definition, root: Root, inputs: Inputs, findings: Findings) -> tuple[Writer, list[Any]]:
+def _written(
+    definition: Definition, root: Root, inputs: Inputs, findings: Findings, code_type: type[Code]
+) -> tuple[Writer, list[Any]]:
     """Read a region again and again, until a pass finds nothing that the one before did not know."""
     for _ in range(MAX_PASSES):
-        w = Writer(HOST.target, inputs, findings.attributes, findings.drawing)
+        w = Writer(HOST.target, inputs, findings.attributes, findings.drawing, code_type)
         draws = len(findings.drawing), len(inputs.methods)
         findings.has_new_forms = findings.has_new_plans = False
         try:
@@ -126,6 +130,9 @@ Ending: TypeAlias = tuple[Sequence[Stop], int, int]
 class Version:
     """The code for one set of types. Without code, `reason` says why Python must run it."""
 
+    code_type: type[Code] = Code
+    memory_type: type[Memory] = Memory
+
     def __init__(
         self, definition: Definition, root: Root, variables: Mapping[str, Any], function: FunctionType
     ) -> None:
@@ -134,7 +141,8 @@ class Version:
         self._line = definition.line(root)
         try:
             definition.check_can_resume(root)
-            w, sites = _written(definition, root, inputs, findings)
+            w, sites = _written(definition, root, inputs, findings, self.code_type)
+            self._check(w)
         except RecursionError:
             self.reason = f"at {self._line} it is nested too deeply"
         except Unreadable as finding:
@@ -153,6 +161,7 @@ class Version:
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls = w.slots, w.calls
             self._price = START_WORK + DRAWING_WORK * bool(inputs.methods)
+            self.has_draws = bool(inputs.methods)
             self.has_foreign_draws = not all(family.is_ours for family, _ in inputs.methods.values())
             self.written = [inputs.arrays[k][0] for k in inputs.written]  # places
             self._methods, self._drawing = list(inputs.methods), findings.drawing
@@ -163,10 +172,13 @@ class Version:
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
             self._uses_threads, self._may_undo = "@part" in self._source.code, True
             self._routines = (ctypes.c_size_t * len(w.routines))(*w.routines)
-            may_object = self._is_time_loop or self._ours or self._methods or self.assigned
-            self.start = starter(inputs, self._objection if may_object else None, self._run)
+            may_object = self._is_time_loop or self._ours or self._methods or self.assigned or w.code.is_taping
+            self.start = starter(inputs, self._objection if may_object else None, self.memory_type, self._run)
             w.slots.finish()
         inputs.objects.clear()  # the reader's cycles would hold them until the next collection
+
+    def _check(self, w: Writer) -> None:
+        """Raise `Unreadable` for code that this kind of version cannot run."""
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any, bytes]:
@@ -202,7 +214,7 @@ class Version:
         if streams:
             context[STREAMS] = ctypes.addressof(streams.table)
         handler = partial(self._serve, context, memory, streams)
-        context[HANDLER], context[MAY_UNDO] = id(handler), self._may_undo
+        context[HANDLER], context[MAY_UNDO], context[TAPE] = id(handler), self._may_undo, memory.tape
         if self._uses_threads:
             context[THREADS], context[SCRATCH] = HOST.threads.reserve(config.num_threads), WORKSPACE.scratch
         try:
@@ -268,8 +280,8 @@ class Version:
 
 
 class Region:
-    def __init__(self, definition: Definition, root: Root) -> None:
-        self.definition, self.root = definition, root
+    def __init__(self, definition: Definition, root: Root, version_type: type[Version] = Version) -> None:
+        self.definition, self.root, self._version_type = definition, root, version_type
         self.versions: list[Version] = []
 
     def run(
@@ -280,7 +292,7 @@ class Region:
             if (ending := version.start(variables, function, report, may_unroll)) is not OTHER_TYPES:
                 return ending  # type: ignore[no-any-return]
         if len(self.versions) < MAX_VERSIONS:
-            version = Context().run(Version, self.definition, self.root, variables, function)
+            version = Context().run(self._version_type, self.definition, self.root, variables, function)
             self.versions = [version, *self.versions]
             if (ending := version.start(variables, function, report, may_unroll)) is not OTHER_TYPES:
                 return ending  # type: ignore[no-any-return]

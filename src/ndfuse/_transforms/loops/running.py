@@ -15,6 +15,7 @@ from ndfuse._core.devices import CPU
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import current_mode
+from ndfuse._transforms.autodiff.caller import CALLER
 from ndfuse._transforms.bytecode import closure_of, is_library, mentions
 from ndfuse._transforms.loops import turns
 from ndfuse._transforms.loops.definition import (
@@ -31,10 +32,11 @@ from ndfuse._transforms.loops.definition import (
 from ndfuse._transforms.loops.lifting import GIVEN, binding_code, continuation, lifted_code, remaining_key
 
 if TYPE_CHECKING:
-    from ndfuse._transforms.loops import region
+    from ndfuse._transforms.loops import region, taped_runs
     from ndfuse._transforms.loops.region import Region, Stop
 else:
     region = LazyModule("ndfuse._transforms.loops.region")  # a function whose loops are all short never needs it
+    taped_runs = LazyModule("ndfuse._transforms.loops.taped_runs")
 
 LONG = 12  # turns from which a loop is worth compiling
 # A loop whose runs are too short to pay for their starts goes back to Python. These count the price of a start.
@@ -44,8 +46,11 @@ REMEMBERED_NOTES = 100
 
 
 def _may_run_natively() -> bool:
+    """A native tape has only first derivatives, so it serves one `grad` or `jvp` with no transform around it."""
     mode = current_mode()
-    return mode.lazy and mode.device is CPU and not mode.recorders and not mode.reported
+    if mode.recorders and (len(mode.joined) > 1 or len(mode.recorders) > 1 or not mode.recorders[0].is_dynamic):
+        return False
+    return mode.lazy and mode.device is CPU and not mode.reported
 
 
 class Run:
@@ -107,7 +112,7 @@ class Hook:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         self._innermost = {loop for loop in definition.loops if not any(loops_in(loop))}
-        self._regions: dict[Root, Region] = {}
+        self._regions: dict[tuple[Root, bool], Region] = {}
         self._turns = dict.fromkeys(definition.loops, 0)
         self._rests: dict[Root, int] = dict.fromkeys(definition.loops, 0)
         self._credits: dict[Root, float] = dict.fromkeys(definition.loops, FIRST_CREDIT)
@@ -117,9 +122,13 @@ class Hook:
     def code(self) -> CodeType:
         return lifted_code(self.definition, self)
 
-    @cached_property
-    def whole(self) -> Region:
-        return region.Region(self.definition, self.definition.tree)
+    def region(self, root: Root) -> Region:
+        """The one for the present mode."""
+        if (key := (root, bool(current_mode().recorders))) not in self._regions:
+            self._regions[key] = region.Region(
+                self.definition, root, taped_runs.TapedVersion if key[1] else region.Version
+            )
+        return self._regions[key]
 
     @cached_property
     def _binding(self) -> CodeType:
@@ -180,10 +189,8 @@ class Hook:
         self, loop: Loop, variables: dict[str, Any], function: FunctionType, source: Any
     ) -> Sequence[Stop] | None:
         """`Region.run`, and the account of whether that pays. None if native code has not started."""
-        if loop not in self._regions:
-            self._regions[loop] = region.Region(self.definition, loop)
         variables[SOURCE], report = source, _LOOPS.get()
-        if not isinstance(ending := self._regions[loop].run(variables, function, report), tuple):
+        if not isinstance(ending := self.region(loop).run(variables, function, report), tuple):
             if ending is not None:
                 report.note(ending)
                 self._rests[loop] = REST
@@ -268,11 +275,19 @@ class Loops:
 
     def _noting(self, function: Callable[..., Any], *args: Any) -> Any:
         """The loops that Python meets in a call report here."""
-        token = _LOOPS.set(self)
+        token, other = _LOOPS.set(self), CALLER.set(self.call_under_transform)
         try:
             return function(*args)
         finally:
             _LOOPS.reset(token)
+            CALLER.reset(other)
+
+    def call_under_transform(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Under a derivative, a function's own NumPy arrays and `math` can only work if it is native as a whole."""
+        if not _may_run_natively() or Hook.lifted(function) is function:
+            return function(*args, **kwargs)
+        result = self.call_whole(function, args, kwargs)
+        return self.call(function, args, kwargs) if result is NOT_RUN else result
 
     def may_be_whole(self, function: Any) -> bool:
         """Whether a function that no trace can serve is worth reading. Each is tried once."""
@@ -294,13 +309,17 @@ class Loops:
             return NOT_RUN
         if (variables := hook.bound(function, args, kwargs)) is None:
             return NOT_RUN
-        if not isinstance(ending := hook.whole.run(variables, function, self, may_unroll), tuple):
+        if not isinstance(
+            ending := hook.region(hook.definition.tree).run(variables, function, self, may_unroll), tuple
+        ):
             self.refusal = ending
             return NOT_RUN
         return self._noting(resumed, ending[0]) if ending[0] else variables[RESULT]
 
 
-def changes_only(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], arrays: Sequence[Any]) -> bool:
+def changes_only(
+    function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], arrays: Sequence[Any], may_draw: bool
+) -> bool:
     """Whether reading a function with loops proves that such a call has no effect but to write to these arrays."""
     if type(function) is not FunctionType or not has_loops(function):
         return False
@@ -312,7 +331,7 @@ def changes_only(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     version = region.Version(definition, definition.tree, variables, function)
     if version.reason or version.notes or version.has_foreign_draws or version.assigned:
         return False
-    found = version.find(variables, function)
+    found = version.find(variables, function) if may_draw or not version.has_draws else None
     return found is not None and all(any(found[place] is x for x in arrays) for place in version.written)
 
 

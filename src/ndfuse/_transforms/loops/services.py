@@ -17,7 +17,7 @@ from ndfuse._transforms.loops.memory import HEADER_BYTES, HOLDERS, LIST, LISTS, 
 
 INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef")
 HANDLER, LAUNCH, POOL, THREADS, SCRATCH, THREAD_STATE, REQUEST, ANSWER, SITE, MAY_UNDO, ROUTINES = range(4, 15)
-STREAMS, SPENT, SPENT_BY_LAST_LOOK, FREE = range(15, 19)
+STREAMS, TAPE, SPENT, SPENT_BY_LAST_LOOK, FREE = range(15, 20)
 EXCHANGE = FREE + LISTS
 # Requests. The others are the numbers of calls. Any gives Python a chance to handle signals.
 ALLOCATE, HEAR_SIGNALS, CHECK_INPUTS, REFILL = -1, -2, -3, -4

@@ -31,10 +31,17 @@ class Writer:
     the statement has ended, since Python would make it again.
     """
 
-    def __init__(self, target: Target, inputs: Inputs, attributes: Attributes, drawing: set[tuple[Frame, ...]]) -> None:
+    def __init__(
+        self,
+        target: Target,
+        inputs: Inputs,
+        attributes: Attributes,
+        drawing: set[tuple[Frame, ...]],
+        code_type: type[Code],
+    ) -> None:
         self.module = Module()
         write_routines(self.module, target)
-        self.code = Code(self.module, "", target)
+        self.code = code_type(self.module, "", target)
         release_lock(self.code)
         self.fuel, self.slots = Fuel(), Slots()
         self.inputs, self.attributes = inputs, attributes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any, TypeVar
 
@@ -13,11 +14,13 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import from_node, to_node
 from ndfuse._array.placement import placed
 from ndfuse._core.dtypes import CANONICAL
-from ndfuse._core.errors import ArgumentError, AxisError, LoopTraceError, ShapeError
+from ndfuse._core.errors import ArgumentError, AxisError, LoopTraceError, ShapeError, TraceError
+from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import as_integer
 from ndfuse._ir import nodes
 from ndfuse._ir.bind import keeper
 from ndfuse._ir.node import Node
+from ndfuse._ir.recorder import Equation, Recorder
 from ndfuse._transforms import trees
 from ndfuse._transforms.compile.purity import is_ours
 from ndfuse._transforms.draws import call_once_for_all
@@ -26,6 +29,9 @@ from ndfuse._transforms.vmap.batching import map_nodes
 __all__ = ["vmap"]
 
 Result = TypeVar("Result")
+
+# Tracing, batching and planning a primitive takes about as long as two native calls, and a first one must compile.
+MOST_UNROLLED, EXAMPLES_PER_PRIMITIVE = 2000, 2
 
 _NOT_SHARED = "vmap: out_axes is None for a result that depends on the mapped arguments"
 
@@ -65,7 +71,9 @@ def vmap(
 
         def body(*examples: Node) -> list[Node]:
             nonlocal result
-            result = call(partial(call_once_for_all, fun), examples)
+            is_outermost = size > 0 and len(current_mode().recorders) == 1
+            with _Patience(fun, size).recording() if is_outermost else nullcontext():
+                result = call(partial(call_once_for_all, fun), examples)
             return trees.flatten_nodes(result, "vmap")[0]
 
         kept = keeper(batches)
@@ -81,6 +89,27 @@ def vmap(
         return trees.unflatten_nodes(trees.flatten_leaves(result)[1], results)
 
     return mapped
+
+
+class _Patience(Recorder):
+    """Ends a trace that unrolls so many turns of a compiled function that native calls for each example are sooner."""
+
+    def __init__(self, fun: Any, size: int) -> None:
+        super().__init__()
+        self._fun, self._left = fun, max(MOST_UNROLLED, size // EXAMPLES_PER_PRIMITIVE)
+        self._can_start_again: Callable[[], bool] | None = None
+
+    def looping(self, function: object, can_start_again: Callable[[], bool] | None) -> None:
+        # Under a derivative, the loop might run as Python for each example.
+        if _only_calls(self._fun, function) and not any(x.is_dynamic for x in current_mode().recorders):
+            self._can_start_again = can_start_again
+
+    def record(self, equation: Equation) -> None:
+        self._left -= 1
+        if self._left < 0 and (can_start_again := self._can_start_again):
+            self._can_start_again = None
+            if can_start_again():
+                raise TraceError("vmap: the loop is too long to unroll")
 
 
 def _only_calls(fun: Any, function: object) -> bool:

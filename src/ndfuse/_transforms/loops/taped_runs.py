@@ -1,0 +1,220 @@
+"""A native run under `grad`. It works on copies, so if it stops, nothing has changed and Python runs it all."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from ndfuse import _numpy as ops
+from ndfuse._array.array import Array
+from ndfuse._array.bridge import base_node, from_host, from_node, is_shared, layout_of, meet, peek, to_node
+from ndfuse._core.devices import CPU
+from ndfuse._core.dtypes import FLOAT64, INT64, DType, HostArray
+from ndfuse._core.memo import Memo
+from ndfuse._core.mode import current_mode
+from ndfuse._core.system import usable_memory
+from ndfuse._ir.bind import bind
+from ndfuse._numpy.elementwise.surrogates import with_derivative_of
+from ndfuse._numpy.indexing.advanced_indexing import take_found
+from ndfuse._runtime.backends import HOST
+from ndfuse._transforms.compile.memory import host_array
+from ndfuse._transforms.loops.definition import Definition, Root, Unreadable
+from ndfuse._transforms.loops.entry import Found
+from ndfuse._transforms.loops.forms import NumberForm
+from ndfuse._transforms.loops.memory import Memory, Words, address_of
+from ndfuse._transforms.loops.region import Stop, Version
+from ndfuse._transforms.loops.scope import Frame
+from ndfuse._transforms.loops.sweeps import SWEEP
+from ndfuse._transforms.loops.taping import BOX, CAPACITY, COUNT, OPERATIONS, PYTHON_OPERATIONS, VALUE, TapingCode
+from ndfuse._transforms.loops.turns import START_WORK
+from ndfuse._transforms.loops.values import Origin
+from ndfuse._transforms.loops.writer import Writer
+
+if TYPE_CHECKING:
+    from ndfuse._transforms.loops.running import Loops
+
+FIRST_ROOM = 1 << 18  # entries, which are 8 MiB
+GROWTH = 8
+ENTRY_BYTES = 64  # with the derivatives that a backward pass keeps for it
+SHARE_OF_MEMORY = 4  # that one tape may take
+# An entry takes about 12 ns in all, and an operation of the graph about 15 us beside its passes over memory.
+ENTRIES_PER_OPERATION = 1024
+LARGE = 4 * ENTRIES_PER_OPERATION  # elements, from which a loop over whole arrays is not even tried
+ELEMENTS_PER_WORK = 200  # that are copied in the time of one unit of Python's work under `grad`
+
+
+def _most_entries() -> int:
+    return min(usable_memory() // (SHARE_OF_MEMORY * ENTRY_BYTES), 1 << 31)
+
+
+def _entries(host: HostArray, count: int) -> HostArray:
+    """The number of each box's entry, and 0 for a plain float."""
+    numbers = host.view(np.uint64) ^ np.uint64(BOX)
+    return np.where(numbers < count, numbers, 0).astype(INT64)
+
+
+def _looks_boxed(host: HostArray) -> bool:
+    return host.dtype == FLOAT64 and bool(_entries(host, 1 << 32).any())
+
+
+def _is_followed(x: Any) -> bool:
+    return isinstance(x, Array) and current_mode().recorders[0].follows(base_node(x))
+
+
+class _TapedMemory(Memory):
+    """Our arrays are lent as copies of their bases, with boxes for the elements of those that have derivatives."""
+
+    def __init__(self, found: Sequence[Any]) -> None:
+        super().__init__(found)
+        self.count, self.copied = 1, 0
+        self._arguments: list[Array] = []  # flat, in the order of their entries
+        self._copies: dict[Any, HostArray] = {}  # by the cell
+        self._written: list[tuple[Array, HostArray]] = []
+
+    def _boxes(self, x: Array) -> HostArray:
+        self._arguments.append(ops.reshape(x, -1))
+        first, self.count = self.count, self.count + x.size
+        return np.arange(BOX + first, BOX + self.count).view(FLOAT64)
+
+    def borrowed(self, x: Array, is_written: bool) -> HostArray:
+        """Written arrays come first, so those that only read one of their bases find its copy."""
+        if x._cell not in self._copies:
+            if not is_written and not _is_followed(x):
+                return host_array(x)
+            base = from_node(base_node(x), scalar=False)
+            self._copies[x._cell] = self._boxes(base) if _is_followed(x) else np.array(peek(base), order="C")
+            self.copied += base.size
+        host = layout_of(x).over(self._copies[x._cell], x.dtype)
+        host.flags.writeable = x.flags.writeable
+        self._written += [(x, host)] * is_written
+        return host
+
+    def words_of(self, form: NumberForm, x: Any) -> Sequence[Any]:
+        return self._boxes(x).tolist() if _is_followed(x) else form.words_of(x)
+
+    def make_tape(self, room: int) -> None:
+        self.entries = HOST.allocate((self.count + room, 4), INT64).host
+        self.entries[: self.count], self.tape = 0, address_of(self.entries)
+        self.entries[0, [COUNT, CAPACITY]] = self.count, len(self.entries)
+        self._values = self.entries[:, VALUE].view(FLOAT64)
+        if self._arguments:
+            self._values[1 : self.count] = np.concatenate(list(map(host_array, self._arguments)))
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.entries[0, COUNT] == self.entries[0, CAPACITY])
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether the operations are on so many elements that the graph takes their derivatives sooner."""
+        return bool(self.entries[0, OPERATIONS] > ENTRIES_PER_OPERATION * (self.entries[0, PYTHON_OPERATIONS] + 16))
+
+    @cached_property
+    def _swept(self) -> Array:
+        """An array with the derivative of every entry. Its own value is never computed."""
+        tape = self.entries[: self.entries[0, COUNT]]
+        numbers = ops.concatenate([ops.zeros(1), *self._arguments, ops.zeros(len(tape) - self.count)])
+        kept = from_host(tape if 2 * len(tape) > len(self.entries) else tape.copy())
+        return from_node(bind(SWEEP, (to_node(numbers), to_node(kept)), False))
+
+    def _unboxed(self, host: HostArray) -> Any:
+        """Our array with the values and derivatives of some elements, or None if they are all plain."""
+        entries = _entries(host, int(self.entries[0, COUNT])) if host.dtype == FLOAT64 else None
+        if entries is None or not entries.any():
+            return None
+        value = from_host(np.where(entries, self._values[entries], host))
+        return with_derivative_of(
+            value, lambda: take_found(self._swept, from_host(entries) if host.ndim else int(entries))
+        )
+
+    def number(self, x: Any, dtype: DType, origin: Origin) -> Any:
+        unboxed = self._unboxed(np.array(x)) if dtype == FLOAT64 else None
+        return super().number(x, dtype, origin) if unboxed is None else unboxed
+
+    def _kept_array(self, words: Words) -> Any:
+        """Only our arrays can have derivatives, and only they can stand for a view of one of our arrays' copies."""
+        x, _ = self._holder(words)
+        is_ours = type(x) is Array or (words.owner and words.dtype == FLOAT64 and _looks_boxed(self.used(words)))
+        return super()._kept_array(words._replace(origin=Origin.OURS) if is_ours else words)
+
+    def write_back(self) -> None:
+        """Give the arrays that the run has made or written their values."""
+        for x, host in [*self._written, *((x, host_array(x)) for x, _ in self._bases.values())]:
+            unboxed = self._unboxed(host)
+            x[...] = from_host(host.copy("K")) if unboxed is None else unboxed
+
+
+class TapedVersion(Version):
+    code_type, memory_type = TapingCode, _TapedMemory
+
+    def __init__(
+        self, definition: Definition, root: Root, variables: Mapping[str, Any], function: FunctionType
+    ) -> None:
+        super().__init__(definition, root, variables, function)
+        self._room, self._refusals = FIRST_ROOM, Memo(64)  # by the shapes of the arrays
+        self._try, self.start = self.start, self._start
+
+    def _check(self, w: Writer) -> None:
+        if w.calls or w.routines:
+            name = getattr(w.calls[0].function, "__name__", "a method") if w.calls else "a solver or a transform"
+            raise Unreadable(f"calls {name}, whose derivative native code does not take")
+        if w.inputs.methods or w.attributes.forms:
+            raise Unreadable("draws or assigns to an attribute, under a derivative")
+
+    def _shapes(self, found: Found) -> tuple[Any, ...]:
+        return tuple([found[place].shape for place in self._arrays])
+
+    def _objection(self, found: Found, may_unroll: bool) -> str | Literal[False] | None:
+        given = [found[place] for place in self._passed]
+        ours, written = [x for x in given if isinstance(x, Array)], [found[place] for place in self.written]
+        if meet(*ours) or any(x.device is not CPU for x in ours):
+            return None
+        if self._is_time_loop and any(found[place].size >= LARGE for place in self._arrays):
+            return None
+        if any(type(x) is not Array or is_shared(x) or x._cell.exports is not None for x in written):
+            return f"at {self._line} it writes to NumPy's memory, under a derivative"
+        followed = [x for x in ours if _is_followed(x) or (x._cell.node is not None and x._cell.node.dtype != x.dtype)]
+        if any(x.dtype != FLOAT64 or (x._cell.node and x._cell.node.dtype != FLOAT64) for x in followed):
+            return f"at {self._line} it needs derivatives of another dtype than float64"
+        if any(_looks_boxed(host_array(x)) for x in given if not _is_followed(x)):
+            return None
+        return self._refusals.get(self._shapes(found)) or False
+
+    def _start(self, *arguments: Any) -> Any:
+        while (ending := self._try(*arguments)) is _FULL:
+            self._room = min(GROWTH * self._room, _most_entries())
+        return ending
+
+    def _run(self, memory: Any, words: bytes, report: Loops) -> Any:
+        room = self._room
+        memory.make_tape(room)
+        _, work, _ = super()._run(memory, words, report)
+        if memory.has_ended:
+            memory.write_back()
+            return (), work, START_WORK + memory.copied // ELEMENTS_PER_WORK
+        if memory.is_heavy:
+            why = "has operations on so many elements that the graph takes their derivatives sooner"
+        elif not memory.is_full:
+            return f"at {self._line} it met a statement that Python must run, under a derivative"
+        elif room < _most_entries():
+            return _FULL
+        else:
+            why = "needs more memory for its derivative than it may take"
+        self._room = FIRST_ROOM
+        self._refusals.put(self._shapes(memory.found), reason := f"at {self._line} it {why}")
+        return reason
+
+    def _serve(self, context: Any, memory: Any, streams: Any) -> None:
+        if not memory.is_full:  # or the answer stays 0, which ends the run
+            super()._serve(context, memory, streams)
+
+    def _ended(self, site: Sequence[Frame], words: Any, memory: Any, report: Loops) -> Sequence[Stop]:
+        is_done = site[-1].statement is None and not memory.is_full and not memory.is_heavy
+        return super()._ended(site, words, memory, report) if is_done else ()
+
+
+_FULL = object()
