@@ -123,7 +123,7 @@ def f(a, m, s):
 @pytest.mark.parametrize("seed", range(16))
 def test_random_loops(seed):
     f = function_from(Statements(seed).text(), np=np, nf=nf)
-    same_gradients(f, numbers(13, seed=seed), numbers(13, 4, seed=seed).round(1), 0.4)
+    same_gradients(f, numbers(13, seed=seed), (8 * numbers(13, 4, seed=seed)).round() / 8, 0.4)
 
 
 def test_a_loop_among_statements_that_only_python_can_run(any_mode):
