@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndfuse._array.array import Array
-from ndfuse._core.devices import CPU
-from ndfuse._core.dtypes import DType
+from ndfuse._array.bridge import same_memory, view_of
+from ndfuse._array.mirrors import phantom
+from ndfuse._core.devices import CPU, Device
+from ndfuse._core.dtypes import DType, HostArray
 from ndfuse._core.layout import Layout
 from ndfuse._core.shapes import Shape
 from ndfuse._transforms.compile.memory import host_array
@@ -52,9 +54,24 @@ _ATTRIBUTE, _FIXED_ATTRIBUTE = "getattr({parent}, {key})", "getattr({other}, {ke
 _ITEM, _LENGTH = "{parent}[{key}]", "min(len({parent}), {key})"
 
 
-def _is_array(x: Any) -> bool:
+def _is_on_gpu(x: Any) -> bool:
+    return type(x) is Array and x.device is not CPU
+
+
+def _laid_out(x: Any) -> HostArray:
+    """An array on the host with the same layout. One for a GPU's has no elements to read."""
+    return phantom(view_of(x)).view(x.dtype) if _is_on_gpu(x) else host_array(x)
+
+
+def _may_overlap(x: Any, y: Any) -> bool:
+    if _is_on_gpu(x) or _is_on_gpu(y):
+        return type(x) is type(y) and same_memory(x, y)
+    return bool(np.may_share_memory(host_array(x), host_array(y)))
+
+
+def _is_array(x: Any, device: Device) -> bool:
     if type(x) is Array:
-        return not x.closed and x.device is CPU and x.ndim > 0 and x.dtype in SUPPORTED
+        return not x.closed and x.device is device and x.ndim > 0 and x.dtype in SUPPORTED
     return type(x) is np.ndarray and x.ndim > 0 and x.dtype in SUPPORTED and x.flags.aligned
 
 
@@ -84,7 +101,8 @@ def _kind_of(x: Any) -> tuple[Any, ...]:
         return x.kind, len(x.parts)
     if method := method_of(x):
         return method
-    return kind, family_of(x), _is_array(x), number_form(x), getattr(x, "strides", None) if kind is np.ndarray else None
+    device, strides = x.device if kind is Array else CPU, x.strides if kind is np.ndarray else None
+    return kind, family_of(x), device, _is_array(x, device), number_form(x), strides
 
 
 def layout_facts(dtype: DType, shape: Shape, strides: Shape) -> Hashable:
@@ -112,7 +130,8 @@ class Place(NamedTuple):
 class Inputs:
     """The places that one version of a loop reads. `written` has the numbers of the arrays that it may write."""
 
-    def __init__(self, variables: Mapping[str, Any], function: FunctionType) -> None:
+    def __init__(self, variables: Mapping[str, Any], function: FunctionType, device: Device) -> None:
+        self._device = device  # of our arrays
         self.objects: list[Any] = [variables, function]
         self.places: list[Place] = []
         self.forms: dict[int, tuple[Form, int]] = {}  # of each number and array, with its first word
@@ -227,17 +246,22 @@ class Inputs:
     def _admitted(self, x: Any, place: int) -> tuple[str, tuple[Any, ...]]:
         """Note how an object is passed in, and give the test for others of its kind."""
         kind = type(x)
-        if (form := number_form(x)) and (form.origin is not Origin.OURS or x.device is CPU):
+        if (form := number_form(x)) and (form.origin is not Origin.OURS or x.device in (CPU, self._device)):
             self._reserve(place, form)
             if form.origin is Origin.OURS:
-                return "{0}({x}) == {1} and {x}.device is {2}", (number_form, form, CPU)
+                return "{0}({x}) == {1} and {x}.device is {2}", (number_form, form, x.device)
             return "type({x}) is {0}" + " and -(1 << 63) <= {x} < 1 << 63" * (kind is int), (kind,)
-        if _is_array(x) and (facts := layout_facts((host := host_array(x)).dtype, host.shape, host.strides)):
-            others = (host_array(self.objects[k]) for k, _, _ in self.arrays)
-            roots = frozenset({len(self.arrays), *(k for k, y in enumerate(others) if np.may_share_memory(host, y))})
+        if _is_array(x, self._device) and (
+            facts := layout_facts((host := _laid_out(x)).dtype, host.shape, host.strides)
+        ):
+            others = (self.objects[k] for k, _, _ in self.arrays)
+            roots = frozenset({len(self.arrays), *(k for k, y in enumerate(others) if _may_overlap(x, y))})
             self.arrays.append((place, facts, roots))
             self._reserve(place, array_form(host, Origin.OURS if kind is Array else Origin.NUMPY, roots))
-            return "type({x}) is {0}" + " and not {x}.closed and {x}.device is {1}" * (kind is Array), (kind, CPU)
+            return "type({x}) is {0}" + " and not {x}.closed and {x}.device is {1}" * (kind is Array), (
+                kind,
+                self._device,
+            )
         if method := method_of(x):
             self.methods[place] = method
         elif _is_fixed(x):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from ndfuse._array.array import Array
 from ndfuse._backends.cpu.memory import WORKSPACE
 from ndfuse._backends.cpu.target import NativeSource, link, machine_code
+from ndfuse._core.devices import CPU, Device
 from ndfuse._core.settings import config
 from ndfuse._runtime.backends import HOST
 from ndfuse._runtime.kernel_cache import loaded
@@ -134,9 +135,14 @@ class Version:
     memory_type: type[Memory] = Memory
 
     def __init__(
-        self, definition: Definition, root: Root, variables: Mapping[str, Any], function: FunctionType
+        self,
+        definition: Definition,
+        root: Root,
+        variables: Mapping[str, Any],
+        function: FunctionType,
+        device: Device = CPU,
     ) -> None:
-        inputs, findings = Inputs(variables, function), Findings()
+        inputs, findings = Inputs(variables, function, device), Findings()
         self.reason: str | None = None
         self._line = definition.line(root)
         try:
@@ -157,6 +163,7 @@ class Version:
             self._is_time_loop = not w.has_moving_views and not any(findings.scalar.values())
             # Of a whole function, the work on whole arrays around the loops is better off in the graph too.
             is_for_graph = self._is_time_loop or (isinstance(root, ast.FunctionDef) and w.passes > 0)
+            self._has_passes = w.passes > 0
             self._arrays = [place for place, _, _ in inputs.arrays]
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls = w.slots, w.calls
@@ -172,7 +179,7 @@ class Version:
             self._frame = ctypes.c_int64 * (len(w.slots.cells) + 1)
             self._uses_threads, self._may_undo = "@part" in self._source.code, True
             self._routines = (ctypes.c_size_t * len(w.routines))(*w.routines)
-            may_object = self._is_time_loop or self._ours or self._methods or self.assigned or w.code.is_taping
+            may_object = self._is_time_loop or self._ours or self._methods or self.assigned or type(self) is not Version
             self.start = starter(inputs, self._objection if may_object else None, self.memory_type, self._run)
             w.slots.finish()
         inputs.objects.clear()  # the reader's cycles would hold them until the next collection
@@ -280,8 +287,8 @@ class Version:
 
 
 class Region:
-    def __init__(self, definition: Definition, root: Root, version_type: type[Version] = Version) -> None:
-        self.definition, self.root, self._version_type = definition, root, version_type
+    def __init__(self, definition: Definition, root: Root, version_type: type[Version], device: Device) -> None:
+        self.definition, self.root, self._version_type, self._device = definition, root, version_type, device
         self.versions: list[Version] = []
 
     def run(
@@ -292,7 +299,7 @@ class Region:
             if (ending := version.start(variables, function, report, may_unroll)) is not OTHER_TYPES:
                 return ending  # type: ignore[no-any-return]
         if len(self.versions) < MAX_VERSIONS:
-            version = Context().run(self._version_type, self.definition, self.root, variables, function)
+            version = Context().run(self._version_type, self.definition, self.root, variables, function, self._device)
             self.versions = [version, *self.versions]
             if (ending := version.start(variables, function, report, may_unroll)) is not OTHER_TYPES:
                 return ending  # type: ignore[no-any-return]

@@ -11,7 +11,8 @@ from functools import cached_property
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from ndfuse._core.devices import CPU
+from ndfuse._array.placement import call_on, other_device
+from ndfuse._core.devices import ACCELERATORS, CPU
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import current_mode
@@ -32,10 +33,11 @@ from ndfuse._transforms.loops.definition import (
 from ndfuse._transforms.loops.lifting import GIVEN, binding_code, continuation, lifted_code, remaining_key
 
 if TYPE_CHECKING:
-    from ndfuse._transforms.loops import region, taped_runs
+    from ndfuse._transforms.loops import copies, region, taped_runs
     from ndfuse._transforms.loops.region import Region, Stop
 else:
     region = LazyModule("ndfuse._transforms.loops.region")  # a function whose loops are all short never needs it
+    copies = LazyModule("ndfuse._transforms.loops.copies")
     taped_runs = LazyModule("ndfuse._transforms.loops.taped_runs")
 
 LONG = 12  # turns from which a loop is worth compiling
@@ -50,7 +52,7 @@ def _may_run_natively() -> bool:
     mode = current_mode()
     if mode.recorders and (len(mode.joined) > 1 or len(mode.recorders) > 1 or not mode.recorders[0].is_dynamic):
         return False
-    return mode.lazy and mode.device is CPU and not mode.reported
+    return mode.lazy and (mode.device is CPU or not mode.recorders) and not mode.reported
 
 
 class Run:
@@ -112,7 +114,7 @@ class Hook:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         self._innermost = {loop for loop in definition.loops if not any(loops_in(loop))}
-        self._regions: dict[tuple[Root, bool], Region] = {}
+        self._regions: dict[tuple[Root, bool, int], Region] = {}
         self._turns = dict.fromkeys(definition.loops, 0)
         self._rests: dict[Root, int] = dict.fromkeys(definition.loops, 0)
         self._credits: dict[Root, float] = dict.fromkeys(definition.loops, FIRST_CREDIT)
@@ -124,10 +126,10 @@ class Hook:
 
     def region(self, root: Root) -> Region:
         """The one for the present mode."""
-        if (key := (root, bool(current_mode().recorders))) not in self._regions:
-            self._regions[key] = region.Region(
-                self.definition, root, taped_runs.TapedVersion if key[1] else region.Version
-            )
+        mode = current_mode()
+        if (key := (root, bool(mode.recorders), id(mode.device))) not in self._regions:
+            kind = taped_runs.TapedVersion if key[1] else region.Version if mode.device is CPU else copies.HostedVersion
+            self._regions[key] = region.Region(self.definition, root, kind, mode.device)
         return self._regions[key]
 
     @cached_property
@@ -298,6 +300,8 @@ class Loops:
         self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, may_unroll: bool = False
     ) -> Any:
         """Run all of a function as native code, or else give `NOT_RUN`."""
+        if ACCELERATORS and (device := other_device((*args, *kwargs.values()), {})):
+            return call_on(device, self.call_whole, function, args, kwargs, may_unroll=may_unroll)
         if type(function) is MethodType:
             function, args = function.__func__, (function.__self__, *args)
         if type(function) is not FunctionType or not _may_run_natively():

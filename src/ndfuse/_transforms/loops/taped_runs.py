@@ -11,8 +11,8 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import base_node, from_host, from_node, is_shared, layout_of, meet, peek, to_node
-from ndfuse._core.devices import CPU
+from ndfuse._array.bridge import base_node, from_host, from_node, meet, to_node
+from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import FLOAT64, INT64, DType, HostArray
 from ndfuse._core.memo import Memo
 from ndfuse._core.mode import current_mode
@@ -22,10 +22,11 @@ from ndfuse._numpy.elementwise.surrogates import with_derivative_of
 from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse._runtime.backends import HOST
 from ndfuse._transforms.compile.memory import host_array
+from ndfuse._transforms.loops.copies import CopiedMemory, is_seen_elsewhere
 from ndfuse._transforms.loops.definition import Definition, Root, Unreadable
 from ndfuse._transforms.loops.entry import Found
 from ndfuse._transforms.loops.forms import NumberForm
-from ndfuse._transforms.loops.memory import Memory, Words, address_of
+from ndfuse._transforms.loops.memory import Words, address_of
 from ndfuse._transforms.loops.region import Stop, Version
 from ndfuse._transforms.loops.scope import Frame
 from ndfuse._transforms.loops.sweeps import SWEEP
@@ -44,7 +45,6 @@ SHARE_OF_MEMORY = 4  # that one tape may take
 # An entry takes about 12 ns in all, and an operation of the graph about 15 us beside its passes over memory.
 ENTRIES_PER_OPERATION = 1024
 LARGE = 4 * ENTRIES_PER_OPERATION  # elements, from which a loop over whole arrays is not even tried
-ELEMENTS_PER_WORK = 200  # that are copied in the time of one unit of Python's work under `grad`
 
 
 def _most_entries() -> int:
@@ -65,33 +65,29 @@ def _is_followed(x: Any) -> bool:
     return isinstance(x, Array) and current_mode().recorders[0].follows(base_node(x))
 
 
-class _TapedMemory(Memory):
-    """Our arrays are lent as copies of their bases, with boxes for the elements of those that have derivatives."""
+class _TapedMemory(CopiedMemory):
+    """The copy of an array with a derivative has boxes for its elements. One that is only read needs no copy."""
 
     def __init__(self, found: Sequence[Any]) -> None:
         super().__init__(found)
-        self.count, self.copied = 1, 0
+        self.count = 1
         self._arguments: list[Array] = []  # flat, in the order of their entries
-        self._copies: dict[Any, HostArray] = {}  # by the cell
-        self._written: list[tuple[Array, HostArray]] = []
 
     def _boxes(self, x: Array) -> HostArray:
         self._arguments.append(ops.reshape(x, -1))
         first, self.count = self.count, self.count + x.size
         return np.arange(BOX + first, BOX + self.count).view(FLOAT64)
 
+    def copy_of(self, base: Array) -> HostArray:
+        return self._boxes(base) if _is_followed(base) else super().copy_of(base)
+
+    def array_of(self, host: HostArray) -> Array:
+        return super().array_of(host) if (unboxed := self._unboxed(host)) is None else unboxed
+
     def borrowed(self, x: Array, is_written: bool) -> HostArray:
         """Written arrays come first, so those that only read one of their bases find its copy."""
-        if x._cell not in self._copies:
-            if not is_written and not _is_followed(x):
-                return host_array(x)
-            base = from_node(base_node(x), scalar=False)
-            self._copies[x._cell] = self._boxes(base) if _is_followed(x) else np.array(peek(base), order="C")
-            self.copied += base.size
-        host = layout_of(x).over(self._copies[x._cell], x.dtype)
-        host.flags.writeable = x.flags.writeable
-        self._written += [(x, host)] * is_written
-        return host
+        is_copied = is_written or _is_followed(x) or x._cell in self.copies
+        return super().borrowed(x, is_written) if is_copied else host_array(x)
 
     def words_of(self, form: NumberForm, x: Any) -> Sequence[Any]:
         return self._boxes(x).tolist() if _is_followed(x) else form.words_of(x)
@@ -121,7 +117,7 @@ class _TapedMemory(Memory):
         kept = from_host(tape if 2 * len(tape) > len(self.entries) else tape.copy())
         return from_node(bind(SWEEP, (to_node(numbers), to_node(kept)), False))
 
-    def _unboxed(self, host: HostArray) -> Any:
+    def _unboxed(self, host: HostArray) -> Array | None:
         """Our array with the values and derivatives of some elements, or None if they are all plain."""
         entries = _entries(host, int(self.entries[0, COUNT])) if host.dtype == FLOAT64 else None
         if entries is None or not entries.any():
@@ -136,25 +132,24 @@ class _TapedMemory(Memory):
         return super().number(x, dtype, origin) if unboxed is None else unboxed
 
     def _kept_array(self, words: Words) -> Any:
-        """Only our arrays can have derivatives, and only they can stand for a view of one of our arrays' copies."""
-        x, _ = self._holder(words)
-        is_ours = type(x) is Array or (words.owner and words.dtype == FLOAT64 and _looks_boxed(self.used(words)))
+        """Only our arrays can have derivatives."""
+        is_ours = words.owner and words.dtype == FLOAT64 and _looks_boxed(self.used(words))
         return super()._kept_array(words._replace(origin=Origin.OURS) if is_ours else words)
 
     def write_back(self) -> None:
-        """Give the arrays that the run has made or written their values."""
-        for x, host in [*self._written, *((x, host_array(x)) for x, _ in self._bases.values())]:
-            unboxed = self._unboxed(host)
-            x[...] = from_host(host.copy("K")) if unboxed is None else unboxed
+        super().write_back()
+        for x, _ in self._bases.values():  # those that the run has made
+            if (unboxed := self._unboxed(host_array(x))) is not None:
+                x[...] = unboxed
 
 
 class TapedVersion(Version):
     code_type, memory_type = TapingCode, _TapedMemory
 
     def __init__(
-        self, definition: Definition, root: Root, variables: Mapping[str, Any], function: FunctionType
+        self, definition: Definition, root: Root, variables: Mapping[str, Any], function: FunctionType, device: Device
     ) -> None:
-        super().__init__(definition, root, variables, function)
+        super().__init__(definition, root, variables, function, device)
         self._room, self._refusals = FIRST_ROOM, Memo(64)  # by the shapes of the arrays
         self._try, self.start = self.start, self._start
 
@@ -171,11 +166,11 @@ class TapedVersion(Version):
     def _objection(self, found: Found, may_unroll: bool) -> str | Literal[False] | None:
         given = [found[place] for place in self._passed]
         ours, written = [x for x in given if isinstance(x, Array)], [found[place] for place in self.written]
-        if meet(*ours) or any(x.device is not CPU for x in ours):
+        if meet(*ours):
             return None
         if self._is_time_loop and any(found[place].size >= LARGE for place in self._arrays):
             return None
-        if any(type(x) is not Array or is_shared(x) or x._cell.exports is not None for x in written):
+        if any(type(x) is not Array or is_seen_elsewhere(x) for x in written):
             return f"at {self._line} it writes to NumPy's memory, under a derivative"
         followed = [x for x in ours if _is_followed(x) or (x._cell.node is not None and x._cell.node.dtype != x.dtype)]
         if any(x.dtype != FLOAT64 or (x._cell.node and x._cell.node.dtype != FLOAT64) for x in followed):
@@ -195,7 +190,7 @@ class TapedVersion(Version):
         _, work, _ = super()._run(memory, words, report)
         if memory.has_ended:
             memory.write_back()
-            return (), work, START_WORK + memory.copied // ELEMENTS_PER_WORK
+            return (), work, START_WORK + memory.price_of_copies
         if memory.is_heavy:
             why = "has operations on so many elements that the graph takes their derivatives sooner"
         elif not memory.is_full:
