@@ -99,7 +99,7 @@ class Statements:
         return self.pick([
             f"({v} * {x})", f"({v} + {w})", f"np.where({v} > 0.5, {w}, {x})", f"np.stack(({v}, {w})).sum(0)",
             f"np.clip({v}, 0.2, 0.7)", f"np.roll({v}, 1)", "(m[:4] @ m[4:8].T).min(axis=0)", f"np.maximum({v}, {w})",
-            f"(m[:4] @ {v})",
+            f"(m[:4] @ {v})", f"np.cumsum({v})",
         ])  # fmt: skip
 
     def statement(self):
@@ -203,6 +203,24 @@ def test_a_nan_among_the_constants_is_never_taken_for_a_value_on_the_tape():
         close(nf.grad(nf.compile(f))(numbers(13), given), np.ones(13))
 
 
+def test_a_numpy_array_without_derivatives_stays_numpys():
+    def f(x):
+        counts, total = np.empty(40), 0.0
+        for i in range(13):
+            scratch = np.zeros(40)
+            scratch[:] = x[i]
+            counts[i], total = i, total + scratch.sum()
+        scratch = None
+        late = np.empty(40)
+        late[0] = 1
+        return total, (counts[:13], late[:1])
+
+    for _ in range(3):
+        slopes, kept = nf.grad(nf.compile(f), has_aux=True)(numbers(13))
+        close(slopes, np.full(13, 40))
+        assert [type(x) for x in kept] == [np.ndarray] * 2
+
+
 def with_solver(x):
     for i in range(13):
         x = np.linalg.solve(nf.eye(13) + nf.outer(x, x), x + i)
@@ -210,7 +228,10 @@ def with_solver(x):
 
 
 def in_single_precision(x):
-    return recurrence(x.astype(np.float32)).sum().astype(float)
+    y = x.astype(np.float32)
+    for i in range(len(y)):
+        y[i] *= y[i - 1]
+    return y.sum()
 
 
 def in_complex_numbers(x):
@@ -218,6 +239,20 @@ def in_complex_numbers(x):
     for i in range(len(x)):
         z = z * 0.5j + x[i] ** 2
     return abs(z)
+
+
+def through_real_parts(x):
+    z = nf.zeros(13, complex)
+    for i in range(13):
+        z.real[i] = x[i] ** 2
+    return np.abs(z).sum()
+
+
+def with_few_reads_of_a_large_table(x):
+    table, total = nf.tile(x, 9000), 0.0
+    for i in range(13):
+        total += table[7 * i] ** 2
+    return total
 
 
 @nf.custom_vjp
@@ -242,7 +277,18 @@ def with_wide_products(x):
     return h.sum()
 
 
-@pytest.mark.parametrize("f", [with_solver, in_single_precision, in_complex_numbers, with_a_rule, with_wide_products])
+@pytest.mark.parametrize(
+    "f",
+    [
+        with_solver,
+        in_single_precision,
+        in_complex_numbers,
+        through_real_parts,
+        with_few_reads_of_a_large_table,
+        with_a_rule,
+        with_wide_products,
+    ],
+)
 def test_other_loops_are_left_to_the_graph(f):
     want, compiled = nf.grad(f)(numbers(13)), nf.compile(f)
     close(nf.grad(compiled)(numbers(13)), want, rtol=1e-6)

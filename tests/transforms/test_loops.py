@@ -140,6 +140,14 @@ def test_vmap_does_not_unroll_a_long_loop(any_mode):
     assert compiled.loops.runs == 8
 
 
+@pytest.mark.parametrize("step", ["np.sort(np.sin(x))", "np.tanh(w @ x)"])
+def test_vmap_unrolls_a_long_loop_that_is_better_batched(step):
+    f = function_from(f"def f(x, w):\n    for _ in range(1100):\n        x = {step}\n    return x", np=np)
+    compiled, x, w = nf.compile(f), nf.asarray(numbers(300, 64)), nf.eye(64) * 2
+    assert_same(*(np.array(nf.vmap(g, (0, None))(x, w)) for g in (compiled, f)))
+    assert not compiled.loops.runs
+
+
 def test_vmap_unrolls_a_long_loop_that_has_effects():
     calls = np.zeros(1)
 

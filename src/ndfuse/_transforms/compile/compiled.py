@@ -201,13 +201,13 @@ class Compiled(Wrapper):
             for recorder in current_mode().recorders:
                 recorder.looping(self, None)
 
-    def _can_be_called_again(self, args: tuple[Any, ...], kwargs: dict[str, Any], may_draw: bool) -> bool:
+    def _can_be_called_again(self, args: tuple[Any, ...], kwargs: dict[str, Any], may_call: bool) -> bool:
         """Whether a call that has failed on placeholders has left no trace."""
         leaves, structure = trees.flatten_leaves((args, kwargs))
         samples = {id(x): from_host(np.zeros(x.shape, x.dtype)[()]) for x in leaves if is_abstract(x)}
         given: Any = structure.unflatten(samples.get(id(x), x) for x in leaves)
         try:
-            return changes_only(self.__wrapped__, given[0], given[1], list(samples.values()), may_draw)
+            return changes_only(self.__wrapped__, given[0], given[1], list(samples.values()), may_call)
         except TraceError:  # it reaches other placeholders
             return False
 

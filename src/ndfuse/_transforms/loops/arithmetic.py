@@ -239,7 +239,7 @@ def call_math(w: Writer, name: str, operands: Sequence[Any]) -> Number:
         isinstance(x, Number) and x.dtype.kind != "c" for x in operands
     ):
         raise NotNative
-    code = w.code
+    code, w.leaves_ndfuse = w.code, True
     values = [as_dtype(code, x, FLOAT64) for x in operands]
     result = (call_c if name in _FROM_C.split() else _call)(code, name, values)
     if name == "sqrt":

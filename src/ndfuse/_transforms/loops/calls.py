@@ -111,6 +111,7 @@ def _conversion(w: Writer, kind: Any, arguments: Sequence[Any]) -> Any:
     dtype = {float: FLOAT64, complex: COMPLEX128, bool: BOOL}.get(kind) or SUPPORTED.get(np.dtype(kind))
     if dtype is None:
         raise NotNative
+    w.leaves_ndfuse |= dtype == FLOAT64
     return Number(as_dtype(code, arguments[0], dtype), Origin.NUMPY if issubclass(kind, np.generic) else Origin.PYTHON)
 
 

@@ -129,6 +129,9 @@ class Code(Function):
     def with_derivative_of(self, value: Value, other: Value) -> Value:
         return value
 
+    def clear_for_tape(self, data: str, nbytes: Int) -> None:
+        """New memory must not seem to hold values with derivatives."""
+
     def count_turn(self, operations: int) -> None:
         """A turn starts, in which Python would make so many operations."""
 

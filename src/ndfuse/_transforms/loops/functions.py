@@ -20,6 +20,7 @@ from ndfuse._ir.primitives.arithmetic import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from ndfuse._transforms.loops import kernels, reductions
 from ndfuse._transforms.loops.choices import first_of
 from ndfuse._transforms.loops.code import Int, is_number
+from ndfuse._transforms.loops.definition import Unreadable
 from ndfuse._transforms.loops.elementwise import apply, mapped, order_of, sample_of
 from ndfuse._transforms.loops.forms import SUPPORTED, form_of
 from ndfuse._transforms.loops.libraries import LIBRARY_FUNCTIONS
@@ -406,6 +407,8 @@ def _complex_part(number: int, w: Writer, origin: Origin, x: Any, /) -> Any:
     if not isinstance(x, View):
         operand = x.value if isinstance(x, Number) else x
         return mapped(w, ("part", number), lambda code, xs: code.parts(xs[0])[number], [operand], dtype, x.origin)
+    if w.code.is_taping:
+        raise Unreadable("views complex numbers as floats, under a derivative")
     strides = tuple(w.code.multiply(stride, 2) for stride in x.strides)
     return replace(
         x,
@@ -570,8 +573,9 @@ def _norm(w: Writer, origin: Origin, x: Any, /, *, axis: Any = NONE, keepdims: A
 
 @native("cumsum")
 def _cumsum(w: Writer, origin: Origin, x: Any, /) -> Any:
-    """Our own sums of floats are more accurate than this, which is NumPy's."""
-    if (x := _array(w, x, origin)).ndim != 1 or x.dtype.kind not in ("biu" if origin is Origin.OURS else "biuf"):
+    """Our own sums of floats are more accurate than this, which is NumPy's, but no tape could follow them."""
+    kinds = "biu" if origin is Origin.OURS and not w.code.is_taping else "biuf"
+    if (x := _array(w, x, origin)).ndim != 1 or x.dtype.kind not in kinds:
         raise NotNative
     x = cast(x, reductions.total_dtype(x.dtype))
     target = empty(w, x.dtype, x.shape, origin)

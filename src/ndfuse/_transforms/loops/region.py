@@ -168,7 +168,7 @@ class Version:
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls = w.slots, w.calls
             self._price = START_WORK + DRAWING_WORK * bool(inputs.methods)
-            self.has_draws = bool(inputs.methods)
+            self.only_computes = not inputs.methods and not w.calls
             self.has_foreign_draws = not all(family.is_ours for family, _ in inputs.methods.values())
             self.written = [inputs.arrays[k][0] for k in inputs.written]  # places
             self._methods, self._drawing = list(inputs.methods), findings.drawing

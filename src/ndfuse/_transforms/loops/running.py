@@ -322,9 +322,12 @@ class Loops:
 
 
 def changes_only(
-    function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], arrays: Sequence[Any], may_draw: bool
+    function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], arrays: Sequence[Any], may_call: bool
 ) -> bool:
-    """Whether reading a function with loops proves that such a call has no effect but to write to these arrays."""
+    """Whether reading a function with loops proves that such a call has no effect but to write to these arrays.
+
+    Unless it `may_call`, it must also neither draw nor wait for Python to call a function.
+    """
     if type(function) is not FunctionType or not has_loops(function):
         return False
     try:
@@ -335,7 +338,7 @@ def changes_only(
     version = region.Version(definition, definition.tree, variables, function)
     if version.reason or version.notes or version.has_foreign_draws or version.assigned:
         return False
-    found = version.find(variables, function) if may_draw or not version.has_draws else None
+    found = version.find(variables, function) if may_call or version.only_computes else None
     return found is not None and all(any(found[place] is x for x in arrays) for place in version.written)
 
 

@@ -101,7 +101,9 @@ def checked_size(code: Code, factors: Sequence[Int]) -> Int:
 
 def empty(w: Writer, dtype: DType, shape: Sequence[Int], origin: Origin, order: Sequence[int] | None = None) -> View:
     order = tuple(range(len(shape)) if order is None else order)
-    block, data = allocate(w.code, checked_size(w.code, [*shape, dtype.itemsize]))
+    block, data = allocate(w.code, nbytes := checked_size(w.code, [*shape, dtype.itemsize]))
+    w.code.clear_for_tape(data, nbytes)
+    w.leaves_ndfuse |= origin is Origin.NUMPY and dtype.kind == "f"
     w.held.append(block)
     w.passes += 1
     return View(

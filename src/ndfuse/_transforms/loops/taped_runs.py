@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from math import inf
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,7 +15,6 @@ from ndfuse._array.array import Array
 from ndfuse._array.bridge import base_node, from_host, from_node, meet, to_node
 from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import FLOAT64, INT64, DType, HostArray
-from ndfuse._core.memo import Memo
 from ndfuse._core.mode import current_mode
 from ndfuse._core.system import usable_memory
 from ndfuse._ir.bind import bind
@@ -30,8 +30,18 @@ from ndfuse._transforms.loops.memory import Words, address_of
 from ndfuse._transforms.loops.region import Stop, Version
 from ndfuse._transforms.loops.scope import Frame
 from ndfuse._transforms.loops.sweeps import SWEEP
-from ndfuse._transforms.loops.taping import BOX, CAPACITY, COUNT, OPERATIONS, PYTHON_OPERATIONS, VALUE, TapingCode
-from ndfuse._transforms.loops.turns import START_WORK
+from ndfuse._transforms.loops.taping import (
+    BOX,
+    CAPACITY,
+    COUNT,
+    ENTRIES_PER_OPERATION,
+    HEAD_START,
+    OPERATIONS,
+    PYTHON_OPERATIONS,
+    VALUE,
+    TapingCode,
+)
+from ndfuse._transforms.loops.turns import TURN_WORK
 from ndfuse._transforms.loops.values import Origin
 from ndfuse._transforms.loops.writer import Writer
 
@@ -42,8 +52,7 @@ FIRST_ROOM = 1 << 18  # entries, which are 8 MiB
 GROWTH = 8
 ENTRY_BYTES = 64  # with the derivatives that a backward pass keeps for it
 SHARE_OF_MEMORY = 4  # that one tape may take
-# An entry takes about 12 ns in all, and an operation of the graph about 15 us beside its passes over memory.
-ENTRIES_PER_OPERATION = 1024
+START_WORK = 10 * TURN_WORK  # less than for other runs, since Python's turns are slow under a derivative
 LARGE = 4 * ENTRIES_PER_OPERATION  # elements, from which a loop over whole arrays is not even tried
 
 
@@ -95,7 +104,7 @@ class _TapedMemory(CopiedMemory):
     def make_tape(self, room: int) -> None:
         self.entries = HOST.allocate((self.count + room, 4), INT64).host
         self.entries[: self.count], self.tape = 0, address_of(self.entries)
-        self.entries[0, [COUNT, CAPACITY]] = self.count, len(self.entries)
+        self.entries[0, [COUNT, CAPACITY, OPERATIONS]] = self.count, len(self.entries), self.count
         self._values = self.entries[:, VALUE].view(FLOAT64)
         if self._arguments:
             self._values[1 : self.count] = np.concatenate(list(map(host_array, self._arguments)))
@@ -104,10 +113,10 @@ class _TapedMemory(CopiedMemory):
     def is_full(self) -> bool:
         return bool(self.entries[0, COUNT] == self.entries[0, CAPACITY])
 
-    @property
-    def is_heavy(self) -> bool:
+    def is_heavy(self, allowance: int = 4 * ENTRIES_PER_OPERATION) -> bool:
         """Whether the operations are on so many elements that the graph takes their derivatives sooner."""
-        return bool(self.entries[0, OPERATIONS] > ENTRIES_PER_OPERATION * (self.entries[0, PYTHON_OPERATIONS] + 16))
+        operations, python_operations = self.entries[0, [OPERATIONS, PYTHON_OPERATIONS]].tolist()
+        return bool(operations > ENTRIES_PER_OPERATION * python_operations + allowance)
 
     @cached_property
     def _swept(self) -> Array:
@@ -150,7 +159,8 @@ class TapedVersion(Version):
         self, definition: Definition, root: Root, variables: Mapping[str, Any], function: FunctionType, device: Device
     ) -> None:
         super().__init__(definition, root, variables, function, device)
-        self._room, self._refusals = FIRST_ROOM, Memo(64)  # by the shapes of the arrays
+        self._is_whole = root is definition.tree
+        self._room, self._refusal, self._refused_from = FIRST_ROOM, "", inf
         self._try, self.start = self.start, self._start
 
     def _check(self, w: Writer) -> None:
@@ -159,11 +169,17 @@ class TapedVersion(Version):
             raise Unreadable(f"calls {name}, whose derivative native code does not take")
         if w.inputs.methods or w.attributes.forms:
             raise Unreadable("draws or assigns to an attribute, under a derivative")
+        self._leaves_ndfuse = w.leaves_ndfuse
 
-    def _shapes(self, found: Found) -> tuple[Any, ...]:
-        return tuple([found[place].shape for place in self._arrays])
+    def _size(self, found: Sequence[Any]) -> int:
+        """The elements of the arrays, or of their bases if those are boxed."""
+        arrays = [found[place] for place in self._arrays]
+        return sum(base_node(x).size if _is_followed(x) else x.size for x in arrays)
 
     def _objection(self, found: Found, may_unroll: bool) -> str | Literal[False] | None:
+        """The graph is better for the work around the loops, unless its derivatives would be lost there."""
+        if self._is_whole and not self._leaves_ndfuse:
+            return None
         given = [found[place] for place in self._passed]
         ours, written = [x for x in given if isinstance(x, Array)], [found[place] for place in self.written]
         if meet(*ours):
@@ -175,9 +191,9 @@ class TapedVersion(Version):
         followed = [x for x in ours if _is_followed(x) or (x._cell.node is not None and x._cell.node.dtype != x.dtype)]
         if any(x.dtype != FLOAT64 or (x._cell.node and x._cell.node.dtype != FLOAT64) for x in followed):
             return f"at {self._line} it needs derivatives of another dtype than float64"
-        if any(_looks_boxed(host_array(x)) for x in given if not _is_followed(x)):
-            return None
-        return self._refusals.get(self._shapes(found)) or False
+        if self._size(found) >= self._refused_from:
+            return self._refusal
+        return None if any(_looks_boxed(host_array(x)) for x in given if not _is_followed(x)) else False
 
     def _start(self, *arguments: Any) -> Any:
         while (ending := self._try(*arguments)) is _FULL:
@@ -190,25 +206,24 @@ class TapedVersion(Version):
         _, work, _ = super()._run(memory, words, report)
         if memory.has_ended:
             memory.write_back()
-            return (), work, START_WORK + memory.price_of_copies
-        if memory.is_heavy:
-            why = "has operations on so many elements that the graph takes their derivatives sooner"
-        elif not memory.is_full:
-            return f"at {self._line} it met a statement that Python must run, under a derivative"
-        elif room < _most_entries():
-            return _FULL
-        else:
+            # A loop that has no derivative in Python must never be handed back to it.
+            return (), work, 0 if self._leaves_ndfuse else START_WORK + memory.price_of_copies
+        if memory.is_full and not memory.is_heavy(HEAD_START):
+            if room < _most_entries():
+                return _FULL
             why = "needs more memory for its derivative than it may take"
-        self._room = FIRST_ROOM
-        self._refusals.put(self._shapes(memory.found), reason := f"at {self._line} it {why}")
-        return reason
-
-    def _serve(self, context: Any, memory: Any, streams: Any) -> None:
-        if not memory.is_full:  # or the answer stays 0, which ends the run
-            super()._serve(context, memory, streams)
+        elif memory.is_heavy():
+            why = "has operations on so many elements that the graph takes their derivatives sooner"
+        else:
+            report.note(f"at {self._line} it met a statement that Python must run, under a derivative")
+            return None
+        # Arrays of about this size would fail too, unless they are so small that other arguments must be the cause.
+        size, self._room, self._refusal = self._size(memory.found), FIRST_ROOM, f"at {self._line} it {why}"
+        self._refused_from = size * 3 // 4 if size > ENTRIES_PER_OPERATION else self._refused_from
+        return self._refusal
 
     def _ended(self, site: Sequence[Frame], words: Any, memory: Any, report: Loops) -> Sequence[Stop]:
-        is_done = site[-1].statement is None and not memory.is_full and not memory.is_heavy
+        is_done = site[-1].statement is None and not memory.is_full and not memory.is_heavy()
         return super()._ended(site, words, memory, report) if is_done else ()
 
 

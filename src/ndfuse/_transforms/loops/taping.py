@@ -6,28 +6,32 @@ So views, copies, choices and variables move it like any other float64, and only
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from ndfuse._backends.cpu.llvm import Module
 from ndfuse._backends.cpu.target import Target
 from ndfuse._core.dtypes import FLOAT64, INT64, DType
-from ndfuse._ir.builder import Intrinsic, Value
-from ndfuse._transforms.loops.code import Code, Differentiable
+from ndfuse._ir.builder import Intrinsic, Operand, Value
+from ndfuse._transforms.loops.code import Code, Differentiable, Int
 from ndfuse._transforms.loops.definition import Unreadable
 from ndfuse._transforms.loops.elementwise import formula
-from ndfuse._transforms.loops.services import TAPE, cell
+from ndfuse._transforms.loops.services import TAPE, cell, take_lock
 
 BOX = 0x7FFB5A3C << 32  # the high bits of a box: a quiet NaN that no arithmetic gives
 # The words of an entry. `OPERANDS` has the numbers of two earlier entries, or 0 for a constant, in its halves.
 VALUE, FIRST_SLOPE, SECOND_SLOPE, OPERANDS = range(4)
 # The words of entry 0: the entries in use, their limit, the operations on floats, and those that Python would make.
 COUNT, CAPACITY, OPERATIONS, PYTHON_OPERATIONS = range(4)
+# An entry takes about 12 ns in all, and an operation of the graph about 15 us beside its passes over memory.
+ENTRIES_PER_OPERATION = 1024
+HEAD_START = 1 << 20  # operations beyond that, for passes that come before the loops
 
 _OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
 _KEEPING_BITS = ("load", "getelementptr", "select", "phi", "freeze", "sitofp", "uitofp", "fpext", "bitcast i64")
 
-# Once the tape is full, values go on without derivatives. The run then takes its right course, and is made again.
+# Once the tape is full, values go on without derivatives until the next loop or turn, where the run is given up.
 _ROUTINES = f"""
 define internal i64 @entry_of(ptr %tape, double %x) alwaysinline {{
   %bits = bitcast double %x to i64
@@ -137,9 +141,32 @@ class TapingCode(Code):
         self._is_unboxed = False
         return self._boxed(result, terms) if terms else result
 
+    def clear_for_tape(self, data: str, nbytes: Int) -> None:
+        operands = ("ptr", data), ("i8", "0"), ("i64", self.word(nbytes).code), ("i1", "false")
+        self.line(self.call("void", "llvm.memset.p0.i64", *operands))
+
+    def _counter(self, word: int) -> Value:
+        return self.read(self.offset(self._tape, 8, word), INT64)
+
+    def _end_if_hopeless(self) -> None:
+        """Such a run needs no exit, since nothing of it is kept."""
+        allowed = self._counter(PYTHON_OPERATIONS) * ENTRIES_PER_OPERATION + HEAD_START
+        with self.when(
+            (self._counter(COUNT) == self._counter(CAPACITY)) | (self._counter(OPERATIONS) > allowed), rare=True
+        ):
+            take_lock(self)
+            self._block = self.label()
+            self.line(f"ret void\n{self._block}:")
+
     def count_turn(self, operations: int) -> None:
-        place = self.offset(self._tape, 8, PYTHON_OPERATIONS)
-        self.write(place, self.read(place, INT64) + operations)
+        self.write(self.offset(self._tape, 8, PYTHON_OPERATIONS), self._counter(PYTHON_OPERATIONS) + operations)
+        self._end_if_hopeless()
+
+    @contextmanager
+    def count(self, start: Int, stop: Int, step: Operand = 1) -> Iterator[Value]:
+        self._end_if_hopeless()
+        with super().count(start, stop, step) as counter:
+            yield counter
 
     def _like(self, name: str, compute: Callable[..., Value], *operands: Value) -> Value:
         """An instruction, with the slopes of the function of this name."""

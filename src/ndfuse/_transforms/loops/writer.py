@@ -57,6 +57,7 @@ class Writer:
         self.read_roots: set[Root] = set()  # of the arrays whose single elements have been read
         self.has_moving_views = False  # whether some view changes from turn to turn
         self.has_scalar_while = False  # whether a `while` works only on single elements
+        self.leaves_ndfuse = False  # whether a float goes to `math`, `float` or a new NumPy array
         self.site: tuple[Frame, ...] = ()  # where Python would take over
         self.drawing, self.draws = drawing, 0  # the sites from which it would draw again, and the draws so far
 

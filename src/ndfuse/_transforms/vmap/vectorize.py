@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from copy import copy
 from functools import partial, wraps
 from typing import Any, TypeVar
 
@@ -30,8 +31,9 @@ __all__ = ["vmap"]
 
 Result = TypeVar("Result")
 
-# Tracing, batching and planning a primitive takes about as long as two native calls, and a first one must compile.
-MOST_UNROLLED, EXAMPLES_PER_PRIMITIVE = 2000, 2
+MOST_UNROLLED = 2000  # primitives, which take about as long as compiling the loop would
+# The elements that native code gets through while a primitive is traced, batched and planned, and while it is called.
+PRIMITIVE_WORK, CALL_WORK = 200_000, 100_000
 
 _NOT_SHARED = "vmap: out_axes is None for a result that depends on the mapped arguments"
 
@@ -96,7 +98,7 @@ class _Patience(Recorder):
 
     def __init__(self, fun: Any, size: int) -> None:
         super().__init__()
-        self._fun, self._left = fun, max(MOST_UNROLLED, size // EXAMPLES_PER_PRIMITIVE)
+        self._fun, self._size, self._primitives, self._work = fun, size, 0, 0.0
         self._can_start_again: Callable[[], bool] | None = None
 
     def looping(self, function: object, can_start_again: Callable[[], bool] | None) -> None:
@@ -105,8 +107,14 @@ class _Patience(Recorder):
             self._can_start_again = can_start_again
 
     def record(self, equation: Equation) -> None:
-        self._left -= 1
-        if self._left < 0 and (can_start_again := self._can_start_again):
+        if (can_start_again := self._can_start_again) is None:
+            return
+        self._primitives += 1
+        self._work += equation.outputs[0].find_operation().extent
+        if (
+            self._primitives > MOST_UNROLLED
+            and self._size * (CALL_WORK + self._work) < PRIMITIVE_WORK * self._primitives
+        ):
             self._can_start_again = None
             if can_start_again():
                 raise TraceError("vmap: the loop is too long to unroll")
@@ -129,7 +137,7 @@ def _one_by_one(call: Callable[[Sequence[Node]], Any], batches: Sequence[Node], 
             first, places = structure, trees.broadcast_prefix(out_axes, result, "vmap: out_axes")
         elif structure != first or [x.shape for x in arrays] != [x.shape for x in examples[0]]:
             raise ShapeError(f"vmap: the results of examples 0 and {k} differ in their structure or their shapes")
-        examples.append([x.copy() for x in arrays])  # the next call may write to them
+        examples.append([copy(x) for x in arrays])  # the next call may write to them
     return first.unflatten(map(_joined, zip(*examples, strict=True), places))
 
 
