@@ -140,7 +140,7 @@ def test_a_loop_among_statements_that_only_python_can_run(any_mode):
     same_gradients(f, numbers(80), 0.7)
 
 
-def test_writes_reach_the_callers_arrays_once(any_mode):
+def test_writes_reach_the_callers_arrays_once():
     def f(x, seen, stop):
         for i in range(len(x)):
             seen[i] += 1
