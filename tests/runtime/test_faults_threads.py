@@ -10,6 +10,8 @@ import pytest
 from children import needs_fork, output_of
 
 import ndfuse as nf
+from ndfuse._array.bridge import from_node
+from ndfuse._array.writing import share
 from ndfuse._runtime.backends import HOST
 
 
@@ -84,6 +86,16 @@ def test_threads_learn_the_same_new_calls_at_once(rows, any_mode, frequent_switc
             want = [call(np, data) for call in NEW_CALLS for _ in range(2)]
             for results in pool.map(calls, [nf.asarray(data)] * 6):
                 assert all(map(np.array_equal, results, want))
+
+
+def test_a_read_that_finds_an_array_no_longer_lent_to_a_loop():
+    """Another thread's native loop may end, and a third thread read the array, after a reader has found it shared."""
+    x = nf.asarray(np.arange(20_000.0))
+    lent = share(x)
+    assert x._cell.shared
+    del lent
+    other = x * 2
+    assert np.array_equal(from_node(x._cell.snapshot()) * 2, other)
 
 
 @pytest.mark.parametrize("size", [10, 200_000])

@@ -150,8 +150,9 @@ class Cell:
         return node.data
 
     def snapshot(self) -> Node:
-        """The present value of a shared cell."""
-        return self.copy_of(self.readable()) if self.node is None else duplicate(self.node)
+        """The present value of a shared cell. On the CPU it has a node if the sharing has ended meanwhile."""
+        node = self.node
+        return self.copy_of(self.readable()) if node is None or node.device is CPU else duplicate(node)
 
     def copy_of(self, part: HostArray) -> Node:
         """A node for some of the cell's memory. To a transform that saw the cell made, that is a constant."""

@@ -130,7 +130,7 @@ def replace_base(x: Array, node: Node) -> None:
     node = nodes.reshape(nodes.reinterpret(node, CANONICAL[whole.dtype]), whole.shape)
     if ACCELERATORS and node.device is not None and node.device is not x.device:
         raise mixed_devices("assignment", x.device, node.device)
-    if cell.shared and cell.node is not None:
+    if cell.shared and x.device is not CPU:
         cell.overwrite(node)
     elif cell.shared:
         np.copyto(cell.host, export(from_node(node, scalar=False), _SHARED_WRITE))
