@@ -34,10 +34,14 @@ from ndfuse._transforms.loops.writer import NotNative, Writer
 BLAS_FROM = 1 << 11  # multiply-adds. Fewer are done before a call of BLAS has started
 
 
-def _fold_into(w: Writer, target: View, x: Elements, axes: Sequence[int], combiner: Elementwise) -> None:
+def _with_folded_axes(result: Any, x: Elements, axes: Sequence[int], shape: Sequence[Int] | None = None) -> Any:
+    """A fold of `x` with these axes put back, broadcast to a shape if that is given."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
-    spread = rearranged(target, [kept.index(axis) if axis in kept else None for axis in range(x.ndim)], x.shape)
-    kernel(w, x).fold(spread, x, axes, combiner)
+    return rearranged(result, [kept.index(axis) if axis in kept else None for axis in range(x.ndim)], shape)
+
+
+def _fold_into(w: Writer, target: View, x: Elements, axes: Sequence[int], combiner: Elementwise) -> None:
+    kernel(w, x).fold(_with_folded_axes(target, x, axes, x.shape), x, axes, combiner)
 
 
 def fold(w: Writer, x: Any, combiner: Elementwise, axes: Sequence[int] | None = None, *, keepdims: bool = False) -> Any:
@@ -56,11 +60,11 @@ def fold(w: Writer, x: Any, combiner: Elementwise, axes: Sequence[int] | None = 
 def _taped_extreme(w: Writer, x: View, combiner: Elementwise, axes: Sequence[int] | None, keepdims: bool) -> Any:
     """Elements that tie share the derivative equally, as they do in the graph."""
     plain = mapped(w, "plain", lambda code, xs: code.without_derivative(xs[0]), [x], FLOAT64, x.origin)
-    best = _folded(w, plain, combiner, axes, keepdims or axes is not None)
-    is_best = apply(w, "equal", [x, best])
+    best = _folded(w, plain, combiner, axes, keepdims)
+    is_best = apply(w, "equal", [x, best if keepdims or axes is None else _with_folded_axes(best, x, axes)])
     total = fold(w, apply(w, "where", [is_best, x, constant(w.code, 0.0)]), ADD, axes, keepdims=keepdims)
     share = apply(w, "divide", [total, fold(w, cast(is_best, FLOAT64), ADD, axes, keepdims=keepdims)])
-    pair = [y.value if isinstance(y, Number) else y for y in (_folded(w, plain, combiner, axes, keepdims), share)]
+    pair = [y.value if isinstance(y, Number) else y for y in (best, share)]
     return mapped(w, "like", lambda code, xs: code.with_derivative_of(*xs), pair, FLOAT64, x.origin)
 
 
@@ -74,7 +78,7 @@ def _folded(w: Writer, x: Any, combiner: Elementwise, axes: Sequence[int] | None
     order = [kept.index(axis) for axis in x.order if axis in kept]
     target = empty(w, x.dtype, [x.shape[axis] for axis in kept], x.origin, order)
     _fold_into(w, target, x, axes, combiner)
-    return rearranged(target, [kept.index(k) if k in kept else None for k in range(x.ndim)]) if keepdims else target
+    return _with_folded_axes(target, x, axes) if keepdims else target
 
 
 def total_dtype(dtype: DType) -> DType:

@@ -161,9 +161,9 @@ class Version:
             self._sites = [(), *sites]  # the first is for a run that has not started
             self._passed = list(inputs.forms)
             self._is_time_loop = not w.has_moving_views and not any(findings.scalar.values())
-            # Of a whole function, the work on whole arrays around the loops is better off in the graph too.
-            is_for_graph = self._is_time_loop or (isinstance(root, ast.FunctionDef) and w.passes > 0)
             self._has_passes = w.passes > 0
+            # Of a whole function, the work on whole arrays around the loops is better off in the graph too.
+            is_for_graph = self._is_time_loop or (isinstance(root, ast.FunctionDef) and self._has_passes)
             self._arrays = [place for place, _, _ in inputs.arrays]
             self._ours = [place for place in self._arrays if is_for_graph and type(inputs.objects[place]) is Array]
             self._slots, self._calls = w.slots, w.calls

@@ -12,7 +12,7 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import base_node, from_host, from_node, meet, to_node
+from ndfuse._array.bridge import base_node, from_host, from_node, is_shared, meet, to_node
 from ndfuse._core.devices import Device
 from ndfuse._core.dtypes import FLOAT64, INT64, DType, HostArray
 from ndfuse._core.mode import current_mode
@@ -52,8 +52,8 @@ FIRST_ROOM = 1 << 18  # entries, which are 8 MiB
 GROWTH = 8
 ENTRY_BYTES = 64  # with the derivatives that a backward pass keeps for it
 SHARE_OF_MEMORY = 4  # that one tape may take
-START_WORK = 10 * TURN_WORK  # less than for other runs, since Python's turns are slow under a derivative
-LARGE = 4 * ENTRIES_PER_OPERATION  # elements, from which a loop over whole arrays is not even tried
+TAPED_START_WORK = 10 * TURN_WORK  # less than for other runs, since Python's turns are slow under a derivative
+MAX_TIME_LOOP_SIZE = 4 * ENTRIES_PER_OPERATION  # elements, from which a loop over whole arrays is not even tried
 
 
 def _most_entries() -> int:
@@ -67,11 +67,12 @@ def _entries(host: HostArray, count: int) -> HostArray:
 
 
 def _looks_boxed(host: HostArray) -> bool:
-    return host.dtype == FLOAT64 and bool(_entries(host, 1 << 32).any())
+    return host.dtype == FLOAT64 and bool((host.view(np.uint64) >> 32 == BOX >> 32).any())
 
 
 def _is_followed(x: Any) -> bool:
-    return isinstance(x, Array) and current_mode().recorders[0].follows(base_node(x))
+    """Shared memory has no derivative, and `base_node` would copy it."""
+    return isinstance(x, Array) and not is_shared(x) and current_mode().recorders[0].follows(base_node(x))
 
 
 class _TapedMemory(CopiedMemory):
@@ -184,7 +185,7 @@ class TapedVersion(Version):
         ours, written = [x for x in given if isinstance(x, Array)], [found[place] for place in self.written]
         if meet(*ours):
             return None
-        if self._is_time_loop and any(found[place].size >= LARGE for place in self._arrays):
+        if self._is_time_loop and any(found[place].size >= MAX_TIME_LOOP_SIZE for place in self._arrays):
             return None
         if any(type(x) is not Array or is_seen_elsewhere(x) for x in written):
             return f"at {self._line} it writes to NumPy's memory, under a derivative"
@@ -207,7 +208,7 @@ class TapedVersion(Version):
         if memory.has_ended:
             memory.write_back()
             # A loop that has no derivative in Python must never be handed back to it.
-            return (), work, 0 if self._leaves_ndfuse else START_WORK + memory.price_of_copies
+            return (), work, 0 if self._leaves_ndfuse else TAPED_START_WORK + memory.price_of_copies
         if memory.is_full and not memory.is_heavy(HEAD_START):
             if room < _most_entries():
                 return _FULL
