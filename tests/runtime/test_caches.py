@@ -9,7 +9,7 @@ from oracle import assert_same
 
 import ndfuse as nf
 from ndfuse._backends.cpu import target
-from ndfuse._runtime import disk_cache, executable
+from ndfuse._runtime import disk_cache
 from ndfuse._runtime.backends import HOST, kernel_code
 from ndfuse._runtime.executable import executable_for
 
@@ -111,8 +111,8 @@ def test_the_caller_compiles_what_other_threads_cannot(folder, monkeypatch, owne
 
 
 def test_the_many_scalars_of_a_loop_are_not_planned_as_one_program(monkeypatch):
-    lengths, plan = [], executable.executable_for
-    monkeypatch.setattr(executable, "executable_for", lambda *args: lengths.append(len(args[1])) or plan(*args))
+    lengths, plan = [], executable_for.planned
+    monkeypatch.setattr(executable_for, "planned", lambda *args: lengths.append(len(args[1].program)) or plan(*args))
     with nf.config.override(eager_below=1000):
         x = nf.asarray(np.arange(4001.0))
         sums = [(x * k).sum() for k in range(1100)]

@@ -13,16 +13,16 @@ from programs import Program
 
 import ndfuse as nf
 from ndfuse._backends.cpu.emit import ROW_BYTES
-from ndfuse._compiler.families import family
 from ndfuse._compiler.rows import MAX_PERIOD
 from ndfuse._core.layout import Layout
+from ndfuse._ir.families import as_member
 from ndfuse._ir.primitives.arithmetic import MULTIPLY
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sources import INPUT
 from ndfuse._ir.program import HELD, WANTED, Instruction
 from ndfuse._runtime import patterns
 from ndfuse._runtime.backends import HOST
-from ndfuse._runtime.executable import executable_for, ready_executable
+from ndfuse._runtime.executable import executable_for
 
 pytestmark = pytest.mark.cpu_only
 
@@ -138,15 +138,16 @@ def squares(n, dtype="float32", step=1):
 
 
 def test_a_family_has_one_dtype_and_kind_of_stride():
-    assert family(squares(10)) == family(squares(5000))
-    assert len({family(x) for x in (squares(10), squares(1), squares(10, "float64"), squares(10, step=2))}) == 4
+    assert as_member(squares(10)).family == as_member(squares(5000)).family
+    programs = squares(10), squares(1), squares(10, "float64"), squares(10, step=2)
+    assert len({as_member(x).family for x in programs}) == 4
 
 
 def test_asking_whether_a_plan_is_ready_makes_none():
-    assert [ready_executable(HOST, squares(n)) for n in (10, 11, 12)] == [None] * 3
+    assert [executable_for.ready(HOST, as_member(squares(n))) for n in (10, 11, 12)] == [None] * 3
     assert executable_for.plans_made == 0
     executable_for(HOST, squares(13))
-    assert ready_executable(HOST, squares(40)).plan.specs[-1].shape == (40,)
+    assert executable_for.ready(HOST, as_member(squares(40))).plan.specs[-1].shape == (40,)
     assert executable_for.plans_made == 1
 
 

@@ -1,4 +1,5 @@
 cimport cython
+from ndfuse._backends.cpu.memory cimport HostBuffer
 from ndfuse._core cimport intrinsics
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.node cimport Node, next_serial

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 from weakref import ref
 
+from ndfuse._backends.cpu.memory import HostBuffer
 from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import CANONICAL, HostArray
@@ -16,7 +17,7 @@ from ndfuse._ir.node import Node, next_serial
 from ndfuse._ir.primitives.sources import ALIAS, INPUT, SpentError
 from ndfuse._ir.threads import JOINABLE, is_followed
 from ndfuse._ir.unreached import UNREACHED
-from ndfuse._runtime.backends import HOST, accelerator_for, host_copy
+from ndfuse._runtime.backends import accelerator_for, host_copy
 from ndfuse._runtime.cuts import advance, run_readers
 from ndfuse._runtime.evaluate import evaluate
 from ndfuse._runtime.ledger import LEDGER
@@ -210,7 +211,7 @@ def keep_for_good(node: Node) -> None:
 
 
 def leaf(host: HostArray) -> Node:
-    node = evaluated(HOST.adopt(host), host.shape, CANONICAL[host.dtype])
+    node = evaluated(HostBuffer(host), host.shape, CANONICAL[host.dtype])
     LEDGER.enter(node)
     return node
 

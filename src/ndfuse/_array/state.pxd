@@ -1,8 +1,9 @@
 cimport cython
 from ndfuse._core cimport intrinsics
 from ndfuse._array.cell cimport Cell, keep_for_good
-from ndfuse._core.memo cimport Memo
+from ndfuse._core.memo cimport Memo, leave_to_counting
 from ndfuse._core.mode cimport Mode, current_mode
+from ndfuse._ir.operation cimport weight_of
 
 cdef Cell ALONE
 cdef Memo _FORMS
@@ -14,6 +15,9 @@ cdef class Form:
     cdef readonly long long number
     cdef readonly bint is_in_c_order, is_whole, writeable
     cdef over(self, base)
+
+@cython.locals(k=Py_ssize_t)
+cdef bint _descend(tuple shape, tuple strides) except -1
 
 cdef class ArrayState:
     cdef object __weakref__
@@ -49,6 +53,9 @@ cpdef take_view(ArrayState x, view)
 
 @cython.locals(form=Form, cell=Cell)
 cpdef Form form_of(ArrayState x)
+
+@cython.locals(form=Form)
+cpdef Form known_form(kind, view, base_shape, base_dtype, device)
 cpdef double size_of(ArrayState x) except -1
 cpdef shape_of(ArrayState x)
 

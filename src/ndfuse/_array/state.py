@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from itertools import count
+from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,11 @@ from ndfuse._core import intrinsics
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
 from ndfuse._core.layout import Layout, contiguous, memory_order
-from ndfuse._core.memo import Memo
+from ndfuse._core.memo import Memo, leave_to_counting
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._core.shapes import Shape
-from ndfuse._core.varying import typical
 from ndfuse._ir.node import Node
+from ndfuse._ir.operation import weight_of
 from ndfuse._ir.primitives.sources import CONSTANT
 from ndfuse._runtime.backends import accelerator_for
 from ndfuse._runtime.cuts import advance
@@ -74,23 +75,14 @@ class Form:
         self.kind, self.view, self.base_shape, self.base_dtype = kind, view, base_shape, base_dtype
         self.device = device
         self.number: int = _next_number() & 0xFFFFF  # a hash, which compiled code can mix without calls
-        self.shape, self.dtype, self.writeable = view.layout.shape, view.dtype, view.writeable
-        self.size = float(typical(view.layout.size))
-        self.is_whole = view.dtype is base_dtype and view.layout == contiguous(base_shape)
-        steps = [abs(stride) for n, stride in zip(*view.layout[:2], strict=True) if n > 1]
-        self.is_in_c_order = steps == sorted(steps, reverse=True)
-        self.offset = view.layout.offset * view.dtype.itemsize
-        self.strides = tuple([stride * view.dtype.itemsize for stride in view.layout.strides])
-
-    def become_row(self, whole: Form, k: int) -> None:
-        shape, strides, offset = whole.view[0]
-        layout = _new_tuple(Layout, (shape[1:], strides[1:], offset + k * strides[0]))
-        self.kind, self.view = whole.kind, _new_tuple(View, (layout, whole.dtype, whole.writeable))
-        self.base_shape, self.base_dtype, self.device = whole.base_shape, whole.base_dtype, whole.device
-        self.number, self.size = _next_number() & 0xFFFFF, whole.size / shape[0]
-        self.shape, self.dtype = layout[0], whole.dtype
-        self.offset, self.strides = whole.offset + k * whole.strides[0], whole.strides[1:]
-        self.is_whole, self.is_in_c_order, self.writeable = False, whole.is_in_c_order, whole.writeable
+        layout, self.dtype, self.writeable = view[:]
+        shape, strides, offset = layout[:]
+        width = self.dtype.itemsize
+        self.shape, self.size = shape, weight_of(prod(shape))
+        self.offset, self.strides = offset * width, tuple([stride * width for stride in strides])
+        self.is_whole = self.dtype is base_dtype and shape == base_shape and layout == contiguous(shape)
+        self.is_in_c_order = self.is_whole or _descend(shape, strides)
+        leave_to_counting((self, view, layout))
 
     def over(self, base: HostArray) -> HostArray:
         if self.is_whole and self.writeable and base.shape == self.base_shape:
@@ -98,6 +90,17 @@ class Form:
         if not self.size:
             return self.view.layout.over(base, self.view.dtype)
         return NDARRAY(self.shape, self.dtype, base, self.offset, self.strides)
+
+
+def _descend(shape: Shape, strides: tuple[int, ...]) -> bool:
+    """Whether no axis takes longer steps than one before it."""
+    last = None
+    for k in range(len(shape)):
+        if shape[k] > 1:
+            if last is not None and abs(strides[k]) > last:
+                return False
+            last = abs(strides[k])
+    return True
 
 
 class ArrayState:
@@ -181,7 +184,7 @@ def new_array(kind: type, cell: Cell, view: View, form: Form | None, mode: Mode)
     x = intrinsics.allocate(kind)
     x._value, x._cell = None, cell
     x._stamp, x._view = STALE, view
-    x._form, x._size = form, (float(typical(view.layout.size)) if form is None else form.size) or _EMPTY
+    x._form, x._size = form, (weight_of(prod(view[0][0])) if form is None else form.size) or _EMPTY
     if mode.scope is not None:
         mode.scope.enrol(x)
     return x
@@ -228,10 +231,9 @@ def view_of(x: ArrayState) -> View:
             own_cell(x)
         elif host.size and host is not stamp:
             offset = (intrinsics.address(host) - intrinsics.address(stamp)) // width
-        layout = Layout(host.shape, tuple([stride // width for stride in host.strides]), offset)
-        view = x._view = View(
-            layout if host.size else contiguous(host.shape), CANONICAL[host.dtype], host.flags.writeable
-        )
+        layout = _new_tuple(Layout, (host.shape, tuple([stride // width for stride in host.strides]), offset))
+        fields = layout if host.size else contiguous(host.shape), CANONICAL[host.dtype], host.flags.writeable
+        view = x._view = _new_tuple(View, fields)
     return view
 
 
@@ -249,7 +251,7 @@ def set_view(x: ArrayState, view: View) -> None:
 
 def take_view(x: ArrayState, view: View) -> None:
     x._view, x._form = view, None
-    x._size = (float(typical(view.layout.size)) or _EMPTY) if type(x) in OUR_CLASSES else FOREIGN
+    x._size = (weight_of(prod(view[0][0])) or _EMPTY) if type(x) in OUR_CLASSES else FOREIGN
     x._value, x._stamp = None, STALE
 
 
@@ -267,19 +269,12 @@ def form_of(x: ArrayState) -> Form | None:
     return form
 
 
-def row_form(whole: Form, k: int) -> Form:
-    """The form of `x[k]`, which is in no table, and so equals no other."""
-    row = Form.__new__(Form)
-    row.become_row(whole, k)
-    return row
-
-
 def known_form(kind: type, view: View, base_shape: Shape, base_dtype: DType, device: Device) -> Form:
     key = kind, view, base_shape, base_dtype, id(device)  # which hashes sooner than its name
     form: Form | None = _FORMS.get(key)
     if form is None:
         form = Form(kind, view, base_shape, base_dtype, device)
-        _FORMS.put(key, form)
+        _FORMS.put(intrinsics.untracked(key), form)
     return form
 
 

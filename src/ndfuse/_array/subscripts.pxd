@@ -6,7 +6,7 @@ from ndfuse._array.cell cimport Cell
 from ndfuse._array.gate cimport Gated, is_on_host, numpy_runner, operand_size, small_host, view_of_host
 from ndfuse._array.heat cimport Heat
 from ndfuse._array.recipes cimport view_with_form
-from ndfuse._array.state cimport ArrayState, Classes, Form, alone_with, form_of, shape_of, size_of, strong_value, wrap
+from ndfuse._array.state cimport ArrayState, Classes, Form, alone_with, form_of, known_form, shape_of, size_of, strong_value, wrap
 from ndfuse._core.memo cimport NumberMemo
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._runtime.budget cimport is_main_thread
@@ -42,6 +42,9 @@ cdef _on_host(ArrayState x, key, Mode mode)
 
 @cython.locals(form=Form, known=tuple, name="long long")
 cdef _remembered_view(ArrayState x, key, long long token, Mode mode)
+
+@cython.locals(shape=tuple, strides=tuple, items=tuple, extents=list, steps=list, axis=Py_ssize_t, spare=Py_ssize_t)
+cdef _subscripted(layout, key)
 
 @cython.locals(mode=Mode, token="long long", is_element=bint)
 cpdef get_item(ArrayState x, key)

@@ -21,9 +21,11 @@ from ndfuse._array.state import (
     OUR_CLASSES,
     SCALARS,
     ArrayState,
+    Form,
+    View,
     alone_with,
     form_of,
-    row_form,
+    known_form,
     shape_of,
     size_of,
     strong_value,
@@ -32,8 +34,10 @@ from ndfuse._array.state import (
 from ndfuse._core import host_loops, intrinsics
 from ndfuse._core.dtypes import BOOL, FLOAT64
 from ndfuse._core.errors import REFUSALS
+from ndfuse._core.layout import Layout
 from ndfuse._core.memo import NumberMemo
 from ndfuse._core.mode import Mode, current_mode
+from ndfuse._core.shapes import MAX_DIMS
 from ndfuse._ir.bind import report_unrepeatable
 from ndfuse._runtime.budget import is_main_thread
 
@@ -44,7 +48,7 @@ _VIEWS = NumberMemo(4096)  # a form, a key, and the form of the view that they g
 _SKIPPED, _RUN = 8.0, 4.0
 # A gather or scatter is never remembered, and its Python takes the 150 µs in which NumPy picks 100,000 elements.
 PICKS_ALLOWANCE = 3.0
-_set_item, _count_nonzero = operator.setitem, np.count_nonzero
+_set_item, _count_nonzero, _new_tuple = operator.setitem, np.count_nonzero, tuple.__new__
 
 
 def may_not_fit(value: Any, target: Any) -> bool:
@@ -179,13 +183,61 @@ def _remembered_view(x: Any, key: Any, token: int, mode: Mode) -> Any:
     known = _VIEWS.get(name)
     if known is not None and known[0] is form and _is_same_key(key, known[1]):
         return view_with_form(x, known[2], mode)
-    if known is None and mode.recorders and type(key) is int and len(form.shape) > 1 and 0 <= key < form.shape[0]:
-        _VIEWS.put(name, (None,))  # most rows of a sequence are met once, and their forms would only fill the tables
-        return view_with_form(x, row_form(form, key), mode)
-    result = _on_host(x, key, mode) if mode.is_small(0) and is_on_host(x, False) else ops.get_item(x, key)
+    plain = _plain_key(key)
+    if mode.is_small(0) and is_on_host(x, False):
+        result = _on_host(x, key, mode)
+    elif (layout := _subscripted(form.view[0], plain)) is not None:
+        view = _new_tuple(View, (layout, form.dtype, form.writeable))
+        if known is None and mode.recorders and type(key) is int:
+            _VIEWS.put(
+                name, (None,)
+            )  # most rows of a sequence are met once, and their forms would only fill the tables
+            return view_with_form(x, Form(form.kind, view, form.base_shape, form.base_dtype, form.device), mode)
+        result = view_with_form(x, known_form(form.kind, view, form.base_shape, form.base_dtype, form.device), mode)
+    else:
+        result = ops.get_item(x, key)
     if type(result) is form.kind and result._cell is x._cell:
-        _VIEWS.put(name, (form, _plain_key(key), form_of(result)))
+        _VIEWS.put(name, (form, plain, form_of(result)))
     return result
+
+
+def _subscripted(layout: Any, key: Any) -> Any:
+    """The layout of a plain key's view. It is None for an element, an empty view, and whatever may be an error."""
+    shape, strides, offset = layout[:]
+    items = key if type(key) is tuple else (key,)
+    spare = len(shape) - len(items) + items.count(None)  # the axes that no item takes
+    if Ellipsis not in items:
+        items += (Ellipsis,)
+    else:
+        spare += 1
+    if spare < 0 or items.count(Ellipsis) > 1 or len(shape) + len(items) > MAX_DIMS:
+        return None
+    extents, steps, axis = [], [], 0
+    for item in items:
+        if item is None:
+            extents.append(1)
+            steps.append(0)
+        elif item is Ellipsis:
+            extents += shape[axis : axis + spare]
+            steps += strides[axis : axis + spare]
+            axis += spare
+        else:
+            extent, stride = shape[axis], strides[axis]
+            if type(extent) is not int:  # it varies
+                return None
+            if type(item) is int:
+                if not -extent <= item < extent:
+                    return None
+                offset += item % extent * stride
+            else:
+                picks = range(extent)[item] if item.step != 0 else None
+                if not picks:
+                    return None
+                extents.append(len(picks))
+                steps.append(stride * picks.step if len(picks) > 1 else stride)
+                offset += picks.start * stride
+            axis += 1
+    return _new_tuple(Layout, (tuple(extents), tuple(steps), offset)) if extents and 0 not in extents else None
 
 
 def get_item(x: Any, key: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from bisect import bisect
 from collections.abc import Collection, Sequence
+from math import prod
 from typing import NamedTuple
 
 from ndfuse._compiler.tasks import Plan
@@ -20,21 +21,23 @@ class Arena(NamedTuple):
     owners: dict[int, int]  # for each buffer that takes over memory, the first that had it
     events: list[int]  # each buffer that is in it, where it begins and again where it ends
 
-    def placed(self, specs: Sequence[Spec], alignment: int) -> Arena:
-        """The same buffers at other sizes."""
-        size, gaps = 0, _Gaps()
-        offsets: dict[int, int] = {}
-        stops: dict[int, int] = {}
-        for k in self.events:
-            if k in offsets:
-                gaps.free(offsets[k], stops[k])
-            else:
-                length = -(-specs[k].nbytes // alignment) * alignment
-                length += 0 if not length or length % _CACHE_WAY else 5 * alignment
-                offsets[k] = gaps.take(length)
-                stops[k] = offsets[k] + length
-                size = max(size, stops[k])
-        return Arena(size, offsets, self.owners, self.events)
+
+def placed(arena: Arena, specs: Sequence[Spec], alignment: int) -> Arena:
+    """The same buffers at other sizes."""
+    size, gaps = 0, _Gaps()
+    offsets: dict[int, int] = {}
+    stops: dict[int, int] = {}
+    for k in arena.events:
+        if k in offsets:
+            gaps.free(offsets[k], stops[k])
+        else:
+            shape, dtype = specs[k][:]
+            length = -(-prod(shape) * dtype.itemsize // alignment) * alignment
+            length += 0 if not length or length % _CACHE_WAY else 5 * alignment
+            offsets[k] = gaps.take(length)
+            stops[k] = offsets[k] + length
+            size = max(size, stops[k])
+    return Arena(size, offsets, arena.owners, arena.events)
 
 
 def plan_arena(plan: Plan, results: Collection[int], alignment: int) -> Arena:
@@ -50,11 +53,13 @@ def plan_arena(plan: Plan, results: Collection[int], alignment: int) -> Arena:
         begun.update(fresh)
         ended = (owners.get(k, k) for k in set(task.releases).difference(task.reuses.values()))
         events += [*fresh, *(k for k in ended if k in begun)]
-    return Arena(0, {}, owners, events).placed(plan.specs, alignment)
+    return placed(Arena(0, {}, owners, events), plan.specs, alignment)
 
 
 class _Gaps:
     """The free stretches of a block, as their starts and stops in one rising list. No two of them touch."""
+
+    __slots__ = ("_edges",)
 
     def __init__(self) -> None:
         self._edges = [0, sys.maxsize]

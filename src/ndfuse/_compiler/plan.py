@@ -107,8 +107,7 @@ def make_plan(program: Program, backend: Preferences) -> Plan:
     # What had to be stored anyway is kept too, if anything outside could ask for it.
     kept.update(k for task in tasks for k in task.writes if program[k].demand & OUTSIDE)
     specs = [Spec(instruction.shape, instruction.dtype) for instruction in program]
-    summed = _products_to_sum(tasks, forms, backend)
-    tasks = [_summed(program, task) if task.call in summed else task for task in tasks]
+    tasks = _with_thin_products_summed(program, tasks, forms, backend)
     if backend.tile_bytes and len(tasks) > 1 and not _has_varying_numbers(program):
         tasks = _with_matrices_tiled(program, tasks, forms, specs)
         tasks = tile_stencils(tile_rows(tasks, specs, kept, backend.tile_bytes), specs, kept, backend.tile_bytes)
@@ -213,12 +212,16 @@ def _early_reads(program: Program, tasks: list[Task]) -> set[int]:
     return {k for found in reads.values() if len(found) <= MAX_EARLY_READS for k in found if k in used}
 
 
-def _products_to_sum(tasks: list[Task], forms: dict[int, ProductForm], backend: Preferences) -> set[int]:
+def _with_thin_products_summed(
+    program: Program, tasks: list[Task], forms: dict[int, ProductForm], backend: Preferences
+) -> list[Task]:
     """Even where a library is quicker at a product with a vector, its threads would then slow large kernels."""
     thin = {k for k, form in forms.items() if 1 in (form.rows, form.columns)}
-    if thin and any(task.kernel and backend.competes_with_libraries(task.kernel) for task in tasks):
-        return thin
-    return {k for k in thin if backend.sums_product(forms[k])}
+    summed = {k for k in thin if backend.sums_product(forms[k])}
+    tasks = [_summed(program, task) if task.call in summed else task for task in tasks]
+    if summed != thin and any(task.kernel and backend.competes_with_libraries(task.kernel) for task in tasks):
+        return [_summed(program, task) if task.call in thin else task for task in tasks]
+    return tasks
 
 
 def _with_matrices_tiled(

@@ -1,4 +1,5 @@
 cimport cython
+from ndfuse._core cimport intrinsics
 
 @cython.final
 cdef class Memo:
@@ -6,6 +7,8 @@ cdef class Memo:
     cdef readonly Py_ssize_t size
     cpdef get(self, key)
     cpdef put(self, key, value)
+
+cpdef leave_to_counting(tuple parts)
 
 cdef long long _SLOTS
 

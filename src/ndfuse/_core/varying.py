@@ -24,6 +24,8 @@ from math import gcd
 from numbers import Number
 from typing import Any, NoReturn, TypeAlias, cast
 
+from ndfuse._core.memo import leave_to_counting
+
 # For a type of object: what gives a function and the arguments from which that makes such an object again.
 Makers: TypeAlias = Mapping[type, Callable[[Any], tuple[Callable[..., Any], Sequence[Any]]]]
 
@@ -238,7 +240,10 @@ class Trace:
         """
         builder, lines, done = _Builder(makers), ["def replay(numbers, position):", *self._lines], 0
         for position, name in enumerate(map(builder.name, results)):
-            lines += [f"{x} = {expression}" for expression, x in list(builder.expressions.items())[done:]]
+            made = list(builder.expressions.items())[done:]
+            lines += [f"{x} = {expression}" for expression, x in made]
+            # Each is made from earlier objects, so none is in a cycle.
+            lines.append(f"leave_to_counting(({''.join(f'{x},' for _, x in made)}))")
             lines.append(f"if position == {position}: return {name}")
             done = len(builder.expressions)
         exec("\n ".join(lines), builder.constants)
@@ -275,7 +280,7 @@ class _Builder:
         self._makers = makers
         self._seen: dict[int, str | None] = {}
         self.expressions: dict[str, str] = {}
-        self.constants: dict[str, Any] = {"gcd": gcd, "new": tuple.__new__}
+        self.constants: dict[str, Any] = {"gcd": gcd, "new": tuple.__new__, "leave_to_counting": leave_to_counting}
 
     def name(self, x: Any) -> str:
         return self._variable(x) or self._constant(x)

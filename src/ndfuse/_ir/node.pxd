@@ -1,6 +1,6 @@
 cimport cython
 from ndfuse._core cimport intrinsics
-from ndfuse._ir.operation cimport Operation, extent_of, primitive_operation
+from ndfuse._ir.operation cimport Operation, extent_of, primitive_operation, weight_of
 
 cdef long long _latest_serial
 cdef object CPU, Transfer, WITH_FUNCTIONS

@@ -15,9 +15,8 @@ from ndfuse._core.errors import OutOfMemoryError
 from ndfuse._core.mode import current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._core.system import fork_safe_lock
-from ndfuse._core.varying import typical
 from ndfuse._ir.lazy_nodes import nodes
-from ndfuse._ir.operation import WITH_FUNCTIONS, Operation, extent_of, primitive_operation
+from ndfuse._ir.operation import WITH_FUNCTIONS, Operation, extent_of, primitive_operation, weight_of
 from ndfuse._ir.primitive import Library, Primitive, Transfer
 
 ABSTRACT = 1 << 40  # the depth of a placeholder, which all that depends on one inherits
@@ -102,7 +101,7 @@ class Node:
         self.operation: Operation | None = None  # found when it is first needed
         is_plain = not params or not isinstance(primitive, WITH_FUNCTIONS)
         touched = extent_of(primitive, inputs, self.size)
-        self.link(device, float(typical(touched)), is_plain)
+        self.link(device, weight_of(touched), is_plain)
         self.check_fits(touched)
 
     def link(self, device: Device | None, extent: float, is_plain: bool) -> None:

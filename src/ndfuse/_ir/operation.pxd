@@ -1,6 +1,6 @@
 cimport cython
 from ndfuse._core cimport intrinsics
-from ndfuse._core.memo cimport Memo
+from ndfuse._core.memo cimport Memo, leave_to_counting
 
 cdef Memo _KNOWN
 
@@ -12,9 +12,11 @@ cdef class Operation:
     cdef readonly object primitive, shape, dtype, size, touched
     cdef readonly tuple params, numbers, steps
     cdef public object stepping
+    cdef public long long outline
+    cdef public tuple lengths
 
 cpdef extent_of(primitive, tuple inputs, size)
-cdef _leave_to_counting(tuple parts)
+cpdef double weight_of(elements) except -1
 
 @cython.locals(operation=Operation, parts=list)
 cpdef Operation primitive_operation(primitive, tuple params, tuple inputs, spec)

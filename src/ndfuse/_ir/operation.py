@@ -9,7 +9,7 @@ from typing import Any
 from ndfuse._core import intrinsics
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout
-from ndfuse._core.memo import Memo
+from ndfuse._core.memo import Memo, leave_to_counting
 from ndfuse._core.shapes import Shape
 from ndfuse._core.varying import typical
 from ndfuse._ir.primitive import Composite, Library, Primitive
@@ -42,8 +42,10 @@ class Operation:
         "dtype",
         "extent",
         "length",
+        "lengths",
         "number",
         "numbers",
+        "outline",
         "params",
         "primitive",
         "shape",
@@ -68,7 +70,7 @@ class Operation:
         self.primitive, self.params, self.shape, self.dtype = primitive, params, shape, dtype
         self.touched, self.numbers, self.steps = touched, numbers, steps
         self.size: int = prod(shape)
-        self.extent = self.work = float(typical(touched))
+        self.extent = self.work = weight_of(touched)
         self.length = len(steps) or 1
         for step in steps:
             part = step[0]
@@ -76,10 +78,12 @@ class Operation:
         if primitive.name == "view":  # NumPy is slower on strides
             self.work /= 4
         elif isinstance(primitive, Library):  # fusing saves none of it
-            self.work = min(self.work, float(typical(self.size)))
+            self.work = min(self.work, weight_of(self.size))
         if not params or not isinstance(primitive, WITH_FUNCTIONS):
-            _leave_to_counting((self, params, steps, *steps, *[x for x in params if type(x) is Layout]))
+            leave_to_counting((self, params, steps, *steps, *[x for x in params if type(x) is Layout]))
         self.stepping: Any = None  # how NumPy runs it, once that is known
+        self.outline = 0  # it and `lengths` are for `families.outline_of`
+        self.lengths: tuple[int, ...] = ()
 
 
 def extent_of(primitive: Primitive, inputs: tuple[Any, ...], size: int) -> int:
@@ -95,10 +99,9 @@ def extent_of(primitive: Primitive, inputs: tuple[Any, ...], size: int) -> int:
     return size
 
 
-def _leave_to_counting(parts: tuple[Any, ...]) -> None:
-    """Lengths that never return bring hundreds of operations each, which would keep the garbage collector busy."""
-    for part in parts:
-        intrinsics.untracked(part)
+def weight_of(elements: Any) -> float:
+    """A count of elements, for choices of speed."""
+    return float(elements if type(elements) is int else typical(elements))
 
 
 def primitive_operation(

@@ -1,5 +1,6 @@
 cimport cython
 from ndfuse._core cimport intrinsics
+from ndfuse._ir.families cimport outline_of, short_ones
 from ndfuse._ir.node cimport Node
 from ndfuse._ir.operation cimport Operation
 from ndfuse._ir.steps cimport expand
@@ -28,6 +29,9 @@ cdef class Pending:
 
     @cython.locals(reader=Node, demand=Py_ssize_t)
     cdef Py_ssize_t _demand(self, Node node) except -1
+
+    @cython.locals(node=Node, count=Py_ssize_t, parts=list)
+    cpdef tuple outline(self)
     cpdef Node at(self, Py_ssize_t place)
 
     @cython.locals(node=Node, found=dict)

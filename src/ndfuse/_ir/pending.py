@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from ndfuse._core import intrinsics
+from ndfuse._ir.families import outline_of, short_ones
 from ndfuse._ir.node import CLAIMING, Node
 from ndfuse._ir.operation import CALL
 from ndfuse._ir.primitives.movement import VIEW
@@ -121,6 +122,19 @@ class Pending:
             elif user is not None and user.node is node:
                 return HELD
         return demand
+
+    def outline(self) -> tuple[Any, ...]:
+        """The key without its lengths. Equal ones mean programs of one family, with each place in the same role."""
+        words, count = array("q", self.key), 1
+        parts: list[Any] = []
+        for node in self.members:
+            words[count] = 32 * outline_of(node.find_operation()) + words[count] % 32
+            count += 1 + len(node.inputs)
+            parts.append(len(node.inputs))
+        for node in self.leaves:
+            parts.append(node.dtype)
+            parts.append(short_ones(node.shape))
+        return words.tobytes(), tuple(parts)
 
     def at(self, place: int) -> Node:
         return self.members[place] if place >= 0 else self.leaves[-1 - place]

@@ -12,7 +12,7 @@ import numpy as np
 from ndfuse._backends.cpu.memory import ALIGNMENT, POOLED_FROM, TEMPORARY_BYTES, WORKSPACE, HostBuffer
 from ndfuse._backends.pool import size_class
 from ndfuse._backends.queueing import QUEUEING, queue
-from ndfuse._compiler.arena import Arena, plan_arena
+from ndfuse._compiler.arena import Arena, placed, plan_arena
 from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._core.dtypes import UINT8, DType, HostArray
 from ndfuse._core.loading import LazyModule
@@ -62,17 +62,21 @@ class Command:
 class LibraryCall(Command):
     """A task without a kernel: the back end's own form of the call, or else the reference on the host."""
 
-    def __init__(self, backend: Backend, program: Program, task: Task) -> None:
+    def __init__(
+        self, backend: Backend, program: Program, plan: Plan, task: Task, params: tuple[Any, ...] | None = None
+    ) -> None:
+        """With the call's `params`, any program of the family will do."""
         super().__init__(task.writes)
         call = program[cast(int, task.call)]
         self.backend, self.primitive = backend, cast(Library, call.primitive)
-        self.params = (call.dtype,) if task.widens else call.params
+        self.params = (call.dtype,) if task.widens else call.params if params is None else params
         self.operands, self.released = task.operands, task.releases
         # For each result: which of several it is, if there are several, and its shape and dtype.
         self.results = [
-            (x.params[0] if x.primitive is PART else None, x.shape, x.dtype) for x in (program[k] for k in task.writes)
+            (program[k].params[0] if program[k].primitive is PART else None, *plan.specs[k]) for k in task.writes
         ]
-        self.is_offered_memory = backend is HOST and self.primitive.takes_out and call.nbytes >= POOLED_FROM
+        is_large = plan.specs[cast(int, task.call)].nbytes >= POOLED_FROM
+        self.is_offered_memory = backend is HOST and self.primitive.takes_out and is_large
 
     def run(self, buffers: dict[int, Any], numbers: Mapping[int, Any], finished: list[None]) -> None:
         operands = [(buffers[k], view) for k, view in self.operands]
@@ -146,13 +150,14 @@ class HostLaunches(Launches):
         other = HostLaunches.__new__(HostLaunches)
         other.table, other.written = self.table, self.written
         other.inherited, other.released = self.inherited, self.released
-        other._set_sizes(specs, launches, self.arena.placed(specs, ALIGNMENT) if self.arena.events else self.arena)
+        other._set_sizes(specs, launches, placed(self.arena, specs, ALIGNMENT) if self.arena.events else self.arena)
         return other
 
     def _set_sizes(self, specs: Sequence[Spec], launches: Sequence[CpuLaunch], arena: Arena) -> None:
-        self.native = self.table.builtin(launches, arena.offsets, arena.size)
+        grids, work = [launch.grid for launch in launches], sum([launch.work for launch in launches])
+        self.native = self.table.builtin(grids, work, arena.offsets, arena.size)
         self.block_bytes = arena.size + self.table.own_bytes
-        self.tiles: int = max([launch.tiles for launch in launches], default=1)
+        self.tiles: int = max([grid[0] for grid in grids], default=1)
         self.small: list[tuple[int, Shape, DType]] = []
         self.pooled: list[tuple[int, Shape, DType, int]] = []
         for k in self.written:

@@ -4,6 +4,7 @@ from ndfuse._core.memo cimport Memo
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.node cimport Node, pending_ancestors
 from ndfuse._ir.pending cimport Pending
+from ndfuse._runtime.bindings cimport Binding, Places, places_for
 from ndfuse._runtime.budget cimport Budget, is_main_thread
 from ndfuse._runtime.ledger cimport Ledger
 
@@ -14,11 +15,6 @@ cdef Mode DEFAULT_MODE
 cdef long long ABSTRACT
 cdef dict _RUNNING
 cdef list _SPARE_LOCKS
-
-@cython.final
-cdef class Binding:
-    cdef readonly object executable, places, program
-    cdef readonly list inputs, numbers, order, overwritten, results
 
 @cython.locals(node=Node)
 cpdef evaluate(nodes)

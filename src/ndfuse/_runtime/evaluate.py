@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 from operator import attrgetter
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
-from weakref import ref
 
 from ndfuse._core import intrinsics
 from ndfuse._core.devices import ACCELERATORS, CPU, Device, mixed_devices
@@ -22,15 +21,15 @@ from ndfuse._ir.primitives.sources import INPUT
 from ndfuse._ir.primitives.transfer import TRANSFER
 from ndfuse._runtime import profile, reference
 from ndfuse._runtime.backends import HOST, backend_for, copy_between
+from ndfuse._runtime.bindings import Binding, places_for
 from ndfuse._runtime.budget import BUDGET, is_main_thread
 from ndfuse._runtime.ledger import LEDGER
 from ndfuse._runtime.stepping import step_through
 
 if TYPE_CHECKING:
-    from ndfuse._compiler import families
     from ndfuse._runtime import executable as plans
 else:
-    families, plans = LazyModule("ndfuse._compiler.families"), LazyModule("ndfuse._runtime.executable")
+    plans = LazyModule("ndfuse._runtime.executable")
 
 _TRANSFERRING = fork_safe_lock()
 _RUNNING: dict[
@@ -38,26 +37,6 @@ _RUNNING: dict[
 ] = {}  # by its mark, each evaluation's thread and a lock that it holds until it ends
 _SPARE_LOCKS: list[Any] = []
 _BINDINGS = Memo(256)
-
-
-class Binding:
-    """Where a plan finds its inputs and numbers among the nodes of pending work, and which of them it settles."""
-
-    __slots__ = ("executable", "inputs", "numbers", "order", "overwritten", "places", "program", "results")
-
-    def __init__(self, pending: Pending) -> None:
-        self.order = pending.order()
-        self.program, positions, self.numbers = pending.program(self.order)
-        self.places = {k: place for place, k in positions.items()}
-        self.inputs = [(k, place) for k, place in self.places.items() if self.program[k].primitive is INPUT]
-
-    def attach(self, executable: Any) -> None:
-        plan, places = executable.plan, self.places
-        taken = {k for task in plan.tasks for k in task.reuses.values()}
-        self.overwritten = [place for k, place in self.inputs if k in taken]
-        # It is None if the plan keeps a value from the inside of a call, which has no node yet.
-        self.results = [(k, places[k]) for k in plan.kept] if places.keys() >= set(plan.kept) else None
-        self.executable = ref(executable)  # the plans' own cache decides how long one lives
 
 
 def evaluate(nodes: Iterable[Node]) -> None:
@@ -155,11 +134,11 @@ def _run(device: Device, pending: Pending, limit: float) -> None:
     binding: Any = _BINDINGS.get(key) if pending.largest >= limit or pending.is_repeated or is_main_thread() else None
     executable = None if binding is None else binding.executable()
     if executable is None or executable.runs_left <= 0:
-        binding, executable = _find_plan(backend, pending, limit, binding is not None)
+        places, executable = _find_plan(backend, pending, limit, binding is not None)
         if executable is None:
             _step_through(pending, limit)
             return
-        binding.attach(executable)
+        binding = Binding(places, executable)
         _BINDINGS.put(key, binding)
     else:
         BUDGET.repay(pending.work, limit)
@@ -171,20 +150,21 @@ def _run(device: Device, pending: Pending, limit: float) -> None:
 
 
 def _find_plan(backend: Any, pending: Pending, limit: float, has_paid: bool) -> tuple[Any, Any]:
-    """A binding and its executable, or two None if the work is not worth one yet.
+    """The work's `Places` and its executable, which is None if the work is not worth one yet.
 
     Small work pays for a plan of its very own. Large work shares the cost with programs that differ only in lengths.
     """
     is_large = BUDGET.is_large(pending, limit)
     if not (has_paid or is_large or BUDGET.pays_for_plan(pending, limit, pending.key)):
         return None, None
-    binding = Binding(pending)
-    executable = plans.ready_executable(backend, binding.program)
+    places = places_for(pending)
+    member = places.member(pending)
+    executable = plans.executable_for.ready(backend, member)
     if executable is not None:
         BUDGET.repay(pending.work, limit)
-    elif has_paid or not is_large or BUDGET.pays_for_plan(pending, limit, families.as_member(binding.program)[0]):
-        executable = plans.executable_for(backend, binding.program)
-    return binding, executable
+    elif has_paid or not is_large or BUDGET.pays_for_plan(pending, limit, member.family):
+        executable = plans.executable_for.planned(backend, member)
+    return places, executable
 
 
 def _step_through(pending: Pending, limit: float) -> None:
@@ -208,13 +188,13 @@ def _execute(executable: Any, binding: Binding, pending: Pending) -> None:
     buffers: dict[int, Any] = {}
     numbers = {}
     finished: list[None] = []
-    for position, place in binding.inputs:
+    for position, place in binding.places.inputs:
         node = pending.at(place)
         buffers[position] = node.data
-    for position, place, parameter in binding.numbers:
+    for position, place, parameter in binding.places.numbers:
         node = pending.at(place)
         numbers[position] = node.params[parameter]
-    by_position = pending.expanded(binding.order) if binding.results is None else None
+    by_position = pending.expanded(binding.places.order) if binding.results is None else None
     try:
         executable.execute(buffers, numbers, finished)
         _settle(executable, binding, pending, buffers, by_position)
@@ -223,7 +203,7 @@ def _execute(executable: Any, binding: Binding, pending: Pending) -> None:
             _settle(executable, binding, pending, buffers, by_position)
         elif finished:
             _settle_finished(
-                by_position or pending.expanded(binding.order), buffers, executable.plan.tasks[: len(finished)]
+                by_position or pending.expanded(binding.places.order), buffers, executable.plan.tasks[: len(finished)]
             )
         raise
 
@@ -265,13 +245,13 @@ def _spend(node: Node) -> None:
 
 def _execute_checked(executable: Any, binding: Binding, pending: Pending) -> None:
     """Compare each stored value with NumPy's, for `config.check`."""
-    nodes = pending.expanded(binding.order)
+    nodes = pending.expanded(binding.places.order)
     values = reference.interpret([node for node in nodes if node.data is None])
     wanted = {nodes[k]: values[nodes[k]].copy() for k in executable.plan.kept}
-    buffers = {k: nodes[k].data for k, _ in binding.inputs}
+    buffers = {k: nodes[k].data for k, _ in binding.places.inputs}
     finished: list[None] = []
     try:
-        executable.execute(buffers, {k: nodes[k].params[0] for k, _, _ in binding.numbers}, finished)
+        executable.execute(buffers, {k: nodes[k].params[0] for k, _, _ in binding.places.numbers}, finished)
     finally:
         _settle_finished(nodes, buffers, executable.plan.tasks[: len(finished)])
     for node in nodes:

@@ -10,10 +10,10 @@ from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from typing import TYPE_CHECKING, Any
 
-from ndfuse._compiler.families import as_member
 from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.memo import Memo
+from ndfuse._ir.families import Member, as_member
 from ndfuse._ir.primitives.sources import CONSTANT, INPUT
 from ndfuse._ir.program import Program
 from ndfuse._runtime import profile, stored_plans
@@ -47,7 +47,7 @@ class Executable:
     def __init__(
         self,
         backend: Backend,
-        program: Program,
+        member: Member,
         plan: Plan,
         launches: list[Launch | None],
         fitted: Fitted | None = None,
@@ -55,12 +55,16 @@ class Executable:
         is_stored: bool = False,
         entry: str | None = None,
     ) -> None:
-        self.backend, self.program, self.plan, self.launches = backend, program, plan, launches
+        self.backend, self.member, self.plan, self.launches = backend, member, plan, launches
         self._fitted, self._is_stored, self._entry = fitted, is_stored, entry
-        self.runs_left = FOR_EVER if fitted is None else runs_per_own_plan(program, fitted.work)
+        self.runs_left = FOR_EVER if fitted is None else runs_per_own_plan(member.example, fitted.work)
         self.together_from = len(self.plan.tasks)
         self.commands: list[Command] | None = None
         self._measured: list[Command] | None = None
+
+    @property
+    def program(self) -> Program:
+        return self.member.program
 
     @cached_property
     def inputs(self) -> list[int]:
@@ -72,9 +76,9 @@ class Executable:
 
     def with_kernels(self) -> Executable:
         if self._is_stored:
-            return Executable(self.backend, self.program, *planning.planned(self.backend, self.program))
+            return Executable(self.backend, self.member, *planning.planned(self.backend, self.program))
         if self._fitted:
-            return Executable(self.backend, self.program, self._fitted.with_kernels(), self.launches)
+            return Executable(self.backend, self.member, self._fitted.with_kernels(), self.launches)
         return self
 
     def with_tail(self, together_from: int) -> Executable:
@@ -114,7 +118,7 @@ class Executable:
             self.launches = self.with_kernels().launches
         fitted = self._fitted
         if fitted and fitted.work <= MAX_RATIO * fitted.precedent.work and (groups := fitted.precedent.groups):
-            self.commands = [self._like(*group) for group in groups]
+            self.commands = [self._like(fitted, *group) for group in groups]
             return self.commands
         steps = list(self._grouped(self.steps()))
         self.commands = commands = list(map(self.command_for, steps))
@@ -125,15 +129,16 @@ class Executable:
             fitted.precedent.groups, fitted.precedent.work = list(zip(commands, spans, strict=True)), fitted.work
         return commands
 
-    def _like(self, command: Command, tasks: slice) -> Command:
+    def _like(self, fitted: Fitted, command: Command, tasks: slice) -> Command:
         if isinstance(command, HostLaunches):
             launches: list[Any] = list(filter(None, self.launches[tasks]))
             return command.resized(self.plan.specs, launches)
-        return LibraryCall(self.backend, self.program, self.plan.tasks[tasks.start])
+        task, params = self.plan.tasks[tasks.start], fitted.parameters[tasks.start]
+        return LibraryCall(self.backend, self.member.example, self.plan, task, params)
 
     def command_for(self, steps: Sequence[Step]) -> Command:
         if steps[0].task.call is not None:
-            return LibraryCall(self.backend, self.program, steps[0].task)
+            return LibraryCall(self.backend, self.program, self.plan, steps[0].task)
         if self.backend is HOST:
             return HostLaunches(self.plan, steps)
         if len(steps) > 1 or (steps[0].launch and steps[0].launch.is_loop):
@@ -201,11 +206,11 @@ class Executable:
             raise
 
 
-def _stored_or_planned(backend: Backend, program: Program) -> Executable:
-    entry = stored_plans.entry_name(program) if backend is HOST else None
+def _stored_or_planned(backend: Backend, member: Member) -> Executable:
+    entry = stored_plans.entry_name(member.program) if backend is HOST else None
     if entry and (stored := stored_plans.read(entry)):
-        return Executable(backend, program, *stored, is_stored=True, entry=None if stored[1] else entry)
-    return Executable(backend, program, *planning.planned(backend, program), entry=entry)
+        return Executable(backend, member, *stored, is_stored=True, entry=None if stored[1] else entry)
+    return Executable(backend, member, *planning.planned(backend, member.program), entry=entry)
 
 
 class PlanCache:
@@ -223,36 +228,38 @@ class PlanCache:
         HOST.forget_choices()
 
     def __call__(self, backend: Backend, program: Program) -> Executable:
-        if executable := self.ready(backend, program):
-            return executable
-        if backend is HOST:
-            key, numbers = as_member(program)
-            family = self._family(key)
-            if fitted := family.add_pattern(backend, program, numbers):
-                self.plans_made += 1
-                self._with_patterns.put(key, family)
-                return self._from_pattern((family, numbers), program, fitted)
-        return self.own(backend, program)
+        member = as_member(program)
+        return self.ready(backend, member) or self.planned(backend, member)
 
-    def ready(self, backend: Backend, program: Program) -> Executable | None:
+    def planned(self, backend: Backend, member: Member) -> Executable:
+        """The executable of a program that has none `ready`."""
+        if backend is HOST:
+            family = self._family(member.family)
+            if fitted := family.add_pattern(backend, member):
+                self.plans_made += 1
+                self._with_patterns.put(member.family, family)
+                return self._from_pattern(family, member, fitted)
+        return self.own(backend, member)
+
+    def ready(self, backend: Backend, member: Member) -> Executable | None:
         """The executable, unless it needs a plan that earlier runs have not paid for."""
-        executable: Executable | None = self._own.get((backend, program))
+        executable: Executable | None = self._own.get((backend, member.family, member.numbers))
         if executable or backend is not HOST:
             return executable
-        key, numbers = as_member(program)
-        family = self._family(key)
-        if not (executable := self._fitted.get((family, numbers))):
-            family.notice(numbers)
-            if not (fitted := family.fit(program, numbers)):
+        family = self._family(member.family)
+        if not (executable := self._fitted.get((family, member.numbers))):
+            family.notice(member.numbers)
+            if not (fitted := family.fit(member)):
                 return None
-            executable = self._from_pattern((family, numbers), program, fitted)
-        return executable if executable.runs_left > 0 else self.own(backend, program)
+            executable = self._from_pattern(family, member, fitted)
+        return executable if executable.runs_left > 0 else self.own(backend, member)
 
-    def own(self, backend: Backend, program: Program) -> Executable:
+    def own(self, backend: Backend, member: Member) -> Executable:
         """An executable that is tuned for this program's own sizes."""
-        executable: Executable | None = self._own.get((backend, program))
+        key = backend, member.family, member.numbers
+        executable: Executable | None = self._own.get(key)
         if executable is None:
-            self._own.put((backend, program), executable := _stored_or_planned(backend, program))
+            self._own.put(key, executable := _stored_or_planned(backend, member))
             self.plans_made += 1
         return executable
 
@@ -262,9 +269,10 @@ class PlanCache:
             self._only_seen.put(key, family := Family())
         return family
 
-    def _from_pattern(self, key: Hashable, program: Program, fitted: Fitted) -> Executable:
+    def _from_pattern(self, family: Family, member: Member, fitted: Fitted) -> Executable:
         """It is kept from its second use on. Lengths that never return would only give the garbage collector work."""
-        executable, name = Executable(HOST, program, fitted.plan, fitted.launches, fitted), hash(key)
+        key = family, member.numbers
+        executable, name = Executable(HOST, member, fitted.plan, fitted.launches, fitted), hash(key)
         if self._used_once.get(name):
             executable.runs_left -= 1
             self._fitted.put(key, executable)
@@ -273,4 +281,7 @@ class PlanCache:
 
 
 executable_for = PlanCache()
-ready_executable, own_executable = executable_for.ready, executable_for.own
+
+
+def own_executable(backend: Backend, program: Program) -> Executable:
+    return executable_for.own(backend, as_member(program))

@@ -8,10 +8,10 @@ from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ndfuse._compiler.families import with_numbers
 from ndfuse._compiler.tasks import Plan, Task
 from ndfuse._core.loading import LazyModule
 from ndfuse._core.varying import Trace, by_attributes, typical, varies
+from ndfuse._ir.families import Member, with_numbers
 from ndfuse._ir.primitives.indirect import SCATTER, UPDATE
 from ndfuse._ir.primitives.sources import INPUT
 from ndfuse._ir.program import Program
@@ -52,6 +52,7 @@ class Fitted(NamedTuple):
     launches: list[Launch | None]
     work: int
     extents: Sequence[int]  # those that vary
+    parameters: Sequence[tuple[Any, ...]]  # of each task's library call
     precedent: Precedent
     with_kernels: Callable[[], Plan]
 
@@ -80,7 +81,8 @@ def make_pattern(backend: Backend, program: Program, samples: Sequence[Numbers])
     extents = tuple(dict.fromkeys(n for instruction in program for n in instruction.shape if varies(n)))
     records: list[type] = [Task, *(type(launch) for launch in launches if launch)]
     bare = plan.without_kernels()
-    results = [(bare, launches, _work(program), extents, Precedent()), plan]
+    parameters = [() if task.call is None else program[task.call].params for task in plan.tasks]
+    results = [(bare, launches, _work(program), extents, parameters, Precedent()), plan]
     replay = trace.finish(results, dict.fromkeys(records, by_attributes))
     return Pattern(replay, tuple(map(typical, extents)))
 
@@ -108,20 +110,21 @@ class Family:
         if len(self.samples) < PATTERN_FROM and numbers not in self.samples:
             self.samples.append(numbers)
 
-    def fit(self, program: Program, numbers: Numbers) -> Fitted | None:
+    def fit(self, member: Member) -> Fitted | None:
         """A pattern that was tuned for very different sizes serves until its work would have paid for another."""
         unsuited = None
         for pattern in self.patterns:
-            if fitted := pattern.fit(numbers):
+            if fitted := pattern.fit(member.numbers):
                 if pattern.suits(fitted):
                     return fitted
                 unsuited = unsuited or fitted
         if unsuited:
             self._unsuited_work += unsuited.work
-        return unsuited if self._unsuited_work < WORK_PER_PATTERN * len(program) else None
+        return unsuited if self._unsuited_work < WORK_PER_PATTERN * len(member.example) else None
 
-    def add_pattern(self, backend: Backend, program: Program, numbers: Numbers) -> Fitted | None:
+    def add_pattern(self, backend: Backend, member: Member) -> Fitted | None:
         """None if the program should have a plan of its own."""
+        program, numbers = member.program, member.numbers
         if len(self.samples) < PATTERN_FROM or not runs_per_own_plan(program, _work(program)):
             return None
         # A program that no pattern fits shows something new, which later patterns should allow for too.

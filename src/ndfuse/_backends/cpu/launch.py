@@ -6,17 +6,18 @@ import struct
 from array import array
 from collections.abc import Sequence
 from copy import copy
-from functools import cached_property
+from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from ndfuse._backends.cpu.emit import ROW_BYTES, KernelSource
 from ndfuse._backends.cpu.multiply import MultiplySource
 from ndfuse._backends.cpu.product_tuning import ProductTuning
-from ndfuse._backends.cpu.traffic import Traffic
+from ndfuse._backends.cpu.traffic import Tiling, Traffic
 from ndfuse._compiler.generic import generalized
 from ndfuse._compiler.reuse import row_to_keep
 from ndfuse._core import dtypes
+from ndfuse._core.settings import config
 from ndfuse._ir.index import Scaled
 
 if TYPE_CHECKING:
@@ -38,6 +39,19 @@ def tuned(tuning: Traffic) -> Traffic:
         if rows * row.axis.extent * kernel.ops[row.value].dtype.itemsize <= ROW_BYTES:
             return keeping
     return tuning
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _grid(tiling: Tiling, extents: tuple[int, ...], numbers: tuple[int, ...], threads: int) -> array[int]:
+    """The number of tiles and of loops, each loop's extent and tile, and the kernel's numbers.
+
+    The layers of a network share one. A tiling may read the number of threads, so that is part of the key.
+    """
+    words = [1, len(extents)]
+    for extent, tile in zip(extents, tiling.sizes(extents), strict=True):
+        words[0] *= -(-extent // tile)
+        words += extent, tile
+    return array("q", [*words, *numbers])
 
 
 class CpuLaunch:
@@ -83,17 +97,10 @@ class CpuLaunch:
         other.scalars = tuple([scalars[k] for k in self.scalars])
         return other
 
-    @cached_property
+    @property
     def grid(self) -> array[int]:
-        """The number of tiles and of loops, each loop's extent and tile, and the kernel's numbers.
-
-        It is left for later because the launch may be a pattern, in which the numbers vary.
-        """
-        words = [1, len(self._extents)]
-        for extent, tile in zip(self._extents, self._tiling.sizes(self._extents), strict=True):
-            words[0] *= -(-extent // tile)
-            words += extent, tile
-        return array("q", [*words, *self.numbers])
+        """It is left for later because the launch may be a pattern, in which the numbers vary."""
+        return _grid(self._tiling, self._extents, self.numbers, config.num_threads)
 
     @property
     def tiles(self) -> int:

@@ -202,17 +202,18 @@ class Table:
         self._definition = ctypes.addressof(sequencer.definition)
         self.own_bytes = 8 * (1 + len(values) + longest)  # which the function needs in the block, after the buffers
 
-    def builtin(self, launches: Sequence[CpuLaunch], offsets: Mapping[int, int], start: int) -> Callable[..., object]:
+    def builtin(
+        self, grids: Sequence[array[int]], work: int, offsets: Mapping[int, int], start: int
+    ) -> Callable[..., object]:
         """`function(buffers, numbers, finished, workspace, block, threads)`, for the same kernels at these sizes.
 
         The function has the block from `start` on to itself. It adds an item to `finished` for each task.
         """
-        words, work = self._words[:], 0
+        words = self._words[:]
         for position, home in self._offsets:
             words[position] = offsets[home]
-        for position, launch in zip(self._grids, launches, strict=True):
-            words[position : position + len(launch.grid)] = launch.grid
-            work += launch.work
+        for position, grid in zip(self._grids, grids, strict=True):
+            words[position : position + len(grid)] = grid
         for position, address in self._addresses:
             words[position] = address
         words[_UNLOCKS], words[_START] = work >= UNLOCKED_FROM, start
