@@ -230,7 +230,7 @@ def _subscripted(layout: Any, key: Any) -> Any:
                     return None
                 offset += item % extent * stride
             else:
-                picks = range(extent)[item] if item.step != 0 else None
+                picks = range(*item.indices(extent)) if item.step != 0 else None
                 if not picks:
                     return None
                 extents.append(len(picks))

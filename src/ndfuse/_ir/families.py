@@ -45,7 +45,7 @@ class FamilyKey:
 
 
 class Member:
-    """A program as its family and its numbers. Its instructions are made, if need be, from an `example` of the family."""
+    """A program as its family and its numbers. Its instructions are made on demand, from an `example`."""
 
     __slots__ = ("_program", "example", "family", "numbers")
 
@@ -79,7 +79,8 @@ def short_ones(sizes: tuple[int, ...]) -> tuple[int | None, ...]:
 
 def _without_numbers(primitive: Primitive, params: tuple[Any, ...], shape: Shape, numbers: list[int]) -> Hashable:
     """What is left of a shape and parameters, whose extents, strides and offsets are added to `numbers`."""
-    sizes, offsets, rest = shape, (), params
+    offsets: tuple[int, ...] = ()
+    sizes, rest = shape, params
     if primitive in _WITH_LAYOUT:
         extents, strides, offset = params[0][:]
         sizes, offsets, rest = shape + extents + strides, (offset,), params[1:]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from math import prod
 from typing import NamedTuple, Protocol
@@ -37,7 +37,7 @@ def _conflicts(index: Index, dtype: DType, axis: Axis) -> bool:
     return bool(stride) and not stride % CONFLICTING_STRIDE
 
 
-class Tiling(Protocol):
+class Tiling(Hashable, Protocol):
     """A rule for a kernel's tiles, which is applied to the lengths of each program that uses the plan."""
 
     def sizes(self, extents: Sequence[int]) -> list[int]:
