@@ -1,7 +1,8 @@
 cimport cython
 from ndfuse._core cimport intrinsics
+from ndfuse._core.collector cimport leave_to_counting
 from ndfuse._array.cell cimport Cell, keep_for_good
-from ndfuse._core.memo cimport Memo, leave_to_counting
+from ndfuse._core.memo cimport Memo
 from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.operation cimport weight_of
 

@@ -12,10 +12,11 @@ import numpy as np
 from ndfuse._array.cell import ALONE, Cell, cell_holding, keep_for_good, on_device
 from ndfuse._array.former_memory import FORMER_MEMORY, SMALLEST
 from ndfuse._core import intrinsics
+from ndfuse._core.collector import leave_to_counting
 from ndfuse._core.devices import CPU, Device
 from ndfuse._core.dtypes import BFLOAT16, CANONICAL, DType, HostArray
 from ndfuse._core.layout import Layout, contiguous, memory_order
-from ndfuse._core.memo import Memo, leave_to_counting
+from ndfuse._core.memo import Memo
 from ndfuse._core.mode import Mode, current_mode
 from ndfuse._core.shapes import Shape
 from ndfuse._ir.node import Node

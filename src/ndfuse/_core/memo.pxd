@@ -1,5 +1,4 @@
 cimport cython
-from ndfuse._core cimport intrinsics
 
 @cython.final
 cdef class Memo:
@@ -7,8 +6,6 @@ cdef class Memo:
     cdef readonly Py_ssize_t size
     cpdef get(self, key)
     cpdef put(self, key, value)
-
-cpdef leave_to_counting(tuple parts)
 
 cdef long long _SLOTS
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from array import array
 from typing import Any
 
-from ndfuse._core import intrinsics
-
 _SLOTS = 1021
 
 
@@ -36,16 +34,6 @@ class Memo:
 
     def clear(self) -> None:
         self.older, self.recent = {}, {}
-
-
-def leave_to_counting(parts: tuple[Any, ...]) -> None:
-    """Hide objects that are in no cycle from the garbage collector.
-
-    Lengths that never return bring hundreds of entries each, which would make it search all memory again and again.
-    """
-    for part in parts:
-        if intrinsics.is_tracked(part):
-            intrinsics.untracked(part)
 
 
 class NumberMemo:

@@ -24,7 +24,7 @@ from math import gcd
 from numbers import Number
 from typing import Any, NoReturn, TypeAlias, cast
 
-from ndfuse._core.memo import leave_to_counting
+from ndfuse._core.collector import leave_to_counting
 
 # For a type of object: what gives a function and the arguments from which that makes such an object again.
 Makers: TypeAlias = Mapping[type, Callable[[Any], tuple[Callable[..., Any], Sequence[Any]]]]

@@ -1,6 +1,7 @@
 cimport cython
 from ndfuse._core cimport intrinsics
-from ndfuse._core.memo cimport Memo, leave_to_counting
+from ndfuse._core.collector cimport leave_to_counting
+from ndfuse._core.memo cimport Memo
 
 cdef Memo _KNOWN
 

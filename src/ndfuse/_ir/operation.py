@@ -7,9 +7,10 @@ from math import prod
 from typing import Any
 
 from ndfuse._core import intrinsics
+from ndfuse._core.collector import leave_to_counting
 from ndfuse._core.dtypes import DType
 from ndfuse._core.layout import Layout
-from ndfuse._core.memo import Memo, leave_to_counting
+from ndfuse._core.memo import Memo
 from ndfuse._core.shapes import Shape
 from ndfuse._core.varying import typical
 from ndfuse._ir.primitive import Composite, Library, Primitive

@@ -5,13 +5,21 @@ from __future__ import annotations
 from ndfuse._backends.base import Backend, Launch
 from ndfuse._compiler.plan import make_plan
 from ndfuse._compiler.tasks import Plan, Task
+from ndfuse._core.collector import leave_tree_to_counting, without_collecting
 from ndfuse._ir.program import Program
 from ndfuse._runtime.backends import HOST
 
 
 def planned(backend: Backend, program: Program) -> tuple[Plan, list[Launch | None]]:
+    return without_collecting(_planned, backend, program)
+
+
+def _planned(backend: Backend, program: Program) -> tuple[Plan, list[Launch | None]]:
     plan = make_plan(program, backend)
-    return plan, [_launch(backend, task) for task in plan.tasks]
+    launches = [_launch(backend, task) for task in plan.tasks]
+    kernels = [task.kernel for task in plan.tasks] + [getattr(x.source, "kernel", None) for x in launches if x]
+    leave_tree_to_counting((*kernels, *plan.specs))
+    return plan, launches
 
 
 def _launch(backend: Backend, task: Task) -> Launch | None:
