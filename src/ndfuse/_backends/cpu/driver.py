@@ -1,7 +1,8 @@
 """Native code that runs kernels one after another, in loops and branches.
 
 The function is `drive(words, memory, scratch)`. The words are sizes, scalars and addresses of code, so that other
-shapes and numbers need no other machine code. `memory` has the addresses of the operands and then of the regions.
+shapes and numbers need no other machine code. `memory` has the addresses of the operands and of the regions, and gets
+those of the results after them. The work is in a function of a kernel's form, whose tiles are the loop's `parts`.
 The integers that inlined kernels read are compiled in, each until a call comes with another value for it.
 
 Kernels without loops are inlined, and 0-d values are stack slots, so scalar state ends up in registers. Other kernels
@@ -14,7 +15,7 @@ from __future__ import annotations
 import ctypes
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
@@ -26,6 +27,7 @@ from ndfuse._backends.base import Source
 from ndfuse._backends.cpu.launch import CpuLaunch
 from ndfuse._backends.cpu.llvm import Function, Module, Variable, type_of, typed
 from ndfuse._backends.cpu.memory import WORKSPACE
+from ndfuse._backends.cpu.parts import InseparableError, check_gain, loop_to_cut
 from ndfuse._backends.cpu.target import NativeSource, Target, binding, link, machine_code, machine_for
 from ndfuse._backends.cpu.threads import ThreadPool
 from ndfuse._backends.storage import stored_as
@@ -39,6 +41,7 @@ WORK_BETWEEN_SIGNALS = 1 << 27  # simple instructions: some tens of milliseconds
 MAX_DRIVERS = 256
 _TURN_WORK = 16
 _NEXT_MODULE = "\n; next module\n"
+_SHARED = _WORDS, _MEMORY, _THREAD, _CALLERS_SCRATCH, _HAS_STOPPED = range(5)  # the words that the parts are given
 _ENTRY = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)  # it raises what a signal handler raised
 
 
@@ -146,15 +149,16 @@ class Driver:
         )
         by_address = {region.ctypes.data: region for region in regions}
         addresses = [*(x.ctypes.data for x in operands), *by_address]
-        memory = (ctypes.c_size_t * len(addresses))(*addresses)
+        memory = (ctypes.c_size_t * (len(addresses) + self.results))(*addresses)
         _ENTRY(library["drive"])(self.words, memory, WORKSPACE.scratch)
-        return [by_address[address or 0] for address in memory[: self.results]]
+        return [by_address[address or 0] for address in memory[len(addresses) :]]
 
 
 class DriverWriter:
     """Writes a driver from start to end. `load` gives the running code of a source.
 
     `steady` are the positions of the operands that are likely to be the same in every call.
+    With several `parts`, it raises `InseparableError` for anything but one counted loop that falls into them.
     """
 
     def __init__(
@@ -164,9 +168,16 @@ class DriverWriter:
         operands: Sequence[Spec],
         steady: Collection[int],
         team: Team,
+        parts: int = 1,
     ) -> None:
         self._target, self._load, self._team, self._threads = target, load, team, 1
-        self._f = f = _DriverFunction(Module(), "void @drive(ptr %words, ptr %memory, ptr %scratch)")
+        self._parts, self._launches, self._length = parts, list[CpuLaunch](), 0
+        self._f = f = _DriverFunction(
+            Module(), "internal void @part(ptr %bounds, ptr %none, ptr %shared, ptr %scratch)"
+        )
+        for name, k in (("%words", _WORDS), ("%memory", _MEMORY)):
+            f.at_entry(f"{name} = inttoptr i64 {f.entry_word('%shared', k, 'i64')} to ptr")
+        self._part = Value(f, INT64, f.entry_word("%bounds", 0, "i64")) if parts > 1 else f.integer(0)
         self._words: list[int] = []
         self._integers: dict[str, int] = {}
         self._regions: list[Spec] = []
@@ -174,8 +185,8 @@ class DriverWriter:
         self._inlined: dict[Source, int] = {}
         self._work = 0  # of what has been written since the innermost loop began
         self._fuel = Variable(f, f.integer(WORK_BETWEEN_SIGNALS))
-        self._thread = Variable(f, self._release_lock())
         self.operands = [self._at(f.entry_word("%memory", k, "ptr"), spec) for k, spec in enumerate(operands)]
+        self._only_read = set(self.operands)
         self._integer_operands = {
             f"{self.operands[k].slot}.content": k
             for k in steady
@@ -185,16 +196,29 @@ class DriverWriter:
     def finish(self, results: Sequence[Place]) -> Driver:
         """The results must be distinct places from `place`."""
         f = self._f
-        for k, result in enumerate(results):
-            address = self._address(result) if result.spec.shape else self._region(result.spec)
+        if self._parts > 1:
+            check_gain(self._launches, self._length, self._parts, self._team.threads)
+        addresses = [self._address(x) if x.spec.shape else self._region(x.spec) for x in results]
+        first = len(self.operands) + len(self._regions)
+        for k, (address, result) in enumerate(zip(addresses, results, strict=True), first):
             if not result.spec.shape:
                 self._write(address, result)
             f.line(f"store ptr {address}, ptr {f.element('%memory', INT64, f.integer(k))}")
-        self._take_lock()
+        self._write_entry()
         code = _code_for(DriverSource(self._target, str(f.module), tuple(self._inlined)), self._load)
         words = np.array(self._words, INT64).tobytes()
         integers = self._integers, self._integer_operands
         return Driver(code, self._codes, words, *integers, self._regions, len(results), self._threads)
+
+    def _write_entry(self) -> None:
+        self._f = f = _DriverFunction(self._f.module, "void @drive(ptr %words, ptr %memory, ptr %scratch)")
+        thread = f.value(INT64, 1, f"call i64 {self._python('PyEval_SaveThread')}()")
+        shared = self._stacked(["ptr %words", "ptr %memory", typed(thread), "ptr %scratch", "i64 0"])
+        if self._parts > 1:
+            self._share_out("@part", [self._parts, 1, self._parts, 1], shared)
+        else:
+            f.line(f"call void @part(ptr null, ptr null, ptr {shared}, ptr %scratch)")
+        f.line(f"call void {self._python('PyEval_RestoreThread')}({typed(thread)})")
 
     # Words
 
@@ -267,11 +291,18 @@ class DriverWriter:
             f.line(f"store {source.slot_type} {self._content(source)}, ptr {address}, align 1")
             return
         self._work += source.nbytes // 8
-        f.copy(address, self._address(source), self._word(source.nbytes))
+        if prod(source.spec.shape) % self._parts:
+            raise InseparableError
+        share = self._word(source.nbytes // self._parts)
+        target, origin = (f.element(x, UINT8, self._part * share) for x in (address, self._address(source)))
+        f.copy(target, origin, share)
 
     def item(self, stack: Place, index: Value) -> Place:
         """`stack[index]`, to be read."""
-        return self._at(self._item_address(stack, index), Spec(stack.spec.shape[1:], stack.spec.dtype))
+        item = self._at(self._item_address(stack, index), Spec(stack.spec.shape[1:], stack.spec.dtype))
+        if stack in self._only_read:
+            self._only_read.add(item)
+        return item
 
     def set_item(self, stack: Place, index: Value, source: Place) -> None:
         self._write(self._item_address(stack, index), source)
@@ -301,11 +332,18 @@ class DriverWriter:
         numbers = grid[len(grid) - launch.source.numbers :]
         words = launch.scalar_words(scalars)
         pointers = [f"ptr {self._address(place)}" for place in buffers]
+        self._launches.append(launch)
+        cut = self._loop_to_cut(kernel, launch, buffers) if self._parts > 1 else None
         if any(kernel.nests()) or launch.tiles > 1:
             self._codes.append(code := self._load(launch.source))
             entry = self._function(code["kernel"])
             arguments = self._stacked([*pointers, *(typed(self._word(x)) for x in words)])
-            if launch.tiles == 1:
+            if cut is not None:
+                with self._tiles_of_part(kernel, launch, cut) as bounds:
+                    f.line(
+                        f"call void {entry}(ptr {bounds}, ptr {self._table(numbers)}, ptr {arguments}, ptr %scratch)"
+                    )
+            elif launch.tiles == 1:
                 bounds = self._table([end for loop in kernel.loops for end in (0, loop.axis.extent)])
                 f.line(f"call void {entry}(ptr {bounds}, ptr {self._table(numbers)}, ptr {arguments}, ptr %scratch)")
             else:
@@ -319,6 +357,28 @@ class DriverWriter:
         name = f"kernel{self._inlined.setdefault(launch.source, len(self._inlined))}"
         f.line(f.call("void", name, ("ptr", "null"), ("ptr", table), ("ptr", arguments), ("ptr", "%scratch")))
 
+    def _loop_to_cut(self, kernel: Kernel, launch: CpuLaunch, buffers: Sequence[Place]) -> int | None:
+        """None for work on 0-d values, which every part does for itself."""
+        places = dict(zip(launch.buffers, buffers, strict=True))
+        stored = {store.buffer for store in kernel.stores}
+        changing = {
+            k: x.spec.shape for k, x in places.items() if k in stored or (x.spec.shape and x not in self._only_read)
+        }
+        if not any(changing.values()) and launch.tiles == 1:
+            return None
+        return loop_to_cut(kernel, launch, {k: prod(shape) for k, shape in changing.items()}, self._parts)
+
+    @contextmanager
+    def _tiles_of_part(self, kernel: Kernel, launch: CpuLaunch, cut: int) -> Iterator[str]:
+        f, bounds = self._f, list[Value]()
+        with ExitStack() as loops:
+            for number, ((axis, _), most) in enumerate(zip(kernel.loops, launch.largest_tile, strict=True)):
+                share, step = self._word(axis.extent // (self._parts if number == cut else 1)), self._word(most)
+                start = self._part * share if number == cut else f.integer(0)
+                first = loops.enter_context(f.count(start, start + share, step))
+                bounds += first, f.min(first + step, start + share)
+            yield self._stacked(list(map(typed, bounds)))
+
     def _share_out(self, entry: str, grid: Sequence[int], arguments: str) -> None:
         pool, threads = self._team.pool, min(grid[0], self._team.threads)
         self._threads = max(self._threads, threads)
@@ -328,11 +388,16 @@ class DriverWriter:
 
     # Control flow
 
+    def _check_is_whole(self) -> None:
+        if self._parts > 1:
+            raise InseparableError
+
     def _truth(self, flag: Place) -> Value:
         return self._f.cast(self._f.read(flag.slot, UINT8), BOOL)
 
     def branch(self, flag: Place, on_true: Callable[[], None], on_false: Callable[[], None]) -> None:
         """Write the code of both sides, the true one first."""
+        self._check_is_whole()
         f, holds = self._f, self._truth(flag)
         with f.when(holds):
             on_true()
@@ -342,13 +407,16 @@ class DriverWriter:
     @contextmanager
     def count(self, length: int, reverse: bool) -> Iterator[Value]:
         """Run the block for each index below `length`."""
-        stop = self._word(length)
+        if self._length:
+            self._check_is_whole()
+        stop, self._length = self._word(length), length or 1
         with self._f.count(self._f.integer(0), stop) as counter, self._turn():
             yield stop - 1 - counter if reverse else counter
 
     @contextmanager
     def repeat(self, flag: Place) -> Iterator[None]:
         """Run the block while a 0-d boolean is true."""
+        self._check_is_whole()
         with self._f.repeat(lambda: self._truth(flag)), self._turn():
             yield
 
@@ -359,21 +427,19 @@ class DriverWriter:
         self._fuel.set(self._fuel.get() - self._word(self._work))
         self._work = outer
         with f.when(self._fuel.get() < 0, rare=True):
-            self._take_lock()
-            with f.when(f.value(INT32, 1, f"call i32 {self._python('PyErr_CheckSignals')}()") != 0):
+            shared = [f.element("%shared", INT64, f.integer(k)) for k in _SHARED]
+            with f.when(f.read(shared[_CALLERS_SCRATCH], INT64) == f.value(INT64, 1, "ptrtoint ptr %scratch to i64")):
+                f.line(f"call void {self._python('PyEval_RestoreThread')}({typed(f.read(shared[_THREAD], INT64))})")
+                with f.when(f.value(INT32, 1, f"call i32 {self._python('PyErr_CheckSignals')}()") != 0):
+                    f.line(f"store atomic i64 1, ptr {shared[_HAS_STOPPED]} monotonic, align 8")
+                f.assign(f"call i64 {self._python('PyEval_SaveThread')}()")
+            with f.when(f.value(INT64, 1, f"load atomic i64, ptr {shared[_HAS_STOPPED]} monotonic, align 8") != 0):
                 f.line("ret void")
-            self._thread.set(self._release_lock())
             self._fuel.set(f.integer(WORK_BETWEEN_SIGNALS))
 
     def _python(self, name: str) -> str:
         """A function of the interpreter."""
         return self._function(_address_of(getattr(ctypes.pythonapi, name)))
-
-    def _release_lock(self) -> Value:
-        return self._f.value(INT64, 1, f"call i64 {self._python('PyEval_SaveThread')}()")
-
-    def _take_lock(self) -> None:
-        self._f.line(f"call void {self._python('PyEval_RestoreThread')}({typed(self._thread.get())})")
 
 
 def _address_of(function: Any) -> int:

@@ -58,6 +58,9 @@ class ProductTuning(Traffic):
         loads = ((k, op.at) for k, op in self.loads.items() if not self.walks_down)
         return tuple((k, NEXT_ROW) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
 
+    def grains(self) -> tuple[int, ...]:
+        return 1, 1
+
     def largest_tile(self) -> tuple[int, ...]:
         return 1, TILE_ROWS, TILE_ROW_BYTES // self._dtype.itemsize
 

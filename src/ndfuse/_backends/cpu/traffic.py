@@ -164,7 +164,8 @@ class Traffic(Tuning):
 
     # Threads
 
-    def tiling(self) -> Tiling:
+    def grains(self) -> tuple[int, ...]:
+        """For each of the outer loops that may be cut, the turns that must stay together."""
         kernel, grains, shared = self.kernel, [], self._shared_results()
         for axis in () if kernel.ordered else self.parallel:
             # Cutting a loop that lies inside a reduction's result would compute that result in every tile.
@@ -173,8 +174,11 @@ class Traffic(Tuning):
             grains.append(self.stages(axis)[0].lanes if axis in self.vector_axes else 1)
             if axis in self.vector_axes and self._stores_rows:
                 break
-        work = self.work + 2 * len(kernel.stores) * turns(kernel.loops)
-        return _SharedWork(work, tuple(grains), self._columns_that_stay_in_cache, self._transposing_tile())
+        return tuple(grains)
+
+    def tiling(self) -> Tiling:
+        work = self.work + 2 * len(self.kernel.stores) * turns(self.kernel.loops)
+        return _SharedWork(work, self.grains(), self._columns_that_stay_in_cache, self._transposing_tile())
 
     def largest_tile(self) -> tuple[int, ...]:
         """The most turns of each parallel loop that one call may take."""

@@ -7,11 +7,13 @@ driver's own and nothing will read it afterwards, so that whatever is given it m
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from ndfuse._backends.cpu.driver import Driver, DriverWriter, Place, Team
 from ndfuse._backends.cpu.launch import CpuLaunch
+from ndfuse._backends.cpu.parts import InseparableError, count_parts
 from ndfuse._compiler.tasks import Task
 from ndfuse._core.dtypes import HostArray
 from ndfuse._core.layout import Layout
@@ -152,21 +154,26 @@ def _copies_onto_itself(program: Program, task: Task) -> bool:
 
 @lru_cache(maxsize=MAX_PLANS)
 def _driver_for(
-    form: NativeForm, operands: tuple[Spec, ...], carries: int, params: tuple[Any, ...], team: Team
+    form: NativeForm, operands: tuple[Spec, ...], carries: int, sequences: int, params: tuple[Any, ...], team: Team
 ) -> Driver | None:
-    driver = DriverWriter(HOST.target, _load, operands, range(carries, len(operands)), team)
-    try:
+    def written(parts: int) -> Driver:
+        driver = DriverWriter(HOST.target, _load, operands, range(carries, len(operands)), team, parts)
         return driver.finish(form(Writer(driver), driver.operands, (), *params))
-    except _NeedsPythonError:
-        return None
+
+    with suppress(_NeedsPythonError):
+        if (parts := count_parts(operands[:carries], operands[carries + sequences :], team.threads)) > 1:
+            with suppress(InseparableError):
+                return written(parts)
+        return written(1)
+    return None
 
 
 def run_natively(
-    form: NativeForm, operands: Sequence[HostArray], carries: int, *params: Any
+    form: NativeForm, operands: Sequence[HostArray], carries: int, sequences: int, *params: Any
 ) -> tuple[HostArray, ...] | None:
-    """A loop's results, or None if Python must run its turns. The first operands are the carries."""
+    """A loop's results, or None if Python must run its turns. The first operands are the carries and sequences."""
     team = Team(HOST.threads, config.num_threads)
-    driver = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, params, team)
+    driver = _driver_for(form, tuple([Spec(x.shape, x.dtype) for x in operands]), carries, sequences, params, team)
     if driver is None:
         return None
     HOST.threads.reserve(driver.threads)

@@ -1,7 +1,8 @@
 """Matrix products in the body of a `scan`, whose reverse pass would otherwise spend most of its time on them.
 
 The forward loop stores their results, so the reverse one does not multiply again. An operand that is the same in
-every turn, such as a recurrent weight, gets its cotangent from one product over all turns, after the loop.
+every turn, such as a recurrent weight, gets its cotangent from one product over all turns, after the loop. A bias that
+is added to that product gets one sum, so that no turn has to fold its examples together.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 from ndfuse._ir import nodes
 from ndfuse._ir.function import Function, Step
@@ -66,6 +68,22 @@ def _linearized(step: Step, operands: Sequence[Node], result: Node) -> Equation:
     return Equation(step.primitive, tuple(operands), step.params, (result,))
 
 
+class _Bias(NamedTuple):
+    side: int  # which operand of the sum it is
+    product: int  # among those that are deferred
+
+
+def _bias_of(body: Function, product: Step, number: int, varying: set[int]) -> tuple[Step, _Bias] | None:
+    """The only reader of a product, if that adds a steady array to it, which then has the product's cotangent."""
+    (result,) = product.outputs
+    match [step for step in body.steps if result in step.inputs]:
+        case [step] if step.primitive is ADD and result not in body.outputs:
+            side = 1 - step.inputs.index(result)
+            if step.inputs[side] not in varying and body.specs[step.inputs[side]] == body.specs[result]:
+                return step, _Bias(side, number)
+    return None
+
+
 class SteadyFactors:
     """The operands of a body's products that no turn changes. `inputs` are the loop's; `reached` need cotangents."""
 
@@ -80,6 +98,10 @@ class SteadyFactors:
         }
         self.deferred = [step for step, side in self.sides.items() if step.inputs[side] in reached]
         self.partners = [step.inputs[1 - self.sides[step]] for step in self.deferred]
+        self._biased = dict(
+            filter(None, (_bias_of(body, x, number, varying) for number, x in enumerate(self.deferred)))
+        )
+        self._biases = [step.inputs[bias.side] for step, bias in self._biased.items()]
         self._body, self._inputs = body, inputs
         self._steady = tuple(step for step in body.steps if varying.isdisjoint(step.inputs))
         # The reverse loop multiplies by the transposes. Made here, they are copied once into the order that it reads.
@@ -87,9 +109,9 @@ class SteadyFactors:
             zip(self.sides, map(nodes.matrix_transpose, self._factors(list(self.sides))(*inputs)), strict=True)
         )
 
-    def _factors(self, products: Sequence[Step]) -> Function:
-        outputs = tuple(step.inputs[self.sides[step]] for step in products)
-        return replace(self._body, steps=self._steady if products else (), outputs=outputs)
+    def _factors(self, products: Sequence[Step], biases: Sequence[int] = ()) -> Function:
+        outputs = (*(step.inputs[self.sides[step]] for step in products), *biases)
+        return replace(self._body, steps=self._steady if outputs else (), outputs=outputs)
 
     def pull_back_turn(
         self, known: Mapping[int, Node], cotangents: Sequence[Tangent], wanted: Sequence[int]
@@ -104,11 +126,17 @@ class SteadyFactors:
         tape = Tape([*(known[k] for k in wanted), *zeros])
         varied = dict(zip([*wanted, *results], tape.arguments, strict=True))
         values = {k: varied.get(k, known[k]) for k in range(body.arity)}
+        # These are made off the tape, so the turn gives them no cotangent.
+        biases = dict(
+            zip(self._biased, self._factors((), self._biases)(*[known[k] for k in range(body.arity)]), strict=True)
+        )
         with tape.recording():
             for step in body.steps:
                 operands, first = [values[k] for k in step.inputs], step.outputs[0]
                 if step in self.sides:
                     operands[self.sides[step]] = nodes.matrix_transpose(self._transposes[step])
+                if step in self._biased:
+                    operands[self._biased[step].side] = biases[step]
                 if first in known:
                     values[first] = nodes.alias(known[first])
                     tape.record(_linearized(step, operands, values[first]))
@@ -132,4 +160,5 @@ class SteadyFactors:
             side = self.sides[step]
             left, right = (partner, cotangent) if side else (cotangent, partner)
             amounts.append(nodes.matmul(nodes.matrix_transpose(rows(left, side)), rows(right, side)))
-        return pull_back(self._factors(self.deferred), self._inputs, amounts, wanted)
+        amounts += [nodes.sum(cotangents[bias.product], (0,)) for bias in self._biased.values()]
+        return pull_back(self._factors(self.deferred, self._biases), self._inputs, amounts, wanted)

@@ -128,7 +128,7 @@ def _split(values: Sequence[Any], carries: int, sequences: int) -> tuple[Sequenc
 
 def _reference(*arguments: Any) -> tuple[HostArray, ...]:
     *operands, body, carries, sequences, length, reverse = arguments
-    if (native := run_natively(_native, operands, carries, *arguments[len(operands) :])) is not None:
+    if (native := run_natively(_native, operands, carries, sequences, *arguments[len(operands) :])) is not None:
         return native
     carry, xs, fixed = _split(operands, carries, sequences)
     carry, xs, fixed, turn = own_copies(carry), dense(xs), dense(fixed), turn_for(body, carries)

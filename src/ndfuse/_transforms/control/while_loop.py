@@ -78,7 +78,7 @@ def _random_start(stream: Any, share: Share) -> Position:
 def _reference(*arguments: Any) -> tuple[HostArray, ...]:
     *operands, body = arguments
     count = len(body.outputs)
-    if (native := run_natively(_native, operands, count, body)) is not None:
+    if (native := run_natively(_native, operands, count, 0, body)) is not None:
         return native
     carry, fixed, turn = own_copies(operands[:count]), dense(operands[count:]), turn_for(body, count)
     while carry[0]:
