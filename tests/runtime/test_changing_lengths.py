@@ -12,16 +12,19 @@ from oracle import assert_same
 from programs import Program
 
 import ndfuse as nf
+from ndfuse._array.bridge import to_node
 from ndfuse._backends.cpu.emit import ROW_BYTES
 from ndfuse._compiler.rows import MAX_PERIOD
 from ndfuse._core.layout import Layout
 from ndfuse._ir.families import as_member
+from ndfuse._ir.pending import surveyed
 from ndfuse._ir.primitives.arithmetic import MULTIPLY
 from ndfuse._ir.primitives.movement import VIEW
 from ndfuse._ir.primitives.sources import INPUT
 from ndfuse._ir.program import HELD, WANTED, Instruction
 from ndfuse._runtime import patterns
 from ndfuse._runtime.backends import HOST
+from ndfuse._runtime.bindings import places_for
 from ndfuse._runtime.executable import executable_for
 
 pytestmark = pytest.mark.cpu_only
@@ -75,6 +78,12 @@ def sorted_rows(xp, given, n):
     return xp.sort(given(whole(0, n, n + 3))[1:].T * 2)[::2] + 1
 
 
+def many_pieces(xp, given, n):
+    """Library calls whose operands and results vary."""
+    x = given(whole(0, n, 7))
+    return xp.sort(xp.concatenate([x + k for k in range(20)]), axis=0)[n] * 2
+
+
 def plans_for(program, lengths, given=nf.array):
     before = executable_for.plans_made
     for n in lengths:
@@ -84,7 +93,7 @@ def plans_for(program, lengths, given=nf.array):
 
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize(
-    "program", [heads, growing_cache, triangle, shortest_paths, masked, rolled_and_padded, sorted_rows]
+    "program", [heads, growing_cache, triangle, shortest_paths, masked, rolled_and_padded, sorted_rows, many_pieces]
 )
 def test_three_lengths_plan_for_all(program, at_end):
     """The others include lengths that equal, divide or are multiples of the sizes that stay."""
@@ -100,6 +109,22 @@ def test_a_write_that_comes_to_overlap_its_source(any_mode):
         return x
 
     plans_for(shifted, [0, 10, 20, 40_000, 40_001, 79_999, 80_000, 80_001, 119_999, 120_000, 160_000, 30])
+
+
+@pytest.mark.parametrize("program", [heads, growing_cache, triangle, rolled_and_padded, sorted_rows, many_pieces])
+def test_pending_work_gives_the_numbers_of_the_program_that_it_would_write(program):
+    for n in (19, 30, 23, 12, 16, 24, 32, 4, 48):
+        pending = surveyed([to_node(program(nf, nf.array, n))])
+        places = places_for(pending)
+        member, written = places.member(pending), as_member(pending.program(places.order)[0])
+        assert (member.family, member.numbers, member.program) == (written.family, written.numbers, written.program)
+
+
+def test_a_library_call_gets_the_parameters_of_its_own_program():
+    for n in (19, 30, 23, 12, 17, 24, 33):
+        x = whole(0, 6, n).astype(complex)
+        np.testing.assert_allclose(nf.fft.irfft(nf.array(x), 2 * n - 1), np.fft.irfft(x, 2 * n - 1), atol=1e-12)
+    assert executable_for.plans_made <= 4
 
 
 def kept_row(xp, given, n):

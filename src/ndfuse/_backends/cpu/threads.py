@@ -22,7 +22,8 @@ from ndfuse._core.shapes import MAX_DIMS
 from ndfuse._core.system import at_fork, fork_safe_lock, large_stacks
 from ndfuse._ir.builder import Value
 
-SPINS = 1 << 14  # a few hundred microseconds: enough to bridge the Python between two launches
+# A few milliseconds, which bridges the Python between two training steps. An eighth of it made those a tenth slower.
+SPINS = 1 << 17
 SPINS_PER_YIELD = 1 << 10  # some tens of microseconds, beside which the system call costs little
 
 # The pool's state is an array of int64. Words that different threads write are on different cache lines.
