@@ -7,7 +7,7 @@ from its operations, without being written out.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import count, islice
+from itertools import count, islice, repeat
 from typing import Any
 
 from ndfuse._core import intrinsics
@@ -89,11 +89,25 @@ def _without_numbers(primitive: Primitive, params: tuple[Any, ...], shape: Shape
     elif primitive is IOTA or primitive is PART:  # the shape among their parameters is the instruction's own
         rest = () if primitive is IOTA else params[:1]
     elif params and isinstance(primitive, Library):
-        sizes += tuple([x for x in params if type(x) is int])
-        rest = tuple([int if type(x) is int else x for x in params])
+        found: list[int] = []
+        rest = _with_integers(params, repeat(int), found)
+        sizes += tuple(found)
     numbers += sizes
     numbers += offsets
     return len(shape), short_ones(sizes), rest
+
+
+def _with_integers(params: tuple[Any, ...], others: Iterator[Any], found: list[int]) -> tuple[Any, ...]:
+    """A library call's parameters with others in place of their integers, which are added to `found`."""
+    replaced = []
+    for x in params:
+        if type(x) is int:
+            found.append(x)
+            x = next(others)
+        elif type(x) is tuple:
+            x = _with_integers(x, others, found)
+        replaced.append(x)
+    return tuple(replaced)
 
 
 def outline_of(operation: Operation) -> int:
@@ -141,5 +155,5 @@ def _renumbered(instruction: Instruction, numbers: Iterator[int]) -> Instruction
     elif primitive is IOTA or primitive is PART:
         params = (shape,) if primitive is IOTA else (params[0], shape, dtype)
     elif isinstance(primitive, Library):
-        params = tuple([next(numbers) if type(x) is int else x for x in params])
+        params = _with_integers(params, numbers, [])
     return Instruction(primitive, inputs, params, shape, dtype, demand)
