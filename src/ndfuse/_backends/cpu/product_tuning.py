@@ -21,7 +21,7 @@ from ndfuse._core.varying import typical
 
 PRODUCT_TILE_WORK = 1 << 18  # in multiply-adds
 TERM_SETUP = 16  # the rest of the work for one result, in the same
-MIN_PRODUCT_ROWS = 4 * ROWS
+MIN_PRODUCT_ROWS, AMPLE_ROWS = 4 * ROWS, 16 * ROWS  # of a tile
 TILES_PER_THREAD = 2  # of a product, which is the same for any tiling
 MAX_UNEVEN = 1.1  # of the widest tile to the mean
 TERMS_PER_INSTRUCTION = 2  # for each lane, since a processor starts two multiply-adds at once
@@ -84,9 +84,12 @@ class _ProductTiles(NamedTuple):
         wanted = -(-min(worthwhile, TILES_PER_THREAD * threads) // matrices)
         down, across = -(-rows // TILE_ROWS), -(-columns // widest)
         while down * across < wanted:  # each tile packs its own columns, so more rows of tiles are the dearer
-            has_rows = rows >= 2 * down * MIN_PRODUCT_ROWS
+            # Once the threads have equal shares, more tiles only guard against a slow thread, and must cost little.
+            is_shared = not matrices * down * across % threads
+            has_rows = rows >= 2 * down * (AMPLE_ROWS if is_shared else MIN_PRODUCT_ROWS)
             is_even = 2 * across * _share(columns, 2 * across, grain) <= MAX_UNEVEN * columns
-            if columns >= 2 * across * grain and columns / across >= rows / down / 2 and (is_even or not has_rows):
+            has_columns = columns >= 2 * across * grain and columns / across >= rows / down / 2
+            if has_columns and (is_even or not (has_rows or is_shared)):
                 across *= 2
             elif has_rows:
                 down *= 2
