@@ -22,7 +22,7 @@ from ndfuse._ir.operation import Operation
 from ndfuse._ir.primitives.sources import CONSTANT
 
 MEMBERS = 6  # before a pattern is made, which costs about as much as learning that many
-MAX_ATTEMPTS = 4  # for one family
+MAX_PATTERNS, MAX_FAILURES = 12, 4  # for one family. The products of a network are one, and need several patterns
 SHORT = 4  # integers up to this are mostly axes and counts, and so belong to the family
 
 # For each type of object that may hold lengths, as `Trace.finish` takes them. The modules of other types add theirs.
@@ -56,7 +56,8 @@ def fitted(key: Any, learner: Callable[[Any], Any]) -> Any:
         learnt = pattern(numbers, 0)
         if learnt is not None:
             return learnt
-    if family.attempts >= MAX_ATTEMPTS or numbers in family.samples:
+    made = len(family.patterns)
+    if made >= MAX_PATTERNS or family.attempts - made >= MAX_FAILURES or numbers in family.samples:
         return None
     samples = family.samples = [numbers, *family.samples[: MEMBERS - 1]]
     if len(samples) == 1 and not family.attempts:
