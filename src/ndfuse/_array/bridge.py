@@ -185,7 +185,7 @@ def plain_bases(arrays: Sequence[Array]) -> list[Node] | None:
     bases, device = [], current_mode().device
     for x in arrays:
         form, cell = x._form or form_of(x), x._cell
-        if form is None or cell.exports is not None or cell.shared:
+        if form is None or cell.is_seen_elsewhere():
             return None
         node = cell.node or cell.current()
         if node.device is not device or node.dtype is not form.base_dtype or node.shape != form.base_shape:
@@ -229,7 +229,7 @@ def whole_node(x: Array) -> Node | None:
     """`to_node`, if the array's base has a node already, and the array is all of it in C order."""
     view, cell = x._view, x._cell
     node = cell.node
-    if node is None or view is None or cell.shared or cell.exports is not None or node.dtype is not view.dtype:
+    if node is None or view is None or cell.is_seen_elsewhere() or node.dtype is not view.dtype:
         return None
     return node if view.layout == contiguous(node.shape) else None
 
@@ -299,7 +299,7 @@ def snapshot(x: Array) -> HostArray:
     """
     host = export(x, "conversion to a NumPy array")
     cell = x._cell
-    if cell.shared or cell.exports is not None or host.size < 1024 or x.device is not CPU or _is_small_part(host, cell):
+    if cell.is_seen_elsewhere() or host.size < 1024 or x.device is not CPU or _is_small_part(host, cell):
         copy = np.array(host, copy=x.device is CPU or None)
         copy.flags.writeable = False
         return copy

@@ -16,6 +16,8 @@ cdef class Cell:
     cdef public object exports, host, owner, shared
     cdef public Node node
 
+    cpdef bint is_seen_elsewhere(self) except -1
+
     @cython.locals(mode=Mode)
     cpdef assign(self, Node node)
     cpdef hold(self, Node node, host=*)

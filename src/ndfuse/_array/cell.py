@@ -53,6 +53,10 @@ class Cell:
         self.born = next_serial()
         self.owner: ref[Any] | None = None  # the array that the views were taken from
 
+    def is_seen_elsewhere(self) -> bool:
+        """Whether another library has its memory, and so may read or write that unseen."""
+        return self.exports is not None or bool(self.shared)
+
     def assign(self, node: Node) -> None:
         mode = current_mode()
         if node.device is None:
@@ -225,7 +229,7 @@ def on_device(buffer: Any, device: Device) -> Node:
 def plain_buffer(cell: Cell) -> Any:
     """That of a value on a GPU, if it is evaluated and its elements are all that there is to know of it."""
     node = cell.node
-    if node is None or cell.exports is not None or cell.shared or (node.primitive is ALIAS and node in UNREACHED):
+    if node is None or cell.is_seen_elsewhere() or (node.primitive is ALIAS and node in UNREACHED):
         return None
     return node.data
 

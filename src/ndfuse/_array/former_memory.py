@@ -17,6 +17,8 @@ BYTES_PER_SEARCH = 1 << 25  # a search visits every Python object, which costs a
 
 
 class FormerMemory:
+    __slots__ = ("_fresh_bytes", "_watched")
+
     def __init__(self) -> None:
         self._watched: dict[int, tuple[ref[HostArray], ref[Cell]]] = {}
         self._fresh_bytes = 0  # entered since the last audit

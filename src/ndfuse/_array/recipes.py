@@ -165,7 +165,7 @@ MAKERS[Form] = lambda x: (known_form, (x.kind, x.view, x.base_shape, x.base_dtyp
 def _plain_node(x: ArrayState) -> Node | None:
     """The value of an array's base, unless others can see its memory."""
     cell, form = x._cell, x._form
-    if cell.exports is not None or cell.shared or form is None:
+    if cell.is_seen_elsewhere() or form is None:
         return None
     node = cell.node
     if node is None:

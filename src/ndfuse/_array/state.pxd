@@ -1,5 +1,6 @@
 cimport cython
 from ndfuse._core cimport intrinsics
+from ndfuse._array.former_memory cimport FormerMemory
 from ndfuse._core.collector cimport leave_to_counting
 from ndfuse._array.cell cimport Cell, keep_for_good
 from ndfuse._core.memo cimport Memo
@@ -7,6 +8,7 @@ from ndfuse._core.mode cimport Mode, current_mode
 from ndfuse._ir.operation cimport weight_of
 
 cdef Cell ALONE
+cdef FormerMemory FORMER_MEMORY
 cdef Memo _FORMS
 
 @cython.final

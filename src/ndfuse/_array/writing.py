@@ -91,7 +91,7 @@ def borrowed(x: Array, is_written: bool) -> HostArray:
     if not is_written:
         return peek(x)  # type: ignore[no-any-return]
     view, cell = view_of(x), x._cell
-    if cell.shared or cell.exports is not None or not view.writeable:
+    if cell.is_seen_elsewhere() or not view.writeable:
         return share(x)
     # With no other user, this needs none of the locks and nodes that make `share` half of a short run's time.
     host = writable_host(x).view()

@@ -99,6 +99,9 @@ class Writer:
         body = _Body(function, spare)
         executable = body.executable.with_kernels()
         program, plan = executable.program, executable.plan
+        # These are compiled side by side. The others are inlined.
+        looping = zip(plan.tasks, executable.launches, strict=True)
+        kernel_code.together(HOST, [x.source for task, x in looping if x and task.kernel and any(task.kernel.nests())])
         places = {buffer: arguments[k] for k, buffer in body.arrays.items()}
         borrowed = {buffer for k, buffer in body.arrays.items() if k not in spare}
         chosen = {body.results[k]: place for k, place in (targets or {}).items()}

@@ -9,7 +9,7 @@ import numpy as np
 
 from ndfuse import _numpy as ops
 from ndfuse._array.array import Array
-from ndfuse._array.bridge import base_node, from_host, from_node, is_shared, layout_of, peek
+from ndfuse._array.bridge import base_node, from_host, from_node, layout_of, peek
 from ndfuse._array.mirrors import differences
 from ndfuse._core.devices import CPU
 from ndfuse._core.dtypes import HostArray
@@ -27,11 +27,6 @@ if TYPE_CHECKING:
     from ndfuse._transforms.loops.running import Loops
 
 ELEMENTS_PER_WORK = 200  # that are copied in the time of one unit of Python's work, when that goes through the graph
-
-
-def is_seen_elsewhere(x: Array) -> bool:
-    """Whether another library has its memory, so that a NumPy array might be an alias that a copy would hide."""
-    return is_shared(x) or x._cell.exports is not None
 
 
 class CopiedMemory(Memory):
@@ -91,7 +86,9 @@ class HostedVersion(Version):
         ours = [found[place] for place in self._arrays if type(found[place]) is Array]
         if self._is_time_loop or (self._has_passes and any(found[place].size >= LARGE for place in self._arrays)):
             return None
-        return None if any(map(is_seen_elsewhere, ours)) else super()._objection(found, may_unroll)
+        if any(x._cell.is_seen_elsewhere() for x in ours):  # a NumPy array may be an alias, which a copy would hide
+            return None
+        return super()._objection(found, may_unroll)
 
     def _run(self, memory: Any, words: bytes, report: Loops) -> Ending:
         profile.record_host_call("a Python loop")

@@ -22,7 +22,7 @@ from ndfuse._numpy.elementwise.surrogates import with_derivative_of
 from ndfuse._numpy.indexing.advanced_indexing import take_found
 from ndfuse._runtime.backends import HOST
 from ndfuse._transforms.compile.memory import host_array
-from ndfuse._transforms.loops.copies import CopiedMemory, is_seen_elsewhere
+from ndfuse._transforms.loops.copies import CopiedMemory
 from ndfuse._transforms.loops.definition import Definition, Root, Unreadable
 from ndfuse._transforms.loops.entry import Found
 from ndfuse._transforms.loops.forms import NumberForm
@@ -187,7 +187,7 @@ class TapedVersion(Version):
             return None
         if self._is_time_loop and any(found[place].size >= MAX_TIME_LOOP_SIZE for place in self._arrays):
             return None
-        if any(type(x) is not Array or is_seen_elsewhere(x) for x in written):
+        if any(type(x) is not Array or x._cell.is_seen_elsewhere() for x in written):
             return f"at {self._line} it writes to NumPy's memory, under a derivative"
         followed = [x for x in ours if _is_followed(x) or (x._cell.node is not None and x._cell.node.dtype != x.dtype)]
         if any(x.dtype != FLOAT64 or (x._cell.node and x._cell.node.dtype != FLOAT64) for x in followed):
