@@ -2,6 +2,7 @@
 
 import sys
 from copy import deepcopy
+from itertools import product
 from statistics import geometric_mean
 from time import perf_counter
 
@@ -30,7 +31,7 @@ def copy(n, x, incx, y, incy):
 
 def strided_copies():
     compiled = nf.compile(copy)
-    for n, incx, incy in ((1000, 1, 1), (100_000, 1, 1), (4_000_000, 1, 1), (1_000_000, 2, 3)):
+    for (incx, incy), n in product([(1, 1), (2, 3)], [10**3, 10**4, 10**5, 10**6, 4 * 10**6]):
         # A copy of a whole array would only be a renaming.
         x, y = nf.random.random(n * incx + 1), nf.zeros(2 * n * incy)
         times = {nf.blas.copy: [], compiled: []}

@@ -281,6 +281,8 @@ def check(seed, rewritten=str):
     f = function_from(text, np=library, SimpleNamespace=SimpleNamespace)
     compiled = nf.compile(f)
     for trial in (seed, seed, seed + 1):
-        wanted, got = (outcome(g, arguments(trial, library)) for g in (f, compiled))
+        with nf.config.override(eager_below=1 << 15):  # or the oracle would plan each of its thousands of steps
+            wanted = outcome(f, arguments(trial, library))
+        got = outcome(compiled, arguments(trial, library))
         assert got == wanted, f"seed {seed}, with the arguments of {trial}\n{text.removeprefix(HELPERS)}"
     return compiled

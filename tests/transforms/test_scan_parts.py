@@ -93,6 +93,22 @@ def test_scalars_are_carried_and_stacked_by_every_part(parts):
     np.testing.assert_allclose(last, state, rtol=0, atol=1e-11)
 
 
+def test_every_part_draws_the_numbers_of_its_own_rows(parts):
+    state, _, w, _ = map(nf.asarray, operands())
+
+    def step(h, rng):
+        return nf.tanh(h @ w + rng.normal(size=h.shape))
+
+    rng, wanted = nf.random.default_rng(3), state
+    for _ in range(TURNS):
+        wanted = step(wanted, rng)
+    with nf.config.override(num_threads=2):
+        rng = nf.random.default_rng(3)
+        found = np.asarray(nf.scan(lambda h, _: (step(h, rng), None), state, length=TURNS)[0])
+    assert parts == [2]
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-9)
+
+
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
 def test_recurrent_layers_train_in_parts_with_the_same_bits(kind, parts):
     layer, x = getattr(nf.nn, kind)(16, WIDTH), nf.asarray(operands("float32")[1][..., :16])
