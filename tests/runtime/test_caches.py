@@ -1,5 +1,6 @@
 """The disk cache saves compiling, and nothing that happens to it changes a result."""
 
+import gc
 import os
 import threading
 
@@ -119,3 +120,14 @@ def test_the_many_scalars_of_a_loop_are_not_planned_as_one_program(monkeypatch):
         nf.eval(sums)
     assert max(lengths, default=0) < 20
     assert list(map(float, sums)) == [2000 * 4001 * k for k in range(1100)]
+
+
+def test_planning_leaves_the_garbage_collector_as_it_was():
+    assert three_kernels() == 3 and gc.isenabled()
+    executable_for.cache_clear()
+    gc.disable()
+    try:
+        three_kernels()
+        assert not gc.isenabled()
+    finally:
+        gc.enable()

@@ -189,9 +189,8 @@ def _remembered_view(x: Any, key: Any, token: int, mode: Mode) -> Any:
     elif (layout := _subscripted(form.view[0], plain)) is not None:
         view = _new_tuple(View, (layout, form.dtype, form.writeable))
         if known is None and mode.recorders and type(key) is int:
-            _VIEWS.put(
-                name, (None,)
-            )  # most rows of a sequence are met once, and their forms would only fill the tables
+            # Most rows of a sequence are met once, and their forms would only fill the tables.
+            _VIEWS.put(name, (None,))
             return view_with_form(x, Form(form.kind, view, form.base_shape, form.base_dtype, form.device), mode)
         result = view_with_form(x, known_form(form.kind, view, form.base_shape, form.base_dtype, form.device), mode)
     else:

@@ -1,7 +1,7 @@
 """Sparing Python's garbage collector.
 
-It searches all objects each time that they have grown by a quarter, and four times at exit. A network's
-plans have more objects than all of NumPy, and lengths that never return bring hundreds each.
+It searches all objects each time that they have grown by a quarter, and four times at exit. A network's plans have
+more objects than all of NumPy, and lengths that never return bring hundreds each.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ndfuse._core import intrinsics
+from ndfuse._core.system import delaying_fork
 
 T = TypeVar("T")
 
@@ -34,8 +35,9 @@ def without_collecting(function: Callable[..., T], *arguments: Any) -> T:
     """Call a function that makes many objects. Those that a collection met would count as growth, even once freed."""
     if not gc.isenabled():
         return function(*arguments)
-    try:
-        gc.disable()
-        return function(*arguments)
-    finally:
-        gc.enable()
+    with delaying_fork():  # or a child would never collect again
+        try:
+            gc.disable()
+            return function(*arguments)
+        finally:
+            gc.enable()

@@ -36,7 +36,6 @@ class StoredLaunch(NamedTuple):
     scalars: tuple[int, ...]
     scalar_kinds: list[str]
     work: int
-    tiles: int
     grid: array[int]
 
     def with_sources(self, sources: dict[Any, Any]) -> StoredLaunch:

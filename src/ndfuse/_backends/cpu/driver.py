@@ -172,9 +172,8 @@ class DriverWriter:
     ) -> None:
         self._target, self._load, self._team, self._threads = target, load, team, 1
         self._parts, self._launches, self._length = parts, list[CpuLaunch](), 0
-        self._f = f = _DriverFunction(
-            Module(), "internal void @part(ptr %bounds, ptr %none, ptr %shared, ptr %scratch)"
-        )
+        header = "internal void @part(ptr %bounds, ptr %numbers, ptr %shared, ptr %scratch)"
+        self._f = f = _DriverFunction(Module(), header)
         for name, k in (("%words", _WORDS), ("%memory", _MEMORY)):
             f.at_entry(f"{name} = inttoptr i64 {f.entry_word('%shared', k, 'i64')} to ptr")
         self._part = Value(f, INT64, f.entry_word("%bounds", 0, "i64")) if parts > 1 else f.integer(0)
@@ -338,14 +337,10 @@ class DriverWriter:
             self._codes.append(code := self._load(launch.source))
             entry = self._function(code["kernel"])
             arguments = self._stacked([*pointers, *(typed(self._word(x)) for x in words)])
-            if cut is not None:
-                with self._tiles_of_part(kernel, launch, cut) as bounds:
-                    f.line(
-                        f"call void {entry}(ptr {bounds}, ptr {self._table(numbers)}, ptr {arguments}, ptr %scratch)"
-                    )
-            elif launch.tiles == 1:
-                bounds = self._table([end for loop in kernel.loops for end in (0, loop.axis.extent)])
-                f.line(f"call void {entry}(ptr {bounds}, ptr {self._table(numbers)}, ptr {arguments}, ptr %scratch)")
+            if cut is not None or launch.tiles == 1:
+                with self._own_tiles(kernel, launch, cut) as bounds:
+                    passed = bounds, self._table(numbers), arguments, "%scratch"
+                    f.line(f"call void {entry}({', '.join(f'ptr {x}' for x in passed)})")
             else:
                 self._share_out(entry, grid, arguments)
             return
@@ -369,7 +364,11 @@ class DriverWriter:
         return loop_to_cut(kernel, launch, {k: prod(shape) for k, shape in changing.items()}, self._parts)
 
     @contextmanager
-    def _tiles_of_part(self, kernel: Kernel, launch: CpuLaunch, cut: int) -> Iterator[str]:
+    def _own_tiles(self, kernel: Kernel, launch: CpuLaunch, cut: int | None) -> Iterator[str]:
+        """Run the block for the bounds of each tile of this part. With no loop to `cut`, all of the kernel is one."""
+        if cut is None:
+            yield self._table([end for loop in kernel.loops for end in (0, loop.axis.extent)])
+            return
         f, bounds = self._f, list[Value]()
         with ExitStack() as loops:
             for number, ((axis, _), most) in enumerate(zip(kernel.loops, launch.largest_tile, strict=True)):
