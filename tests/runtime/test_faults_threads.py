@@ -302,6 +302,21 @@ def test_interrupts_at_random_moments_leave_every_array_usable(eager_below):
     assert output_of(script, NDFUSE_EAGER_BELOW=eager_below) == ["True", "0"]
 
 
+@pytest.mark.parametrize(
+    "call", ["nf.scan(lambda c, x: (twice(c) + x, c), 0.0, nf.ones(9))", "nf.while_loop(lambda c: c < 9, twice, 1.0)"]
+)
+def test_a_file_that_a_script_leaves_open_is_flushed_though_a_cache_has_its_function(call, tmp_path):
+    script = f"""
+        log = open({str(tmp_path / "log")!r}, "w")
+        log.write("kept")
+        twice = nf.custom_vjp(lambda x: x * 2)
+        twice.defvjp(lambda x: (x * 2, None), lambda _, g: (g * 2,))
+        nf.eval({call})
+    """
+    output_of(script)
+    assert (tmp_path / "log").read_text() == "kept"
+
+
 @pytest.mark.parametrize("is_compiling", [False, True])
 @pytest.mark.cpu_only
 def test_exit_is_clean_while_daemon_threads_work(is_compiling, tmp_path):

@@ -2,6 +2,7 @@ cimport cython
 
 @cython.final
 cdef class Memo:
+    cdef object __weakref__
     cdef readonly dict recent, older
     cdef readonly Py_ssize_t size
     cpdef get(self, key)

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import atexit
 from array import array
 from typing import Any
+from weakref import ref
 
 _SLOTS = 1021
+_ALL: set[ref[Memo]] = set()  # a `WeakSet` cannot be listed while another thread adds to it
 
 
 class Memo:
     """It holds up to twice `size` entries. A hit costs one look-up, since no order of use is kept."""
 
-    __slots__ = ("older", "recent", "size")
+    __slots__ = ("__weakref__", "older", "recent", "size")
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.recent: dict[Any, Any] = {}
         self.older: dict[Any, Any] = {}
+        _ALL.add(ref(self, _ALL.discard))
 
     def get(self, key: Any) -> Any:
         """The entry, or None."""
@@ -34,6 +38,14 @@ class Memo:
 
     def clear(self) -> None:
         self.older, self.recent = {}, {}
+
+
+@atexit.register
+def _forget_all() -> None:
+    """Compiled modules are never freed. An entry with a user's function would keep that script's files unflushed."""
+    for link in list(_ALL):
+        if (memo := link()) is not None:
+            memo.clear()
 
 
 class NumberMemo:
