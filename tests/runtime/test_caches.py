@@ -122,12 +122,10 @@ def test_the_many_scalars_of_a_loop_are_not_planned_as_one_program(monkeypatch):
     assert list(map(float, sums)) == [2000 * 4001 * k for k in range(1100)]
 
 
-def test_planning_leaves_the_garbage_collector_as_it_was():
-    assert three_kernels() == 3 and gc.isenabled()
+@pytest.mark.parametrize("switch", [gc.enable, gc.disable])
+def test_planning_leaves_the_garbage_collector_as_it_was(switch, request):
+    request.addfinalizer(gc.enable)
+    switch()
     executable_for.cache_clear()
-    gc.disable()
-    try:
-        three_kernels()
-        assert not gc.isenabled()
-    finally:
-        gc.enable()
+    assert float((nf.ones(1_000_000) * 2).sum()) == 2_000_000
+    assert executable_for.plans_made and gc.isenabled() == (switch is gc.enable)

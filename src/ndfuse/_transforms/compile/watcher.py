@@ -105,7 +105,8 @@ class Watcher:
         previous, was_collecting = sys.gettrace(), gc.isenabled()
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if some frame has asked before
         try:
-            gc.disable()  # or the finalizers of other code would seem to be called by the function
+            if was_collecting:  # if not, another thread may be about to enable it, and that must last
+                gc.disable()  # or the finalizers of other code would seem to be called by the function
             sys.settrace(self._called)
             result = function(*args, **kwargs)
             if sys.gettrace() != self._called:  # an error in the watcher turns it off, and something has hidden that
