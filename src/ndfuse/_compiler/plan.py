@@ -218,9 +218,9 @@ def _with_thin_products_summed(
     """Even where a library is quicker at a product with a vector, its threads would then slow large kernels."""
     thin = {k for k, form in forms.items() if 1 in (form.rows, form.columns)}
     summed = {k for k in thin if backend.sums_product(forms[k])}
-    tasks = [_summed(program, task) if task.call in summed else task for task in tasks]
+    tasks = _with_sums(program, tasks, summed)
     if summed != thin and any(task.kernel and backend.competes_with_libraries(task.kernel) for task in tasks):
-        return [_summed(program, task) if task.call in thin else task for task in tasks]
+        return _with_sums(program, tasks, thin)
     return tasks
 
 
@@ -231,8 +231,13 @@ def _with_matrices_tiled(
     thin = {k for k, form in forms.items() if 1 in (form.rows, form.columns)}
     if len(thin) < 2 or all(program[k].nbytes < MIN_MATRIX_BYTES for x in thin for k in program[x].inputs):
         return tasks
-    tiled = tile_matrices([_summed(program, task) if task.call in thin else task for task in tasks], specs)
+    tiled = tile_matrices(_with_sums(program, tasks, thin), specs)
     return tiled if any(task.chain for task in tiled) else tasks
+
+
+def _with_sums(program: Program, tasks: list[Task], products: Collection[int]) -> list[Task]:
+    """The tasks, with a kernel in place of each library call among these products."""
+    return [_summed(program, task) if task.call in products else task for task in tasks]
 
 
 def _summed(program: Program, task: Task) -> Task:

@@ -44,8 +44,8 @@ class ChainLaunch:
         self.scalars, self.scalar_kinds = tuple(kinds), list(kinds.values())
         writer = _Writer(chain, launches, self.buffers, self.scalars)
         self.source = ChainSource(target, writer.text())
-        self.work, self.tiles = sum(launch.work for launch in launches), chain.matrices * chain.parts
-        header = self.tiles, 1, self.tiles, 1
+        self.work, tiles = sum(launch.work for launch in launches), chain.matrices * chain.parts
+        header = tiles, 1, tiles, 1
         self.grid = array("q", [*header, *writer.numbers])
         self.parts = tuple((len(header) + place, source) for place, source in writer.parts)
 

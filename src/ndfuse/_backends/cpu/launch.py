@@ -88,7 +88,7 @@ class CpuLaunch:
         places = {x.axis: x.stops[0].terms[0][0] for op in generic.kernel.ops for x in op.loops}
         stops = ((axis, places.get(twin)) for axis, twin in generic.axes.items())
         self.stops = {axis: stop.argument for axis, stop in stops if isinstance(stop, Scaled)}
-        self.largest_tile, self.grains = tuning.largest_tile(), tuning.grains()
+        self.largest_tile, self.grains = tuning.largest_tile(), tuning.grains
 
     def renamed(self, buffers: Sequence[int], scalars: Sequence[int]) -> CpuLaunch:
         """The launch of an anonymous kernel, on the buffers and scalars that have these names."""

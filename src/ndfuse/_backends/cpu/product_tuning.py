@@ -58,6 +58,7 @@ class ProductTuning(Traffic):
         loads = ((k, op.at) for k, op in self.loads.items() if not self.walks_down)
         return tuple((k, NEXT_ROW) for k, at in loads if at.coefficient(row) and at.coefficient(column) == 1)
 
+    @cached_property
     def grains(self) -> tuple[int, ...]:
         return 1, 1
 

@@ -164,6 +164,7 @@ class Traffic(Tuning):
 
     # Threads
 
+    @cached_property
     def grains(self) -> tuple[int, ...]:
         """For each of the outer loops that may be cut, the turns that must stay together."""
         kernel, grains, shared = self.kernel, [], self._shared_results()
@@ -178,7 +179,7 @@ class Traffic(Tuning):
 
     def tiling(self) -> Tiling:
         work = self.work + 2 * len(self.kernel.stores) * turns(self.kernel.loops)
-        return _SharedWork(work, self.grains(), self._columns_that_stay_in_cache, self._transposing_tile())
+        return _SharedWork(work, self.grains, self._columns_that_stay_in_cache, self._transposing_tile())
 
     def largest_tile(self) -> tuple[int, ...]:
         """The most turns of each parallel loop that one call may take."""
